@@ -1,0 +1,112 @@
+//! What stable Rust lacks for the BPF target: a linker and the source of `core`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{Run, cache_dir, cargo, root};
+
+/// The committed object is only reproducible with this compiler.
+const RUST_VERSION: &str = "1.95.0";
+/// The major version of the LLVM that ships with that compiler.
+const LLVM_VERSION: &str = "22";
+const LINKER_VERSION: &str = "0.13.0";
+const LIBRARY_IN_PREFIX: &str = "lib/rustlib/src/rust/library";
+
+pub struct BpfToolchain {
+    pub linker: PathBuf,
+    /// The `library` folder of the Rust source.
+    pub library: PathBuf,
+}
+
+impl BpfToolchain {
+    /// Finds both parts, and installs those that are missing.
+    pub fn ensure() -> Result<Self> {
+        let version = rustc().arg("--version").read()?;
+        ensure!(
+            version.split(' ').nth(1) == Some(RUST_VERSION),
+            "the probes are built with Rust {RUST_VERSION}, and this is {version}"
+        );
+        let sysroot = PathBuf::from(rustc().args(["--print", "sysroot"]).read()?);
+        let cache = cache_dir()?.join(format!("rust-{RUST_VERSION}"));
+        Ok(Self {
+            linker: ensure_linker(&sysroot, &cache)?,
+            library: ensure_library(&sysroot, &cache)?,
+        })
+    }
+}
+
+fn rustc() -> Command {
+    let mut command = Command::new("rustc");
+    command.current_dir(root());
+    command
+}
+
+/// Builds bpf-linker against the compiler's own LLVM, so no system LLVM is needed.
+fn ensure_linker(sysroot: &Path, cache: &Path) -> Result<PathBuf> {
+    let prefix = cache.join(format!("bpf-linker-{LINKER_VERSION}"));
+    let linker = prefix.join("bin/bpf-linker");
+    // Run it rather than look for it: it stops working when the toolchain moves.
+    let probe = Command::new(&linker).arg("--version").output();
+    if probe.is_ok_and(|output| output.status.success()) {
+        return Ok(linker);
+    }
+
+    eprintln!("Installing bpf-linker into {}", prefix.display());
+    let libraries = sysroot.join("lib");
+    let flags = [
+        format!("-Clink-arg={}", find_llvm(&libraries)?.display()),
+        format!("-Clink-arg=-Wl,-rpath,{}", libraries.display()),
+    ];
+    cargo()
+        .args(["install", "bpf-linker", "--version", LINKER_VERSION])
+        .args(["--locked", "--force", "--no-default-features"])
+        .arg(format!("--features=llvm-{LLVM_VERSION},no-llvm-linking"))
+        .arg("--root")
+        .arg(&prefix)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        // LLVM does the heavy work, so optimising the linker only slows the install.
+        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
+        .env("CARGO_PROFILE_RELEASE_LTO", "off")
+        .env("LLVM_PREFIX", sysroot)
+        .run()?;
+    Ok(linker)
+}
+
+fn find_llvm(libraries: &Path) -> Result<PathBuf> {
+    let name = format!("libLLVM.so.{LLVM_VERSION}");
+    fs::read_dir(libraries)?
+        .flatten()
+        .find(|entry| entry.file_name().to_string_lossy().starts_with(&name))
+        .map(|entry| entry.path())
+        .with_context(|| format!("{} has no {name}: use rustup's Rust", libraries.display()))
+}
+
+fn ensure_library(sysroot: &Path, cache: &Path) -> Result<PathBuf> {
+    let conda_prefix = cache.join("rust-src");
+    let installed = || {
+        [sysroot, &conda_prefix]
+            .into_iter()
+            .map(|prefix| prefix.join(LIBRARY_IN_PREFIX))
+            .find(|library| library.join("Cargo.lock").exists())
+    };
+    if let Some(library) = installed() {
+        return Ok(library);
+    }
+
+    let mut rustup = Command::new("rustup");
+    rustup.args(["component", "add", "rust-src"]);
+    if let Err(error) = rustup.current_dir(root()).run() {
+        eprintln!("{error}; trying conda-forge");
+        Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--no-deps"])
+            .args(["--channel", "conda-forge", "--prefix"])
+            .arg(&conda_prefix)
+            .arg(format!("rust-src={RUST_VERSION}"))
+            .run()
+            .context("neither rustup nor micromamba could install rust-src")?;
+    }
+    installed().context("rust-src is installed, but holds no library folder")
+}
