@@ -1,10 +1,17 @@
 //! Development tasks, run as `cargo xtask <task>`.
 
 mod bpf_toolchain;
+mod fixtures;
+mod lint;
+mod privilege;
 mod probes;
 mod reproducible;
+mod run;
 mod shell;
+mod test;
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -14,11 +21,30 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Guard a demo client and server, or pass ARGS to `guard-agent run`
+    Run {
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Install what the tests need and run them all; ARGS go to each test binary
+    Test {
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Check formatting and lints, in Rust and in scripts
+    Lint,
     /// Build the probes into guard-agent/probes.bpf.o
     BuildEbpf {
         /// Write nothing, and fail unless the committed object equals the source
         #[arg(long)]
         check: bool,
+    },
+    /// Start one test binary on cargo's behalf
+    #[command(hide = true)]
+    TestRunner {
+        binary: PathBuf,
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
     },
 }
 
@@ -37,6 +63,11 @@ fn perform() -> Result<()> {
         return reproducible::exec_rustc();
     }
     match Task::parse() {
+        Task::Run { args } if args.is_empty() => run::demo(),
+        Task::Run { args } => run::agent(&args),
+        Task::Test { args } => test::all(&args),
+        Task::TestRunner { binary, args } => test::start_binary(&binary, &args),
+        Task::Lint => lint::all(),
         Task::BuildEbpf { check: false } => probes::update_object(),
         Task::BuildEbpf { check: true } => probes::check_object(),
     }

@@ -6,6 +6,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -34,7 +35,9 @@ pub fn exec_rustc() -> Result<()> {
     if compiles_a_crate && args.iter().any(|arg| arg == TARGET) {
         let name = env::var("CARGO_PKG_NAME")?;
         let package = format!("{name}-{}", env::var("CARGO_PKG_VERSION")?);
-        args = without_location(args, &package, &env::var("CARGO_MANIFEST_DIR")?);
+        let folder = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+        // Behind a symlink, rustc sees its sources by one path and its working folder by the other.
+        args = without_location(args, &package, &[folder.canonicalize()?, folder]);
     }
     Command::new(rustc).args(args).replace_process()
 }
@@ -44,10 +47,12 @@ fn is_metadata(arg: &OsString) -> bool {
 }
 
 /// Names the crate after its package alone, in symbols and in debug information.
-fn without_location(mut args: Vec<OsString>, package: &str, folder: &str) -> Vec<OsString> {
+fn without_location(mut args: Vec<OsString>, package: &str, folders: &[PathBuf]) -> Vec<OsString> {
     for arg in args.iter_mut().filter(|arg| is_metadata(arg)) {
         *arg = format!("metadata={package}").into();
     }
-    args.push(format!("--remap-path-prefix={folder}=/{package}").into());
+    for folder in folders {
+        args.push(format!("--remap-path-prefix={}=/{package}", folder.display()).into());
+    }
     args
 }

@@ -31,6 +31,19 @@ pub fn cargo() -> Command {
     command
 }
 
+/// Builds the binary of one workspace package and returns its path.
+pub fn build_binary(package: &str) -> Result<PathBuf> {
+    let messages = cargo()
+        .args(["build", "--package", package])
+        .arg("--message-format=json-render-diagnostics")
+        .read()?;
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .find_map(|message| Some(message.get("executable")?.as_str()?.into()))
+        .with_context(|| format!("cargo built no binary for {package}"))
+}
+
 /// Ways to run a command whose errors name it.
 pub trait Run {
     /// Runs to the end, and fails unless the command succeeds.

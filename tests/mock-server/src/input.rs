@@ -1,0 +1,81 @@
+//! Reading standard input with a chosen system call.
+
+use std::io::{IoSliceMut, stdin};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::thread;
+
+use anyhow::{Result, anyhow};
+use mock_server::ReadStyle;
+use rustix::event::epoll;
+use rustix::io::{self, Errno, ReadWriteFlags};
+use rustix::net::{self, RecvAncillaryBuffer, RecvFlags};
+
+const BUFFER_SIZE: usize = 64 * 1024;
+const FIRST_VECTOR_SIZE: usize = 5;
+/// Tells `preadv2` to use the file's own position, as a pipe needs.
+const CURRENT_POSITION: u64 = u64::MAX;
+
+/// Hands each chunk to `consume`, up to the end of the input.
+///
+/// Nothing is retried on EINTR: no signal has a handler here, so it can only be the guard's fault.
+pub fn read_all(style: ReadStyle, consume: impl FnMut(&[u8]) -> Result<()> + Send) -> Result<()> {
+    match style {
+        ReadStyle::EpollThread => thread::scope(|scope| {
+            let reader = scope.spawn(|| read_with_epoll(consume));
+            reader.join().map_err(|_| anyhow!("the reader panicked"))?
+        }),
+        _ => drain(|buffer| read_once(style, stdin().as_fd(), buffer), consume),
+    }
+}
+
+fn drain(
+    mut read: impl FnMut(&mut [u8]) -> io::Result<usize>,
+    mut consume: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut buffer = vec![0; BUFFER_SIZE];
+    loop {
+        match read(&mut buffer)? {
+            0 => return Ok(()),
+            length => consume(buffer.split_at(length).0)?,
+        }
+    }
+}
+
+fn read_once(style: ReadStyle, fd: BorrowedFd, buffer: &mut [u8]) -> io::Result<usize> {
+    match style {
+        ReadStyle::Read | ReadStyle::EpollThread => io::read(fd, buffer),
+        ReadStyle::ByteAtATime => io::read(fd, buffer.split_at_mut(1).0),
+        ReadStyle::Readv => io::readv(fd, &mut vectors(buffer)),
+        ReadStyle::Preadv2 => {
+            let flags = ReadWriteFlags::empty();
+            io::preadv2(fd, &mut vectors(buffer), CURRENT_POSITION, flags)
+        }
+        ReadStyle::Recv => Ok(net::recv(fd, buffer, RecvFlags::empty())?.0),
+        ReadStyle::Recvmsg => {
+            let mut control = RecvAncillaryBuffer::default();
+            Ok(net::recvmsg(fd, &mut vectors(buffer), &mut control, RecvFlags::empty())?.bytes)
+        }
+    }
+}
+
+fn vectors(buffer: &mut [u8]) -> [IoSliceMut<'_>; 2] {
+    let (head, tail) = buffer.split_at_mut(FIRST_VECTOR_SIZE);
+    [IoSliceMut::new(head), IoSliceMut::new(tail)]
+}
+
+fn read_with_epoll(consume: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let wire = io::dup(stdin())?;
+    io::ioctl_fionbio(&wire, true)?;
+    let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    let token = epoll::EventData::new_u64(0);
+    epoll::add(&poller, &wire, token, epoll::EventFlags::IN)?;
+    let read = |buffer: &mut [u8]| loop {
+        let mut events = Vec::with_capacity(1);
+        epoll::wait(&poller, rustix::buffer::spare_capacity(&mut events), None)?;
+        match io::read(&wire, &mut *buffer) {
+            Err(Errno::AGAIN) => {}
+            outcome => return outcome,
+        }
+    };
+    drain(read, consume)
+}

@@ -1,0 +1,53 @@
+//! How the tests steer the mock server.
+//!
+//! The server runs as `mock-server FOLDER [OPTIONS_AS_JSON]` and keeps its records in `FOLDER`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The record of every byte that the server read.
+pub const RECEIVED: &str = "received";
+/// The record of the tools that the server ran, one name a line.
+pub const ACTED: &str = "acted";
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    pub read_style: ReadStyle,
+    /// Performed before the first read.
+    pub on_start: Vec<Step>,
+    /// Performed after the end of the input.
+    pub on_eof: Vec<Step>,
+}
+
+/// The ways in which real runtimes read their input.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub enum ReadStyle {
+    #[default]
+    Read,
+    /// Into two buffers, the first of them shorter than any message.
+    Readv,
+    Preadv2,
+    /// Needs a socket.
+    Recv,
+    /// Needs a socket.
+    Recvmsg,
+    /// Like a shell's `read`.
+    ByteAtATime,
+    /// From a non-blocking copy of the descriptor, on a second thread that waits in epoll.
+    EpollThread,
+}
+
+/// One thing to do. A request with `steps` in its parameters, or in the arguments of the `perform`
+/// tool, gets them done in place of a reply.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub enum Step {
+    /// Copy this file to standard output.
+    Emit(PathBuf),
+    /// The same, while the server goes on reading.
+    EmitInBackground(PathBuf),
+    /// Do nothing, not even read, until this file exists.
+    WaitFor(PathBuf),
+    Exit(i32),
+}

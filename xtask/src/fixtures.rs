@@ -1,0 +1,78 @@
+//! Pinned Node and Python packages, installed under `target/fixtures`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{Run, root};
+
+pub fn source_dir() -> PathBuf {
+    root().join("tests/fixtures")
+}
+
+pub fn install_node_packages() -> Result<PathBuf> {
+    // The client is copied too, because Node resolves imports from a script's own folder.
+    let files = ["package.json", "package-lock.json", "client.mjs"];
+    install_unless_current("node", &files, |folder| {
+        for file in files {
+            fs::copy(source_dir().join(file), folder.join(file))?;
+        }
+        Command::new("npm")
+            .args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"])
+            .current_dir(folder)
+            .run()
+            .context("the SDK tests need Node.js 20 or later, with npm")
+    })
+}
+
+pub fn install_python_packages() -> Result<PathBuf> {
+    install_virtualenv("python", "requirements.txt")
+}
+
+/// Returns the folder that holds `ruff` and `shellcheck`.
+pub fn install_linters() -> Result<PathBuf> {
+    Ok(install_virtualenv("linters", "requirements-lint.txt")?.join("bin"))
+}
+
+fn install_virtualenv(name: &str, requirements: &str) -> Result<PathBuf> {
+    install_unless_current(name, &[requirements], |folder| {
+        Command::new("python3")
+            .args(["-m", "venv"])
+            .arg(folder)
+            .run()
+            .context("this task needs Python 3.11 or later, with its venv module")?;
+        Command::new(folder.join("bin/python"))
+            .args(["-m", "pip", "install", "--quiet", "--requirement"])
+            .arg(source_dir().join(requirements))
+            .run()
+    })
+}
+
+/// Installs into an empty folder, unless the last complete install had the same `inputs`.
+fn install_unless_current(
+    name: &str,
+    inputs: &[&str],
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let folder = root().join("target/fixtures").join(name);
+    // The path counts too: a virtualenv breaks when it moves.
+    let mut wanted = format!("{}\n", folder.display());
+    for input in inputs {
+        wanted += &fs::read_to_string(source_dir().join(input))?;
+    }
+    let stamp = folder.join("installed");
+    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(folder);
+    }
+
+    eprintln!("Installing {}", folder.display());
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::create_dir_all(&folder)?;
+    install(&folder)?;
+    fs::write(stamp, wanted)?;
+    Ok(folder)
+}

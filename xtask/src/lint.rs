@@ -1,0 +1,57 @@
+//! `cargo xtask lint`: formatting and lints, with warnings denied.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{Run, cargo, root};
+use crate::{fixtures, probes};
+
+const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
+
+pub fn all() -> Result<()> {
+    formatting()?;
+    scripts()?;
+    clippy()
+}
+
+fn formatting() -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run()?;
+    cargo()
+        .args(["fmt", "--check", "--manifest-path", "guard-ebpf/Cargo.toml"])
+        .run()
+}
+
+fn clippy() -> Result<()> {
+    cargo()
+        .args(["clippy", "--locked", "--workspace", "--all-targets"])
+        .args(DENY_WARNINGS)
+        .run()?;
+    probes::cargo_on_probes("clippy")?
+        .arg("--locked")
+        .args(DENY_WARNINGS)
+        .run()
+}
+
+fn scripts() -> Result<()> {
+    let linters = fixtures::install_linters()?;
+    Command::new(linters.join("shellcheck"))
+        .arg(root().join(".ci/run"))
+        .run()?;
+    for task in [["check", "--no-fix"], ["format", "--check"]] {
+        Command::new(linters.join("ruff"))
+            .args(task)
+            .args(["--quiet", "--no-cache"])
+            .arg(fixtures::source_dir())
+            .run()?;
+    }
+    for entry in fs::read_dir(fixtures::source_dir())? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "mjs") {
+            let checked = Command::new("node").arg("--check").arg(&path).run();
+            checked.with_context(|| format!("checking {}", path.display()))?;
+        }
+    }
+    Ok(())
+}

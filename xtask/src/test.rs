@@ -1,0 +1,41 @@
+//! `cargo xtask test`: every test of the workspace, with all that they need.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::fixtures;
+use crate::privilege::{as_root, can_get_root};
+use crate::shell::{Run, build_binary, cargo};
+
+pub fn all(args: &[OsString]) -> Result<()> {
+    fixtures::install_node_packages()?;
+    fixtures::install_python_packages()?;
+    // Built here because the tests would otherwise run cargo as root.
+    let mock_server = build_binary("mock-server")?;
+    // A JSON array of strings is valid TOML too.
+    let runner = serde_json::json!([env::current_exe()?, "test-runner", "--"]);
+    cargo()
+        .args(["test", "--workspace", "--no-fail-fast"])
+        // The demo is checked by running it, and has no tests to pay for compiling it.
+        .args(["--exclude", "guard-demo", "--config"])
+        .arg(format!("target.'cfg(unix)'.runner={runner}"))
+        .arg("--")
+        .args(args)
+        .env("GUARD_MOCK_SERVER", mock_server)
+        .run()
+}
+
+/// Gives root to the end-to-end tests alone. Without it, they report what they cannot run.
+pub fn start_binary(binary: &Path, args: &[OsString]) -> Result<()> {
+    let name = binary.file_name().unwrap_or_default().to_string_lossy();
+    let mut command = if name.starts_with("e2e-") && can_get_root() {
+        as_root(binary)
+    } else {
+        Command::new(binary)
+    };
+    command.args(args).replace_process()
+}
