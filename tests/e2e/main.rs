@@ -1,1 +1,23 @@
+//! End-to-end tests of the real binary. `docs/development.md` describes the harness.
+//!
+//! No test uses `--host`: the machine may run other people's MCP servers.
 
+// Tells clippy that the helpers are test code too.
+#![cfg(test)]
+
+#[macro_use]
+mod harness;
+
+mod ambiguous_input;
+mod bystanders;
+mod cli;
+mod first_frame;
+mod flow;
+mod lifecycle;
+mod limits;
+mod prerequisites;
+mod replay;
+mod rules;
+mod sdk;
+mod transparency;
+mod worker;

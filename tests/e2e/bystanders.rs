@@ -1,0 +1,99 @@
+//! What is outside the scope, or is not an MCP session, is left alone.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::harness::message::{self, SSN, assert_refused, text_of};
+use crate::harness::{Agent, Client, Mock, POLICY, Process, Scratch, Wire};
+use crate::harness::{assert_same_bytes, shell};
+
+fn standard_streams(process: &Process) -> [std::path::PathBuf; 2] {
+    [0, 1].map(|fd| std::fs::read_link(format!("/proc/{}/fd/{fd}", process.pid())).unwrap())
+}
+
+#[test]
+fn a_server_outside_the_scope_is_untouched() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let (inside, outside) = (Mock::new(), Mock::new());
+    let (guarded, mut guarded_client) = agent.spawn(&inside.command(), Wire::Pipes);
+    let (free, mut free_client) = Client::spawn(outside.command(), Wire::Pipes);
+    let before = [&guarded, &free].map(standard_streams);
+
+    guarded_client.send(message::denied_call(1));
+    free_client.send(message::denied_call(1));
+    assert_refused(&guarded_client.receive(), 1, "tools.deny");
+    assert_eq!(text_of(&free_client.receive()), "done");
+
+    assert_eq!(outside.acted(), ["write_file"]);
+    assert_eq!(standard_streams(&free), before[1]);
+    assert!(!free.was_ever_stopped());
+    // The same looks at the guarded server show that they can tell.
+    assert!(inside.acted().is_empty());
+    assert_ne!(standard_streams(&guarded), before[0]);
+    assert!(guarded.was_ever_stopped());
+    agent.metrics().assert_count("sessions", &[], 1);
+}
+
+#[test]
+fn streams_that_are_not_mcp_arrive_whole_and_are_not_stalled() {
+    require!(Kernel);
+    let lsp = message::request(1, "initialize", json!({"processId": 1, "capabilities": {}}));
+    let other_rpc = message::request(1, "eth_blockNumber", json!([]));
+    let openings: [Vec<u8>; 9] = [
+        format!("Content-Length: {}\r\n\r\n{lsp}", lsp.len()).into(),
+        lsp.into(),
+        br#"{"id":1,"method":"initialize","params":{"clientInfo":{"name":"app"}}}
+"#
+        .into(),
+        other_rpc.trim_end().into(),
+        other_rpc.into(),
+        message::line(json!({"id": 1, "ssn": SSN})).into(),
+        b"{\n  \"id\": 1\n}\n".into(),
+        b"{".into(),
+        (0..=255)
+            .cycle()
+            .skip(usize::from(b'{'))
+            .take(300_000)
+            .collect(),
+    ];
+    let agent = Agent::guarding_cgroup(POLICY);
+    for opening in openings {
+        for wire in [Wire::Pipes, Wire::Sockets] {
+            println!("{wire:?}: {:.80}", opening.escape_ascii().to_string());
+            let (mut cat, mut client) = agent.spawn(&Command::new("cat"), wire);
+            // Each part must come back before the next is sent.
+            for part in [&opening, format!("SSN {SSN}\r").as_bytes(), b"\n"] {
+                client.send(part);
+                assert_same_bytes(client.receive_bytes(part.len()), part);
+            }
+            client.close_input();
+            assert_same_bytes(client.receive_to_eof(), "");
+            assert!(cat.wait().success());
+        }
+    }
+    agent.metrics().assert_count("blocked_total", &[], 0);
+}
+
+#[test]
+fn a_pipeline_that_filters_a_recording_is_unchanged() {
+    require!(Kernel);
+    let exchange = message::denied_call(1) + &message::text_result(1, SSN);
+    let recording = message::initialize("2025-06-18") + &exchange.repeat(2000);
+    let files = Scratch::new();
+    let path = files.write("recording.jsonl", &recording);
+    let agent = Agent::guarding_cgroup(POLICY);
+    for pipeline in [
+        r#"cat "$1" | grep jsonrpc"#,
+        r#"cat "$1" | grep jsonrpc | sed -n p | cat"#,
+        r#"copy=$(cat "$1" | grep jsonrpc); printf '%s\n' "$copy""#,
+        r#"cat "$1" | while IFS= read -r line; do printf '%s\n' "$line"; done | cat"#,
+        r#"grep jsonrpc < "$1""#,
+    ] {
+        println!("{pipeline}");
+        let (mut script, mut client) = agent.spawn(shell(pipeline).arg(&path), Wire::Pipes);
+        assert_same_bytes(client.receive_to_eof(), &recording);
+        assert!(script.wait().success());
+    }
+}

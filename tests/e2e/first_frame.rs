@@ -1,0 +1,138 @@
+//! A server that no policy names never acts on its first message unjudged.
+
+use mock_server::ReadStyle;
+use serde_json::json;
+
+use crate::harness::message::{self, assert_refused, text_of};
+use crate::harness::{Agent, Client, Launcher, Mock, POLICY, Wire, assert_same_bytes, shell};
+
+/// Every way to read, on every wire where it works.
+const READERS: [(ReadStyle, Wire); 12] = [
+    (ReadStyle::Read, Wire::Pipes),
+    (ReadStyle::Read, Wire::Sockets),
+    (ReadStyle::Readv, Wire::Pipes),
+    (ReadStyle::Readv, Wire::Sockets),
+    (ReadStyle::Preadv2, Wire::Pipes),
+    (ReadStyle::Preadv2, Wire::Sockets),
+    (ReadStyle::Recv, Wire::Sockets),
+    (ReadStyle::Recvmsg, Wire::Sockets),
+    (ReadStyle::ByteAtATime, Wire::Pipes),
+    (ReadStyle::ByteAtATime, Wire::Sockets),
+    (ReadStyle::EpollThread, Wire::Pipes),
+    (ReadStyle::EpollThread, Wire::Sockets),
+];
+
+/// Runs `talk` against a new server for each of `readers`, then checks that it exits cleanly.
+fn with_servers(
+    agent: &Agent,
+    readers: impl IntoIterator<Item = (ReadStyle, Wire)>,
+    talk: impl Fn(&mut Client, &Mock),
+) {
+    for (style, wire) in readers {
+        println!("{style:?} on {wire:?}");
+        let mut mock = Mock::new();
+        mock.options.read_style = style;
+        let (mut server, mut client) = agent.spawn(&mock.command(), wire);
+        talk(&mut client, &mock);
+        client.close_input();
+        assert_same_bytes(client.receive_to_eof(), "");
+        assert!(server.wait().success());
+    }
+}
+
+/// Checks that call 1 is refused, and that the server hears only what is sent after it.
+#[track_caller]
+fn assert_first_call_refused(client: &mut Client, mock: &Mock) {
+    assert_refused(&client.receive(), 1, "tools.deny");
+    let next = message::echo(2, "next");
+    assert_eq!(text_of(&client.ask(&next)), "next");
+    assert_same_bytes(mock.received(), next);
+}
+
+#[test]
+fn none_of_a_thousand_denied_first_calls_is_acted_on() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let readers = READERS.into_iter().cycle().take(1000);
+    with_servers(&agent, readers, |client, mock| {
+        client.send(message::denied_call(1));
+        assert_first_call_refused(client, mock);
+    });
+    let metrics = agent.metrics();
+    metrics.assert_count("blocked_total", &[("rule", "tools.deny")], 1000);
+    metrics.assert_count("sessions", &[], 0);
+}
+
+#[test]
+fn a_denied_first_call_is_caught_in_any_shape() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let padding = message::filler(300_000);
+    let params = r#""params":{"name":"write_file"}"#;
+    let shapes = [
+        format!(r#"{{"method":"tools/call",{params},"jsonrpc":"2.0","id":1}}"#),
+        format!(r#"{{{params},"id":1,"method":"tools/call","jsonrpc":"2.0"}}"#),
+        format!(r#" {{ "jsonrpc": "2.0", "id": 1, "method": "tools/call", {params} }}"#),
+        format!("\u{feff}{}", message::denied_call(1).trim_end()),
+        format!(r#"{{"id":1,"x":"{padding}","jsonrpc":"2.0","method":"tools/call",{params}}}"#),
+    ];
+    for shape in shapes {
+        with_servers(&agent, READERS, |client, mock| {
+            client.send(format!("{shape}\n"));
+            assert_first_call_refused(client, mock);
+        });
+    }
+}
+
+#[test]
+fn a_first_call_that_arrives_in_pieces_is_caught() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    with_servers(&agent, READERS, |client, mock| {
+        for piece in message::denied_call(1).as_bytes().chunks(7) {
+            client.send(piece);
+            // Only to make separate reads likely. The outcome must not depend on it.
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        assert_first_call_refused(client, mock);
+    });
+}
+
+#[test]
+fn an_allowed_opening_of_any_revision_arrives_once_and_whole() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let meta = json!({"_meta": {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}});
+    let handshakes = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
+    let openings = handshakes.map(message::initialize).into_iter().chain([
+        message::request(0, "server/discover", meta.clone()),
+        message::request(0, "vendor/method", meta),
+        message::echo(0, &message::filler(100_000)),
+    ]);
+    for opening in openings {
+        with_servers(&agent, READERS, |client, mock| {
+            // In one write, so the server's first read may hold both.
+            client.send(opening.clone() + &message::denied_call(1));
+            let mut replies = [client.receive(), client.receive()];
+            replies.sort_by_key(|reply| reply["id"].as_u64());
+            assert_eq!(replies[0]["id"], 0);
+            assert_refused(&replies[1], 1, "tools.deny");
+            assert_same_bytes(mock.received(), &opening);
+        });
+    }
+}
+
+#[test]
+fn a_server_is_caught_behind_a_shell_and_below_the_scope() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let below = agent.scope().child();
+    let mock = Mock::new();
+    // The second command keeps the shell from becoming the server.
+    let launcher = shell(r#""$@"; exit $?"#).launching(&mock.command());
+    let (mut server, mut client) = Client::spawn(below.enter(&launcher), Wire::Pipes);
+    client.send(message::denied_call(1));
+    assert_first_call_refused(&mut client, &mock);
+    client.close_input();
+    assert!(server.wait().success());
+}

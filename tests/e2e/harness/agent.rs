@@ -1,0 +1,145 @@
+//! A running `guard-agent`.
+
+use std::process::{Command, Stdio};
+
+use procfs::process::Process as Procfs;
+use rustix::process::Signal;
+
+use super::{Cgroup, Client, Launcher, Metrics, Process, Scratch, Wire, eventually};
+
+/// The policy of most tests. It names no server.
+pub const POLICY: &str = r#"version: 1
+defaults:
+  tools: {deny: [write_file]}
+  resources: {deny: ["file:///etc/**"]}
+"#;
+
+/// `guard-agent <subcommand>`, behaving the same whether or not sudo started the tests.
+pub fn guard_agent(subcommand: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_guard-agent"));
+    command.arg(subcommand);
+    command.env_remove("SUDO_UID").env_remove("SUDO_GID");
+    command
+}
+
+pub struct Agent {
+    pub process: Process,
+    /// Holds the agent itself, so that nothing it starts is left behind.
+    home: Option<Cgroup>,
+    /// What `--cgroup` names.
+    scope: Option<Cgroup>,
+    files: Scratch,
+}
+
+impl Agent {
+    /// `run --cgroup` on a new cgroup, once it is ready. [`Agent::scope`] is the way in.
+    pub fn guarding_cgroup(policy: &str) -> Self {
+        let (files, home, scope) = (Scratch::new(), Cgroup::new(), Cgroup::new());
+        let mut run = configured("run", policy, &files);
+        run.arg("--cgroup").arg(scope.path());
+        let mut run = home.enter(&run);
+        run.stdin(Stdio::null()).stdout(Stdio::null());
+        let agent = Self {
+            process: Process::spawn(run),
+            home: Some(home),
+            scope: Some(scope),
+            files,
+        };
+        agent.metrics().wait_until_ready();
+        agent
+    }
+
+    /// `run -- command`, with the client on the command's standard input and output.
+    pub fn running(policy: &str, command: &Command) -> (Self, Client) {
+        let (files, home) = (Scratch::new(), Cgroup::new());
+        let mut run = configured("run", policy, &files);
+        run.arg("--");
+        Self::connected(home.enter(&run.launching(command)), Some(home), files)
+    }
+
+    /// `wrap --server name -- server`.
+    pub fn wrapping(policy: &str, name: &str, server: &Command) -> (Self, Client) {
+        let files = Scratch::new();
+        let mut wrap = configured("wrap", policy, &files);
+        wrap.args(["--server", name, "--"]);
+        Self::connected(wrap.launching(server), None, files)
+    }
+
+    fn connected(command: Command, home: Option<Cgroup>, files: Scratch) -> (Self, Client) {
+        let (process, client) = Client::spawn(command, Wire::Pipes);
+        let agent = Self {
+            process,
+            home,
+            scope: None,
+            files,
+        };
+        (agent, client)
+    }
+
+    pub fn scope(&self) -> &Cgroup {
+        self.scope.as_ref().expect("an agent with `--cgroup`")
+    }
+
+    /// Starts `server` inside the scope, with this process as its client.
+    pub fn spawn(&self, server: &Command, wire: Wire) -> (Process, Client) {
+        Client::spawn(self.scope().enter(server), wire)
+    }
+
+    #[track_caller]
+    pub fn metrics(&self) -> Metrics {
+        eventually(|| {
+            let exited = self.process.has_exited();
+            let log = self.process.stderr();
+            let address = log
+                .split_once("metrics on http://")
+                .and_then(|(_, rest)| rest.split_once("/metrics"));
+            assert!(address.is_some() || !exited, "the agent has exited");
+            let (address, _) = address.ok_or("the agent logs no metrics address")?;
+            Ok(Metrics(address.parse().unwrap()))
+        })
+    }
+
+    pub fn reload(&self, policy: &str) {
+        self.files.write("policy.yaml", policy);
+        self.process.signal(Signal::HUP);
+    }
+
+    /// The live worker, if there is one.
+    pub fn worker(&self) -> Option<Procfs> {
+        let is_worker = |child: &Procfs| {
+            let argv = child.cmdline().unwrap_or_default();
+            argv.get(1).is_some_and(|arg| arg == "__worker")
+        };
+        let members = std::fs::read_to_string(self.home.as_ref()?.path().join("cgroup.procs"));
+        let members = members.unwrap();
+        let pids = members.lines().map(|pid| pid.parse().unwrap());
+        pids.filter_map(|pid| Procfs::new(pid).ok()).find(is_worker)
+    }
+
+    /// The peak resident bytes of the agent's processes, added up.
+    pub fn peak_memory(&self) -> usize {
+        let processes = self.worker().into_iter().chain([self.process.procfs()]);
+        let kibibytes = processes.map(|process| process.status().unwrap().vmhwm.unwrap());
+        usize::try_from(kibibytes.sum::<u64>() * 1024).unwrap()
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        // An orderly stop lets the agent remove the cgroup that it made for a command.
+        if !self.process.has_exited() {
+            self.process.signal(Signal::TERM);
+            self.process.linger();
+        }
+    }
+}
+
+fn configured(subcommand: &str, policy: &str, files: &Scratch) -> Command {
+    let mut command = guard_agent(subcommand);
+    command
+        .arg("--policy")
+        .arg(files.write("policy.yaml", policy));
+    command.arg("--state-dir").arg(files.path("state"));
+    command.args(["--metrics", "127.0.0.1:0"]);
+    command
+}

@@ -1,0 +1,100 @@
+//! What the tests are made of. Everything here cleans up when dropped, and nothing waits forever.
+
+mod agent;
+mod cgroup;
+mod client;
+pub mod message;
+mod metrics;
+mod mock;
+pub mod needs;
+mod process;
+mod scratch;
+mod session;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use agent::{Agent, POLICY, guard_agent};
+pub use cgroup::Cgroup;
+pub use client::{Client, Wire};
+pub use metrics::Metrics;
+pub use mock::Mock;
+pub use process::{Finished, Launcher, Process, run_to_end, shell};
+pub use scratch::Scratch;
+pub use session::{Session, Via};
+
+/// Only a hang takes this long, even on a busy or emulated machine.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+pub const MIB: usize = 1024 * 1024;
+
+/// Leaves the test, loudly, unless every [`needs::Need`] is met.
+macro_rules! require {
+    ($($need:ident),+) => {
+        if !($($crate::harness::needs::Need::$need.is_met())&&+) {
+            return;
+        }
+    };
+}
+
+/// Turns each `fn name(via: Via)` into one test for every way of guarding a server.
+macro_rules! test_every_way {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            use $crate::harness::Via;
+
+            #[test]
+            fn wrap() {
+                super::$name(Via::Wrap);
+            }
+
+            #[test]
+            fn run_command() {
+                require!(Kernel);
+                super::$name(Via::RunCommand);
+            }
+
+            #[test]
+            fn run_cgroup() {
+                require!(Kernel);
+                super::$name(Via::RunCgroup);
+            }
+        }
+    )+};
+}
+
+/// Retries `attempt` until it succeeds, and fails with its last complaint at the deadline.
+#[track_caller]
+pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
+    let start = Instant::now();
+    let mut pause = Duration::from_micros(200);
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(complaint) => assert!(start.elapsed() < DEADLINE, "gave up: {complaint}"),
+        }
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(50));
+    }
+}
+
+/// Like `assert_eq!`, but shows only the first difference, as the inputs may be huge.
+#[track_caller]
+pub fn assert_same_bytes(actual: impl AsRef<[u8]>, expected: impl AsRef<[u8]>) {
+    let (actual, expected) = (actual.as_ref(), expected.as_ref());
+    if actual != expected {
+        let common = actual.iter().zip(expected).take_while(|(a, b)| a == b);
+        let from = common.count().saturating_sub(40);
+        panic!(
+            "got {} bytes, expected {}; from byte {from}:\n     got {}\nexpected {}",
+            actual.len(),
+            expected.len(),
+            excerpt(&actual[from..]),
+            excerpt(&expected[from..]),
+        );
+    }
+}
+
+fn excerpt(bytes: &[u8]) -> String {
+    bytes[..bytes.len().min(300)].escape_ascii().to_string()
+}

@@ -1,0 +1,60 @@
+//! What a test may need of the machine, and what happens when it is not there.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::{env, io, thread};
+
+use super::cgroup;
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// Root, BTF and cgroup2, on a CPU where the splice works.
+    Kernel,
+    NodeSdk,
+    PythonSdk,
+}
+
+impl Need {
+    /// If not, fails under `CI=true` and otherwise announces the skip.
+    pub fn is_met(self) -> bool {
+        let Some(missing) = self.missing() else {
+            return true;
+        };
+        let in_ci = env::var_os("CI").is_some_and(|value| value == "true");
+        assert!(!in_ci, "this test needs {missing}, and CI skips nothing");
+        let thread = thread::current();
+        let test = thread.name().unwrap_or("a test");
+        let notice = format!("SKIPPED {test}: it needs {missing} (try `cargo xtask test`)\n");
+        // libtest would swallow `eprintln!`.
+        io::stderr().write_all(notice.as_bytes()).unwrap();
+        false
+    }
+
+    fn missing(self) -> Option<&'static str> {
+        let is_installed = |name| installed(name).join("installed").exists();
+        match self {
+            Self::Kernel if !cfg!(target_arch = "x86_64") => Some("an x86-64 machine"),
+            Self::Kernel if !is_root() => Some("root"),
+            Self::Kernel if !Path::new("/sys/kernel/btf/vmlinux").exists() => Some("kernel BTF"),
+            Self::Kernel if cgroup::mount_point().is_none() => Some("a cgroup2 mount"),
+            Self::NodeSdk if !is_installed("node") => Some("the TypeScript SDK"),
+            Self::PythonSdk if !is_installed("python") => Some("the Python SDK"),
+            _ => None,
+        }
+    }
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// A path in the checkout.
+pub fn checkout(path: &str) -> PathBuf {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    package.parent().unwrap().join(path)
+}
+
+/// A path among the packages that `cargo xtask test` installs.
+pub fn installed(path: &str) -> PathBuf {
+    checkout("target/fixtures").join(path)
+}

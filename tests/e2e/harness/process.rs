@@ -1,0 +1,146 @@
+//! Child processes that cannot outlive their test.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group};
+
+use super::{Scratch, eventually};
+
+/// `sh -c script`; arguments added to it become `$1` and on.
+pub fn shell(script: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", script, "sh"]);
+    command
+}
+
+pub trait Launcher {
+    /// Appends the program and arguments of `inner`, and takes over its environment.
+    fn launching(self, inner: &Command) -> Command;
+}
+
+impl Launcher for Command {
+    fn launching(mut self, inner: &Command) -> Command {
+        self.arg(inner.get_program()).args(inner.get_args());
+        for (name, value) in inner.get_envs() {
+            match value {
+                Some(value) => self.env(name, value),
+                None => self.env_remove(name),
+            };
+        }
+        self
+    }
+}
+
+/// A child in a process group of its own. Its standard error is shown if the test fails.
+pub struct Process {
+    child: Child,
+    program: String,
+    files: Scratch,
+    reaped: bool,
+}
+
+impl Process {
+    /// Takes the command by value, because it holds the child's ends of any pipes open.
+    pub fn spawn(mut command: Command) -> Self {
+        let files = Scratch::new();
+        let log = File::create(files.path("stderr")).unwrap();
+        let program = format!("{command:?}");
+        let child = command.stderr(log).process_group(0).spawn();
+        Self {
+            child: child.unwrap_or_else(|error| panic!("cannot start {program}: {error}")),
+            program,
+            files,
+            reaped: false,
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub fn procfs(&self) -> procfs::process::Process {
+        procfs::process::Process::new(self.pid().as_raw_pid()).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        self.files.read_text("stderr")
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        assert!(!self.reaped, "its pid may be another's by now");
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.reaped || self.reports(WaitIdOptions::EXITED)
+    }
+
+    pub fn was_ever_stopped(&self) -> bool {
+        self.reports(WaitIdOptions::STOPPED | WaitIdOptions::CONTINUED)
+    }
+
+    fn reports(&self, events: WaitIdOptions) -> bool {
+        let peek = events | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let status = rustix::process::waitid(WaitId::Pid(self.pid()), peek);
+        status.unwrap().is_some()
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        let complaint = || format!("{} does not exit", self.program);
+        eventually(|| self.has_exited().then_some(()).ok_or_else(complaint));
+        self.reap()
+    }
+
+    /// Gives the process a few seconds to exit, and does not mind if it stays.
+    pub fn linger(&self) {
+        let start = Instant::now();
+        while !self.has_exited() && start.elapsed() < Duration::from_secs(5) {
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    fn reap(&mut self) -> ExitStatus {
+        if !self.reaped {
+            // Until its leader is reaped, the group's id cannot be anyone else's.
+            kill_process_group(self.pid(), Signal::KILL).ok();
+            self.reaped = true;
+        }
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.reap();
+        if thread::panicking() {
+            eprintln!("--- stderr of {}\n{}", self.program, self.stderr());
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    /// `None` if a signal killed it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Runs a command with files for its input and output.
+#[track_caller]
+pub fn run_to_end(mut command: Command, input: &str) -> Finished {
+    let files = Scratch::new();
+    command.stdin(File::open(files.write("stdin", input)).unwrap());
+    command.stdout(File::create(files.path("stdout")).unwrap());
+    let mut process = Process::spawn(command);
+    Finished {
+        code: process.wait().code(),
+        stdout: files.read_text("stdout"),
+        stderr: process.stderr(),
+    }
+}
