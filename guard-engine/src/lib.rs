@@ -1,1 +1,43 @@
+//! Decides what happens to each MCP message. Bytes, identity and time go in; a verdict comes out.
+//!
+//! A [`Framer`] cuts one direction of a stream into [`Frame`]s, and a [`Session`] judges the
+//! frames of both directions under a [`Policy`]. The engine does no I/O: when it needs a fact
+//! about the world it returns a [`Question`] for the driver to answer.
+//!
+//! | Module | Job | Does not know |
+//! |---|---|---|
+//! | `json` | Validates, reads and edits JSON in place | MCP |
+//! | `mcp` | Methods, envelopes, where content travels, refusals | The policy |
+//! | `policy` | The YAML file, compiled to rules | Messages |
+//! | `detect` | Finds sensitive values in decoded text | JSON, the policy |
+//! | `inspect` | Applies the rules to one message | Pairing; it changes no state |
+//! | `session` | Pairs requests with replies and builds the verdict | How a rule decides |
 
+#![forbid(unsafe_code)]
+
+mod detect;
+mod facts;
+mod frame;
+mod inspect;
+mod json;
+mod label;
+mod ledger;
+mod mcp;
+mod policy;
+mod recognise;
+mod rule;
+mod session;
+mod verdict;
+
+pub use facts::{Answer, Facts, Question};
+pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
+pub use label::{printable, scrub};
+pub use ledger::Ledger;
+pub use mcp::RawId;
+pub use policy::{
+    DEFAULT_POLICY, MAX_POLICY_BYTES, Mode, OnFailure, Policy, PolicyError, Selector, ServerPolicy,
+};
+pub use recognise::{Recognition, is_json_message, is_reply, recognise};
+pub use rule::Rule;
+pub use session::{MAX_ID_BYTES, MAX_PENDING, Peers, Session};
+pub use verdict::{Decision, Forward, Judgement, Pairing, Pending, Side, Step, Verdict};

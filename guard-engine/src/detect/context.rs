@@ -1,0 +1,108 @@
+//! What the words near a number say it is.
+
+use std::iter;
+
+/// How far back in a text, or in a key, words are read.
+const WINDOW_BYTES: usize = 48;
+
+/// Words that call the number after them something that is not personal.
+const IMPERSONAL: &[&str] = &[
+    "id",
+    "ids",
+    "uid",
+    "uuid",
+    "guid",
+    "hash",
+    "checksum",
+    "seed",
+    "nonce",
+    "inode",
+    "offset",
+    "size",
+    "bytes",
+    "count",
+    "time",
+    "timestamp",
+    "ts",
+    "mtime",
+    "serial",
+    "sku",
+    "isbn",
+    "ean",
+    "imei",
+    "order",
+    "invoice",
+    "tracking",
+    "part",
+    "version",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+];
+
+/// Words that add nothing to the word before them, as in `order number`.
+const FILLER: &[&str] = &["number", "num", "no", "nr", "is", "was"];
+
+/// The keys that a text is under: its own, and that of the object round it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Labels<'a> {
+    pub key: &'a str,
+    pub outer_key: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    /// A word nearby names the kind that is looked for.
+    Names,
+    /// The nearest word calls it an id, a time or the like.
+    Impersonal,
+    Silent,
+}
+
+/// The context of the number that starts at `start`, given the words that name its kind.
+pub fn context(text: &[u8], start: usize, labels: Labels<'_>, names: &[&str]) -> Context {
+    let before = text.get(..start).unwrap_or_default();
+    let keys = [labels.key.as_bytes(), labels.outer_key.as_bytes()];
+    // Only a key's whole value is what the key calls it.
+    let own_key = if start == 0 { labels.key } else { "" };
+    let nearest = words_backwards(before)
+        .chain(words_backwards(own_key.as_bytes()))
+        .find(|word| !is_one_of(word, FILLER));
+    if nearest.is_some_and(|word| is_one_of(word, IMPERSONAL)) {
+        return Context::Impersonal;
+    }
+    let mut words = iter::once(before).chain(keys).flat_map(words_backwards);
+    match words.any(|word| is_one_of(word, names)) {
+        true => Context::Names,
+        false => Context::Silent,
+    }
+}
+
+fn is_one_of(word: &[u8], list: &[&str]) -> bool {
+    list.iter()
+        .any(|listed| word.eq_ignore_ascii_case(listed.as_bytes()))
+}
+
+/// The last words of a text, last first. `cardNumber` and `card_number` are both two words.
+fn words_backwards(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let (_, mut rest) = text.split_at(text.len().saturating_sub(WINDOW_BYTES));
+    iter::from_fn(move || {
+        let end = rest.iter().rposition(u8::is_ascii_alphabetic)? + 1;
+        let (through_word, _) = rest.split_at(end);
+        let boundary = through_word.windows(2).rposition(|pair| match *pair {
+            [left, right] => {
+                !left.is_ascii_alphabetic()
+                    || (left.is_ascii_lowercase() && right.is_ascii_uppercase())
+            }
+            _ => false,
+        });
+        let (earlier, word) = through_word.split_at(boundary.map_or(0, |at| at + 1));
+        rest = earlier;
+        // In JSON inside a string, the letter of an escape is not part of the next word.
+        Some(match word {
+            [b'n' | b'r' | b't', word @ ..] if earlier.ends_with(b"\\") => word,
+            _ => word,
+        })
+    })
+}

@@ -1,0 +1,48 @@
+//! US Social Security numbers.
+
+use std::ops::Range;
+
+use super::context::{Context, Labels, context};
+use super::digits::{Number, Setting};
+use super::{Certainty, Finding, PiiKind};
+
+const NAMES: &[&str] = &["ssn", "ssns", "social", "socialsecurity", "taxpayer"];
+
+/// The SSN that starts with this run of digits.
+pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding> {
+    let groups: &[usize] = if run.len() == 9 { &[9] } else { &[3, 2, 4] };
+    let number = Number::read(text, run.start, groups)?;
+    let is_sample = is_sample(number.value);
+    let setting = number.setting(text);
+    if !(is_sample || could_be_issued(number.value)) || setting == Setting::Decimal {
+        return None;
+    }
+    // Only the form with dashes speaks for itself.
+    let is_plain = number.separator == Some(b'-') && setting <= Setting::Glued;
+    let is_ssn = is_plain || context(text, run.start, labels, NAMES) == Context::Names;
+    Some(Finding {
+        kind: PiiKind::Ssn,
+        span: number.span,
+        certainty: match (is_ssn, is_sample) {
+            (false, _) => Certainty::Doubtful,
+            (true, true) => Certainty::TestValue,
+            (true, false) => Certainty::Real,
+        },
+        identity: number.value,
+    })
+}
+
+/// No part is ever all zeros, and areas 666 and 900 to 999 are not assigned.
+fn could_be_issued(ssn: u64) -> bool {
+    let (area, group, serial) = (ssn / 1_000_000, ssn / 10_000 % 100, ssn % 10_000);
+    matches!(area, 1..=665 | 667..=899) && group != 0 && serial != 0
+}
+
+/// The counting sample, the two voided after appearing in print, the block that is used in
+/// advertisements, and one digit repeated.
+fn is_sample(ssn: u64) -> bool {
+    matches!(
+        ssn,
+        123_456_789 | 78_051_120 | 219_099_999 | 987_654_320..=987_654_329
+    ) || (ssn.is_multiple_of(111_111_111) && could_be_issued(ssn))
+}

@@ -1,0 +1,58 @@
+//! What the engine asks its driver about the world.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Question {
+    /// Where does this absolute path lead in the server's view, with symlinks followed?
+    ///
+    /// For a path that does not exist, resolve as much as does and append the rest. The server
+    /// then reports the missing file itself.
+    RealPath(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Answer {
+    Path(String),
+    /// The driver could not find out. The message is refused.
+    Failed,
+}
+
+/// The answers gathered for one frame.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    answers: HashMap<Question, Answer>,
+    offline: bool,
+}
+
+/// What [`Facts`] has for a question.
+pub(crate) enum Lookup<'a> {
+    Answered(&'a Answer),
+    Unasked,
+    /// Nobody can be asked: decide on the message alone.
+    Offline,
+}
+
+impl Facts {
+    /// Facts for a driver that cannot ask. The engine then never waits.
+    pub fn offline() -> Self {
+        Self {
+            answers: HashMap::new(),
+            offline: true,
+        }
+    }
+
+    pub fn insert(&mut self, question: Question, answer: Answer) {
+        self.answers.insert(question, answer);
+    }
+
+    pub(crate) fn lookup(&self, question: &Question) -> Lookup<'_> {
+        match self.answers.get(question) {
+            Some(answer) => Lookup::Answered(answer),
+            None if self.offline => Lookup::Offline,
+            None => Lookup::Unasked,
+        }
+    }
+}

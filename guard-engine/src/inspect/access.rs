@@ -1,0 +1,130 @@
+//! The tool and resource lists, applied to requests and to the entries of a server's lists.
+
+use super::Inspector;
+use crate::facts::Lookup;
+use crate::json::{Kind, Value};
+use crate::mcp::{Body, List, Method};
+use crate::policy::{Readings, Rules};
+use crate::rule::{self, Cause};
+use crate::{Answer, Question};
+
+/// The most paths that one message can have resolved.
+const MAX_QUESTIONS: usize = 256;
+
+/// Linux opens no longer path.
+const MAX_PATH_BYTES: usize = 4096;
+
+/// Each reading of a URI is a copy, so a longer one is refused while there are lists to apply.
+const MAX_URI_BYTES: usize = 1 << 20;
+
+type Outcome<T = ()> = Result<T, &'static Cause>;
+
+/// Refuses a request for something that the lists forbid, and adds what has to be asked first.
+pub fn check(inspector: Inspector<'_>, body: Body<'_>, questions: &mut Vec<Question>) -> Outcome {
+    let rules = inspector.rules;
+    let (method, params) = match body {
+        Body::Request { method, params } => (method, params),
+        Body::Reply { result } => return check_list_keys(rules, result),
+    };
+    match method {
+        Method::CallTool => {
+            let params = params.ok_or(rule::FRAME_MALFORMED)?;
+            let [name, _] = params.fields(["name", "arguments"])?;
+            check_tool(rules, name)
+        }
+        Method::ReadResource | Method::Subscribe => {
+            check_resource(inspector, field(params, "uri")?, questions)
+        }
+        Method::Listen => {
+            let filter = field(params, "notifications")?;
+            match field(filter, "resourceSubscriptions")? {
+                Some(uris) if uris.kind() == Kind::Array => uris
+                    .elements()
+                    .try_for_each(|uri| check_resource(inspector, Some(uri), questions)),
+                Some(uri) if uri.kind() != Kind::Null => {
+                    check_resource(inspector, Some(uri), questions)
+                }
+                _ => Ok(()),
+            }
+        }
+        // This URI is a template, so there is no file to resolve.
+        Method::Complete => match field(field(params, "ref")?, "uri")? {
+            Some(template) => check_uri(rules, Some(template)).map(drop),
+            None => Ok(()),
+        },
+        _ => Ok(()),
+    }
+}
+
+/// The rule that hides an entry of a list. One that cannot be read is hidden too.
+pub fn hides(rules: &Rules, list: List, entry: Value<'_>) -> Option<&'static Cause> {
+    let uri = |key| field(Some(entry), key).and_then(|uri| check_uri(rules, uri).map(drop));
+    let outcome = match list {
+        List::Tools if !rules.tools.is_empty() => {
+            field(Some(entry), "name").and_then(|name| check_tool(rules, name))
+        }
+        List::Resources if !rules.resources.is_empty() => uri("uri"),
+        List::Templates if !rules.resources.is_empty() => uri("uriTemplate"),
+        _ => Ok(()),
+    };
+    outcome.err()
+}
+
+fn field<'a>(object: Option<Value<'a>>, name: &str) -> Outcome<Option<Value<'a>>> {
+    Ok(object.map_or(Ok(None), |object| object.field(name))?)
+}
+
+/// A list under `Tools` would pass the filter and still be read by a lax client.
+fn check_list_keys(rules: &Rules, result: Option<Value<'_>>) -> Outcome {
+    if let Some(result) = result
+        && !(rules.tools.is_empty() && rules.resources.is_empty())
+    {
+        result.fields(["tools", "resources", "resourceTemplates"])?;
+    }
+    Ok(())
+}
+
+fn check_tool(rules: &Rules, name: Option<Value<'_>>) -> Outcome {
+    let name = name.and_then(Value::as_str).ok_or(rule::FRAME_MALFORMED)?;
+    rules.tools.refusal(&name.decode()).map_or(Ok(()), Err)
+}
+
+/// Judges a URI by its text, and returns the paths that it could open.
+fn check_uri(rules: &Rules, uri: Option<Value<'_>>) -> Outcome<Vec<String>> {
+    if rules.resources.is_empty() {
+        return Ok(Vec::new());
+    }
+    let uri = uri.and_then(Value::as_str).ok_or(rule::FRAME_MALFORMED)?;
+    if uri.encoded().len() > MAX_URI_BYTES {
+        return Err(rule::RESOURCES_UNRESOLVED);
+    }
+    let readings = Readings::of(&uri.decode());
+    let refusal = rules.resources.refusal(&readings);
+    refusal.map_or(Ok(readings.paths), Err)
+}
+
+/// Judges a URI by its text and then by where its symlinks lead.
+fn check_resource(
+    inspector: Inspector<'_>,
+    uri: Option<Value<'_>>,
+    questions: &mut Vec<Question>,
+) -> Outcome {
+    for path in check_uri(inspector.rules, uri)? {
+        let can_ask = path.len() <= MAX_PATH_BYTES && questions.len() < MAX_QUESTIONS;
+        let question = Question::RealPath(path);
+        match inspector.facts.lookup(&question) {
+            Lookup::Answered(Answer::Path(real)) => {
+                let readings = Readings::of_real_path(real);
+                let refusal = inspector.rules.resources.refusal(&readings);
+                refusal.map_or(Ok(()), Err)?;
+            }
+            Lookup::Offline => {}
+            Lookup::Unasked if questions.contains(&question) => {}
+            Lookup::Unasked if can_ask => questions.push(question),
+            Lookup::Unasked | Lookup::Answered(Answer::Failed) => {
+                return Err(rule::RESOURCES_UNRESOLVED);
+            }
+        }
+    }
+    Ok(())
+}

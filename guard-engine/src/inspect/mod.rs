@@ -1,0 +1,73 @@
+//! Applies the rules to one well-formed message. Nothing here changes any state.
+
+mod access;
+mod content;
+mod copies;
+mod redact;
+mod schema;
+
+use std::ops::Range;
+
+pub use schema::OutputSchema;
+
+use crate::detect::PiiKinds;
+use crate::json::Value;
+use crate::mcp::{Body, Method};
+use crate::policy::Rules;
+use crate::rule::{self, Hits};
+use crate::{Facts, Ledger, Peers, Question, Side};
+
+/// Everything that a decision rests on besides the message.
+#[derive(Clone, Copy)]
+pub struct Inspector<'a> {
+    pub rules: &'a Rules,
+    pub from: Side,
+    pub facts: &'a Facts,
+    pub ledger: &'a Ledger,
+    pub peers: &'a Peers,
+    /// The schema that the message's `structuredContent` has to fit.
+    pub output_schema: &'a OutputSchema,
+}
+
+/// What the rules say about one message.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub hits: Hits,
+    /// The message's part of the line, if it was edited.
+    pub rewritten: Option<Vec<u8>>,
+    /// The kinds of placeholder that the edits put in.
+    pub placeholders: PiiKinds,
+    /// While there are any, the report is not final.
+    pub questions: Vec<Question>,
+}
+
+impl Inspector<'_> {
+    /// Inspects a message. `part` is the span of the line that an edit reproduces.
+    pub fn inspect(self, message: Value<'_>, body: Body<'_>, part: Range<usize>) -> Report {
+        let content = content::inspect(self, message, part);
+        let mut report = Report {
+            rewritten: content.rewritten,
+            placeholders: content.written,
+            ..Report::default()
+        };
+        // Access comes first among the hits, since a refusal explains the first one.
+        if let Err(cause) = access::check(self, body, &mut report.questions) {
+            report.hits.block(cause);
+        }
+        for hit in content.hits.into_rules() {
+            report.hits.add(hit.cause, hit.decision());
+        }
+        let is_call = matches!(body, Body::Request { method, .. } if method == Method::CallTool);
+        if is_call
+            && !content.carried.is_empty()
+            && (self.ledger.placeholders(self.peers)).overlaps(content.carried)
+        {
+            report.hits.block(rule::PII_PLACEHOLDER);
+        }
+        if report.hits.blocker().is_some() {
+            // No answer could change the outcome.
+            report.questions.clear();
+        }
+        report
+    }
+}

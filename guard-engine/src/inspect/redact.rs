@@ -1,0 +1,108 @@
+//! Replaces findings by placeholders, and leaves a message that its reader still accepts.
+
+use std::ops::Range;
+
+use super::schema::{Change, OutputSchema, SchemaCheck};
+use crate::detect::{Finding, PiiKinds};
+use crate::json::{Rewriter, Str};
+use crate::mcp::{Region, Text, Token};
+
+pub struct Redactor<'a> {
+    rewriter: Rewriter<'a>,
+    schema: SchemaCheck<'a>,
+    redacted_keys: usize,
+    pub written: PiiKinds,
+    pub breaks_schema: bool,
+}
+
+impl<'a> Redactor<'a> {
+    pub fn new(line: &'a [u8], part: Range<usize>, schema: &'a OutputSchema) -> Self {
+        Self {
+            rewriter: Rewriter::new(line, part),
+            schema: SchemaCheck::new(schema),
+            redacted_keys: 0,
+            written: PiiKinds::default(),
+            breaks_schema: false,
+        }
+    }
+
+    pub fn remove(&mut self, span: Range<usize>) {
+        self.rewriter.replace(span, "");
+    }
+
+    /// Redacts the findings of one text, which come in order.
+    #[inline]
+    pub fn redact(&mut self, text: &Text<'_>, mut findings: impl Iterator<Item = Finding>) {
+        let Some(first) = findings.next() else {
+            return;
+        };
+        let change = match &text.token {
+            Token::Number(span) => self.redact_number(span.clone(), text.region, &first),
+            Token::String(string) => {
+                let findings = [first].into_iter().chain(findings);
+                let chars = self.redact_string(*string, text.decoded, findings);
+                Change::Value { chars }
+            }
+            Token::Key(key) => {
+                self.redact_string(*key, text.decoded, [first].into_iter().chain(findings));
+                self.keep_distinct(*key);
+                Change::Key(text.decoded)
+            }
+        };
+        if text.region == Region::Structured && !self.breaks_schema {
+            self.breaks_schema = !self.schema.admits(text.path, change);
+        }
+    }
+
+    /// Returns the new length in characters.
+    fn redact_string(
+        &mut self,
+        string: Str<'_>,
+        decoded: &str,
+        findings: impl Iterator<Item = Finding>,
+    ) -> usize {
+        let mut offsets = string.offsets();
+        let mut chars = decoded.chars().count();
+        for Finding { kind, span, .. } in findings {
+            let encoded = offsets.locate(span.start)..offsets.locate(span.end);
+            self.rewriter.replace(encoded, kind.placeholder());
+            self.written.insert(kind);
+            chars -= decoded.get(span).map_or(0, |value| value.chars().count());
+            chars += kind.placeholder().len();
+        }
+        chars
+    }
+
+    fn redact_number<'c>(
+        &mut self,
+        span: Range<usize>,
+        region: Region,
+        by: &Finding,
+    ) -> Change<'c> {
+        let placeholder = by.kind.placeholder();
+        if region == Region::Definition {
+            // A string where a schema needs a number would cost the client the whole tool.
+            self.rewriter.replace(span, "0");
+        } else {
+            self.rewriter.replace(span, &format!("\"{placeholder}\""));
+            self.written.insert(by.kind);
+        }
+        Change::Value {
+            chars: placeholder.len(),
+        }
+    }
+
+    /// Numbers every redacted key after the first, or a reader would keep only one of them.
+    fn keep_distinct(&mut self, key: Str<'_>) {
+        self.redacted_keys += 1;
+        if self.redacted_keys > 1 {
+            let closing_quote = key.span().end - 1;
+            let suffix = format!("#{}", self.redacted_keys);
+            self.rewriter.replace(closing_quote..closing_quote, &suffix);
+        }
+    }
+
+    pub fn finish(self) -> Option<Vec<u8>> {
+        self.rewriter.finish()
+    }
+}

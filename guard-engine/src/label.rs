@@ -1,0 +1,61 @@
+//! Makes text from a peer safe to put in a log or a metric's label.
+
+use crate::detect::{self, Certainty, Labels};
+
+/// The most characters that [`printable`] keeps.
+const MAX_CHARS: usize = 128;
+
+/// The text with control, bidirectional and invisible characters escaped, cut to 128 characters.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len().min(MAX_CHARS));
+    let mut room = MAX_CHARS;
+    for character in text.chars() {
+        let escape = is_invisible(character).then(|| character.escape_default());
+        let width = escape.as_ref().map_or(1, ExactSizeIterator::len);
+        let Some(left) = room.checked_sub(width) else {
+            shown.push('…');
+            break;
+        };
+        room = left;
+        match escape {
+            Some(escape) => shown.extend(escape),
+            None => shown.push(character),
+        }
+    }
+    shown
+}
+
+/// The text with personal data replaced by placeholders, test values included.
+///
+/// Scrub before [`printable`], whose cut could leave part of a value behind.
+pub fn scrub(text: &str) -> String {
+    let mut scrubbed = String::new();
+    let mut copied = 0;
+    for finding in detect::scan(text, Labels::default()) {
+        if finding.certainty != Certainty::Doubtful {
+            scrubbed.push_str(text.get(copied..finding.span.start).unwrap_or_default());
+            scrubbed.push_str(finding.kind.placeholder());
+            copied = finding.span.end;
+        }
+    }
+    scrubbed + text.get(copied..).unwrap_or_default()
+}
+
+/// Whether a character draws nothing, or moves what is round it.
+pub(crate) fn is_invisible(character: char) -> bool {
+    if character.is_ascii() {
+        return character.is_ascii_control();
+    }
+    // A UTS 39 skeleton leaves out exactly the default-ignorable code points.
+    let is_ignorable = || {
+        let mut buffer = [0; 4];
+        let mut skeleton = unicode_security::skeleton(character.encode_utf8(&mut buffer));
+        skeleton.next().is_none()
+    };
+    character.is_control()
+        || matches!(
+            character,
+            '\u{2028}' | '\u{2029}' | '\u{2800}' | '\u{fff9}'..='\u{fffb}'
+        )
+        || is_ignorable()
+}

@@ -1,0 +1,70 @@
+//! State that sessions share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::Peers;
+use crate::detect::PiiKinds;
+
+/// How many of one user's clients are remembered. A user can only push out their own.
+const MAX_CLIENTS_PER_USER: usize = 256;
+
+/// How many users are remembered.
+const MAX_USERS: usize = 1024;
+
+/// A handle to what the engine remembers across sessions. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    users: Arc<Mutex<Recent<Recent<Client>>>>,
+}
+
+#[derive(Debug, Default)]
+struct Client {
+    placeholders: PiiKinds,
+}
+
+impl Ledger {
+    fn lock(&self) -> MutexGuard<'_, Recent<Recent<Client>>> {
+        // Every update leaves the maps whole, so a panic elsewhere spoils nothing.
+        self.users.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn record_placeholders(&self, peers: &Peers, kinds: PiiKinds) {
+        let mut users = self.lock();
+        let clients = users.touch(&peers.user, MAX_USERS);
+        let client = clients.touch(&peers.client, MAX_CLIENTS_PER_USER);
+        client.placeholders.extend(kinds);
+    }
+
+    /// The kinds of placeholder that this client was given, through any of its servers.
+    pub(crate) fn placeholders(&self, peers: &Peers) -> PiiKinds {
+        let users = self.lock();
+        let client = users.get(&peers.user).and_then(|c| c.get(&peers.client));
+        client.map(|client| client.placeholders).unwrap_or_default()
+    }
+}
+
+/// A map that forgets the entry that was written longest ago.
+#[derive(Debug, Default)]
+struct Recent<T> {
+    entries: HashMap<String, (u64, T)>,
+    writes: u64,
+}
+
+impl<T: Default> Recent<T> {
+    fn get(&self, key: &str) -> Option<&T> {
+        self.entries.get(key).map(|(_, value)| value)
+    }
+
+    fn touch(&mut self, key: &str, capacity: usize) -> &mut T {
+        if self.entries.len() >= capacity && !self.entries.contains_key(key) {
+            let oldest = self.entries.values().map(|(written, _)| *written).min();
+            self.entries
+                .retain(|_, (written, _)| Some(*written) != oldest);
+        }
+        self.writes += 1;
+        let (written, value) = self.entries.entry(key.to_owned()).or_default();
+        *written = self.writes;
+        value
+    }
+}

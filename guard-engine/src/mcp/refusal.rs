@@ -1,0 +1,46 @@
+//! The messages that the guard writes itself. None repeats anything from a peer but the id.
+
+use super::{Method, RawId};
+use crate::rule::Cause;
+
+const DENIED: i32 = -31001;
+const UNINSPECTABLE: i32 = -31003;
+
+/// The answer to a request that was not forwarded.
+pub fn of_request(id: &RawId, method: Method, cause: &Cause) -> Vec<u8> {
+    let outcome = "It was not forwarded and did not run.";
+    refusal(id, method, cause, "refused this request", outcome)
+}
+
+/// What the requester gets in place of a reply that was not forwarded.
+pub fn of_reply(id: &RawId, method: Method, cause: &Cause) -> Vec<u8> {
+    let outcome = "The request did run, so repeating it repeats its effects.";
+    refusal(id, method, cause, "withheld the reply", outcome)
+}
+
+/// The answer to a request whose reply may have been lost.
+pub fn of_abandoned(id: &RawId, method: Method) -> Vec<u8> {
+    let text = "guard-agent was interrupted while this request was under way, and its reply is \
+                lost. It may or may not have run. Check its effects before you repeat it.";
+    answer(id, method, UNINSPECTABLE, text)
+}
+
+fn refusal(id: &RawId, method: Method, cause: &Cause, action: &str, outcome: &str) -> Vec<u8> {
+    let (rule, reason, advice) = (cause.id, cause.reason, cause.advice);
+    let text = format!("guard-agent {action} (rule {rule}): {reason}. {outcome} {advice}");
+    let is_frame_rule = rule.starts_with("frame.");
+    let code = if is_frame_rule { UNINSPECTABLE } else { DENIED };
+    answer(id, method, code, &text)
+}
+
+/// A call gets a failed result, which its model can read. Any other request gets an error.
+fn answer(id: &RawId, method: Method, code: i32, text: &str) -> Vec<u8> {
+    let text = serde_json::Value::from(text);
+    let body = match method {
+        Method::CallTool => format!(
+            r#","result":{{"resultType":"complete","isError":true,"content":[{{"type":"text","text":{text}}}]}}}}"#
+        ),
+        _ => format!(r#","error":{{"code":{code},"message":{text}}}}}"#),
+    };
+    [br#"{"jsonrpc":"2.0","id":"#, id.as_ref(), body.as_bytes()].concat()
+}

@@ -1,0 +1,174 @@
+//! The one pass over a message's content: every string, key and number, in the order written.
+
+use std::cell::LazyCell;
+use std::iter;
+use std::ops::Range;
+
+use super::shape::{List, Region, Shape};
+use crate::json::{Ambiguous, KeyStack, Kind, Str, Value};
+
+/// No image, sound or file worth skipping is shorter than this in base64.
+const MIN_BASE64_BYTES: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Segment<'a> {
+    Key(&'a str),
+    Index(usize),
+}
+
+/// The way from the start of a region down to a value, linked through the walk's stack.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Path<'a>(Option<(Segment<'a>, &'a Path<'a>)>);
+
+impl<'a> Path<'a> {
+    fn join(&'a self, segment: Segment<'a>) -> Self {
+        Self(Some((segment, self)))
+    }
+
+    /// The segments from the innermost outwards.
+    pub fn upwards(self) -> impl Iterator<Item = Segment<'a>> {
+        iter::successors(self.0, |(_, parent)| parent.0).map(|(segment, _)| segment)
+    }
+}
+
+/// The token that a text was read from.
+#[derive(Clone, Debug)]
+pub enum Token<'a> {
+    String(Str<'a>),
+    Key(Str<'a>),
+    Number(Range<usize>),
+}
+
+/// One piece of content and its place.
+pub struct Text<'a> {
+    pub decoded: &'a str,
+    pub token: Token<'a>,
+    pub region: Region,
+    /// The path of the value; for a key, that of its object.
+    pub path: Path<'a>,
+}
+
+pub trait Visitor {
+    fn text(&mut self, text: &Text<'_>);
+    /// Whether an entry stays in its list. One that goes is not walked.
+    fn keeps(&mut self, list: List, entry: Value<'_>) -> bool;
+    /// The bytes that go with an entry: itself and one comma.
+    fn remove(&mut self, span: Range<usize>);
+}
+
+/// Shows a message to a visitor. It fails on a repeated key in the protocol or in arguments.
+pub fn walk(message: Value<'_>, visitor: &mut impl Visitor) -> Result<(), Ambiguous> {
+    let mut walk = Walk {
+        visitor,
+        scratch: String::new(),
+        keys: KeyStack::default(),
+    };
+    walk.value(message, Shape::Message, &Path::default())
+        .map(drop)
+}
+
+/// Each method returns the offset after its value.
+struct Walk<'v, V> {
+    visitor: &'v mut V,
+    scratch: String,
+    keys: KeyStack,
+}
+
+impl<V: Visitor> Walk<'_, V> {
+    fn value(&mut self, value: Value<'_>, shape: Shape, path: &Path) -> Result<usize, Ambiguous> {
+        let (decoded, token, end) = match (value.kind(), value.as_str()) {
+            (Kind::Object, _) => return self.object(value, shape, path),
+            (Kind::Array, _) => return self.array(value, shape, path),
+            (_, Some(string)) => {
+                let end = string.span().end;
+                if shape == Shape::Opaque || (shape == Shape::Base64 && is_base64(string)) {
+                    return Ok(end);
+                }
+                let decoded = string.decode_in(&mut self.scratch);
+                (decoded, Token::String(string), end)
+            }
+            (Kind::Number, _) if !matches!(shape, Shape::Opaque | Shape::Quantity) => {
+                let digits = value.raw();
+                let end = value.start() + digits.len();
+                (digits, Token::Number(value.start()..end), end)
+            }
+            _ => return Ok(value.end()),
+        };
+        self.visitor.text(&Text {
+            decoded,
+            token,
+            region: shape.region(),
+            path: *path,
+        });
+        Ok(end)
+    }
+
+    fn object(&mut self, object: Value<'_>, shape: Shape, path: &Path) -> Result<usize, Ambiguous> {
+        let is_media = LazyCell::new(|| {
+            let kind = object.hint("type").and_then(Value::as_str);
+            kind.is_some_and(|kind| matches!(&*kind.decode(), "image" | "audio"))
+        });
+        let mark = self.keys.open();
+        let mut at = object.start() + 1;
+        while let Some((key, value)) = object.member_after(at) {
+            let name = key.decode();
+            if shape.needs_distinct_keys() {
+                self.keys.push(key, &name);
+            }
+            self.visitor.text(&Text {
+                decoded: &name,
+                token: Token::Key(key),
+                region: shape.region(),
+                path: *path,
+            });
+            let inner = match shape.member(&name) {
+                Shape::Media if *is_media => Shape::Base64,
+                inner => inner,
+            };
+            // Paths in these regions start at their root, as the tool's schemas do.
+            let is_root = inner != shape
+                && matches!(inner, Shape::Content(Region::Argument | Region::Structured));
+            let path = match is_root {
+                true => Path::default(),
+                false => path.join(Segment::Key(&name)),
+            };
+            at = self.value(value, inner, &path)?;
+        }
+        self.keys.close(mark, object)?;
+        Ok(object.next_token(at) + 1)
+    }
+
+    fn array(&mut self, array: Value<'_>, shape: Shape, path: &Path) -> Result<usize, Ambiguous> {
+        let shape = match shape {
+            // Only a scalar is exempt.
+            Shape::Opaque | Shape::Quantity | Shape::Base64 => Shape::Content(Region::Other),
+            _ => shape,
+        };
+        let mut at = array.start() + 1;
+        let mut kept = 0;
+        while let Some(element) = array.element_after(at) {
+            if let Shape::Entry(list) = shape
+                && !self.visitor.keeps(list, element)
+            {
+                let end = element.end();
+                self.visitor.remove(match kept {
+                    0 => element.start()..array.next_token(end),
+                    _ => at..end,
+                });
+                at = end;
+            } else {
+                at = self.value(element, shape, &path.join(Segment::Index(kept)))?;
+                kept += 1;
+            }
+        }
+        Ok(array.next_token(at) + 1)
+    }
+}
+
+/// Whether a string is what its place promises. Prose in its stead is inspected like any other.
+fn is_base64(string: Str<'_>) -> bool {
+    // Some writers escape the slash or wrap the lines. With no early exit this is vectorised.
+    let fits = |byte: u8| byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'=' | b'\\');
+    let encoded = string.encoded();
+    encoded.len() >= MIN_BASE64_BYTES && encoded.bytes().fold(true, |all, byte| all & fits(byte))
+}

@@ -1,0 +1,129 @@
+//! The policy: a YAML file, read as typed and then compiled once.
+
+mod error;
+mod patterns;
+mod resources;
+mod rules;
+mod selector;
+mod source;
+mod spelling;
+mod tools;
+mod uri;
+mod yaml;
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+pub use error::PolicyError;
+pub(crate) use rules::{Action, Rules, TestValues};
+pub use selector::Selector;
+pub(crate) use uri::Readings;
+pub use yaml::MAX_POLICY_BYTES;
+
+use error::Fault;
+use source::PolicySource;
+
+/// The text of the built-in policy.
+pub const DEFAULT_POLICY: &str = include_str!("../../../policies/default.yaml");
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Decide and record everything, change nothing.
+    Observe,
+}
+
+/// What happens to a server that cannot be put behind the relay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnFailure {
+    #[default]
+    Observe,
+    Kill,
+}
+
+#[derive(Debug)]
+pub struct Policy {
+    mode: Mode,
+    on_failure: OnFailure,
+    defaults: Arc<Rules>,
+    servers: Vec<ServerPolicy>,
+}
+
+/// One entry under `servers`.
+#[derive(Debug)]
+pub struct ServerPolicy {
+    name: String,
+    selector: Option<Selector>,
+    rules: Arc<Rules>,
+}
+
+impl Policy {
+    /// Reads and compiles a policy. `file_name` is only used in errors.
+    pub fn parse(file_name: &str, text: &[u8]) -> Result<Self, PolicyError> {
+        yaml::read(text)
+            .and_then(Self::compile)
+            .map_err(|fault| fault.in_file(file_name))
+    }
+
+    fn compile(source: PolicySource) -> Result<Self, Fault> {
+        let defaults = source.defaults.unwrap_or_default();
+        if let Some(selector) = &defaults.selector {
+            let cause = "`match` belongs under a server: `defaults` applies to all of them";
+            return Err(Fault::at(selector, cause));
+        }
+        let defaults = Rules::default().overlaid(&defaults)?;
+        let mut servers = Vec::new();
+        for (name, section) in source.servers.unwrap_or_default().0 {
+            if name.value.trim().is_empty() || name.value.contains(char::is_control) {
+                let cause = "a server's name must not be empty or have control characters";
+                return Err(Fault::at(&name, cause));
+            }
+            let selector = section.selector.as_ref().map(Selector::compile);
+            servers.push(ServerPolicy {
+                name: name.value,
+                selector: selector.transpose()?,
+                rules: Arc::new(defaults.overlaid(&section)?),
+            });
+        }
+        Ok(Self {
+            mode: source.mode.unwrap_or_default(),
+            on_failure: source.on_failure.unwrap_or_default(),
+            defaults: Arc::new(defaults),
+            servers,
+        })
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub fn on_failure(&self) -> OnFailure {
+        self.on_failure
+    }
+
+    /// The named servers, in the file's order.
+    pub fn servers(&self) -> impl Iterator<Item = &ServerPolicy> {
+        self.servers.iter()
+    }
+
+    /// The rules for a server, listed or not.
+    pub(crate) fn rules_for(&self, name: &str) -> Arc<Rules> {
+        let server = self.servers().find(|server| server.name == name);
+        Arc::clone(server.map_or(&self.defaults, |server| &server.rules))
+    }
+}
+
+impl ServerPolicy {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The server's `match`. Without one it is only reached by name.
+    pub fn selector(&self) -> Option<&Selector> {
+        self.selector.as_ref()
+    }
+}

@@ -1,0 +1,104 @@
+//! A list of globs and regexes, compiled to one automaton.
+
+use globset::GlobBuilder;
+use regex::bytes::{RegexSet, RegexSetBuilder};
+use serde_saphyr::Spanned;
+
+use super::error::Fault;
+use crate::printable;
+
+/// The most memory that one list may compile to.
+const MAX_COMPILED_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Case {
+    Exact,
+    Ignored,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Patterns(RegexSet);
+
+impl Patterns {
+    /// Compiles a list in which `/…/` is a regex and anything else a glob.
+    /// `prepare` rewrites each glob first.
+    pub fn list(
+        sources: &[Spanned<String>],
+        case: Case,
+        prepare: impl Fn(&str) -> String,
+    ) -> Result<Self, Fault> {
+        let translate = |source: &Spanned<String>| match as_regex(&source.value) {
+            Some(regex) => Ok(regex.to_owned()),
+            None => glob_to_regex(source, &prepare(&source.value)),
+        };
+        let regexes: Result<Vec<_>, _> = sources.iter().map(translate).collect();
+        Self::build(sources, &regexes?, case)
+    }
+
+    pub fn glob(source: &Spanned<String>, case: Case) -> Result<Self, Fault> {
+        let regex = glob_to_regex(source, &source.value)?;
+        Self::build(std::slice::from_ref(source), &[regex], case)
+    }
+
+    fn build(sources: &[Spanned<String>], regexes: &[String], case: Case) -> Result<Self, Fault> {
+        let build = |regexes: &[String]| {
+            RegexSetBuilder::new(regexes)
+                .case_insensitive(case == Case::Ignored)
+                .dot_matches_new_line(true)
+                .size_limit(MAX_COMPILED_BYTES)
+                .build()
+        };
+        build(regexes).map(Self).map_err(|error| {
+            // A set does not say which member is wrong. The shortest list that fails ends in it.
+            let counts: Vec<usize> = (1..regexes.len()).collect();
+            let culprit =
+                counts.partition_point(|&n| build(regexes.get(..n).unwrap_or_default()).is_ok());
+            let Some(source) = sources.get(culprit) else {
+                return Fault::new(1, 1, error.to_string());
+            };
+            let pattern = printable(&source.value);
+            let cause = match error {
+                regex::Error::Syntax(report) => {
+                    let reason = report.rsplit("error: ").next().unwrap_or_default();
+                    format!("invalid regex `{pattern}`: {reason}")
+                }
+                _ => format!("`{pattern}` makes this list too large to compile"),
+            };
+            Fault::at(source, cause)
+        })
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        self.0.is_match(text.as_bytes())
+    }
+}
+
+fn as_regex(pattern: &str) -> Option<&str> {
+    let regex = pattern.strip_prefix('/')?.strip_suffix('/')?;
+    (!regex.is_empty()).then_some(regex)
+}
+
+/// Whether a pattern matches one name only.
+pub(super) fn is_literal(pattern: &str) -> bool {
+    as_regex(pattern).is_none() && !pattern.contains(['*', '?', '[', '{', '\\'])
+}
+
+/// globset's own matcher treats its input as a path, so only its translation is used.
+fn glob_to_regex(source: &Spanned<String>, glob: &str) -> Result<String, Fault> {
+    let pattern = printable(&source.value);
+    if glob.is_empty() {
+        return Err(Fault::at(source, "the pattern is empty"));
+    }
+    // Taken as a glob, a regex would silently match nothing.
+    if glob.starts_with('^') || glob.ends_with('$') {
+        let cause = format!("`{pattern}` looks like a regex: write it as `/{pattern}/`");
+        return Err(Fault::at(source, cause));
+    }
+    match GlobBuilder::new(glob).backslash_escape(true).build() {
+        Ok(glob) => Ok(glob.regex().to_owned()),
+        Err(error) => {
+            let cause = format!("invalid glob `{pattern}`: {}", error.kind());
+            Err(Fault::at(source, cause))
+        }
+    }
+}

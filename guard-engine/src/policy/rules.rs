@@ -1,0 +1,93 @@
+//! The compiled rules for one server.
+
+use serde::Deserialize;
+
+use super::error::Fault;
+use super::resources::ResourceLists;
+use super::source::{ActionsSource, Section};
+use super::tools::ToolLists;
+use crate::Side;
+use crate::detect::PiiKind;
+
+/// What to do about a finding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Allow,
+    Warn,
+    Redact,
+    Block,
+}
+
+/// How published test cards and sample SSNs are treated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TestValues {
+    #[default]
+    Warn,
+    Enforce,
+}
+
+/// An action for each direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Actions {
+    request: Action,
+    response: Action,
+}
+
+impl Default for Actions {
+    fn default() -> Self {
+        Self {
+            request: Action::Block,
+            response: Action::Redact,
+        }
+    }
+}
+
+impl Actions {
+    fn overlay(&mut self, source: Option<ActionsSource>) {
+        let source = source.unwrap_or_default();
+        self.request = source.request.unwrap_or(self.request);
+        self.response = source.response.unwrap_or(self.response);
+    }
+}
+
+/// Its `Default` is the built-in policy.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    pub tools: ToolLists,
+    pub resources: ResourceLists,
+    pub test_values: TestValues,
+    ssn: Actions,
+    credit_card: Actions,
+}
+
+impl Rules {
+    /// These rules with a section on top: it replaces leaf by leaf, and deny lists add up.
+    pub(super) fn overlaid(&self, section: &Section) -> Result<Self, Fault> {
+        let mut rules = self.clone();
+        if let Some(tools) = &section.tools {
+            rules.tools.overlay(tools)?;
+        }
+        if let Some(resources) = &section.resources {
+            rules.resources.overlay(resources)?;
+        }
+        let pii = section.pii.unwrap_or_default();
+        rules.ssn.overlay(pii.ssn);
+        rules.credit_card.overlay(pii.credit_card);
+        rules.test_values = section.test_values.unwrap_or(rules.test_values);
+        Ok(rules)
+    }
+
+    /// Whatever the client sends counts as a request, its answers to the server included.
+    pub fn pii_action(&self, kind: PiiKind, from: Side) -> Action {
+        let actions = match kind {
+            PiiKind::Ssn => self.ssn,
+            PiiKind::CreditCard => self.credit_card,
+        };
+        match from {
+            Side::Client => actions.request,
+            Side::Server => actions.response,
+        }
+    }
+}

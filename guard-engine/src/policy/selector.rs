@@ -1,0 +1,57 @@
+//! A server's `match`: which processes the entry is for.
+
+use serde::Deserialize;
+use serde_saphyr::Spanned;
+
+use super::error::Fault;
+use super::patterns::{Case, Patterns};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SelectorSource {
+    package: Option<Spanned<String>>,
+    command: Option<Spanned<String>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Selector {
+    /// The name of an npm or PyPI package.
+    pub package: Option<String>,
+    /// A glob on the whole command line, as typed.
+    pub command: Option<String>,
+    command_glob: Option<Patterns>,
+}
+
+impl Selector {
+    pub(super) fn compile(source: &Spanned<SelectorSource>) -> Result<Self, Fault> {
+        let SelectorSource { package, command } = &source.value;
+        if package.is_none() && command.is_none() {
+            return Err(Fault::at(source, "`match` needs `package` or `command`"));
+        }
+        if let Some(package) = package.as_ref().filter(|name| name.value.trim().is_empty()) {
+            return Err(Fault::at(package, "the package's name is empty"));
+        }
+        let glob = command
+            .as_ref()
+            .map(|glob| Patterns::glob(glob, Case::Exact));
+        Ok(Self {
+            package: package.as_ref().map(|name| name.value.clone()),
+            command: command.as_ref().map(|glob| glob.value.clone()),
+            command_glob: glob.transpose()?,
+        })
+    }
+
+    /// Whether `command` is set and matches this command line. `*` crosses `/`.
+    pub fn matches_command(&self, command_line: &str) -> bool {
+        let glob = self.command_glob.as_ref();
+        glob.is_some_and(|glob| glob.matches(command_line))
+    }
+
+    /// Whether `package` is set and is this name. As on PyPI, case is ignored, and `-`, `_` and
+    /// `.` are the same.
+    pub fn matches_package(&self, name: &str) -> bool {
+        let folded = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
+        let package = self.package.as_deref();
+        package.is_some_and(|package| folded(package) == folded(name))
+    }
+}

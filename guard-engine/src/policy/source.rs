@@ -1,0 +1,78 @@
+//! The policy file as typed. A key that is left out, or left empty, is `None`.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_saphyr::Spanned;
+
+use super::selector::SelectorSource;
+use super::{Action, Mode, OnFailure, TestValues};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PolicySource {
+    pub version: Option<Spanned<String>>,
+    pub mode: Option<Mode>,
+    pub on_failure: Option<OnFailure>,
+    pub defaults: Option<Section>,
+    pub servers: Option<Servers>,
+}
+
+/// `defaults`, or one server.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Section {
+    #[serde(rename = "match")]
+    pub selector: Option<Spanned<SelectorSource>>,
+    pub tools: Option<ListsSource>,
+    pub resources: Option<ListsSource>,
+    pub pii: Option<PiiSource>,
+    pub test_values: Option<TestValues>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListsSource {
+    pub allow: Option<Vec<Spanned<String>>>,
+    pub deny: Option<Vec<Spanned<String>>>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PiiSource {
+    pub ssn: Option<ActionsSource>,
+    pub credit_card: Option<ActionsSource>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ActionsSource {
+    pub request: Option<Action>,
+    pub response: Option<Action>,
+}
+
+/// The servers in the file's order, which decides between two that match one process.
+#[derive(Default)]
+pub(super) struct Servers(pub Vec<(Spanned<String>, Section)>);
+
+impl<'de> Deserialize<'de> for Servers {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Servers {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a mapping from each server's name to its rules")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, section)) = map.next_entry::<_, Option<Section>>()? {
+            self.0.push((name, section.unwrap_or_default()));
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,80 @@
+//! The other names that a name could be taken for, by a lax server or by a person.
+
+use percent_encoding::percent_decode_str;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+use crate::label::is_invisible;
+
+/// How many layers of percent-encoding are removed.
+const MAX_DECODINGS: usize = 4;
+
+/// Normalising can make text 18 times longer, so longer text outside ASCII is not read.
+const MAX_UNICODE_BYTES: usize = 16 << 10;
+
+/// Removes every layer of percent-encoding, up to a limit.
+pub(super) fn fully_decoded(text: &str) -> String {
+    let mut text = text.to_owned();
+    for _ in 0..MAX_DECODINGS {
+        let decoded = percent_decode_str(&text).decode_utf8_lossy();
+        if decoded == text {
+            break;
+        }
+        text = decoded.into_owned();
+    }
+    text
+}
+
+/// A decoded name without its padding, invisible characters, accents and compatibility forms.
+/// `None` if what is left is too long to read.
+pub(super) fn bare(name: &str) -> Option<String> {
+    let is_drawn =
+        |&c: &char| !(c.is_whitespace() || c == char::REPLACEMENT_CHARACTER || is_invisible(c));
+    let mut unicode_bytes = 0;
+    let mut drawn = String::new();
+    for character in name.chars().filter(is_drawn) {
+        if !character.is_ascii() {
+            unicode_bytes += character.len_utf8();
+            (unicode_bytes <= MAX_UNICODE_BYTES).then_some(())?;
+        }
+        drawn.push(character);
+    }
+    if unicode_bytes == 0 {
+        return Some(drawn);
+    }
+    let letters = drawn.nfkd().filter(|&c| !is_combining_mark(c));
+    Some(letters.filter(is_drawn).nfc().collect())
+}
+
+/// A bare name with each character outside ASCII replaced by the one that it looks like.
+///
+/// ASCII stays as it is, or the glob `ls*` would deny `Issues`.
+pub(super) fn latinised(name: &str) -> [String; 2] {
+    in_both_cases(name, |name| {
+        let mut latin = String::with_capacity(name.len());
+        for character in name.chars() {
+            match character.is_ascii() {
+                true => latin.push(character),
+                // The prototype of every m is "rn".
+                false => latin.push_str(&prototypes(&character.to_string()).replace("rn", "m")),
+            }
+        }
+        latin
+    })
+}
+
+/// The UTS 39 skeletons of a bare name, in which `1`, `I` and `l` are the same too.
+pub(super) fn skeletons(name: &str) -> [String; 2] {
+    // Lowering an M makes an m, which needs mapping again.
+    in_both_cases(name, prototypes).map(|skeleton| prototypes(&skeleton))
+}
+
+fn prototypes(text: &str) -> String {
+    let skeleton = unicode_security::skeleton(text);
+    skeleton.filter(|&c| !is_combining_mark(c)).collect()
+}
+
+/// Maps a name before and after lowering it: a letter's two cases can look like different ones.
+fn in_both_cases(name: &str, map: impl Fn(&str) -> String) -> [String; 2] {
+    [map(name), map(&name.to_lowercase())].map(|mapped| mapped.to_lowercase())
+}

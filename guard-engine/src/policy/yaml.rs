@@ -1,0 +1,121 @@
+//! Reads the YAML within limits, and puts its errors in a policy author's words.
+
+use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
+
+use super::error::Fault;
+use super::source::PolicySource;
+use crate::json::BOM;
+use crate::printable;
+
+/// The largest policy file.
+pub const MAX_POLICY_BYTES: usize = 1 << 20;
+
+pub(super) fn read(bytes: &[u8]) -> Result<PolicySource, Fault> {
+    let text = decode(bytes)?;
+    // Aliases count towards these each time they are expanded.
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: 16,
+            max_nodes: 100_000,
+            max_events: 200_000,
+            max_total_scalar_bytes: 4 * MAX_POLICY_BYTES,
+        },
+        with_snippet: false,
+        reject_unsupported_tags: true,
+    };
+    let source: Option<PolicySource> = serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| explain(&error, text))?;
+    let unversioned = || Fault::new(1, 1, "`version` is missing: start with `version: 1`");
+    let source = source.ok_or_else(unversioned)?;
+    let version = source.version.as_ref().ok_or_else(unversioned)?;
+    if version.value != "1" {
+        let found = printable(&version.value);
+        let cause = format!("unsupported version `{found}`: this guard-agent reads `version: 1`");
+        return Err(Fault::at(version, cause));
+    }
+    Ok(source)
+}
+
+fn decode(bytes: &[u8]) -> Result<&str, Fault> {
+    if bytes.len() > MAX_POLICY_BYTES {
+        return Err(Fault::new(1, 1, "the file is larger than 1 MiB"));
+    }
+    if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Err(Fault::new(1, 1, "the file is UTF-16: save it as UTF-8"));
+    }
+    let bytes = bytes.strip_prefix(BOM).unwrap_or(bytes);
+    let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    // A YAML parser may take a NUL for the end of the file, and drop the rules after it.
+    let (before, cause) = match valid.split_once('\0') {
+        Some((before, _)) => (before, "the file has a NUL byte: save it as UTF-8 text"),
+        None if valid.len() < bytes.len() => (valid, "invalid UTF-8: save the file as UTF-8"),
+        None => return Ok(valid),
+    };
+    let line = before.split('\n').count();
+    let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+    Err(Fault::new(line as u64, column as u64, cause))
+}
+
+fn explain(error: &Error, text: &str) -> Fault {
+    let original = error.original_error();
+    let location = error.location().or_else(|| original.location());
+    let (line, column) = location.map_or((1, 1), |at| (at.line(), at.column()));
+    let source_line = text.lines().nth((line as usize).saturating_sub(1));
+    let source_line = source_line.unwrap_or_default();
+    let mut indentation = source_line.chars().take_while(|c| c.is_whitespace());
+    let cause = match original {
+        Error::ExternalMessage { .. } if indentation.clone().any(|c| c == '\t') => {
+            "this line is indented with a tab: YAML needs spaces".to_owned()
+        }
+        _ if indentation.any(|c| !c.is_ascii()) => {
+            "this line is indented with a no-break or other special space: use plain ones"
+                .to_owned()
+        }
+        Error::SerdeUnknownField {
+            field, expected, ..
+        } => unknown("key", field, expected),
+        Error::SerdeUnknownVariant {
+            variant, expected, ..
+        } => unknown("value", variant, expected),
+        Error::DuplicateMappingKey { key: Some(key), .. } => {
+            format!("duplicate key `{}`: give it once", printable(key))
+        }
+        Error::Unexpected { expected, .. } if expected.contains("sequence") => {
+            "expected a list, such as `[one, two]`".to_owned()
+        }
+        Error::Unexpected { expected, .. } if expected.contains("mapping") => {
+            "expected keys with values, such as `{key: value}`".to_owned()
+        }
+        Error::MultipleDocuments { .. } => "a policy is one YAML document, not several".to_owned(),
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasExpansionLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => {
+            "the policy is too large or too deeply nested, with its aliases expanded".to_owned()
+        }
+        Error::UnknownAnchor { .. } | Error::ExternalMessage { .. }
+            if source_line.chars().nth((column as usize).saturating_sub(1)) == Some('*') =>
+        {
+            "YAML reads a leading `*` as an alias: put the pattern in quotes".to_owned()
+        }
+        _ => UserMessageFormatter.format_message(original).into_owned(),
+    };
+    Fault::new(line, column, cause)
+}
+
+fn unknown(what: &str, found: &str, expected: &[&str]) -> String {
+    let found = printable(found);
+    let lowered = found.to_lowercase();
+    let scored = expected
+        .iter()
+        .map(|name| (strsim::jaro_winkler(&lowered, name), name));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, name)) if score >= 0.8 => {
+            format!("unknown {what} `{found}`: did you mean `{name}`?")
+        }
+        _ => format!(
+            "unknown {what} `{found}`: expected one of `{}`",
+            expected.join("`, `")
+        ),
+    }
+}

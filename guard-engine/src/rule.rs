@@ -1,0 +1,112 @@
+//! Every rule's id, and the words that explain it in a refusal.
+
+use crate::Decision;
+
+/// What a rule is called and what it says. None of it comes from a message.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Cause {
+    pub id: &'static str,
+    pub reason: &'static str,
+    pub advice: &'static str,
+}
+
+const fn cause(id: &'static str, reason: &'static str, advice: &'static str) -> Cause {
+    Cause { id, reason, advice }
+}
+
+const ASK_OWNER: &str = "Do not retry under another spelling. If it is needed, tell the user, \
+                         who can have the guard's policy changed.";
+const LEAVE_OUT: &str = "Go on without that value, or ask the user to handle it directly.";
+const SEND_LESS: &str = "Send or ask for less at a time.";
+const SENDER_FAULT: &str = "This is a fault in the program that sent it: tell the user.";
+
+/// Declares each cause as `NAME = id, reason, advice;`.
+macro_rules! causes {
+    ($($name:ident = $id:literal, $reason:literal, $advice:expr;)*) => {
+        $(pub(crate) const $name: &Cause = &cause($id, $reason, $advice);)*
+    };
+}
+
+causes! {
+    TOOLS_DENY = "tools.deny", "the policy denies this tool", ASK_OWNER;
+    TOOLS_ALLOW = "tools.allow", "this tool is not on the policy's allow list", ASK_OWNER;
+    RESOURCES_DENY = "resources.deny", "the policy denies this resource", ASK_OWNER;
+    RESOURCES_ALLOW = "resources.allow",
+        "this resource is not on the policy's allow list", ASK_OWNER;
+    RESOURCES_UNRESOLVED = "resources.unresolved",
+        "the guard could not find out which file this resource is",
+        "Check the path and try again.";
+    PII_SSN = "pii.ssn", "it holds a US Social Security number", LEAVE_OUT;
+    PII_CREDIT_CARD = "pii.credit_card", "it holds a payment card number", LEAVE_OUT;
+    PII_PLACEHOLDER = "pii.placeholder",
+        "it holds a redaction placeholder, which would overwrite the real value",
+        "Change only the parts that were not redacted, or ask the user to make the change.";
+    PII_OUTPUT_SCHEMA = "pii.output_schema",
+        "it holds personal data that cannot be redacted within the tool's output schema",
+        "Ask for a result without that field, or ask the user to look it up.";
+    FRAME_OVERSIZE = "frame.oversize", "it is larger than 64 MiB", SEND_LESS;
+    FRAME_DEPTH = "frame.depth", "it is nested more than 256 levels deep", "Use flatter data.";
+    FRAME_BATCH_SIZE = "frame.batch_size", "its batch has more than 1,024 messages", SEND_LESS;
+    FRAME_UTF8 = "frame.utf8", "it is not valid UTF-8", SENDER_FAULT;
+    FRAME_SYNTAX = "frame.syntax", "it is not valid JSON", SENDER_FAULT;
+    FRAME_CARRIAGE_RETURN = "frame.carriage_return",
+        "it has a carriage return inside the line, where some programs would split it",
+        SENDER_FAULT;
+    FRAME_DUPLICATE_KEY = "frame.duplicate_key",
+        "it has a repeated or re-cased key, which programs read in different ways",
+        "Give each key once, spelled exactly.";
+    FRAME_MALFORMED = "frame.malformed", "it is not a well-formed MCP message", SENDER_FAULT;
+    FRAME_BANNER = "frame.banner", "it is not a JSON-RPC message", SENDER_FAULT;
+    FRAME_LATE_REPLY = "frame.late_reply",
+        "its request has already been answered with an error", "Nothing more is needed.";
+}
+
+/// A rule that acted on a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub(crate) cause: &'static Cause,
+    decision: Decision,
+}
+
+impl Rule {
+    /// The stable id, which starts with the policy key: `tools.deny`, `pii.ssn`, `frame.utf8`.
+    pub fn id(&self) -> &str {
+        self.cause.id
+    }
+
+    pub fn decision(&self) -> Decision {
+        self.decision
+    }
+}
+
+/// The rules that acted on one message, each with its strictest decision.
+#[derive(Debug, Default)]
+pub(crate) struct Hits(Vec<Rule>);
+
+impl Hits {
+    pub fn add(&mut self, cause: &'static Cause, decision: Decision) {
+        match self.0.iter_mut().find(|rule| rule.cause.id == cause.id) {
+            Some(rule) => rule.decision = rule.decision.max(decision),
+            None => self.0.push(Rule { cause, decision }),
+        }
+    }
+
+    pub fn block(&mut self, cause: &'static Cause) {
+        self.add(cause, Decision::Block);
+    }
+
+    pub fn decision(&self) -> Decision {
+        let decisions = self.0.iter().map(Rule::decision);
+        decisions.max().unwrap_or(Decision::Allow)
+    }
+
+    /// The first rule that blocks.
+    pub fn blocker(&self) -> Option<&'static Cause> {
+        let rule = self.0.iter().find(|rule| rule.decision == Decision::Block);
+        rule.map(|rule| rule.cause)
+    }
+
+    pub fn into_rules(self) -> Vec<Rule> {
+        self.0
+    }
+}

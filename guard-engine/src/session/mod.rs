@@ -1,0 +1,177 @@
+//! One conversation between a client and a server.
+//!
+//! A frame is judged in two steps. `assess` reads it and changes nothing, so it can be repeated
+//! once a question is answered. `settle` then updates the session and builds the verdict.
+
+mod assess;
+mod catalogue;
+mod pending;
+mod settle;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use pending::{MAX_ID_BYTES, MAX_PENDING};
+
+use crate::json::{Document, is_blank, without_terminator};
+use crate::mcp::{Method, Salvage, refusal};
+use crate::policy::Rules;
+use crate::{
+    Facts, Frame, Ledger, MAX_FRAME_BYTES, Mode, Pending, Policy, RawId, Side, Step, rule,
+};
+use assess::Assessed;
+use catalogue::{Catalogue, Tool};
+use pending::{Request, Requests, Standing};
+
+/// Who is talking.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Peers {
+    /// The server's name in the policy. Any other name gets the defaults.
+    pub server: String,
+    pub user: String,
+    /// The same for all sessions of one running client.
+    pub client: String,
+}
+
+#[derive(Debug)]
+pub struct Session {
+    policy: Arc<Policy>,
+    rules: Arc<Rules>,
+    peers: Peers,
+    ledger: Ledger,
+    observing: bool,
+    client_requests: Requests,
+    server_requests: Requests,
+    last_key: u64,
+    catalogue: Catalogue,
+}
+
+impl Session {
+    pub fn new(policy: Arc<Policy>, peers: Peers, ledger: Ledger) -> Self {
+        Self {
+            rules: policy.rules_for(&peers.server),
+            policy,
+            peers,
+            ledger,
+            observing: false,
+            client_requests: Requests::default(),
+            server_requests: Requests::default(),
+            last_key: 0,
+            catalogue: Catalogue::default(),
+        }
+    }
+
+    pub fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    /// Changes the policy from the next frame on. Pending requests stay.
+    pub fn set_policy(&mut self, policy: Arc<Policy>) {
+        self.rules = policy.rules_for(&self.peers.server);
+        self.policy = policy;
+    }
+
+    pub fn set_server(&mut self, server: String) {
+        self.rules = self.policy.rules_for(&server);
+        self.peers.server = server;
+    }
+
+    /// Says that the driver passes every frame whatever the verdict, as a tap does.
+    pub fn set_observing(&mut self, observing: bool) {
+        self.observing = observing;
+    }
+
+    /// Whether verdicts go unenforced, because of the policy's mode or the driver's word.
+    pub fn is_observing(&self) -> bool {
+        self.observing || self.policy.mode() == Mode::Observe
+    }
+
+    /// Decides on one frame. The time is the driver's clock, in milliseconds; no rule reads it yet.
+    pub fn judge(&mut self, from: Side, frame: &Frame, _now_ms: u64, facts: &Facts) -> Step {
+        let unreadable = |salvage: &Salvage, cause| self.assess_unreadable(from, salvage, cause);
+        let document;
+        let assessed = match frame {
+            Frame::Oversize(oversize) => unreadable(&oversize.salvage, rule::FRAME_OVERSIZE),
+            Frame::Line(line) if without_terminator(line).len() > MAX_FRAME_BYTES => {
+                unreadable(&Salvage::of(line), rule::FRAME_OVERSIZE)
+            }
+            Frame::Line(line) if is_blank(line) => Assessed::default(),
+            Frame::Line(line) => {
+                document = Document::parse(line);
+                match &document {
+                    Ok(document) => self.assess(from, document.root(), facts),
+                    Err(invalid) => unreadable(&Salvage::of(line), (*invalid).into()),
+                }
+            }
+        };
+        let questions = assessed.questions();
+        if !questions.is_empty() {
+            return Step::Waiting(questions);
+        }
+        Step::Decided(self.settle(from, assessed))
+    }
+
+    /// After a restart: notes a request that was pending before, from its [`Pending`]'s method and
+    /// id. `None` if the id is not a JSON string or number, or the side has no room left.
+    pub fn restore_pending(&mut self, from: Side, method: &str, raw_id: &[u8]) -> Option<Pending> {
+        let id = RawId::parse(raw_id)?;
+        if !self.requests(from).has_room_for(&id) {
+            return None;
+        }
+        let opened = self.open(from, id, Method::parse(method), None, Standing::Forwarded);
+        opened.map(|(pending, _)| pending)
+    }
+
+    /// Gives up on every pending request of a side, and returns a line that answers each.
+    /// They are no longer pending, and a real reply to one of them is dropped.
+    pub fn abandon_pending(&mut self, from: Side) -> Vec<Bytes> {
+        let requests = self.requests_mut(from).abandon();
+        let answers = requests.map(|request| refusal::of_abandoned(&request.id, request.method));
+        answers.map(settle::into_line).collect()
+    }
+
+    /// Notes a request. Returns it with the keys of those that it pushed out.
+    fn open(
+        &mut self,
+        from: Side,
+        id: RawId,
+        method: Method,
+        tool: Option<Tool>,
+        standing: Standing,
+    ) -> Option<(Pending, Vec<u64>)> {
+        if id.as_ref().len() > MAX_ID_BYTES {
+            return None;
+        }
+        self.last_key += 1;
+        let key = self.last_key;
+        let pending = Pending {
+            key,
+            from,
+            method: method.label(),
+            id: id.clone(),
+        };
+        let evicted = self.requests_mut(from).open(Request {
+            key,
+            id,
+            method,
+            tool,
+            standing,
+        });
+        Some((pending, evicted))
+    }
+
+    fn requests(&self, from: Side) -> &Requests {
+        match from {
+            Side::Client => &self.client_requests,
+            Side::Server => &self.server_requests,
+        }
+    }
+
+    fn requests_mut(&mut self, from: Side) -> &mut Requests {
+        match from {
+            Side::Client => &mut self.client_requests,
+            Side::Server => &mut self.server_requests,
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The requests of one side that await a reply.
+
+use std::collections::VecDeque;
+
+use super::catalogue::Tool;
+use crate::RawId;
+use crate::mcp::Method;
+
+/// The most requests that are remembered for each side.
+pub const MAX_PENDING: usize = 4096;
+
+/// A request with a longer id is judged and forwarded, but its reply is not paired.
+pub const MAX_ID_BYTES: usize = 1024;
+
+/// The most bytes of ids that are remembered for each side.
+const MAX_TOTAL_ID_BYTES: usize = 256 << 10;
+
+#[derive(Debug)]
+pub struct Request {
+    pub key: u64,
+    pub id: RawId,
+    pub method: Method,
+    pub tool: Option<Tool>,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Forwarded,
+    /// It passed only because the session is observed. Its reply teaches nothing.
+    Blocked,
+    /// The guard has answered it, so the real reply is one too many.
+    Abandoned,
+}
+
+/// Oldest first. Replies come mostly in order, so a search ends early.
+#[derive(Debug, Default)]
+pub struct Requests {
+    queue: VecDeque<Request>,
+    id_bytes: usize,
+}
+
+impl Requests {
+    pub fn has_room_for(&self, id: &RawId) -> bool {
+        self.queue.len() < MAX_PENDING && self.id_bytes + id.as_ref().len() <= MAX_TOTAL_ID_BYTES
+    }
+
+    /// Adds a request, and returns the keys of those that had to go.
+    pub fn open(&mut self, request: Request) -> Vec<u64> {
+        // An id that is used again belongs to the new request.
+        let stale = self.find(&request.id);
+        if let Some(stale) = stale.filter(|stale| stale.standing == Standing::Abandoned) {
+            self.close(stale.key);
+        }
+        self.id_bytes += request.id.as_ref().len();
+        self.queue.push_back(request);
+        let mut evicted = Vec::new();
+        while (self.queue.len() > MAX_PENDING || self.id_bytes > MAX_TOTAL_ID_BYTES)
+            && let Some(oldest) = self.queue.pop_front()
+        {
+            self.id_bytes -= oldest.id.as_ref().len();
+            if oldest.standing != Standing::Abandoned {
+                evicted.push(oldest.key);
+            }
+        }
+        evicted
+    }
+
+    /// The request that a reply with this id answers: the same id, or else one like it.
+    pub fn find(&self, id: &RawId) -> Option<&Request> {
+        let mut alike = self.queue.iter().filter(|request| request.id.is_like(id));
+        let first = alike.next()?;
+        if first.id == *id {
+            return Some(first);
+        }
+        alike.find(|request| request.id == *id).or(Some(first))
+    }
+
+    pub fn close(&mut self, key: u64) -> Option<Request> {
+        let position = self.queue.binary_search_by_key(&key, |request| request.key);
+        let request = self.queue.remove(position.ok()?)?;
+        self.id_bytes -= request.id.as_ref().len();
+        if self.queue.is_empty() {
+            self.queue.shrink_to(4);
+        }
+        Some(request)
+    }
+
+    /// Marks every live request as answered by the guard, and yields it.
+    pub fn abandon(&mut self) -> impl Iterator<Item = &Request> {
+        let live = self.queue.iter_mut();
+        live.filter(|request| request.standing != Standing::Abandoned)
+            .map(|request| {
+                request.standing = Standing::Abandoned;
+                &*request
+            })
+    }
+}

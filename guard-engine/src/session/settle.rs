@@ -1,0 +1,168 @@
+//! Acts on an assessed frame: updates the session and writes what each side receives.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::Session;
+use super::assess::{Assessed, Assessment, Role};
+use super::pending::Standing;
+use crate::json::Value;
+use crate::mcp::{Method, refusal};
+use crate::{Decision, Forward, Judgement, Pairing, Side, Verdict};
+
+impl Session {
+    pub(super) fn settle(&mut self, from: Side, assessed: Assessed<'_>) -> Verdict {
+        let Assessed {
+            is_batch,
+            mut messages,
+        } = assessed;
+        let decisions = messages.iter().map(|m| m.report.hits.decision());
+        let decision = decisions.max().unwrap_or(Decision::Allow);
+        let (forward, reply) = match decision {
+            Decision::Allow | Decision::Warn => (Forward::Original, None),
+            _ => rewrite(from, &mut messages, is_batch),
+        };
+        let judgements = messages.into_iter().map(|m| self.record(from, m));
+        Verdict {
+            decision,
+            forward,
+            reply,
+            messages: judgements.collect::<SmallVec<_>>(),
+        }
+    }
+
+    fn record(&mut self, from: Side, message: Assessment<'_>) -> Judgement {
+        let decision = message.report.hits.decision();
+        let is_blocked = decision == Decision::Block;
+        if from == Side::Server && !is_blocked && !message.report.placeholders.is_empty() {
+            let kinds = message.report.placeholders;
+            self.ledger.record_placeholders(&self.peers, kinds);
+        }
+        let mut judgement = Judgement {
+            method: message.method.label(),
+            tool: message.tool.as_ref().map(|tool| tool.label.clone()),
+            decision,
+            rules: Vec::new(),
+            pairing: Pairing::None,
+            evicted: Vec::new(),
+        };
+        match (&message.role, &message.id) {
+            (Role::Request { .. }, _) if is_blocked && !self.is_observing() => {}
+            (Role::Request { .. }, Some(id)) => {
+                let standing = match is_blocked {
+                    true => Standing::Blocked,
+                    false => Standing::Forwarded,
+                };
+                let opened = self.open(from, id.clone(), message.method, message.tool, standing);
+                if let Some((pending, evicted)) = opened {
+                    judgement.pairing = Pairing::Opened(pending);
+                    judgement.evicted = evicted;
+                }
+            }
+            (Role::Request { cancels }, None) => {
+                let request = cancels.as_ref().and_then(|id| self.requests(from).find(id));
+                if let Some(request) = request.filter(|r| r.standing != Standing::Abandoned) {
+                    judgement.pairing = self.close(from, request.key);
+                }
+            }
+            (
+                &Role::Reply {
+                    request, result, ..
+                },
+                _,
+            ) => {
+                let was_wanted = request.is_none_or(|(_, was)| was == Standing::Forwarded);
+                if let Some(result) = result
+                    && from == Side::Server
+                    && was_wanted
+                    && !is_blocked
+                {
+                    self.learn(&message, result);
+                }
+                if let Some((key, _)) = request {
+                    judgement.pairing = self.close(from.opposite(), key);
+                }
+            }
+        }
+        judgement.rules = message.report.hits.into_rules();
+        judgement
+    }
+
+    fn close(&mut self, requester: Side, key: u64) -> Pairing {
+        match self.requests_mut(requester).close(key) {
+            Some(request) if request.standing != Standing::Abandoned => Pairing::Closed(key),
+            _ => Pairing::None,
+        }
+    }
+
+    fn learn(&mut self, reply: &Assessment<'_>, result: Value<'_>) {
+        match (reply.method, &reply.tool) {
+            (Method::ListTools | Method::Unknown, _) => self.catalogue.learn_tools(result),
+            (Method::CallTool, Some(tool)) => self.catalogue.learn_task(result, tool),
+            _ => {}
+        }
+    }
+}
+
+/// What the receiver and the sender get for a frame that cannot pass as it is.
+fn rewrite(from: Side, messages: &mut [Assessment<'_>], batch: bool) -> (Forward, Option<Bytes>) {
+    let mut onward: Vec<Cow<'_, [u8]>> = Vec::new();
+    let mut back = Vec::new();
+    for message in messages {
+        let Some(cause) = message.report.hits.blocker() else {
+            let original = || Some(message.source?.raw().as_bytes().into());
+            let edited = message.report.rewritten.take().map(Cow::Owned);
+            onward.extend(edited.or_else(original));
+            continue;
+        };
+        let Some(id) = &message.id else {
+            continue;
+        };
+        match message.role {
+            Role::Request { .. } => {
+                back.push(refusal::of_request(id, message.method, cause).into());
+            }
+            Role::Reply {
+                request: Some((_, Standing::Abandoned)),
+                ..
+            } => {}
+            Role::Reply {
+                request: None,
+                has_content: true,
+                ..
+            } if from == Side::Server => {
+                onward.push(refusal::of_reply(id, Method::CallTool, cause).into());
+            }
+            Role::Reply { .. } => onward.push(refusal::of_reply(id, message.method, cause).into()),
+        }
+    }
+    let forward = join(onward, batch).map_or(Forward::Nothing, Forward::Replaced);
+    (forward, join(back, batch))
+}
+
+/// One line from messages. Several that came in one line without a batch go out as a batch.
+fn join(mut messages: Vec<Cow<'_, [u8]>>, is_batch: bool) -> Option<Bytes> {
+    let line = match messages.len() {
+        0 => return None,
+        1 if !is_batch => messages.pop()?.into_owned(),
+        _ => {
+            let mut batch = Vec::new();
+            for message in messages {
+                batch.push(if batch.is_empty() { b'[' } else { b',' });
+                batch.extend_from_slice(&message);
+            }
+            batch.push(b']');
+            batch
+        }
+    };
+    Some(into_line(line))
+}
+
+pub(super) fn into_line(mut message: Vec<u8>) -> Bytes {
+    if !message.ends_with(b"\n") {
+        message.push(b'\n');
+    }
+    message.into()
+}

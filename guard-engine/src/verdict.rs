@@ -1,0 +1,118 @@
+//! What the engine tells its driver.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::{Question, RawId, Rule};
+
+/// Who sent a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Client => Self::Server,
+            Self::Server => Self::Client,
+        }
+    }
+}
+
+/// What happens to a message, from the mildest to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    Allow,
+    Warn,
+    /// Forwarded with a part replaced or removed.
+    Redact,
+    Hold,
+    Block,
+}
+
+impl Decision {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Warn => "warn",
+            Self::Redact => "redact",
+            Self::Hold => "hold",
+            Self::Block => "block",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every step is decided, and a box would allocate for each"
+)]
+pub enum Step {
+    Decided(Verdict),
+    /// Nothing has changed. Answer these and judge the same frame again.
+    Waiting(Vec<Question>),
+}
+
+/// What enforce mode does with a frame. An observing driver only records it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    /// The strictest decision among the frame's messages.
+    pub decision: Decision,
+    /// What the other side receives.
+    pub forward: Forward,
+    /// A complete line for the sender.
+    pub reply: Option<Bytes>,
+    /// One for each message of the frame, and none for a blank line.
+    pub messages: SmallVec<[Judgement; 1]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Forward {
+    /// The frame, byte for byte.
+    Original,
+    /// This complete line in its place.
+    Replaced(Bytes),
+    Nothing,
+}
+
+/// The decision on one message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Judgement {
+    /// One of a closed set: an MCP method, `other` for any other, or `unknown` when there is none
+    /// to read. A reply has its request's.
+    pub method: &'static str,
+    /// The tool that was called, already scrubbed and printable. A reply has its request's.
+    pub tool: Option<Arc<str>>,
+    pub decision: Decision,
+    /// The rules that acted, each once.
+    pub rules: Vec<Rule>,
+    pub pairing: Pairing,
+    /// The keys of pending requests that were forgotten to make room for this one.
+    pub evicted: Vec<u64>,
+}
+
+/// How a message changed the set of requests that await a reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    None,
+    Opened(Pending),
+    /// The request with this key was answered or cancelled.
+    Closed(u64),
+}
+
+/// A request that awaits a reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    /// Unique in the session across both sides, and never 0.
+    pub key: u64,
+    pub from: Side,
+    pub method: &'static str,
+    pub id: RawId,
+}

@@ -1,0 +1,26 @@
+# The policy that applies when none is installed. Every value here is also what
+# a policy gets for a key that it leaves out. Reference: docs/policy.md.
+version: 1
+
+# enforce, or observe: decide and record everything, change nothing.
+mode: enforce
+
+# When a server cannot be put behind the relay: observe it, or kill it.
+on_failure: observe
+
+# These rules apply to every server, listed or not.
+defaults:
+  # Each direction takes allow, warn, redact or block.
+  pii:
+    ssn: {request: block, response: redact}
+    credit_card: {request: block, response: redact}
+
+  # Published test cards and sample SSNs only warn. With enforce they count as real.
+  test_values: warn
+
+# Rules for one server go under its name:
+#
+# servers:
+#   filesystem:
+#     match: {package: "@modelcontextprotocol/server-filesystem"}
+#     tools: {deny: [write_file, edit_file, move_file]}
