@@ -89,21 +89,28 @@ impl Number {
         if !matches!(separator, None | Some(b' ' | b'-' | b'.')) {
             return None;
         }
-        let (mut at, mut value) = (start, 0u64);
+        // The outline is cheap to test, and nearly always wrong.
+        let digits: usize = groups.iter().sum();
+        let end = start + digits + groups.len() - 1;
+        if is_digit(text, end) || !is_digit(text, end - 1) {
+            return None;
+        }
+        let mut rest = text.get(start..end)?;
+        let mut value = 0;
         for &length in groups {
-            if at > start {
-                (Some(byte(text, at)) == separator).then_some(())?;
-                at += 1;
+            let (group, after) = rest.split_at_checked(length)?;
+            if after.first().is_some_and(|&next| Some(next) != separator) {
+                return None;
             }
-            for &digit in text.get(at..at + length)? {
+            for &digit in group {
                 value = value * 10 + u64::from(char::from(digit).to_digit(10)?);
             }
-            at += length;
+            rest = after.get(1..).unwrap_or_default();
         }
-        (!is_digit(text, at)).then(|| Self {
-            span: start..at,
+        Some(Self {
+            span: start..end,
             value,
-            digits: groups.iter().sum(),
+            digits,
             separator,
         })
     }

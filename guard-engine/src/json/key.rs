@@ -13,6 +13,12 @@ pub struct Ambiguous;
 /// Go folds case, which takes in the Kelvin sign and the long s. C stops at a NUL.
 #[inline]
 pub fn lax_eq(text: &str, name: &str) -> bool {
+    if let (Some(first), Some(wanted)) = (text.bytes().next(), name.bytes().next())
+        && first.is_ascii()
+        && !first.eq_ignore_ascii_case(&wanted)
+    {
+        return false;
+    }
     let folded = text.chars().take_while(|&c| c != '\0').map(|c| match c {
         '\u{212a}' => 'k',
         '\u{17f}' => 's',

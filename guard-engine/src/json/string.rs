@@ -27,6 +27,33 @@ pub(super) fn skip_plain(bytes: &[u8], mut at: usize) -> usize {
     at
 }
 
+/// How many bytes [`skip_ordinary`] takes at a time.
+pub(super) const BLOCK_BYTES: usize = 32;
+
+/// Skips whole blocks of a string's body that hold only text and the commonest escapes.
+///
+/// `at` must not be inside an escape, and the result is not either. With no `\\` in a block, every
+/// backslash starts an escape, so each pair of bytes can be tested alone. The compiler vectorises
+/// that, and source code no longer costs a mispredicted branch for each line.
+#[inline]
+pub(super) fn skip_ordinary(bytes: &[u8], mut at: usize) -> usize {
+    let block_at = |at: usize| bytes.get(at..)?.first_chunk::<BLOCK_BYTES>();
+    while let (Some(block), Some(shifted)) = (block_at(at), block_at(at + 1)) {
+        let [first, .., last] = *block;
+        let mut unusual = u8::from(first == b'"');
+        for (&byte, &next) in block.iter().zip(shifted) {
+            let (escapes, quote) = (byte == b'\\', next == b'"');
+            let common = quote | (next == b'n') | (next == b't') | (next == b'r');
+            unusual |= u8::from((byte < 0x20) | (escapes & !common) | (quote & !escapes));
+        }
+        if unusual != 0 {
+            break;
+        }
+        at += BLOCK_BYTES + usize::from(last == b'\\');
+    }
+    at
+}
+
 /// The offset after the string whose opening quote is at `start`.
 #[inline]
 pub(super) fn string_end(bytes: &[u8], start: usize) -> usize {
@@ -105,7 +132,9 @@ impl<'a> Str<'a> {
         let mut at = 0;
         loop {
             let plain_end = skip_plain(bytes, at);
-            text.push_str(self.body.get(at..plain_end).unwrap_or_default());
+            if plain_end > at {
+                text.push_str(self.body.get(at..plain_end).unwrap_or_default());
+            }
             if plain_end >= bytes.len() {
                 return;
             }

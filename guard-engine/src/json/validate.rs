@@ -1,5 +1,6 @@
 //! The strict pass: RFC 8259 on one line, with an index that makes skipping cheap.
 
+use super::string::{BLOCK_BYTES, skip_ordinary, skip_plain};
 use super::{BOM, Value, without_terminator};
 
 /// The deepest nesting accepted. It bounds the stack of every later walk.
@@ -147,8 +148,14 @@ impl Pass<'_> {
 
     /// A lone surrogate escape is accepted: text cut in the middle of an emoji has one.
     fn string_body(&self, mut at: usize) -> Result<usize, Invalid> {
+        // Most strings are short, and end before blocks would pay.
+        let mut blocks_from = at + BLOCK_BYTES;
         loop {
-            at = super::string::skip_plain(self.bytes, at);
+            if at >= blocks_from {
+                at = skip_ordinary(self.bytes, at);
+                blocks_from = at + BLOCK_BYTES;
+            }
+            at = skip_plain(self.bytes, at);
             match self.byte(at) {
                 b'"' => return Ok(at + 1),
                 b'\\' => match self.byte(at + 1) {

@@ -1,5 +1,7 @@
 //! The other names that a name could be taken for, by a lax server or by a person.
 
+use std::sync::LazyLock;
+
 use percent_encoding::percent_decode_str;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
@@ -70,6 +72,21 @@ pub(super) fn skeletons(name: &str) -> [String; 2] {
 }
 
 fn prototypes(text: &str) -> String {
+    // Every call's name comes through here, so ASCII is looked up once and for all.
+    static ASCII: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let characters = ('\0'..='\x7f').map(String::from);
+        characters.map(|one| look_up_prototypes(&one)).collect()
+    });
+    if !text.is_ascii() {
+        return look_up_prototypes(text);
+    }
+    let mut mapped = String::with_capacity(2 * text.len());
+    let known = text.bytes().filter_map(|byte| ASCII.get(usize::from(byte)));
+    known.for_each(|prototype| mapped.push_str(prototype));
+    mapped
+}
+
+fn look_up_prototypes(text: &str) -> String {
     let skeleton = unicode_security::skeleton(text);
     skeleton.filter(|&c| !is_combining_mark(c)).collect()
 }

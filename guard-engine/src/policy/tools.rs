@@ -66,6 +66,10 @@ impl DenyList {
         if self.patterns.matches(name) {
             return true;
         }
+        let is_bare = |byte: u8| byte.is_ascii_graphic() && byte != b'%';
+        if name.bytes().all(is_bare) {
+            return self.has_skeleton_of(name);
+        }
         let decoded = fully_decoded(name);
         // A server written in C stops reading at a NUL.
         let cut = decoded.split_once('\0').map(|(before, _)| before);
@@ -75,11 +79,14 @@ impl DenyList {
 
     fn denies_bare(&self, name: &str) -> bool {
         let matches = |name: &String| self.patterns.matches(name);
-        let is_listed = |skeleton: &String| self.skeletons.contains(skeleton);
-        // A character takes at most four bytes, and leaves at least one in a skeleton.
-        let could_be_listed = name.len() <= 4 * self.longest_skeleton;
         self.patterns.matches(name)
             || (!name.is_ascii() && latinised(name).iter().any(matches))
-            || (could_be_listed && skeletons(name).iter().any(is_listed))
+            || self.has_skeleton_of(name)
+    }
+
+    fn has_skeleton_of(&self, name: &str) -> bool {
+        let is_listed = |skeleton: &String| self.skeletons.contains(skeleton);
+        // A character takes at most four bytes, and leaves at least one in a skeleton.
+        name.len() <= 4 * self.longest_skeleton && skeletons(name).iter().any(is_listed)
     }
 }

@@ -10,7 +10,7 @@ use super::assess::{Assessed, Assessment, Role};
 use super::pending::Standing;
 use crate::json::Value;
 use crate::mcp::{Method, refusal};
-use crate::{Decision, Forward, Judgement, Pairing, Side, Verdict};
+use crate::{Decision, Forward, Judgement, Pairing, RawId, Side, Verdict};
 
 impl Session {
     pub(super) fn settle(&mut self, from: Side, assessed: Assessed<'_>) -> Verdict {
@@ -62,9 +62,8 @@ impl Session {
                 }
             }
             (Role::Request { cancels }, None) => {
-                let request = cancels.as_ref().and_then(|id| self.requests(from).find(id));
-                if let Some(request) = request.filter(|r| r.standing != Standing::Abandoned) {
-                    judgement.pairing = self.close(from, request.key);
+                if let Some(id) = cancels {
+                    judgement.pairing = self.cancel(from, id);
                 }
             }
             (
@@ -88,6 +87,19 @@ impl Session {
         }
         judgement.rules = message.report.hits.into_rules();
         judgement
+    }
+
+    /// A side cancels its own requests. A server also ends a client's subscription this way.
+    fn cancel(&mut self, from: Side, id: &RawId) -> Pairing {
+        let live = |side| {
+            let request = self.requests(side).find(id)?;
+            (request.standing != Standing::Abandoned).then_some((request.key, request.method))
+        };
+        match (live(from), live(from.opposite())) {
+            (Some((key, _)), _) => self.close(from, key),
+            (None, Some((key, Method::Listen))) => self.close(from.opposite(), key),
+            _ => Pairing::None,
+        }
     }
 
     fn close(&mut self, requester: Side, key: u64) -> Pairing {
