@@ -62,15 +62,16 @@ fn explain(error: &Error, text: &str) -> Fault {
     let (line, column) = location.map_or((1, 1), |at| (at.line(), at.column()));
     let source_line = text.lines().nth((line as usize).saturating_sub(1));
     let source_line = source_line.unwrap_or_default();
-    let mut indentation = source_line.chars().take_while(|c| c.is_whitespace());
+    let indentation = source_line.strip_suffix(source_line.trim_start());
+    let has_tab = indentation.is_some_and(|blanks| blanks.contains('\t'));
     let cause = match original {
-        Error::ExternalMessage { .. } if indentation.clone().any(|c| c == '\t') => {
+        Error::ExternalMessage { .. } if has_tab => {
             "this line is indented with a tab: YAML needs spaces".to_owned()
         }
-        _ if indentation.any(|c| !c.is_ascii()) => {
-            "this line is indented with a no-break or other special space: use plain ones"
-                .to_owned()
+        _ if source_line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) => {
+            "this line has a no-break or other special space: use plain ones".to_owned()
         }
+        _ if source_line.starts_with("```") => "this is a Markdown fence: remove it".to_owned(),
         Error::SerdeUnknownField {
             field, expected, ..
         } => unknown("key", field, expected),

@@ -32,7 +32,7 @@ fn with_member(schema: &Value) -> Value {
 }
 
 fn check_member(schema: &Value, value: &Value, expect: impl Fn(Line) -> Line) {
-    println!("schema {schema}");
+    eprintln!("schema {schema}");
     check(
         BUILT_IN,
         [

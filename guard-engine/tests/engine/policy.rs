@@ -256,9 +256,11 @@ fn a_file_that_is_not_plain_text_says_why() {
         ),
         (
             b"version: 1\ndefaults:\n\xc2\xa0\xc2\xa0tools: {}",
-            "3:1: this line is indented with a no-break",
+            "3:1: this line has a no-break",
         ),
         (b"version: 1\n# \xc3\xa9t\xe9", "2:5: invalid UTF-8"),
+        (b"version:\xc2\xa01", "1:1: this line has a no-break"),
+        (b"```yaml\nversion: 1\n```", "1:1: this is a Markdown fence"),
         (b"\xff\xfev\0e\0", "1:1: the file is UTF-16"),
         (
             b"version: 1\n\0mode: observe",
