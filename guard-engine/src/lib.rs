@@ -35,7 +35,8 @@ pub use label::{printable, scrub};
 pub use ledger::Ledger;
 pub use mcp::RawId;
 pub use policy::{
-    DEFAULT_POLICY, MAX_POLICY_BYTES, Mode, OnFailure, Policy, PolicyError, Selector, ServerPolicy,
+    DEFAULT_POLICY, Launch, MAX_POLICY_BYTES, Mode, OnFailure, Policy, PolicyError, Selector,
+    ServerPolicy,
 };
 pub use recognise::{Recognition, is_json_message, is_reply, recognise};
 pub use rule::Rule;

@@ -28,6 +28,7 @@ macro_rules! causes {
 }
 
 causes! {
+    LAUNCH_DENY = "launch.deny", "the policy does not allow this server to run", ASK_OWNER;
     TOOLS_DENY = "tools.deny", "the policy denies this tool", ASK_OWNER;
     TOOLS_ALLOW = "tools.allow", "this tool is not on the policy's allow list", ASK_OWNER;
     RESOURCES_DENY = "resources.deny", "the policy denies this resource", ASK_OWNER;

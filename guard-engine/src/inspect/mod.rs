@@ -15,7 +15,7 @@ use crate::json::Value;
 use crate::mcp::{Body, Method};
 use crate::policy::Rules;
 use crate::rule::{self, Hits};
-use crate::{Facts, Ledger, Peers, Question, Side};
+use crate::{Facts, Launch, Ledger, Peers, Question, Side};
 
 /// Everything that a decision rests on besides the message.
 #[derive(Clone, Copy)]
@@ -50,6 +50,9 @@ impl Inspector<'_> {
             placeholders: content.written,
             ..Report::default()
         };
+        if self.rules.launch == Launch::Deny && self.from == Side::Client {
+            report.hits.block(rule::LAUNCH_DENY);
+        }
         // Access comes first among the hits, since a refusal explains the first one.
         if let Err(cause) = access::check(self, body, &mut report.questions) {
             report.hits.block(cause);

@@ -9,6 +9,7 @@ mod source;
 mod spelling;
 mod tools;
 mod uri;
+mod versions;
 mod yaml;
 
 use std::sync::Arc;
@@ -43,6 +44,15 @@ pub enum OnFailure {
     #[default]
     Observe,
     Kill,
+}
+
+/// Whether a server may run at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Launch {
+    #[default]
+    Allow,
+    Deny,
 }
 
 #[derive(Debug)]
@@ -108,6 +118,10 @@ impl Policy {
     /// The named servers, in the file's order.
     pub fn servers(&self) -> impl Iterator<Item = &ServerPolicy> {
         self.servers.iter()
+    }
+
+    pub fn launch(&self, server: &str) -> Launch {
+        self.rules_for(server).launch
     }
 
     /// The rules for a server, listed or not.

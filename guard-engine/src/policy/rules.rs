@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::Launch;
 use super::error::Fault;
 use super::resources::ResourceLists;
 use super::source::{ActionsSource, Section};
@@ -55,6 +56,7 @@ impl Actions {
 /// Its `Default` is the built-in policy.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
+    pub launch: Launch,
     pub tools: ToolLists,
     pub resources: ResourceLists,
     pub test_values: TestValues,
@@ -66,6 +68,7 @@ impl Rules {
     /// These rules with a section on top: it replaces leaf by leaf, and deny lists add up.
     pub(super) fn overlaid(&self, section: &Section) -> Result<Self, Fault> {
         let mut rules = self.clone();
+        rules.launch = section.launch.unwrap_or(rules.launch);
         if let Some(tools) = &section.tools {
             rules.tools.overlay(tools)?;
         }

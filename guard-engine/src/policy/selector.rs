@@ -5,11 +5,13 @@ use serde_saphyr::Spanned;
 
 use super::error::Fault;
 use super::patterns::{Case, Patterns};
+use super::versions::VersionRange;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SelectorSource {
     package: Option<Spanned<String>>,
+    version: Option<Spanned<String>>,
     command: Option<Spanned<String>>,
 }
 
@@ -20,17 +22,33 @@ pub struct Selector {
     /// A glob on the whole command line, as typed.
     pub command: Option<String>,
     command_glob: Option<Patterns>,
+    versions: Option<VersionRange>,
 }
 
 impl Selector {
     pub(super) fn compile(source: &Spanned<SelectorSource>) -> Result<Self, Fault> {
-        let SelectorSource { package, command } = &source.value;
+        let SelectorSource {
+            package,
+            version,
+            command,
+        } = &source.value;
         if package.is_none() && command.is_none() {
             return Err(Fault::at(source, "`match` needs `package` or `command`"));
         }
         if let Some(package) = package.as_ref().filter(|name| name.value.trim().is_empty()) {
             return Err(Fault::at(package, "the package's name is empty"));
         }
+        if let Some(version) = version.as_ref().filter(|_| package.is_none()) {
+            return Err(Fault::at(version, "`version` needs `package`"));
+        }
+        let versions = version.as_ref().map(|range| {
+            VersionRange::parse(&range.value).map_err(|error| {
+                Fault::at(
+                    range,
+                    format!("not a version range such as \">=1.2 <1.4\": {error}"),
+                )
+            })
+        });
         let glob = command
             .as_ref()
             .map(|glob| Patterns::glob(glob, Case::Exact));
@@ -38,6 +56,7 @@ impl Selector {
             package: package.as_ref().map(|name| name.value.clone()),
             command: command.as_ref().map(|glob| glob.value.clone()),
             command_glob: glob.transpose()?,
+            versions: versions.transpose()?,
         })
     }
 
@@ -45,6 +64,11 @@ impl Selector {
     pub fn matches_command(&self, command_line: &str) -> bool {
         let glob = self.command_glob.as_ref();
         glob.is_some_and(|glob| glob.matches(command_line))
+    }
+
+    /// Whether this version is in the range, if there is one. `None` if that cannot be told.
+    pub fn matches_version(&self, version: Option<&str>) -> Option<bool> {
+        (self.versions.as_ref()).map_or(Some(true), |range| range.contains(version?))
     }
 
     /// Whether `package` is set and is this name. As on PyPI, case is ignored, and `-`, `_` and

@@ -7,7 +7,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_saphyr::Spanned;
 
 use super::selector::SelectorSource;
-use super::{Action, Mode, OnFailure, TestValues};
+use super::{Action, Launch, Mode, OnFailure, TestValues};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,6 +25,7 @@ pub(super) struct PolicySource {
 pub(super) struct Section {
     #[serde(rename = "match")]
     pub selector: Option<Spanned<SelectorSource>>,
+    pub launch: Option<Launch>,
     pub tools: Option<ListsSource>,
     pub resources: Option<ListsSource>,
     pub pii: Option<PiiSource>,

@@ -45,6 +45,7 @@ pub struct Session {
     server_requests: Requests,
     last_key: u64,
     catalogue: Catalogue,
+    server_info: Option<String>,
 }
 
 impl Session {
@@ -59,11 +60,17 @@ impl Session {
             server_requests: Requests::default(),
             last_key: 0,
             catalogue: Catalogue::default(),
+            server_info: None,
         }
     }
 
     pub fn peers(&self) -> &Peers {
         &self.peers
+    }
+
+    /// The name and version that the server gives itself, safe to print. No rule reads them.
+    pub fn server_info(&self) -> Option<&str> {
+        self.server_info.as_deref()
     }
 
     /// Changes the policy from the next frame on. Pending requests stay.

@@ -10,7 +10,7 @@ use super::assess::{Assessed, Assessment, Role};
 use super::pending::Standing;
 use crate::json::Value;
 use crate::mcp::{Method, refusal};
-use crate::{Decision, Forward, Judgement, Pairing, RawId, Side, Verdict};
+use crate::{Decision, Forward, Judgement, Pairing, RawId, Side, Verdict, printable, scrub};
 
 impl Session {
     pub(super) fn settle(&mut self, from: Side, assessed: Assessed<'_>) -> Verdict {
@@ -110,12 +110,35 @@ impl Session {
     }
 
     fn learn(&mut self, reply: &Assessment<'_>, result: Value<'_>) {
+        if self.server_info.is_none() {
+            self.server_info = server_info(reply.method, result);
+        }
         match (reply.method, &reply.tool) {
             (Method::ListTools | Method::Unknown, _) => self.catalogue.learn_tools(result),
             (Method::CallTool, Some(tool)) => self.catalogue.learn_task(result, tool),
             _ => {}
         }
     }
+}
+
+fn server_info(method: Method, result: Value<'_>) -> Option<String> {
+    let info = match method {
+        Method::Initialize | Method::Discover => result.hint("serverInfo"),
+        _ => None,
+    };
+    let info = info.or_else(|| {
+        result
+            .hint("_meta")?
+            .hint("io.modelcontextprotocol/serverInfo")
+    })?;
+    let text = |key| Some(printable(&scrub(&info.hint(key)?.as_str()?.decode())).to_string());
+    Some(
+        [Some(text("name")?), text("version")]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 /// What the receiver and the sender get for a frame that cannot pass as it is.
