@@ -1,1 +1,18 @@
+//! Types that cross the kernel boundary. They know nothing of MCP or policy.
+
 #![no_std]
+#![forbid(unsafe_code)]
+
+mod layout;
+mod prefilter;
+mod records;
+mod transfer;
+pub mod x86_64;
+
+pub use layout::{Field, Layout};
+pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
+pub use records::{
+    Counter, Event, Hold, MAX_PROCESSES, Moment, NEEDLE_BYTES, Needle, Process, Restraint,
+    Settings, State, TapHeader, stream_id,
+};
+pub use transfer::{Cursor, Flow, Shape, Step, Syscall, UserMemory};

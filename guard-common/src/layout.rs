@@ -1,0 +1,52 @@
+//! The kernel struct fields that the probes read.
+//!
+//! rustc emits no CO-RE relocations, so the loader looks each offset up in the running kernel's
+//! BTF and passes the table in as a global.
+
+macro_rules! fields {
+    ($($name:ident = $path:literal,)*) => {
+        /// One member of a kernel struct.
+        #[derive(Clone, Copy, Debug)]
+        pub enum Field { $($name,)* }
+
+        impl Field {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// The struct's name and the members leading to this one, joined by dots.
+            pub const fn path(self) -> &'static str {
+                match self { $(Self::$name => $path,)* }
+            }
+        }
+    };
+}
+
+fields! {
+    TaskComm = "task_struct.comm",
+    TaskFiles = "task_struct.files",
+    TaskLeader = "task_struct.group_leader",
+    TaskMemory = "task_struct.mm",
+    TaskParent = "task_struct.real_parent",
+    TaskPid = "task_struct.thread_pid",
+    TaskPtrace = "task_struct.ptrace",
+    TaskSignal = "task_struct.signal",
+    FilesTable = "files_struct.fdt",
+    TableFiles = "fdtable.fd",
+    TableSize = "fdtable.max_fds",
+    FileInode = "file.f_inode",
+    InodeMode = "inode.i_mode",
+    InodeNumber = "inode.i_ino",
+    MemoryArgsStart = "mm_struct.arg_start",
+    MemoryArgsEnd = "mm_struct.arg_end",
+    SignalLiveThreads = "signal_struct.live",
+    SignalPids = "signal_struct.pids",
+    SignalTerminal = "signal_struct.tty",
+    TerminalGroup = "tty_struct.ctrl.pgrp",
+    PidLevel = "pid.level",
+    PidNumbers = "pid.numbers",
+    UpidNumber = "upid.nr",
+    UpidNamespace = "upid.ns",
+    NamespaceInode = "pid_namespace.ns.inum",
+}
+
+/// Byte offsets, in the order of [`Field::ALL`].
+pub type Layout = [u32; Field::ALL.len()];

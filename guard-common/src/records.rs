@@ -1,0 +1,186 @@
+//! Map values and ring-buffer records.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Syscall;
+
+/// A `u32` with named values: unlike an enum, it is valid whatever bytes the other side wrote.
+macro_rules! codes {
+    ($(#[$doc:meta])* $name:ident { $($(#[$value_doc:meta])* $value:ident = $code:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+        #[repr(transparent)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            $($(#[$value_doc])* pub const $value: Self = Self($code);)*
+        }
+    };
+}
+
+codes! {
+    /// What the probes do when a process reads or writes.
+    State {
+        /// Nothing: its standard streams are not pipes, or do not carry MCP.
+        IGNORED = 0,
+        /// Look for a first frame in what it reads.
+        WATCHED = 1,
+        /// Nothing: it has been stopped and the supervisor owns the next step.
+        HELD = 2,
+        /// Copy its traffic to the tap ring.
+        TAPPED = 3,
+        /// Nothing: its streams lead to the relay.
+        RELAYED = 4,
+    }
+}
+
+codes! {
+    /// Why the probes reported a process.
+    Moment {
+        /// It read something like JSON-RPC from its standard input.
+        FIRST_FRAME = 0,
+        /// Its command line holds a [`Needle`].
+        EXEC = 1,
+    }
+}
+
+codes! {
+    /// Whether a reported process was stopped and, if not, why.
+    Restraint {
+        STOPPED = 0,
+        /// The policy's mode is observe.
+        OBSERVING = 1,
+        /// A debugger holds it, so it could not be seized.
+        TRACED = 2,
+        /// A shell would take the stop for a suspended job.
+        JOB_CONTROL = 3,
+        /// The kernel refused the signal.
+        UNSIGNALLED = 4,
+    }
+}
+
+codes! {
+    /// Which processes a [`Needle`] stops at exec.
+    Hold {
+        NEVER = 0,
+        /// Those whose standard input and output are pipes or sockets.
+        IF_PIPED = 1,
+        ALWAYS = 2,
+    }
+}
+
+codes! {
+    /// Indexes of the per-CPU counters.
+    Counter {
+        /// Tapped bytes that did not reach the ring.
+        LOST_BYTES = 0,
+        /// Processes that could not be reported or tracked because a map was full.
+        MISSED_EVENTS = 1,
+    }
+}
+
+/// What the policy means for the probes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    /// Non-zero when processes may be stopped.
+    pub enforcing: u32,
+    /// The widest hold of any needle, which spares most execs the search.
+    pub widest_hold: Hold,
+}
+
+/// How many processes in scope the probes can track at once.
+pub const MAX_PROCESSES: usize = 32_768;
+
+/// A process in scope, keyed by its pid in the agent's pid namespace.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Process {
+    /// Inode numbers, because runtimes move their standard streams to other descriptors.
+    pub stdin: u64,
+    pub stdout: u64,
+    /// Names the session in tap records.
+    pub stream: u64,
+    /// Bytes seen by the tap, indexed by [`crate::Flow`].
+    pub offsets: [u64; 2],
+    pub state: State,
+    /// The process whose `offsets` count this stream: an ancestor, if the streams were inherited.
+    pub owner: u32,
+    /// Reads left before a stream with no first frame is given up on.
+    pub reads_left: u32,
+    /// Non-zero if the last read ended inside a line.
+    pub mid_line: u32,
+    /// Non-zero if traffic may have passed before the probes looked.
+    pub joined_late: u32,
+    /// Stops after which the stream turned out not to be MCP.
+    pub false_alarms: u32,
+}
+
+impl Process {
+    /// Enough for a byte-at-a-time reader to pass some noise ahead of the first frame.
+    const FRESH_READS: u32 = 64;
+    /// Enough to reach the end of a 64 MiB frame that was already under way.
+    const LATE_READS: u32 = 16_384;
+
+    /// A process to be searched for a first frame, or ignored if either inode is 0.
+    pub const fn watched(pid: u32, stdin: u64, stdout: u64, joined_late: bool) -> Self {
+        Self {
+            stdin,
+            stdout,
+            stream: 0,
+            offsets: [0; 2],
+            state: if stdin == 0 || stdout == 0 {
+                State::IGNORED
+            } else {
+                State::WATCHED
+            },
+            owner: pid,
+            reads_left: if joined_late {
+                Self::LATE_READS
+            } else {
+                Self::FRESH_READS
+            },
+            mid_line: 0,
+            joined_late: joined_late as u32,
+            false_alarms: 0,
+        }
+    }
+}
+
+/// A session id that the probes and the supervisor can each make without asking the other.
+pub const fn stream_id(monotonic_ns: u64, pid: u32) -> u64 {
+    // Pids have 22 bits.
+    monotonic_ns << 22 | pid as u64
+}
+
+/// A record of the control ring.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Event {
+    pub moment: Moment,
+    pub restraint: Restraint,
+    pub pid: u32,
+    pub tid: u32,
+    /// With `name`, all that is known of a process that has exited before anyone could look.
+    pub uid: u64,
+    pub name: [u8; 16],
+    pub process: Process,
+    /// The read that held the first frame. Zero at exec.
+    pub syscall: Syscall,
+}
+
+/// The start of a record of the tap ring. At least `len` bytes follow.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct TapHeader {
+    pub stream: u64,
+    /// Where these bytes sit in the stream. A jump marks a gap.
+    pub offset: u64,
+    pub len: u32,
+    pub flow: crate::Flow,
+}
+
+pub const NEEDLE_BYTES: usize = 32;
+
+/// Text to look for in command lines at exec, as a key of a longest-prefix map.
+pub type Needle = [u8; NEEDLE_BYTES];

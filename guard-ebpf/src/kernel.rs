@@ -1,0 +1,255 @@
+//! Reads kernel and user memory. Every read that fails gives zero or `None`.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    Global,
+    helpers::{
+        bpf_get_current_pid_tgid, bpf_get_current_task, bpf_loop, bpf_probe_read_kernel,
+        bpf_probe_read_user, generated,
+    },
+    programs::BtfTracePointContext,
+};
+use bytemuck::Pod;
+use guard_common::{
+    Field, Layout, Syscall, UserMemory,
+    x86_64::{NATIVE_CODE_SEGMENT, saved},
+};
+
+#[unsafe(no_mangle)]
+static LAYOUT: Layout = [0; Field::ALL.len()];
+
+/// The inode of the agent's pid namespace, or 0 for the initial one.
+#[unsafe(no_mangle)]
+static PID_NAMESPACE: Global<u32> = Global::new(0);
+
+const POINTER_BYTES: u64 = 8;
+const UPID_BYTES: u64 = 16;
+const MAX_NAMESPACE_DEPTH: u64 = 32;
+const PIDTYPE_PGID: u64 = 2;
+const PIDTYPE_SID: u64 = 3;
+const S_IFMT: u16 = 0o170_000;
+const S_IFIFO: u16 = 0o010_000;
+const S_IFSOCK: u16 = 0o140_000;
+
+#[inline(always)]
+fn member(base: u64, field: Field) -> u64 {
+    // SAFETY: `Layout` has an element for each field. The read is volatile because the loader
+    // replaces the zeros that the compiler sees.
+    base + u64::from(unsafe { LAYOUT.as_ptr().add(field as usize).read_volatile() })
+}
+
+#[inline(always)]
+fn load<T: Pod>(address: u64) -> T {
+    // SAFETY: the helper checks the address, and any bytes are a valid `T`.
+    unsafe { bpf_probe_read_kernel(address as *const T) }.unwrap_or(T::zeroed())
+}
+
+#[inline(always)]
+fn read<T: Pod>(base: u64, field: Field) -> T {
+    load(member(base, field))
+}
+
+/// The current process's pid in the agent's namespace, or 0 if it has none there.
+#[inline(always)]
+pub fn current_pid() -> u32 {
+    if PID_NAMESPACE.load() == 0 {
+        (bpf_get_current_pid_tgid() >> 32) as u32
+    } else {
+        Task::current().pid()
+    }
+}
+
+/// The address of a `task_struct`.
+#[derive(Clone, Copy)]
+pub struct Task(u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no precondition.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn at(address: u64) -> Self {
+        Self(address)
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        Self(read(self.0, Field::TaskLeader)).tid()
+    }
+
+    #[inline(never)]
+    pub fn tid(self) -> u32 {
+        let pid: u64 = read(self.0, Field::TaskPid);
+        let numbers = member(pid, Field::PidNumbers);
+        let namespace = PID_NAMESPACE.load();
+        if namespace == 0 {
+            return read(numbers, Field::UpidNumber);
+        }
+        let deepest = u64::from(read::<u32>(pid, Field::PidLevel));
+        let mut tid = 0;
+        repeat(MAX_NAMESPACE_DEPTH, |level| {
+            let upid = numbers + (level + 1) * UPID_BYTES;
+            if level >= deepest {
+                return false;
+            }
+            if read::<u32>(read(upid, Field::UpidNamespace), Field::NamespaceInode) == namespace {
+                tid = read(upid, Field::UpidNumber);
+            }
+            true
+        });
+        tid
+    }
+
+    /// The inode number behind a descriptor, or 0 unless that is a pipe or a socket.
+    #[inline(never)]
+    pub fn stream_inode(self, descriptor: u32) -> u64 {
+        let table: u64 = read(read(self.0, Field::TaskFiles), Field::FilesTable);
+        if descriptor >= read(table, Field::TableSize) {
+            return 0;
+        }
+        let files: u64 = read(table, Field::TableFiles);
+        let inode: u64 = read(
+            load(files + u64::from(descriptor) * POINTER_BYTES),
+            Field::FileInode,
+        );
+        match read::<u16>(inode, Field::InodeMode) & S_IFMT {
+            S_IFIFO | S_IFSOCK => read(inode, Field::InodeNumber),
+            _ => 0,
+        }
+    }
+
+    /// Where the command line starts and ends in the process's memory.
+    #[inline(always)]
+    pub fn arguments(self) -> (u64, u64) {
+        let memory: u64 = read(self.0, Field::TaskMemory);
+        (
+            read(memory, Field::MemoryArgsStart),
+            read(memory, Field::MemoryArgsEnd),
+        )
+    }
+
+    #[inline(always)]
+    pub fn is_traced(self) -> bool {
+        read::<u32>(self.0, Field::TaskPtrace) != 0
+    }
+
+    #[inline(always)]
+    pub fn is_last_thread(self) -> bool {
+        read::<u32>(read(self.0, Field::TaskSignal), Field::SignalLiveThreads) == 0
+    }
+
+    /// Whether the process is a job that its parent would report as suspended after a stop.
+    ///
+    /// Having a terminal or a group of its own is not enough: real servers have both.
+    #[inline(always)]
+    pub fn is_job(self) -> bool {
+        let parent = Self(read(self.0, Field::TaskParent));
+        let group = self.id(PIDTYPE_PGID);
+        if group == parent.id(PIDTYPE_PGID) {
+            return false;
+        }
+        let terminal: u64 = read(read(self.0, Field::TaskSignal), Field::SignalTerminal);
+        let in_foreground = terminal != 0 && read::<u64>(terminal, Field::TerminalGroup) == group;
+        in_foreground || (self.id(PIDTYPE_SID) == parent.id(PIDTYPE_SID) && parent.is_shell())
+    }
+
+    #[inline(always)]
+    fn id(self, kind: u64) -> u64 {
+        load(member(read(self.0, Field::TaskSignal), Field::SignalPids) + kind * POINTER_BYTES)
+    }
+
+    /// Whether the name is `sh`, or ends in it after one or two letters, like `zsh` and `bash`.
+    #[inline(always)]
+    fn is_shell(self) -> bool {
+        const ENDING: u64 = u64::from_le_bytes(*b"sh\0\0\0\0\0\0");
+        let name: u64 = read(self.0, Field::TaskComm);
+        let ends_after = |letters: u64| (name >> (8 * letters)) & 0xFF_FFFF == ENDING;
+        ends_after(0) || ends_after(1) || ends_after(2)
+    }
+}
+
+/// The `pt_regs` of a syscall that is returning.
+#[derive(Clone, Copy)]
+pub struct SavedRegisters(*const u8);
+
+impl SavedRegisters {
+    #[inline(always)]
+    pub fn of_sys_exit(context: &BtfTracePointContext) -> Self {
+        Self(context.arg(0))
+    }
+
+    #[inline(always)]
+    fn get<T>(self, offset: usize) -> T {
+        // SAFETY: the verifier knows the pointer's type and refuses a load that is not a member.
+        unsafe { self.0.add(offset).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn number(self) -> u64 {
+        self.get(saved::NUMBER)
+    }
+
+    /// `None` for a 32-bit program.
+    #[inline(always)]
+    pub fn syscall(self, result: u64) -> Option<Syscall> {
+        (self.get::<u16>(saved::CODE_SEGMENT) == NATIVE_CODE_SEGMENT).then(|| Syscall {
+            number: self.number(),
+            args: saved::ARGS.map(|offset| self.get(offset)),
+            result,
+            ip: self.get(saved::IP),
+            sp: self.get(saved::SP),
+        })
+    }
+}
+
+/// The current process's memory.
+pub struct User;
+
+impl User {
+    #[inline(always)]
+    pub fn read<T: Pod>(address: u64) -> Option<T> {
+        // SAFETY: the helper checks the address, and any bytes are a valid `T`.
+        unsafe { bpf_probe_read_user(address as *const T) }.ok()
+    }
+
+    /// Fills the start of `into` with up to `len` bytes, and says whether that worked.
+    #[inline(always)]
+    pub fn copy<const N: usize>(address: u64, len: u64, into: &mut [u8; N]) -> bool {
+        // The verifier must see this bound on the very register that is passed.
+        let len = core::hint::black_box(len).min(N as u64) as u32;
+        // SAFETY: `into` has room for `len` bytes, and the helper checks the address.
+        unsafe { generated::bpf_probe_read_user(into.as_mut_ptr().cast(), len, address as _) == 0 }
+    }
+}
+
+impl UserMemory for User {
+    #[inline(always)]
+    fn two_words(&self, address: u64) -> Option<[u64; 2]> {
+        Self::read(address)
+    }
+}
+
+/// Calls `body` with 0, 1, … until it returns false or has run `limit` times.
+///
+/// The verifier checks the body once, where it would unroll a Rust loop.
+#[inline(always)]
+pub fn repeat<F: FnMut(u64) -> bool>(limit: u64, mut body: F) {
+    extern "C" fn step<F: FnMut(u64) -> bool>(index: u64, body: *mut F) -> i64 {
+        // SAFETY: the kernel passes back the pointer given below, while `body` is still alive.
+        let go_on = unsafe { (*body)(index) };
+        i64::from(!go_on)
+    }
+    // SAFETY: `step::<F>` has the signature that the helper calls, and gets a pointer to an `F`.
+    unsafe {
+        bpf_loop(
+            limit as u32,
+            step::<F> as *mut c_void,
+            (&raw mut body).cast(),
+            0,
+        )
+    };
+}

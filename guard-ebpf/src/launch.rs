@@ -1,0 +1,81 @@
+//! Holds a process at exec if its command line mentions a server that the policy names.
+//!
+//! The supervisor decides whether the mention means anything.
+
+use aya_ebpf::{
+    btf_maps::{PerCpuArray, lpm_trie::Key},
+    macros::btf_map,
+    programs::BtfTracePointContext,
+};
+use bytemuck::Zeroable;
+use guard_common::{Hold, Moment, NEEDLE_BYTES, Needle, Process, State, Syscall};
+
+use crate::{
+    kernel::{Task, User, repeat},
+    maps::{self, NEEDLES},
+    report,
+};
+
+/// A program's name comes early. One named later is still caught at its first frame.
+const SEARCHED_BYTES: usize = 1024;
+
+#[repr(C)]
+struct Scratch {
+    text: [u8; SEARCHED_BYTES + NEEDLE_BYTES],
+    key: Key<Needle>,
+    found: Hold,
+}
+
+#[btf_map]
+static LAUNCH_SCRATCH: PerCpuArray<Scratch, 1> = PerCpuArray::new();
+
+#[inline(always)]
+pub fn examine(context: &BtfTracePointContext, task: Task, pid: u32, process: &mut Process) {
+    let needed = if process.state == State::WATCHED {
+        Hold::IF_PIPED
+    } else {
+        Hold::ALWAYS
+    };
+    if maps::widest_hold().0 >= needed.0 && mentions_server(task, needed) {
+        report::hold(context, Moment::EXEC, pid, process, &Syscall::zeroed());
+    }
+}
+
+#[inline(never)]
+fn mentions_server(task: Task, needed: Hold) -> bool {
+    let Some(scratch) = LAUNCH_SCRATCH.get_ptr_mut(0) else {
+        return false;
+    };
+    // SAFETY: the slot is this CPU's, and the kernel never runs this program twice at once there.
+    let scratch = unsafe { &mut *scratch };
+    let (start, end) = task.arguments();
+    let len = end.saturating_sub(start).min(SEARCHED_BYTES as u64);
+    if !User::copy(start, len, &mut scratch.text) {
+        return false;
+    }
+    // Needles are spelled like a command glob, with the freedom of Python's package names.
+    repeat(len, |index| {
+        let byte = &mut scratch.text[index as usize % SEARCHED_BYTES];
+        *byte = match *byte {
+            0 => b' ',
+            b'_' => b'-',
+            other => other.to_ascii_lowercase(),
+        };
+        true
+    });
+    scratch.found = Hold::NEVER;
+    repeat(len, |index| {
+        let index = index as usize % SEARCHED_BYTES;
+        let left = len.saturating_sub(index as u64).min(NEEDLE_BYTES as u64);
+        scratch.key.prefix_len = 8 * left as u32;
+        scratch
+            .key
+            .data
+            .copy_from_slice(&scratch.text[index..index + NEEDLE_BYTES]);
+        if let Some(hold) = NEEDLES.get(&scratch.key) {
+            scratch.found = *hold;
+        }
+        scratch.found.0 < needed.0
+    });
+    scratch.found.0 >= needed.0
+}

@@ -1,0 +1,80 @@
+//! The probes: four BTF tracepoints that find servers, stop them for the splice and tap them.
+//!
+//! Nothing of a process is read before it has passed the scope test.
+
+#![no_std]
+#![no_main]
+
+mod first_frame;
+mod kernel;
+mod launch;
+mod maps;
+mod report;
+mod tap;
+mod track;
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use guard_common::{State, x86_64};
+
+use crate::kernel::{SavedRegisters, Task};
+
+#[btf_tracepoint(function = "sched_process_exec")]
+fn on_exec(context: BtfTracePointContext) -> i32 {
+    if maps::in_scope() {
+        track::exec(&context, Task::current());
+    }
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_fork")]
+fn on_fork(context: BtfTracePointContext) -> i32 {
+    if maps::in_scope() {
+        track::fork(&context, Task::current(), Task::at(context.arg(1)));
+    }
+    0
+}
+
+/// Has no scope test, so that a process which left the scope still loses its entry.
+#[btf_tracepoint(function = "sched_process_exit")]
+fn on_exit(_: BtfTracePointContext) -> i32 {
+    track::exit();
+    0
+}
+
+/// Runs after every syscall on the host, so the cheapest tests come first.
+#[btf_tracepoint(function = "sys_exit")]
+fn on_syscall(context: BtfTracePointContext) -> i32 {
+    let registers = SavedRegisters::of_sys_exit(&context);
+    let result: i64 = context.arg(1);
+    if result <= 0 || !x86_64::moves_bytes(registers.number()) || !maps::in_scope() {
+        return 0;
+    }
+    let pid = kernel::current_pid();
+    let Some(process) = track::entry(&context, pid) else {
+        return 0;
+    };
+    if !matches!(process.state, State::WATCHED | State::TAPPED) {
+        return 0;
+    }
+    let Some(call) = registers.syscall(result as u64) else {
+        return 0;
+    };
+    if process.state == State::WATCHED {
+        first_frame::examine(&context, pid, process, &call);
+    }
+    // A first frame that could not be held is the start of the tap.
+    if process.state == State::TAPPED {
+        tap::copy(process, &call);
+    }
+    0
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program in which this is reachable.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -1,0 +1,68 @@
+//! The maps, and safe access to them.
+
+use aya_ebpf::{
+    btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LpmTrie, PerCpuArray, RingBuf},
+    macros::btf_map,
+};
+use guard_common::{Counter, Event, Hold, MAX_PROCESSES, Needle, Process, Settings, TapHeader};
+
+#[btf_map]
+static SCOPE: CgroupArray<1> = CgroupArray::new();
+
+#[btf_map]
+static SETTINGS: Array<Settings, 1> = Array::new();
+
+#[btf_map]
+pub static PROCESSES: HashMap<u32, Process, MAX_PROCESSES> = HashMap::new();
+
+#[btf_map]
+pub static NEEDLES: LpmTrie<Needle, Hold, 4096> = LpmTrie::new();
+
+/// Apart from the tap's ring, so that a flood of traffic cannot crowd out a stop.
+#[btf_map]
+pub static EVENTS: RingBuf<Event, { 256 * 1024 }> = RingBuf::new();
+
+/// A slot, so that the supervisor can swap in a ring of the size that the mode needs.
+#[btf_map]
+pub static TAP: ArrayOfMaps<TapRing, 1> = ArrayOfMaps::new();
+
+pub type TapRing = RingBuf<TapHeader, 4096>;
+
+#[btf_map]
+static COUNTERS: PerCpuArray<u64, 2> = PerCpuArray::new();
+
+#[inline(always)]
+pub fn in_scope() -> bool {
+    SCOPE.current_task_under_cgroup(0) == Ok(true)
+}
+
+#[inline(always)]
+pub fn enforcing() -> bool {
+    SETTINGS
+        .get(0)
+        .is_some_and(|settings| settings.enforcing != 0)
+}
+
+#[inline(always)]
+pub fn widest_hold() -> Hold {
+    SETTINGS
+        .get(0)
+        .map_or(Hold::NEVER, |settings| settings.widest_hold)
+}
+
+#[inline(always)]
+pub fn count(counter: Counter, amount: u64) {
+    if let Some(total) = COUNTERS.get_ptr_mut(counter.0) {
+        // SAFETY: the pointer is this CPU's slot, and the program cannot migrate.
+        unsafe { *total += amount };
+    }
+}
+
+#[inline(always)]
+pub fn process(pid: u32) -> Option<&'static mut Process> {
+    // SAFETY: the map is preallocated, so the value stays valid memory even if it is deleted.
+    // Another thread may write it meanwhile; every field is an integer that stands alone.
+    PROCESSES
+        .get_ptr_mut(pid)
+        .map(|process| unsafe { &mut *process })
+}

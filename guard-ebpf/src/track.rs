@@ -1,0 +1,88 @@
+//! Keeps an entry for each process in scope, through exec, fork and exit.
+
+use aya_ebpf::{bindings::BPF_NOEXIST, programs::BtfTracePointContext};
+use aya_log_ebpf::warn;
+use guard_common::{Counter, MAX_PROCESSES, Process, State};
+
+use crate::{
+    kernel::{self, Task},
+    launch,
+    maps::{self, PROCESSES},
+};
+
+#[inline(always)]
+pub fn exec(context: &BtfTracePointContext, task: Task) {
+    let pid = kernel::current_pid();
+    if pid == 0 {
+        return;
+    }
+    let fresh = Process::watched(pid, task.stream_inode(0), task.stream_inode(1), false);
+    // A helper that shares a server's streams is part of that server's session.
+    let in_session = maps::process(pid).is_some_and(|known| {
+        matches!(known.state, State::TAPPED | State::RELAYED)
+            && (known.stdin == fresh.stdin || known.stdout == fresh.stdout)
+    });
+    if in_session {
+        return;
+    }
+    if PROCESSES.insert(pid, &fresh, 0).is_err() {
+        report_full(context);
+    } else if let Some(process) = maps::process(pid) {
+        launch::examine(context, task, pid, process);
+    }
+}
+
+#[inline(always)]
+pub fn fork(context: &BtfTracePointContext, parent: Task, child: Task) {
+    let Some(inherited) = maps::process(kernel::current_pid()) else {
+        return;
+    };
+    let pid = child.pid();
+    // The child of an ignored process gets its entry when it first reads or execs.
+    if pid == parent.pid() || matches!(inherited.state, State::IGNORED | State::HELD) {
+        return;
+    }
+    if PROCESSES.insert(pid, &*inherited, 0).is_err() {
+        report_full(context);
+    }
+}
+
+#[inline(always)]
+pub fn exit() {
+    let pid = kernel::current_pid();
+    if maps::process(pid).is_some() && Task::current().is_last_thread() {
+        // Failure means that the supervisor has just deleted it.
+        let _ = PROCESSES.remove(pid);
+    }
+}
+
+/// The current process's entry, made now if its exec was before the agent or outside the scope.
+#[inline(always)]
+pub fn entry(context: &BtfTracePointContext, pid: u32) -> Option<&'static mut Process> {
+    if pid == 0 {
+        return None;
+    }
+    if maps::process(pid).is_none() {
+        adopt(context, pid);
+    }
+    maps::process(pid)
+}
+
+#[inline(never)]
+fn adopt(context: &BtfTracePointContext, pid: u32) {
+    let task = Task::current();
+    let found = Process::watched(pid, task.stream_inode(0), task.stream_inode(1), true);
+    // Another thread may have got there first.
+    if PROCESSES.insert(pid, &found, BPF_NOEXIST.into()).is_err() && maps::process(pid).is_none() {
+        report_full(context);
+    }
+}
+
+#[inline(always)]
+fn report_full(context: &BtfTracePointContext) {
+    maps::count(Counter::MISSED_EVENTS, 1);
+    warn!(
+        context,
+        "more than {} processes are in scope; one is not tracked", MAX_PROCESSES
+    );
+}
