@@ -1,0 +1,126 @@
+//! The command line, as typed.
+
+use std::{ffi::OsString, net::SocketAddr, net::ToSocketAddrs, path::PathBuf};
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+/// Guards every MCP server on a Linux host, with no change to any client's configuration.
+#[derive(Parser)]
+#[command(name = "guard-agent", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Find and guard the MCP servers in a scope (needs root)
+    Run(Run),
+    /// Guard one server, with no root and no eBPF
+    Wrap(Wrap),
+    /// Decide on recorded traffic, starting nothing
+    Replay(Replay),
+    /// Check a policy
+    Validate(Validate),
+    /// List the live sessions and how well each is guarded
+    Status(Status),
+    #[command(name = "__worker", hide = true)]
+    Worker,
+    #[command(name = "__lookup", hide = true)]
+    Lookup,
+}
+
+#[derive(Args)]
+pub struct PolicyFlag {
+    /// The policy [default: /etc/guard-agent/policy.yaml, else the built-in one]
+    #[arg(long = "policy", value_name = "FILE")]
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct StateFlag {
+    /// Where state is kept [default: /var/lib/guard-agent]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("scope").required(true).args(["host", "cgroup", "command"])))]
+pub struct Run {
+    /// Guard every process on the host
+    #[arg(long)]
+    pub host: bool,
+    /// Guard this cgroup and those below it
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Option<PathBuf>,
+    /// Start this command in a new cgroup, guard its descendants and exit with its status
+    #[arg(last = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub policy: PolicyFlag,
+    #[command(flatten)]
+    pub state: StateFlag,
+    /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9747]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub metrics: Option<SocketAddr>,
+    /// The size of the kernel's buffer for observed sessions, rounded up to a power of two
+    #[arg(long, value_name = "MIB", default_value_t = 128)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub tap_buffer: u32,
+}
+
+#[derive(Args)]
+pub struct Wrap {
+    /// The server's name in the policy and the metrics
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub server: String,
+    /// The server's command
+    #[arg(last = true, required = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub policy: PolicyFlag,
+    #[command(flatten)]
+    pub state: StateFlag,
+    /// Where to serve /metrics, /healthz and /readyz [default: nowhere]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub metrics: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// The recording, one JSON object a line [default: standard input]
+    pub file: Option<PathBuf>,
+    /// Print one JSON object for each line
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub policy: PolicyFlag,
+    #[command(flatten)]
+    pub state: StateFlag,
+}
+
+#[derive(Args)]
+pub struct Validate {
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub policy: PolicyFlag,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub state: StateFlag,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let first = text
+        .to_socket_addrs()
+        .ok()
+        .and_then(|mut addresses| addresses.next());
+    first.ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:9747".into())
+}

@@ -1,0 +1,73 @@
+//! One module for each command.
+
+mod replay;
+mod status;
+mod validate;
+mod wrap;
+
+use std::{
+    io,
+    os::unix::process::ExitStatusExt,
+    process::{ExitCode, ExitStatus},
+};
+
+use guard_engine::printable;
+
+use crate::{cli::Command, identity, supervisor, worker};
+
+pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    let result = match command {
+        Command::Run(options) => supervisor::run(&options),
+        Command::Wrap(options) => wrap::run(&options),
+        Command::Replay(options) => replay::run(&options),
+        Command::Validate(options) => validate::run(&options),
+        Command::Status(options) => status::run(&options),
+        Command::Worker => worker::main().map(|()| ExitCode::SUCCESS),
+        Command::Lookup => identity::lookup::serve().map(|()| ExitCode::SUCCESS),
+    };
+    match result {
+        // The reader of a report, such as `head`, has seen enough.
+        Err(error) if is_closed_output(&error) => Ok(ExitCode::SUCCESS),
+        other => other,
+    }
+}
+
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    let bare = error.chain().count() == 1;
+    bare && error
+        .downcast_ref()
+        .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// A child's status as a shell would report it.
+pub fn exit_code(status: ExitStatus) -> ExitCode {
+    ExitCode::from(
+        status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .unwrap_or(1) as u8,
+    )
+}
+
+/// Says why a command did not start, and gives the status that a shell would.
+pub fn failed_start(program: &std::ffi::OsStr, error: &io::Error) -> ExitCode {
+    log::error!(
+        "cannot start {}: {error}",
+        printable(&program.to_string_lossy())
+    );
+    ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
+        127
+    } else {
+        126
+    })
+}
+
+/// Lets go of standard input and output, so that their ends are those of the guarded program.
+pub fn release_stdio() -> io::Result<()> {
+    let null = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    Ok(rustix::stdio::dup2_stdout(&null)?)
+}

@@ -1,0 +1,87 @@
+//! `guard-agent status`.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use crate::{
+    cli,
+    control::{self, SessionStatus},
+};
+
+const HEADINGS: [&str; 8] = [
+    "SERVER", "VERSION", "USER", "CLIENT", "PID", "MESSAGES", "BLOCKED", "COVERAGE",
+];
+
+pub fn run(options: &cli::Status) -> anyhow::Result<ExitCode> {
+    let status = control::ask_status(control::state_dir(options.state.state_dir.as_deref()))?;
+    let mut out = io::stdout().lock();
+    if options.json {
+        writeln!(out, "{}", serde_json::to_string(&status)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    writeln!(
+        out,
+        "mode: {}, sessions: {}",
+        status.mode,
+        status.sessions.len()
+    )?;
+    if !status.sessions.is_empty() {
+        let rows = status.sessions.iter().map(row);
+        write_table(
+            &mut out,
+            &[HEADINGS.map(String::from)]
+                .into_iter()
+                .chain(rows)
+                .collect::<Vec<_>>(),
+        )?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn row(session: &SessionStatus) -> [String; HEADINGS.len()] {
+    let or_dash = |text: &Option<String>| text.as_deref().unwrap_or("-").to_owned();
+    let note = |text: &Option<String>| {
+        text.as_ref()
+            .map(|text| format!(" ({text})"))
+            .unwrap_or_default()
+    };
+    let container = session
+        .container
+        .as_ref()
+        .map(|id| format!("container {id}"));
+    [
+        session.server.clone()
+            + &note(
+                &session
+                    .server_info
+                    .as_ref()
+                    .map(|info| format!("says {info}")),
+            ),
+        or_dash(&session.package_version),
+        session.user.clone() + &note(&container),
+        or_dash(&session.client),
+        session.pid.to_string(),
+        session.messages.to_string(),
+        session.blocked.to_string(),
+        session.coverage.clone() + &note(&session.reason),
+    ]
+}
+
+fn write_table<const N: usize>(out: &mut impl Write, rows: &[[String; N]]) -> io::Result<()> {
+    let mut widths = [0; N];
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    for row in rows {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "));
+        writeln!(out, "{}", cells.collect::<String>().trim_end())?;
+    }
+    Ok(())
+}

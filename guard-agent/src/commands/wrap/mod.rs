@@ -1,0 +1,174 @@
+//! `guard-agent wrap`.
+
+mod stdio;
+
+use std::{
+    io,
+    os::fd::AsFd,
+    process::{ExitCode, Stdio},
+    rc::Rc,
+};
+
+use anyhow::{Context, bail};
+use guard_common::Flow;
+use guard_engine::{Launch, Mode, printable};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::{
+    process::Child,
+    signal::unix::{SignalKind, signal},
+    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    task::{spawn_blocking, spawn_local},
+};
+
+use crate::{
+    cli::Wrap,
+    identity::{self, Identity, Naming},
+    link::{Coverage, Report},
+    metrics,
+    policy_file::PolicySource,
+    relay::{Command, Ends, Relay, Start},
+    runtime,
+    session::{Entry, Judge, Shared},
+};
+
+const FORWARDED: [Signal; 4] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+];
+
+pub fn run(options: &Wrap) -> anyhow::Result<ExitCode> {
+    let policy = PolicySource::read(options.policy.path.as_deref())?.compile()?;
+    if policy.mode() == Mode::Enforce && policy.launch(&options.server) == Launch::Deny {
+        bail!(
+            "the policy denies the launch of {}",
+            printable(&options.server)
+        );
+    }
+    runtime::block_on(wrap(options, Shared::new(policy)?))?
+}
+
+async fn wrap(options: &Wrap, shared: Rc<Shared>) -> anyhow::Result<ExitCode> {
+    if let Some(address) = options.metrics {
+        let listener = metrics::server::bind(address)?;
+        spawn_local(metrics::server::serve(
+            listener,
+            Rc::clone(&shared),
+            Rc::new(|| ()),
+        )?);
+    }
+    let signals = watch_signals()?;
+    let (program, args) = options
+        .command
+        .split_first()
+        .context("no command was given")?;
+    let mut command = tokio::process::Command::new(program);
+    let mut child = match command
+        .args(args)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+    {
+        Ok(child) => child,
+        Err(error) => return Ok(super::failed_start(program, &error)),
+    };
+    let to_server = child
+        .stdin
+        .take()
+        .context("no input pipe")?
+        .into_owned_fd()?;
+    let from_server = child
+        .stdout
+        .take()
+        .context("no output pipe")?
+        .into_owned_fd()?;
+    for end in [&to_server, &from_server] {
+        rustix::fs::fcntl_setfl(end, rustix::fs::OFlags::NONBLOCK)?;
+    }
+    let (from_client, _) = stdio::open(io::stdin().as_fd(), Flow::READ)?;
+    let (to_client, output_copier) = stdio::open(io::stdout().as_fd(), Flow::WRITE)?;
+    super::release_stdio()?;
+
+    let pid = Pid::from_raw(child.id().context("the server has no pid")? as i32);
+    let naming = Naming {
+        name: options.server.clone(),
+        in_policy: true,
+        is_program: true,
+    };
+    let identity = Identity::bare(pid, nix::unistd::getuid().as_raw(), &options.server);
+    let judge = Judge::new(
+        Rc::clone(&shared),
+        Entry::new(identity, naming, Coverage::Enforced),
+    );
+    let ends = Ends {
+        from_client: Some([from_client, to_server]),
+        from_server: Some([from_server, to_client]),
+    };
+    let (reporter, reports) = mpsc::unbounded_channel();
+    let (relay, commander) = Relay::new(0, ends, Start::Declared, judge, reporter)?;
+    let relay = spawn_local(relay.run());
+    spawn_local(attend(reports, commander.clone()));
+    shared.metrics.ready.set(true);
+
+    let (status, mut signals) = wait_forwarding_signals(&mut child, pid, signals).await?;
+    // What the server wrote is still owed to the client, though its children may hold the pipe.
+    let _ = commander.send(Command::Drain);
+    tokio::select! {
+        ended = relay => ended?,
+        _ = signals.recv() => return Ok(super::exit_code(status)),
+    }
+    if let Some(copier) = output_copier {
+        let _ = copier.join();
+    }
+    Ok(super::exit_code(status))
+}
+
+/// Does for the relay what the supervisor does under `run`.
+async fn attend(mut reports: UnboundedReceiver<Report>, relay: UnboundedSender<Command>) {
+    while let Some(report) = reports.recv().await {
+        let command = match report {
+            Report::Ask { question, .. } => {
+                let lookup = spawn_blocking(move || identity::lookup::answer_here(&question));
+                let answer = tokio::time::timeout(identity::lookup::DEADLINE, lookup).await;
+                Command::Answer(
+                    answer
+                        .ok()
+                        .and_then(Result::ok)
+                        .unwrap_or(guard_engine::Answer::Failed),
+                )
+            }
+            Report::Reply { .. } => Command::Stop,
+            _ => continue,
+        };
+        let _ = relay.send(command);
+    }
+}
+
+fn watch_signals() -> io::Result<UnboundedReceiver<Signal>> {
+    let (sender, signals) = mpsc::unbounded_channel();
+    for kind in FORWARDED {
+        let (mut stream, sender) = (signal(SignalKind::from_raw(kind as i32))?, sender.clone());
+        spawn_local(
+            async move { while stream.recv().await.is_some() && sender.send(kind).is_ok() {} },
+        );
+    }
+    Ok(signals)
+}
+
+async fn wait_forwarding_signals(
+    child: &mut Child,
+    pid: Pid,
+    mut signals: UnboundedReceiver<Signal>,
+) -> io::Result<(std::process::ExitStatus, UnboundedReceiver<Signal>)> {
+    loop {
+        tokio::select! {
+            status = child.wait() => return Ok((status?, signals)),
+            // The child has not been reaped, so the pid is still its own.
+            Some(signal) = signals.recv() => kill(pid, signal)?,
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Makes `wrap`'s own standard streams usable by the relay, whatever they are.
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    thread::{self, JoinHandle},
+};
+
+use guard_common::Flow;
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    fs::{OFlags, fcntl_setfl},
+};
+
+use crate::relay::reopen;
+
+/// A descriptor that never blocks and, for a file or a terminal, the thread that copies to it.
+pub fn open(stream: BorrowedFd<'_>, flow: Flow) -> io::Result<(OwnedFd, Option<JoinHandle<()>>)> {
+    if let Ok(direct) = reopen(stream, flow) {
+        return Ok((direct, None));
+    }
+    let (outside, (reader, writer)) = (stream.try_clone_to_owned()?, io::pipe()?);
+    let (ours, from, to): (OwnedFd, OwnedFd, OwnedFd) = if flow == Flow::READ {
+        (reader.into(), outside, writer.into())
+    } else {
+        (writer.into(), reader.into(), outside)
+    };
+    fcntl_setfl(&ours, OFlags::NONBLOCK)?;
+    // An error ends the copy, which the relay sees as the end of the stream.
+    let copier = thread::spawn(move || drop(copy(&from.into(), &to.into())));
+    Ok((ours, Some(copier)))
+}
+
+/// Unlike `io::copy`, it waits on a descriptor that someone else has made non-blocking.
+fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        let len = patiently(from, PollFlags::IN, || from.read(&mut buffer))?;
+        let Some(mut rest @ [_, ..]) = buffer.get(..len) else {
+            return Ok(());
+        };
+        while !rest.is_empty() {
+            let written = patiently(to, PollFlags::OUT, || to.write(rest))?;
+            rest = rest.get(written..).unwrap_or_default();
+        }
+    }
+}
+
+fn patiently(
+    file: impl AsFd,
+    ready: PollFlags,
+    mut attempt: impl FnMut() -> io::Result<usize>,
+) -> io::Result<usize> {
+    loop {
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&file, ready)], None))?;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            other => return other,
+        }
+    }
+}

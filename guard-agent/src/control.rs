@@ -1,0 +1,169 @@
+//! The control socket: where it is, and what is said over it.
+//!
+//! Several agents may share a state directory, so the socket has numbered slots.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, Read, Write},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{
+            fs::{DirBuilderExt, PermissionsExt},
+            net::{UnixListener, UnixStream},
+        },
+    },
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+
+const SYSTEM_STATE_DIR: &str = "/var/lib/guard-agent";
+const SLOTS: usize = 64;
+const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "query", rename_all = "snake_case")]
+pub enum Query {
+    Status,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub version: u32,
+    pub mode: String,
+    pub sessions: Vec<SessionStatus>,
+}
+
+impl Status {
+    pub const VERSION: u32 = 1;
+}
+
+/// Every string in it is safe to print.
+#[derive(Serialize, Deserialize)]
+pub struct SessionStatus {
+    pub server: String,
+    pub coverage: String,
+    pub reason: Option<String>,
+    pub pid: i32,
+    pub uid: u32,
+    pub user: String,
+    pub client: Option<String>,
+    pub client_pid: Option<i32>,
+    pub package: Option<String>,
+    pub package_version: Option<String>,
+    pub container: Option<String>,
+    pub command: String,
+    pub server_info: Option<String>,
+    pub age_seconds: u64,
+    pub messages: u64,
+    pub blocked: u64,
+    pub lost_bytes: u64,
+}
+
+pub fn state_dir(given: Option<&Path>) -> &Path {
+    given.unwrap_or(Path::new(SYSTEM_STATE_DIR))
+}
+
+/// Goes through a descriptor, since a socket's path may have only 107 bytes.
+fn slot_path(directory: &impl AsRawFd, slot: usize) -> PathBuf {
+    let name = if slot == 0 {
+        "control.sock".into()
+    } else {
+        format!("control.{slot}.sock")
+    };
+    format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()).into()
+}
+
+/// The agent's slot.
+pub struct Listener {
+    pub socket: UnixListener,
+    directory: File,
+    slot: usize,
+}
+
+impl Listener {
+    pub fn bind(state_dir: &Path) -> anyhow::Result<Self> {
+        Self::bind_free_slot(state_dir)
+            .with_context(|| format!("cannot use the state directory {}", state_dir.display()))
+    }
+
+    fn bind_free_slot(state_dir: &Path) -> anyhow::Result<Self> {
+        if !state_dir.exists() {
+            // Users may reach the socket, but not list the directory.
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o711)
+                .create(state_dir)?;
+            fs::set_permissions(state_dir, Permissions::from_mode(0o711))?;
+        }
+        let directory = File::open(state_dir)?;
+        directory.lock()?;
+        for slot in 0..SLOTS {
+            let path = slot_path(&directory, slot);
+            match UnixStream::connect(&path) {
+                Ok(_) => continue,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(_) => fs::remove_file(&path)?,
+            }
+            // The mode comes from the umask: a chmod by path could be made to follow a link.
+            let umask = rustix::process::umask(Mode::from_raw_mode(0o111));
+            let socket = UnixListener::bind(&path);
+            rustix::process::umask(umask);
+            directory.unlock()?;
+            return Ok(Self {
+                socket: socket?,
+                directory,
+                slot,
+            });
+        }
+        bail!("{SLOTS} agents are using it already")
+    }
+
+    pub fn remove(&self) {
+        // A socket that is left behind is replaced by the next agent.
+        let _ = fs::remove_file(slot_path(&self.directory, self.slot));
+    }
+}
+
+/// Asks every agent that uses the state directory.
+pub fn ask_status(state_dir: &Path) -> anyhow::Result<Status> {
+    let no_agent = || {
+        format!(
+            "no agent is running with the state directory {}",
+            state_dir.display()
+        )
+    };
+    let directory: OwnedFd =
+        rustix::fs::open(state_dir, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())
+            .with_context(no_agent)?;
+    let mut merged: Option<Status> = None;
+    for slot in 0..SLOTS {
+        let stream = match UnixStream::connect(slot_path(&directory, slot)) {
+            Ok(stream) => stream,
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                bail!(
+                    "cannot reach the control socket in {}: {error}",
+                    state_dir.display()
+                );
+            }
+            Err(_) => continue,
+        };
+        let status = ask(stream).context("the agent did not answer")?;
+        match &mut merged {
+            Some(merged) => merged.sessions.extend(status.sessions),
+            None => merged = Some(status),
+        }
+    }
+    merged.with_context(no_agent)
+}
+
+fn ask(mut stream: UnixStream) -> io::Result<Status> {
+    stream.set_read_timeout(Some(DEADLINE))?;
+    writeln!(stream, "{}", serde_json::to_string(&Query::Status)?)?;
+    let mut answer = Vec::new();
+    stream.read_to_end(&mut answer)?;
+    Ok(serde_json::from_slice(&answer)?)
+}

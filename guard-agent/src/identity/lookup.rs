@@ -1,0 +1,230 @@
+//! Looks at files as a server sees them: in a child with its root, its folder and its user's ids.
+//!
+//! So root never opens a path that a user controls, and a file system that hangs costs one child.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs,
+    io::{self, Read},
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::{Component, Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::Context;
+use guard_engine::{Answer, Question};
+use nix::unistd::{Gid, Pid, Uid};
+use procfs::process::Process;
+use rustix::{
+    fs::{Mode, OFlags},
+    thread::{CapabilitySet, CapabilitySets},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    Package,
+    invocation::Code,
+    package_files::{self, Environment},
+};
+use crate::sys::Credentials;
+
+pub const DEADLINE: Duration = Duration::from_secs(2);
+const TASK_VARIABLE: &str = "GUARD_AGENT_LOOKUP";
+const MAX_ANSWER_BYTES: u64 = 64 * 1024;
+/// The kernel's own limit for one path.
+const MAX_SYMLINKS: usize = 40;
+
+#[derive(Serialize, Deserialize)]
+struct Task {
+    uid: u32,
+    gid: u32,
+    groups: Vec<u32>,
+    query: Query,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Query {
+    Package(Code, Environment),
+    Fact(Question),
+}
+
+pub(super) fn package(pid: Pid, code: Code) -> Option<Package> {
+    let variables = Process::new(pid.as_raw())
+        .and_then(|process| process.environ())
+        .unwrap_or_default();
+    let get = |name| {
+        variables
+            .get(OsStr::new(name))
+            .map(|value| value.to_string_lossy().into_owned())
+    };
+    let [path, python_path, home] =
+        ["PATH", "PYTHONPATH", "HOME"].map(|name| get(name).unwrap_or_default());
+    ask(
+        pid,
+        Query::Package(
+            code,
+            Environment {
+                path,
+                python_path,
+                home,
+            },
+        ),
+    )?
+}
+
+/// Answers one of the engine's questions in the view of process `pid`.
+pub fn answer_for(pid: Pid, question: Question) -> Answer {
+    ask(pid, Query::Fact(question)).unwrap_or(Answer::Failed)
+}
+
+fn ask<T: DeserializeOwned>(pid: Pid, query: Query) -> Option<T> {
+    run_child(pid, query)
+        .inspect_err(|error| log::debug!("a look-up for process {pid} failed: {error:#}"))
+        .ok()
+}
+
+fn run_child<T: DeserializeOwned>(pid: Pid, query: Query) -> anyhow::Result<T> {
+    let status = Process::new(pid.as_raw())?.status()?;
+    let task = Task {
+        uid: status.ruid,
+        gid: status.rgid,
+        groups: status.groups,
+        query,
+    };
+    let folder = |name| {
+        rustix::fs::open(
+            format!("/proc/{pid}/{name}"),
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+    };
+    let (answers, their_end) = UnixStream::pair()?;
+    answers.set_read_timeout(Some(DEADLINE))?;
+    let mut child = Command::new("/proc/self/exe")
+        .arg("__lookup")
+        .env_clear()
+        .env(TASK_VARIABLE, serde_json::to_string(&task)?)
+        .stdin(folder("root")?)
+        .stderr(folder("cwd")?)
+        .stdout(OwnedFd::from(their_end))
+        .spawn()?;
+    // One read, so that a child which its user slows down cannot stretch the deadline.
+    let mut answer = vec![0; MAX_ANSWER_BYTES as usize];
+    let len = (&answers).read(&mut answer);
+    child.kill()?;
+    // A child that is stuck in a file system may take any time to die.
+    std::thread::Builder::new().spawn(move || child.wait())?;
+    answer.truncate(len?);
+    Ok(serde_json::from_slice(&answer)?)
+}
+
+/// The child. Its standard input is the server's root, and its standard error the server's folder.
+pub fn serve() -> anyhow::Result<()> {
+    let task = env::var(TASK_VARIABLE).context("this is started only by `guard-agent run`")?;
+    let Task {
+        uid,
+        gid,
+        groups,
+        query,
+    } = serde_json::from_str(&task)?;
+    rustix::process::fchdir(io::stdin())?;
+    rustix::process::chroot(".")?;
+    // A folder that root cannot enter leaves relative paths unresolved, and nothing worse.
+    let _ = rustix::process::fchdir(io::stderr());
+    let groups = groups.into_iter().map(Gid::from_raw).collect();
+    Credentials {
+        uid: Uid::from_raw(uid),
+        gid: Gid::from_raw(gid),
+        groups,
+    }
+    .assume()?;
+    if uid == 0 {
+        // It must see what a server that runs as root sees, and needs no other power.
+        let (search, inheritable) = (CapabilitySet::DAC_READ_SEARCH, CapabilitySet::empty());
+        let kept =
+            rustix::thread::capabilities(None)?.permitted & (search | CapabilitySet::DAC_OVERRIDE);
+        rustix::thread::set_capabilities(
+            None,
+            CapabilitySets {
+                effective: kept,
+                permitted: kept,
+                inheritable,
+            },
+        )?;
+    }
+    let answer = match query {
+        Query::Package(code, environment) => {
+            serde_json::to_vec(&package_files::find(&code, &environment))
+        }
+        Query::Fact(question) => serde_json::to_vec(&answer_here(&question)),
+    };
+    rustix::io::write(io::stdout(), &answer?)?;
+    Ok(())
+}
+
+/// Answers one of the engine's questions in this process's own view.
+pub fn answer_here(question: &Question) -> Answer {
+    match question {
+        Question::RealPath(path) => real_path(Path::new(path)).map_or(Answer::Failed, |path| {
+            Answer::Path(path.to_string_lossy().into_owned())
+        }),
+    }
+}
+
+/// Like `canonicalize`, but the path, or the target of a link in it, need not exist yet.
+fn real_path(path: &Path) -> io::Result<PathBuf> {
+    let mut rest = std::path::absolute(path)?;
+    let mut real = PathBuf::new();
+    let mut links = 0;
+    loop {
+        let mut components = rest.components();
+        let Some(component) = components.next() else {
+            return Ok(real);
+        };
+        let mut after = components.as_path().to_owned();
+        if component == Component::ParentDir {
+            real.pop();
+        } else if component != Component::CurDir {
+            real.push(component);
+            // What cannot be read as a link here cannot be followed by the server either.
+            if let Ok(target) = fs::read_link(&real) {
+                links += 1;
+                if links > MAX_SYMLINKS {
+                    return Err(rustix::io::Errno::LOOP.into());
+                }
+                real.pop();
+                after = target.join(after);
+            }
+        }
+        rest = after;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_are_followed_even_to_what_does_not_exist() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        fs::create_dir_all(root.join("a/b")).unwrap();
+        symlink("a/b", root.join("relative")).unwrap();
+        symlink(root.join("missing/file"), root.join("dangling")).unwrap();
+        symlink("loop", root.join("loop")).unwrap();
+
+        assert_eq!(
+            real_path(&root.join("relative/../new")).unwrap(),
+            root.join("a/new")
+        );
+        assert_eq!(
+            real_path(&root.join("dangling")).unwrap(),
+            root.join("missing/file")
+        );
+        assert!(real_path(&root.join("loop")).is_err());
+    }
+}

@@ -1,0 +1,152 @@
+//! Who a server is, from the kernel and procfs. Nothing here comes from its messages.
+
+mod container;
+mod invocation;
+pub mod lookup;
+mod mask;
+mod naming;
+mod package_files;
+
+use invocation::Invocation;
+pub use naming::Naming;
+use nix::unistd::{Pid, Uid, User};
+use procfs::process::Process;
+use serde::{Deserialize, Serialize};
+
+/// More of a command line than this is not read.
+const MAX_COMMAND_BYTES: u64 = 16 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Package {
+    pub name: String,
+    pub version: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Client {
+    pub pid: i32,
+    pub program: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub pid: i32,
+    pub uid: u32,
+    pub user: String,
+    /// The script, module or binary, without its folder.
+    pub program: String,
+    pub package: Option<Package>,
+    pub container: Option<String>,
+    pub client: Option<Client>,
+    /// It starts the server, and does not itself read the client's messages.
+    pub is_launcher: bool,
+    /// It is `docker run` or the like.
+    pub runs_container: bool,
+    /// It runs with other ids than those of the user who started it.
+    pub is_setuid: bool,
+    /// May hold tokens: see [`Self::masked_command`].
+    words: Vec<String>,
+    /// Which words say what runs, as opposed to what it is given.
+    program_words: Vec<usize>,
+    /// The command lines of the launchers above it.
+    launchers: Vec<String>,
+}
+
+impl Identity {
+    /// `launchers` are the ancestors that share the process's streams, nearest first.
+    pub fn of(pid: Pid, launchers: &[Pid], client: Option<Client>) -> procfs::ProcResult<Self> {
+        let process = Process::new(pid.as_raw())?;
+        let status = process.status()?;
+        let words = command_line(pid);
+        let invocation = Invocation::parse(&words);
+        let launchers: Vec<_> = launchers
+            .iter()
+            .map(|launcher| command_line(*launcher))
+            .collect();
+        let requested = || {
+            launchers
+                .iter()
+                .find_map(|words| Invocation::parse(words).package)
+        };
+        let installed = || lookup::package(pid, invocation.code.clone()?);
+        let program = Some(invocation.program.as_str()).filter(|name| !name.is_empty());
+        Ok(Self {
+            package: invocation
+                .package
+                .clone()
+                .or_else(installed)
+                .or_else(requested),
+            container: container::of(&process),
+            client,
+            is_launcher: invocation.is_launcher,
+            runs_container: invocation.runs_container,
+            is_setuid: status.ruid != status.euid || status.rgid != status.egid,
+            program_words: invocation.program_words.clone(),
+            launchers: launchers.iter().map(|words| words.join(" ")).collect(),
+            words,
+            ..Self::bare(pid, status.ruid, program.unwrap_or(&status.name))
+        })
+    }
+
+    /// For a process that cannot be examined, or need not be.
+    pub fn bare(pid: Pid, uid: u32, program: &str) -> Self {
+        let account = User::from_uid(Uid::from_raw(uid)).ok().flatten();
+        Self {
+            pid: pid.as_raw(),
+            uid,
+            user: account.map_or_else(|| uid.to_string(), |account| account.name),
+            program: program.into(),
+            package: None,
+            container: None,
+            client: None,
+            is_launcher: false,
+            runs_container: false,
+            is_setuid: false,
+            words: vec![program.into()],
+            program_words: vec![0],
+            launchers: Vec::new(),
+        }
+    }
+
+    pub fn masked_command(&self) -> String {
+        mask::mask(&self.words)
+    }
+
+    /// Whether its name alone suggests an MCP server.
+    pub fn sounds_like_a_server(&self) -> bool {
+        let package = self.package.as_ref().map_or("", |package| &package.name);
+        let words = [package, &self.program]
+            .into_iter()
+            .flat_map(|name| name.split(['-', '_', '/', '@', '.']));
+        words
+            .map(str::to_lowercase)
+            .any(|word| word == "mcp" || word == "modelcontextprotocol")
+    }
+}
+
+/// The name of the program that a process runs, seen through its interpreter.
+pub fn program_name(pid: Pid) -> String {
+    Invocation::parse(&command_line(pid)).program
+}
+
+pub fn is_shell(pid: Pid) -> bool {
+    command_line(pid)
+        .first()
+        .is_some_and(|program| invocation::is_shell(program))
+}
+
+fn command_line(pid: Pid) -> Vec<String> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    // A process that has exited has an empty one.
+    let _ = std::fs::File::open(format!("/proc/{pid}/cmdline"))
+        .and_then(|file| file.take(MAX_COMMAND_BYTES).read_to_end(&mut bytes));
+    let text = String::from_utf8_lossy(&bytes);
+    match text.trim_end_matches('\0') {
+        // A process that sets its title, as npm does, leaves one string padded with zeros.
+        title if text.ends_with("\0\0") && !title.contains('\0') => {
+            title.split(' ').map(Into::into).collect()
+        }
+        arguments => arguments.split('\0').map(Into::into).collect(),
+    }
+}

@@ -1,0 +1,188 @@
+//! The name that a policy gives a process.
+
+use guard_engine::{Launch, Policy, Selector, ServerPolicy};
+
+use super::Identity;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Naming {
+    pub name: String,
+    /// An entry of the policy matched.
+    pub in_policy: bool,
+    /// The entry matched what the process runs, not just something that it mentions.
+    pub is_program: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    /// A pattern matches the command line, as `*server*` does `grep server`.
+    Mention,
+    Program,
+}
+
+impl Identity {
+    /// The entry that fits best; among equals one that denies the launch, then the first.
+    pub fn name_under(&self, policy: &Policy) -> Naming {
+        let fitting = policy.servers().enumerate().filter_map(|(index, server)| {
+            let denies = policy.launch(server.name()) == Launch::Deny;
+            Some((
+                (self.fit(server, denies)?, denies, std::cmp::Reverse(index)),
+                server.name(),
+            ))
+        });
+        if let Some(((fit, ..), name)) = fitting.max() {
+            return Naming {
+                name: name.into(),
+                in_policy: true,
+                is_program: fit == Fit::Program,
+            };
+        }
+        let own = self
+            .package
+            .as_ref()
+            .map_or(&self.program, |package| &package.name);
+        // Calling itself after an entry that does not match it must not get it that entry's rules.
+        let taken = policy.servers().any(|server| server.name() == own);
+        let name = if taken {
+            format!("{own} (unmatched)")
+        } else {
+            own.clone()
+        };
+        Naming {
+            name,
+            in_policy: false,
+            is_program: false,
+        }
+    }
+
+    fn fit(&self, server: &ServerPolicy, denies: bool) -> Option<Fit> {
+        let Some(selector) = server.selector() else {
+            let package = self.package.as_ref().map(|package| package.name.as_str());
+            let is_called = self.program == server.name() || package == Some(server.name());
+            return is_called.then_some(Fit::Program);
+        };
+        let by_package = match &selector.package {
+            Some(_) => Some(
+                self.package_fits(selector, denies)
+                    .then_some(Fit::Program)?,
+            ),
+            None => None,
+        };
+        let by_command = match &selector.command {
+            Some(_) => Some(self.command_fit(selector)?),
+            None => None,
+        };
+        by_package.max(by_command)
+    }
+
+    fn package_fits(&self, selector: &Selector, denies: bool) -> bool {
+        let Some(package) = &self.package else {
+            return false;
+        };
+        // A launcher is not judged before it has picked a version. A server that hides its own is.
+        let if_unknown = denies && !self.is_launcher;
+        selector.matches_package(&package.name)
+            && selector
+                .matches_version(package.version.as_deref())
+                .unwrap_or(if_unknown)
+    }
+
+    fn command_fit(&self, selector: &Selector) -> Option<Fit> {
+        if !selector.matches_command(&self.words.join(" ")) {
+            let launched = self
+                .launchers
+                .iter()
+                .any(|command| selector.matches_command(command));
+            return launched.then_some(Fit::Mention);
+        }
+        let arguments_only = self.words.iter().enumerate().map(|(index, word)| {
+            if self.program_words.contains(&index) {
+                "\u{1}"
+            } else {
+                word
+            }
+        });
+        let mention = selector.matches_command(&arguments_only.collect::<Vec<_>>().join(" "));
+        Some(if mention { Fit::Mention } else { Fit::Program })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::unistd::Pid;
+
+    use super::*;
+    use crate::identity::{Invocation, Package};
+
+    const POLICY: &str = "
+version: 1
+servers:
+  files: {match: {command: '*server-filesystem*'}}
+  time: {match: {package: mcp-server-time}}
+  old-time: {match: {package: mcp-server-time, version: '<2026.5'}, launch: deny}
+  notes: {}
+";
+
+    fn name(command: &str, installed: Option<(&str, Option<&str>)>) -> (String, bool) {
+        let words: Vec<String> = command.split(' ').map(Into::into).collect();
+        let Invocation {
+            program,
+            program_words,
+            package,
+            is_launcher,
+            ..
+        } = Invocation::parse(&words);
+        let installed = installed.map(|(name, version)| Package {
+            name: name.into(),
+            version: version.map(Into::into),
+        });
+        let bare = Identity::bare(Pid::this(), 0, &program);
+        let identity = Identity {
+            words,
+            program_words,
+            is_launcher,
+            package: package.or(installed),
+            ..bare
+        };
+        let naming = identity.name_under(&Policy::parse("test", POLICY.as_bytes()).unwrap());
+        (naming.name, naming.is_program)
+    }
+
+    #[test]
+    fn a_mention_is_not_the_program() {
+        assert_eq!(
+            name("node /x/server-filesystem/index.js", None),
+            ("files".into(), true)
+        );
+        assert_eq!(
+            name("npx -y server-filesystem", None),
+            ("files".into(), true)
+        );
+        for command in [
+            "grep server-filesystem",
+            "sh -c server-filesystem",
+            "npm install server-filesystem",
+        ] {
+            assert_eq!(name(command, None), ("files".into(), false), "{command}");
+        }
+    }
+
+    #[test]
+    fn a_denied_range_wins_unless_the_version_is_outside_it_or_still_to_be_picked() {
+        let installed = |version| name("python -m x", Some(("mcp_server_time", version))).0;
+        assert_eq!(installed(Some("2026.1.2")), "old-time");
+        assert_eq!(installed(Some("2026.10.19")), "time");
+        assert_eq!(installed(None), "old-time");
+        assert_eq!(name("uvx mcp-server-time", None).0, "time");
+        assert_eq!(name("uvx mcp-server-time==2025.9.25", None).0, "old-time");
+    }
+
+    #[test]
+    fn a_name_alone_fits_only_an_entry_with_no_match() {
+        assert_eq!(name("/opt/notes", None), ("notes".into(), true));
+        assert_eq!(
+            name("/opt/files", None),
+            ("files (unmatched)".into(), false)
+        );
+    }
+}

@@ -1,0 +1,193 @@
+//! What the supervisor and the worker say to each other. Sessions go by their stream id.
+
+use guard_engine::{Answer, Question};
+use serde::{Deserialize, Serialize};
+
+use super::Message;
+use crate::{identity::Identity, policy_file::PolicySource};
+
+/// From the supervisor to the worker.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// The first order. With it come the metrics listener, the control listener and the counters.
+    Start {
+        policy: PolicySource,
+        restarts: u64,
+    },
+    /// The scope is guarded.
+    Ready,
+    Policy(PolicySource),
+    PolicyRejected,
+    /// With it comes a ring that is about to replace the last one.
+    TapRing,
+    /// The probes have stopped writing to any ring but the newest.
+    RetireTapRing,
+    /// With it come the journal, then the source and sink of each open direction.
+    Relay {
+        session: u64,
+        identity: Box<Identity>,
+        handover: Handover,
+    },
+    /// With it comes the server's pidfd.
+    Tap {
+        session: u64,
+        identity: Box<Identity>,
+        tapping: Tapping,
+    },
+    /// The session is over, or goes on under another id.
+    Forget {
+        session: u64,
+    },
+    LaunchDenied {
+        identity: Box<Identity>,
+        killed: bool,
+    },
+    SpliceFailed {
+        identity: Box<Identity>,
+    },
+    Answer {
+        session: u64,
+        answer: Answer,
+    },
+    /// The worker sends a [`Report::Reply`] to each.
+    Request {
+        session: u64,
+        request: Request,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Is this first read MCP?
+    Classify(Vec<u8>),
+    /// Stop reading from the client, and pass on what has been read.
+    Quiesce,
+    /// Pass on all that the server has written.
+    Drain,
+    /// Take up the relay again after [`Request::Quiesce`].
+    Resume,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Mcp,
+    NotMcp,
+    Undecided,
+    Done,
+    NoSuchSession,
+}
+
+/// Whether a process is an MCP server, before its stream has shown it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Serialize, Deserialize)]
+pub enum Presumption {
+    #[default]
+    None,
+    /// Its name suggests so. It is listed, but its output is left alone.
+    Likely,
+    /// The policy names it, or its earlier traffic showed it.
+    Known,
+}
+
+/// How a relay starts.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Handover {
+    /// Bytes taken from the server's memory: a read that was rewound, and a write that was cut.
+    pub from_client: Vec<u8>,
+    pub from_server: Vec<u8>,
+    pub presumption: Presumption,
+    /// Either direction may be in the middle of a frame.
+    pub joined_late: bool,
+    /// Whether the directions from the client and from the server are still open.
+    pub open: [bool; 2],
+}
+
+/// How a tap starts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Tapping {
+    pub coverage: Coverage,
+    /// A read that came before the tap's first byte.
+    pub from_client: Vec<u8>,
+    pub presumption: Presumption,
+    /// The process may be a filter in a pipeline, so it counts only once it has answered.
+    pub needs_reply: bool,
+}
+
+impl Tapping {
+    pub fn new(coverage: Coverage, presumption: Presumption) -> Self {
+        Self {
+            coverage,
+            from_client: Vec::new(),
+            presumption,
+            needs_reply: false,
+        }
+    }
+}
+
+/// How well a session is guarded and, short of enforcement, why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Coverage {
+    Enforced,
+    Observed(String),
+    Missed(String),
+}
+
+impl Coverage {
+    pub const LABELS: [&str; 3] = ["enforced", "observed", "missed"];
+
+    pub fn observe_mode() -> Self {
+        Self::Observed("the policy's mode is observe".into())
+    }
+
+    pub fn label(&self) -> &'static str {
+        let [enforced, observed, missed] = Self::LABELS;
+        match self {
+            Self::Enforced => enforced,
+            Self::Observed(_) => observed,
+            Self::Missed(_) => missed,
+        }
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Enforced => None,
+            Self::Observed(reason) | Self::Missed(reason) => Some(reason),
+        }
+    }
+}
+
+/// From the worker to the supervisor, which trusts it only with the sessions that it has given it.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    Reply {
+        session: u64,
+        reply: Reply,
+    },
+    /// The stream has shown itself to be MCP.
+    Recognised {
+        session: u64,
+    },
+    /// The stream is something else, and should be let go.
+    NotMcp {
+        session: u64,
+    },
+    /// One direction has ended, so the supervisor must close its copies for EOF to get through.
+    Closed {
+        session: u64,
+        from_client: bool,
+    },
+    Ended {
+        session: u64,
+    },
+    Ask {
+        session: u64,
+        question: Question,
+    },
+}
+
+impl Message for Order {
+    const MAX_BYTES: usize = 3 * guard_engine::MAX_FRAME_BYTES;
+}
+
+impl Message for Report {
+    const MAX_BYTES: usize = 64 * 1024;
+}

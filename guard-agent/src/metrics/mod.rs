@@ -1,0 +1,181 @@
+//! The Prometheus metrics. Label values that others choose are made printable and capped in number.
+
+mod labels;
+pub mod server;
+
+use std::cell::Cell;
+
+use guard_engine::{Decision, Judgement, Mode, Side};
+use labels::Labels;
+use prometheus::{
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+    core::Collector, exponential_buckets,
+};
+
+use crate::{link::Coverage, session::Inventory};
+
+const MAX_SERVER_LABELS: usize = 256;
+const MAX_TOOL_LABELS: usize = 1024;
+
+pub struct Metrics {
+    registry: Registry,
+    servers: Labels,
+    tools: Labels,
+    messages: IntCounterVec,
+    blocked: IntCounterVec,
+    findings: IntCounterVec,
+    unenforced: IntCounterVec,
+    launches_denied: IntCounterVec,
+    splice_failures: IntCounterVec,
+    sessions: IntGaugeVec,
+    mode: IntGaugeVec,
+    pub decision_seconds: Histogram,
+    pub lost_bytes: IntCounter,
+    pub missed_events: IntCounter,
+    pub worker_restarts: IntCounter,
+    pub policy_rejections: IntCounter,
+    pub ready: Cell<bool>,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let options = |name: &str, help: &str| Opts::new(format!("mcp_guard_{name}"), help);
+        let counter = |name, help| added(&registry, IntCounter::with_opts(options(name, help)));
+        let counters = |name, help, labels: &[&str]| {
+            added(&registry, IntCounterVec::new(options(name, help), labels))
+        };
+        let gauges = |name, help, labels: &[&str]| {
+            added(&registry, IntGaugeVec::new(options(name, help), labels))
+        };
+        let timing = HistogramOpts::from(options("decision_seconds", "Time to judge one frame"))
+            .buckets(exponential_buckets(1e-6, 4.0, 11)?);
+        Ok(Self {
+            servers: Labels::new(MAX_SERVER_LABELS),
+            tools: Labels::new(MAX_TOOL_LABELS),
+            messages: counters(
+                "messages_total",
+                "Messages judged",
+                &["server", "direction", "method", "decision"],
+            )?,
+            blocked: counters(
+                "blocked_total",
+                "Messages blocked, or that would have been, by rule",
+                &["server", "tool", "rule"],
+            )?,
+            findings: counters(
+                "findings_total",
+                "Rules that fired, by what each asked for",
+                &["server", "rule", "decision"],
+            )?,
+            unenforced: counters(
+                "unenforced_total",
+                "Messages that passed unchanged only because their session is observed",
+                &["server", "decision"],
+            )?,
+            launches_denied: counters(
+                "launches_denied_total",
+                "Starts of a denied server",
+                &["server", "outcome"],
+            )?,
+            splice_failures: counters(
+                "splice_failures_total",
+                "Servers into which the relay could not be spliced",
+                &["server"],
+            )?,
+            sessions: gauges("sessions", "Live sessions", &["server", "coverage"])?,
+            mode: gauges("mode", "1 for the policy's mode", &["mode"])?,
+            decision_seconds: added(&registry, Histogram::with_opts(timing))?,
+            lost_bytes: counter("lost_bytes_total", "Bytes that the tap could not copy")?,
+            missed_events: counter(
+                "missed_events_total",
+                "Times the probes could not track or report a process",
+            )?,
+            worker_restarts: counter("worker_restarts_total", "Workers that were replaced")?,
+            policy_rejections: counter("policy_rejections_total", "Reloads of a bad policy")?,
+            ready: Cell::new(false),
+            registry,
+        })
+    }
+
+    pub fn count_message(&self, server: &str, from: Side, message: &Judgement, enforced: bool) {
+        let server = self.servers.get(server);
+        let direction = if from == Side::Client {
+            "to_server"
+        } else {
+            "to_client"
+        };
+        let decision = message.decision.as_str();
+        self.messages
+            .with_label_values(&[&server, direction, message.method, decision])
+            .inc();
+        for rule in message.rules.iter() {
+            self.findings
+                .with_label_values(&[&server, rule.id(), rule.decision().as_str()])
+                .inc();
+            if rule.decision() == Decision::Block {
+                let tool = self.tools.get(message.tool.as_deref().unwrap_or_default());
+                self.blocked
+                    .with_label_values(&[&*server, &tool, rule.id()])
+                    .inc();
+            }
+        }
+        if !enforced && message.decision > Decision::Warn {
+            self.unenforced
+                .with_label_values(&[&server, decision])
+                .inc();
+        }
+    }
+
+    pub fn count_denied_launch(&self, server: &str, killed: bool) {
+        let outcome = if killed { "killed" } else { "observed" };
+        self.launches_denied
+            .with_label_values(&[&self.servers.get(server), outcome])
+            .inc();
+    }
+
+    pub fn count_splice_failure(&self, server: &str) {
+        self.splice_failures
+            .with_label_values(&[&*self.servers.get(server)])
+            .inc();
+    }
+
+    pub fn set_mode(&self, mode: Mode) {
+        self.mode
+            .with_label_values(&["enforce"])
+            .set((mode == Mode::Enforce).into());
+        self.mode
+            .with_label_values(&["observe"])
+            .set((mode == Mode::Observe).into());
+    }
+
+    /// The text exposition. A server that has been seen keeps its rows, at zero.
+    pub fn render(&self, inventory: &Inventory, mode: Mode) -> prometheus::Result<String> {
+        let live: Vec<_> = (inventory.listed())
+            .map(|entry| {
+                (
+                    self.servers.get(&entry.naming.borrow().name),
+                    entry.coverage(mode).label(),
+                )
+            })
+            .collect();
+        for server in self.servers.all() {
+            for coverage in Coverage::LABELS {
+                self.sessions.with_label_values(&[&server, coverage]).set(0);
+            }
+        }
+        for (server, coverage) in live {
+            self.sessions.with_label_values(&[&server, coverage]).inc();
+        }
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+fn added<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: prometheus::Result<C>,
+) -> prometheus::Result<C> {
+    let collector = collector?;
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}

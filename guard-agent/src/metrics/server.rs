@@ -1,0 +1,99 @@
+//! Serves `/metrics`, `/healthz` and `/readyz`.
+
+use std::{convert::Infallible, io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::Incoming,
+    header::{CONTENT_TYPE, HeaderValue},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use tokio::{net::TcpListener, sync::Semaphore, task::spawn_local, time};
+
+use crate::session::Shared;
+
+const MAX_CONNECTIONS: usize = 64;
+const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
+pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub fn bind(address: SocketAddr) -> anyhow::Result<std::net::TcpListener> {
+    let listener = std::net::TcpListener::bind(address)
+        .with_context(|| format!("cannot serve metrics on {address}"))?;
+    log::info!("metrics on http://{}/metrics", listener.local_addr()?);
+    Ok(listener)
+}
+
+/// `refresh` runs before each scrape, to bring in what is counted elsewhere.
+pub fn serve(
+    listener: std::net::TcpListener,
+    shared: Rc<Shared>,
+    refresh: Rc<dyn Fn()>,
+) -> io::Result<impl Future<Output = ()>> {
+    listener.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(listener)?;
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    Ok(async move {
+        while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                time::sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            let (shared, refresh) = (Rc::clone(&shared), Rc::clone(&refresh));
+            let service = service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(respond(&request, &shared, &*refresh)))
+            });
+            spawn_local(async move {
+                let mut http = http1::Builder::new();
+                let connection = http
+                    .keep_alive(false)
+                    .half_close(true)
+                    .serve_connection(TokioIo::new(stream), service);
+                // A scraper that hangs up or dawdles is its own concern.
+                let _ = time::timeout(CONNECTION_DEADLINE, connection).await;
+                drop(slot);
+            });
+        }
+    })
+}
+
+fn respond(
+    request: &Request<Incoming>,
+    shared: &Shared,
+    refresh: &dyn Fn(),
+) -> Response<Full<Bytes>> {
+    let (status, body) = match request.uri().path() {
+        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => (
+            StatusCode::METHOD_NOT_ALLOWED,
+            "only GET is served\n".into(),
+        ),
+        "/healthz" => (StatusCode::OK, "ok\n".into()),
+        "/readyz" if shared.metrics.ready.get() => (StatusCode::OK, "ready\n".into()),
+        "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "not guarding\n".into()),
+        "/metrics" => {
+            refresh();
+            match shared
+                .metrics
+                .render(&shared.inventory, shared.policy().mode())
+            {
+                Ok(text) => (StatusCode::OK, text),
+                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+            }
+        }
+        _ => (
+            StatusCode::NOT_FOUND,
+            "try /metrics, /healthz or /readyz\n".into(),
+        ),
+    };
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static(prometheus::TEXT_FORMAT),
+    );
+    response
+}

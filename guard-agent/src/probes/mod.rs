@@ -1,0 +1,222 @@
+//! Loads the probes and holds their maps.
+
+mod btf;
+mod needles;
+
+use std::{
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    sync::Mutex,
+};
+
+use anyhow::Context;
+use aya::{
+    Ebpf, EbpfLoader, Endianness,
+    maps::{
+        Array, ArrayOfMaps, CgroupArray, HashMap, IterableMap, LpmTrie, Map, MapData, MapError,
+        PerCpuArray, RingBuf, lpm_trie::Key,
+    },
+    programs::BtfTracePoint,
+};
+use aya_log::EbpfLogger;
+use aya_obj::generated::{BPF_EXIST, bpf_map_type::BPF_MAP_TYPE_RINGBUF};
+use guard_common::{Event, Hold, Needle, Process, Settings};
+use guard_engine::Policy;
+use nix::unistd::Pid;
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::{runtime::lock, sys::Plain};
+
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
+
+/// Exit first and the syscall probe last, so that no entry is made which nothing would remove.
+const PROGRAMS: [(&str, &str); 4] = [
+    ("on_exit", "sched_process_exit"),
+    ("on_fork", "sched_process_fork"),
+    ("on_exec", "sched_process_exec"),
+    ("on_syscall", "sys_exit"),
+];
+const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+pub struct Probes {
+    programs: Mutex<Ebpf>,
+    processes: Mutex<HashMap<MapData, u32, Plain<Process>>>,
+    settings: Mutex<Array<MapData, Plain<Settings>>>,
+    needles: Mutex<LpmTrie<MapData, Needle, Plain<Hold>>>,
+    tap_slot: Mutex<ArrayOfMaps<MapData, MapData>>,
+    events: Mutex<RingBuf<MapData>>,
+    log: Mutex<EbpfLogger<&'static dyn log::Log>>,
+    /// Copies of the two rings' descriptors, to wait on without holding their locks.
+    wakers: [OwnedFd; 2],
+    pub counters: OwnedFd,
+}
+
+impl Probes {
+    /// Loads the programs for one scope. They do nothing until [`Self::attach`].
+    pub fn load(scope: BorrowedFd<'_>) -> anyhow::Result<Self> {
+        let bytes = std::fs::read(BTF_PATH)?;
+        let layout = btf::Btf::parse(&bytes).and_then(|btf| btf.layout());
+        let layout = layout.context("the kernel's BTF cannot be used")?;
+        let btf = aya::Btf::parse(&bytes, Endianness::default())?;
+        let namespace = std::fs::metadata("/proc/self/ns/pid")?.ino();
+        let namespace = if namespace == INITIAL_PID_NAMESPACE {
+            0
+        } else {
+            namespace as u32
+        };
+        let mut ebpf = EbpfLoader::new()
+            .btf(Some(&btf))
+            .override_global("LAYOUT", &layout, true)
+            .override_global("PID_NAMESPACE", &namespace, true)
+            .load(OBJECT)?;
+        let log = EbpfLogger::init(&mut ebpf)?;
+        for (name, tracepoint) in PROGRAMS {
+            let loaded = program(&mut ebpf, name)?.load(tracepoint, &btf);
+            loaded.with_context(|| format!("the kernel refused the {tracepoint} probe"))?;
+        }
+        take::<CgroupArray<_>>(&mut ebpf, "SCOPE")?.set(0, scope, 0)?;
+        let events: RingBuf<_> = take(&mut ebpf, "EVENTS")?;
+        let counters: PerCpuArray<_, u64> = take(&mut ebpf, "COUNTERS")?;
+        Ok(Self {
+            processes: Mutex::new(take(&mut ebpf, "PROCESSES")?),
+            settings: Mutex::new(take(&mut ebpf, "SETTINGS")?),
+            needles: Mutex::new(take(&mut ebpf, "NEEDLES")?),
+            tap_slot: Mutex::new(take(&mut ebpf, "TAP")?),
+            wakers: [
+                events.as_fd().try_clone_to_owned()?,
+                log.as_fd().try_clone_to_owned()?,
+            ],
+            counters: counters.map().fd().as_fd().try_clone_to_owned()?,
+            events: Mutex::new(events),
+            log: Mutex::new(log),
+            programs: Mutex::new(ebpf),
+        })
+    }
+
+    pub fn attach(&self) -> anyhow::Result<()> {
+        let mut ebpf = lock(&self.programs);
+        for (name, tracepoint) in PROGRAMS {
+            let attached = program(&mut ebpf, name)?.attach();
+            attached.with_context(|| format!("cannot attach the {tracepoint} probe"))?;
+        }
+        Ok(())
+    }
+
+    /// With a policy the probes stop processes for it. With none they stop nothing.
+    pub fn enforce(&self, policy: Option<&Policy>) -> Result<(), MapError> {
+        let wanted = policy.map(needles::of).unwrap_or_default();
+        let mut needles = lock(&self.needles);
+        let text_of = |key: &Key<Needle>| {
+            key.data()
+                .into_iter()
+                .take(key.prefix_len() as usize / 8)
+                .collect()
+        };
+        let known = needles.keys().collect::<Result<Vec<_>, _>>()?;
+        for stale in known
+            .iter()
+            .filter(|key| !wanted.contains_key::<Vec<u8>>(&text_of(key)))
+        {
+            needles.remove(stale)?;
+        }
+        for (text, hold) in &wanted {
+            let mut padded = Needle::default();
+            padded
+                .iter_mut()
+                .zip(text)
+                .for_each(|(place, byte)| *place = *byte);
+            needles.insert(&Key::new(8 * text.len() as u32, padded), Plain(*hold), 0)?;
+        }
+        let widest_hold = Hold(
+            wanted
+                .values()
+                .map(|hold| hold.0)
+                .max()
+                .unwrap_or(Hold::NEVER.0),
+        );
+        let settings = Settings {
+            enforcing: policy.is_some().into(),
+            widest_hold,
+        };
+        lock(&self.settings).set(0, Plain(settings), 0)
+    }
+
+    pub fn create_tap_ring(bytes: u32) -> Result<MapData, MapError> {
+        let definition = aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, bytes, 0);
+        MapData::create(definition, "TAP_RING", None)
+    }
+
+    /// Returns once no probe is still writing to the ring that was there before.
+    pub fn install_tap_ring(&self, ring: &MapData) -> Result<(), MapError> {
+        lock(&self.tap_slot).set(0, ring, 0)
+    }
+
+    pub fn wait_for_events(&self) -> rustix::io::Result<()> {
+        let mut rings = self
+            .wakers
+            .each_ref()
+            .map(|ring| PollFd::new(ring, PollFlags::IN));
+        rustix::io::retry_on_intr(|| poll(&mut rings, None)).map(drop)
+    }
+
+    /// Once this returns, every event that was in the ring has been handed to some caller's `handle`.
+    pub fn drain_events(&self, mut handle: impl FnMut(Event)) {
+        let mut events = lock(&self.events);
+        while let Some(record) = events.next() {
+            bytemuck::try_pod_read_unaligned(&record)
+                .into_iter()
+                .for_each(&mut handle);
+        }
+        lock(&self.log).flush();
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<Process> {
+        lock(&self.processes)
+            .get(&(pid.as_raw() as u32), 0)
+            .ok()
+            .map(|entry| entry.0)
+    }
+
+    /// Replaces an entry. A process that has exited has none, and gets none.
+    pub fn update(&self, pid: Pid, process: Process) -> bool {
+        lock(&self.processes)
+            .insert(pid.as_raw() as u32, Plain(process), BPF_EXIST.into())
+            .is_ok()
+    }
+
+    /// Adds an entry, which the caller must remove if the process turns out to have exited.
+    pub fn insert(&self, pid: Pid, process: Process) -> Result<(), MapError> {
+        lock(&self.processes).insert(pid.as_raw() as u32, Plain(process), 0)
+    }
+
+    pub fn remove(&self, pid: Pid) {
+        // The exit probe may have got there first.
+        let _ = lock(&self.processes).remove(&(pid.as_raw() as u32));
+    }
+
+    pub fn processes(&self) -> Vec<(Pid, Process)> {
+        let entries = lock(&self.processes);
+        entries
+            .iter()
+            .flatten()
+            .map(|(pid, entry)| (Pid::from_raw(pid as i32), entry.0))
+            .collect()
+    }
+}
+
+fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> anyhow::Result<&'a mut BtfTracePoint> {
+    Ok(ebpf
+        .program_mut(name)
+        .with_context(|| format!("the probes have no {name}"))?
+        .try_into()?)
+}
+
+fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> anyhow::Result<T> {
+    Ok(ebpf
+        .take_map(name)
+        .with_context(|| format!("the probes have no map {name}"))?
+        .try_into()?)
+}

@@ -1,0 +1,123 @@
+//! The text by which the probes pick out, at exec, a command line that may be a named server's.
+
+use std::collections::BTreeMap;
+
+use guard_common::{Hold, NEEDLE_BYTES};
+use guard_engine::{Launch, Policy, ServerPolicy};
+
+/// Anything shorter would hold most of the programs on a host.
+const MIN_BYTES: usize = 4;
+
+/// A package may call its program anything, so one that must never run widens the search to these.
+const PACKAGE_RUNNERS: [&str; 2] = ["node_modules/.bin/", "/bin/python"];
+
+pub fn of(policy: &Policy) -> BTreeMap<Vec<u8>, Hold> {
+    let mut needles = BTreeMap::new();
+    let mut add = |text: &str, hold: Hold| {
+        let needle = text.bytes().map(|byte| {
+            if byte == b'_' {
+                b'-'
+            } else {
+                byte.to_ascii_lowercase()
+            }
+        });
+        // The end of a path says more than its start.
+        let needle: Vec<_> = needle
+            .skip(text.len().saturating_sub(NEEDLE_BYTES))
+            .collect();
+        if needle.len() >= MIN_BYTES {
+            let known = needles.entry(needle).or_insert(hold);
+            known.0 = known.0.max(hold.0);
+        }
+    };
+    for server in policy.servers() {
+        let denied = policy.launch(server.name()) == Launch::Deny;
+        for text in literals(server) {
+            add(text, if denied { Hold::ALWAYS } else { Hold::IF_PIPED });
+        }
+        if denied
+            && server
+                .selector()
+                .is_none_or(|selector| selector.package.is_some())
+        {
+            PACKAGE_RUNNERS
+                .iter()
+                .for_each(|runner| add(runner, Hold::IF_PIPED));
+        }
+    }
+    // The map gives only the longest match, which must hold whatever a shorter one would.
+    let widest = |needle: &[u8]| {
+        let shorter = needles
+            .iter()
+            .filter(|(other, _)| needle.starts_with(other));
+        Hold(shorter.map(|(_, hold)| hold.0).max().unwrap_or_default())
+    };
+    needles
+        .keys()
+        .map(|needle| (needle.clone(), widest(needle)))
+        .collect()
+}
+
+fn literals(server: &ServerPolicy) -> Vec<&str> {
+    let Some(selector) = server.selector() else {
+        return package_literals(server.name());
+    };
+    match (&selector.package, &selector.command) {
+        (Some(package), _) => package_literals(package),
+        (None, glob) => glob
+            .as_deref()
+            .and_then(longest_literal)
+            .into_iter()
+            .collect(),
+    }
+}
+
+fn package_literals(package: &str) -> Vec<&str> {
+    vec![package, package.rsplit('/').next().unwrap_or(package)]
+}
+
+/// The longest text that every match of a glob contains.
+fn longest_literal(glob: &str) -> Option<&str> {
+    let mut depth = 0_usize;
+    let is_special = |c: char| {
+        let inside = depth > 0;
+        match c {
+            '[' | '{' => depth += 1,
+            ']' | '}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        inside || "*?[{\\".contains(c)
+    };
+    glob.split(is_special).max_by_key(|literal| literal.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn needles_come_from_packages_globs_and_names() {
+        let policy = "
+version: 1
+servers:
+  a: {match: {package: '@s/Server_One'}}
+  b: {match: {command: '*{a-very-long-choice,b}/tool.js *'}, launch: deny}
+  c: {match: {command: '*/tool.js --safe'}}
+  d: {match: {command: '*'}}
+  notes: {}
+";
+        let needles = of(&Policy::parse("test", policy.as_bytes()).unwrap());
+        let found: Vec<_> = needles
+            .iter()
+            .map(|(text, hold)| (str::from_utf8(text).unwrap(), *hold))
+            .collect();
+        let expected = [
+            ("/tool.js ", Hold::ALWAYS),
+            ("/tool.js --safe", Hold::ALWAYS),
+            ("@s/server-one", Hold::IF_PIPED),
+            ("notes", Hold::IF_PIPED),
+            ("server-one", Hold::IF_PIPED),
+        ];
+        assert_eq!(found, expected);
+    }
+}

@@ -1,0 +1,341 @@
+//! Carries one session between a client and a server, and acts on each verdict.
+//!
+//! Each direction has its own back-pressure and ends on its own, as a pipe would.
+
+mod endpoint;
+mod journal;
+mod lane;
+mod outbox;
+mod start;
+mod verdicts;
+
+use std::{future::poll_fn, io, pin::Pin, task::Poll, time::Duration};
+
+pub use endpoint::reopen;
+use guard_engine::{Answer, Side};
+pub use journal::Journal;
+use journal::Progress;
+use lane::Lane;
+pub use start::{Ends, Start};
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, UnboundedSender},
+    time::{Sleep, sleep},
+};
+
+use crate::{
+    link::{Reply, Report},
+    session::Judge,
+};
+
+const SIDES: [Side; 2] = [Side::Client, Side::Server];
+
+/// How long the start of a line is held, on a stream that may not be MCP, once no more comes.
+const OPENING_PATIENCE: Duration = Duration::from_millis(100);
+/// Refusals that a sender may leave unread before its further messages have to wait.
+const MAX_UNREAD_REFUSAL_BYTES: usize = 1024 * 1024;
+/// After a read this large the other sessions get a turn.
+const YIELD_AFTER_BYTES: usize = 32 * 1024;
+
+fn lane_index(from: Side) -> usize {
+    usize::from(from == Side::Server)
+}
+
+pub enum Command {
+    Answer(Answer),
+    /// See [`crate::link::Request`] for these three.
+    Quiesce,
+    Drain,
+    Resume,
+    /// The splice has been undone.
+    Stop,
+}
+
+/// The directions that are still open, by who sends on them.
+struct Lanes([Option<Lane>; 2]);
+
+impl Lanes {
+    fn get(&self, from: Side) -> Option<&Lane> {
+        self.0.get(lane_index(from))?.as_ref()
+    }
+
+    fn get_mut(&mut self, from: Side) -> Option<&mut Lane> {
+        self.0.get_mut(lane_index(from))?.as_mut()
+    }
+
+    fn take(&mut self, from: Side) -> Option<Lane> {
+        self.0.get_mut(lane_index(from))?.take()
+    }
+}
+
+type Signal = Pin<Box<dyn Future<Output = io::Result<()>>>>;
+
+pub struct Relay {
+    session: u64,
+    lanes: Lanes,
+    judge: Judge,
+    journal: Option<Journal>,
+    commands: UnboundedReceiver<Command>,
+    reports: UnboundedSender<Report>,
+    /// The server is known to be one, so its stream is never given up on.
+    presumed: bool,
+    joined_late: bool,
+    recognised: bool,
+    given_up: bool,
+    /// The client's side is no longer read, because the splice is being undone.
+    quiesced: bool,
+    /// The lane that must settle before the supervisor gets its reply.
+    reply_after: Option<Side>,
+    /// The lanes whose questions are out, in the order that the answers will come.
+    asking: std::collections::VecDeque<Side>,
+    opening_timer: Option<Pin<Box<Sleep>>>,
+    /// Until this fires, the client may hold the first part of a frame that the relay never saw.
+    late_join_timer: Option<Pin<Box<Sleep>>>,
+    server_gone: Option<Signal>,
+}
+
+enum Wake {
+    Input(Side),
+    Room,
+    Broken(Side),
+    Command(Command),
+    OpeningStalled,
+}
+
+impl Relay {
+    pub async fn run(mut self) {
+        if let Err(error) = self.carry().await {
+            log::error!(
+                "closing the session of process {}: {error}",
+                self.judge.entry.process.pid
+            );
+        }
+        self.report(Report::Ended {
+            session: self.session,
+        });
+    }
+
+    async fn carry(&mut self) -> anyhow::Result<()> {
+        let mut favoured = Side::Client;
+        loop {
+            for from in SIDES {
+                self.judge_input(from).await?;
+            }
+            self.follow_recognition();
+            for from in SIDES {
+                self.flush(from);
+            }
+            if self.drain_step() {
+                continue;
+            }
+            if SIDES.iter().all(|&from| self.lanes.get(from).is_none()) {
+                return Ok(());
+            }
+            favoured = favoured.opposite();
+            match poll_fn(|context| self.poll_wake(context, favoured)).await {
+                Wake::Input(from) if self.read(from) >= YIELD_AFTER_BYTES => {
+                    self.judge_input(from).await?;
+                    self.flush(from);
+                    tokio::task::yield_now().await;
+                }
+                Wake::Input(_) | Wake::Room => {}
+                Wake::Broken(from) => self.close(from),
+                Wake::Command(Command::Stop) => return Ok(()),
+                Wake::Command(command) => self.obey(command).await?,
+                Wake::OpeningStalled => self.release_openings().await?,
+            }
+        }
+    }
+
+    fn poll_wake(&mut self, context: &mut std::task::Context<'_>, favoured: Side) -> Poll<Wake> {
+        if let Poll::Ready(Some(command)) = self.commands.poll_recv(context) {
+            return Poll::Ready(Wake::Command(command));
+        }
+        for from in [favoured, favoured.opposite()] {
+            let wanted = self.wants_input(from);
+            let Some(lane) = self.lanes.get_mut(from) else {
+                continue;
+            };
+            match lane.poll_room(context) {
+                Poll::Ready(Ok(())) => return Poll::Ready(Wake::Room),
+                Poll::Ready(Err(_)) => return Poll::Ready(Wake::Broken(from)),
+                Poll::Pending if wanted && lane.poll_input(context) => {
+                    return Poll::Ready(Wake::Input(from));
+                }
+                Poll::Pending => {}
+            }
+        }
+        if self
+            .server_gone
+            .take_if(|signal| signal.as_mut().poll(context).is_ready())
+            .is_some()
+        {
+            return Poll::Ready(Wake::Broken(Side::Client));
+        }
+        if self
+            .late_join_timer
+            .take_if(|timer| timer.as_mut().poll(context).is_ready())
+            .is_some()
+        {
+            return Poll::Ready(Wake::Room);
+        }
+        match self
+            .opening_timer
+            .take_if(|timer| timer.as_mut().poll(context).is_ready())
+        {
+            Some(_) => Poll::Ready(Wake::OpeningStalled),
+            None => Poll::Pending,
+        }
+    }
+
+    fn wants_input(&self, from: Side) -> bool {
+        let unread = self
+            .lanes
+            .get(from.opposite())
+            .map_or(0, |back| back.outbox.interjected_bytes());
+        self.lanes.get(from).is_some_and(Lane::can_read)
+            && unread < MAX_UNREAD_REFUSAL_BYTES
+            && !(self.quiesced && from == Side::Client)
+    }
+
+    fn read(&mut self, from: Side) -> usize {
+        let observing = self.judge.is_observing();
+        let Some(lane) = self.lanes.get_mut(from) else {
+            return 0;
+        };
+        if let Some(journal) = &mut self.journal
+            && lane.progress() == Progress::Idle
+        {
+            journal.set_progress(from, Progress::Holding);
+        }
+        let len = lane.read(observing);
+        if !lane.sieve.is_recognised() {
+            self.opening_timer = Some(Box::pin(sleep(OPENING_PATIENCE)));
+        }
+        len
+    }
+
+    fn flush(&mut self, from: Side) {
+        let Some(lane) = self.lanes.get_mut(from) else {
+            return;
+        };
+        let input_over = lane.source.is_none() && lane.parked.is_none();
+        if input_over {
+            lane.outbox.end_line_for_interjections();
+        }
+        if input_over || from == Side::Client || self.late_join_timer.is_none() {
+            lane.outbox.admit_interjections();
+        }
+        if let Some(journal) = self
+            .journal
+            .as_mut()
+            .filter(|_| lane.outbox.queued_bytes() > 0)
+        {
+            journal.set_progress(from, Progress::Writing);
+        }
+        if lane.outbox.flush().is_err() || (input_over && lane.outbox.is_empty()) {
+            self.close(from);
+        } else if let Some(journal) = &mut self.journal {
+            journal.set_progress(from, lane.progress());
+        }
+    }
+
+    fn close(&mut self, from: Side) {
+        let Some(lane) = self.lanes.take(from) else {
+            return;
+        };
+        match from {
+            // The client's own socket is only closed, since a launcher may still write to it.
+            Side::Client => lane.outbox.sink.shut_down(),
+            Side::Server => self.watch_for_server_exit(),
+        }
+        drop(lane);
+        self.report(Report::Closed {
+            session: self.session,
+            from_client: from == Side::Client,
+        });
+    }
+
+    /// Lets go of the client's input once the server has gone: what follows is not meant for it.
+    fn watch_for_server_exit(&mut self) {
+        let to_server = self.lanes.get(Side::Client).map(|lane| &lane.outbox.sink);
+        self.server_gone = to_server.map(|sink| Box::pin(sink.abandoned()) as Signal);
+    }
+
+    /// A line that has stopped growing is let through, so that a foreign stream is not stalled.
+    async fn release_openings(&mut self) -> anyhow::Result<()> {
+        for from in SIDES {
+            if let Some(lane) = self.lanes.get_mut(from) {
+                lane.sieve.look_again();
+            }
+            self.judge_input(from).await?;
+            self.follow_recognition();
+            if let Some(lane) = self
+                .lanes
+                .get_mut(from)
+                .filter(|lane| !lane.sieve.is_recognised())
+            {
+                lane.release();
+            }
+        }
+        Ok(())
+    }
+
+    async fn obey(&mut self, command: Command) -> anyhow::Result<()> {
+        match command {
+            Command::Answer(answer) => self.take_answer(answer).await?,
+            Command::Quiesce => {
+                self.quiesced = true;
+                self.judge.set_observing(true);
+                self.reply_after = Some(Side::Client);
+            }
+            Command::Drain => self.reply_after = Some(Side::Server),
+            Command::Resume | Command::Stop => {
+                (self.quiesced, self.reply_after) = (false, None);
+                self.judge.set_observing(false);
+                self.report(Report::Reply {
+                    session: self.session,
+                    reply: Reply::Done,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Works towards the reply that the supervisor awaits, and says whether that made more work.
+    fn drain_step(&mut self) -> bool {
+        let Some(from) = self.reply_after else {
+            return false;
+        };
+        if from == Side::Server && self.wants_input(from) {
+            let ended = |relay: &Self| {
+                relay
+                    .lanes
+                    .get(from)
+                    .is_some_and(|lane| lane.source.is_none())
+            };
+            if self.read(from) > 0 || ended(self) {
+                return true;
+            }
+        }
+        if let Some(lane) = self.lanes.get_mut(from) {
+            if lane.parked.is_none() && lane.sieve.is_holding() && self.quiesced {
+                lane.release();
+                return true;
+            }
+            if lane.parked.is_some() || !lane.outbox.is_empty() {
+                return false;
+            }
+        }
+        self.reply_after = None;
+        self.report(Report::Reply {
+            session: self.session,
+            reply: Reply::Done,
+        });
+        false
+    }
+
+    fn report(&self, report: Report) {
+        // With nobody listening, the session still goes on.
+        let _ = self.reports.send(report);
+    }
+}

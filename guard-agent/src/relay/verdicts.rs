@@ -1,0 +1,150 @@
+//! Takes a relay's frames to the judge and carries out what comes back.
+
+use guard_engine::{Answer, Facts, Forward, Frame, Pairing, Side, Verdict};
+
+use super::{Relay, lane::Parked};
+use crate::{
+    link::Report,
+    session::{Expect, Outcome, Piece},
+};
+
+impl Relay {
+    /// Deals with everything that has been read from one side, up to a verdict that has to wait.
+    pub(super) async fn judge_input(&mut self, from: Side) -> anyhow::Result<()> {
+        while let Some(lane) = self
+            .lanes
+            .get_mut(from)
+            .filter(|lane| lane.parked.is_none())
+        {
+            match lane.sieve.next_piece() {
+                None => break,
+                Some(Piece::Foreign(bytes)) => lane.outbox.push(bytes),
+                Some(Piece::Frame { frame, released }) => {
+                    self.follow_recognition();
+                    let outcome = self.judge.judge(from, &frame).await?;
+                    self.carry_out(from, frame, released, Facts::default(), outcome);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn take_answer(&mut self, answer: Answer) -> anyhow::Result<()> {
+        let Some(from) = self.asking.pop_front() else {
+            return Ok(());
+        };
+        let Some(mut parked) = self.lanes.get_mut(from).and_then(|lane| lane.parked.take()) else {
+            return Ok(());
+        };
+        if let Some(question) = parked.questions.pop() {
+            parked.facts.insert(question, answer);
+        }
+        let Parked {
+            frame,
+            released,
+            facts,
+            questions,
+        } = parked;
+        let outcome = if questions.is_empty() {
+            self.judge.resume(from, &frame, &facts).await?
+        } else {
+            Outcome::Waiting(questions)
+        };
+        self.carry_out(from, frame, released, facts, outcome);
+        Ok(())
+    }
+
+    fn carry_out(
+        &mut self,
+        from: Side,
+        frame: Frame,
+        released: usize,
+        facts: Facts,
+        outcome: Outcome,
+    ) {
+        let forward = match outcome {
+            Outcome::Passed => Forward::Original,
+            Outcome::Decided(verdict) => self.enforce(from, verdict, released == frame.len()),
+            Outcome::Waiting(questions) => {
+                return self.park(
+                    from,
+                    Parked {
+                        frame,
+                        released,
+                        facts,
+                        questions,
+                    },
+                );
+            }
+        };
+        if let Some(lane) = self.lanes.get_mut(from) {
+            lane.forward(&frame, released, forward);
+        }
+    }
+
+    fn enforce(&mut self, from: Side, verdict: Verdict, already_passed: bool) -> Forward {
+        if let Some(journal) = &mut self.journal {
+            for message in verdict.messages.iter() {
+                message
+                    .evicted
+                    .iter()
+                    .for_each(|key| journal.close_request(*key));
+                match &message.pairing {
+                    Pairing::Opened(pending) => journal.open_request(pending),
+                    Pairing::Closed(key) => journal.close_request(*key),
+                    Pairing::None => {}
+                }
+            }
+        }
+        if already_passed {
+            return Forward::Original;
+        }
+        if let (Some(reply), Some(back)) = (verdict.reply, self.lanes.get_mut(from.opposite())) {
+            back.outbox.interject(reply);
+        }
+        verdict.forward
+    }
+
+    fn park(&mut self, from: Side, parked: Parked) {
+        if let Some(question) = parked.questions.last().cloned() {
+            self.asking.push_back(from);
+            self.report(Report::Ask {
+                session: self.session,
+                question,
+            });
+        }
+        if let Some(lane) = self.lanes.get_mut(from) {
+            lane.parked = Some(parked);
+        }
+    }
+
+    /// Acts on what the client's side has shown the stream to be.
+    pub(super) fn follow_recognition(&mut self) {
+        let Some(lane) = self.lanes.get(Side::Client).filter(|_| !self.recognised) else {
+            return;
+        };
+        if lane.sieve.is_recognised() {
+            self.recognised = true;
+            self.judge.list();
+            self.report(Report::Recognised {
+                session: self.session,
+            });
+            if let Some(journal) = &mut self.journal {
+                journal.set_recognised();
+            }
+            let expect = if self.joined_late {
+                Expect::MessageOrSecondLine
+            } else {
+                Expect::AnyLine
+            };
+            if let Some(lane) = self.lanes.get_mut(Side::Server) {
+                lane.sieve.expect(expect);
+            }
+        } else if lane.sieve.is_hopeless() && !self.presumed && !self.given_up {
+            self.given_up = true;
+            self.report(Report::NotMcp {
+                session: self.session,
+            });
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! One decision a message, when a wrapper copies a session to a server that is guarded too.
+//!
+//! The outer session takes the inner one's identity and decides. The inner one stays in place and
+//! judges only what the wrapper has made up itself, so a wrapper that is more than a copier opens
+//! no way round the policy.
+
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, RandomState},
+    rc::{Rc, Weak},
+    sync::LazyLock,
+};
+
+use guard_engine::Side;
+
+use super::{Entry, Shared};
+
+/// Frames that an outer session may send before its inner one has read any.
+const UNLINKED_FRAMES: usize = 64;
+const FRAMES_IN_TRANSIT: usize = 8192;
+
+/// Digests of the client frames that a session has passed on.
+#[derive(Default)]
+pub struct Trail {
+    frames: VecDeque<u64>,
+    recorded: usize,
+    has_inner: bool,
+}
+
+impl Trail {
+    pub fn record(&mut self, frame: &[u8]) {
+        if self.has_inner || self.recorded < UNLINKED_FRAMES {
+            self.recorded += 1;
+            if self.frames.len() == FRAMES_IN_TRANSIT {
+                self.frames.pop_front();
+            }
+            self.frames.push_back(digest(frame));
+        }
+    }
+
+    fn take(&mut self, frame: &[u8]) -> bool {
+        let digest = digest(frame);
+        let position = self.frames.iter().position(|passed| *passed == digest);
+        position
+            .map(|position| self.frames.drain(..=position))
+            .is_some()
+    }
+}
+
+fn digest(frame: &[u8]) -> u64 {
+    // Keyed, so that nobody can make up a frame that passes for one already judged.
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEY.hash_one(frame)
+}
+
+/// What a session has to do about one frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    Judge,
+    /// The outer session let it through under another server's rules: record only a new objection.
+    Review,
+    None,
+}
+
+#[derive(Default)]
+pub enum Position {
+    /// No client frame has come yet.
+    #[default]
+    Unknown,
+    Outermost,
+    Inner {
+        outer: Weak<Entry>,
+        frames_to_review: usize,
+    },
+}
+
+impl Position {
+    pub fn duty(&mut self, shared: &Shared, own: &Rc<Entry>, from: Side, frame: &[u8]) -> Duty {
+        if matches!(self, Self::Unknown) && from == Side::Client {
+            *self = link(shared, own, frame);
+        }
+        let Self::Inner {
+            outer,
+            frames_to_review,
+        } = self
+        else {
+            return Duty::Judge;
+        };
+        let Some(outer) = outer.upgrade() else {
+            *self = Self::Outermost;
+            return Duty::Judge;
+        };
+        if from == Side::Server {
+            return Duty::None;
+        }
+        if !outer.trail.borrow_mut().take(frame) {
+            return Duty::Judge;
+        }
+        match frames_to_review.checked_sub(1) {
+            Some(left) => {
+                *frames_to_review = left;
+                Duty::Review
+            }
+            None => Duty::None,
+        }
+    }
+
+    pub fn is_inner(&self) -> bool {
+        matches!(self, Self::Inner { .. })
+    }
+}
+
+fn link(shared: &Shared, own: &Rc<Entry>, first_frame: &[u8]) -> Position {
+    let entries = shared.inventory.all();
+    let mut feeding = entries
+        .iter()
+        .filter(|outer| could_feed(outer, own))
+        .peekable();
+    let first = feeding.peek().is_some().then(|| digest(first_frame));
+    let Some(outer) = feeding.find(|outer| outer.trail.borrow().frames.front() == first.as_ref())
+    else {
+        return Position::Outermost;
+    };
+    let renamed =
+        !outer.naming.borrow().in_policy && *outer.naming.borrow() != *own.naming.borrow();
+    outer.trail.borrow_mut().has_inner = true;
+    own.listed.set(false);
+    // In a longer chain the name has to reach the session that decides.
+    let mut link = Some(outer);
+    for _ in 0..entries.len() {
+        let Some(entry) = link else { break };
+        entry.behind.replace(Some(own.process.clone()));
+        entry.rename(&shared.policy());
+        link = entries
+            .iter()
+            .find(|next| !entry.listed.get() && is_linked(next, entry));
+    }
+    let frames_to_review = if renamed {
+        outer.trail.borrow().frames.len()
+    } else {
+        0
+    };
+    Position::Inner {
+        outer: Rc::downgrade(outer),
+        frames_to_review,
+    }
+}
+
+fn is_linked(outer: &Entry, inner: &Entry) -> bool {
+    outer
+        .behind
+        .borrow()
+        .as_ref()
+        .is_some_and(|behind| behind.pid == inner.process.pid)
+}
+
+fn could_feed(outer: &Rc<Entry>, inner: &Rc<Entry>) -> bool {
+    let (wrapper, server) = (&outer.process, &inner.process);
+    let related = server
+        .client
+        .as_ref()
+        .is_some_and(|client| client.pid == wrapper.pid)
+        || (wrapper.runs_container && server.container.is_some());
+    let (outer_name, inner_name) = (outer.naming.borrow(), inner.naming.borrow());
+    let two_policies = outer_name.in_policy && inner_name.in_policy && *outer_name != *inner_name;
+    related
+        && !Rc::ptr_eq(outer, inner)
+        && !two_policies
+        && !outer.trail.borrow().has_inner
+        && outer.best_coverage.label() == inner.best_coverage.label()
+}

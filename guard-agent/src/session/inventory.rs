@@ -1,0 +1,105 @@
+//! The live sessions, for `status` and the sessions gauge.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    rc::{Rc, Weak},
+    time::Instant,
+};
+
+use guard_engine::{Mode, Policy};
+
+use super::chain::Trail;
+use crate::{
+    identity::{Identity, Naming},
+    link::Coverage,
+};
+
+pub struct Entry {
+    /// The process whose streams are guarded.
+    pub process: Identity,
+    /// The server behind it, if that process only copies messages to another.
+    pub behind: RefCell<Option<Identity>>,
+    pub naming: RefCell<Naming>,
+    /// What the session gets when the mode is enforce.
+    pub(super) best_coverage: Coverage,
+    /// False while the stream may be something else, and for the inner link of a chain.
+    pub listed: Cell<bool>,
+    /// What the server says of itself. No rule reads it.
+    pub server_info: RefCell<Option<String>>,
+    pub started: Instant,
+    pub messages: Cell<u64>,
+    pub blocked: Cell<u64>,
+    pub lost_bytes: Cell<u64>,
+    pub(super) trail: RefCell<Trail>,
+}
+
+impl Entry {
+    pub fn new(process: Identity, naming: Naming, coverage: Coverage) -> Self {
+        Self {
+            process,
+            behind: RefCell::default(),
+            naming: RefCell::new(naming),
+            best_coverage: coverage,
+            listed: Cell::new(false),
+            server_info: RefCell::default(),
+            started: Instant::now(),
+            messages: Cell::new(0),
+            blocked: Cell::new(0),
+            lost_bytes: Cell::new(0),
+            trail: RefCell::default(),
+        }
+    }
+
+    pub fn coverage(&self, mode: Mode) -> Coverage {
+        match (&self.best_coverage, mode) {
+            (Coverage::Enforced, Mode::Observe) => Coverage::observe_mode(),
+            (coverage, _) => coverage.clone(),
+        }
+    }
+
+    /// A name that the policy gives the outer process wins over the name of the server behind it.
+    pub(super) fn rename(&self, policy: &Policy) {
+        let own = self.process.name_under(policy);
+        self.naming.replace(match &*self.behind.borrow() {
+            Some(server) if !own.in_policy => server.name_under(policy),
+            _ => own,
+        });
+    }
+}
+
+/// An entry is here for as long as its session holds it.
+#[derive(Default)]
+pub struct Inventory {
+    entries: RefCell<BTreeMap<u64, Weak<Entry>>>,
+    next_key: Cell<u64>,
+}
+
+impl Inventory {
+    pub(super) fn add(&self, entry: &Rc<Entry>) -> u64 {
+        let key = self.next_key.replace(self.next_key.get() + 1);
+        self.entries.borrow_mut().insert(key, Rc::downgrade(entry));
+        key
+    }
+
+    pub(super) fn remove(&self, key: u64) {
+        self.entries.borrow_mut().remove(&key);
+    }
+
+    pub(super) fn all(&self) -> Vec<Rc<Entry>> {
+        self.entries
+            .borrow()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    /// The sessions to report, oldest first.
+    pub fn listed(&self) -> impl Iterator<Item = Rc<Entry>> {
+        self.all().into_iter().filter(|entry| entry.listed.get())
+    }
+
+    pub(super) fn rename_all(&self, policy: &Policy) {
+        self.all().iter().for_each(|entry| entry.rename(policy));
+    }
+}

@@ -1,0 +1,49 @@
+//! What the relay and the tap share: one way to judge a frame, and one record of the result.
+
+mod chain;
+mod inventory;
+mod judge;
+mod sieve;
+
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
+
+use guard_engine::{Ledger, Policy};
+pub use inventory::{Entry, Inventory};
+pub use judge::{Judge, Outcome};
+pub use sieve::{Expect, Piece, Sieve};
+
+use crate::metrics::Metrics;
+
+/// The state of the one thread that runs every session.
+pub struct Shared {
+    policy: RefCell<Arc<Policy>>,
+    ledger: Ledger,
+    started: Instant,
+    pub metrics: Metrics,
+    pub inventory: Inventory,
+}
+
+impl Shared {
+    pub fn new(policy: Policy) -> anyhow::Result<Rc<Self>> {
+        let metrics = Metrics::new()?;
+        metrics.set_mode(policy.mode());
+        Ok(Rc::new(Self {
+            policy: RefCell::new(Arc::new(policy)),
+            ledger: Ledger::default(),
+            started: Instant::now(),
+            metrics,
+            inventory: Inventory::default(),
+        }))
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&self.policy.borrow())
+    }
+
+    /// Sessions take it up with their next frame.
+    pub fn set_policy(&self, policy: Policy) {
+        self.metrics.set_mode(policy.mode());
+        self.inventory.rename_all(&policy);
+        self.policy.replace(Arc::new(policy));
+    }
+}

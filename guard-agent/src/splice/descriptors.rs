@@ -1,0 +1,193 @@
+//! A process's pipes, sockets and epoll registrations, from procfs.
+//!
+//! Nothing here stats an open file, which could hang on a user's own file system.
+
+use std::{fs, io, os::unix::ffi::OsStrExt};
+
+use nix::unistd::Pid;
+use rustix::fs::OFlags;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Pipe,
+    Socket,
+    Epoll,
+    Null,
+    /// A file with a name, which may be a FIFO.
+    Named,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Descriptor {
+    pub number: i32,
+    pub kind: Kind,
+    pub inode: u64,
+    pub flags: OFlags,
+}
+
+impl Descriptor {
+    pub fn reads(&self) -> bool {
+        self.flags & OFlags::RWMODE != OFlags::WRONLY
+    }
+
+    pub fn writes(&self) -> bool {
+        self.flags & OFlags::RWMODE != OFlags::RDONLY
+    }
+
+    pub fn is_stream(&self) -> bool {
+        matches!(self.kind, Kind::Pipe | Kind::Socket)
+    }
+}
+
+/// One descriptor's entry in one epoll instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registration {
+    pub epoll: i32,
+    pub descriptor: i32,
+    pub inode: u64,
+    pub events: u32,
+    pub data: u64,
+}
+
+/// A snapshot, in order of descriptor number.
+#[derive(Default)]
+pub struct Descriptors {
+    pub open: Vec<Descriptor>,
+    pub registrations: Vec<Registration>,
+}
+
+impl Descriptors {
+    pub fn of(pid: Pid) -> io::Result<Self> {
+        let mut found = Self::default();
+        for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
+            let entry = entry?;
+            let Some(number) = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| name.parse().ok())
+            else {
+                continue;
+            };
+            // A running process may have closed it since the listing.
+            let (Ok(target), Ok(info)) = (
+                fs::read_link(entry.path()),
+                fs::read_to_string(format!("/proc/{pid}/fdinfo/{number}")),
+            ) else {
+                continue;
+            };
+            found.add(number, target.as_os_str().as_bytes(), &info);
+        }
+        found.open.sort_by_key(|descriptor| descriptor.number);
+        Ok(found)
+    }
+
+    fn add(&mut self, number: i32, target: &[u8], info: &str) {
+        let kind = match target {
+            b"/dev/null" => Kind::Null,
+            b"anon_inode:[eventpoll]" => Kind::Epoll,
+            _ if target.starts_with(b"pipe:") => Kind::Pipe,
+            _ if target.starts_with(b"socket:") => Kind::Socket,
+            _ => Kind::Named,
+        };
+        let flags = OFlags::from_bits_retain(field(info, "flags:", 8).unwrap_or(0) as u32);
+        let inode = field(info, "ino:", 10).unwrap_or(0);
+        self.open.push(Descriptor {
+            number,
+            kind,
+            inode,
+            flags,
+        });
+        if kind == Kind::Epoll {
+            self.registrations.extend(info.lines().filter_map(|line| {
+                Some(Registration {
+                    epoll: number,
+                    descriptor: field(line, "tfd:", 10)? as i32,
+                    inode: field(line, "ino:", 16)?,
+                    events: field(line, "events:", 16)? as u32,
+                    data: field(line, "data:", 16)?,
+                })
+            }));
+        }
+    }
+
+    pub fn get(&self, number: i32) -> Option<&Descriptor> {
+        self.open
+            .iter()
+            .find(|descriptor| descriptor.number == number)
+    }
+
+    /// Every descriptor of the pipe or socket with this inode.
+    pub fn with_inode(&self, inode: u64) -> impl Iterator<Item = &Descriptor> {
+        let unnamed = self
+            .open
+            .iter()
+            .any(|open| open.inode == inode && open.is_stream());
+        // A file on another file system may have the same number as a pipe.
+        self.open.iter().filter(move |open| {
+            open.inode == inode
+                && if unnamed {
+                    open.is_stream()
+                } else {
+                    open.kind == Kind::Named
+                }
+        })
+    }
+}
+
+fn field(text: &str, name: &str, radix: u32) -> Option<u64> {
+    let (_, rest) = text.split_once(name)?;
+    u64::from_str_radix(rest.split_whitespace().next()?, radix).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use rustix::event::epoll;
+
+    use super::*;
+
+    #[test]
+    fn a_pipe_and_its_registration_are_read_from_procfs() {
+        let (reader, writer) = io::pipe().unwrap();
+        let poller = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let data = epoll::EventData::new_u64(0xfeed_0000_beef);
+        epoll::add(
+            &poller,
+            &reader,
+            data,
+            epoll::EventFlags::IN | epoll::EventFlags::ET,
+        )
+        .unwrap();
+        let inode = rustix::fs::fstat(&reader).unwrap().st_ino;
+
+        let found = Descriptors::of(Pid::this()).unwrap();
+
+        let mut ends: Vec<_> = found
+            .with_inode(inode)
+            .map(|end| (end.writes(), end.reads(), end.number))
+            .collect();
+        ends.sort_unstable();
+        assert_eq!(
+            ends,
+            [
+                (false, true, reader.as_raw_fd()),
+                (true, false, writer.as_raw_fd())
+            ]
+        );
+        let events = (libc::EPOLLIN | libc::EPOLLERR | libc::EPOLLHUP | libc::EPOLLET) as u32;
+        let (epoll, descriptor) = (poller.as_raw_fd(), reader.as_raw_fd());
+        let expected = Registration {
+            epoll,
+            descriptor,
+            inode,
+            events,
+            data: 0xfeed_0000_beef,
+        };
+        assert!(
+            found.registrations.contains(&expected),
+            "{:?}",
+            found.registrations
+        );
+    }
+}

@@ -1,0 +1,82 @@
+//! Puts new descriptors in place of a live process's pipes and sockets.
+//!
+//! The same swap splices the relay in and takes it out again. ptrace ties a process to the thread
+//! that seized it, so each splice runs on a thread of its own, whose end releases whatever is left.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "other_cpu.rs")]
+mod cpu;
+mod descriptors;
+mod inject;
+mod memory;
+mod rewind;
+mod seize;
+mod stream;
+mod swap;
+
+use std::io;
+
+pub use cpu::SUPPORTED as CPU_SUPPORTED;
+pub use descriptors::{Descriptor, Descriptors, Kind};
+pub use memory::Memory;
+use nix::errno::Errno;
+pub use seize::Seized;
+pub use stream::{Pair, lookalike};
+pub use swap::{Swap, swap};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the process has exited")]
+    Gone,
+    #[error("another tracer holds the process")]
+    Traced,
+    #[error("the process did not stop in time")]
+    Deadline,
+    #[error("the process is not a 64-bit x86 program")]
+    ForeignCode,
+    #[error("its standard streams are not pipes or Unix stream sockets")]
+    UnsupportedStream,
+    #[error("the client or the server is not reading")]
+    Busy,
+    #[error("the process ran on before it could be seized")]
+    RanOn,
+    #[error("the process interfered with the splice")]
+    Interfered,
+    #[error("{call} failed in the process: {errno}")]
+    Injected { call: &'static str, errno: Errno },
+    #[error(transparent)]
+    System(io::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(libc::ESRCH | libc::ECHILD | libc::ENOENT) => Self::Gone,
+            _ => Self::System(error),
+        }
+    }
+}
+
+impl From<Errno> for Error {
+    fn from(errno: Errno) -> Self {
+        io::Error::from(errno).into()
+    }
+}
+
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        io::Error::from(errno).into()
+    }
+}
+
+impl From<procfs::ProcError> for Error {
+    fn from(error: procfs::ProcError) -> Self {
+        match error {
+            procfs::ProcError::NotFound(_) => Self::Gone,
+            procfs::ProcError::Io(error, _) => error.into(),
+            other => Self::System(io::Error::other(other)),
+        }
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,213 @@
+//! Takes on servers that are already running.
+//!
+//! The probes catch any of them at its next request. This finds those that the probes cannot see
+//! because their streams have moved, and splices the idle ones, so that their replies are guarded too.
+
+use std::{fs, sync::Arc, thread, time::Duration};
+
+use guard_common::{Flow, State};
+use guard_engine::Mode;
+use nix::unistd::Pid;
+
+use super::{
+    Supervisor,
+    candidate::Candidate,
+    sessions::{self, Means},
+    target::Target,
+};
+use crate::{
+    link::{Coverage, Handover, Presumption, Tapping},
+    splice::{Descriptor, Descriptors, Error, Kind, Result, Seized},
+};
+
+const IDLE_CHECKS: usize = 100;
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// How many processes are examined at once, so that a busy host does not get a thread for each.
+const BATCH: usize = 8;
+
+impl Supervisor {
+    /// Looks at every process in scope that has no session.
+    pub(super) fn adopt_running(self: &Arc<Self>) {
+        let known: Vec<_> = self
+            .sessions_where(|_| true)
+            .into_iter()
+            .map(|(_, pid)| pid)
+            .collect();
+        let mut processes = self.scope.processes();
+        processes.retain(|pid| !known.contains(pid) && may_have_streams(*pid));
+        for batch in processes.chunks(BATCH) {
+            for &pid in batch {
+                self.job(Some(pid), move |supervisor| {
+                    log_failure(pid, supervisor.adopt(pid))
+                });
+            }
+            self.jobs.settle(Duration::from_secs(1));
+        }
+    }
+
+    /// Splices the sessions that were tapped only because the mode was observe.
+    pub(super) fn enforce_on_tapped(self: &Arc<Self>) {
+        let observed = self.sessions_where(|session| {
+            matches!(&session.means, Means::Tap(tapping) if tapping.coverage == Coverage::observe_mode())
+        });
+        for (id, pid) in observed {
+            self.job(Some(pid), move |supervisor| {
+                log_failure(pid, supervisor.upgrade(id))
+            });
+        }
+    }
+
+    fn upgrade(&self, id: u64) -> Result<()> {
+        let found =
+            crate::runtime::lock(&self.sessions)
+                .get(&id)
+                .and_then(|session| match &session.means {
+                    Means::Tap(tapping) => Some((session.target.clone()?, tapping.presumption)),
+                    Means::Relay { .. } => None,
+                });
+        let (target, presumption) = found.ok_or(Error::Gone)?;
+        // From here on its next request is stopped, even if it never becomes idle.
+        self.probes.update(target.pid, target.watched(true));
+        if presumption > Presumption::None {
+            self.take_on(&self.examine(&target)?, presumption)?;
+        }
+        self.forget(id);
+        Ok(())
+    }
+
+    fn adopt(&self, pid: Pid) -> Result<()> {
+        let probe = Target::open(pid, 0, 0)?;
+        let entry = self.probes.process(pid);
+        if !self.scope.contains(pid)
+            || entry.is_some_and(|entry| !matches!(entry.state, State::IGNORED | State::WATCHED))
+        {
+            return Ok(());
+        }
+        let Some((stdin, stdout)) = find_streams(&probe, &Descriptors::of(pid)?) else {
+            return Ok(());
+        };
+        let target = Target {
+            stdin,
+            stdout,
+            ..probe
+        };
+        if entry.is_none_or(|entry| (entry.stdin, entry.stdout) != (stdin, stdout)) {
+            self.probes
+                .insert(pid, target.watched(true))
+                .map_err(std::io::Error::other)?;
+            if target.has_exited() {
+                self.probes.remove(pid);
+            }
+        }
+        let candidate = self.examine(&target)?;
+        let presumption = match &candidate {
+            _ if candidate.identity.is_launcher => return Ok(()),
+            named if named.naming.is_program => Presumption::Known,
+            likely if likely.identity.sounds_like_a_server() && !likely.may_be_filter() => {
+                Presumption::Likely
+            }
+            _ => return Ok(()),
+        };
+        self.take_on(&candidate, presumption)
+    }
+
+    fn take_on(&self, candidate: &Candidate, presumption: Presumption) -> Result<()> {
+        let (pid, is_server) = (candidate.target.pid, presumption == Presumption::Known);
+        let id = sessions::new_id(pid);
+        let coverage = if self.current_policy().mode() == Mode::Observe {
+            Some(Coverage::observe_mode())
+        } else if let Some(reason) = candidate.obstacle() {
+            Some(Coverage::Observed(reason.into()))
+        } else if !becomes_idle(pid) {
+            let coverage = Coverage::Missed(
+                "it is blocked in a write, and is spliced at its next request".into(),
+            );
+            self.announce_tap(id, candidate, Tapping::new(coverage, presumption));
+            None
+        } else {
+            let spliced = self.splice_running(id, candidate, presumption);
+            spliced
+                .err()
+                .and_then(|error| self.splice_failed(candidate, &error, is_server))
+        };
+        if let Some(coverage) = coverage.filter(|_| self.is_unclaimed(pid)) {
+            self.tap(id, candidate, Tapping::new(coverage, presumption));
+        }
+        Ok(())
+    }
+
+    fn splice_running(
+        &self,
+        id: u64,
+        candidate: &Candidate,
+        presumption: Presumption,
+    ) -> Result<()> {
+        let mut seized = Seized::running(candidate.target.pid)?;
+        if !self.is_unclaimed(candidate.target.pid) {
+            return Ok(());
+        }
+        let handover = Handover {
+            presumption,
+            joined_late: true,
+            ..Handover::default()
+        };
+        self.relay(id, candidate, &mut seized, handover)
+    }
+
+    /// False if a request has just made the probes report the process: that report deals with it.
+    fn is_unclaimed(&self, pid: Pid) -> bool {
+        self.probes
+            .process(pid)
+            .is_some_and(|entry| entry.state == State::WATCHED)
+    }
+}
+
+fn log_failure(pid: Pid, result: Result<()>) {
+    match result {
+        Ok(()) | Err(Error::Gone) => {}
+        Err(error) => log::warn!("cannot adopt process {pid}: {error}"),
+    }
+}
+
+fn becomes_idle(pid: Pid) -> bool {
+    (0..IDLE_CHECKS).any(|attempt| {
+        thread::sleep(IDLE_CHECK_INTERVAL * u32::from(attempt > 0));
+        !Seized::is_writing(pid)
+    })
+}
+
+/// A quick test that spares most of a host's processes the full reading of their descriptors.
+fn may_have_streams(pid: Pid) -> bool {
+    let link = |number| fs::read_link(format!("/proc/{pid}/fd/{number}")).unwrap_or_default();
+    let is_stream = |number| {
+        link(number)
+            .to_str()
+            .is_some_and(|link| link.starts_with("pipe:") || link.starts_with("socket:"))
+    };
+    (is_stream(0) && is_stream(1)) || (link(0).as_os_str() == "/dev/null" && link(1) == link(2))
+}
+
+/// The inodes of the streams that lead to a process's client.
+fn find_streams(process: &Target, table: &Descriptors) -> Option<(u64, u64)> {
+    let (stdin, stdout) = (table.get(0)?, table.get(1)?);
+    if stdin.is_stream() && stdout.is_stream() {
+        return Some((stdin.inode, stdout.inode));
+    }
+    // Python's SDK copies them, in order, to the lowest free numbers, then points 0 at /dev/null
+    // and 1 at its standard error. Its own wake-up pipes and sockets may come before them.
+    let is_foreign = |open: &&Descriptor| match open.kind {
+        _ if open.number <= 2 || open.inode == stdout.inode => false,
+        Kind::Pipe => table
+            .with_inode(open.inode)
+            .all(|other| other.reads() == open.reads()),
+        Kind::Socket => (process.take(table, open.inode, Flow::READ).ok())
+            .and_then(|socket| crate::sys::peer_pid(&socket))
+            .is_some_and(|maker| maker != process.pid.as_raw()),
+        _ => false,
+    };
+    let program = fs::read_link(format!("/proc/{}/exe", process.pid)).ok()?;
+    let is_python = program.file_name()?.as_encoded_bytes().starts_with(b"py");
+    let mut foreign = table.open.iter().filter(|_| is_python).filter(is_foreign);
+    let (input, output) = (foreign.next()?, foreign.next()?);
+    (input.reads() && output.writes()).then_some((input.inode, output.inode))
+}

@@ -1,0 +1,223 @@
+//! A process that may be a server: who it is, and the three things that can be done with it.
+
+use std::os::fd::AsFd;
+
+use guard_common::{Flow, Process, State};
+use guard_engine::{Launch, OnFailure, printable};
+use rustix::process::Signal;
+
+use super::{
+    Supervisor,
+    lineage::Lineage,
+    sessions::{Means, Session, Spliced},
+    target::Target,
+};
+use crate::{
+    identity::{Identity, Naming},
+    link::{Coverage, Handover, Order, Tapping},
+    relay::Journal,
+    splice::{self, Descriptors, Error, Result, Seized, Swap},
+};
+
+pub struct Candidate {
+    pub target: Target,
+    pub identity: Identity,
+    pub naming: Naming,
+    pub is_denied: bool,
+    has_one_client: bool,
+}
+
+impl Candidate {
+    /// Whether it may be a filter in a pipeline, whose output does not lead back to the sender.
+    pub fn may_be_filter(&self) -> bool {
+        !self.has_one_client && !self.naming.is_program
+    }
+
+    /// Why the relay must not be spliced into it.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        if self.identity.is_setuid {
+            Some("it is a setuid program")
+        } else if self.may_be_filter() {
+            Some("no one client holds both of its streams, and the policy does not name it")
+        } else {
+            None
+        }
+    }
+}
+
+impl Supervisor {
+    pub(super) fn examine(&self, target: &Target) -> Result<Candidate> {
+        let lineage = Lineage::of(target, &Descriptors::of(target.pid)?, &self.scope)?;
+        let identity = Identity::of(target.pid, &lineage.launchers, lineage.client)?;
+        // What was read was read of this process only if it is still there.
+        if target.has_exited() {
+            return Err(Error::Gone);
+        }
+        let policy = self.current_policy();
+        let naming = identity.name_under(&policy);
+        let is_denied = policy.launch(&naming.name) == Launch::Deny;
+        let (target, has_one_client) = (target.clone(), lineage.has_one_client);
+        Ok(Candidate {
+            target,
+            identity,
+            naming,
+            is_denied,
+            has_one_client,
+        })
+    }
+
+    /// Puts the relay between a seized process and its client.
+    pub(super) fn relay(
+        &self,
+        id: u64,
+        candidate: &Candidate,
+        seized: &mut Seized,
+        mut handover: Handover,
+    ) -> Result<()> {
+        let target = &candidate.target;
+        let table = Descriptors::of(target.pid)?;
+        let journal = Journal::create_file()?;
+        let original_input = target.take(&table, target.stdin, Flow::READ)?;
+        let original_output = target.take(&table, target.stdout, Flow::WRITE)?;
+        let input = splice::lookalike(original_input.as_fd(), Flow::READ)?;
+        let output = if target.stdin != target.stdout {
+            splice::lookalike(original_output.as_fd(), Flow::WRITE)?
+        } else if crate::sys::peer_pid(&original_input).is_some() {
+            splice::Pair {
+                near: input.near.try_clone()?,
+                far: input.far.try_clone()?,
+            }
+        } else {
+            return Err(Error::UnsupportedStream);
+        };
+        let (stdin, stdout) = (
+            rustix::fs::fstat(&input.near)?.st_ino,
+            rustix::fs::fstat(&output.near)?.st_ino,
+        );
+        let mut swaps = vec![
+            Swap {
+                inode: target.stdin,
+                replacement: input.near.as_fd(),
+            },
+            Swap {
+                inode: target.stdout,
+                replacement: output.near.as_fd(),
+            },
+        ];
+        swaps.dedup_by_key(|swap| swap.inode);
+        splice::swap(seized, &*target.pidfd, &table, &swaps)?;
+
+        handover.from_server = seized.finish_cut_writes(&table, target.stdout)?;
+        handover.joined_late |= !handover.from_server.is_empty();
+        let relayed = Process {
+            state: State::RELAYED,
+            stream: id,
+            stdin,
+            stdout,
+            ..target.watched(false)
+        };
+        self.probes.update(target.pid, relayed);
+        let means = Means::Relay {
+            input: Some(Spliced {
+                original: original_input,
+                far: input.far,
+                inode: stdin,
+            }),
+            output: Some(Spliced {
+                original: original_output,
+                far: output.far,
+                inode: stdout,
+            }),
+            journal,
+            handover,
+        };
+        self.open(id, candidate, means);
+        Ok(())
+    }
+
+    /// Records a session whose traffic the probes already copy.
+    pub(super) fn announce_tap(&self, id: u64, candidate: &Candidate, tapping: Tapping) {
+        self.open(
+            id,
+            candidate,
+            Means::Tap(Tapping {
+                needs_reply: candidate.may_be_filter(),
+                ..tapping
+            }),
+        );
+    }
+
+    /// Has the probes copy a process's traffic.
+    pub(super) fn tap(&self, id: u64, candidate: &Candidate, tapping: Tapping) {
+        if self.start_tap(&candidate.target, id) {
+            self.announce_tap(id, candidate, tapping);
+        }
+    }
+
+    pub(super) fn refuse_launch(&self, candidate: &Candidate, kill: bool) {
+        if kill {
+            candidate.target.signal(Signal::KILL);
+        }
+        let identity = Box::new(candidate.identity.clone());
+        self.worker.tell(
+            &Order::LaunchDenied {
+                identity,
+                killed: kill,
+            },
+            &[],
+        );
+    }
+
+    /// Does what the policy says about a splice that failed, and gives the coverage that is left.
+    pub(super) fn splice_failed(
+        &self,
+        candidate: &Candidate,
+        error: &Error,
+        is_server: bool,
+    ) -> Option<Coverage> {
+        if matches!(error, Error::Gone) {
+            return None;
+        }
+        // A debugger is the user's own choice, and what may not be a server is never harmed.
+        let kill = is_server
+            && !matches!(error, Error::Traced)
+            && self.current_policy().on_failure() == OnFailure::Kill;
+        let (name, pid) = (printable(&candidate.naming.name), candidate.target.pid);
+        let outcome = if kill {
+            "killing it"
+        } else {
+            "it goes on unenforced"
+        };
+        log::warn!("cannot splice {name} (process {pid}): {error}; {outcome}");
+        self.worker.tell(
+            &Order::SpliceFailed {
+                identity: Box::new(candidate.identity.clone()),
+            },
+            &[],
+        );
+        if kill {
+            candidate.target.signal(Signal::KILL);
+            return None;
+        }
+        let reason = format!("the splice failed: {error}");
+        // The probes cannot read the syscalls of such a program either.
+        Some(if matches!(error, Error::ForeignCode) {
+            Coverage::Missed(reason)
+        } else {
+            Coverage::Observed(reason)
+        })
+    }
+
+    fn open(&self, id: u64, candidate: &Candidate, means: Means) {
+        let (target, identity) = (Some(candidate.target.clone()), candidate.identity.clone());
+        self.open_session(
+            id,
+            Session {
+                target,
+                identity,
+                means,
+                recognised: false,
+            },
+        );
+    }
+}

@@ -1,0 +1,283 @@
+//! Deals with a process that the probes have reported, and usually stopped.
+
+use std::{ffi::CStr, thread, time::Duration};
+
+use guard_common::{Event, Flow, Moment, Process, Restraint, State};
+use nix::unistd::Pid;
+use rustix::process::Signal;
+
+use super::{
+    Supervisor,
+    candidate::Candidate,
+    lineage,
+    scope::Scope,
+    sessions::{Means, Session},
+    target::Target,
+};
+use crate::{
+    identity::Identity,
+    link::{Coverage, Handover, Presumption, Reply, Request, Tapping},
+    splice::{Error, Memory, Result, Seized},
+};
+
+const CLASSIFY_PATIENCE: Duration = Duration::from_secs(5);
+/// A stream that keeps looking like MCP, and is not, is stopped this many times.
+const FALSE_ALARMS: u32 = 4;
+/// Programs that stop themselves when their child stops, and wait to be continued.
+const FOLLOWERS: [&str; 6] = ["su", "runuser", "sudo", "nsenter", "unshare", "script"];
+
+impl Supervisor {
+    pub(super) fn intercept(&self, event: &Event) {
+        let pid = Pid::from_raw(event.pid as i32);
+        let target = Target::open(pid, event.process.stdin, event.process.stdout);
+        if event.restraint != Restraint::STOPPED {
+            return self.note_unstopped(event, target.and_then(|target| self.examine(&target)));
+        }
+        let hold = Hold {
+            supervisor: self,
+            event,
+            pid,
+            target: target.as_ref().ok().cloned(),
+        };
+        let result = target.and_then(|target| match event.moment {
+            Moment::EXEC => self.at_exec(event, &target),
+            _ => self.at_first_frame(event, &target),
+        });
+        drop(hold);
+        if let Err(error @ (Error::System(_) | Error::Interfered)) = result {
+            log::warn!("process {pid} goes on unguarded for now: {error}");
+        }
+    }
+
+    fn at_exec(&self, event: &Event, target: &Target) -> Result<()> {
+        let candidate = self.examine(target)?;
+        if !candidate.naming.is_program {
+            return Ok(());
+        }
+        if candidate.is_denied {
+            self.refuse_launch(&candidate, true);
+            return Ok(());
+        }
+        let piped = target.watched(false).state == State::WATCHED;
+        if !piped || candidate.identity.is_launcher || candidate.obstacle().is_some() {
+            return Ok(());
+        }
+        let (id, presumption) = (event.process.stream, Presumption::Known);
+        let spliced = Seized::after_stop(target.pid, target.pid).and_then(|mut seized| {
+            self.relay(
+                id,
+                &candidate,
+                &mut seized,
+                Handover {
+                    presumption,
+                    ..Handover::default()
+                },
+            )
+        });
+        if let Some(coverage) = spliced
+            .err()
+            .and_then(|error| self.splice_failed(&candidate, &error, true))
+        {
+            self.tap(id, &candidate, Tapping::new(coverage, presumption));
+        }
+        Ok(())
+    }
+
+    fn at_first_frame(&self, event: &Event, target: &Target) -> Result<()> {
+        let (id, thread) = (event.process.stream, Pid::from_raw(event.tid as i32));
+        // Seized even if it is not spliced, to restart the waits that the stop has broken off.
+        let seized = Seized::after_stop(target.pid, thread);
+        let first_read = Memory(thread).transferred(&event.syscall, Flow::READ)?;
+        // With no worker to ask, the splice keeps the message until there is one.
+        let kind = self
+            .worker
+            .ask(id, Request::Classify(first_read.clone()), CLASSIFY_PATIENCE);
+        if kind == Some(Reply::NotMcp) {
+            self.watch_again(event, target, first_read.ends_with(b"\n"));
+            return Ok(());
+        }
+        let is_mcp = kind == Some(Reply::Mcp);
+        let candidate = self.examine(target)?;
+        let is_server = candidate.naming.is_program || (is_mcp && !candidate.may_be_filter());
+        if candidate.is_denied && is_server {
+            self.refuse_launch(&candidate, true);
+            return Ok(());
+        }
+        let coverage = match candidate.obstacle() {
+            Some(reason) => Some(Coverage::Observed(reason.into())),
+            None => self
+                .splice_and_rewind(event, &candidate, seized, &first_read)
+                .err()
+                .and_then(|error| self.splice_failed(&candidate, &error, is_server)),
+        };
+        if let Some(coverage) = coverage {
+            let tapping = Tapping {
+                from_client: first_read,
+                ..Tapping::new(coverage, Presumption::None)
+            };
+            self.tap(id, &candidate, tapping);
+        }
+        Ok(())
+    }
+
+    fn splice_and_rewind(
+        &self,
+        event: &Event,
+        candidate: &Candidate,
+        seized: Result<Seized>,
+        first_read: &[u8],
+    ) -> Result<()> {
+        let mut seized = seized?;
+        let read = seized.unseen_read(Pid::from_raw(event.tid as i32), &event.syscall)?;
+        let handover = Handover {
+            from_client: first_read.into(),
+            joined_late: event.process.joined_late != 0,
+            ..Handover::default()
+        };
+        self.relay(event.process.stream, candidate, &mut seized, handover)?;
+        // The relay has the message now, so the process must not act on its own copy.
+        seized.rewind(read).map_err(|_| {
+            candidate.target.signal(Signal::KILL);
+            Error::Gone
+        })
+    }
+
+    /// Other JSON-RPC may come ahead of MCP, so one false alarm does not end the watch.
+    fn watch_again(&self, event: &Event, target: &Target, at_line_start: bool) {
+        let false_alarms = event.process.false_alarms + 1;
+        let state = if false_alarms < FALSE_ALARMS {
+            State::WATCHED
+        } else {
+            State::IGNORED
+        };
+        let mid_line = (!at_line_start).into();
+        self.probes.update(
+            target.pid,
+            Process {
+                state,
+                false_alarms,
+                mid_line,
+                ..event.process
+            },
+        );
+    }
+
+    fn note_unstopped(&self, event: &Event, candidate: Result<Candidate>) {
+        let enforcing = event.restraint != Restraint::OBSERVING;
+        if let Ok(candidate) = &candidate
+            && candidate.is_denied
+            && candidate.naming.is_program
+        {
+            self.refuse_launch(candidate, enforcing);
+        }
+        if event.moment == Moment::EXEC {
+            return;
+        }
+        let observed = |reason: &str| Coverage::Observed(reason.into());
+        let coverage = match (
+            event.restraint,
+            candidate.as_ref().ok().and_then(Candidate::obstacle),
+        ) {
+            (_, Some(reason)) => observed(reason),
+            (Restraint::OBSERVING, _) => Coverage::observe_mode(),
+            (Restraint::TRACED, _) => observed("a debugger or tracer is attached to it"),
+            (Restraint::JOB_CONTROL, _) => {
+                observed("it is a shell's job, which a stop would suspend")
+            }
+            _ => observed("the kernel refused to stop it"),
+        };
+        let (id, tapping) = (
+            event.process.stream,
+            Tapping::new(coverage, Presumption::None),
+        );
+        match candidate {
+            Ok(candidate) => self.announce_tap(id, &candidate, tapping),
+            // It has exited, but its traffic is in the ring.
+            Err(_) => {
+                let name = CStr::from_bytes_until_nul(&event.name).unwrap_or_default();
+                let pid = Pid::from_raw(event.pid as i32);
+                let identity = Identity::bare(pid, event.uid as u32, &name.to_string_lossy());
+                let means = Means::Tap(Tapping {
+                    needs_reply: true,
+                    ..tapping
+                });
+                self.open_session(
+                    id,
+                    Session {
+                        target: None,
+                        identity,
+                        means,
+                        recognised: false,
+                    },
+                );
+            }
+        }
+    }
+}
+
+/// A process that the probes have stopped. Dropping this continues it, whatever has gone wrong.
+struct Hold<'a> {
+    supervisor: &'a Supervisor,
+    event: &'a Event,
+    pid: Pid,
+    target: Option<Target>,
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        let (probes, before) = (&self.supervisor.probes, self.event.process);
+        if probes
+            .process(self.pid)
+            .is_some_and(|entry| entry.state == State::HELD)
+        {
+            let fresh = Process::watched(
+                self.event.pid,
+                before.stdin,
+                before.stdout,
+                before.joined_late != 0,
+            );
+            probes.update(self.pid, fresh);
+        }
+        let followers = followers(self.pid, &self.supervisor.scope);
+        match &self.target {
+            Some(target) => target.signal(Signal::CONT),
+            // Out of descriptors, or it has gone.
+            None => drop(nix::sys::signal::kill(self.pid, nix::sys::signal::SIGCONT)),
+        }
+        if !followers.is_empty() {
+            let _ = thread::Builder::new().spawn(move || continue_followers(&followers));
+        }
+    }
+}
+
+/// The unbroken line of ancestors that will have stopped themselves along with `pid`.
+fn followers(pid: Pid, scope: &Scope) -> Vec<Target> {
+    let follows = |pid: &Pid| {
+        let name = || {
+            procfs::process::Process::new(pid.as_raw())?
+                .stat()
+                .map(|stat| stat.comm)
+        };
+        scope.contains(*pid) && name().is_ok_and(|name| FOLLOWERS.contains(&name.as_str()))
+    };
+    let ancestors =
+        std::iter::successors(lineage::parent(pid).ok(), |pid| lineage::parent(*pid).ok());
+    ancestors
+        .take_while(follows)
+        .filter_map(|pid| Target::open(pid, 0, 0).ok())
+        .collect()
+}
+
+/// A follower may have seen the stop and not yet acted on it, so this looks several times.
+fn continue_followers(followers: &[Target]) {
+    for pause_ms in [0, 2, 10, 50, 250, 1000, 4000] {
+        thread::sleep(Duration::from_millis(pause_ms));
+        for follower in followers {
+            let stat =
+                procfs::process::Process::new(follower.pid.as_raw()).and_then(|found| found.stat());
+            if stat.is_ok_and(|stat| stat.state == 'T') {
+                follower.signal(Signal::CONT);
+            }
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Changes that touch every session: readiness, a new policy, and leaving.
+
+use std::{
+    os::fd::AsFd,
+    sync::{Arc, atomic::Ordering},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use guard_engine::Mode;
+
+use super::{
+    LoadedPolicy, Supervisor,
+    release::{self, Afterwards},
+};
+use crate::{
+    link::{Order, Reply, Request},
+    policy_file::PolicySource,
+    probes::Probes,
+    runtime::lock,
+};
+
+/// The ring while nothing is observed: room for a session's start, until the full one is in place.
+const IDLE_TAP_BYTES: u32 = 1 << 20;
+const WORKER_PATIENCE: Duration = Duration::from_secs(10);
+const JOB_PATIENCE: Duration = Duration::from_secs(3 * release::DEADLINE.as_secs());
+/// Far longer than a probe takes from reading the settings to reporting a stop.
+const PROBE_GRACE: Duration = Duration::from_millis(20);
+
+impl Supervisor {
+    /// Returns once the worker has obeyed every order so far.
+    pub(super) fn sync_with_worker(&self) -> Option<Reply> {
+        // No session has the id 0.
+        self.worker.ask(0, Request::Drain, WORKER_PATIENCE)
+    }
+
+    pub(super) fn declare_ready(&self) {
+        self.ready.store(true, Ordering::SeqCst);
+        self.worker.tell(&Order::Ready, &[]);
+        self.sync_with_worker();
+    }
+
+    pub(super) fn configure_probes(&self) -> anyhow::Result<()> {
+        let policy = self.current_policy();
+        let enforced = (policy.mode() == Mode::Enforce).then_some(&*policy);
+        self.probes
+            .enforce(enforced)
+            .context("cannot configure the probes")
+    }
+
+    pub(super) fn fit_tap_ring(&self) {
+        if let Err(error) = self.resize_tap_ring() {
+            log::error!("{error:#}");
+        }
+    }
+
+    /// The full ring takes much memory, so it exists only while something is observed.
+    pub(super) fn resize_tap_ring(&self) -> anyhow::Result<()> {
+        let mut current = lock(&self.tap_ring);
+        let in_use = self.current_policy().mode() == Mode::Observe
+            || !self
+                .sessions_where(|session| session.is_tapped() && session.recognised)
+                .is_empty();
+        let bytes = if in_use {
+            self.full_tap_bytes
+        } else {
+            IDLE_TAP_BYTES
+        };
+        if current.as_ref().is_some_and(|(_, size)| *size == bytes) {
+            return Ok(());
+        }
+        let failed = || format!("cannot make a tap buffer of {} MiB", bytes >> 20);
+        let ring = Probes::create_tap_ring(bytes).with_context(failed)?;
+        self.worker.tell(&Order::TapRing, &[ring.fd().as_fd()]);
+        self.probes.install_tap_ring(&ring).with_context(failed)?;
+        self.worker.tell(&Order::RetireTapRing, &[]);
+        *current = Some((ring, bytes));
+        Ok(())
+    }
+
+    /// A bad file leaves the old policy in force.
+    pub(super) fn reload(self: &Arc<Self>) {
+        let read = PolicySource::read(self.policy_path.as_deref()).and_then(|source| {
+            Ok(LoadedPolicy {
+                compiled: Arc::new(source.compile()?),
+                source,
+            })
+        });
+        let new = match read {
+            Ok(new) => new,
+            Err(error) => {
+                self.worker.tell(&Order::PolicyRejected, &[]);
+                return log::error!("keeping the old policy: {error:#}");
+            }
+        };
+        let (name, mode) = (new.source.name.clone(), new.compiled.mode());
+        {
+            let mut policy = lock(&self.policy);
+            self.worker.tell(&Order::Policy(new.source.clone()), &[]);
+            *policy = new;
+        }
+        self.fit_tap_ring();
+        if let Err(error) = self.configure_probes() {
+            log::error!("{error:#}");
+        }
+        self.finish_interceptions();
+        if mode == Mode::Enforce {
+            self.enforce_on_tapped();
+            self.adopt_running();
+        } else {
+            self.release_all(Afterwards::Tap);
+        }
+        self.jobs.settle(JOB_PATIENCE);
+        self.fit_tap_ring();
+        self.sync_with_worker();
+        log::info!("reloaded {name}");
+    }
+
+    /// Undoes every splice. The worker stays for as long as any that could not be undone.
+    pub(super) fn leave(self: &Arc<Self>, keeper: &JoinHandle<()>) {
+        if let Err(error) = self.probes.enforce(None) {
+            log::error!("cannot configure the probes: {error}");
+        }
+        self.finish_interceptions();
+        let relayed = || self.sessions_where(|session| !session.is_tapped()).len();
+        let spliced = relayed();
+        self.release_all(Afterwards::Ignore);
+        self.jobs.settle(JOB_PATIENCE);
+        wait_until(Duration::from_secs(1), || relayed() == 0);
+        match relayed() {
+            0 if spliced > 0 => log::info!("undid every splice; sessions go on unguarded"),
+            0 => {}
+            left => {
+                log::warn!("the worker stays to carry the sessions that are still spliced: {left}")
+            }
+        }
+        self.finished.store(true, Ordering::SeqCst);
+        self.worker.disconnect();
+        if relayed() == 0 {
+            wait_until(WORKER_PATIENCE, || keeper.is_finished());
+        }
+    }
+
+    /// Deals with every process that the probes reported under their previous settings.
+    fn finish_interceptions(self: &Arc<Self>) {
+        if !self.scope.processes().is_empty() {
+            thread::sleep(PROBE_GRACE);
+        }
+        self.dispatch_events();
+        self.jobs.settle(JOB_PATIENCE);
+    }
+
+    fn release_all(self: &Arc<Self>, afterwards: Afterwards) {
+        for (id, pid) in self.sessions_where(|session| !session.is_tapped()) {
+            self.job(Some(pid), move |supervisor| {
+                supervisor.release(id, afterwards)
+            });
+        }
+    }
+}
+
+pub fn wait_until(patience: Duration, condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() && start.elapsed() < patience {
+        thread::sleep(Duration::from_millis(2));
+    }
+}

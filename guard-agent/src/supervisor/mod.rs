@@ -1,0 +1,73 @@
+//! The root process: probes, discovery and the splice. It moves bytes but never parses a message.
+
+mod adopt;
+mod candidate;
+mod command;
+mod intercept;
+mod jobs;
+mod lifecycle;
+mod lineage;
+mod preflight;
+mod release;
+mod scope;
+mod sessions;
+mod startup;
+mod target;
+mod worker_keeper;
+mod worker_link;
+
+use std::{
+    collections::HashMap,
+    net::TcpListener,
+    path::PathBuf,
+    sync::{Arc, Mutex, atomic::AtomicBool},
+};
+
+use aya::maps::MapData;
+use guard_engine::Policy;
+use nix::unistd::Pid;
+pub use startup::run;
+
+use crate::{control, policy_file::PolicySource, probes::Probes, runtime::lock};
+
+struct LoadedPolicy {
+    source: PolicySource,
+    compiled: Arc<Policy>,
+}
+
+/// Locks are taken in the order in which they are listed.
+struct Supervisor {
+    scope: scope::Scope,
+    probes: Probes,
+    jobs: Arc<jobs::Jobs>,
+    metrics: TcpListener,
+    control: control::Listener,
+    policy_path: Option<PathBuf>,
+    full_tap_bytes: u32,
+    /// The ring in use, and its size.
+    tap_ring: Mutex<Option<(MapData, u32)>>,
+    policy: Mutex<LoadedPolicy>,
+    sessions: Mutex<HashMap<u64, sessions::Session>>,
+    worker: worker_link::WorkerLink,
+    ready: AtomicBool,
+    /// The worker is not to be replaced any more.
+    finished: AtomicBool,
+}
+
+impl Supervisor {
+    fn current_policy(&self) -> Arc<Policy> {
+        Arc::clone(&lock(&self.policy).compiled)
+    }
+
+    fn job(self: &Arc<Self>, pid: Option<Pid>, work: impl FnOnce(&Self) + Send + 'static) {
+        let supervisor = Arc::clone(self);
+        self.jobs.spawn(pid, move || work(&supervisor));
+    }
+
+    fn dispatch_events(self: &Arc<Self>) {
+        self.probes.drain_events(|event| {
+            let pid = Pid::from_raw(event.pid as i32);
+            self.job(Some(pid), move |supervisor| supervisor.intercept(&event));
+        });
+    }
+}

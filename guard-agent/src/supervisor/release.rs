@@ -1,0 +1,236 @@
+//! Undoes a splice, so that the client and the server go on directly.
+//!
+//! No byte may be left between them: the relay stops reading from the client, the server reads what
+//! it has been sent, and only then is it seized and its output drained.
+
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    thread,
+    time::{Duration, Instant},
+};
+
+use guard_common::{Flow, Process, State};
+use nix::unistd::Pid;
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+
+use super::{
+    Supervisor,
+    sessions::{self, Means, Session},
+    target::Target,
+};
+use crate::{
+    link::{Coverage, Presumption, Reply, Request, Tapping},
+    runtime::lock,
+    splice::{self, Descriptors, Error, Result, Seized, Swap},
+};
+
+pub const DEADLINE: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Afterwards {
+    Tap,
+    Ignore,
+}
+
+/// A stream of the relay's, and the original that goes back in its place.
+struct Return {
+    flow: Flow,
+    inode: u64,
+    original: OwnedFd,
+}
+
+/// A process that has the relay's streams: the server, or a child that inherited them.
+struct Holder {
+    target: Target,
+    table: Descriptors,
+    seized: Seized,
+}
+
+impl Supervisor {
+    pub(super) fn release(&self, id: u64, afterwards: Afterwards) {
+        // A session whose server has gone ends by itself, and its last output is still judged.
+        if self.holders(id).is_empty() {
+            return;
+        }
+        if let Err(error) = self.undo_splice(id, afterwards) {
+            if self.worker.ask(id, Request::Resume, DEADLINE) == Some(Reply::Done) {
+                log::warn!(
+                    "a splice could not be undone, so its session stays on the relay: {error}"
+                );
+            }
+        }
+    }
+
+    fn undo_splice(&self, id: u64, afterwards: Afterwards) -> Result<()> {
+        let deadline = Instant::now() + DEADLINE;
+        self.expect_done(id, Request::Quiesce, deadline)?;
+        let holders = loop {
+            if let Some(holders) = self.seize_if_idle(id)? {
+                break holders;
+            }
+            if Instant::now() > deadline {
+                return Err(Error::Busy);
+            }
+            thread::sleep(RETRY_INTERVAL);
+        };
+        self.expect_done(id, Request::Drain, deadline)?;
+        let returns = self.returns(id)?;
+        let mut released = Vec::new();
+        for mut holder in holders {
+            match hand_back(&mut holder, &returns) {
+                Ok(()) => released.push(holder),
+                Err(Error::Gone) => {}
+                Err(error) if released.is_empty() => return Err(error),
+                Err(error) => log::warn!(
+                    "process {} loses its server's streams: {error}",
+                    holder.target.pid
+                ),
+            }
+        }
+        if let Some(session) = self.forget(id) {
+            self.follow_up(session, &released, afterwards);
+        }
+        Ok(())
+    }
+
+    fn expect_done(&self, id: u64, request: Request, deadline: Instant) -> Result<()> {
+        match self.worker.ask(
+            id,
+            request,
+            deadline.saturating_duration_since(Instant::now()),
+        ) {
+            Some(Reply::Done) => Ok(()),
+            Some(_) => Err(Error::Gone),
+            None => Err(Error::Busy),
+        }
+    }
+
+    fn holders(&self, id: u64) -> Vec<Pid> {
+        let entries = self.probes.processes().into_iter();
+        let relayed =
+            entries.filter(|(_, entry)| entry.state == State::RELAYED && entry.stream == id);
+        relayed.map(|(pid, _)| pid).collect()
+    }
+
+    fn returns(&self, id: u64) -> Result<Vec<Return>> {
+        let sessions = lock(&self.sessions);
+        let Some(Means::Relay { input, output, .. }) =
+            sessions.get(&id).map(|session| &session.means)
+        else {
+            return Err(Error::Gone);
+        };
+        let lanes = [(Flow::READ, input), (Flow::WRITE, output)].into_iter();
+        let open = lanes.filter_map(|(flow, lane)| Some((flow, lane.as_ref()?)));
+        let mut returns = open
+            .map(|(flow, lane)| {
+                Ok(Return {
+                    flow,
+                    inode: lane.inode,
+                    original: lane.original.try_clone()?,
+                })
+            })
+            .collect::<Result<Vec<_>>>()?;
+        returns.dedup_by_key(|stream| stream.inode);
+        Ok(returns)
+    }
+
+    /// `None` if the server has input left to read, or is in the middle of a write.
+    fn seize_if_idle(&self, id: u64) -> Result<Option<Vec<Holder>>> {
+        let (pids, returns) = (self.holders(id), self.returns(id)?);
+        if pids.iter().any(|pid| Seized::is_writing(*pid)) {
+            return Ok(None);
+        }
+        let mut holders = Vec::new();
+        for &pid in &pids {
+            let seize = || {
+                let (target, seized) = (Target::open(pid, 0, 0)?, Seized::running(pid)?);
+                Ok(Holder {
+                    target,
+                    seized,
+                    table: Descriptors::of(pid)?,
+                })
+            };
+            match seize() {
+                Ok(holder) => holders.push(holder),
+                Err(Error::Gone) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let has_unread_input = |holder: &Holder| {
+            let inputs = returns.iter().filter(|stream| stream.flow == Flow::READ);
+            let mut ends = inputs.filter_map(|stream| {
+                holder
+                    .target
+                    .take(&holder.table, stream.inode, Flow::READ)
+                    .ok()
+            });
+            ends.any(|end| rustix::io::ioctl_fionread(end) != Ok(0))
+        };
+        let has_forked = self.holders(id).iter().any(|pid| !pids.contains(pid));
+        Ok((!has_forked && !holders.iter().any(has_unread_input)).then_some(holders))
+    }
+
+    /// Tells the probes what to do with the processes, which are still seized.
+    fn follow_up(&self, session: Session, holders: &[Holder], afterwards: Afterwards) {
+        let Some(target) = &session.target else {
+            return;
+        };
+        let stream = sessions::new_id(target.pid);
+        let state = if afterwards == Afterwards::Tap {
+            State::TAPPED
+        } else {
+            State::IGNORED
+        };
+        for holder in holders {
+            self.probes.update(
+                holder.target.pid,
+                Process {
+                    state,
+                    stream,
+                    ..target.watched(true)
+                },
+            );
+        }
+        if let (Afterwards::Tap, Means::Relay { handover, .. }) = (afterwards, &session.means) {
+            let presumption = if session.recognised {
+                Presumption::Known
+            } else {
+                handover.presumption
+            };
+            let means = Means::Tap(Tapping::new(Coverage::observe_mode(), presumption));
+            self.open_session(stream, Session { means, ..session });
+        }
+    }
+}
+
+fn hand_back(
+    Holder {
+        target,
+        table,
+        seized,
+    }: &mut Holder,
+    returns: &[Return],
+) -> Result<()> {
+    let mut swaps = Vec::new();
+    for stream in returns {
+        let Some(current) = table.with_inode(stream.inode).next() else {
+            continue;
+        };
+        // If the server has changed the flag, it would have done so on the original.
+        let flags = fcntl_getfl(&stream.original)?;
+        let wanted = (flags - OFlags::NONBLOCK) | (current.flags & OFlags::NONBLOCK);
+        if wanted != flags {
+            fcntl_setfl(&stream.original, wanted)?;
+        }
+        swaps.push(Swap {
+            inode: stream.inode,
+            replacement: stream.original.as_fd(),
+        });
+    }
+    if swaps.is_empty() {
+        Ok(())
+    } else {
+        splice::swap(seized, &*target.pidfd, table, &swaps)
+    }
+}

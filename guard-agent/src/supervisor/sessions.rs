@@ -1,0 +1,163 @@
+//! The supervisor's record of each session: enough to hand it to a new worker, or to undo it.
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+};
+
+use guard_common::{Flow, Process, State};
+use nix::unistd::Pid;
+
+use super::{Supervisor, target::Target};
+use crate::{
+    identity::Identity,
+    link::{Handover, Order, Tapping},
+    relay::reopen,
+    runtime::lock,
+};
+
+/// One direction of a spliced session.
+pub struct Spliced {
+    /// The server's own descriptor, kept to be handed back.
+    pub original: OwnedFd,
+    /// The relay's end of what the server has in its place, and the inode of the server's end.
+    pub far: OwnedFd,
+    pub inode: u64,
+}
+
+pub enum Means {
+    /// A direction that has ended is `None`.
+    Relay {
+        input: Option<Spliced>,
+        output: Option<Spliced>,
+        journal: OwnedFd,
+        handover: Handover,
+    },
+    Tap(Tapping),
+}
+
+pub struct Session {
+    /// `None` if the process had exited before it could be examined.
+    pub target: Option<Target>,
+    pub identity: Identity,
+    pub means: Means,
+    /// Its traffic has shown it to be MCP.
+    pub recognised: bool,
+}
+
+impl Session {
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.identity.pid)
+    }
+
+    pub fn is_tapped(&self) -> bool {
+        matches!(self.means, Means::Tap(_))
+    }
+}
+
+impl Supervisor {
+    /// Records a session and gives it to the worker. It replaces any tap on the same process.
+    pub(super) fn open_session(&self, id: u64, session: Session) {
+        let mut sessions = lock(&self.sessions);
+        for (stale, _) in
+            sessions.extract_if(|_, old| old.is_tapped() && old.pid() == session.pid())
+        {
+            self.worker.tell(&Order::Forget { session: stale }, &[]);
+        }
+        match self.hand_over(id, &session) {
+            Ok(()) => drop(sessions.insert(id, session)),
+            Err(error) => log::error!("closing the session of process {}: {error}", session.pid()),
+        }
+    }
+
+    pub(super) fn hand_over(&self, id: u64, session: &Session) -> io::Result<()> {
+        let identity = Box::new(session.identity.clone());
+        match &session.means {
+            Means::Tap(tapping) => {
+                let order = Order::Tap {
+                    session: id,
+                    identity,
+                    tapping: tapping.clone(),
+                };
+                let pidfd = session.target.as_ref().map(|target| target.pidfd.as_fd());
+                self.worker.tell(&order, pidfd.as_slice());
+            }
+            Means::Relay {
+                input,
+                output,
+                journal,
+                handover,
+            } => {
+                let client_end = |lane: &Option<Spliced>, flow| {
+                    lane.as_ref()
+                        .map(|lane| reopen(lane.original.as_fd(), flow))
+                        .transpose()
+                };
+                let (from_client, to_client) = (
+                    client_end(input, Flow::READ)?,
+                    client_end(output, Flow::WRITE)?,
+                );
+                let [to_server, from_server] =
+                    [input, output].map(|lane| lane.as_ref().map(|lane| &lane.far));
+                let ends = [
+                    Some(journal),
+                    from_client.as_ref(),
+                    to_server,
+                    from_server,
+                    to_client.as_ref(),
+                ];
+                let handover = Handover {
+                    open: [input.is_some(), output.is_some()],
+                    ..handover.clone()
+                };
+                let descriptors: Vec<_> = ends.into_iter().flatten().map(AsFd::as_fd).collect();
+                self.worker.tell(
+                    &Order::Relay {
+                        session: id,
+                        identity,
+                        handover,
+                    },
+                    &descriptors,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts copying a process's traffic under the id `stream`.
+    pub(super) fn start_tap(&self, target: &Target, stream: u64) -> bool {
+        self.probes.update(
+            target.pid,
+            Process {
+                state: State::TAPPED,
+                stream,
+                ..target.watched(true)
+            },
+        )
+    }
+
+    pub(super) fn forget(&self, id: u64) -> Option<Session> {
+        let session = lock(&self.sessions).remove(&id);
+        self.worker.tell(&Order::Forget { session: id }, &[]);
+        session
+    }
+
+    /// The id and process of each session that `wanted` picks.
+    pub(super) fn sessions_where(&self, wanted: impl Fn(&Session) -> bool) -> Vec<(u64, Pid)> {
+        let sessions = lock(&self.sessions);
+        sessions
+            .iter()
+            .filter(|(_, session)| wanted(session))
+            .map(|(id, session)| (*id, session.pid()))
+            .collect()
+    }
+}
+
+/// An id for a session that the probes did not find.
+pub fn new_id(pid: Pid) -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    guard_common::stream_id(
+        now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64,
+        pid.as_raw() as u32,
+    )
+}

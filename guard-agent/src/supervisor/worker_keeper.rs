@@ -1,0 +1,201 @@
+//! Starts the worker, acts on its reports, and replaces it when it dies.
+
+use std::{
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    process::{Child, Command, Stdio},
+    sync::{Arc, atomic::Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use guard_common::{Process, State};
+use guard_engine::{Answer, Question};
+
+use super::{Supervisor, release::Afterwards, sessions::Means};
+use crate::{
+    identity::lookup,
+    link::{self, Order, Report},
+    runtime::lock,
+};
+
+/// A worker that keeps dying is started no more often than this.
+const RESTART_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Worker {
+    process: Child,
+    reports: UnixStream,
+    started: Instant,
+}
+
+impl Supervisor {
+    /// Starts a worker and tells it all that the last one knew.
+    pub(super) fn start_worker(&self, restarts: u64) -> anyhow::Result<Worker> {
+        let (socket, their_end) = UnixStream::pair()?;
+        let reports = socket.try_clone()?;
+        // Its own process group keeps the terminal's signals from it.
+        let process = Command::new("/proc/self/exe")
+            .arg0("guard-agent")
+            .arg("__worker")
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name == "GUARD_AGENT_LOG"))
+            .current_dir("/")
+            .process_group(0)
+            .stdin(OwnedFd::from(their_end))
+            .stdout(Stdio::null())
+            .spawn()?;
+
+        // Held throughout, so that no session, ring or policy is sent twice or out of turn.
+        let (ring, policy, sessions) = (
+            lock(&self.tap_ring),
+            lock(&self.policy),
+            lock(&self.sessions),
+        );
+        self.worker.connect(socket)?;
+        let shared = [
+            self.metrics.as_fd(),
+            self.control.socket.as_fd(),
+            self.probes.counters.as_fd(),
+        ];
+        self.worker.tell(
+            &Order::Start {
+                policy: policy.source.clone(),
+                restarts,
+            },
+            &shared,
+        );
+        if let Some((ring, _)) = &*ring {
+            self.worker.tell(&Order::TapRing, &[ring.fd().as_fd()]);
+        }
+        for (id, session) in sessions.iter() {
+            if let Err(error) = self.hand_over(*id, session) {
+                log::error!(
+                    "cannot hand over the session of process {}: {error}",
+                    session.pid()
+                );
+            }
+        }
+        if self.ready.load(Ordering::SeqCst) {
+            self.worker.tell(&Order::Ready, &[]);
+        }
+        Ok(Worker {
+            process,
+            reports,
+            started: Instant::now(),
+        })
+    }
+
+    /// Returns once the agent is leaving and the worker has gone.
+    pub(super) fn keep_worker(self: &Arc<Self>, mut worker: Worker) {
+        for restarts in 1.. {
+            while let Ok(Some((report, _))) = link::receive(&worker.reports) {
+                self.on_report(report);
+            }
+            self.worker.disconnect();
+            // It must be dead before another one is given its sessions.
+            let status = worker.process.kill().and_then(|()| worker.process.wait());
+            if self.finished.load(Ordering::SeqCst) {
+                return;
+            }
+            let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+            log::error!("the worker has died ({status}); starting another");
+            thread::sleep(RESTART_INTERVAL.saturating_sub(worker.started.elapsed()));
+            worker = loop {
+                match self.start_worker(restarts) {
+                    Ok(worker) => break worker,
+                    Err(error) => log::error!("cannot start a worker: {error:#}"),
+                }
+                thread::sleep(RESTART_INTERVAL);
+            };
+        }
+    }
+
+    fn on_report(self: &Arc<Self>, report: Report) {
+        match report {
+            Report::Reply { session, reply } => self.worker.deliver(session, reply),
+            Report::Recognised { session } => self.on_recognised(session),
+            Report::NotMcp { session } => self.on_not_mcp(session),
+            Report::Closed {
+                session,
+                from_client,
+            } => {
+                let mut sessions = lock(&self.sessions);
+                if let Some(Means::Relay { input, output, .. }) =
+                    sessions.get_mut(&session).map(|session| &mut session.means)
+                {
+                    *(if from_client { input } else { output }) = None;
+                }
+            }
+            Report::Ended { session } => {
+                let ended = lock(&self.sessions).remove(&session);
+                self.worker.deliver(session, link::Reply::NoSuchSession);
+                if ended.is_some_and(|session| session.is_tapped() && session.recognised) {
+                    self.job(None, |supervisor| supervisor.fit_tap_ring());
+                }
+            }
+            Report::Ask { session, question } => {
+                self.job(None, move |supervisor| supervisor.answer(session, question))
+            }
+        }
+    }
+
+    fn on_recognised(self: &Arc<Self>, id: u64) {
+        let mut sessions = lock(&self.sessions);
+        let Some(session) = sessions.get_mut(&id) else {
+            return;
+        };
+        session.recognised = true;
+        // The worker has dealt with the first bytes, and root has no reason to keep them.
+        match &mut session.means {
+            Means::Relay { handover, .. } => {
+                (handover.from_client, handover.from_server) = Default::default()
+            }
+            Means::Tap(tapping) => {
+                (tapping.from_client, tapping.needs_reply) = (Vec::new(), false);
+                tapping.presumption = link::Presumption::Known;
+                self.job(None, |supervisor| supervisor.fit_tap_ring());
+            }
+        }
+    }
+
+    fn on_not_mcp(self: &Arc<Self>, id: u64) {
+        let Some((pid, tapped)) = lock(&self.sessions)
+            .get(&id)
+            .map(|session| (session.pid(), session.is_tapped()))
+        else {
+            return;
+        };
+        self.job(Some(pid), move |supervisor| {
+            if !tapped {
+                return supervisor.release(id, Afterwards::Ignore);
+            }
+            if let Some(entry) = supervisor
+                .probes
+                .process(pid)
+                .filter(|entry| entry.stream == id)
+            {
+                supervisor.probes.update(
+                    pid,
+                    Process {
+                        state: State::IGNORED,
+                        ..entry
+                    },
+                );
+            }
+            supervisor.forget(id);
+        });
+    }
+
+    fn answer(&self, session: u64, question: Question) {
+        let target = lock(&self.sessions)
+            .get(&session)
+            .and_then(|session| session.target.clone());
+        let answer = match target.filter(|target| !target.has_exited()) {
+            Some(target) => lookup::answer_for(target.pid, question),
+            None => Answer::Failed,
+        };
+        self.worker.tell(&Order::Answer { session, answer }, &[]);
+    }
+}

@@ -1,0 +1,70 @@
+//! The ptrace requests that nix lacks, or cannot make with a real-time signal.
+
+use std::{mem::MaybeUninit, ptr};
+
+use nix::{Result, errno::Errno, unistd::Pid};
+
+/// Why a traced thread is stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// Interrupted, or in a group stop.
+    Parked,
+    /// Entering or leaving a syscall.
+    Syscall,
+    /// About to receive this signal.
+    Signal(i32),
+}
+
+/// The thread's next stop, if it has come. `ECHILD` means that the thread is dead.
+///
+/// It never reaps: the thread may be the agent's own child, whose status is wanted elsewhere.
+pub fn poll_stop(thread: Pid) -> Result<Option<Stop>> {
+    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+    let flags = libc::WSTOPPED | libc::WNOHANG | libc::__WALL;
+    // SAFETY: `info` is writable. Zeroed or filled for SIGCHLD, its pid and status are valid.
+    let (pid, status) = unsafe {
+        Errno::result(libc::waitid(
+            libc::P_PID,
+            thread.as_raw() as _,
+            info.as_mut_ptr(),
+            flags,
+        ))?;
+        let info = info.assume_init();
+        (info.si_pid(), info.si_status())
+    };
+    Ok((pid != 0).then_some(match status {
+        _ if status >> 8 == libc::PTRACE_EVENT_STOP => Stop::Parked,
+        _ if status == libc::SIGTRAP | 0x80 => Stop::Syscall,
+        signal => Stop::Signal(signal),
+    }))
+}
+
+/// Lets the thread go on with `signal`, or with none if that is 0.
+pub fn resume(thread: Pid, signal: i32) -> Result<()> {
+    let (address, data) = (ptr::null::<()>(), libc::c_long::from(signal));
+    // SAFETY: this request touches none of our memory.
+    Errno::result(unsafe { libc::ptrace(libc::PTRACE_CONT, thread.as_raw(), address, data) })
+        .map(drop)
+}
+
+/// Sets the thread's blocked signals and returns the previous set.
+pub fn swap_signal_mask(thread: Pid, mask: u64) -> Result<u64> {
+    let (thread, size) = (thread.as_raw(), size_of::<u64>());
+    let mut previous = 0_u64;
+    // SAFETY: each request accesses `size` bytes, which is the size of the value that it is given.
+    unsafe {
+        Errno::result(libc::ptrace(
+            libc::PTRACE_GETSIGMASK,
+            thread,
+            size,
+            &raw mut previous,
+        ))?;
+        Errno::result(libc::ptrace(
+            libc::PTRACE_SETSIGMASK,
+            thread,
+            size,
+            &raw const mask,
+        ))?;
+    }
+    Ok(previous)
+}

@@ -1,0 +1,61 @@
+//! Memory that outlives the process which writes it.
+
+use std::{
+    io,
+    num::NonZeroUsize,
+    os::fd::{AsFd, OwnedFd},
+    ptr::NonNull,
+    slice,
+};
+
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+
+/// A mapping of a sealed memory file.
+pub struct SharedMemory {
+    start: NonNull<libc::c_void>,
+    len: usize,
+}
+
+impl SharedMemory {
+    /// Makes a file of zeros whose size can never change. Untouched pages cost nothing.
+    pub fn create_file(len: usize) -> io::Result<OwnedFd> {
+        let file = fs::memfd_create(
+            "guard-agent",
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?;
+        fs::ftruncate(&file, len as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok(file)
+    }
+
+    pub fn map(file: impl AsFd) -> io::Result<Self> {
+        if !fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+            return Err(io::Error::other("the memory file can shrink"));
+        }
+        let len = usize::try_from(fs::fstat(&file)?.st_size)
+            .ok()
+            .and_then(NonZeroUsize::new);
+        let len = len.ok_or_else(|| io::Error::other("the memory file is empty"))?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel picks a free address, so no existing mapping is replaced.
+        let start = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, file, 0) }?;
+        Ok(Self {
+            start,
+            len: len.get(),
+        })
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the seal keeps all `len` bytes backed. Nothing else writes them: the supervisor
+        // never maps the file, and hands it to a new worker only after the last one has died.
+        unsafe { slice::from_raw_parts_mut(self.start.as_ptr().cast(), self.len) }
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and no slice of it outlives `self`.
+        let _ = unsafe { munmap(self.start, self.len) };
+    }
+}

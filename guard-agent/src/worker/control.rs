@@ -1,0 +1,104 @@
+//! Answers the control socket. A user sees only their own sessions; root sees all.
+
+use std::{io, rc::Rc, sync::Arc, time::Duration};
+
+use guard_engine::{Mode, printable, scrub};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{UnixListener, UnixStream},
+    sync::Semaphore,
+    task::spawn_local,
+    time,
+};
+
+use crate::{
+    control::{Query, SessionStatus, Status},
+    metrics::server::ACCEPT_RETRY,
+    session::{Entry, Shared},
+};
+
+const MAX_CONNECTIONS: usize = 64;
+const MAX_QUERY_BYTES: u64 = 4096;
+const MAX_COMMAND_WORDS: usize = 64;
+const DEADLINE: Duration = Duration::from_secs(5);
+
+pub fn serve(
+    listener: std::os::unix::net::UnixListener,
+    shared: Rc<Shared>,
+) -> io::Result<impl Future<Output = ()>> {
+    listener.set_nonblocking(true)?;
+    let listener = UnixListener::from_std(listener)?;
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    Ok(async move {
+        while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                time::sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            let shared = Rc::clone(&shared);
+            spawn_local(async move {
+                if let Ok(Err(error)) = time::timeout(DEADLINE, answer(stream, &shared)).await {
+                    log::debug!("a control query failed: {error}");
+                }
+                drop(slot);
+            });
+        }
+    })
+}
+
+async fn answer(mut stream: UnixStream, shared: &Shared) -> io::Result<()> {
+    let caller = stream.peer_cred()?.uid();
+    let mut line = String::new();
+    BufReader::new((&mut stream).take(MAX_QUERY_BYTES))
+        .read_line(&mut line)
+        .await?;
+    let Query::Status = serde_json::from_str(&line)?;
+    let mode = shared.policy().mode();
+    let status = Status {
+        version: Status::VERSION,
+        mode: if mode == Mode::Enforce {
+            "enforce"
+        } else {
+            "observe"
+        }
+        .into(),
+        sessions: (shared.inventory.listed())
+            .filter(|entry| caller == 0 || entry.process.uid == caller)
+            .map(|entry| describe(&entry, mode))
+            .collect(),
+    };
+    stream.write_all(&serde_json::to_vec(&status)?).await
+}
+
+fn describe(entry: &Entry, mode: Mode) -> SessionStatus {
+    let safe = |text: &str| printable(&scrub(text));
+    let (outer, behind, coverage) = (&entry.process, entry.behind.borrow(), entry.coverage(mode));
+    let server = behind.as_ref().unwrap_or(outer);
+    let package = server.package.as_ref().or(outer.package.as_ref());
+    SessionStatus {
+        server: safe(&entry.naming.borrow().name),
+        coverage: coverage.label().into(),
+        reason: coverage.reason().map(Into::into),
+        pid: server.pid,
+        uid: outer.uid,
+        user: safe(&outer.user),
+        client: outer.client.as_ref().map(|client| safe(&client.program)),
+        client_pid: outer.client.as_ref().map(|client| client.pid),
+        package: package.map(|package| safe(&package.name)),
+        package_version: package
+            .and_then(|package| package.version.as_deref())
+            .map(safe),
+        container: server.container.clone(),
+        command: scrub(&server.masked_command())
+            .split(' ')
+            .take(MAX_COMMAND_WORDS)
+            .map(printable)
+            .collect::<Vec<_>>()
+            .join(" "),
+        server_info: entry.server_info.borrow().as_deref().map(safe),
+        age_seconds: entry.started.elapsed().as_secs(),
+        messages: entry.messages.get(),
+        blocked: entry.blocked.get(),
+        lost_bytes: entry.lost_bytes.get(),
+    }
+}

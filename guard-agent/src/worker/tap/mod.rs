@@ -1,0 +1,237 @@
+//! Reads the tap ring and hands each record to its stream.
+//!
+//! Records are taken strictly in order, even if that means waiting to hear what a new stream is, so
+//! that a wrapper's copy of a message always comes before the server's.
+
+mod stream;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    future::poll_fn,
+    os::fd::OwnedFd,
+    rc::Rc,
+    task::Poll,
+    time::Duration,
+};
+
+use aya::maps::{Map, MapData, PerCpuArray, RingBuf};
+use guard_common::{Counter, TapHeader};
+use stream::Stream;
+use tokio::{
+    io::Interest,
+    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    task::{spawn_local, yield_now},
+    time,
+};
+
+use crate::{
+    link::{Report, Tapping},
+    session::{Judge, Shared},
+    sys::Polled,
+};
+
+/// How long a record waits for the supervisor to say whose it is.
+const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
+/// Lets another CPU finish a record that stands ahead of a stream's last one.
+const LAST_RECORD_PATIENCE: Duration = Duration::from_millis(20);
+const REMEMBERED_CLOSED_STREAMS: usize = 1024;
+const RECORDS_PER_TURN: usize = 16;
+
+pub enum Command {
+    Ring(OwnedFd),
+    RetireRing,
+    /// With no pidfd, the process has already exited.
+    Open {
+        session: u64,
+        judge: Box<Judge>,
+        tapping: Tapping,
+        pidfd: Option<OwnedFd>,
+    },
+    /// Takes effect once the records that are in the ring have been read.
+    Close {
+        session: u64,
+    },
+}
+
+struct Ring {
+    records: RingBuf<MapData>,
+    waker: Polled,
+}
+
+struct Tap {
+    /// Oldest first, which is the order of their records.
+    rings: VecDeque<Ring>,
+    /// How many of them the probes have stopped writing to.
+    retired_rings: usize,
+    streams: HashMap<u64, Stream>,
+    closing: Vec<u64>,
+    closed: VecDeque<u64>,
+    commands: UnboundedReceiver<Command>,
+    commander: UnboundedSender<Command>,
+    reports: UnboundedSender<Report>,
+    record: Vec<u8>,
+}
+
+pub fn start(reports: UnboundedSender<Report>) -> UnboundedSender<Command> {
+    let (commander, commands) = mpsc::unbounded_channel();
+    let tap = Tap {
+        rings: VecDeque::new(),
+        retired_rings: 0,
+        streams: HashMap::new(),
+        closing: Vec::new(),
+        closed: VecDeque::new(),
+        commands,
+        commander: commander.clone(),
+        reports,
+        record: Vec::new(),
+    };
+    spawn_local(tap.run());
+    commander
+}
+
+impl Tap {
+    async fn run(mut self) {
+        loop {
+            while let Ok(command) = self.commands.try_recv() {
+                self.obey(command).await;
+            }
+            let closing = self.closing.len();
+            if !self.read_some().await {
+                yield_now().await;
+                continue;
+            }
+            for session in self.closing.drain(..closing).collect::<Vec<_>>() {
+                self.close(session).await;
+            }
+            if !self.closing.is_empty() {
+                continue;
+            }
+            tokio::select! {
+                Some(command) = self.commands.recv() => self.obey(command).await,
+                () = wait_for_records(&self.rings) => {}
+            }
+        }
+    }
+
+    /// Handles a few records, and says whether that was all of them.
+    async fn read_some(&mut self) -> bool {
+        for _ in 0..RECORDS_PER_TURN {
+            match self.next_record() {
+                Some(header) => self.deliver(header).await,
+                None => {
+                    self.rings.drain(..std::mem::take(&mut self.retired_rings));
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    fn next_record(&mut self) -> Option<TapHeader> {
+        let record = self.rings.iter_mut().find_map(|ring| ring.records.next())?;
+        let (header, bytes) = record.split_at_checked(size_of::<TapHeader>())?;
+        let header: TapHeader = bytemuck::pod_read_unaligned(header);
+        self.record.clear();
+        self.record
+            .extend_from_slice(bytes.get(..header.len as usize)?);
+        Some(header)
+    }
+
+    async fn deliver(&mut self, header: TapHeader) {
+        let session = header.stream;
+        let deadline = time::Instant::now() + ANNOUNCEMENT_PATIENCE;
+        while !self.streams.contains_key(&session) && !self.closed.contains(&session) {
+            match time::timeout_at(deadline, self.commands.recv()).await {
+                Ok(Some(command)) => self.obey(command).await,
+                _ => self.remember_closed(session),
+            }
+        }
+        if let Some(stream) = self.streams.get_mut(&session) {
+            stream.feed(header.flow, header.offset, &self.record).await;
+        }
+    }
+
+    async fn obey(&mut self, command: Command) {
+        match command {
+            Command::Ring(descriptor) => match open_ring(descriptor) {
+                Ok(ring) => self.rings.push_back(ring),
+                Err(error) => log::error!("cannot read the tap's ring: {error:#}"),
+            },
+            Command::RetireRing => self.retired_rings = self.rings.len().saturating_sub(1),
+            Command::Open {
+                session,
+                judge,
+                tapping,
+                pidfd,
+            } => {
+                let commander = self.commander.clone();
+                let exit_watch = spawn_local(async move {
+                    if let Some(Ok(pidfd)) =
+                        pidfd.map(|pidfd| Polled::new(pidfd, Interest::READABLE))
+                    {
+                        let _ = pidfd.readable().await;
+                    }
+                    time::sleep(LAST_RECORD_PATIENCE).await;
+                    let _ = commander.send(Command::Close { session });
+                });
+                let reports = self.reports.clone();
+                let stream = Stream::open(session, *judge, tapping, exit_watch, reports).await;
+                self.streams.insert(session, stream);
+            }
+            Command::Close { session } if self.streams.contains_key(&session) => {
+                self.closing.push(session);
+            }
+            Command::Close { session } => self.remember_closed(session),
+        }
+    }
+
+    async fn close(&mut self, session: u64) {
+        if let Some(stream) = self.streams.remove(&session) {
+            stream.finish().await;
+            self.remember_closed(session);
+        }
+    }
+
+    fn remember_closed(&mut self, session: u64) {
+        self.closed.truncate(REMEMBERED_CLOSED_STREAMS - 1);
+        self.closed.push_front(session);
+    }
+}
+
+fn open_ring(descriptor: OwnedFd) -> anyhow::Result<Ring> {
+    let waker = Polled::new(descriptor.try_clone()?, Interest::READABLE)?;
+    Ok(Ring {
+        records: Map::RingBuf(MapData::from_fd(descriptor)?).try_into()?,
+        waker,
+    })
+}
+
+async fn wait_for_records(rings: &VecDeque<Ring>) {
+    poll_fn(|context| {
+        for ring in rings {
+            if let Poll::Ready(Ok(mut event)) = ring.waker.poll_read_ready(context) {
+                event.clear_ready();
+                return Poll::Ready(());
+            }
+        }
+        Poll::Pending
+    })
+    .await;
+}
+
+/// A function that brings the probes' counters into the metrics.
+pub fn kernel_counters(map: OwnedFd, shared: Rc<Shared>) -> anyhow::Result<Rc<dyn Fn()>> {
+    let counters: PerCpuArray<_, u64> = Map::PerCpuArray(MapData::from_fd(map)?).try_into()?;
+    Ok(Rc::new(move || {
+        let metrics = &shared.metrics;
+        let lost = (Counter::LOST_BYTES, &metrics.lost_bytes);
+        for (index, metric) in [lost, (Counter::MISSED_EVENTS, &metrics.missed_events)] {
+            match counters.get(&index.0, 0) {
+                Ok(per_cpu) => {
+                    metric.inc_by(per_cpu.iter().sum::<u64>().saturating_sub(metric.get()))
+                }
+                Err(error) => log::error!("cannot read the probes' counters: {error}"),
+            }
+        }
+    }))
+}
