@@ -9,7 +9,8 @@ use crate::{identity::Identity, policy_file::PolicySource};
 /// From the supervisor to the worker.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// The first order. With it come the metrics listener, the control listener and the counters.
+    /// The first order. With it come the metrics and control listeners, the probes' counters and
+    /// the syscall probe.
     Start {
         policy: PolicySource,
         restarts: u64,

@@ -32,6 +32,7 @@ pub struct Metrics {
     pub decision_seconds: Histogram,
     pub lost_bytes: IntCounter,
     pub missed_events: IntCounter,
+    pub skipped_probe_runs: IntCounter,
     pub worker_restarts: IntCounter,
     pub policy_rejections: IntCounter,
     pub ready: Cell<bool>,
@@ -90,6 +91,10 @@ impl Metrics {
             missed_events: counter(
                 "missed_events_total",
                 "Times the probes could not track or report a process",
+            )?,
+            skipped_probe_runs: counter(
+                "skipped_probe_runs_total",
+                "Syscalls of any process for which the kernel skipped the probe",
             )?,
             worker_restarts: counter("worker_restarts_total", "Workers that were replaced")?,
             policy_rejections: counter("policy_rejections_total", "Reloads of a bad policy")?,

@@ -52,6 +52,8 @@ pub struct Probes {
     /// Copies of the two rings' descriptors, to wait on without holding their locks.
     wakers: [OwnedFd; 2],
     pub counters: OwnedFd,
+    /// The syscall probe, whose `fdinfo` counts the runs that the kernel skipped.
+    pub syscall_probe: OwnedFd,
 }
 
 impl Probes {
@@ -90,6 +92,10 @@ impl Probes {
                 log.as_fd().try_clone_to_owned()?,
             ],
             counters: counters.map().fd().as_fd().try_clone_to_owned()?,
+            syscall_probe: program(&mut ebpf, "on_syscall")?
+                .fd()?
+                .as_fd()
+                .try_clone_to_owned()?,
             events: Mutex::new(events),
             log: Mutex::new(log),
             programs: Mutex::new(ebpf),

@@ -14,6 +14,10 @@ use super::{
 /// A larger frame is judged on another thread, so that it does not delay other sessions.
 const INLINE_BYTES: usize = 256 * 1024;
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would allocate for every frame"
+)]
 pub enum Outcome {
     Decided(Verdict),
     Waiting(Vec<Question>),

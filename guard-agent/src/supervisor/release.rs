@@ -53,12 +53,10 @@ impl Supervisor {
         if self.holders(id).is_empty() {
             return;
         }
-        if let Err(error) = self.undo_splice(id, afterwards) {
-            if self.worker.ask(id, Request::Resume, DEADLINE) == Some(Reply::Done) {
-                log::warn!(
-                    "a splice could not be undone, so its session stays on the relay: {error}"
-                );
-            }
+        if let Err(error) = self.undo_splice(id, afterwards)
+            && self.worker.ask(id, Request::Resume, DEADLINE) == Some(Reply::Done)
+        {
+            log::warn!("a splice could not be undone, so its session stays on the relay: {error}");
         }
     }
 

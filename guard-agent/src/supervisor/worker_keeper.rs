@@ -58,6 +58,7 @@ impl Supervisor {
             self.metrics.as_fd(),
             self.control.socket.as_fd(),
             self.probes.counters.as_fd(),
+            self.probes.syscall_probe.as_fd(),
         ];
         self.worker.tell(
             &Order::Start {

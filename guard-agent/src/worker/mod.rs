@@ -1,6 +1,7 @@
 //! The unprivileged process that reads messages: it runs every relay and the tap.
 
 mod control;
+mod kernel_counters;
 mod tap;
 
 use std::{
@@ -89,10 +90,10 @@ async fn serve(socket: UnixStream, mut orders: Orders) -> anyhow::Result<()> {
     let Some((Order::Start { policy, restarts }, descriptors)) = orders.recv().await else {
         bail!("the worker is started only by `guard-agent run`");
     };
-    let [metrics, control, counters] = expect(descriptors)?;
+    let [metrics, control, counters, syscall_probe] = expect(descriptors)?;
     let shared = Shared::new(policy.compile()?)?;
     shared.metrics.worker_restarts.inc_by(restarts);
-    let refresh = tap::kernel_counters(counters, Rc::clone(&shared))?;
+    let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;
     let services = vec![
         spawn_local(metrics::server::serve(
             metrics.into(),

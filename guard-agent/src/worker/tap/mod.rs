@@ -9,13 +9,12 @@ use std::{
     collections::{HashMap, VecDeque},
     future::poll_fn,
     os::fd::OwnedFd,
-    rc::Rc,
     task::Poll,
     time::Duration,
 };
 
-use aya::maps::{Map, MapData, PerCpuArray, RingBuf};
-use guard_common::{Counter, TapHeader};
+use aya::maps::{Map, MapData, RingBuf};
+use guard_common::TapHeader;
 use stream::Stream;
 use tokio::{
     io::Interest,
@@ -26,7 +25,7 @@ use tokio::{
 
 use crate::{
     link::{Report, Tapping},
-    session::{Judge, Shared},
+    session::Judge,
     sys::Polled,
 };
 
@@ -217,21 +216,4 @@ async fn wait_for_records(rings: &VecDeque<Ring>) {
         Poll::Pending
     })
     .await;
-}
-
-/// A function that brings the probes' counters into the metrics.
-pub fn kernel_counters(map: OwnedFd, shared: Rc<Shared>) -> anyhow::Result<Rc<dyn Fn()>> {
-    let counters: PerCpuArray<_, u64> = Map::PerCpuArray(MapData::from_fd(map)?).try_into()?;
-    Ok(Rc::new(move || {
-        let metrics = &shared.metrics;
-        let lost = (Counter::LOST_BYTES, &metrics.lost_bytes);
-        for (index, metric) in [lost, (Counter::MISSED_EVENTS, &metrics.missed_events)] {
-            match counters.get(&index.0, 0) {
-                Ok(per_cpu) => {
-                    metric.inc_by(per_cpu.iter().sum::<u64>().saturating_sub(metric.get()))
-                }
-                Err(error) => log::error!("cannot read the probes' counters: {error}"),
-            }
-        }
-    }))
 }
