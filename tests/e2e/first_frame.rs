@@ -46,7 +46,13 @@ fn assert_first_call_refused(client: &mut Client, mock: &Mock) {
     assert_refused(&client.receive(), 1, "tools.deny");
     let next = message::echo(2, "next");
     assert_eq!(text_of(&client.ask(&next)), "next");
-    assert_same_bytes(mock.received(), next);
+    let received = String::from_utf8(mock.received()).unwrap();
+    let heard = match mock.options.read_style {
+        // It has consumed any leading blanks before a `{` shows that they start a message.
+        ReadStyle::ByteAtATime => received.trim_start_matches([' ', '\u{feff}']),
+        _ => &received,
+    };
+    assert_same_bytes(heard, next);
 }
 
 #[test]

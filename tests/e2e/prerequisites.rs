@@ -57,17 +57,27 @@ fn with_private_mounts(script: &str) -> Command {
     unshare.launching(&shell(&format!(r#"{script} && exec "$@""#)))
 }
 
+fn as_a_user() -> Command {
+    let mut setpriv = Command::new("setpriv");
+    if is_root() {
+        setpriv.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
+    }
+    setpriv.arg("--no-new-privs");
+    setpriv
+}
+
 #[test]
 fn without_root() {
-    let as_a_user = || {
-        let mut setpriv = Command::new("setpriv");
-        if is_root() {
-            setpriv.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
-        }
-        setpriv.arg("--no-new-privs");
-        setpriv
-    };
     assert_only_wrap_works(as_a_user, "root");
+}
+
+/// Never as root: if there were a default scope, it might be the whole machine.
+#[test]
+fn run_has_no_default_scope() {
+    let installation = Installation::new();
+    let run = run_to_end(as_a_user().launching(&installation.agent("run")), "");
+    assert_eq!(run.code, Some(2), "{run:?}");
+    assert!(run.stderr.contains("--cgroup"), "{run:?}");
 }
 
 #[test]
