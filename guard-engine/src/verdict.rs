@@ -77,7 +77,7 @@ pub struct Verdict {
 pub enum Forward {
     /// The frame, byte for byte.
     Original,
-    /// This complete line in its place.
+    /// This line in its place. It ends in LF, unless it is an edit of a last line that did not.
     Replaced(Bytes),
     Nothing,
 }

@@ -228,7 +228,7 @@ impl Relay {
         if let Some(journal) = self
             .journal
             .as_mut()
-            .filter(|_| lane.outbox.queued_bytes() > 0)
+            .filter(|_| lane.outbox.may_stop_mid_line())
         {
             journal.set_progress(from, Progress::Writing);
         }

@@ -84,6 +84,13 @@ impl Outbox {
         Ok(())
     }
 
+    /// Whether a flush could leave the reader with part of a line. A small write is all or nothing.
+    pub fn may_stop_mid_line(&self) -> bool {
+        self.queue
+            .iter()
+            .any(|bytes| bytes.len() > libc::PIPE_BUF || !bytes.ends_with(b"\n"))
+    }
+
     pub fn queued_bytes(&self) -> usize {
         self.queued_bytes
     }

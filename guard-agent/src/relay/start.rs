@@ -2,6 +2,7 @@
 
 use std::{os::fd::OwnedFd, time::Duration};
 
+use bytes::Bytes;
 use guard_engine::Side;
 use tokio::{
     sync::mpsc::{self, UnboundedSender},
@@ -132,8 +133,9 @@ impl Relay {
             let Some(lane) = self.lanes.get_mut(from) else {
                 continue;
             };
+            // A cut line is then invalid, and after a whole one this is only a blank line.
             if progress == Progress::Writing {
-                lane.outbox.spoil_line();
+                lane.outbox.push(Bytes::from_static(b"\n"));
             }
             errors
                 .into_iter()

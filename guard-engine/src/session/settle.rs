@@ -145,6 +145,12 @@ fn server_info(method: Method, result: Value<'_>) -> Option<String> {
 fn rewrite(from: Side, messages: &mut [Assessment<'_>], batch: bool) -> (Forward, Option<Bytes>) {
     let mut onward: Vec<Cow<'_, [u8]>> = Vec::new();
     let mut back = Vec::new();
+    let is_edit_of_last_line = messages.iter().all(|message| {
+        message.report.hits.blocker().is_none()
+            && message
+                .source
+                .is_some_and(|source| !source.line().ends_with(b"\n"))
+    });
     for message in messages {
         let Some(cause) = message.report.hits.blocker() else {
             let original = || Some(message.source?.raw().as_bytes().into());
@@ -173,7 +179,11 @@ fn rewrite(from: Side, messages: &mut [Assessment<'_>], batch: bool) -> (Forward
             Role::Reply { .. } => onward.push(refusal::of_reply(id, message.method, cause).into()),
         }
     }
-    let forward = join(onward, batch).map_or(Forward::Nothing, Forward::Replaced);
+    let forward = match join(onward, batch) {
+        None => Forward::Nothing,
+        Some(line) if is_edit_of_last_line => Forward::Replaced(line.slice(..line.len() - 1)),
+        Some(line) => Forward::Replaced(line),
+    };
     (forward, join(back, batch))
 }
 

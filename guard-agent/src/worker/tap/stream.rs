@@ -186,6 +186,9 @@ impl Stream {
     }
 
     async fn observe(&mut self, from: Side, frame: &Frame) {
+        if let Some(bytes) = frame.bytes() {
+            log::trace!(target: "tap", "{from:?} frame: {} bytes, CRC-32 {}", bytes.len(), crc32fast::hash(bytes));
+        }
         if let Err(error) = self.judge.judge(from, frame).await {
             log::error!(
                 "no longer observing process {}: {error}",
