@@ -66,3 +66,8 @@ pub fn process(pid: u32) -> Option<&'static mut Process> {
         .get_ptr_mut(pid)
         .map(|process| unsafe { &mut *process })
 }
+
+#[inline(always)]
+pub fn store(pid: u32, process: &Process, flags: u32) -> bool {
+    PROCESSES.insert(pid, process, flags.into()).is_ok()
+}

@@ -1,6 +1,9 @@
 //! Keeps an entry for each process in scope, through exec, fork and exit.
 
-use aya_ebpf::{bindings::BPF_NOEXIST, programs::BtfTracePointContext};
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_NOEXIST},
+    programs::BtfTracePointContext,
+};
 use aya_log_ebpf::warn;
 use guard_common::{Counter, MAX_PROCESSES, Process, State};
 
@@ -25,7 +28,7 @@ pub fn exec(context: &BtfTracePointContext, task: Task) {
     if in_session {
         return;
     }
-    if PROCESSES.insert(pid, &fresh, 0).is_err() {
+    if !maps::store(pid, &fresh, BPF_ANY) {
         report_full(context);
     } else if let Some(process) = maps::process(pid) {
         launch::examine(context, task, pid, process);
@@ -42,7 +45,7 @@ pub fn fork(context: &BtfTracePointContext, parent: Task, child: Task) {
     if pid == parent.pid() || matches!(inherited.state, State::IGNORED | State::HELD) {
         return;
     }
-    if PROCESSES.insert(pid, &*inherited, 0).is_err() {
+    if !maps::store(pid, inherited, BPF_ANY) {
         report_full(context);
     }
 }
@@ -73,7 +76,7 @@ fn adopt(context: &BtfTracePointContext, pid: u32) {
     let task = Task::current();
     let found = Process::watched(pid, task.stream_inode(0), task.stream_inode(1), true);
     // Another thread may have got there first.
-    if PROCESSES.insert(pid, &found, BPF_NOEXIST.into()).is_err() && maps::process(pid).is_none() {
+    if !maps::store(pid, &found, BPF_NOEXIST) && maps::process(pid).is_none() {
         report_full(context);
     }
 }

@@ -8,10 +8,6 @@ use crate::harness::message::{self, SSN, assert_refused, text_of};
 use crate::harness::{Agent, Client, Mock, POLICY, Process, Scratch, Wire};
 use crate::harness::{assert_same_bytes, shell};
 
-fn standard_streams(process: &Process) -> [std::path::PathBuf; 2] {
-    [0, 1].map(|fd| std::fs::read_link(format!("/proc/{}/fd/{fd}", process.pid())).unwrap())
-}
-
 #[test]
 fn a_server_outside_the_scope_is_untouched() {
     require!(Kernel);
@@ -19,7 +15,7 @@ fn a_server_outside_the_scope_is_untouched() {
     let (inside, outside) = (Mock::new(), Mock::new());
     let (guarded, mut guarded_client) = agent.spawn(&inside.command(), Wire::Pipes);
     let (free, mut free_client) = Client::spawn(outside.command(), Wire::Pipes);
-    let before = [&guarded, &free].map(standard_streams);
+    let before = [&guarded, &free].map(Process::streams);
 
     guarded_client.send(message::denied_call(1));
     free_client.send(message::denied_call(1));
@@ -27,11 +23,11 @@ fn a_server_outside_the_scope_is_untouched() {
     assert_eq!(text_of(&free_client.receive()), "done");
 
     assert_eq!(outside.acted(), ["write_file"]);
-    assert_eq!(standard_streams(&free), before[1]);
+    assert_eq!(free.streams(), before[1]);
     assert!(!free.was_ever_stopped());
     // The same looks at the guarded server show that they can tell.
     assert!(inside.acted().is_empty());
-    assert_ne!(standard_streams(&guarded), before[0]);
+    assert_ne!(guarded.streams(), before[0]);
     assert!(guarded.was_ever_stopped());
     agent.metrics().assert_count("sessions", &[], 1);
 }

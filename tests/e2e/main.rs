@@ -8,16 +8,23 @@
 #[macro_use]
 mod harness;
 
+mod adoption;
 mod ambiguous_input;
 mod bystanders;
 mod cli;
 mod first_frame;
 mod flow;
+mod hard_splices;
+mod launch;
+mod leaks;
 mod lifecycle;
 mod limits;
 mod prerequisites;
 mod replay;
 mod rules;
 mod sdk;
+mod status;
+mod tap;
 mod transparency;
 mod worker;
+mod wrappers;

@@ -13,8 +13,13 @@ pub fn source_dir() -> PathBuf {
 }
 
 pub fn install_node_packages() -> Result<PathBuf> {
-    // The client is copied too, because Node resolves imports from a script's own folder.
-    let files = ["package.json", "package-lock.json", "client.mjs"];
+    // Scripts are copied too, because Node resolves imports from a script's own folder.
+    let files = [
+        "package.json",
+        "package-lock.json",
+        "client.mjs",
+        "echo_server.mjs",
+    ];
     install_unless_current("node", &files, |folder| {
         for file in files {
             fs::copy(source_dir().join(file), folder.join(file))?;

@@ -179,6 +179,10 @@ pub fn check_in(session: &mut Session, lines: impl IntoIterator<Item = Line>) {
         }
         match (&verdict.forward, &line.receiver) {
             (Forward::Original, Gets::Original) | (Forward::Nothing, Gets::Nothing) => {}
+            // An edit adds no LF to a last line.
+            (Forward::Replaced(bytes), expected) if is_edit_of_last_line(&line.frame, &verdict) => {
+                assert_line(&[bytes, &b"\n"[..]].concat(), expected, &rules, &case);
+            }
             (Forward::Replaced(bytes), expected) => assert_line(bytes, expected, &rules, &case),
             (found, expected) => panic!("{case}: forwarded {found:?}, not {expected:?}"),
         }
@@ -188,6 +192,10 @@ pub fn check_in(session: &mut Session, lines: impl IntoIterator<Item = Line>) {
             (None, expected) => panic!("{case}: no reply, but expected {expected:?}"),
         }
     }
+}
+
+pub fn is_edit_of_last_line(frame: &Frame, verdict: &Verdict) -> bool {
+    verdict.decision == Decision::Redact && frame.bytes().is_some_and(|line| !line.ends_with(b"\n"))
 }
 
 #[track_caller]

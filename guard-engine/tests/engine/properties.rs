@@ -155,7 +155,9 @@ proptest! {
             framed.extend_from_slice(frame.bytes().unwrap());
             let is_allowed = verdict.decision <= Decision::Warn;
             prop_assert_eq!(verdict.forward == Forward::Original, is_allowed);
+            let is_last_edit = crate::harness::is_edit_of_last_line(&frame, &verdict);
             let replaced = match verdict.forward {
+                Forward::Replaced(line) if is_last_edit => Some([&line, &b"\n"[..]].concat().into()),
                 Forward::Replaced(line) => Some(line),
                 _ => None,
             };

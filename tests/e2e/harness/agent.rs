@@ -4,8 +4,9 @@ use std::process::{Command, Stdio};
 
 use procfs::process::Process as Procfs;
 use rustix::process::Signal;
+use serde_json::Value;
 
-use super::{Cgroup, Client, Launcher, Metrics, Process, Scratch, Wire, eventually};
+use super::{Cgroup, Client, Launcher, Metrics, Process, Scratch, Wire, eventually, run_to_end};
 
 /// The policy of most tests. It names no server.
 pub const POLICY: &str = r#"version: 1
@@ -13,6 +14,11 @@ defaults:
   tools: {deny: [write_file]}
   resources: {deny: ["file:///etc/**"]}
 "#;
+
+/// The same policy in observe mode.
+pub fn observing(policy: &str) -> String {
+    format!("{policy}mode: observe\n")
+}
 
 /// `guard-agent <subcommand>`, behaving the same whether or not sudo started the tests.
 pub fn guard_agent(subcommand: &str) -> Command {
@@ -34,9 +40,14 @@ pub struct Agent {
 impl Agent {
     /// `run --cgroup` on a new cgroup, once it is ready. [`Agent::scope`] is the way in.
     pub fn guarding_cgroup(policy: &str) -> Self {
-        let (files, home, scope) = (Scratch::new(), Cgroup::new(), Cgroup::new());
+        Self::guarding(Cgroup::new(), policy, |_| {})
+    }
+
+    /// The same on a cgroup that may have processes already. `adjust` can add flags and variables.
+    pub fn guarding(scope: Cgroup, policy: &str, adjust: impl FnOnce(&mut Command)) -> Self {
+        let (files, home) = (Scratch::new(), Cgroup::new());
         let mut run = configured("run", policy, &files);
-        run.arg("--cgroup").arg(scope.path());
+        adjust(run.arg("--cgroup").arg(scope.path()));
         let mut run = home.enter(&run);
         run.stdin(Stdio::null()).stdout(Stdio::null());
         let agent = Self {
@@ -102,6 +113,55 @@ impl Agent {
     pub fn reload(&self, policy: &str) {
         self.files.write("policy.yaml", policy);
         self.process.signal(Signal::HUP);
+    }
+
+    /// Returns once the new policy is in force for every session.
+    #[track_caller]
+    pub fn reload_and_wait(&self, policy: &str) {
+        let reloads = || self.process.stderr().matches("reloaded ").count();
+        let before = reloads();
+        self.reload(policy);
+        eventually(|| {
+            (reloads() > before)
+                .then_some(())
+                .ok_or("no reload is logged".into())
+        });
+    }
+
+    /// Stops the agent as an operator would, and leaves its scope as it is.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.process.signal(Signal::TERM);
+        assert!(self.process.wait().success());
+    }
+
+    /// `status --json` for this agent.
+    pub fn status_command(&self) -> Command {
+        let mut status = guard_agent("status");
+        status
+            .arg("--json")
+            .arg("--state-dir")
+            .arg(self.files.path("state"));
+        status
+    }
+
+    /// The sessions that `status` lists, once there are `count` of them.
+    #[track_caller]
+    pub fn sessions(&self, count: usize) -> Vec<Value> {
+        eventually(|| {
+            let report = run_to_end(self.status_command(), "");
+            let status: Value = serde_json::from_str(&report.stdout).map_err(|_| report.stderr)?;
+            let sessions = status["sessions"].as_array().unwrap();
+            (sessions.len() == count)
+                .then(|| sessions.clone())
+                .ok_or(format!("not {count} sessions: {status}"))
+        })
+    }
+
+    /// The one session that `status` lists.
+    #[track_caller]
+    pub fn session(&self) -> Value {
+        self.sessions(1).remove(0)
     }
 
     /// The live worker, if there is one.

@@ -37,6 +37,11 @@ impl Metrics {
         page
     }
 
+    /// What the samples of `mcp_guard_<name>` with these labels add up to now.
+    pub fn count(&self, name: &str, labels: &[(&str, &str)]) -> usize {
+        sum(&self.page(), name, labels) as usize
+    }
+
     /// Waits for the samples of `mcp_guard_<name>` with these labels to add up to `expected`.
     /// It waits because a message may be counted just after it has been forwarded.
     #[track_caller]

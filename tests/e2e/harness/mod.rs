@@ -14,7 +14,7 @@ mod session;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use agent::{Agent, POLICY, guard_agent};
+pub use agent::{Agent, POLICY, guard_agent, observing};
 pub use cgroup::Cgroup;
 pub use client::{Client, Wire};
 pub use metrics::Metrics;

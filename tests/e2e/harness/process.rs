@@ -66,6 +66,13 @@ impl Process {
         procfs::process::Process::new(self.pid().as_raw_pid()).unwrap()
     }
 
+    /// What its standard input and output are, as procfs names them.
+    pub fn streams(&self) -> [std::path::PathBuf; 2] {
+        [0, 1].map(|fd| {
+            std::fs::read_link(format!("/proc/{}/fd/{fd}", self.pid().as_raw_pid())).unwrap()
+        })
+    }
+
     pub fn stderr(&self) -> String {
         self.files.read_text("stderr")
     }

@@ -1,11 +1,12 @@
 //! Reading standard input with a chosen system call.
 
 use std::io::{IoSliceMut, stdin};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::thread;
 
 use anyhow::{Result, anyhow};
 use mock_server::ReadStyle;
+use nix::sys::socket::{MsgFlags, MultiHeaders, recvmmsg};
 use rustix::event::epoll;
 use rustix::io::{self, Errno, ReadWriteFlags};
 use rustix::net::{self, RecvAncillaryBuffer, RecvFlags};
@@ -13,7 +14,7 @@ use rustix::net::{self, RecvAncillaryBuffer, RecvFlags};
 const BUFFER_SIZE: usize = 64 * 1024;
 const FIRST_VECTOR_SIZE: usize = 5;
 /// Tells `preadv2` to use the file's own position, as a pipe needs.
-const CURRENT_POSITION: u64 = u64::MAX;
+pub const CURRENT_POSITION: u64 = u64::MAX;
 
 /// Hands each chunk to `consume`, up to the end of the input.
 ///
@@ -51,11 +52,28 @@ fn read_once(style: ReadStyle, fd: BorrowedFd, buffer: &mut [u8]) -> io::Result<
             io::preadv2(fd, &mut vectors(buffer), CURRENT_POSITION, flags)
         }
         ReadStyle::Recv => Ok(net::recv(fd, buffer, RecvFlags::empty())?.0),
+        ReadStyle::Recvmmsg => receive_two(fd, buffer),
         ReadStyle::Recvmsg => {
             let mut control = RecvAncillaryBuffer::default();
             Ok(net::recvmsg(fd, &mut vectors(buffer), &mut control, RecvFlags::empty())?.bytes)
         }
     }
+}
+
+/// The second message gets bytes only if the first is full, so the two are contiguous.
+fn receive_two(fd: BorrowedFd, buffer: &mut [u8]) -> io::Result<usize> {
+    let (first, rest) = buffer.split_at_mut(1);
+    let mut messages = [[IoSliceMut::new(first)], [IoSliceMut::new(rest)]];
+    let mut headers = MultiHeaders::<()>::preallocate(2, None);
+    let received = recvmmsg(
+        fd.as_raw_fd(),
+        &mut headers,
+        &mut messages,
+        MsgFlags::MSG_WAITFORONE,
+        None,
+    );
+    let received = received.map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
+    Ok(received.map(|message| message.bytes).sum())
 }
 
 fn vectors(buffer: &mut [u8]) -> [IoSliceMut<'_>; 2] {

@@ -15,6 +15,8 @@ pub const ACTED: &str = "acted";
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     pub read_style: ReadStyle,
+    pub write_style: WriteStyle,
+    pub quirks: Vec<Quirk>,
     /// Performed before the first read.
     pub on_start: Vec<Step>,
     /// Performed after the end of the input.
@@ -33,10 +35,41 @@ pub enum ReadStyle {
     Recv,
     /// Needs a socket.
     Recvmsg,
+    /// Needs a socket. Takes two messages a call.
+    Recvmmsg,
     /// Like a shell's `read`.
     ByteAtATime,
     /// From a non-blocking copy of the descriptor, on a second thread that waits in epoll.
     EpollThread,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub enum WriteStyle {
+    #[default]
+    Write,
+    Writev,
+    Pwritev2,
+    /// These three need a socket.
+    Send,
+    Sendmsg,
+    Sendmmsg,
+    /// In as many short writes as it takes.
+    NonBlocking,
+    /// From another pipe, so the bytes pass no buffer of the server's. At most 64 KiB.
+    Splice,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum Quirk {
+    /// A filter kills it for the syscalls that a splice makes.
+    Seccomp,
+    /// It has no free descriptor, unless its soft limit is raised.
+    AtSoftLimit,
+    /// It has no free descriptor at all.
+    AtHardLimit,
+    /// Threads sit in `epoll_wait` and in a `recv` with a timeout, which a stop breaks off.
+    WaitingThreads,
+    HandlesSigusr1,
 }
 
 /// One thing to do. A request with `steps` in its parameters, or in the arguments of the `perform`

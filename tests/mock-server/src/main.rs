@@ -6,6 +6,8 @@
 
 mod input;
 mod methods;
+mod output;
+mod quirks;
 
 use std::fs::File;
 use std::io::Write;
@@ -29,6 +31,8 @@ fn main() -> Result<()> {
     let mut received = record(RECEIVED)?;
     let mut methods = Methods::new(record(ACTED)?);
 
+    output::STYLE.get_or_init(|| options.write_style);
+    options.quirks.into_iter().try_for_each(quirks::adopt)?;
     methods::perform(options.on_start)?;
     let mut line = Vec::new();
     input::read_all(options.read_style, |chunk| {

@@ -1,7 +1,7 @@
 //! What the server does with a message.
 
 use std::fs::{self, File};
-use std::io::{Write, stdout};
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 use std::{process, thread};
@@ -10,6 +10,8 @@ use anyhow::Result;
 use mock_server::Step;
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+use crate::output;
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
@@ -57,7 +59,7 @@ impl Methods {
             Err(_) => None,
         };
         match reply {
-            Some(reply) => Ok(stdout().write_all(format!("{reply}\n").as_bytes())?),
+            Some(reply) => output::write_all(format!("{reply}\n").as_bytes()),
             None => Ok(()),
         }
     }
@@ -112,7 +114,7 @@ pub fn perform(steps: Vec<Step>) -> Result<()> {
 }
 
 fn emit(path: &Path) -> Result<()> {
-    let mut output = stdout().lock();
-    output.write_all(&fs::read(path)?)?;
-    Ok(output.flush()?)
+    let written = output::write_all(&fs::read(path)?);
+    // On a background thread, nobody else would see the failure.
+    written.inspect_err(|error| eprintln!("{error}"))
 }

@@ -1,0 +1,168 @@
+//! Servers that the policy names are held at exec: to be spliced, or refused.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use mock_server::Step;
+
+use crate::harness::message::{self, assert_refused, text_of};
+use crate::harness::needs::installed;
+use crate::harness::{
+    Agent, Client, Launcher, Mock, POLICY, Process, Wire, assert_same_bytes, observing, run_to_end,
+    shell,
+};
+
+const SIGKILL: i32 = 9;
+
+fn policy(entry: &str) -> String {
+    format!("{POLICY}servers:\n  {entry}\n")
+}
+
+/// A server whose first act is to print a line.
+fn announcing_mock() -> Mock {
+    let mut mock = Mock::new();
+    mock.options.on_start = vec![Step::Emit(mock.output(message::log("started")))];
+    mock
+}
+
+#[track_caller]
+fn assert_never_ran((mut process, mut client): (Process, Client)) {
+    assert_eq!(process.wait().signal(), Some(SIGKILL));
+    assert_same_bytes(client.receive_to_eof(), "");
+    assert_eq!(process.stderr(), "");
+}
+
+#[test]
+fn a_named_server_is_spliced_before_its_first_instruction() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(&policy("mock: {match: {command: '*/mock-server *'}}"));
+    let mut mock = Mock::new();
+    mock.options.on_start = vec![Step::Emit(
+        mock.output(message::log(&format!("SSN {}", message::SSN))),
+    )];
+    let (_server, mut client) = agent.spawn(&mock.command(), Wire::Sockets);
+    assert_eq!(client.receive()["params"]["data"], "SSN [REDACTED:ssn]");
+    let session = agent.session();
+    assert_eq!(
+        [&session["server"], &session["coverage"]],
+        ["mock", "enforced"]
+    );
+    assert_refused(&client.ask(message::denied_call(1)), 1, "tools.deny");
+}
+
+#[test]
+fn a_named_program_that_is_not_serving_is_unchanged() {
+    require!(Kernel);
+    let (agent, mut mock) = (
+        Agent::guarding_cgroup(&policy("mock-server: {}")),
+        Mock::new(),
+    );
+    let usage = "usage: mock-server\n{\"version\": 1}\n[no line end";
+    mock.options.on_start = vec![Step::Emit(mock.output(usage))];
+    let (_server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+    assert_same_bytes(client.receive_bytes(usage.len()), usage);
+}
+
+#[test]
+fn a_denied_server_never_runs_whatever_its_streams() {
+    require!(Kernel);
+    for entry in [
+        "mock-server: {launch: deny}",
+        "x: {match: {command: '*mock-server*'}, launch: deny}",
+    ] {
+        let (agent, mock) = (Agent::guarding_cgroup(&policy(entry)), announcing_mock());
+        assert_never_ran(agent.spawn(&mock.command(), Wire::Pipes));
+        let on_files = run_to_end(agent.scope().enter(&mock.command()), "");
+        assert_eq!((on_files.code, on_files.stdout.as_str()), (None, ""));
+        agent
+            .metrics()
+            .assert_count("launches_denied_total", &[("outcome", "killed")], 2);
+    }
+}
+
+#[test]
+fn a_package_is_denied_only_inside_its_version_range() {
+    require!(Kernel, NodeSdk, PythonSdk);
+    let mut filesystem = Command::new(installed("node/node_modules/.bin/mcp-server-filesystem"));
+    filesystem.arg(installed("node"));
+    let time = Command::new(installed("python/bin/mcp-server-time"));
+    let agent = Agent::guarding_cgroup(POLICY);
+    for (package, server) in [
+        ("@modelcontextprotocol/server-filesystem", filesystem),
+        ("mcp_server_time", time),
+    ] {
+        let denying = |range| {
+            policy(&format!(
+                "old: {{match: {{package: '{package}', version: '{range}'}}, launch: deny}}"
+            ))
+        };
+        agent.reload_and_wait(&denying(">=2026.1 <2027"));
+        assert_never_ran(agent.spawn(&server, Wire::Pipes));
+        agent.reload_and_wait(&denying("<2026.1"));
+        let (_server, mut client) = agent.spawn(&server, Wire::Pipes);
+        assert!(client.ask(message::initialize("2025-06-18"))["result"]["serverInfo"].is_object());
+    }
+}
+
+#[test]
+fn a_command_that_only_mentions_a_denied_server_is_unharmed() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(&policy(
+        "x: {match: {command: '*server-filesystem*'}, launch: deny}",
+    ));
+    let text = format!(
+        "no\nserver-filesystem\n{}",
+        message::call(1, "write_file", "server-filesystem".into())
+    );
+    let expected = text.strip_prefix("no\n").unwrap();
+    for script in [
+        "cat | grep server-filesystem | cat",
+        "echo server-filesystem > /dev/null; cat | sed 1d | cat",
+    ] {
+        let (mut process, mut client) = agent.spawn(&shell(script), Wire::Pipes);
+        client.send(&text);
+        client.close_input();
+        assert_same_bytes(client.receive_to_eof(), expected);
+        assert!(process.wait().success());
+    }
+    agent
+        .metrics()
+        .assert_count("launches_denied_total", &[], 0);
+}
+
+#[test]
+fn a_shell_outlives_the_denied_server_that_it_starts() {
+    require!(Kernel);
+    let (agent, mock) = (
+        Agent::guarding_cgroup(&policy("mock-server: {launch: deny}")),
+        announcing_mock(),
+    );
+    let launcher = shell(r#""$@"; echo "status $?""#).launching(&mock.command());
+    let (_shell, mut client) = agent.spawn(&launcher, Wire::Pipes);
+    assert_same_bytes(client.receive_to_eof(), "status 137\n");
+}
+
+#[test]
+fn a_denial_by_default_ends_any_unlisted_server_at_its_first_frame() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup("version: 1\ndefaults: {launch: deny}\n");
+    let mock = Mock::new();
+    let (server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+    client.send(message::echo(1, "hello"));
+    assert_never_ran((server, client));
+    assert_same_bytes(mock.received(), "");
+}
+
+#[test]
+fn under_observe_a_denied_server_runs_and_is_counted_until_the_mode_changes() {
+    require!(Kernel);
+    let denying = policy("mock-server: {launch: deny}");
+    let (agent, mock) = (Agent::guarding_cgroup(&observing(&denying)), Mock::new());
+    let (_server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+    assert_eq!(text_of(&client.ask(message::echo(1, "hello"))), "hello");
+    agent
+        .metrics()
+        .assert_count("launches_denied_total", &[("outcome", "observed")], 1);
+    agent.reload_and_wait(&denying);
+    assert_refused(&client.ask(message::echo(2, "hello")), 2, "launch.deny");
+}

@@ -1,0 +1,68 @@
+//! Traits of real programs that make a splice hard. Each ends the server if the splice harms it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{mem, process, thread};
+
+use anyhow::Result;
+use mock_server::Quirk;
+use nix::libc;
+use rustix::event::epoll;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+const FEW_DESCRIPTORS: u64 = 16;
+
+pub fn adopt(quirk: Quirk) -> Result<()> {
+    match quirk {
+        Quirk::Seccomp => {
+            let rules = BTreeMap::from(
+                [libc::SYS_dup3, libc::SYS_socketpair].map(|call| (call, Vec::new())),
+            );
+            let cpu = std::env::consts::ARCH.try_into()?;
+            let filter =
+                SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::KillProcess, cpu)?;
+            seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?;
+        }
+        Quirk::AtSoftLimit => fill_descriptors(getrlimit(Resource::Nofile).maximum)?,
+        Quirk::AtHardLimit => fill_descriptors(Some(FEW_DESCRIPTORS))?,
+        Quirk::WaitingThreads => {
+            let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+            wait_for_ever(move || {
+                let mut events = Vec::with_capacity(1);
+                epoll::wait(&poller, rustix::buffer::spare_capacity(&mut events), None).ok();
+            });
+            let (mut socket, peer) = UnixStream::pair()?;
+            socket.set_read_timeout(Some(Duration::from_secs(3600)))?;
+            wait_for_ever(move || drop((socket.read(&mut [0]), peer)));
+        }
+        Quirk::HandlesSigusr1 => drop(signal_hook::flag::register(libc::SIGUSR1, Arc::default())?),
+    }
+    Ok(())
+}
+
+fn fill_descriptors(maximum: Option<u64>) -> Result<()> {
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: Some(FEW_DESCRIPTORS),
+            maximum,
+        },
+    )?;
+    while let Ok(file) = File::open("/dev/null") {
+        mem::forget(file);
+    }
+    Ok(())
+}
+
+fn wait_for_ever(wait: impl FnOnce() + Send + 'static) {
+    thread::spawn(|| {
+        wait();
+        eprintln!("a wait was interrupted");
+        process::exit(1);
+    });
+}
