@@ -69,7 +69,8 @@ fn check_a_thousand_sessions(policy: &str) {
     agent.metrics().assert_count("messages_total", &[], 2000);
     eventually(|| {
         let after = holdings(&agent);
-        (after == before)
+        (after.as_flattened().iter().zip(before.as_flattened()))
+            .all(|(after, before)| after <= before)
             .then_some(())
             .ok_or(format!("it holds {after:?}, and held {before:?}"))
     });

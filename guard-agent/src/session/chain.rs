@@ -22,28 +22,38 @@ const FRAMES_IN_TRANSIT: usize = 8192;
 /// Digests of the client frames that a session has passed on.
 #[derive(Default)]
 pub struct Trail {
-    frames: VecDeque<u64>,
+    /// With each, whether a rule objected to it.
+    frames: VecDeque<(u64, bool)>,
     recorded: usize,
     has_inner: bool,
 }
 
 impl Trail {
-    pub fn record(&mut self, frame: &[u8]) {
+    pub fn record(&mut self, frame: &[u8], objected: bool) {
         if self.has_inner || self.recorded < UNLINKED_FRAMES {
             self.recorded += 1;
             if self.frames.len() == FRAMES_IN_TRANSIT {
                 self.frames.pop_front();
             }
-            self.frames.push_back(digest(frame));
+            self.frames.push_back((digest(frame), objected));
         }
     }
 
-    fn take(&mut self, frame: &[u8]) -> bool {
+    /// If the frame is in the trail, whether a rule objected to it.
+    fn take(&mut self, frame: &[u8]) -> Option<bool> {
         let digest = digest(frame);
-        let position = self.frames.iter().position(|passed| *passed == digest);
-        position
-            .map(|position| self.frames.drain(..=position))
-            .is_some()
+        let position = self
+            .frames
+            .iter()
+            .position(|(passed, _)| *passed == digest)?;
+        self.frames
+            .drain(..=position)
+            .next_back()
+            .map(|(_, objected)| objected)
+    }
+
+    fn first(&self) -> Option<u64> {
+        self.frames.front().map(|(digest, _)| *digest)
     }
 }
 
@@ -59,7 +69,10 @@ pub enum Duty {
     Judge,
     /// The outer session let it through under another server's rules: record only a new objection.
     Review,
-    None,
+    /// The outer session has dealt with it.
+    None {
+        objected: bool,
+    },
 }
 
 #[derive(Default)]
@@ -91,17 +104,17 @@ impl Position {
             return Duty::Judge;
         };
         if from == Side::Server {
-            return Duty::None;
+            return Duty::None { objected: false };
         }
-        if !outer.trail.borrow_mut().take(frame) {
+        let Some(objected) = outer.trail.borrow_mut().take(frame) else {
             return Duty::Judge;
-        }
-        match frames_to_review.checked_sub(1) {
-            Some(left) => {
-                *frames_to_review = left;
-                Duty::Review
-            }
-            None => Duty::None,
+        };
+        let was_early = *frames_to_review > 0;
+        *frames_to_review = frames_to_review.saturating_sub(1);
+        if was_early && !objected {
+            Duty::Review
+        } else {
+            Duty::None { objected }
         }
     }
 
@@ -117,12 +130,11 @@ fn link(shared: &Shared, own: &Rc<Entry>, first_frame: &[u8]) -> Position {
         .filter(|outer| could_feed(outer, own))
         .peekable();
     let first = feeding.peek().is_some().then(|| digest(first_frame));
-    let Some(outer) = feeding.find(|outer| outer.trail.borrow().frames.front() == first.as_ref())
-    else {
+    let Some(outer) = feeding.find(|outer| outer.trail.borrow().first() == first) else {
         return Position::Outermost;
     };
     let renamed =
-        !outer.naming.borrow().in_policy && *outer.naming.borrow() != *own.naming.borrow();
+        !outer.naming.borrow().in_policy && outer.naming.borrow().name != own.naming.borrow().name;
     outer.trail.borrow_mut().has_inner = true;
     own.listed.set(false);
     // In a longer chain the name has to reach the session that decides.
@@ -162,7 +174,8 @@ fn could_feed(outer: &Rc<Entry>, inner: &Rc<Entry>) -> bool {
         .is_some_and(|client| client.pid == wrapper.pid)
         || (wrapper.runs_container && server.container.is_some());
     let (outer_name, inner_name) = (outer.naming.borrow(), inner.naming.borrow());
-    let two_policies = outer_name.in_policy && inner_name.in_policy && *outer_name != *inner_name;
+    let two_policies =
+        outer_name.in_policy && inner_name.in_policy && outer_name.name != inner_name.name;
     related
         && !Rc::ptr_eq(outer, inner)
         && !two_policies

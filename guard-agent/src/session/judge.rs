@@ -95,8 +95,8 @@ impl Judge {
     pub async fn judge(&mut self, from: Side, frame: &Frame) -> Result<Outcome, EngineLost> {
         let bytes = frame.bytes().map_or(&[][..], |bytes| bytes);
         let duty = self.position.duty(&self.shared, &self.entry, from, bytes);
-        if duty == Duty::None {
-            self.record_passed(from, bytes);
+        if let Duty::None { objected } = duty {
+            self.record_passed(from, bytes, objected);
             return Ok(Outcome::Passed);
         }
         let facts = if self.is_observing() {
@@ -153,9 +153,9 @@ impl Judge {
             (forward, Some(bytes))
                 if self.is_observing() || matches!(forward, Forward::Original) =>
             {
-                self.record_passed(from, bytes);
+                self.record_passed(from, bytes, verdict.decision > Decision::Warn);
             }
-            (Forward::Replaced(bytes), _) => self.record_passed(from, bytes),
+            (Forward::Replaced(bytes), _) => self.record_passed(from, bytes, false),
             _ => {}
         }
         Ok(Outcome::Decided(verdict))
@@ -177,9 +177,9 @@ impl Judge {
         Ok(())
     }
 
-    fn record_passed(&self, from: Side, bytes: &[u8]) {
+    fn record_passed(&self, from: Side, bytes: &[u8], objected: bool) {
         if from == Side::Client {
-            self.entry.trail.borrow_mut().record(bytes);
+            self.entry.trail.borrow_mut().record(bytes, objected);
         }
     }
 

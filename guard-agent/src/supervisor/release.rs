@@ -74,6 +74,8 @@ impl Supervisor {
         };
         self.expect_done(id, Request::Drain, deadline)?;
         let returns = self.returns(id)?;
+        // Taken now, because the relay ends the session as soon as its streams are swapped out.
+        let tapped = self.as_tapped(id).ok_or(Error::Gone)?;
         let mut released = Vec::new();
         for mut holder in holders {
             match hand_back(&mut holder, &returns) {
@@ -86,9 +88,8 @@ impl Supervisor {
                 ),
             }
         }
-        if let Some(session) = self.forget(id) {
-            self.follow_up(session, &released, afterwards);
-        }
+        self.forget(id);
+        self.follow_up(tapped, &released, afterwards);
         Ok(())
     }
 
@@ -169,11 +170,25 @@ impl Supervisor {
         Ok((!has_forked && !holders.iter().any(has_unread_input)).then_some(holders))
     }
 
-    /// Tells the probes what to do with the processes, which are still seized.
-    fn follow_up(&self, session: Session, holders: &[Holder], afterwards: Afterwards) {
-        let Some(target) = &session.target else {
-            return;
+    /// The session as it would be under the tap.
+    fn as_tapped(&self, id: u64) -> Option<Session> {
+        let sessions = lock(&self.sessions);
+        let session = sessions.get(&id)?;
+        let presumption = match &session.means {
+            Means::Relay { handover, .. } if !session.recognised => handover.presumption,
+            _ => Presumption::Known,
         };
+        Some(Session {
+            target: session.target.clone(),
+            identity: session.identity.clone(),
+            means: Means::Tap(Tapping::new(Coverage::observe_mode(), presumption)),
+            recognised: session.recognised,
+        })
+    }
+
+    /// Tells the probes what to do with the processes, which are still seized.
+    fn follow_up(&self, tapped: Session, holders: &[Holder], afterwards: Afterwards) {
+        let Some(target) = &tapped.target else { return };
         let stream = sessions::new_id(target.pid);
         let state = if afterwards == Afterwards::Tap {
             State::TAPPED
@@ -190,14 +205,8 @@ impl Supervisor {
                 },
             );
         }
-        if let (Afterwards::Tap, Means::Relay { handover, .. }) = (afterwards, &session.means) {
-            let presumption = if session.recognised {
-                Presumption::Known
-            } else {
-                handover.presumption
-            };
-            let means = Means::Tap(Tapping::new(Coverage::observe_mode(), presumption));
-            self.open_session(stream, Session { means, ..session });
+        if afterwards == Afterwards::Tap {
+            self.open_session(stream, tapped);
         }
     }
 }

@@ -136,10 +136,9 @@ impl Supervisor {
         )
     }
 
-    pub(super) fn forget(&self, id: u64) -> Option<Session> {
-        let session = lock(&self.sessions).remove(&id);
+    pub(super) fn forget(&self, id: u64) {
+        lock(&self.sessions).remove(&id);
         self.worker.tell(&Order::Forget { session: id }, &[]);
-        session
     }
 
     /// The id and process of each session that `wanted` picks.

@@ -31,6 +31,11 @@ fn main() -> Result<()> {
     let mut received = record(RECEIVED)?;
     let mut methods = Methods::new(record(ACTED)?);
 
+    // A test runner that was started in the background has passed on that SIGINT is ignored.
+    signal_hook::flag::register_conditional_default(
+        signal_hook::consts::SIGINT,
+        std::sync::Arc::new(true.into()),
+    )?;
     output::STYLE.get_or_init(|| options.write_style);
     options.quirks.into_iter().try_for_each(quirks::adopt)?;
     methods::perform(options.on_start)?;
