@@ -26,6 +26,8 @@ pub enum Command {
     Status(Status),
     #[command(name = "__worker", hide = true)]
     Worker,
+    #[command(name = "__sentinel", hide = true)]
+    Sentinel,
     #[command(name = "__lookup", hide = true)]
     Lookup,
 }

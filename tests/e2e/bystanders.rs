@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::harness::message::{self, SSN, assert_refused, text_of};
 use crate::harness::{Agent, Client, Mock, POLICY, Process, Scratch, Wire};
-use crate::harness::{assert_same_bytes, shell};
+use crate::harness::{assert_same_bytes, eventually, shell};
 
 #[test]
 fn a_server_outside_the_scope_is_untouched() {
@@ -92,4 +92,27 @@ fn a_pipeline_that_filters_a_recording_is_unchanged() {
         assert_same_bytes(client.receive_to_eof(), &recording);
         assert!(script.wait().success());
     }
+}
+
+#[test]
+fn a_stream_that_was_spliced_on_suspicion_gets_its_own_pipes_back() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let (cat, mut client) = agent.spawn(&Command::new("cat"), Wire::Pipes);
+    let streams = client.pipes();
+    client.send("{");
+    assert_same_bytes(client.receive_bytes(1), "{");
+    assert_ne!(cat.streams(), streams);
+
+    let rest = "\n  \"key\": 1,".repeat(40);
+    client.send(&rest);
+    assert_same_bytes(client.receive_bytes(rest.len()), &rest);
+    eventually(|| {
+        (cat.streams() == streams)
+            .then_some(())
+            .ok_or("still spliced".into())
+    });
+    client.send("{");
+    assert_same_bytes(client.receive_bytes(1), "{");
+    agent.sessions(0);
 }

@@ -84,8 +84,8 @@ fn check_a_thousand_sessions(policy: &str) {
         tasks
             .flat_map(|task| task.unwrap().children().unwrap())
             .count(),
-        1,
-        "only the worker"
+        2,
+        "only the worker and the sentinel"
     );
 }
 

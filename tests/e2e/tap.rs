@@ -143,7 +143,6 @@ fn nothing_is_stopped_or_changed_and_what_would_be_is_counted() {
     let policy = format!("{POLICY}servers: {{{}: {{}}}}\n", Mock::NAME);
     let (agent, mock) = (Agent::guarding_cgroup(&observing(&policy)), Mock::new());
     let (server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
-    let streams = server.streams();
     assert_eq!(text_of(&client.ask(message::denied_call(1))), "done");
     let leak = mock.output(message::text_result(2, SSN));
     assert_eq!(
@@ -152,7 +151,7 @@ fn nothing_is_stopped_or_changed_and_what_would_be_is_counted() {
     );
 
     assert!(!server.was_ever_stopped());
-    assert_eq!(server.streams(), streams);
+    assert_eq!(server.streams(), client.pipes());
     let metrics = agent.metrics();
     metrics.assert_count("blocked_total", &[("tool", "write_file")], 1);
     metrics.assert_count("unenforced_total", &[("decision", "block")], 1);

@@ -5,7 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::message::{self, SSN, assert_refused, text_of};
-use crate::harness::{Agent, Mock, POLICY, Session, Via, Wire, assert_same_bytes, eventually};
+use crate::harness::{
+    Agent, Mock, POLICY, Process, Session, Via, Wire, assert_same_bytes, eventually,
+};
 
 fn kill_worker(agent: &Agent) {
     let old = agent.worker().unwrap().pid;
@@ -64,4 +66,36 @@ fn a_new_server_is_guarded_after_the_worker_was_killed() {
     let (_server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
     assert_refused(&client.ask(message::denied_call(1)), 1, "tools.deny");
     assert!(mock.acted().is_empty());
+}
+
+#[test]
+fn a_killed_supervisor_leaves_nothing_stopped_and_its_sessions_guarded() {
+    require!(Kernel);
+    let mut session = Session::open(Via::RunCgroup);
+    let supervisor = &session.agent.process;
+    let is_stopped = |process: &Process| {
+        let stopped = process.procfs().stat().unwrap().state == 'T';
+        stopped.then_some(()).ok_or("it is running".to_owned())
+    };
+    supervisor.signal(Signal::STOP);
+    eventually(|| is_stopped(supervisor));
+    let mock = Mock::new();
+    let (newcomer, mut client) = session.agent.spawn(&mock.command(), Wire::Pipes);
+    client.send(message::echo(1, "hello"));
+    eventually(|| is_stopped(&newcomer));
+
+    supervisor.signal(Signal::KILL);
+    assert_eq!(text_of(&client.receive()), "hello");
+    assert_refused(
+        &session.client.ask(message::denied_call(1)),
+        1,
+        "tools.deny",
+    );
+    assert!(session.finish().1.success());
+    eventually(|| {
+        session
+            .agent
+            .worker()
+            .map_or(Ok(()), |_| Err("the worker stays".into()))
+    });
 }

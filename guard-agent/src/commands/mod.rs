@@ -23,6 +23,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Validate(options) => validate::run(&options),
         Command::Status(options) => status::run(&options),
         Command::Worker => worker::main().map(|()| ExitCode::SUCCESS),
+        Command::Sentinel => supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),
         Command::Lookup => identity::lookup::serve().map(|()| ExitCode::SUCCESS),
     };
     match result {

@@ -179,6 +179,14 @@ impl Probes {
         lock(&self.log).flush();
     }
 
+    pub fn process_table(&self) -> std::io::Result<OwnedFd> {
+        lock(&self.processes)
+            .map()
+            .fd()
+            .as_fd()
+            .try_clone_to_owned()
+    }
+
     pub fn process(&self, pid: Pid) -> Option<Process> {
         lock(&self.processes)
             .get(&(pid.as_raw() as u32), 0)

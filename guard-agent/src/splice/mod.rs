@@ -20,6 +20,7 @@ pub use cpu::SUPPORTED as CPU_SUPPORTED;
 pub use descriptors::{Descriptor, Descriptors, Kind};
 pub use memory::Memory;
 use nix::errno::Errno;
+pub use rewind::UnseenRead;
 pub use seize::Seized;
 pub use stream::{Pair, lookalike};
 pub use swap::{Swap, swap};

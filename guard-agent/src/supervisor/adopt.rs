@@ -151,7 +151,7 @@ impl Supervisor {
             joined_late: true,
             ..Handover::default()
         };
-        self.relay(id, candidate, &mut seized, handover)
+        self.relay(id, candidate, &mut seized, None, handover)
     }
 
     /// False if a request has just made the probes report the process: that report deals with it.

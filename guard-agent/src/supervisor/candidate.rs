@@ -16,7 +16,7 @@ use crate::{
     identity::{Identity, Naming},
     link::{Coverage, Handover, Order, Tapping},
     relay::Journal,
-    splice::{self, Descriptors, Error, Result, Seized, Swap},
+    splice::{self, Descriptors, Error, Result, Seized, Swap, UnseenRead},
 };
 
 pub struct Candidate {
@@ -72,6 +72,7 @@ impl Supervisor {
         id: u64,
         candidate: &Candidate,
         seized: &mut Seized,
+        read: Option<UnseenRead>,
         mut handover: Handover,
     ) -> Result<()> {
         let target = &candidate.target;
@@ -107,7 +108,11 @@ impl Supervisor {
         swaps.dedup_by_key(|swap| swap.inode);
         splice::swap(seized, &*target.pidfd, &table, &swaps)?;
 
-        handover.from_server = seized.finish_cut_writes(&table, target.stdout)?;
+        // Its streams are the relay's now, and it must not act on its own copy of the message.
+        let cut_write = read
+            .map_or(Ok(()), |read| seized.rewind(read))
+            .and_then(|()| seized.finish_cut_writes(&table, target.stdout));
+        handover.from_server = cut_write.inspect_err(|_| target.signal(Signal::KILL))?;
         handover.joined_late |= !handover.from_server.is_empty();
         let relayed = Process {
             state: State::RELAYED,

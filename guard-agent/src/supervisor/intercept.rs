@@ -11,6 +11,7 @@ use super::{
     candidate::Candidate,
     lineage,
     scope::Scope,
+    sentinel::Notice,
     sessions::{Means, Session},
     target::Target,
 };
@@ -33,6 +34,7 @@ impl Supervisor {
         if event.restraint != Restraint::STOPPED {
             return self.note_unstopped(event, target.and_then(|target| self.examine(&target)));
         }
+        self.sentinel.tell(&Notice::Holding(pid.as_raw()));
         let hold = Hold {
             supervisor: self,
             event,
@@ -44,6 +46,7 @@ impl Supervisor {
             _ => self.at_first_frame(event, &target),
         });
         drop(hold);
+        self.sentinel.tell(&Notice::Released(pid.as_raw()));
         if let Err(error @ (Error::System(_) | Error::Interfered)) = result {
             log::warn!("process {pid} goes on unguarded for now: {error}");
         }
@@ -68,6 +71,7 @@ impl Supervisor {
                 id,
                 &candidate,
                 &mut seized,
+                None,
                 Handover {
                     presumption,
                     ..Handover::default()
@@ -134,12 +138,13 @@ impl Supervisor {
             joined_late: event.process.joined_late != 0,
             ..Handover::default()
         };
-        self.relay(event.process.stream, candidate, &mut seized, handover)?;
-        // The relay has the message now, so the process must not act on its own copy.
-        seized.rewind(read).map_err(|_| {
-            candidate.target.signal(Signal::KILL);
-            Error::Gone
-        })
+        self.relay(
+            event.process.stream,
+            candidate,
+            &mut seized,
+            Some(read),
+            handover,
+        )
     }
 
     /// Other JSON-RPC may come ahead of MCP, so one false alarm does not end the watch.

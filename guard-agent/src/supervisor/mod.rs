@@ -10,6 +10,7 @@ mod lineage;
 mod preflight;
 mod release;
 mod scope;
+pub mod sentinel;
 mod sessions;
 mod startup;
 mod target;
@@ -19,7 +20,9 @@ mod worker_link;
 use std::{
     collections::HashMap,
     net::TcpListener,
+    os::unix::process::CommandExt,
     path::PathBuf,
+    process::Command,
     sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
@@ -39,6 +42,7 @@ struct LoadedPolicy {
 struct Supervisor {
     scope: scope::Scope,
     probes: Probes,
+    sentinel: sentinel::Sentinel,
     jobs: Arc<jobs::Jobs>,
     metrics: TcpListener,
     control: control::Listener,
@@ -52,6 +56,20 @@ struct Supervisor {
     ready: AtomicBool,
     /// The worker is not to be replaced any more.
     finished: AtomicBool,
+}
+
+/// A process of the agent's own. Its own group keeps the terminal's signals from it.
+fn own_subcommand(name: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command
+        .arg0("guard-agent")
+        .arg(name)
+        .current_dir("/")
+        .process_group(0);
+    command
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| name == "GUARD_AGENT_LOG"));
+    command
 }
 
 impl Supervisor {

@@ -22,7 +22,9 @@ use rustix::{
     process::{Resource, Rlimit, getrlimit, setrlimit},
 };
 
-use super::{LoadedPolicy, Supervisor, command, preflight, scope::Scope, target::Target};
+use super::{
+    LoadedPolicy, Supervisor, command, preflight, scope::Scope, sentinel::Sentinel, target::Target,
+};
 use crate::{cli::Run, commands, control, metrics, policy_file::PolicySource, probes::Probes};
 
 const DEFAULT_METRICS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9747));
@@ -65,6 +67,10 @@ pub fn run(options: &Run) -> anyhow::Result<ExitCode> {
         supervisor.leave(&keeper);
         result
     });
+    // After a failed start, the probes may still be stopping processes.
+    if result.is_ok() {
+        supervisor.sentinel.dismiss();
+    }
     supervisor.control.remove();
     supervisor.scope.dissolve();
     result
@@ -78,12 +84,14 @@ impl Supervisor {
             let metrics = bind_metrics(options.metrics)?;
             let control =
                 control::Listener::bind(control::state_dir(options.state.state_dir.as_deref()))?;
-            anyhow::Ok((probes, metrics, control))
+            let sentinel = Sentinel::start(probes.process_table()?)?;
+            anyhow::Ok((probes, metrics, control, sentinel))
         };
-        let (probes, metrics, control) = parts().inspect_err(|_| scope.dissolve())?;
+        let (probes, metrics, control, sentinel) = parts().inspect_err(|_| scope.dissolve())?;
         Ok(Self {
             scope,
             probes,
+            sentinel,
             jobs: Arc::default(),
             metrics,
             control,

@@ -3,9 +3,9 @@
 use std::{
     os::{
         fd::{AsFd, OwnedFd},
-        unix::{net::UnixStream, process::CommandExt},
+        unix::net::UnixStream,
     },
-    process::{Child, Command, Stdio},
+    process::{Child, Stdio},
     sync::{Arc, atomic::Ordering},
     thread,
     time::{Duration, Instant},
@@ -35,14 +35,7 @@ impl Supervisor {
     pub(super) fn start_worker(&self, restarts: u64) -> anyhow::Result<Worker> {
         let (socket, their_end) = UnixStream::pair()?;
         let reports = socket.try_clone()?;
-        // Its own process group keeps the terminal's signals from it.
-        let process = Command::new("/proc/self/exe")
-            .arg0("guard-agent")
-            .arg("__worker")
-            .env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| name == "GUARD_AGENT_LOG"))
-            .current_dir("/")
-            .process_group(0)
+        let process = super::own_subcommand("__worker")
             .stdin(OwnedFd::from(their_end))
             .stdout(Stdio::null())
             .spawn()?;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
@@ -153,6 +153,12 @@ impl Client {
             }
             earlier.push(message);
         }
+    }
+
+    /// The names of its two pipes, which are those of the server's unless a relay is between.
+    pub fn pipes(&self) -> [std::path::PathBuf; 2] {
+        let name = |end: &OwnedFd| std::fs::read_link(format!("/proc/self/fd/{}", end.as_raw_fd()));
+        [self.input(), &self.from_server].map(|end| name(end).unwrap())
     }
 
     fn input(&self) -> &OwnedFd {
