@@ -21,3 +21,10 @@ pub fn block_on<T>(main: impl Future<Output = T>) -> io::Result<T> {
     runtime.shutdown_background();
     Ok(output)
 }
+
+pub fn unix_ms() -> u64 {
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_millis() as u64
+}

@@ -1,31 +1,35 @@
-//! Every rule's id, and the words that explain it in a refusal.
+//! Rule ids, and the words that explain each in a refusal.
+
+use std::borrow::Cow;
 
 use crate::Decision;
 
 /// What a rule is called and what it says. None of it comes from a message.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cause {
-    pub id: &'static str,
-    pub reason: &'static str,
-    pub advice: &'static str,
+    pub id: Cow<'static, str>,
+    pub reason: Cow<'static, str>,
+    pub advice: Cow<'static, str>,
 }
 
-const fn cause(id: &'static str, reason: &'static str, advice: &'static str) -> Cause {
-    Cause { id, reason, advice }
-}
-
-const ASK_OWNER: &str = "Do not retry under another spelling. If it is needed, tell the user, \
-                         who can have the guard's policy changed.";
-const LEAVE_OUT: &str = "Go on without that value, or ask the user to handle it directly.";
+pub(crate) const ASK_OWNER: &str = "Do not retry under another spelling. If it is needed, tell the \
+                                    user, who can have the guard's policy changed.";
+pub(crate) const LEAVE_OUT: &str =
+    "Go on without that value, or ask the user to handle it directly.";
 const SEND_LESS: &str = "Send or ask for less at a time.";
 const SENDER_FAULT: &str = "This is a fault in the program that sent it: tell the user.";
 
-/// Declares each cause as `NAME = id, reason, advice;`.
+/// Declares each cause as `NAME = id, reason, advice;`. A detector declares its own beside it.
 macro_rules! causes {
     ($($name:ident = $id:literal, $reason:literal, $advice:expr;)*) => {
-        $(pub(crate) const $name: &Cause = &cause($id, $reason, $advice);)*
+        $(pub(crate) const $name: &$crate::rule::Cause = &$crate::rule::Cause {
+            id: std::borrow::Cow::Borrowed($id),
+            reason: std::borrow::Cow::Borrowed($reason),
+            advice: std::borrow::Cow::Borrowed($advice),
+        };)*
     };
 }
+pub(crate) use causes;
 
 causes! {
     LAUNCH_DENY = "launch.deny", "the policy does not allow this server to run", ASK_OWNER;
@@ -65,14 +69,14 @@ causes! {
 /// A rule that acted on a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
-    pub(crate) cause: &'static Cause,
+    pub(crate) cause: Cause,
     decision: Decision,
 }
 
 impl Rule {
     /// The stable id, which starts with the policy key: `tools.deny`, `pii.ssn`, `frame.utf8`.
     pub fn id(&self) -> &str {
-        self.cause.id
+        &self.cause.id
     }
 
     pub fn decision(&self) -> Decision {
@@ -85,14 +89,17 @@ impl Rule {
 pub(crate) struct Hits(Vec<Rule>);
 
 impl Hits {
-    pub fn add(&mut self, cause: &'static Cause, decision: Decision) {
+    pub fn add(&mut self, cause: &Cause, decision: Decision) {
         match self.0.iter_mut().find(|rule| rule.cause.id == cause.id) {
             Some(rule) => rule.decision = rule.decision.max(decision),
-            None => self.0.push(Rule { cause, decision }),
+            None => self.0.push(Rule {
+                cause: cause.clone(),
+                decision,
+            }),
         }
     }
 
-    pub fn block(&mut self, cause: &'static Cause) {
+    pub fn block(&mut self, cause: &Cause) {
         self.add(cause, Decision::Block);
     }
 
@@ -102,9 +109,9 @@ impl Hits {
     }
 
     /// The first rule that blocks.
-    pub fn blocker(&self) -> Option<&'static Cause> {
+    pub fn blocker(&self) -> Option<&Cause> {
         let rule = self.0.iter().find(|rule| rule.decision == Decision::Block);
-        rule.map(|rule| rule.cause)
+        rule.map(|rule| &rule.cause)
     }
 
     pub fn into_rules(self) -> Vec<Rule> {

@@ -125,7 +125,8 @@ impl Judge {
     ) -> Result<Outcome, EngineLost> {
         self.catch_up()?;
         let start = Instant::now();
-        let now_ms = start.duration_since(self.shared.started).as_millis() as u64;
+        let now_ms =
+            self.shared.started_ms + start.duration_since(self.shared.started).as_millis() as u64;
         let step = if frame.len() <= INLINE_BYTES {
             self.engine()?.judge(from, frame, now_ms, facts)
         } else {

@@ -18,7 +18,9 @@ use crate::metrics::Metrics;
 pub struct Shared {
     policy: RefCell<Arc<Policy>>,
     ledger: Ledger,
+    /// The same moment twice: the engine gets Unix time that a change of the clock cannot move.
     started: Instant,
+    started_ms: u64,
     pub metrics: Metrics,
     pub inventory: Inventory,
 }
@@ -31,6 +33,7 @@ impl Shared {
             policy: RefCell::new(Arc::new(policy)),
             ledger: Ledger::default(),
             started: Instant::now(),
+            started_ms: crate::runtime::unix_ms(),
             metrics,
             inventory: Inventory::default(),
         }))

@@ -76,10 +76,18 @@ impl Visitor for Scan<'_> {
 
     fn keeps(&mut self, list: List, entry: Value<'_>) -> bool {
         let cause = access::hides(self.judge.inspector.rules, list, entry);
-        if let Some(cause) = cause {
-            self.judge.hits.add(cause, Decision::Redact);
-        }
-        cause.is_none()
+        cause.is_none_or(|cause| {
+            let name = entry
+                .hint("name")
+                .and_then(Value::as_str)
+                .filter(|_| list == List::Tools);
+            let name = name.map(|name| name.decode());
+            let inspector = Inspector {
+                tool: name.as_deref(),
+                ..self.judge.inspector
+            };
+            inspector.raise(&mut self.judge.hits, cause, Decision::Redact) == Decision::Allow
+        })
     }
 
     fn remove(&mut self, span: Range<usize>) {
@@ -121,7 +129,9 @@ impl Judge<'_> {
             Action::Block if !is_harmless => Decision::Block,
             _ => Decision::Warn,
         };
-        self.hits.add(cause_of(finding.kind), decision);
+        let decision = self
+            .inspector
+            .raise(&mut self.hits, cause_of(finding.kind), decision);
         if decision == Decision::Redact {
             self.copies.note_redacted(finding);
         }

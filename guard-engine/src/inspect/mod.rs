@@ -13,9 +13,9 @@ pub use schema::OutputSchema;
 use crate::detect::PiiKinds;
 use crate::json::Value;
 use crate::mcp::{Body, Method};
-use crate::policy::Rules;
-use crate::rule::{self, Hits};
-use crate::{Facts, Launch, Ledger, Peers, Question, Side};
+use crate::policy::{Exception, Rules};
+use crate::rule::{self, Cause, Hits};
+use crate::{Decision, Facts, Launch, Ledger, Peers, Question, Side};
 
 /// Everything that a decision rests on besides the message.
 #[derive(Clone, Copy)]
@@ -25,6 +25,11 @@ pub struct Inspector<'a> {
     pub facts: &'a Facts,
     pub ledger: &'a Ledger,
     pub peers: &'a Peers,
+    pub exceptions: &'a [Exception],
+    /// The tool that is called, that has answered, or whose definition is being read.
+    pub tool: Option<&'a str>,
+    /// Unix time.
+    pub now_ms: u64,
     /// The schema that the message's `structuredContent` has to fit.
     pub output_schema: &'a OutputSchema,
 }
@@ -42,6 +47,17 @@ pub struct Report {
 }
 
 impl Inspector<'_> {
+    /// Records that a rule asks for `decision`, and returns what is left of it after exceptions.
+    pub fn raise(self, hits: &mut Hits, cause: &Cause, decision: Decision) -> Decision {
+        let covers =
+            |exception: &Exception| exception.covers(&cause.id, self.peers, self.tool, self.now_ms);
+        if decision == Decision::Allow || self.exceptions.iter().any(covers) {
+            return Decision::Allow;
+        }
+        hits.add(cause, decision);
+        decision
+    }
+
     /// Inspects a message. `part` is the span of the line that an edit reproduces.
     pub fn inspect(self, message: Value<'_>, body: Body<'_>, part: Range<usize>) -> Report {
         let content = content::inspect(self, message, part);
@@ -55,17 +71,17 @@ impl Inspector<'_> {
         }
         // Access comes first among the hits, since a refusal explains the first one.
         if let Err(cause) = access::check(self, body, &mut report.questions) {
-            report.hits.block(cause);
+            self.raise(&mut report.hits, cause, Decision::Block);
         }
         for hit in content.hits.into_rules() {
-            report.hits.add(hit.cause, hit.decision());
+            report.hits.add(&hit.cause, hit.decision());
         }
         let is_call = matches!(body, Body::Request { method, .. } if method == Method::CallTool);
         if is_call
             && !content.carried.is_empty()
             && (self.ledger.placeholders(self.peers)).overlaps(content.carried)
         {
-            report.hits.block(rule::PII_PLACEHOLDER);
+            self.raise(&mut report.hits, rule::PII_PLACEHOLDER, Decision::Block);
         }
         if report.hits.blocker().is_some() {
             // No answer could change the outcome.

@@ -4,6 +4,7 @@ use super::{Method, RawId};
 use crate::rule::Cause;
 
 const DENIED: i32 = -31001;
+const RATE_LIMITED: i32 = -31002;
 const UNINSPECTABLE: i32 = -31003;
 
 /// The answer to a request that was not forwarded.
@@ -26,10 +27,13 @@ pub fn of_abandoned(id: &RawId, method: Method) -> Vec<u8> {
 }
 
 fn refusal(id: &RawId, method: Method, cause: &Cause, action: &str, outcome: &str) -> Vec<u8> {
-    let (rule, reason, advice) = (cause.id, cause.reason, cause.advice);
+    let (rule, reason, advice) = (&cause.id, &cause.reason, &cause.advice);
     let text = format!("guard-agent {action} (rule {rule}): {reason}. {outcome} {advice}");
-    let is_frame_rule = rule.starts_with("frame.");
-    let code = if is_frame_rule { UNINSPECTABLE } else { DENIED };
+    let code = match rule.split_once('.') {
+        Some(("frame", _)) => UNINSPECTABLE,
+        Some(("rate_limit", _)) => RATE_LIMITED,
+        _ => DENIED,
+    };
     answer(id, method, code, &text)
 }
 

@@ -1,6 +1,7 @@
 //! The policy: a YAML file, read as typed and then compiled once.
 
 mod error;
+mod exceptions;
 mod patterns;
 mod resources;
 mod rules;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 pub use error::PolicyError;
+pub(crate) use exceptions::Exception;
 pub(crate) use rules::{Action, Rules, TestValues};
 pub use selector::Selector;
 pub(crate) use uri::Readings;
@@ -61,6 +63,7 @@ pub struct Policy {
     on_failure: OnFailure,
     defaults: Arc<Rules>,
     servers: Vec<ServerPolicy>,
+    exceptions: Vec<Exception>,
 }
 
 /// One entry under `servers`.
@@ -104,6 +107,12 @@ impl Policy {
             on_failure: source.on_failure.unwrap_or_default(),
             defaults: Arc::new(defaults),
             servers,
+            exceptions: source
+                .exceptions
+                .iter()
+                .flatten()
+                .map(Exception::compile)
+                .collect::<Result<_, _>>()?,
         })
     }
 
@@ -122,6 +131,10 @@ impl Policy {
 
     pub fn launch(&self, server: &str) -> Launch {
         self.rules_for(server).launch
+    }
+
+    pub(crate) fn exceptions(&self) -> &[Exception] {
+        &self.exceptions
     }
 
     /// The rules for a server, listed or not.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_saphyr::Spanned;
 
+use super::exceptions::ExceptionSource;
 use super::selector::SelectorSource;
 use super::{Action, Launch, Mode, OnFailure, TestValues};
 
@@ -17,6 +18,7 @@ pub(super) struct PolicySource {
     pub on_failure: Option<OnFailure>,
     pub defaults: Option<Section>,
     pub servers: Option<Servers>,
+    pub exceptions: Option<Vec<Spanned<ExceptionSource>>>,
 }
 
 /// `defaults`, or one server.

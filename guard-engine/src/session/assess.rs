@@ -162,6 +162,9 @@ impl Session {
                 facts,
                 ledger: &self.ledger,
                 peers: &self.peers,
+                exceptions: self.policy.exceptions(),
+                tool: assessment.tool.as_ref().map(|tool| &*tool.label),
+                now_ms: self.now_ms,
                 output_schema: self.catalogue.output_schema(assessment.tool.as_ref()),
             };
             assessment.report = inspector.inspect(message, body, part);

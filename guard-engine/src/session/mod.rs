@@ -43,6 +43,8 @@ pub struct Session {
     observing: bool,
     client_requests: Requests,
     server_requests: Requests,
+    /// When the frame that is being judged came.
+    now_ms: u64,
     last_key: u64,
     catalogue: Catalogue,
     server_info: Option<String>,
@@ -58,6 +60,7 @@ impl Session {
             observing: false,
             client_requests: Requests::default(),
             server_requests: Requests::default(),
+            now_ms: 0,
             last_key: 0,
             catalogue: Catalogue::default(),
             server_info: None,
@@ -94,8 +97,9 @@ impl Session {
         self.observing || self.policy.mode() == Mode::Observe
     }
 
-    /// Decides on one frame. The time is the driver's clock, in milliseconds; no rule reads it yet.
-    pub fn judge(&mut self, from: Side, frame: &Frame, _now_ms: u64, facts: &Facts) -> Step {
+    /// Decides on one frame. `now_ms` is Unix time in milliseconds, from a clock that never jumps.
+    pub fn judge(&mut self, from: Side, frame: &Frame, now_ms: u64, facts: &Facts) -> Step {
+        self.now_ms = now_ms;
         let unreadable = |salvage: &Salvage, cause| self.assess_unreadable(from, salvage, cause);
         let document;
         let assessed = match frame {

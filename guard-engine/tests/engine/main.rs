@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod exceptions;
 mod framing;
 mod harness;
 mod honest_session;

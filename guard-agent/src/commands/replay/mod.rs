@@ -24,6 +24,9 @@ use crate::{cli::Replay, policy_file::PolicySource};
 /// Room for a frame past the limit, with its escapes doubled inside `raw`.
 const MAX_LINE_BYTES: u64 = 4 * MAX_FRAME_BYTES as u64;
 
+/// A smaller `at_ms` counts from the start of the replay.
+const EARLIEST_UNIX_MS: u64 = 1_000_000_000_000;
+
 #[derive(Serialize)]
 struct Outcome {
     decision: &'static str,
@@ -36,6 +39,7 @@ struct Player {
     policy: Arc<Policy>,
     ledger: Ledger,
     sessions: HashMap<(String, String), Session>,
+    started_ms: u64,
     now_ms: u64,
 }
 
@@ -60,6 +64,7 @@ pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
         policy,
         ledger: Ledger::default(),
         sessions: HashMap::new(),
+        started_ms: crate::runtime::unix_ms(),
         now_ms: 0,
     };
     let mut malformed = false;
@@ -124,6 +129,12 @@ fn read_line(input: &mut impl BufRead) -> io::Result<Option<Result<Vec<u8>, Stri
 impl Player {
     fn play(&mut self, record: Record) -> Result<Outcome, String> {
         self.now_ms = record.at_ms.unwrap_or(self.now_ms);
+        let now_ms = self.now_ms
+            + if self.now_ms < EARLIEST_UNIX_MS {
+                self.started_ms
+            } else {
+                0
+            };
         let Record {
             session,
             server,
@@ -151,8 +162,7 @@ impl Player {
         if framer.is_mid_frame() {
             return Err("`raw` holds more than one line".into());
         }
-        let Step::Decided(verdict) = session.judge(from, &frame, self.now_ms, &Facts::offline())
-        else {
+        let Step::Decided(verdict) = session.judge(from, &frame, now_ms, &Facts::offline()) else {
             return Err("the verdict needs a fact that a replay cannot look up".into());
         };
         let mut rules = Vec::new();
