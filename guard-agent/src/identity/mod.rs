@@ -1,5 +1,7 @@
 //! Who a server is, from the kernel and procfs. Nothing here comes from its messages.
 
+mod client;
+mod command_line;
 mod container;
 mod invocation;
 pub mod lookup;
@@ -7,25 +9,17 @@ mod mask;
 mod naming;
 mod package_files;
 
+pub use client::Client;
 use invocation::Invocation;
 pub use naming::Naming;
 use nix::unistd::{Pid, Uid, User};
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 
-/// More of a command line than this is not read.
-const MAX_COMMAND_BYTES: u64 = 16 * 1024;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Package {
     pub name: String,
     pub version: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Client {
-    pub pid: i32,
-    pub program: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,11 +51,11 @@ impl Identity {
     pub fn of(pid: Pid, launchers: &[Pid], client: Option<Client>) -> procfs::ProcResult<Self> {
         let process = Process::new(pid.as_raw())?;
         let status = process.status()?;
-        let words = command_line(pid);
+        let words = command_line::of(pid);
         let invocation = Invocation::parse(&words);
         let launchers: Vec<_> = launchers
             .iter()
-            .map(|launcher| command_line(*launcher))
+            .map(|launcher| command_line::of(*launcher))
             .collect();
         let requested = || {
             launchers
@@ -124,29 +118,8 @@ impl Identity {
     }
 }
 
-/// The name of the program that a process runs, seen through its interpreter.
-pub fn program_name(pid: Pid) -> String {
-    Invocation::parse(&command_line(pid)).program
-}
-
 pub fn is_shell(pid: Pid) -> bool {
-    command_line(pid)
+    command_line::of(pid)
         .first()
         .is_some_and(|program| invocation::is_shell(program))
-}
-
-fn command_line(pid: Pid) -> Vec<String> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    // A process that has exited has an empty one.
-    let _ = std::fs::File::open(format!("/proc/{pid}/cmdline"))
-        .and_then(|file| file.take(MAX_COMMAND_BYTES).read_to_end(&mut bytes));
-    let text = String::from_utf8_lossy(&bytes);
-    match text.trim_end_matches('\0') {
-        // A process that sets its title, as npm does, leaves one string padded with zeros.
-        title if text.ends_with("\0\0") && !title.contains('\0') => {
-            title.split(' ').map(Into::into).collect()
-        }
-        arguments => arguments.split('\0').map(Into::into).collect(),
-    }
 }

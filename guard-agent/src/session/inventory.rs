@@ -61,10 +61,17 @@ impl Entry {
     /// A name that the policy gives the outer process wins over the name of the server behind it.
     pub(super) fn rename(&self, policy: &Policy) {
         let own = self.process.name_under(policy);
-        self.naming.replace(match &*self.behind.borrow() {
-            Some(server) if !own.in_policy => server.name_under(policy),
-            _ => own,
-        });
+        let behind = self.behind.borrow();
+        let inner = behind
+            .as_ref()
+            .filter(|_| !own.in_policy)
+            .and_then(|server| {
+                let naming = server.name_under(policy);
+                // An image's name says more than that of a bare program in it.
+                let has_image = self.process.runs_container && self.process.package.is_some();
+                (naming.in_policy || server.package.is_some() || !has_image).then_some(naming)
+            });
+        self.naming.replace(inner.unwrap_or(own));
     }
 }
 

@@ -183,9 +183,9 @@ impl Supervisor {
             event.restraint,
             candidate.as_ref().ok().and_then(Candidate::obstacle),
         ) {
+            (Restraint::TRACED, _) => observed("a debugger or tracer is attached to it"),
             (_, Some(reason)) => observed(reason),
             (Restraint::OBSERVING, _) => Coverage::observe_mode(),
-            (Restraint::TRACED, _) => observed("a debugger or tracer is attached to it"),
             (Restraint::JOB_CONTROL, _) => {
                 observed("it is a shell's job, which a stop would suspend")
             }

@@ -80,16 +80,13 @@ impl Lineage {
             let Ok(ancestor) = parent(current) else { break };
             if !scope.contains(ancestor) {
                 // The client is not ours to examine, so both streams coming from there must do.
-                lineage.client = Some(Client {
-                    pid: ancestor.as_raw(),
-                    program: "(outside the scope)".into(),
-                });
-                lineage.has_one_client = all_share_streams
-                    && input
-                        .socket_maker
-                        .zip(output.socket_maker)
-                        .is_none_or(|(a, b)| a == b)
-                    && !has_pipeline_neighbour(target, scope);
+                lineage.client = Some(Client::outside_the_scope(ancestor));
+                let makers = input.socket_maker.zip(output.socket_maker);
+                // A launcher may close its own copies, as strace does.
+                let made_both = makers == Some((ancestor.as_raw(), ancestor.as_raw()));
+                let passed_down = all_share_streams && makers.is_none_or(|(a, b)| a == b);
+                lineage.has_one_client =
+                    made_both || (passed_down && !has_pipeline_neighbour(target, scope));
                 break;
             }
             let table = Descriptors::of(ancestor).unwrap_or_default();
@@ -105,10 +102,7 @@ impl Lineage {
                 let by_pipes = feeds && input.socket_maker.is_none();
                 lineage.has_one_client = drains
                     && (by_pipes || ((feeds || has_written) && !identity::is_shell(ancestor)));
-                lineage.client = Some(Client {
-                    pid: ancestor.as_raw(),
-                    program: identity::program_name(ancestor),
-                });
+                lineage.client = Some(Client::of(ancestor));
                 break;
             }
             all_share_streams &= shares(input.inode) && shares(output.inode);

@@ -25,6 +25,7 @@ fn launchers_give_the_package_that_they_were_asked_for() {
             Some("1.0.0"),
         ),
         ("bunx --bun server@1", "server", None),
+        ("pnx server@2.0.0", "server", Some("2.0.0")),
         ("bun x server", "server", None),
         (
             "uvx --python 3.12 mcp-server-time==2026.1.2",
