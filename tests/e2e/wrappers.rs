@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::needs::checkout;
-use crate::harness::{Agent, Launcher, Mock, POLICY, Wire, observing, shell};
+use crate::harness::{Agent, Launcher, Mock, POLICY, Wire, eventually, observing, shell};
 
 /// Denies `secret` to the mock alone.
 fn policy(selector: &str) -> String {
@@ -89,7 +89,13 @@ fn a_tapped_chain_is_counted_once() {
     let chain = copier(&[], &copier(&[], &mock.command()));
     let (_wrapper, mut client) = agent.spawn(&chain, Wire::Pipes);
     (0..10).for_each(|id| drop(client.ask(message::denied_call(id))));
-    assert_eq!(agent.session()["server"], Mock::NAME);
+    // The tap lags, so the outermost wrapper is listed under its own name at first.
+    eventually(|| {
+        let session = agent.session();
+        (session["server"] == Mock::NAME)
+            .then_some(())
+            .ok_or(session.to_string())
+    });
     drop(client);
     agent.sessions(0);
     agent.metrics().assert_count("messages_total", &[], 20);

@@ -19,16 +19,42 @@ pub fn install_node_packages() -> Result<PathBuf> {
         "package-lock.json",
         "client.mjs",
         "echo_server.mjs",
+        "http_server.mjs",
     ];
-    install_unless_current("node", &files, |folder| {
-        for file in files {
-            fs::copy(source_dir().join(file), folder.join(file))?;
+    install_with_npm("node", &files)
+}
+
+pub fn install_ai_clients() -> Result<PathBuf> {
+    let files = ["clients/package.json", "clients/package-lock.json"];
+    install_with_npm("clients", &files)
+}
+
+fn install_with_npm(name: &str, files: &[&str]) -> Result<PathBuf> {
+    install_unless_current(name, files, |folder| {
+        for file in files.iter().map(Path::new) {
+            let copy = folder.join(file.file_name().unwrap_or_default());
+            fs::copy(source_dir().join(file), copy)?;
         }
         Command::new("npm")
             .args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"])
             .current_dir(folder)
             .run()
-            .context("the SDK tests need Node.js 20 or later, with npm")
+            .context("the tests need Node.js 20 or later, with npm")
+    })
+}
+
+/// Apart from the SDK, so that what they launch cannot come from their own environment.
+pub fn install_python_launchers() -> Result<PathBuf> {
+    let requirements = "requirements-launchers.txt";
+    install_unless_current("launchers", &[requirements], |folder| {
+        fill_virtualenv(folder, requirements)?;
+        // pipx installs a pip of its own, and the tests have no network.
+        Command::new(folder.join("bin/python"))
+            .args(["-m", "pip", "download", "--quiet", "pip", "--constraint"])
+            .arg(source_dir().join(requirements))
+            .arg("--dest")
+            .arg(folder.join("wheels"))
+            .run()
     })
 }
 
@@ -43,16 +69,20 @@ pub fn install_linters() -> Result<PathBuf> {
 
 fn install_virtualenv(name: &str, requirements: &str) -> Result<PathBuf> {
     install_unless_current(name, &[requirements], |folder| {
-        Command::new("python3")
-            .args(["-m", "venv"])
-            .arg(folder)
-            .run()
-            .context("this task needs Python 3.11 or later, with its venv module")?;
-        Command::new(folder.join("bin/python"))
-            .args(["-m", "pip", "install", "--quiet", "--requirement"])
-            .arg(source_dir().join(requirements))
-            .run()
+        fill_virtualenv(folder, requirements)
     })
+}
+
+fn fill_virtualenv(folder: &Path, requirements: &str) -> Result<()> {
+    Command::new("python3")
+        .args(["-m", "venv"])
+        .arg(folder)
+        .run()
+        .context("this task needs Python 3.11 or later, with its venv module")?;
+    Command::new(folder.join("bin/python"))
+        .args(["-m", "pip", "install", "--quiet", "--requirement"])
+        .arg(source_dir().join(requirements))
+        .run()
 }
 
 /// Installs into an empty folder, unless the last complete install had the same `inputs`.

@@ -31,6 +31,8 @@ enum Task {
         #[arg(last = true)]
         args: Vec<OsString>,
     },
+    /// Install Claude Code, Gemini CLI and Codex, and test against them
+    TestClients,
     /// Check formatting and lints, in Rust and in scripts
     Lint,
     /// Build the probes into guard-agent/probes.bpf.o
@@ -67,6 +69,7 @@ fn perform() -> Result<()> {
         Task::Run { args } => run::agent(&args),
         Task::Test { args } => test::all(&args),
         Task::TestRunner { binary, args } => test::start_binary(&binary, &args),
+        Task::TestClients => test::clients(),
         Task::Lint => lint::all(),
         Task::BuildEbpf { check: false } => probes::update_object(),
         Task::BuildEbpf { check: true } => probes::check_object(),

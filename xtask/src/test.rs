@@ -14,6 +14,7 @@ use crate::shell::{Run, build_binary, cargo};
 pub fn all(args: &[OsString]) -> Result<()> {
     fixtures::install_node_packages()?;
     fixtures::install_python_packages()?;
+    fixtures::install_python_launchers()?;
     // Built here because the tests would otherwise run cargo as root.
     let mock_server = build_binary("mock-server")?;
     // A JSON array of strings is valid TOML too.
@@ -27,6 +28,12 @@ pub fn all(args: &[OsString]) -> Result<()> {
         .args(args)
         .env("GUARD_MOCK_SERVER", mock_server)
         .run()
+}
+
+/// The tests with real AI clients, which are too large a download for every run.
+pub fn clients() -> Result<()> {
+    fixtures::install_ai_clients()?;
+    all(&["--ignored".into(), "clients::".into()])
 }
 
 /// Gives root to the end-to-end tests alone. Without it, they report what they cannot run.

@@ -12,6 +12,13 @@ pub enum Need {
     Kernel,
     NodeSdk,
     PythonSdk,
+    /// pnpm, Bun, uv and pipx.
+    Launchers,
+    AiClients,
+    /// `ip` and `unshare`, for a network with only loopback.
+    Offline,
+    Podman,
+    Strace,
 }
 
 impl Need {
@@ -39,9 +46,23 @@ impl Need {
             Self::Kernel if cgroup::mount_point().is_none() => Some("a cgroup2 mount"),
             Self::NodeSdk if !is_installed("node") => Some("the TypeScript SDK"),
             Self::PythonSdk if !is_installed("python") => Some("the Python SDK"),
+            Self::Launchers if !is_installed("node") || !is_installed("launchers") => {
+                Some("the package launchers")
+            }
+            Self::AiClients if !is_installed("clients") => Some("`cargo xtask test-clients`"),
+            Self::Offline if !["ip", "unshare"].into_iter().all(is_on_path) => Some("iproute2"),
+            Self::Podman if !["podman", "runc"].into_iter().all(is_on_path) => {
+                Some("podman and runc")
+            }
+            Self::Strace if !is_on_path("strace") => Some("strace"),
             _ => None,
         }
     }
+}
+
+fn is_on_path(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).any(|folder| folder.join(program).exists())
 }
 
 pub fn is_root() -> bool {

@@ -70,6 +70,8 @@ pub enum Quirk {
     /// Threads sit in `epoll_wait` and in a `recv` with a timeout, which a stop breaks off.
     WaitingThreads,
     HandlesSigusr1,
+    /// With status 143. A container's first process ignores a signal that it does not handle.
+    ExitsOnSigterm,
 }
 
 /// One thing to do. A request with `steps` in its parameters, or in the arguments of the `perform`

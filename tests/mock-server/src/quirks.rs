@@ -40,6 +40,10 @@ pub fn adopt(quirk: Quirk) -> Result<()> {
             socket.set_read_timeout(Some(Duration::from_secs(3600)))?;
             wait_for_ever(move || drop((socket.read(&mut [0]), peer)));
         }
+        Quirk::ExitsOnSigterm => {
+            let always = Arc::new(true.into());
+            signal_hook::flag::register_conditional_shutdown(libc::SIGTERM, 143, always)?;
+        }
         Quirk::HandlesSigusr1 => drop(signal_hook::flag::register(libc::SIGUSR1, Arc::default())?),
     }
     Ok(())
