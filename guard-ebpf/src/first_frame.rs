@@ -1,13 +1,13 @@
 //! Looks for the first JSON-RPC request in what a process reads from its standard input.
 
-use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map, programs::BtfTracePointContext};
+use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
 use guard_common::{
-    Cursor, Flow, Moment, Prefilter, Process, Sniff, State, Step, Syscall, WINDOW_BYTES, x86_64,
+    Cursor, Flow, Moment, Prefilter, Process, Sniff, State, Step, Syscall, WINDOW_BYTES,
 };
 
 use crate::{
-    kernel::{Task, User, repeat},
-    report,
+    kernel::{User, repeat},
+    locate, report,
 };
 
 /// In a map rather than on the stack, so that the verifier does not follow every state.
@@ -28,9 +28,9 @@ static SNIFF_SCRATCH: PerCpuArray<Scratch, 1> = PerCpuArray::new();
 const MAX_EMPTY_BUFFERS: u64 = 1024;
 
 #[inline(always)]
-pub fn examine(context: &BtfTracePointContext, pid: u32, process: &mut Process, call: &Syscall) {
+pub fn examine(pid: u32, process: &mut Process, call: &Syscall) {
     match sniff(process, call) {
-        Sniff::Request => report::hold(context, Moment::FIRST_FRAME, pid, process, call),
+        Sniff::Request => report::hold(Moment::FIRST_FRAME, pid, process, call),
         Sniff::Headers => process.state = State::IGNORED,
         Sniff::Nothing if process.reads_left == 0 => process.state = State::IGNORED,
         Sniff::Nothing => {}
@@ -39,20 +39,16 @@ pub fn examine(context: &BtfTracePointContext, pid: u32, process: &mut Process, 
 
 #[inline(never)]
 fn sniff(process: &mut Process, call: &Syscall) -> Sniff {
-    let Some((descriptor, shape)) = x86_64::transfer(call, Flow::READ) else {
-        return Sniff::Nothing;
-    };
-    if Task::current().stream_inode(descriptor) != process.stdin {
-        return Sniff::Nothing;
-    }
-    process.reads_left = process.reads_left.saturating_sub(1);
     let Some(scratch) = SNIFF_SCRATCH.get_ptr_mut(0) else {
         return Sniff::Nothing;
     };
     // SAFETY: the slot is this CPU's, and the kernel never runs this program twice at once there.
     let scratch = unsafe { &mut *scratch };
+    if !locate::bytes(call, Flow::READ, process.stdin, &mut scratch.cursor) {
+        return Sniff::Nothing;
+    }
+    process.reads_left = process.reads_left.saturating_sub(1);
 
-    scratch.cursor = Cursor::new(call, shape, &User);
     scratch.len = 0;
     repeat(MAX_EMPTY_BUFFERS, |_| match scratch.cursor.step(&User) {
         Step::Bytes { address, len } => {

@@ -5,7 +5,6 @@
 use aya_ebpf::{
     btf_maps::{PerCpuArray, lpm_trie::Key},
     macros::btf_map,
-    programs::BtfTracePointContext,
 };
 use bytemuck::Zeroable;
 use guard_common::{Hold, Moment, NEEDLE_BYTES, Needle, Process, State, Syscall};
@@ -30,14 +29,14 @@ struct Scratch {
 static LAUNCH_SCRATCH: PerCpuArray<Scratch, 1> = PerCpuArray::new();
 
 #[inline(always)]
-pub fn examine(context: &BtfTracePointContext, task: Task, pid: u32, process: &mut Process) {
+pub fn examine(task: Task, pid: u32, process: &mut Process) {
     let needed = if process.state == State::WATCHED {
         Hold::IF_PIPED
     } else {
         Hold::ALWAYS
     };
     if maps::widest_hold().0 >= needed.0 && mentions_server(task, needed) {
-        report::hold(context, Moment::EXEC, pid, process, &Syscall::zeroed());
+        report::hold(Moment::EXEC, pid, process, &Syscall::zeroed());
     }
 }
 

@@ -8,6 +8,7 @@
 mod first_frame;
 mod kernel;
 mod launch;
+mod locate;
 mod maps;
 mod report;
 mod tap;
@@ -19,9 +20,9 @@ use guard_common::{State, x86_64};
 use crate::kernel::{SavedRegisters, Task};
 
 #[btf_tracepoint(function = "sched_process_exec")]
-fn on_exec(context: BtfTracePointContext) -> i32 {
+fn on_exec(_: BtfTracePointContext) -> i32 {
     if maps::in_scope() {
-        track::exec(&context, Task::current());
+        track::exec(Task::current());
     }
     0
 }
@@ -29,7 +30,7 @@ fn on_exec(context: BtfTracePointContext) -> i32 {
 #[btf_tracepoint(function = "sched_process_fork")]
 fn on_fork(context: BtfTracePointContext) -> i32 {
     if maps::in_scope() {
-        track::fork(&context, Task::current(), Task::at(context.arg(1)));
+        track::fork(Task::current(), Task::at(context.arg(1)));
     }
     0
 }
@@ -50,7 +51,7 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
         return 0;
     }
     let pid = kernel::current_pid();
-    let Some(process) = track::entry(&context, pid) else {
+    let Some(process) = track::entry(pid) else {
         return 0;
     };
     if !matches!(process.state, State::WATCHED | State::TAPPED) {
@@ -60,7 +61,7 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
         return 0;
     };
     if process.state == State::WATCHED {
-        first_frame::examine(&context, pid, process, &call);
+        first_frame::examine(pid, process, &call);
     }
     // A first frame that could not be held is the start of the tap.
     if process.state == State::TAPPED {

@@ -1,13 +1,12 @@
 //! Stops a process and tells the supervisor.
 
-use aya_ebpf::{
-    helpers::{
-        bpf_get_current_comm, bpf_get_current_uid_gid, bpf_ktime_get_ns, bpf_send_signal_thread,
-    },
-    programs::BtfTracePointContext,
+use aya_ebpf::helpers::{
+    bpf_get_current_comm, bpf_get_current_uid_gid, bpf_ktime_get_ns, bpf_send_signal_thread,
 };
 use aya_log_ebpf::warn;
-use guard_common::{Counter, Event, Moment, Process, Restraint, State, Syscall, stream_id};
+use guard_common::{
+    Counter, Event, MAX_PROCESSES, Moment, Process, Restraint, State, Syscall, stream_id,
+};
 
 use crate::{
     kernel::Task,
@@ -18,19 +17,9 @@ const SIGSTOP: u32 = 19;
 
 /// The record is reserved before the signal is sent: a stop that nobody hears of would never end.
 #[inline(never)]
-pub fn hold(
-    context: &BtfTracePointContext,
-    moment: Moment,
-    pid: u32,
-    process: &mut Process,
-    syscall: &Syscall,
-) {
+pub fn hold(moment: Moment, pid: u32, process: &mut Process, syscall: &Syscall) {
     let Some(mut record) = EVENTS.reserve(0) else {
-        maps::count(Counter::MISSED_EVENTS, 1);
-        warn!(
-            context,
-            "the control ring is full; process {} goes on unguarded", pid
-        );
+        ring_full(pid);
         return;
     };
     let task = Task::current();
@@ -73,4 +62,29 @@ fn restrain(task: Task) -> Restraint {
         0 => Restraint::STOPPED,
         _ => Restraint::UNSIGNALLED,
     }
+}
+
+// Logging is long and full of branches. These two are exported so that the verifier checks each
+// once, and such a function must return a number. aya-log has no use for its context argument.
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn ring_full(pid: u32) -> u32 {
+    maps::count(Counter::MISSED_EVENTS, 1);
+    warn!(
+        (),
+        "the control ring is full; process {} goes on unguarded", pid
+    );
+    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn table_full() -> u32 {
+    maps::count(Counter::MISSED_EVENTS, 1);
+    warn!(
+        (),
+        "more than {} processes are in scope; one is not tracked", MAX_PROCESSES
+    );
+    0
 }

@@ -1,10 +1,11 @@
 //! Copies what a server reads and writes to the tap ring.
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
-use guard_common::{Counter, Cursor, Flow, Process, State, Step, Syscall, TapHeader, x86_64};
+use guard_common::{Counter, Cursor, Flow, Process, State, Step, Syscall, TapHeader};
 
 use crate::{
-    kernel::{Task, User, repeat},
+    kernel::{User, repeat},
+    locate,
     maps::{self, TAP},
 };
 
@@ -46,24 +47,20 @@ pub fn copy(process: &mut Process, call: &Syscall) {
 
 #[inline(never)]
 fn copy_flow(owner: &mut Process, call: &Syscall, flow: Flow) {
-    let Some((descriptor, shape)) = x86_64::transfer(call, flow) else {
-        return;
-    };
     let [read, written] = &mut owner.offsets;
     let (inode, offset) = if flow == Flow::READ {
         (owner.stdin, read)
     } else {
         (owner.stdout, written)
     };
-    if Task::current().stream_inode(descriptor) != inode {
-        return;
-    }
     let Some(scratch) = TAP_SCRATCH.get_ptr_mut(0) else {
         return;
     };
     // SAFETY: the slot is this CPU's, and the kernel never runs this program twice at once there.
     let scratch = unsafe { &mut *scratch };
-    scratch.cursor = Cursor::new(call, shape, &User);
+    if !locate::bytes(call, flow, inode, &mut scratch.cursor) {
+        return;
+    }
     scratch.header = TapHeader {
         stream: owner.stream,
         offset: *offset,

@@ -1,20 +1,17 @@
 //! Keeps an entry for each process in scope, through exec, fork and exit.
 
-use aya_ebpf::{
-    bindings::{BPF_ANY, BPF_NOEXIST},
-    programs::BtfTracePointContext,
-};
-use aya_log_ebpf::warn;
-use guard_common::{Counter, MAX_PROCESSES, Process, State};
+use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
+use guard_common::{Process, State};
 
 use crate::{
     kernel::{self, Task},
     launch,
     maps::{self, PROCESSES},
+    report,
 };
 
 #[inline(always)]
-pub fn exec(context: &BtfTracePointContext, task: Task) {
+pub fn exec(task: Task) {
     let pid = kernel::current_pid();
     if pid == 0 {
         return;
@@ -29,14 +26,14 @@ pub fn exec(context: &BtfTracePointContext, task: Task) {
         return;
     }
     if !maps::store(pid, &fresh, BPF_ANY) {
-        report_full(context);
+        report::table_full();
     } else if let Some(process) = maps::process(pid) {
-        launch::examine(context, task, pid, process);
+        launch::examine(task, pid, process);
     }
 }
 
 #[inline(always)]
-pub fn fork(context: &BtfTracePointContext, parent: Task, child: Task) {
+pub fn fork(parent: Task, child: Task) {
     let Some(inherited) = maps::process(kernel::current_pid()) else {
         return;
     };
@@ -46,7 +43,7 @@ pub fn fork(context: &BtfTracePointContext, parent: Task, child: Task) {
         return;
     }
     if !maps::store(pid, inherited, BPF_ANY) {
-        report_full(context);
+        report::table_full();
     }
 }
 
@@ -61,31 +58,22 @@ pub fn exit() {
 
 /// The current process's entry, made now if its exec was before the agent or outside the scope.
 #[inline(always)]
-pub fn entry(context: &BtfTracePointContext, pid: u32) -> Option<&'static mut Process> {
+pub fn entry(pid: u32) -> Option<&'static mut Process> {
     if pid == 0 {
         return None;
     }
     if maps::process(pid).is_none() {
-        adopt(context, pid);
+        adopt(pid);
     }
     maps::process(pid)
 }
 
 #[inline(never)]
-fn adopt(context: &BtfTracePointContext, pid: u32) {
+fn adopt(pid: u32) {
     let task = Task::current();
     let found = Process::watched(pid, task.stream_inode(0), task.stream_inode(1), true);
     // Another thread may have got there first.
     if !maps::store(pid, &found, BPF_NOEXIST) && maps::process(pid).is_none() {
-        report_full(context);
+        report::table_full();
     }
-}
-
-#[inline(always)]
-fn report_full(context: &BtfTracePointContext) {
-    maps::count(Counter::MISSED_EVENTS, 1);
-    warn!(
-        context,
-        "more than {} processes are in scope; one is not tracked", MAX_PROCESSES
-    );
 }

@@ -22,6 +22,8 @@ struct Type<'a> {
 
 pub struct Btf<'a> {
     types: Vec<Type<'a>>,
+    /// Indices into `types`. Few types are named structs, and each field is looked for among them.
+    structs: Vec<usize>,
     strings: &'a [u8],
 }
 
@@ -44,13 +46,20 @@ impl<'a> Btf<'a> {
                 .get(..word(bytes, index + 1)? as usize)
         };
         let (mut rest, strings) = section(2).zip(section(4)).context("it is cut short")?;
-        let mut types = Vec::new();
+        let (mut types, mut structs) = (Vec::new(), Vec::new());
         while !rest.is_empty() {
             let (parsed, after) = split_type(rest).context("it has a type of an unknown kind")?;
+            if parsed.kind == STRUCT && parsed.name != 0 {
+                structs.push(types.len());
+            }
             types.push(parsed);
             rest = after;
         }
-        Ok(Self { types, strings })
+        Ok(Self {
+            types,
+            structs,
+            strings,
+        })
     }
 
     pub fn layout(&self) -> anyhow::Result<Layout> {
@@ -68,9 +77,10 @@ impl<'a> Btf<'a> {
     fn offset(&self, path: &str) -> Option<u32> {
         let (name, members) = path.split_once('.')?;
         let mut candidates = self
-            .types
+            .structs
             .iter()
-            .filter(|found| found.kind == STRUCT && self.is_named(found.name, name));
+            .filter_map(|index| self.types.get(*index))
+            .filter(|found| self.is_named(found.name, name));
         candidates.find_map(|start| {
             let (_, offset) =
                 members

@@ -1,0 +1,39 @@
+//! Decides whether a syscall moved bytes through one stream, and finds where they start.
+
+use guard_common::{Cursor, Flow, Syscall, x86_64};
+
+use crate::kernel::{Task, User};
+
+/// If `call` moved bytes in the direction `flow` through `inode`, sets `cursor` on them.
+#[inline(always)]
+pub fn bytes(call: &Syscall, flow: Flow, inode: u64, cursor: &mut Cursor) -> bool {
+    // SAFETY: both pointers come from references.
+    unsafe { locate_bytes(call, flow.0, inode, cursor) != 0 }
+}
+
+/// Exported, which makes it a global function: the verifier checks it once, on its own. Otherwise
+/// it would check the callers' loops again for each syscall that is told apart here.
+///
+/// # Safety
+///
+/// Each pointer is null or valid as a reference. The verifier insists on the tests for null.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn locate_bytes(
+    call: *const Syscall,
+    flow: u32,
+    inode: u64,
+    cursor: *mut Cursor,
+) -> u32 {
+    // SAFETY: the caller's promise.
+    let (Some(call), Some(cursor)) = (unsafe { (call.as_ref(), cursor.as_mut()) }) else {
+        return 0;
+    };
+    match x86_64::transfer(call, Flow(flow)) {
+        Some((descriptor, shape)) if Task::current().stream_inode(descriptor) == inode => {
+            *cursor = Cursor::new(call, shape, &User);
+            1
+        }
+        _ => 0,
+    }
+}
