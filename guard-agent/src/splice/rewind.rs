@@ -88,6 +88,20 @@ impl Seized {
     /// The thread is told that it wrote everything, so the caller must send what is returned.
     pub fn finish_cut_writes(&self, table: &Descriptors, inode: u64) -> Result<Vec<u8>> {
         let mut rest = Vec::new();
+        self.extend_cut_writes(table, inode, |unwritten| {
+            rest.extend_from_slice(unwritten);
+            unwritten.len()
+        })?;
+        Ok(rest)
+    }
+
+    /// Offers the rest of each such write to `send`, and tells the thread how much more that took.
+    pub fn extend_cut_writes(
+        &self,
+        table: &Descriptors,
+        inode: u64,
+        mut send: impl FnMut(&[u8]) -> usize,
+    ) -> Result<()> {
         for &thread in &self.threads {
             let registers = Registers::of(thread)?;
             let call = registers.syscall();
@@ -111,11 +125,11 @@ impl Seized {
                 continue;
             };
             if let Some(unwritten @ [_, ..]) = bytes.get(call.result as usize..) {
-                registers.with_result(bytes.len() as u64).store(thread)?;
-                rest.extend_from_slice(unwritten);
+                let written = call.result + send(unwritten) as u64;
+                registers.with_result(written).store(thread)?;
             }
         }
-        Ok(rest)
+        Ok(())
     }
 
     /// Whether a thread is blocked in a write, which a seize would cut short.

@@ -11,7 +11,12 @@ use std::{
 
 use guard_common::{Flow, Process, State};
 use nix::unistd::Pid;
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    fs::{OFlags, fcntl_getfl, fcntl_setfl},
+    io::retry_on_intr,
+    pipe::PIPE_BUF,
+};
 
 use super::{
     Supervisor,
@@ -144,11 +149,12 @@ impl Supervisor {
         for &pid in &pids {
             let seize = || {
                 let (target, seized) = (Target::open(pid, 0, 0)?, Seized::running(pid)?);
-                Ok(Holder {
+                let holder = Holder {
                     target,
                     seized,
                     table: Descriptors::of(pid)?,
-                })
+                };
+                complete_cut_writes(&holder, &returns).map(|()| holder)
             };
             match seize() {
                 Ok(holder) => holders.push(holder),
@@ -209,6 +215,34 @@ impl Supervisor {
             self.open_session(stream, tapped);
         }
     }
+}
+
+/// A write that is making progress does not show as blocked, so the seize may have cut one short.
+fn complete_cut_writes(holder: &Holder, returns: &[Return]) -> Result<()> {
+    for &Return { inode, .. } in returns {
+        holder
+            .seized
+            .extend_cut_writes(&holder.table, inode, |rest| {
+                let end = holder.target.take(&holder.table, inode, Flow::WRITE);
+                end.map_or(0, |end| write_until_deadline(&end, rest))
+            })?;
+    }
+    Ok(())
+}
+
+/// Says how many bytes were written. `end` blocks, so each write is one that is sure to fit.
+fn write_until_deadline(end: &OwnedFd, bytes: &[u8]) -> usize {
+    let deadline = Instant::now() + DEADLINE;
+    let write = |piece| {
+        let left = deadline
+            .checked_duration_since(Instant::now())?
+            .try_into()
+            .ok()?;
+        let mut room = [PollFd::new(end, PollFlags::OUT)];
+        let ready = retry_on_intr(|| poll(&mut room, Some(&left))).ok()?;
+        (ready > 0).then(|| retry_on_intr(|| rustix::io::write(end, piece)).ok())?
+    };
+    bytes.chunks(PIPE_BUF).map_while(write).sum()
 }
 
 fn hand_back(
