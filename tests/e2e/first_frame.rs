@@ -4,7 +4,9 @@ use mock_server::ReadStyle;
 use serde_json::json;
 
 use crate::harness::message::{self, assert_refused, text_of};
-use crate::harness::{Agent, Client, Launcher, Mock, POLICY, Wire, assert_same_bytes, shell};
+use crate::harness::{
+    Agent, Client, Launcher, Mock, POLICY, Wire, assert_same_bytes, rounds, shell,
+};
 
 /// Every way to read, on every wire where it works.
 const READERS: [(ReadStyle, Wire); 12] = [
@@ -59,13 +61,14 @@ fn assert_first_call_refused(client: &mut Client, mock: &Mock) {
 fn none_of_a_thousand_denied_first_calls_is_acted_on() {
     require!(Kernel);
     let agent = Agent::guarding_cgroup(POLICY);
-    let readers = READERS.into_iter().cycle().take(1000);
+    let calls = rounds(1000);
+    let readers = READERS.into_iter().cycle().take(calls as usize);
     with_servers(&agent, readers, |client, mock| {
         client.send(message::denied_call(1));
         assert_first_call_refused(client, mock);
     });
     let metrics = agent.metrics();
-    metrics.assert_count("blocked_total", &[("rule", "tools.deny")], 1000);
+    metrics.assert_count("blocked_total", &[("rule", "tools.deny")], calls);
     metrics.assert_count("sessions", &[], 0);
 }
 

@@ -15,7 +15,7 @@ use rustix::process::Signal;
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::{
     Agent, Cgroup, Client, Launcher, Mock, POLICY, Process, Scratch, Wire, eventually, guard_agent,
-    shell,
+    rounds, shell,
 };
 
 fn mock_with(quirk: Quirk) -> Mock {
@@ -121,7 +121,7 @@ fn a_storm_of_handled_signals_lets_no_message_through() {
         Agent::guarding_cgroup(POLICY),
         mock_with(Quirk::HandlesSigusr1),
     );
-    for _ in 0..100 {
+    for _ in 0..rounds(100) {
         let (server, mut client) = started(&agent, &mock.command());
         let done = AtomicBool::new(false);
         let reply = thread::scope(|threads| {
@@ -147,7 +147,8 @@ fn a_signal_at_any_moment_of_a_splice_ends_the_server_and_troubles_nothing_else(
         Agent::guarding_cgroup(POLICY),
         mock_with(Quirk::WaitingThreads),
     );
-    for step in 0..200 {
+    let steps = rounds(200);
+    for step in 0..steps {
         let signal = if step % 2 == 0 {
             Signal::TERM
         } else {
@@ -155,7 +156,7 @@ fn a_signal_at_any_moment_of_a_splice_ends_the_server_and_troubles_nothing_else(
         };
         let (mut server, mut client) = started(&agent, &mock.command());
         client.send(message::denied_call(1));
-        thread::sleep(Duration::from_micros(40 * step));
+        thread::sleep(Duration::from_millis(8) * step / steps);
         server.signal(signal);
         assert_eq!(server.wait().signal(), Some(signal.as_raw()), "step {step}");
         client.receive_to_eof();

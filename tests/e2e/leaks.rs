@@ -6,7 +6,7 @@ use aya::maps::{HashMap, Map, MapData};
 use guard_common::Process as Entry;
 use procfs::process::Process as Procfs;
 
-use crate::harness::{Agent, Mock, POLICY, Wire, eventually, message, observing};
+use crate::harness::{Agent, Mock, POLICY, Wire, eventually, message, observing, rounds};
 
 /// The descriptors, threads and shared-memory mappings of the agent's two processes.
 fn holdings(agent: &Agent) -> Vec<[usize; 3]> {
@@ -46,7 +46,7 @@ fn tracked_processes(agent: &Agent) -> usize {
 fn check_a_thousand_sessions(policy: &str) {
     let (agent, mock) = (Agent::guarding_cgroup(policy), Mock::new());
     let before = holdings(&agent);
-    for round in 0..1000 {
+    for round in 0..rounds(1000) {
         let wire = if round % 2 == 0 {
             Wire::Pipes
         } else {
@@ -66,7 +66,9 @@ fn check_a_thousand_sessions(policy: &str) {
         server.wait();
     }
     agent.sessions(0);
-    agent.metrics().assert_count("messages_total", &[], 2000);
+    agent
+        .metrics()
+        .assert_count("messages_total", &[], 2 * rounds(1000));
     eventually(|| {
         let after = holdings(&agent);
         (after.as_flattened().iter().zip(before.as_flattened()))

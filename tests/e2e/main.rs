@@ -1,6 +1,6 @@
 //! End-to-end tests of the real binary. `docs/development.md` describes the harness.
 //!
-//! No test uses `--host`: the machine may run other people's MCP servers.
+//! Only `host.rs` uses `--host`, and only in a guest: the machine may run other people's MCP servers.
 
 // Tells clippy that the helpers are test code too.
 #![cfg(test)]
@@ -17,6 +17,7 @@ mod containers;
 mod first_frame;
 mod flow;
 mod hard_splices;
+mod host;
 mod launch;
 mod launchers;
 mod leaks;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::harness::message::{self, SSN, filler, text_of};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
-    Agent, Cgroup, Launcher, MIB, Mock, POLICY, Wire, eventually, observing, run_to_end,
+    Agent, Cgroup, Launcher, MIB, Mock, POLICY, Wire, eventually, observing, rounds, run_to_end,
 };
 
 /// An agent in observe mode that logs a checksum of each frame.
@@ -221,13 +221,15 @@ fn bytes_that_never_enter_the_server_are_a_counted_gap() {
 fn a_server_that_is_gone_in_an_instant_is_still_seen() {
     require!(Kernel);
     let (agent, mock) = (Agent::guarding_cgroup(&observing(POLICY)), Mock::new());
-    for _ in 0..50 {
+    for _ in 0..rounds(50) {
         let (mut server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
         client.send(message::denied_call(1));
         client.close_input();
         assert!(server.wait().success());
     }
-    agent.metrics().assert_count("blocked_total", &[], 50);
+    agent
+        .metrics()
+        .assert_count("blocked_total", &[], rounds(50));
     agent.sessions(0);
 }
 

@@ -38,6 +38,7 @@ fn scripts() -> Result<()> {
     let linters = fixtures::install_linters()?;
     Command::new(linters.join("shellcheck"))
         .arg(root().join(".ci/run"))
+        .arg(root().join("xtask/src/vm/init.sh"))
         .run()?;
     for task in [["check", "--no-fix"], ["format", "--check"]] {
         Command::new(linters.join("ruff"))

@@ -9,6 +9,7 @@ mod reproducible;
 mod run;
 mod shell;
 mod test;
+mod vm;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -33,6 +34,8 @@ enum Task {
     },
     /// Install Claude Code, Gemini CLI and Codex, and test against them
     TestClients,
+    /// Run the kernel tests and `--host` in QEMU, on Debian's 6.1 and 6.12 kernels
+    TestVm(vm::Options),
     /// Check formatting and lints, in Rust and in scripts
     Lint,
     /// Build the probes into guard-agent/probes.bpf.o
@@ -70,6 +73,7 @@ fn perform() -> Result<()> {
         Task::Test { args } => test::all(&args),
         Task::TestRunner { binary, args } => test::start_binary(&binary, &args),
         Task::TestClients => test::clients(),
+        Task::TestVm(options) => vm::test(options),
         Task::Lint => lint::all(),
         Task::BuildEbpf { check: false } => probes::update_object(),
         Task::BuildEbpf { check: true } => probes::check_object(),

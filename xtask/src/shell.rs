@@ -33,15 +33,25 @@ pub fn cargo() -> Command {
 
 /// Builds the binary of one workspace package and returns its path.
 pub fn build_binary(package: &str) -> Result<PathBuf> {
+    build_executable(&["build", "--package", package], package)
+}
+
+/// Runs cargo with `args`, and returns the path of what it built for `target`.
+pub fn build_executable(args: &[&str], target: &str) -> Result<PathBuf> {
     let messages = cargo()
-        .args(["build", "--package", package])
+        .args(args)
         .arg("--message-format=json-render-diagnostics")
         .read()?;
     messages
         .lines()
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .filter(|message| {
+            message
+                .pointer("/target/name")
+                .is_some_and(|it| it == target)
+        })
         .find_map(|message| Some(message.get("executable")?.as_str()?.into()))
-        .with_context(|| format!("cargo built no binary for {package}"))
+        .with_context(|| format!("cargo built no binary for {target}"))
 }
 
 /// Ways to run a command whose errors name it.

@@ -45,15 +45,33 @@ impl Agent {
 
     /// The same on a cgroup that may have processes already. `adjust` can add flags and variables.
     pub fn guarding(scope: Cgroup, policy: &str, adjust: impl FnOnce(&mut Command)) -> Self {
+        let path = scope.path().to_owned();
+        Self::ready(Some(scope), policy, |run| {
+            adjust(run.arg("--cgroup").arg(path));
+        })
+    }
+
+    /// `run --host`, once it is ready. Fails anywhere but in the guest of `cargo xtask test-vm`.
+    pub fn guarding_host(policy: &str) -> Self {
+        assert!(
+            super::needs::is_test_guest(),
+            "`--host` would reach other people's servers: use `cargo xtask test-vm`"
+        );
+        Self::ready(None, policy, |run| {
+            run.arg("--host");
+        })
+    }
+
+    fn ready(scope: Option<Cgroup>, policy: &str, adjust: impl FnOnce(&mut Command)) -> Self {
         let (files, home) = (Scratch::new(), Cgroup::new());
         let mut run = configured("run", policy, &files);
-        adjust(run.arg("--cgroup").arg(scope.path()));
+        adjust(&mut run);
         let mut run = home.enter(&run);
         run.stdin(Stdio::null()).stdout(Stdio::null());
         let agent = Self {
             process: Process::spawn(run),
             home: Some(home),
-            scope: Some(scope),
+            scope,
             files,
         };
         agent.metrics().wait_until_ready();

@@ -66,6 +66,15 @@ macro_rules! test_every_way {
     )+};
 }
 
+/// How often to repeat something: `full` times, or a twentieth of that in the slow test guest.
+pub fn rounds(full: u32) -> u32 {
+    if needs::is_test_guest() {
+        full.div_ceil(20)
+    } else {
+        full
+    }
+}
+
 /// Retries `attempt` until it succeeds, and fails with its last complaint at the deadline.
 #[track_caller]
 pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {

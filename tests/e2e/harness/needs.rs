@@ -69,6 +69,14 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+/// Whether `cargo xtask test-vm` booted this kernel. No variable or file can claim that.
+pub fn is_test_guest() -> bool {
+    let words = procfs::cmdline().unwrap();
+    words
+        .iter()
+        .any(|word| word.trim() == "guard_agent_test_guest")
+}
+
 /// A path in the checkout.
 pub fn checkout(path: &str) -> PathBuf {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));

@@ -1,0 +1,93 @@
+//! The guest's whole file system, as an initramfs.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, str};
+
+use anyhow::{Context, Result};
+
+use super::selection::Selection;
+use crate::shell::Run;
+
+/// What the tests run, where busybox's applet would behave differently. It supplies the rest.
+const TOOLS: [&str; 7] = ["sh", "cat", "grep", "sed", "mount", "setpriv", "unshare"];
+
+pub struct Programs {
+    pub agent: PathBuf,
+    pub mock_server: PathBuf,
+    pub tests: PathBuf,
+}
+
+pub fn build(scratch: &Path, programs: &Programs, selection: &Selection) -> Result<PathBuf> {
+    let tree = Tree(scratch.join("root"));
+    tree.add_program(&find_on_path("busybox")?, "/bin/busybox")?;
+    for tool in TOOLS {
+        tree.add_program(&find_on_path(tool)?, format!("/usr/bin/{tool}"))?;
+    }
+    // The agent's path is compiled into the tests.
+    tree.add_program(&programs.agent, &programs.agent)?;
+    tree.add_program(&programs.mock_server, "/usr/bin/mock-server")?;
+    tree.add_program(&programs.tests, "/usr/bin/e2e")?;
+    fs::write(tree.place("/scoped-tests")?, selection.scoped.join("\n"))?;
+    fs::write(tree.place("/host-tests")?, selection.host.join("\n"))?;
+    let init = tree.place("/init")?;
+    fs::write(&init, include_str!("init.sh"))?;
+    fs::set_permissions(init, Permissions::from_mode(0o755))?;
+
+    let archive = scratch.join("initramfs.cpio");
+    tree.pack(&archive)?;
+    Ok(archive)
+}
+
+/// The folder that becomes the guest's root.
+struct Tree(PathBuf);
+
+impl Tree {
+    /// Where a path of the guest is on this machine. Its parent exists.
+    fn place(&self, in_guest: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = self.0.join(in_guest.as_ref().strip_prefix("/")?);
+        fs::create_dir_all(path.parent().unwrap_or(&self.0))?;
+        Ok(path)
+    }
+
+    fn add_program(&self, program: &Path, in_guest: impl AsRef<Path>) -> Result<()> {
+        Command::new("strip")
+            .args(["--strip-debug", "-o"])
+            .args([&self.place(in_guest)?, program])
+            .run()?;
+        for library in libraries(program)? {
+            fs::copy(&library, self.place(&library)?)?;
+        }
+        Ok(())
+    }
+
+    fn pack(&self, archive: &Path) -> Result<()> {
+        // Whatever the umask, the tests' other users must be able to run the programs.
+        Command::new("sh")
+            .arg("-ec")
+            .arg("chmod -R a+rX .; find . | busybox cpio -o -H newc -R 0:0")
+            .current_dir(&self.0)
+            .stdout(File::create(archive)?)
+            .read()
+            .map(drop)
+    }
+}
+
+/// The shared libraries of a program, with its loader.
+fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
+    // The status is no use: ldd fails on a static program, which needs nothing.
+    let listing = Command::new("ldd").arg(program).output();
+    let listing = listing.context("cannot start `ldd`")?.stdout;
+    let words = str::from_utf8(&listing)?.split_whitespace();
+    let paths = words.filter(|word| word.starts_with('/'));
+    Ok(paths.map(PathBuf::from).collect())
+}
+
+fn find_on_path(name: &str) -> Result<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file())
+        .with_context(|| format!("the guest needs `{name}`, which is not on PATH"))
+}

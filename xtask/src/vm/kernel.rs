@@ -1,0 +1,81 @@
+//! Debian's kernels, unpacked into the per-user cache and never installed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{Run, cache_dir};
+
+/// The oldest kernel that the agent supports, and the next with long-term support in Debian.
+const SERIES: [&str; 2] = ["6.1", "6.12"];
+const PACKAGE_PREFIX: &str = "linux-image-";
+const FLAVOUR: &str = "-cloud-amd64";
+
+pub fn debian_images() -> Result<Vec<PathBuf>> {
+    let image = |series| {
+        debian_image(series).with_context(|| {
+            format!(
+                "cannot get Debian's Linux {series} through apt; \
+                 use Debian 12 after `apt-get update`, or pass `--kernel PATH`"
+            )
+        })
+    };
+    SERIES.into_iter().map(image).collect()
+}
+
+fn debian_image(series: &str) -> Result<PathBuf> {
+    let prefix = format!("{PACKAGE_PREFIX}{series}.");
+    let packages = Command::new("apt-cache")
+        .args(["pkgnames", &prefix])
+        .read()?;
+    let package = newest(&packages).with_context(|| format!("apt knows no {prefix}*{FLAVOUR}"))?;
+    let file = package.replace(PACKAGE_PREFIX, "vmlinuz-");
+    let cache = cache_dir()?.join("kernels");
+    let image = cache.join(&file);
+    if !image.exists() {
+        fs::create_dir_all(&cache)?;
+        // Beside the image, so that a rename makes it appear whole or not at all.
+        let scratch = tempfile::tempdir_in(&cache)?;
+        unpack(package, scratch.path())?;
+        fs::rename(scratch.path().join("boot").join(file), &image)?;
+    }
+    Ok(image)
+}
+
+fn newest(packages: &str) -> Option<&str> {
+    let numbers = |package: &&str| -> Vec<u32> {
+        let parts = package.split(|character: char| !character.is_ascii_digit());
+        parts.filter_map(|part| part.parse().ok()).collect()
+    };
+    let images = packages.lines().filter(|name| name.ends_with(FLAVOUR));
+    images.max_by_key(numbers)
+}
+
+fn unpack(package: &str, folder: &Path) -> Result<()> {
+    Command::new("apt-get")
+        .args(["download", "--quiet", package])
+        .current_dir(folder)
+        .run()?;
+    let archive = fs::read_dir(folder)?.next();
+    let archive = archive.context("apt-get downloaded nothing")??.path();
+    Command::new("dpkg-deb")
+        .arg("--extract")
+        .args([&archive, folder])
+        .run()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        let packages = "linux-image-6.1.0-9-cloud-amd64\n\
+                        linux-image-6.1.0-10-cloud-amd64\n\
+                        linux-image-6.1.0-11-cloud-amd64-dbg\n\
+                        linux-image-6.1.0-11-amd64";
+        assert_eq!(newest(packages), Some("linux-image-6.1.0-10-cloud-amd64"));
+    }
+}

@@ -1,0 +1,103 @@
+//! `cargo xtask test-vm`: the kernel tests and `--host`, in QEMU on older kernels.
+
+mod image;
+mod kernel;
+mod qemu;
+mod selection;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{build_binary, build_executable};
+use image::Programs;
+use selection::Selection;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Boot this x86-64 kernel image in place of Debian's; can be repeated
+    #[arg(long, value_name = "PATH")]
+    kernel: Vec<PathBuf>,
+    /// Add to the kernel command line, whose NAME=VALUE words also reach the tests' environment
+    #[arg(long, value_name = "WORDS", default_value = "")]
+    append: String,
+    /// Run the tests whose names contain one of these, in place of the usual selection
+    #[arg(last = true)]
+    filters: Vec<String>,
+}
+
+pub fn test(options: Options) -> Result<()> {
+    let kernels = if options.kernel.is_empty() {
+        kernel::debian_images()?
+    } else {
+        options.kernel
+    };
+    for kernel in &kernels {
+        ensure!(kernel.is_file(), "{} is not a file", kernel.display());
+    }
+    let programs = build()?;
+    let selection = Selection::new(&programs.tests, &options.filters)?;
+    let scratch = tempfile::tempdir()?;
+    let initramfs = image::build(scratch.path(), &programs, &selection)?;
+
+    let mut failures = Vec::new();
+    for kernel in &kernels {
+        let name = kernel.display();
+        eprintln!("\nRunning {} tests on {name}", selection.count());
+        let start = Instant::now();
+        let outcome = qemu::boot(kernel, &initramfs, &options.append)
+            .and_then(|console| check_report(&console, selection.count()));
+        match outcome {
+            Ok(()) => eprintln!("Passed in {} s", start.elapsed().as_secs()),
+            Err(error) => failures.push(format!("{name}: {error:#}")),
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
+
+fn build() -> Result<Programs> {
+    let mock_server = build_binary("mock-server")?;
+    // The same packages as `cargo xtask test` names, so that cargo reuses that build.
+    let build_tests = "test --no-run --workspace --exclude guard-demo --test e2e";
+    let build_tests: Vec<_> = build_tests.split(' ').collect();
+    Ok(Programs {
+        mock_server,
+        agent: build_executable(&build_tests, "guard-agent")?,
+        tests: build_executable(&build_tests, "e2e")?,
+    })
+}
+
+/// QEMU exits with 0 even after a kernel panic, so only the console tells.
+fn check_report(console: &[String], expected: usize) -> Result<()> {
+    let verdict = console.iter().find_map(|line| line.strip_prefix("guest: "));
+    let verdict = verdict.context("the guest stopped before the tests ended")?;
+    ensure!(verdict == "success", "the guest reports {verdict}");
+    let passed: usize = console.iter().filter_map(|line| passed_in(line)).sum();
+    ensure!(passed == expected, "{passed} of {expected} tests passed");
+    Ok(())
+}
+
+fn passed_in(line: &str) -> Option<usize> {
+    let (count, _) = line.strip_prefix("test result: ok. ")?.split_once(' ')?;
+    count.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_full_report_of_success_passes() {
+        let passes = |console: &[&str]| {
+            let console: Vec<_> = console.iter().map(ToString::to_string).collect();
+            check_report(&console, 4).is_ok()
+        };
+        let two = "test result: ok. 2 passed; 0 failed; 0 ignored";
+        assert!(passes(&[two, two, "guest: success"]));
+        assert!(!passes(&[two, "guest: success"]));
+        assert!(!passes(&[two, two, "guest: failure"]));
+        assert!(!passes(&[two, two, "Kernel panic"]));
+    }
+}

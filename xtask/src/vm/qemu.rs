@@ -1,0 +1,66 @@
+//! Boots one guest, which has no network and no disk.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::Run;
+
+const QEMU: &str = "qemu-system-x86_64";
+const DEADLINE: &str = "10m";
+/// The exit code of `timeout` at the deadline.
+const TIMED_OUT: i32 = 124;
+
+/// `tests/e2e/harness/needs.rs` lets no test use `--host` without this word.
+const GUEST_MARKER: &str = "guard_agent_test_guest";
+/// With `-no-reboot`, a panic ends QEMU. The mitigations only slow an emulated CPU down.
+const KERNEL_WORDS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off";
+
+/// Shows the guest's console as it comes, and returns its lines once the guest is off.
+pub fn boot(kernel: &Path, initramfs: &Path, more_words: &str) -> Result<Vec<String>> {
+    // `timeout` would report a missing QEMU as a bare exit code.
+    Command::new(QEMU).arg("--version").read()?;
+    let mut qemu = Command::new("timeout")
+        .args(["--foreground", "--kill-after=10s", DEADLINE, QEMU])
+        .args(accelerators())
+        .args(["-nodefaults", "-no-reboot", "-display", "none"])
+        .args(["-smp", "2", "-m", "2G", "-nic", "none", "-serial", "stdio"])
+        .arg("-kernel")
+        .arg(kernel)
+        .arg("-initrd")
+        .arg(initramfs)
+        .arg("-append")
+        .arg(format!("{KERNEL_WORDS} {GUEST_MARKER} {more_words}"))
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot start `timeout`")?;
+    let output = BufReader::new(qemu.stdout.take().context("QEMU has no output")?);
+    let console = output
+        .split(b'\n')
+        .map_while(Result::ok)
+        .map(|line| String::from_utf8_lossy(&line).trim_end().to_owned())
+        .inspect(|line| println!("{line}"))
+        .collect();
+    let status = qemu.wait()?;
+    ensure!(
+        status.code() != Some(TIMED_OUT),
+        "the guest was still running after {DEADLINE}"
+    );
+    ensure!(status.success(), "QEMU failed: {status}");
+    Ok(console)
+}
+
+/// QEMU takes the first that starts. `/dev/kvm` alone does not show that the CPU can run a guest.
+fn accelerators() -> &'static [&'static str] {
+    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let mut flags = cpu.split_whitespace();
+    if flags.any(|flag| matches!(flag, "vmx" | "svm")) {
+        &["-accel", "kvm", "-accel", "tcg"]
+    } else {
+        &["-accel", "tcg"]
+    }
+}
