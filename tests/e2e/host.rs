@@ -6,6 +6,7 @@ use procfs::process::{Process as Procfs, all_processes};
 use serde_json::{Value, json};
 
 use crate::harness::message::{self, assert_refused, text_of};
+use crate::harness::needs::is_test_guest;
 use crate::harness::{
     Agent, Cgroup, Client, Launcher, Mock, POLICY, Process, Wire, assert_same_bytes, observing,
     run_to_end, shell,
@@ -122,14 +123,33 @@ fn observe_mode_sees_every_user_s_server_and_stops_none() {
         coverage(&agent, 2),
         json!([[ALICE, "observed"], [BOB, "observed"]])
     );
+    agent.metrics().assert_count("unenforced_total", &[], 2);
+}
+
+/// The kernel skips a probe that is already running on the CPU, which preemption could bring about.
+#[test]
+#[ignore = "uses --host"]
+fn no_probe_run_is_skipped_while_other_processes_compete_for_the_cpus() {
+    let agent = Agent::guarding_host(&observing(POLICY));
+    let mut server = Server::start(ALICE, None, Wire::Pipes);
+    let flood = || Process::spawn(shell("cat /dev/zero | cat > /dev/null"));
+    let floods = [flood(), flood()];
+    let text = message::filler(20_000);
+    for id in 0..20 {
+        assert_eq!(text_of(&server.client.ask(message::echo(id, &text))), text);
+    }
+    assert!(!floods.iter().any(Process::has_exited));
+    drop(floods);
     let metrics = agent.metrics();
-    metrics.assert_count("unenforced_total", &[], 2);
+    // The handshake and its ping are four messages.
+    metrics.assert_count("messages_total", &[], 4 + 2 * 20);
     metrics.assert_count("skipped_probe_runs_total", &[], 0);
 }
 
 #[test]
 #[ignore = "uses --host"]
 fn init_and_unrelated_processes_are_unharmed() {
+    assert!(is_test_guest(), "this test reads every process");
     // Init sleeps until the tests end, so even a passing stop or trace would add a switch.
     let init = Procfs::new(1).unwrap();
     let switches = || init.status().unwrap().voluntary_ctxt_switches.unwrap();
