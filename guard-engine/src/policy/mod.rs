@@ -2,6 +2,7 @@
 
 mod error;
 mod exceptions;
+mod injection;
 mod patterns;
 mod resources;
 mod rules;
@@ -19,7 +20,8 @@ use serde::Deserialize;
 
 pub use error::PolicyError;
 pub(crate) use exceptions::Exception;
-pub(crate) use rules::{Action, Rules, TestValues};
+pub(crate) use injection::Sensitivity;
+pub(crate) use rules::{Action, Enforcement, Rules, TestValues};
 pub use selector::Selector;
 pub(crate) use uri::Readings;
 pub use yaml::MAX_POLICY_BYTES;

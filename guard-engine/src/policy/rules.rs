@@ -4,11 +4,12 @@ use serde::Deserialize;
 
 use super::Launch;
 use super::error::Fault;
+use super::injection::InjectionRules;
 use super::resources::ResourceLists;
 use super::source::{ActionsSource, Section};
 use super::tools::ToolLists;
-use crate::Side;
 use crate::detect::PiiKind;
+use crate::{Decision, Side};
 
 /// What to do about a finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -18,6 +19,25 @@ pub enum Action {
     Warn,
     Redact,
     Block,
+}
+
+/// What to do about a finding that has no part to redact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Enforcement {
+    Allow,
+    Warn,
+    Block,
+}
+
+impl From<Enforcement> for Decision {
+    fn from(enforcement: Enforcement) -> Self {
+        match enforcement {
+            Enforcement::Allow => Self::Allow,
+            Enforcement::Warn => Self::Warn,
+            Enforcement::Block => Self::Block,
+        }
+    }
 }
 
 /// How published test cards and sample SSNs are treated.
@@ -60,6 +80,7 @@ pub struct Rules {
     pub tools: ToolLists,
     pub resources: ResourceLists,
     pub test_values: TestValues,
+    pub injection: InjectionRules,
     ssn: Actions,
     credit_card: Actions,
 }
@@ -79,6 +100,7 @@ impl Rules {
         rules.ssn.overlay(pii.ssn);
         rules.credit_card.overlay(pii.credit_card);
         rules.test_values = section.test_values.unwrap_or(rules.test_values);
+        rules.injection.overlay(section.injection);
         Ok(rules)
     }
 

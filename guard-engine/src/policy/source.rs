@@ -7,6 +7,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_saphyr::Spanned;
 
 use super::exceptions::ExceptionSource;
+use super::injection::InjectionSource;
 use super::selector::SelectorSource;
 use super::{Action, Launch, Mode, OnFailure, TestValues};
 
@@ -32,6 +33,7 @@ pub(super) struct Section {
     pub resources: Option<ListsSource>,
     pub pii: Option<PiiSource>,
     pub test_values: Option<TestValues>,
+    pub injection: Option<InjectionSource>,
 }
 
 #[derive(Deserialize)]

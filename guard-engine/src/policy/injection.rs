@@ -1,0 +1,51 @@
+//! The `injection` section.
+
+use serde::Deserialize;
+
+use super::Enforcement;
+
+/// How little evidence counts as an injection. Each level finds all that the one below it does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sensitivity {
+    Low,
+    #[default]
+    Medium,
+    High,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct InjectionSource {
+    action: Option<Enforcement>,
+    results: Option<Enforcement>,
+    sensitivity: Option<Sensitivity>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct InjectionRules {
+    /// For arguments.
+    pub action: Enforcement,
+    /// For instructions to the model in what a server returns.
+    pub results: Enforcement,
+    pub sensitivity: Sensitivity,
+}
+
+impl Default for InjectionRules {
+    fn default() -> Self {
+        Self {
+            action: Enforcement::Block,
+            results: Enforcement::Warn,
+            sensitivity: Sensitivity::default(),
+        }
+    }
+}
+
+impl InjectionRules {
+    pub(super) fn overlay(&mut self, source: Option<InjectionSource>) {
+        let source = source.unwrap_or_default();
+        self.action = source.action.unwrap_or(self.action);
+        self.results = source.results.unwrap_or(self.results);
+        self.sensitivity = source.sensitivity.unwrap_or(self.sensitivity);
+    }
+}
