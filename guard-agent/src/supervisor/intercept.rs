@@ -1,16 +1,14 @@
 //! Deals with a process that the probes have reported, and usually stopped.
 
-use std::{ffi::CStr, thread, time::Duration};
+use std::{ffi::CStr, time::Duration};
 
 use guard_common::{Event, Flow, Moment, Process, Restraint, State};
 use nix::unistd::Pid;
-use rustix::process::Signal;
 
 use super::{
     Supervisor,
     candidate::Candidate,
-    lineage,
-    scope::Scope,
+    followers,
     sentinel::Notice,
     sessions::{Means, Session},
     target::Target,
@@ -24,8 +22,6 @@ use crate::{
 const CLASSIFY_PATIENCE: Duration = Duration::from_secs(5);
 /// A stream that keeps looking like MCP, and is not, is stopped this many times.
 const FALSE_ALARMS: u32 = 4;
-/// Programs that stop themselves when their child stops, and wait to be continued.
-const FOLLOWERS: [&str; 6] = ["su", "runuser", "sudo", "nsenter", "unshare", "script"];
 
 impl Supervisor {
     pub(super) fn intercept(&self, event: &Event) {
@@ -231,10 +227,12 @@ struct Hold<'a> {
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
         let (probes, before) = (&self.supervisor.probes, self.event.process);
-        if probes
-            .process(self.pid)
-            .is_some_and(|entry| entry.state == State::HELD)
-        {
+        let is_held = || {
+            probes
+                .process(self.pid)
+                .is_some_and(|entry| entry.state == State::HELD)
+        };
+        if is_held() {
             let fresh = Process::watched(
                 self.event.pid,
                 before.stdin,
@@ -243,46 +241,10 @@ impl Drop for Hold<'_> {
             );
             probes.update(self.pid, fresh);
         }
-        let followers = followers(self.pid, &self.supervisor.scope);
         match &self.target {
-            Some(target) => target.signal(Signal::CONT),
+            Some(target) => followers::resume(target, &self.supervisor.scope, is_held),
             // Out of descriptors, or it has gone.
             None => drop(nix::sys::signal::kill(self.pid, nix::sys::signal::SIGCONT)),
-        }
-        if !followers.is_empty() {
-            let _ = thread::Builder::new().spawn(move || continue_followers(&followers));
-        }
-    }
-}
-
-/// The unbroken line of ancestors that will have stopped themselves along with `pid`.
-fn followers(pid: Pid, scope: &Scope) -> Vec<Target> {
-    let follows = |pid: &Pid| {
-        let name = || {
-            procfs::process::Process::new(pid.as_raw())?
-                .stat()
-                .map(|stat| stat.comm)
-        };
-        scope.contains(*pid) && name().is_ok_and(|name| FOLLOWERS.contains(&name.as_str()))
-    };
-    let ancestors =
-        std::iter::successors(lineage::parent(pid).ok(), |pid| lineage::parent(*pid).ok());
-    ancestors
-        .take_while(follows)
-        .filter_map(|pid| Target::open(pid, 0, 0).ok())
-        .collect()
-}
-
-/// A follower may have seen the stop and not yet acted on it, so this looks several times.
-fn continue_followers(followers: &[Target]) {
-    for pause_ms in [0, 2, 10, 50, 250, 1000, 4000] {
-        thread::sleep(Duration::from_millis(pause_ms));
-        for follower in followers {
-            let stat =
-                procfs::process::Process::new(follower.pid.as_raw()).and_then(|found| found.stat());
-            if stat.is_ok_and(|stat| stat.state == 'T') {
-                follower.signal(Signal::CONT);
-            }
         }
     }
 }

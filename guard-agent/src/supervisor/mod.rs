@@ -3,6 +3,7 @@
 mod adopt;
 mod candidate;
 mod command;
+mod followers;
 mod intercept;
 mod jobs;
 mod lifecycle;
