@@ -15,6 +15,12 @@ defaults:
     ssn: {request: block, response: redact}
     credit_card: {request: block, response: redact}
 
+  # Whether a server may send its own prompts to the client's model.
+  sampling: block
+
+  # A tool whose definition has changed since it was first seen: allow, warn or block.
+  pins: warn
+
   # Published test cards and sample SSNs only warn. With enforce they count as real.
   test_values: warn
 

@@ -24,6 +24,8 @@ pub enum Command {
     Validate(Validate),
     /// List the live sessions and how well each is guarded
     Status(Status),
+    /// Show how pinned tools have changed, or accept the changes
+    Approve(Approve),
     #[command(name = "__worker", hide = true)]
     Worker,
     #[command(name = "__sentinel", hide = true)]
@@ -41,7 +43,7 @@ pub struct PolicyFlag {
 
 #[derive(Args)]
 pub struct StateFlag {
-    /// Where state is kept [default: /var/lib/guard-agent]
+    /// Where state is kept [default: /var/lib/guard-agent, or a user's ~/.local/state/guard-agent]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 }
@@ -112,6 +114,21 @@ pub struct Validate {
 
 #[derive(Args)]
 pub struct Status {
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub state: StateFlag,
+}
+
+#[derive(Args)]
+pub struct Approve {
+    /// The changes to accept [default: list them]
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    /// Accept every change
+    #[arg(long, conflicts_with = "ids")]
+    pub all: bool,
     /// Report as JSON
     #[arg(long)]
     pub json: bool,

@@ -3,14 +3,11 @@
 //! Several agents may share a state directory, so the socket has numbered slots.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, File},
     io::{self, Read, Write},
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::{
-            fs::{DirBuilderExt, PermissionsExt},
-            net::{UnixListener, UnixStream},
-        },
+        unix::net::{UnixListener, UnixStream},
     },
     path::{Path, PathBuf},
     time::Duration,
@@ -20,7 +17,6 @@ use anyhow::{Context, bail};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-const SYSTEM_STATE_DIR: &str = "/var/lib/guard-agent";
 const SLOTS: usize = 64;
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -63,10 +59,6 @@ pub struct SessionStatus {
     pub lost_bytes: u64,
 }
 
-pub fn state_dir(given: Option<&Path>) -> &Path {
-    given.unwrap_or(Path::new(SYSTEM_STATE_DIR))
-}
-
 /// Goes through a descriptor, since a socket's path may have only 107 bytes.
 fn slot_path(directory: &impl AsRawFd, slot: usize) -> PathBuf {
     let name = if slot == 0 {
@@ -91,14 +83,6 @@ impl Listener {
     }
 
     fn bind_free_slot(state_dir: &Path) -> anyhow::Result<Self> {
-        if !state_dir.exists() {
-            // Users may reach the socket, but not list the directory.
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o711)
-                .create(state_dir)?;
-            fs::set_permissions(state_dir, Permissions::from_mode(0o711))?;
-        }
         let directory = File::open(state_dir)?;
         directory.lock()?;
         for slot in 0..SLOTS {

@@ -12,6 +12,7 @@ mod relay;
 mod runtime;
 mod session;
 mod splice;
+mod state;
 mod supervisor;
 mod sys;
 mod worker;

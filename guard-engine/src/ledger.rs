@@ -1,7 +1,14 @@
 //! State that sessions share.
 
+mod pins;
+mod rates;
+
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use pins::{Digest, PinEvent, PinKey, PinRecord};
+pub(crate) use rates::Charge;
 
 use crate::Peers;
 use crate::detect::PiiKinds;
@@ -16,6 +23,30 @@ const MAX_USERS: usize = 1024;
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     users: Arc<Mutex<Recent<Recent<Client>>>>,
+    rates: PerUser<rates::Buckets>,
+    pins: PerUser<pins::Pins>,
+    has_changed_pins: Arc<AtomicBool>,
+}
+
+/// State of which each user has their own, so that nobody can crowd out another's.
+#[derive(Debug, Default)]
+struct PerUser<T>(Arc<Mutex<Recent<T>>>);
+
+impl<T> Clone for PerUser<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T: Default> PerUser<T> {
+    fn with<R>(&self, user: &str, use_it: impl FnOnce(&mut T) -> R) -> R {
+        use_it(
+            self.0
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .touch(user, MAX_USERS),
+        )
+    }
 }
 
 #[derive(Debug, Default)]

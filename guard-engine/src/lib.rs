@@ -32,7 +32,7 @@ mod verdict;
 pub use facts::{Answer, Facts, Question};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
 pub use label::{printable, scrub};
-pub use ledger::Ledger;
+pub use ledger::{Digest, Ledger, PinEvent, PinKey, PinRecord};
 pub use mcp::RawId;
 pub use policy::{
     DEFAULT_POLICY, Launch, MAX_POLICY_BYTES, Mode, OnFailure, Policy, PolicyError, Selector,

@@ -23,6 +23,7 @@ mod launchers;
 mod leaks;
 mod lifecycle;
 mod limits;
+mod pins;
 mod prerequisites;
 mod replay;
 mod rules;

@@ -109,12 +109,7 @@ fn a_user_sees_only_their_own_sessions() {
     message::assert_refused(&as_user.ask(message::denied_call(1)), 1, "tools.deny");
     agent.sessions(2);
 
-    let state = agent
-        .status_command()
-        .get_args()
-        .last()
-        .map(|path| Path::new(path).to_owned())
-        .unwrap();
+    let state = agent.state_dir();
     set_mode(state.parent().unwrap(), 0o711);
     let seen_by = |uid| {
         let mut status = copied(&agent.status_command(), &tools, 0o755);

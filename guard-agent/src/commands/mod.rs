@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod approve;
 mod replay;
 mod status;
 mod validate;
@@ -22,6 +23,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Replay(options) => replay::run(&options),
         Command::Validate(options) => validate::run(&options),
         Command::Status(options) => status::run(&options),
+        Command::Approve(options) => approve::run(&options),
         Command::Worker => worker::main().map(|()| ExitCode::SUCCESS),
         Command::Sentinel => supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),
         Command::Lookup => identity::lookup::serve().map(|()| ExitCode::SUCCESS),

@@ -8,6 +8,7 @@ use std::{
 use crate::{
     cli,
     control::{self, SessionStatus},
+    state::StateDir,
 };
 
 const HEADINGS: [&str; 8] = [
@@ -15,7 +16,8 @@ const HEADINGS: [&str; 8] = [
 ];
 
 pub fn run(options: &cli::Status) -> anyhow::Result<ExitCode> {
-    let status = control::ask_status(control::state_dir(options.state.state_dir.as_deref()))?;
+    let status =
+        control::ask_status(StateDir::of_agent(options.state.state_dir.as_deref()).path())?;
     let mut out = io::stdout().lock();
     if options.json {
         writeln!(out, "{}", serde_json::to_string(&status)?)?;

@@ -102,6 +102,39 @@ impl Identity {
         }
     }
 
+    /// For a server that `wrap` has started.
+    pub fn wrapped(pid: Pid, command: &[std::ffi::OsString]) -> Self {
+        let words: Vec<String> = command
+            .iter()
+            .map(|word| word.to_string_lossy().into())
+            .collect();
+        let invocation = Invocation::parse(&words);
+        let installed = || package_files::find(invocation.code.as_ref()?, &Default::default());
+        let bare = Self::bare(pid, nix::unistd::getuid().as_raw(), &invocation.program);
+        let package = invocation.package.clone().or_else(installed);
+        Self {
+            package,
+            program_words: invocation.program_words,
+            words,
+            ..bare
+        }
+    }
+
+    /// The same for two processes whose tools should be defined alike.
+    ///
+    /// Where a package is installed does not count, and nor does a token, which may be rotated.
+    pub fn instance(&self) -> guard_engine::Digest {
+        let after_program = self.program_words.iter().max().map_or(0, |last| last + 1);
+        let (program, arguments) = self.words.split_at(after_program.min(self.words.len()));
+        let code = match &self.package {
+            Some(Package { name, version }) => {
+                format!("{name}@{}", version.as_deref().unwrap_or_default())
+            }
+            None => program.last().cloned().unwrap_or_default(),
+        };
+        guard_engine::Digest::of(format!("{code}\0{}", mask::mask(arguments)))
+    }
+
     pub fn masked_command(&self) -> String {
         mask::mask(&self.words)
     }

@@ -9,8 +9,8 @@ use crate::{identity::Identity, policy_file::PolicySource};
 /// From the supervisor to the worker.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// The first order. With it come the metrics and control listeners, the probes' counters and
-    /// the syscall probe.
+    /// The first order. With it come the metrics and control listeners, the probes' counters,
+    /// the syscall probe and the pins.
     Start {
         policy: PolicySource,
         restarts: u64,

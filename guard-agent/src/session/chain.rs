@@ -142,6 +142,7 @@ fn link(shared: &Shared, own: &Rc<Entry>, first_frame: &[u8]) -> Position {
     for _ in 0..entries.len() {
         let Some(entry) = link else { break };
         entry.behind.replace(Some(own.process.clone()));
+        entry.instance.set(own.instance.get());
         entry.rename(&shared.policy());
         link = entries
             .iter()

@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use guard_engine::{Mode, Policy};
+use guard_engine::{Digest, Mode, Policy};
 
 use super::chain::Trail;
 use crate::{
@@ -21,6 +21,8 @@ pub struct Entry {
     /// The server behind it, if that process only copies messages to another.
     pub behind: RefCell<Option<Identity>>,
     pub naming: RefCell<Naming>,
+    /// What its tools are pinned under.
+    pub(super) instance: Cell<Digest>,
     /// What the session gets when the mode is enforce.
     pub(super) best_coverage: Coverage,
     /// False while the stream may be something else, and for the inner link of a chain.
@@ -37,6 +39,7 @@ pub struct Entry {
 impl Entry {
     pub fn new(process: Identity, naming: Naming, coverage: Coverage) -> Self {
         Self {
+            instance: Cell::new(process.instance()),
             process,
             behind: RefCell::default(),
             naming: RefCell::new(naming),

@@ -125,6 +125,10 @@ impl Judge {
     ) -> Result<Outcome, EngineLost> {
         self.catch_up()?;
         let start = Instant::now();
+        self.shared
+            .pins
+            .borrow_mut()
+            .sync(&self.shared.ledger, start);
         let now_ms =
             self.shared.started_ms + start.duration_since(self.shared.started).as_millis() as u64;
         let step = if frame.len() <= INLINE_BYTES {
@@ -143,6 +147,7 @@ impl Judge {
             Step::Waiting(questions) => return Ok(Outcome::Waiting(questions)),
             Step::Decided(verdict) => verdict,
         };
+        self.shared.pins.borrow_mut().keep(&verdict.pins);
         if duty == Duty::Judge || verdict.decision > Decision::Warn {
             self.shared
                 .metrics
@@ -174,6 +179,7 @@ impl Judge {
             self.server.clone_from(&naming.name);
             engine.set_server(self.server.clone());
         }
+        engine.set_instance(self.entry.instance.get());
         engine.set_observing(self.observing);
         Ok(())
     }

@@ -5,19 +5,20 @@ mod inventory;
 mod judge;
 mod sieve;
 
-use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
+use std::{cell::RefCell, fs::File, rc::Rc, sync::Arc, time::Instant};
 
 use guard_engine::{Ledger, Policy};
 pub use inventory::{Entry, Inventory};
 pub use judge::{Judge, Outcome};
 pub use sieve::{Expect, Piece, Sieve};
 
-use crate::metrics::Metrics;
+use crate::{metrics::Metrics, state::PinLog};
 
 /// The state of the one thread that runs every session.
 pub struct Shared {
     policy: RefCell<Arc<Policy>>,
     ledger: Ledger,
+    pins: RefCell<PinLog>,
     /// The same moment twice: the engine gets Unix time that a change of the clock cannot move.
     started: Instant,
     started_ms: u64,
@@ -26,12 +27,15 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(policy: Policy) -> anyhow::Result<Rc<Self>> {
+    pub fn new(policy: Policy, pins: File) -> anyhow::Result<Rc<Self>> {
+        let (ledger, mut pins) = (Ledger::default(), PinLog::new(pins));
+        pins.sync(&ledger, Instant::now());
         let metrics = Metrics::new()?;
         metrics.set_mode(policy.mode());
         Ok(Rc::new(Self {
             policy: RefCell::new(Arc::new(policy)),
-            ledger: Ledger::default(),
+            ledger,
+            pins: RefCell::new(pins),
             started: Instant::now(),
             started_ms: crate::runtime::unix_ms(),
             metrics,

@@ -47,6 +47,8 @@ struct Supervisor {
     jobs: Arc<jobs::Jobs>,
     metrics: TcpListener,
     control: control::Listener,
+    /// Opened for the worker, and never read here.
+    pins: std::fs::File,
     policy_path: Option<PathBuf>,
     full_tap_bytes: u32,
     /// The ring in use, and its size.

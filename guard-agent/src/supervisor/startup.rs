@@ -25,7 +25,10 @@ use rustix::{
 use super::{
     LoadedPolicy, Supervisor, command, preflight, scope::Scope, sentinel::Sentinel, target::Target,
 };
-use crate::{cli::Run, commands, control, metrics, policy_file::PolicySource, probes::Probes};
+use crate::{
+    cli::Run, commands, control, metrics, policy_file::PolicySource, probes::Probes,
+    state::StateDir,
+};
 
 const DEFAULT_METRICS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9747));
 /// How long the descendants of `-- CMD` stay guarded after it has exited.
@@ -82,12 +85,14 @@ impl Supervisor {
             let probes =
                 Probes::load(scope.as_fd()).map_err(|error| preflight::probes_refused(&error))?;
             let metrics = bind_metrics(options.metrics)?;
-            let control =
-                control::Listener::bind(control::state_dir(options.state.state_dir.as_deref()))?;
+            let state = StateDir::of_agent(options.state.state_dir.as_deref());
+            let pins = state.open_pins()?;
+            let control = control::Listener::bind(state.path())?;
             let sentinel = Sentinel::start(probes.process_table()?)?;
-            anyhow::Ok((probes, metrics, control, sentinel))
+            anyhow::Ok((probes, metrics, control, pins, sentinel))
         };
-        let (probes, metrics, control, sentinel) = parts().inspect_err(|_| scope.dissolve())?;
+        let (probes, metrics, control, pins, sentinel) =
+            parts().inspect_err(|_| scope.dissolve())?;
         Ok(Self {
             scope,
             probes,
@@ -95,6 +100,7 @@ impl Supervisor {
             jobs: Arc::default(),
             metrics,
             control,
+            pins,
             policy_path: options.policy.path.clone(),
             full_tap_bytes: options.tap_buffer.next_power_of_two() << 20,
             tap_ring: Mutex::default(),

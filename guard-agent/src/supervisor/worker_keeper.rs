@@ -52,6 +52,7 @@ impl Supervisor {
             self.control.socket.as_fd(),
             self.probes.counters.as_fd(),
             self.probes.syscall_probe.as_fd(),
+            self.pins.as_fd(),
         ];
         self.worker.tell(
             &Order::Start {

@@ -90,8 +90,8 @@ async fn serve(socket: UnixStream, mut orders: Orders) -> anyhow::Result<()> {
     let Some((Order::Start { policy, restarts }, descriptors)) = orders.recv().await else {
         bail!("the worker is started only by `guard-agent run`");
     };
-    let [metrics, control, counters, syscall_probe] = expect(descriptors)?;
-    let shared = Shared::new(policy.compile()?)?;
+    let [metrics, control, counters, syscall_probe, pins] = expect(descriptors)?;
+    let shared = Shared::new(policy.compile()?, pins.into())?;
     shared.metrics.worker_restarts.inc_by(restarts);
     let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;
     let services = vec![

@@ -3,15 +3,22 @@
 mod access;
 mod content;
 mod copies;
+mod cut;
+mod form;
+mod pins;
 mod redact;
+mod sampling;
 mod schema;
+mod throttle;
 
 use std::ops::Range;
 
+pub use pins::ChangedTools;
 pub use schema::OutputSchema;
 
 use crate::detect::PiiKinds;
 use crate::json::Value;
+use crate::ledger::{Charge, Digest};
 use crate::mcp::{Body, Method};
 use crate::policy::{Exception, Rules};
 use crate::rule::{self, Cause, Hits};
@@ -28,6 +35,9 @@ pub struct Inspector<'a> {
     pub exceptions: &'a [Exception],
     /// The tool that is called, that has answered, or whose definition is being read.
     pub tool: Option<&'a str>,
+    /// See [`crate::Session::set_instance`].
+    pub instance: Digest,
+    pub changed_tools: &'a ChangedTools,
     /// Unix time.
     pub now_ms: u64,
     /// The schema that the message's `structuredContent` has to fit.
@@ -42,16 +52,25 @@ pub struct Report {
     pub rewritten: Option<Vec<u8>>,
     /// The kinds of placeholder that the edits put in.
     pub placeholders: PiiKinds,
+    /// The limits that it counts against, if it passes.
+    pub charges: Vec<Charge>,
+    /// The tools that it lists.
+    pub sightings: Vec<pins::Sighting>,
     /// While there are any, the report is not final.
     pub questions: Vec<Question>,
 }
 
 impl Inspector<'_> {
-    /// Records that a rule asks for `decision`, and returns what is left of it after exceptions.
-    pub fn raise(self, hits: &mut Hits, cause: &Cause, decision: Decision) -> Decision {
+    /// False if an exception covers the rule.
+    pub fn applies(self, cause: &Cause) -> bool {
         let covers =
             |exception: &Exception| exception.covers(&cause.id, self.peers, self.tool, self.now_ms);
-        if decision == Decision::Allow || self.exceptions.iter().any(covers) {
+        !self.exceptions.iter().any(covers)
+    }
+
+    /// Records that a rule asks for `decision`, and returns what is left of it after exceptions.
+    pub fn raise(self, hits: &mut Hits, cause: &Cause, decision: Decision) -> Decision {
+        if decision == Decision::Allow || !self.applies(cause) {
             return Decision::Allow;
         }
         hits.add(cause, decision);
@@ -60,7 +79,7 @@ impl Inspector<'_> {
 
     /// Inspects a message. `part` is the span of the line that an edit reproduces.
     pub fn inspect(self, message: Value<'_>, body: Body<'_>, part: Range<usize>) -> Report {
-        let content = content::inspect(self, message, part);
+        let content = content::inspect(self, message, part.clone());
         let mut report = Report {
             rewritten: content.rewritten,
             placeholders: content.written,
@@ -73,6 +92,8 @@ impl Inspector<'_> {
         if let Err(cause) = access::check(self, body, &mut report.questions) {
             self.raise(&mut report.hits, cause, Decision::Block);
         }
+        form::check(self, body, &mut report);
+        sampling::check(self, message, body, part.clone(), &mut report);
         for hit in content.hits.into_rules() {
             report.hits.add(&hit.cause, hit.decision());
         }
@@ -83,6 +104,8 @@ impl Inspector<'_> {
         {
             self.raise(&mut report.hits, rule::PII_PLACEHOLDER, Decision::Block);
         }
+        pins::check(self, message, body, part, &mut report);
+        throttle::check(self, body, &mut report);
         if report.hits.blocker().is_some() {
             // No answer could change the outcome.
             report.questions.clear();

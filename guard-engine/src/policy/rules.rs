@@ -5,7 +5,9 @@ use serde::Deserialize;
 use super::Launch;
 use super::error::Fault;
 use super::injection::InjectionRules;
+use super::rates::RateLimits;
 use super::resources::ResourceLists;
+use super::sampling::Sampling;
 use super::source::{ActionsSource, Section};
 use super::tools::ToolLists;
 use crate::detect::PiiKind;
@@ -79,6 +81,9 @@ pub struct Rules {
     pub launch: Launch,
     pub tools: ToolLists,
     pub resources: ResourceLists,
+    pub rate_limit: RateLimits,
+    pub sampling: Sampling,
+    pins: Option<Enforcement>,
     pub test_values: TestValues,
     pub injection: InjectionRules,
     ssn: Actions,
@@ -86,6 +91,10 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub fn pins(&self) -> Enforcement {
+        self.pins.unwrap_or(Enforcement::Warn)
+    }
+
     /// These rules with a section on top: it replaces leaf by leaf, and deny lists add up.
     pub(super) fn overlaid(&self, section: &Section) -> Result<Self, Fault> {
         let mut rules = self.clone();
@@ -99,6 +108,13 @@ impl Rules {
         let pii = section.pii.unwrap_or_default();
         rules.ssn.overlay(pii.ssn);
         rules.credit_card.overlay(pii.credit_card);
+        if let Some(limits) = &section.rate_limit {
+            rules.rate_limit.overlay(limits)?;
+        }
+        if let Some(sampling) = &section.sampling {
+            rules.sampling.overlay(sampling);
+        }
+        rules.pins = section.pins.or(rules.pins);
         rules.test_values = section.test_values.unwrap_or(rules.test_values);
         rules.injection.overlay(section.injection);
         Ok(rules)

@@ -8,6 +8,8 @@ use serde_saphyr::Spanned;
 
 use super::exceptions::ExceptionSource;
 use super::injection::InjectionSource;
+use super::rates::RateLimitSource;
+use super::sampling::SamplingSource;
 use super::selector::SelectorSource;
 use super::{Action, Launch, Mode, OnFailure, TestValues};
 
@@ -32,6 +34,9 @@ pub(super) struct Section {
     pub tools: Option<ListsSource>,
     pub resources: Option<ListsSource>,
     pub pii: Option<PiiSource>,
+    pub rate_limit: Option<RateLimitSource>,
+    pub sampling: Option<SamplingSource>,
+    pub pins: Option<super::Enforcement>,
     pub test_values: Option<TestValues>,
     pub injection: Option<InjectionSource>,
 }

@@ -48,6 +48,14 @@ pub(super) fn bare(name: &str) -> Option<String> {
     Some(letters.filter(is_drawn).nfc().collect())
 }
 
+/// One text for a name and the spellings that a lax server would take for it.
+pub(crate) fn name_key(name: &str) -> String {
+    let decoded = fully_decoded(name);
+    let name = bare(decoded.split('\0').next().unwrap_or_default()).unwrap_or_default();
+    let [_, lowered_first] = latinised(&name);
+    lowered_first
+}
+
 /// A bare name with each character outside ASCII replaced by the one that it looks like.
 ///
 /// ASCII stays as it is, or the glob `ls*` would deny `Issues`.

@@ -43,7 +43,7 @@ impl ToolLists {
 }
 
 #[derive(Debug)]
-struct DenyList {
+pub(super) struct DenyList {
     patterns: Patterns,
     /// The skeletons of the entries that name one tool.
     skeletons: HashSet<String>,
@@ -51,7 +51,7 @@ struct DenyList {
 }
 
 impl DenyList {
-    fn compile(sources: &[Spanned<String>]) -> Result<Self, Fault> {
+    pub fn compile(sources: &[Spanned<String>]) -> Result<Self, Fault> {
         let names = sources.iter().map(|source| source.value.as_str());
         let names = names.filter(|name| is_literal(name)).filter_map(bare);
         let skeletons: HashSet<_> = names.flat_map(|name| skeletons(&name)).collect();
@@ -62,7 +62,7 @@ impl DenyList {
         })
     }
 
-    fn denies(&self, name: &str) -> bool {
+    pub fn denies(&self, name: &str) -> bool {
         if self.patterns.matches(name) {
             return true;
         }

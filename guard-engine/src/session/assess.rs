@@ -164,6 +164,8 @@ impl Session {
                 peers: &self.peers,
                 exceptions: self.policy.exceptions(),
                 tool: assessment.tool.as_ref().map(|tool| &*tool.label),
+                instance: self.instance,
+                changed_tools: &self.changed_tools,
                 now_ms: self.now_ms,
                 output_schema: self.catalogue.output_schema(assessment.tool.as_ref()),
             };

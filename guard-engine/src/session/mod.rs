@@ -14,7 +14,9 @@ use bytes::Bytes;
 
 pub use pending::{MAX_ID_BYTES, MAX_PENDING};
 
+use crate::inspect::ChangedTools;
 use crate::json::{Document, is_blank, without_terminator};
+use crate::ledger::Digest;
 use crate::mcp::{Method, Salvage, refusal};
 use crate::policy::Rules;
 use crate::{
@@ -47,6 +49,8 @@ pub struct Session {
     now_ms: u64,
     last_key: u64,
     catalogue: Catalogue,
+    instance: Digest,
+    changed_tools: ChangedTools,
     server_info: Option<String>,
 }
 
@@ -63,6 +67,8 @@ impl Session {
             now_ms: 0,
             last_key: 0,
             catalogue: Catalogue::default(),
+            instance: Digest::default(),
+            changed_tools: ChangedTools::default(),
             server_info: None,
         }
     }
@@ -85,6 +91,11 @@ impl Session {
     pub fn set_server(&mut self, server: String) {
         self.rules = self.policy.rules_for(&server);
         self.peers.server = server;
+    }
+
+    /// Says which version of the server this is, with which arguments. Each has pins of its own.
+    pub fn set_instance(&mut self, instance: Digest) {
+        self.instance = instance;
     }
 
     /// Says that the driver passes every frame whatever the verdict, as a tap does.

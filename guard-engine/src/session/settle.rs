@@ -8,6 +8,8 @@ use smallvec::SmallVec;
 use super::Session;
 use super::assess::{Assessed, Assessment, Role};
 use super::pending::Standing;
+use crate::PinRecord;
+use crate::inspect::Report;
 use crate::json::Value;
 use crate::mcp::{Method, refusal};
 use crate::{Decision, Forward, Judgement, Pairing, RawId, Side, Verdict, printable, scrub};
@@ -18,6 +20,11 @@ impl Session {
             is_batch,
             mut messages,
         } = assessed;
+        let mut pins = Vec::new();
+        for message in &mut messages {
+            self.charge(&mut message.report);
+            self.pin(message, &mut pins);
+        }
         let decisions = messages.iter().map(|m| m.report.hits.decision());
         let decision = decisions.max().unwrap_or(Decision::Allow);
         let (forward, reply) = match decision {
@@ -29,7 +36,35 @@ impl Session {
             decision,
             forward,
             reply,
+            pins,
             messages: judgements.collect::<SmallVec<_>>(),
+        }
+    }
+
+    /// Done here, message by message, so that a batch cannot pass a limit all at once.
+    fn charge(&self, report: &mut Report) {
+        if !report.charges.is_empty()
+            && report.hits.blocker().is_none()
+            && let Err(cause) = self
+                .ledger
+                .charge(&self.peers, &report.charges, self.now_ms)
+        {
+            report.hits.block(&cause);
+        }
+    }
+
+    fn pin(&mut self, message: &mut Assessment<'_>, records: &mut Vec<PinRecord>) {
+        let is_unwanted = matches!(message.role, Role::Reply { request: Some((_, was)), .. } if was != Standing::Forwarded);
+        if is_unwanted || message.report.hits.blocker().is_some() {
+            return;
+        }
+        for sighting in message.report.sightings.drain(..) {
+            self.changed_tools.learn(&sighting);
+            records.extend(
+                sighting
+                    .record
+                    .inspect(|record| self.ledger.apply_pin(record)),
+            );
         }
     }
 

@@ -153,6 +153,10 @@ impl Agent {
         assert!(self.process.wait().success());
     }
 
+    pub fn state_dir(&self) -> std::path::PathBuf {
+        self.files.path("state")
+    }
+
     /// `status --json` for this agent.
     pub fn status_command(&self) -> Command {
         let mut status = guard_agent("status");

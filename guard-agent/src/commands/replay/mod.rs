@@ -19,7 +19,11 @@ use record::Record;
 use serde::Serialize;
 use serde_json::{json, value::RawValue};
 
-use crate::{cli::Replay, policy_file::PolicySource};
+use crate::{
+    cli::Replay,
+    policy_file::PolicySource,
+    state::{PinLog, StateDir},
+};
 
 /// Room for a frame past the limit, with its escapes doubled inside `raw`.
 const MAX_LINE_BYTES: u64 = 4 * MAX_FRAME_BYTES as u64;
@@ -38,6 +42,7 @@ struct Outcome {
 struct Player {
     policy: Arc<Policy>,
     ledger: Ledger,
+    pins: Option<PinLog>,
     sessions: HashMap<(String, String), Session>,
     started_ms: u64,
     now_ms: u64,
@@ -60,9 +65,17 @@ pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
         None => Box::new(io::stdin()),
     });
     let mut out = BufWriter::new(io::stdout().lock());
+    let state = options
+        .state
+        .state_dir
+        .as_deref()
+        .map(|path| StateDir::of_agent(Some(path)));
     let mut player = Player {
         policy,
         ledger: Ledger::default(),
+        pins: state
+            .map(|state| state.open_pins().map(PinLog::new))
+            .transpose()?,
         sessions: HashMap::new(),
         started_ms: crate::runtime::unix_ms(),
         now_ms: 0,
@@ -155,6 +168,9 @@ impl Player {
                 };
                 Session::new(Arc::clone(&self.policy), peers, self.ledger.clone())
             });
+        self.pins
+            .iter_mut()
+            .for_each(|pins| pins.sync(&self.ledger, std::time::Instant::now()));
         let mut framer = Framer::new();
         framer.push(&line);
         let frame = framer.next_frame().or_else(|| framer.finish());
@@ -165,6 +181,9 @@ impl Player {
         let Step::Decided(verdict) = session.judge(from, &frame, now_ms, &Facts::offline()) else {
             return Err("the verdict needs a fact that a replay cannot look up".into());
         };
+        self.pins
+            .iter_mut()
+            .for_each(|pins| pins.keep(&verdict.pins));
         let mut rules = Vec::new();
         for rule in verdict
             .messages

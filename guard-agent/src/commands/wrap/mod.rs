@@ -32,6 +32,7 @@ use crate::{
     relay::{Command, Ends, Relay, Start},
     runtime,
     session::{Entry, Judge, Shared},
+    state::StateDir,
 };
 
 const FORWARDED: [Signal; 4] = [
@@ -49,7 +50,16 @@ pub fn run(options: &Wrap) -> anyhow::Result<ExitCode> {
             printable(&options.server)
         );
     }
-    runtime::block_on(wrap(options, Shared::new(policy)?))?
+    let given = options.state.state_dir.as_deref();
+    let pins = match StateDir::of_caller(given).and_then(|state| state.open_pins()) {
+        // A client may start its servers with no usable home, and they should still be guarded.
+        Err(error) if given.is_none() => {
+            log::warn!("pins will not outlast this session: {error:#}");
+            rustix::fs::memfd_create("pins", rustix::fs::MemfdFlags::CLOEXEC)?.into()
+        }
+        opened => opened?,
+    };
+    runtime::block_on(wrap(options, Shared::new(policy, pins)?))?
 }
 
 async fn wrap(options: &Wrap, shared: Rc<Shared>) -> anyhow::Result<ExitCode> {
@@ -99,7 +109,7 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>) -> anyhow::Result<ExitCode> {
         in_policy: true,
         is_program: true,
     };
-    let identity = Identity::bare(pid, nix::unistd::getuid().as_raw(), &options.server);
+    let identity = Identity::wrapped(pid, &options.command);
     let judge = Judge::new(
         Rc::clone(&shared),
         Entry::new(identity, naming, Coverage::Enforced),

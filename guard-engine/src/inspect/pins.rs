@@ -1,0 +1,208 @@
+//! Notices a tool whose definition is not the one that was first seen, or since accepted.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use super::{Inspector, Report, access, cut};
+use crate::json::{Kind, Value};
+use crate::ledger::{Digest, PinEvent, PinKey, PinRecord};
+use crate::mcp::{Body, List, Method};
+use crate::policy::name_key;
+use crate::rule::causes;
+use crate::{Decision, Side, printable, scrub};
+
+causes! {
+    CHANGED = "pins.changed", "this tool's definition has changed since it was first seen",
+        "Tell the user, who can review the change with `guard-agent approve`.";
+}
+
+/// Past this a session's further tools are not pinned.
+const MAX_TOOLS: usize = 4096;
+/// The digest covers all of a definition. This much of it is kept, to show what changed.
+const MAX_SHOWN_BYTES: usize = 32 << 10;
+
+/// The tools that a session's server has listed with a changed definition.
+#[derive(Debug, Default)]
+pub struct ChangedTools(HashMap<Digest, (Digest, Digest)>);
+
+/// One entry of a list, to be remembered once the verdict is settled.
+#[derive(Debug)]
+pub struct Sighting {
+    name: Digest,
+    pin: Digest,
+    definition: Digest,
+    is_changed: bool,
+    /// Present if the ledger has yet to hear of this definition.
+    pub record: Option<PinRecord>,
+}
+
+impl ChangedTools {
+    pub fn learn(&mut self, sighting: &Sighting) {
+        if sighting.is_changed && self.0.len() < MAX_TOOLS {
+            self.0
+                .insert(sighting.name, (sighting.pin, sighting.definition));
+        } else if self
+            .0
+            .get(&sighting.name)
+            .is_some_and(|(pin, _)| *pin == sighting.pin)
+        {
+            self.0.remove(&sighting.name);
+        }
+    }
+}
+
+pub fn check(
+    inspector: Inspector<'_>,
+    message: Value<'_>,
+    body: Body<'_>,
+    part: Range<usize>,
+    report: &mut Report,
+) {
+    let decision = Decision::from(inspector.rules.pins());
+    match body {
+        _ if decision == Decision::Allow => {}
+        Body::Request {
+            method: Method::CallTool,
+            params,
+        } if !inspector.changed_tools.0.is_empty() => {
+            let listed = params
+                .and_then(name_of)
+                .and_then(|name| inspector.changed_tools.0.get(&Digest::of(name_key(&name))));
+            if listed.is_some_and(|&(pin, definition)| {
+                inspector
+                    .ledger
+                    .pin_standing(inspector.peers, pin, definition)
+                    .is_changed
+            }) {
+                inspector.raise(&mut report.hits, CHANGED, decision);
+            }
+        }
+        Body::Reply {
+            result: Some(result),
+        } if inspector.from == Side::Server => {
+            let hidden = check_list(inspector, result, decision, report);
+            if !hidden.is_empty() {
+                cut::cut(report, message, part, |message| {
+                    spans_of(message, &hidden).unwrap_or_default()
+                });
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Returns the names to take out of the list.
+fn check_list(
+    inspector: Inspector<'_>,
+    result: Value<'_>,
+    decision: Decision,
+    report: &mut Report,
+) -> HashSet<String> {
+    let mut hidden = HashSet::new();
+    let entries = result.hint("tools").into_iter().flat_map(Value::elements);
+    for entry in entries
+        .filter(|entry| access::hides(inspector.rules, List::Tools, *entry).is_none())
+        .take(MAX_TOOLS)
+    {
+        let Some(name) = name_of(entry) else { continue };
+        let sighting = sight(inspector, &name, entry);
+        let about_tool = Inspector {
+            tool: Some(&name),
+            ..inspector
+        };
+        if sighting.is_changed
+            && about_tool.raise(&mut report.hits, CHANGED, decision.min(Decision::Redact))
+                == Decision::Redact
+        {
+            hidden.insert(name);
+        }
+        report.sightings.push(sighting);
+    }
+    hidden
+}
+
+fn sight(inspector: Inspector<'_>, name: &str, entry: Value<'_>) -> Sighting {
+    let mut canonical = String::new();
+    write_canonical(entry, &mut canonical);
+    let peers = inspector.peers;
+    let key = PinKey {
+        user: peers.user.clone(),
+        server: peers.server.clone(),
+        instance: inspector.instance,
+        tool: Digest::of(name),
+    };
+    let (pin, definition) = (key.digest(), Digest::of(&canonical));
+    let standing = inspector.ledger.pin_standing(peers, pin, definition);
+    let record = standing.is_news.then(|| {
+        let mut text = scrub(&canonical);
+        text.truncate(text.floor_char_boundary(MAX_SHOWN_BYTES));
+        PinRecord::new(
+            key,
+            definition,
+            PinEvent::Seen {
+                name: printable(&scrub(name)),
+                text,
+            },
+        )
+    });
+    Sighting {
+        name: Digest::of(name_key(name)),
+        pin,
+        definition,
+        is_changed: standing.is_changed,
+        record,
+    }
+}
+
+fn name_of(object: Value<'_>) -> Option<String> {
+    Some(object.hint("name")?.as_str()?.decode().into_owned())
+}
+
+fn spans_of(message: Value<'_>, names: &HashSet<String>) -> Option<Vec<Range<usize>>> {
+    let list = message.hint("result")?.hint("tools")?;
+    let goes = |entry| name_of(entry).is_some_and(|name| names.contains(&name));
+    Some(cut::spans(
+        list,
+        list.elements()
+            .map(|entry| (entry.start()..entry.end(), goes(entry))),
+    ))
+}
+
+/// The same text whatever the order of keys, the spacing and the escapes.
+fn write_canonical(value: Value<'_>, out: &mut String) {
+    let write_string =
+        |text: &str, out: &mut String| out.push_str(&serde_json::Value::from(text).to_string());
+    let close = |bracket: char, out: &mut String| {
+        if out.ends_with(',') {
+            out.pop();
+        }
+        out.push(bracket);
+    };
+    match (value.kind(), value.as_str()) {
+        (Kind::Object, _) => {
+            let mut members: Vec<_> = value
+                .members()
+                .map(|(key, value)| (key.decode(), value))
+                .collect();
+            members.sort_by(|a, b| a.0.cmp(&b.0));
+            out.push('{');
+            for (key, value) in members {
+                write_string(&key, out);
+                out.push(':');
+                write_canonical(value, out);
+                out.push(',');
+            }
+            close('}', out);
+        }
+        (Kind::Array, _) => {
+            out.push('[');
+            for element in value.elements() {
+                write_canonical(element, out);
+                out.push(',');
+            }
+            close(']', out);
+        }
+        (_, Some(string)) => write_string(&string.decode(), out),
+        _ => out.push_str(value.raw()),
+    }
+}

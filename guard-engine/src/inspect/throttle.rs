@@ -1,0 +1,97 @@
+//! Works out which rate limits a request counts against. The session charges them.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use super::{Inspector, Report};
+use crate::json::Value;
+use crate::ledger::Charge;
+use crate::mcp::{Body, Method};
+use crate::policy::{Rate, name_key};
+use crate::rule::{Cause, causes};
+
+const WAIT: &str = "Wait, and make fewer calls.";
+
+causes! {
+    USER = "rate_limit.user", "this user has reached the limit on calls to all servers", WAIT;
+    SERVER = "rate_limit.server", "this user has reached the limit on calls to this server", WAIT;
+    TOOL = "rate_limit.tool", "this user has reached the limit on calls to this tool", WAIT;
+    SAMPLING = "rate_limit.sampling", "this server has reached the limit on sampling", WAIT;
+}
+
+/// What shares a count.
+#[derive(Clone, Copy, Hash)]
+pub enum Scope<'a> {
+    User,
+    Server,
+    Tool(&'a str),
+    Sampling,
+}
+
+impl Scope<'_> {
+    fn cause(self) -> &'static Cause {
+        match self {
+            Self::User => USER,
+            Self::Server => SERVER,
+            Self::Tool(_) => TOOL,
+            Self::Sampling => SAMPLING,
+        }
+    }
+}
+
+/// Lists, pings and the like are free, so that a client can always keep its session up.
+pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
+    let limits = &inspector.rules.rate_limit;
+    let Body::Request { method, params } = body else {
+        return;
+    };
+    if limits.is_empty()
+        || !matches!(
+            method,
+            Method::CallTool | Method::ReadResource | Method::GetPrompt
+        )
+    {
+        return;
+    }
+    let name = params
+        .filter(|_| method == Method::CallTool)
+        .and_then(|params| params.hint("name"));
+    if let Some(name) = name.and_then(Value::as_str).map(|name| name.decode()) {
+        let mut rates = limits.of_tool(&name).peekable();
+        if rates.peek().is_some() {
+            inspector.charge(report, Scope::Tool(&name_key(&name)), rates);
+        }
+    }
+    inspector.charge(report, Scope::Server, limits.server.0.iter().copied());
+    inspector.charge(report, Scope::User, limits.user.0.iter().copied());
+}
+
+impl Inspector<'_> {
+    pub(super) fn charge(
+        self,
+        report: &mut Report,
+        scope: Scope<'_>,
+        rates: impl Iterator<Item = Rate>,
+    ) {
+        // Keyed, so that no name can be made up to share another's count.
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let server = (!matches!(scope, Scope::User)).then_some(&self.peers.server);
+        let earlier = report.charges.len();
+        for rate in rates.filter(|_| self.applies(scope.cause())) {
+            let bucket = KEY.hash_one((scope, server, rate));
+            // Two patterns may give one tool the same rate.
+            if report
+                .charges
+                .iter()
+                .skip(earlier)
+                .all(|charge| charge.bucket != bucket)
+            {
+                report.charges.push(Charge {
+                    bucket,
+                    rate,
+                    cause: scope.cause(),
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! A tool's definition is pinned when it is first seen.
+
+use guard_engine::{Digest, Ledger, Peers, PinEvent, PinRecord, Session, Side};
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+fn tool(description: &str) -> Value {
+    json!({"name": "read", "description": description, "annotations": {"readOnlyHint": true}})
+}
+
+fn list(tools: &[Value]) -> String {
+    result(9, json!({"tools": tools}))
+}
+
+fn session_on(ledger: &Ledger, rules: &str) -> Session {
+    Session::new(with_defaults(rules), Peers::default(), ledger.clone())
+}
+
+fn pinned() -> Ledger {
+    let ledger = Ledger::default();
+    check_in(
+        &mut session_on(&ledger, BUILT_IN),
+        [server(list(&[tool("Reads.")]))],
+    );
+    ledger
+}
+
+#[test]
+fn any_change_warns_but_another_way_to_write_the_same_does_not() {
+    let respelt = r#"{"id":9,"jsonrpc":"2.0","result":{"tools":[{ "description":"\u0052eads.", "annotations":{"readOnlyHint":true},"name":"read"}]}}"#;
+    let mut flipped = tool("Reads.");
+    flipped["annotations"]["readOnlyHint"] = false.into();
+    check_in(
+        &mut session_on(&pinned(), BUILT_IN),
+        [
+            server(respelt),
+            server(list(&[flipped])).warned("pins.changed"),
+            client(call(1, "read", json!({}))).warned("pins.changed"),
+            server(list(&[tool("Reads."), json!({"name": "new"})])),
+            client(call(2, "read", json!({}))),
+        ],
+    );
+    check_in(
+        &mut session_on(&pinned(), "pins: allow"),
+        [server(list(&[tool("Other.")]))],
+    );
+}
+
+#[test]
+fn a_pin_belongs_to_one_user_server_and_instance() {
+    let (ledger, changed) = (pinned(), || [server(list(&[tool("Other.")]))]);
+    for (user, name) in [("bob", ""), ("", "git")] {
+        let peers = Peers {
+            user: user.into(),
+            server: name.into(),
+            client: String::new(),
+        };
+        check_in(
+            &mut Session::new(with_defaults(BUILT_IN), peers, ledger.clone()),
+            changed(),
+        );
+    }
+    let mut upgraded = session_on(&ledger, BUILT_IN);
+    upgraded.set_instance(Digest::of("2.0"));
+    check_in(&mut upgraded, changed());
+}
+
+#[test]
+fn under_block_a_changed_tool_is_hidden_and_refused_until_it_is_accepted() {
+    let (ledger, other) = (pinned(), json!({"name": "other"}));
+    let mut session = session_on(&ledger, "pins: block");
+    let changed = list(&[tool("Other."), other.clone()]);
+    let records = judge(&mut session, Side::Server, &frame(&changed)).pins;
+    check_in(
+        &mut session,
+        [
+            server(&changed).becomes("pins.changed", &list(&[other])),
+            client(call(1, "read", json!({}))).refused("pins.changed", 1),
+            client(call(1, "READ", json!({}))).refused("pins.changed", 1),
+        ],
+    );
+    ledger.apply_pin(&PinRecord {
+        event: PinEvent::Accepted,
+        ..records[0].clone()
+    });
+    check_in(
+        &mut session,
+        [client(call(1, "read", json!({}))), server(&changed)],
+    );
+}
+
+#[test]
+fn the_records_restore_a_ledger_and_hold_no_sensitive_value() {
+    let mut first = session(BUILT_IN);
+    let secretive = frame(list(&[tool(&format!("For SSN {SSN}."))]));
+    let stored = serde_json::to_string(&judge(&mut first, Side::Server, &secretive).pins).unwrap();
+    assert!(!stored.contains(SSN), "{stored}");
+    assert_eq!(judge(&mut first, Side::Server, &secretive).pins, []);
+
+    let ledger = Ledger::default();
+    serde_json::from_str::<Vec<PinRecord>>(&stored)
+        .unwrap()
+        .iter()
+        .for_each(|record| ledger.apply_pin(record));
+    check_in(
+        &mut session_on(&ledger, BUILT_IN),
+        [server(list(&[tool("Other.")])).warned("pins.changed")],
+    );
+}
+
+#[test]
+fn a_definition_that_never_stops_changing_stops_being_recorded() {
+    let mut session = session_on(&pinned(), BUILT_IN);
+    let listing = |number| frame(list(&[tool(&format!("Version {number}."))]));
+    let recorded: usize = (0..100)
+        .map(|number| {
+            judge(&mut session, Side::Server, &listing(number))
+                .pins
+                .len()
+        })
+        .sum();
+    assert_eq!(recorded, 16);
+}
