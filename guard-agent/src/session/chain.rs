@@ -51,10 +51,6 @@ impl Trail {
             .next_back()
             .map(|(_, objected)| objected)
     }
-
-    fn first(&self) -> Option<u64> {
-        self.frames.front().map(|(digest, _)| *digest)
-    }
 }
 
 fn digest(frame: &[u8]) -> u64 {
@@ -77,7 +73,7 @@ pub enum Duty {
 
 #[derive(Default)]
 pub enum Position {
-    /// No client frame has come yet.
+    /// No client frame has settled it yet. Meanwhile the session judges everything itself.
     #[default]
     Unknown,
     Outermost,
@@ -123,16 +119,28 @@ impl Position {
     }
 }
 
-fn link(shared: &Shared, own: &Rc<Entry>, first_frame: &[u8]) -> Position {
+fn link(shared: &Shared, own: &Rc<Entry>, frame: &[u8]) -> Position {
     let entries = shared.inventory.all();
     let mut feeding = entries
         .iter()
         .filter(|outer| could_feed(outer, own))
         .peekable();
-    let first = feeding.peek().is_some().then(|| digest(first_frame));
-    let Some(outer) = feeding.find(|outer| outer.trail.borrow().first() == first) else {
+    let wanted = feeding.peek().map(|_| digest(frame));
+    let mut senders = feeding.filter(|outer| {
+        outer
+            .trail
+            .borrow()
+            .frames
+            .iter()
+            .any(|(passed, _)| Some(*passed) == wanted)
+    });
+    let Some(outer) = senders.next() else {
         return Position::Outermost;
     };
+    // A client opens all its containers with the same words. A later frame tells them apart.
+    if senders.next().is_some() {
+        return Position::Unknown;
+    }
     let renamed =
         !outer.naming.borrow().in_policy && outer.naming.borrow().name != own.naming.borrow().name;
     outer.trail.borrow_mut().has_inner = true;

@@ -58,7 +58,7 @@ pub fn check(
     part: Range<usize>,
     report: &mut Report,
 ) {
-    let decision = Decision::from(inspector.rules.pins());
+    let decision = Decision::from(inspector.rules.pins.0);
     match body {
         _ if decision == Decision::Allow => {}
         Body::Request {

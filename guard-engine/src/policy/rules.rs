@@ -42,6 +42,16 @@ impl From<Enforcement> for Decision {
     }
 }
 
+/// What to do about a tool whose definition has changed.
+#[derive(Clone, Copy, Debug)]
+pub struct Pins(pub Enforcement);
+
+impl Default for Pins {
+    fn default() -> Self {
+        Self(Enforcement::Warn)
+    }
+}
+
 /// How published test cards and sample SSNs are treated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -83,7 +93,7 @@ pub struct Rules {
     pub resources: ResourceLists,
     pub rate_limit: RateLimits,
     pub sampling: Sampling,
-    pins: Option<Enforcement>,
+    pub pins: Pins,
     pub test_values: TestValues,
     pub injection: InjectionRules,
     ssn: Actions,
@@ -91,10 +101,6 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn pins(&self) -> Enforcement {
-        self.pins.unwrap_or(Enforcement::Warn)
-    }
-
     /// These rules with a section on top: it replaces leaf by leaf, and deny lists add up.
     pub(super) fn overlaid(&self, section: &Section) -> Result<Self, Fault> {
         let mut rules = self.clone();
@@ -114,7 +120,7 @@ impl Rules {
         if let Some(sampling) = &section.sampling {
             rules.sampling.overlay(sampling);
         }
-        rules.pins = section.pins.or(rules.pins);
+        rules.pins = section.pins.map_or(rules.pins, Pins);
         rules.test_values = section.test_values.unwrap_or(rules.test_values);
         rules.injection.overlay(section.injection);
         Ok(rules)

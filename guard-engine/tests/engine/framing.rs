@@ -99,8 +99,8 @@ fn a_longer_call_is_answered_under_its_own_id_and_not_a_nested_one() {
 #[test]
 fn absurd_nesting_is_refused_and_the_session_lives() {
     let nested = |depth: usize| {
-        let arguments = "[".repeat(depth - 2) + &"]".repeat(depth - 2);
-        let params = format!(r#"{{"name":"a","arguments":{arguments}}}"#);
+        let arguments = "[".repeat(depth - 3) + &"]".repeat(depth - 3);
+        let params = format!(r#"{{"name":"a","arguments":{{"a":{arguments}}}}}"#);
         format!(r#"{{"method":"tools/call","params":{params},"jsonrpc":"2.0","id":1}}"#)
     };
     check(

@@ -122,7 +122,7 @@ fn a_schema_binds_only_its_own_tool_and_only_until_it_is_replaced() {
     let strict = with_member(&json!({"format": "ssn"}));
     let redacted = || output(&json!({"a": SSN})).redacted("pii.ssn", SSN);
     check(
-        BUILT_IN,
+        "pins: allow",
         [
             list(strict),
             client(call(1, "other", json!({}))),

@@ -101,7 +101,7 @@ fn whatever_a_server_says_is_redacted() {
         .into_iter()
         .chain(others);
     check(
-        BUILT_IN,
+        "sampling: allow",
         lines.map(|line| server(line).redacted("pii.ssn", SSN)),
     );
 }

@@ -56,7 +56,7 @@ fn a_long_name_does_not_skip_the_deny_list() {
         rules,
         "tools.deny",
         &[&format!("{long}/\n_delete_x"), &exotic],
-        &[&long],
+        &[&"a".repeat(256)],
     );
 }
 
