@@ -9,6 +9,7 @@
 //! | `json` | Validates, reads and edits JSON in place | MCP |
 //! | `mcp` | Methods, envelopes, where content travels, refusals | The policy |
 //! | `policy` | The YAML file, compiled to rules | Messages |
+//! | `normalise` | Decodes a text into its other readings | What is looked for |
 //! | `detect` | Finds sensitive values in decoded text | JSON, the policy |
 //! | `inspect` | Applies the rules to one message | Pairing; it changes no state |
 //! | `session` | Pairs requests with replies and builds the verdict | How a rule decides |
@@ -23,6 +24,7 @@ mod json;
 mod label;
 mod ledger;
 mod mcp;
+mod normalise;
 mod policy;
 mod recognise;
 mod rule;

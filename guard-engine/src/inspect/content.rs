@@ -9,6 +9,7 @@ use crate::Decision;
 use crate::detect::{self, Certainty, Finding, Labels, PiiKind, PiiKinds};
 use crate::json::Value;
 use crate::mcp::{self, List, Path, Region, Segment, Text, Visitor};
+use crate::normalise::{self, Reading};
 use crate::policy::{Action, TestValues};
 use crate::rule::{self, Cause, Hits};
 
@@ -60,18 +61,39 @@ struct Scan<'a> {
     carried: PiiKinds,
 }
 
-impl Visitor for Scan<'_> {
+impl Scan<'_> {
+    /// Shows one reading of one text to every detector.
     #[inline]
-    fn text(&mut self, text: &Text<'_>) {
-        if !detect::is_worth_scanning(text.decoded) {
+    fn read(&mut self, text: &Text<'_>, reading: &Reading<'_>, redactions: &mut Vec<Finding>) {
+        self.find_values(text, reading, redactions);
+    }
+
+    fn find_values(&mut self, text: &Text<'_>, reading: &Reading<'_>, found: &mut Vec<Finding>) {
+        if !detect::is_worth_scanning(reading.text) {
             return;
         }
         if text.region == Region::Argument {
-            self.carried.extend(detect::placeholders(text.decoded));
+            self.carried.extend(detect::placeholders(reading.text));
         }
-        let findings = detect::scan(text.decoded, labels(text.path));
-        let redactions = findings.filter(|finding| self.judge.redacts(finding));
-        self.redactor.redact(text, redactions);
+        for mut finding in detect::scan(reading.text, labels(text.path)) {
+            if reading.is_new(finding.span.clone()) && self.judge.redacts(&finding) {
+                finding.span = reading.source(finding.span);
+                found.push(finding);
+            }
+        }
+    }
+}
+
+impl Visitor for Scan<'_> {
+    #[inline]
+    fn text(&mut self, text: &Text<'_>) {
+        let mut redactions = Vec::new();
+        normalise::readings(text.decoded, |reading| {
+            self.read(text, reading, &mut redactions);
+        });
+        redactions.sort_by_key(|finding| finding.span.start);
+        redactions.dedup_by(|next, kept| next.span.start < kept.span.end);
+        self.redactor.redact(text, redactions.into_iter());
     }
 
     fn keeps(&mut self, list: List, entry: Value<'_>) -> bool {

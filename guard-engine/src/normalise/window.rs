@@ -1,0 +1,132 @@
+//! The buffer that a decoder fills, and the map from it back to the source.
+
+use std::ops::Range;
+
+/// A window is shown once it is this long, which bounds memory.
+const MAX_BYTES: usize = 128 << 10;
+
+/// What a full window hands on to the next, so that a value on the seam is seen whole.
+const OVERLAP_BYTES: usize = 16 << 10;
+
+/// How a piece of a window relates to its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coding {
+    Copied,
+    /// Every `to` bytes stand for `from` bytes of the source.
+    Decoded {
+        from: u8,
+        to: u8,
+    },
+    Dropped,
+}
+
+#[derive(Clone, Debug)]
+struct Piece {
+    /// Its place in all that has been written since the window opened.
+    span: Range<usize>,
+    source: Range<usize>,
+    coding: Coding,
+}
+
+impl Piece {
+    /// The source of the unit that holds the byte at this offset.
+    fn unit(&self, at: usize) -> Range<usize> {
+        let (from, to) = match self.coding {
+            Coding::Decoded { from, to } => (usize::from(from), usize::from(to).max(1)),
+            Coding::Copied | Coding::Dropped => (1, 1),
+        };
+        let start = self.source.start + at.saturating_sub(self.span.start) / to * from;
+        start.min(self.source.end)..(start + from).min(self.source.end)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Map {
+    pieces: Vec<Piece>,
+    /// How much was written before the text that is now in the window.
+    passed: usize,
+}
+
+impl Map {
+    pub fn source(&self, span: Range<usize>) -> Range<usize> {
+        let unit = |at: usize| {
+            let at = self.passed + at;
+            let index = self.pieces.partition_point(|piece| piece.span.end <= at);
+            let piece = self.pieces.get(index).or(self.pieces.last());
+            piece.map_or(0..0, |piece| piece.unit(at))
+        };
+        let start = unit(span.start).start;
+        match span.is_empty() {
+            true => start..start,
+            false => start..unit(span.end - 1).end,
+        }
+    }
+
+    /// Whether anything in a span, or at its edge, differs from the source.
+    pub fn is_decoded(&self, span: Range<usize>) -> bool {
+        let (start, end) = (self.passed + span.start, self.passed + span.end);
+        let first = self.pieces.partition_point(|piece| piece.span.end < start);
+        (self.pieces.iter().skip(first))
+            .take_while(|piece| piece.span.start <= end)
+            .any(|piece| piece.coding != Coding::Copied)
+    }
+}
+
+pub struct Window<'a> {
+    text: String,
+    map: Map,
+    show: &'a mut dyn FnMut(&str, &Map),
+}
+
+impl<'a> Window<'a> {
+    pub fn new(show: &'a mut dyn FnMut(&str, &Map)) -> Self {
+        Self {
+            text: String::new(),
+            map: Map::default(),
+            show,
+        }
+    }
+
+    /// Adds the text that a span of the source stands for.
+    #[inline]
+    pub fn push(&mut self, text: &str, source: Range<usize>, coding: Coding) {
+        if self.text.len() >= MAX_BYTES {
+            self.slide();
+        }
+        let start = self.map.passed + self.text.len();
+        self.text.push_str(text);
+        let span = start..start + text.len();
+        match self.map.pieces.last_mut() {
+            Some(last) if last.coding == coding && last.source.end == source.start => {
+                (last.span.end, last.source.end) = (span.end, source.end);
+            }
+            _ => self.map.pieces.push(Piece {
+                span,
+                source,
+                coding,
+            }),
+        }
+    }
+
+    #[cold]
+    fn slide(&mut self) {
+        (self.show)(&self.text, &self.map);
+        let cut = (self.text).floor_char_boundary(self.text.len() - OVERLAP_BYTES);
+        self.text.drain(..cut);
+        self.map.passed += cut;
+        let passed = self.map.passed;
+        self.map.pieces.retain(|piece| piece.span.end >= passed);
+    }
+
+    /// Shows what was written if there are at least `min_bytes`, and starts afresh.
+    pub fn close(&mut self, min_bytes: usize) -> bool {
+        let is_shown = self.text.len() >= min_bytes;
+        if is_shown {
+            (self.show)(&self.text, &self.map);
+        }
+        self.text.clear();
+        self.map.pieces.clear();
+        self.map.passed = 0;
+        is_shown
+    }
+}
