@@ -56,11 +56,14 @@ pub fn boot(kernel: &Path, initramfs: &Path, more_words: &str) -> Result<Vec<Str
 
 /// QEMU takes the first that starts. `/dev/kvm` alone does not show that the CPU can run a guest.
 fn accelerators() -> &'static [&'static str] {
+    // With a thread for each CPU, QEMU 7.2 can run a stale breakpoint from code that the kernel
+    // patches as a probe attaches, and the guest dies of "Oops: int3".
+    const EMULATOR: &str = "tcg,thread=single";
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let mut flags = cpu.split_whitespace();
     if flags.any(|flag| matches!(flag, "vmx" | "svm")) {
-        &["-accel", "kvm", "-accel", "tcg"]
+        &["-accel", "kvm", "-accel", EMULATOR]
     } else {
-        &["-accel", "tcg"]
+        &["-accel", EMULATOR]
     }
 }
