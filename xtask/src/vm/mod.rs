@@ -5,7 +5,9 @@ mod kernel;
 mod qemu;
 mod selection;
 
+use std::panic::resume_unwind;
 use std::path::PathBuf;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -41,18 +43,23 @@ pub fn test(options: Options) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let initramfs = image::build(scratch.path(), &programs, &selection)?;
 
-    let mut failures = Vec::new();
-    for kernel in &kernels {
-        let name = kernel.display();
-        eprintln!("\nRunning {} tests on {name}", selection.count());
+    let test_on = |kernel: &PathBuf| {
+        let name = kernel.file_name().unwrap_or_default().to_string_lossy();
         let start = Instant::now();
-        let outcome = qemu::boot(kernel, &initramfs, &options.append)
-            .and_then(|console| check_report(&console, selection.count()));
-        match outcome {
-            Ok(()) => eprintln!("Passed in {} s", start.elapsed().as_secs()),
-            Err(error) => failures.push(format!("{name}: {error:#}")),
-        }
-    }
+        qemu::boot(kernel, &initramfs, &options.append, &name)
+            .and_then(|console| check_report(&console, selection.count()))
+            .map(|()| eprintln!("{name} passed in {} s", start.elapsed().as_secs()))
+            .map_err(|error| format!("{name}: {error:#}"))
+    };
+    // Side by side, because an emulated guest uses only one core.
+    let failures: Vec<_> = thread::scope(|threads| {
+        let start = |kernel| threads.spawn(move || test_on(kernel));
+        let guests: Vec<_> = kernels.iter().map(start).collect();
+        let outcomes = guests.into_iter().map(|guest| guest.join());
+        outcomes
+            .filter_map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic)).err())
+            .collect()
+    });
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::Run;
 
 const QEMU: &str = "qemu-system-x86_64";
-const DEADLINE: &str = "10m";
+const DEADLINE: &str = "15m";
 /// The exit code of `timeout` at the deadline.
 const TIMED_OUT: i32 = 124;
 
@@ -19,8 +19,8 @@ const GUEST_MARKER: &str = "guard_agent_test_guest";
 /// With `-no-reboot`, a panic ends QEMU. The mitigations only slow an emulated CPU down.
 const KERNEL_WORDS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off";
 
-/// Shows the guest's console as it comes, and returns its lines once the guest is off.
-pub fn boot(kernel: &Path, initramfs: &Path, more_words: &str) -> Result<Vec<String>> {
+/// Shows the guest's console as it comes, after `label`, and returns its lines once the guest is off.
+pub fn boot(kernel: &Path, initramfs: &Path, more_words: &str, label: &str) -> Result<Vec<String>> {
     // `timeout` would report a missing QEMU as a bare exit code.
     Command::new(QEMU).arg("--version").read()?;
     let mut qemu = Command::new("timeout")
@@ -43,7 +43,7 @@ pub fn boot(kernel: &Path, initramfs: &Path, more_words: &str) -> Result<Vec<Str
         .split(b'\n')
         .map_while(Result::ok)
         .map(|line| String::from_utf8_lossy(&line).trim_end().to_owned())
-        .inspect(|line| println!("{line}"))
+        .inspect(|line| println!("{label} | {line}"))
         .collect();
     let status = qemu.wait()?;
     ensure!(
