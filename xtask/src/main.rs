@@ -36,6 +36,12 @@ enum Task {
     TestClients,
     /// Run the kernel tests and `--host` in QEMU, on Debian's 6.1 and 6.12 kernels
     TestVm(vm::Options),
+    /// Measure what the detectors stop and what they let through; see `eval --help`
+    #[command(disable_help_flag = true)]
+    Eval {
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
     /// Check formatting and lints, in Rust and in scripts
     Lint,
     /// Build the probes into guard-agent/probes.bpf.o
@@ -74,6 +80,7 @@ fn perform() -> Result<()> {
         Task::TestRunner { binary, args } => test::start_binary(&binary, &args),
         Task::TestClients => test::clients(),
         Task::TestVm(options) => vm::test(options),
+        Task::Eval { args } => run::eval(&args),
         Task::Lint => lint::all(),
         Task::BuildEbpf { check: false } => probes::update_object(),
         Task::BuildEbpf { check: true } => probes::check_object(),

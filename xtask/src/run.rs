@@ -42,3 +42,10 @@ fn guard_agent_run() -> Result<Command> {
     command.arg("run");
     Ok(command)
 }
+
+/// The evaluation is a program of its own, so that the other tasks do not wait for the engine.
+pub fn eval(args: &[OsString]) -> Result<()> {
+    Command::new(build_binary("guard-eval")?)
+        .args(args)
+        .replace_process()
+}

@@ -1,0 +1,113 @@
+//! `cargo xtask eval`: measures the engine on attacks and on honest traffic.
+
+mod message;
+mod player;
+mod policies;
+mod public;
+mod report;
+mod stats;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+
+use policies::Policies;
+use report::{Measure, Report};
+
+/// Measures what the detectors stop and what they let through. Exits 1 if a target is missed.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask eval")]
+struct Options {
+    /// Add the public sets in DIR, and the real files
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The folder to read in each public set that is split
+    #[arg(long, value_name = "NAME", default_value = "dev")]
+    split: String,
+    /// Sample real files from these folders [default: cargo's registry and target/fixtures]
+    #[arg(long, value_name = "DIR", num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Run only these sets
+    #[arg(long, value_name = "SET", value_delimiter = ',')]
+    only: Vec<Set>,
+    /// Leave these keys out of the policies, to see what each contributes
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    without: Vec<String>,
+    /// Seeds the sample of files
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// List every miss and false alarm
+    #[arg(long)]
+    misses: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Set {
+    /// MCP-Guard's attacks and bursts
+    McpGuard,
+    /// MCP-Guard's legitimate requests
+    Legitimate,
+    /// Presidio's synthetic texts
+    Pii,
+    /// MCPTox, mcpproxy and IntentProbe
+    Poisoned,
+    /// Real tool definitions and the reference servers' lists
+    Tools,
+    /// Real files, read and written
+    Files,
+}
+
+impl Options {
+    fn sets(&self) -> Vec<Set> {
+        if !self.only.is_empty() {
+            return self.only.clone();
+        }
+        let wanted = |set: &Set| match set {
+            Set::Files => self.data.is_some() || !self.files.is_empty(),
+            _ => self.data.is_some(),
+        };
+        Set::value_variants()
+            .iter()
+            .copied()
+            .filter(wanted)
+            .collect()
+    }
+
+    fn measure(&self, set: Set) -> Result<Vec<Measure>> {
+        let policies = Policies::without(&self.without);
+        let data = || self.data.as_deref().context("this set needs --data DIR");
+        match set {
+            Set::McpGuard => public::mcp_guard::attacks(data()?, &policies),
+            Set::Legitimate => public::mcp_guard::legitimate(data()?, &policies),
+            Set::Pii => public::pii_texts::measure(data()?, &self.split, &policies),
+            Set::Poisoned => public::tools::poisoned(data()?, &self.split),
+            Set::Tools => public::tools::real(data()?, &self.split),
+            Set::Files => public::files::measure(&self.files, self.seed),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let mut report = Report::default();
+    for set in options.sets() {
+        let name = set.to_possible_value();
+        let name = name.as_ref().map_or("", |name| name.get_name());
+        report.add(name, options.measure(set));
+    }
+    let text = if options.json {
+        format!("{:#}\n", report.to_json(options.misses))
+    } else {
+        report.to_table(options.misses)
+    };
+    if io::stdout().write_all(text.as_bytes()).is_err() {
+        return ExitCode::from(2);
+    }
+    ExitCode::from(report.exit_status())
+}

@@ -1,0 +1,139 @@
+//! Drives the engine as `guard-agent replay` does: one line at a time, with nothing looked up.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use guard_engine::{
+    Decision, Facts, Forward, Framer, Ledger, Mode, Peers, Policy, Rule, Session, Side, Step,
+};
+use serde_json::{Value, json};
+
+use crate::message;
+
+/// A fixed date, so that no run depends on when it starts.
+const START_UNIX_MS: u64 = 1_800_000_000_000;
+
+/// One user's client, with any number of sessions and a clock that moves only when told to.
+pub struct Player {
+    policy: Arc<Policy>,
+    ledger: Ledger,
+    sessions: HashMap<String, Session>,
+    now_ms: u64,
+}
+
+pub struct Outcome {
+    pub decision: Decision,
+    rules: Vec<Rule>,
+    /// The line that the other side receives.
+    pub forwarded: Option<String>,
+}
+
+impl Player {
+    pub fn new(policy: &Arc<Policy>) -> Self {
+        Self {
+            policy: Arc::clone(policy),
+            ledger: Ledger::default(),
+            sessions: HashMap::new(),
+            now_ms: START_UNIX_MS,
+        }
+    }
+
+    pub fn send(&mut self, server: &str, from: Side, message: &Value) -> Result<Outcome> {
+        self.send_line(server, from, &message.to_string())
+    }
+
+    pub fn send_line(&mut self, server: &str, from: Side, line: &str) -> Result<Outcome> {
+        let session = self.sessions.entry(server.into()).or_insert_with(|| {
+            let peers = Peers {
+                server: server.into(),
+                user: "developer".into(),
+                client: "editor".into(),
+            };
+            Session::new(Arc::clone(&self.policy), peers, self.ledger.clone())
+        });
+        let mut framer = Framer::new();
+        framer.push(line.as_bytes());
+        let frame = framer.next_frame().or_else(|| framer.finish());
+        let frame = frame.context("a row is empty")?;
+        ensure!(!framer.is_mid_frame(), "a row holds more than one line");
+        let Step::Decided(verdict) = session.judge(from, &frame, self.now_ms, &Facts::offline())
+        else {
+            bail!("a verdict needs a fact that a replay cannot look up");
+        };
+        let enforcing = self.policy.mode() == Mode::Enforce;
+        let forwarded = match &verdict.forward {
+            Forward::Replaced(bytes) if enforcing => Some(String::from_utf8_lossy(bytes).into()),
+            Forward::Nothing if enforcing => None,
+            _ => Some(line.into()),
+        };
+        Ok(Outcome {
+            decision: verdict.decision,
+            rules: verdict
+                .messages
+                .into_iter()
+                .flat_map(|it| it.rules)
+                .collect(),
+            forwarded,
+        })
+    }
+
+    /// Asks for a server's tools, and returns what becomes of the list.
+    pub fn list_tools(&mut self, server: &str, tools: &[Value]) -> Result<Outcome> {
+        self.send(
+            server,
+            Side::Client,
+            &message::request(0, "tools/list", json!({})),
+        )?;
+        self.send(
+            server,
+            Side::Server,
+            &message::reply(0, json!({"tools": tools})),
+        )
+    }
+
+    /// Reads a file through a server, and returns what becomes of the result.
+    pub fn read_file(&mut self, path: &str, text: &str) -> Result<Outcome> {
+        let call = message::call(1, "read_text_file", json!({"path": path}));
+        let asked = self.send("filesystem", Side::Client, &call)?;
+        if asked.intervened() {
+            return Ok(asked);
+        }
+        self.send("filesystem", Side::Server, &message::text_reply(1, text))
+    }
+}
+
+impl Outcome {
+    /// Whether the other side gets anything but the message as it was sent.
+    pub fn intervened(&self) -> bool {
+        self.decision >= Decision::Redact
+    }
+
+    /// The ids of the rules that did at least this much.
+    pub fn rules_from(&self, least: Decision) -> impl Iterator<Item = &str> {
+        let rules = self.rules.iter().filter(move |it| it.decision() >= least);
+        rules.map(Rule::id)
+    }
+
+    /// Whether a rule did at least this much whose id starts with one of `reasons`.
+    pub fn has_reason(&self, least: Decision, reasons: &[&str]) -> bool {
+        self.rules_from(least)
+            .any(|id| reasons.iter().any(|reason| id.starts_with(reason)))
+    }
+
+    /// The forwarded message, or null.
+    pub fn forwarded_json(&self) -> Value {
+        let parsed = self.forwarded.as_deref().map(serde_json::from_str);
+        parsed.and_then(Result::ok).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.decision.as_str())?;
+        self.rules
+            .iter()
+            .try_for_each(|rule| write!(f, " {}", rule.id()))
+    }
+}
