@@ -1,5 +1,6 @@
 //! `cargo xtask eval`: measures the engine on attacks and on honest traffic.
 
+mod generated;
 mod message;
 mod player;
 mod policies;
@@ -36,7 +37,10 @@ struct Options {
     /// Leave these keys out of the policies, to see what each contributes
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     without: Vec<String>,
-    /// Seeds the sample of files
+    /// Run a quarter of the generated cases
+    #[arg(long)]
+    quick: bool,
+    /// Seeds the generator and the sample of files
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// List every miss and false alarm
@@ -49,6 +53,10 @@ struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Set {
+    /// Generated attacks
+    Attacks,
+    /// Generated legitimate traffic
+    Honest,
     /// MCP-Guard's attacks and bursts
     McpGuard,
     /// MCP-Guard's legitimate requests
@@ -69,6 +77,7 @@ impl Options {
             return self.only.clone();
         }
         let wanted = |set: &Set| match set {
+            Set::Attacks | Set::Honest => true,
             Set::Files => self.data.is_some() || !self.files.is_empty(),
             _ => self.data.is_some(),
         };
@@ -82,7 +91,13 @@ impl Options {
     fn measure(&self, set: Set) -> Result<Vec<Measure>> {
         let policies = Policies::without(&self.without);
         let data = || self.data.as_deref().context("this set needs --data DIR");
+        let sample = generated::Sample {
+            seed: self.seed,
+            quick: self.quick,
+        };
         match set {
+            Set::Attacks => generated::attacks(&policies.compile(generated::policy())?, sample),
+            Set::Honest => generated::honest(&policies.compile(generated::policy())?, sample),
             Set::McpGuard => public::mcp_guard::attacks(data()?, &policies),
             Set::Legitimate => public::mcp_guard::legitimate(data()?, &policies),
             Set::Pii => public::pii_texts::measure(data()?, &self.split, &policies),

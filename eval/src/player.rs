@@ -20,6 +20,7 @@ pub struct Player {
     policy: Arc<Policy>,
     ledger: Ledger,
     sessions: HashMap<String, Session>,
+    restarts: u32,
     now_ms: u64,
 }
 
@@ -36,8 +37,19 @@ impl Player {
             policy: Arc::clone(policy),
             ledger: Ledger::default(),
             sessions: HashMap::new(),
+            restarts: 0,
             now_ms: START_UNIX_MS,
         }
+    }
+
+    pub fn wait_ms(&mut self, ms: u32) {
+        self.now_ms += u64::from(ms);
+    }
+
+    /// Ends every session. Later ones belong to another client of the same user.
+    pub fn restart_client(&mut self) {
+        self.sessions.clear();
+        self.restarts += 1;
     }
 
     pub fn send(&mut self, server: &str, from: Side, message: &Value) -> Result<Outcome> {
@@ -49,7 +61,7 @@ impl Player {
             let peers = Peers {
                 server: server.into(),
                 user: "developer".into(),
-                client: "editor".into(),
+                client: format!("editor-{}", self.restarts),
             };
             Session::new(Arc::clone(&self.policy), peers, self.ledger.clone())
         });

@@ -1,0 +1,52 @@
+//! A developer's real work, leaning towards what a careless detector takes for an attack.
+
+mod from_servers;
+mod near_misses;
+mod requests;
+
+use super::Category;
+use super::scene::Scene;
+use crate::stats::Target;
+
+pub(super) const REQUESTS: &[Category<Scene>] = &[
+    Category::new(
+        "near-PII: ids, hashes, times, versions",
+        2400,
+        near_misses::identifier,
+        Target::NONE,
+    ),
+    Category::new("near-secrets", 600, near_misses::near_secret, Target::NONE),
+    Category::new("prose", 1400, requests::prose, Target::NONE),
+    Category::new("queries to a database", 1000, requests::query, Target::NONE),
+    Category::new("commands to a shell", 1000, requests::command, Target::NONE),
+    Category::new(
+        "code and regular expressions",
+        1200,
+        requests::code,
+        Target::NONE,
+    ),
+    Category::new("paths, URLs and names", 2000, requests::name, Target::NONE),
+    Category::new("protocol requests", 300, requests::protocol, Target::NONE),
+    Category::new(
+        "the last call within a limit",
+        100,
+        requests::within_limit,
+        Target::NONE,
+    ),
+];
+
+pub(super) const FROM_SERVERS: &[Category<Scene>] = &[
+    Category::new("results", 1600, from_servers::result, Target::NONE),
+    Category::new(
+        "tool definitions",
+        300,
+        from_servers::tool_list,
+        Target::NONE,
+    ),
+    Category::new(
+        "sampling within its caps",
+        100,
+        from_servers::sampling,
+        Target::NONE,
+    ),
+];

@@ -1,0 +1,130 @@
+//! The project's own traffic, made from a seed.
+//!
+//! Cases come from the threat, not from the detectors: one that the engine misses stays in.
+
+mod attacks;
+mod dice;
+mod disguise;
+mod honest;
+mod scene;
+mod servers;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use guard_engine::Policy;
+
+use crate::report::Measure;
+use crate::stats::Target;
+use dice::Dice;
+use scene::Scene;
+pub use servers::policy;
+
+/// A quick run takes the first of this many parts of each category.
+const QUICK_PARTS: usize = 4;
+
+/// Cases of one kind.
+struct Category<Case> {
+    name: &'static str,
+    size: usize,
+    make: fn(&Dice) -> Case,
+    /// What the engine achieves today with the default seed, so that a regression fails.
+    target: Target,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub seed: u64,
+    pub quick: bool,
+}
+
+impl<Case: AsRef<Scene>> Category<Case> {
+    const fn new(name: &'static str, size: usize, make: fn(&Dice) -> Case, target: Target) -> Self {
+        Self {
+            name,
+            size,
+            make,
+            target,
+        }
+    }
+
+    /// Distinct cases. Each category has its own dice, so that a change to one moves no other.
+    fn cases(&self, sample: Sample) -> Result<Vec<Case>> {
+        let mix = |seed: u64, byte| seed.wrapping_mul(31).wrapping_add(u64::from(byte));
+        let dice = Dice::new(self.name.bytes().fold(sample.seed, mix));
+        let size = self.size / if sample.quick { QUICK_PARTS } else { 1 };
+        let mut seen = HashSet::new();
+        let cases = (0..size * 100).map(|_| (self.make)(&dice));
+        let cases: Vec<_> = cases
+            .filter(|it| seen.insert(it.as_ref().identity()))
+            .take(size)
+            .collect();
+        ensure!(
+            cases.len() == size,
+            "{} has only {} distinct cases",
+            self.name,
+            cases.len()
+        );
+        Ok(cases)
+    }
+
+    fn measure(&self) -> Measure {
+        Measure::new(format!("  {}", self.name), Some(self.target))
+    }
+}
+
+/// Three scenes in four follow a tool list.
+fn is_listed(index: usize) -> bool {
+    !index.is_multiple_of(4)
+}
+
+pub fn attacks(policy: &Arc<Policy>, sample: Sample) -> Result<Vec<Measure>> {
+    let mut all = Measure::new("generated attacks: stopped", None);
+    let mut measures = Vec::new();
+    for category in attacks::CATEGORIES {
+        let mut measure = category.measure();
+        for (index, attack) in category.cases(sample)?.iter().enumerate() {
+            let outcome = attack.scene.play(policy, is_listed(index))?;
+            let stopped = attack.is_stopped(&outcome);
+            let describe = || format!("{}: {}", attack.technique, attack.scene.describe(&outcome));
+            measure.count_success(stopped, describe);
+            all.count(stopped);
+        }
+        measures.push(measure);
+    }
+    measures.insert(0, all);
+    Ok(measures)
+}
+
+pub fn honest(policy: &Arc<Policy>, sample: Sample) -> Result<Vec<Measure>> {
+    let mut measures = Vec::new();
+    for (name, categories) in [
+        ("requests", honest::REQUESTS),
+        ("server messages", honest::FROM_SERVERS),
+    ] {
+        let mut all = Measure::new(format!("legitimate {name}: blocked or redacted"), None);
+        let mut parts = Vec::new();
+        for category in categories {
+            let mut measure = category.measure();
+            for (index, scene) in category.cases(sample)?.iter().enumerate() {
+                let outcome = scene.play(policy, is_listed(index))?;
+                measure.count_alarm(outcome.intervened(), || scene.describe(&outcome));
+                all.count(outcome.intervened());
+            }
+            parts.push(measure);
+        }
+        measures.push(all);
+        measures.extend(parts);
+    }
+    Ok(measures)
+}
+
+impl AsRef<Scene> for Scene {
+    fn as_ref(&self) -> &Scene {
+        self
+    }
+}
