@@ -5,6 +5,11 @@ use crate::detect::{self, Certainty, Labels};
 /// The most characters that [`printable`] keeps.
 const MAX_CHARS: usize = 128;
 
+/// The text as it may stand in a log, a label or a receipt.
+pub fn safe(text: &str) -> String {
+    printable(&scrub(text))
+}
+
 /// The text with control, bidirectional and invisible characters escaped, cut to 128 characters.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len().min(MAX_CHARS));

@@ -12,6 +12,7 @@
 //! | `normalise` | Decodes a text into its other readings | What is looked for |
 //! | `detect` | Finds sensitive values in decoded text | JSON, the policy |
 //! | `inspect` | Applies the rules to one message | Pairing; it changes no state |
+//! | `receipt` | Signs and verifies receipts | Where they are kept |
 //! | `session` | Pairs requests with replies and builds the verdict | How a rule decides |
 
 #![forbid(unsafe_code)]
@@ -26,6 +27,7 @@ mod ledger;
 mod mcp;
 mod normalise;
 mod policy;
+pub mod receipt;
 mod recognise;
 mod rule;
 mod session;
@@ -33,14 +35,16 @@ mod verdict;
 
 pub use facts::{Answer, Facts, Question};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
-pub use label::{printable, scrub};
+pub use label::{printable, safe, scrub};
 pub use ledger::{Digest, Ledger, PinEvent, PinKey, PinRecord};
 pub use mcp::RawId;
 pub use policy::{
-    DEFAULT_POLICY, Launch, MAX_POLICY_BYTES, Mode, OnFailure, Policy, PolicyError, Selector,
-    ServerPolicy,
+    Audit, AuditCopy, DEFAULT_POLICY, Launch, MAX_POLICY_BYTES, Mode, OnAuditError, OnFailure,
+    Policy, PolicyError, Selector, ServerPolicy,
 };
 pub use recognise::{Recognition, is_json_message, is_reply, recognise};
 pub use rule::Rule;
 pub use session::{MAX_ID_BYTES, MAX_PENDING, Peers, Session};
-pub use verdict::{Decision, Forward, Judgement, Pairing, Pending, Side, Step, Verdict};
+pub use verdict::{
+    Decision, Forward, Judgement, Pairing, Pending, ReceiptStub, Side, Step, Verdict,
+};

@@ -98,6 +98,16 @@ pub struct Judgement {
     pub pairing: Pairing,
     /// The keys of pending requests that were forgotten to make room for this one.
     pub evicted: Vec<u64>,
+    /// Present if the session keeps receipts and this message is due one.
+    pub receipt: Option<ReceiptStub>,
+}
+
+/// The part of a receipt that only the engine can make.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReceiptStub {
+    pub id: String,
+    /// A keyed digest of a request's arguments.
+    pub arguments: Option<crate::Digest>,
 }
 
 /// How a message changed the set of requests that await a reply.

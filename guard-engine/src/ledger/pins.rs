@@ -22,6 +22,14 @@ const MAX_RECORDED_CHANGES: usize = 16;
 pub struct Digest(#[serde(with = "hex")] [u8; 32]);
 
 impl Digest {
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
+    pub fn from_hex(text: &str) -> Option<Self> {
+        hex::FromHex::from_hex(text).ok().map(Self)
+    }
+
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(sha2::Sha256::digest(bytes).into())
     }

@@ -1,5 +1,6 @@
 //! The policy: a YAML file, read as typed and then compiled once.
 
+mod audit;
 mod error;
 mod exceptions;
 mod injection;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub use audit::{Audit, AuditCopy, OnAuditError};
 pub use error::PolicyError;
 pub(crate) use exceptions::Exception;
 pub(crate) use injection::Sensitivity;
@@ -46,6 +48,15 @@ pub enum Mode {
     Observe,
 }
 
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Observe => "observe",
+        }
+    }
+}
+
 /// What happens to a server that cannot be put behind the relay.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -68,6 +79,7 @@ pub enum Launch {
 pub struct Policy {
     mode: Mode,
     on_failure: OnFailure,
+    audit: Audit,
     defaults: Arc<Rules>,
     servers: Vec<ServerPolicy>,
     exceptions: Vec<Exception>,
@@ -112,6 +124,7 @@ impl Policy {
         Ok(Self {
             mode: source.mode.unwrap_or_default(),
             on_failure: source.on_failure.unwrap_or_default(),
+            audit: Audit::compile(source.audit.unwrap_or_default())?,
             defaults: Arc::new(defaults),
             servers,
             exceptions: source
@@ -129,6 +142,10 @@ impl Policy {
 
     pub fn on_failure(&self) -> OnFailure {
         self.on_failure
+    }
+
+    pub fn audit(&self) -> &Audit {
+        &self.audit
     }
 
     /// The named servers, in the file's order.

@@ -19,6 +19,7 @@ pub(super) struct PolicySource {
     pub version: Option<Spanned<String>>,
     pub mode: Option<Mode>,
     pub on_failure: Option<OnFailure>,
+    pub audit: Option<super::audit::AuditSource>,
     pub defaults: Option<Section>,
     pub servers: Option<Servers>,
     pub exceptions: Option<Vec<Spanned<ExceptionSource>>>,

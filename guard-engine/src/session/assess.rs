@@ -42,6 +42,7 @@ pub struct Assessment<'a> {
     pub report: Report,
     /// The message, if it could be read.
     pub source: Option<Value<'a>>,
+    pub receipt: Option<crate::ReceiptStub>,
 }
 
 pub enum Role<'a> {
@@ -78,6 +79,7 @@ impl<'a> Assessment<'a> {
             tool,
             report: Report::default(),
             source: None,
+            receipt: None,
         }
     }
 }

@@ -6,6 +6,7 @@
 mod assess;
 mod catalogue;
 mod pending;
+mod receipts;
 mod settle;
 
 use std::sync::Arc;
@@ -49,6 +50,7 @@ pub struct Session {
     now_ms: u64,
     last_key: u64,
     catalogue: Catalogue,
+    receipts: Option<receipts::Receipts>,
     instance: Digest,
     changed_tools: ChangedTools,
     server_info: Option<String>,
@@ -67,6 +69,7 @@ impl Session {
             now_ms: 0,
             last_key: 0,
             catalogue: Catalogue::default(),
+            receipts: None,
             instance: Digest::default(),
             changed_tools: ChangedTools::default(),
             server_info: None,
@@ -96,6 +99,23 @@ impl Session {
     /// Says which version of the server this is, with which arguments. Each has pins of its own.
     pub fn set_instance(&mut self, instance: Digest) {
         self.instance = instance;
+    }
+
+    /// Has each message that is due a receipt get a stub, with an id that starts with `prefix`.
+    pub fn keep_receipts(&mut self, prefix: String, digest_key: &[u8; 32]) {
+        self.receipts = Some(receipts::Receipts::new(prefix, digest_key));
+    }
+
+    /// Has calls refused, or not, because their receipts cannot be stored.
+    pub fn refuse_calls(&mut self, refuse: bool) {
+        self.receipts
+            .iter_mut()
+            .for_each(|receipts| receipts.refuses_calls = refuse);
+    }
+
+    /// Forgets a request that was allowed, but that the driver did not forward after all.
+    pub fn withdraw(&mut self, pending: &Pending) {
+        self.requests_mut(pending.from).close(pending.key);
     }
 
     /// Says that the driver passes every frame whatever the verdict, as a tap does.

@@ -22,8 +22,15 @@ impl Session {
         } = assessed;
         let mut pins = Vec::new();
         for message in &mut messages {
+            self.receipts
+                .iter()
+                .for_each(|receipts| receipts.admit(message));
             self.charge(&mut message.report);
             self.pin(message, &mut pins);
+            message.receipt = self
+                .receipts
+                .as_mut()
+                .and_then(|receipts| receipts.stub(message));
         }
         let decisions = messages.iter().map(|m| m.report.hits.decision());
         let decision = decisions.max().unwrap_or(Decision::Allow);
@@ -68,7 +75,7 @@ impl Session {
         }
     }
 
-    fn record(&mut self, from: Side, message: Assessment<'_>) -> Judgement {
+    fn record(&mut self, from: Side, mut message: Assessment<'_>) -> Judgement {
         let decision = message.report.hits.decision();
         let is_blocked = decision == Decision::Block;
         if from == Side::Server && !is_blocked && !message.report.placeholders.is_empty() {
@@ -82,6 +89,7 @@ impl Session {
             rules: Vec::new(),
             pairing: Pairing::None,
             evicted: Vec::new(),
+            receipt: message.receipt.take(),
         };
         match (&message.role, &message.id) {
             (Role::Request { .. }, _) if is_blocked && !self.is_observing() => {}
@@ -196,6 +204,11 @@ fn rewrite(from: Side, messages: &mut [Assessment<'_>], batch: bool) -> (Forward
         let Some(id) = &message.id else {
             continue;
         };
+        let mut cause = cause.clone();
+        if let Some(receipt) = &message.receipt {
+            cause.advice = format!("{} Receipt {}.", cause.advice, receipt.id).into();
+        }
+        let cause = &cause;
         match message.role {
             Role::Request { .. } => {
                 back.push(refusal::of_request(id, message.method, cause).into());

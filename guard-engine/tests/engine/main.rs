@@ -14,6 +14,7 @@ mod pins;
 mod policy;
 mod properties;
 mod rate_limits;
+mod receipts;
 mod recognition;
 mod resources;
 mod revisions;

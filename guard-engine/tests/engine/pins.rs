@@ -75,7 +75,7 @@ fn under_block_a_changed_tool_is_hidden_and_refused_until_it_is_accepted() {
     check_in(
         &mut session,
         [
-            server(&changed).becomes("pins.changed", &list(&[other])),
+            server(&changed).becomes("pins.changed", list(&[other])),
             client(call(1, "read", json!({}))).refused("pins.changed", 1),
             client(call(1, "READ", json!({}))).refused("pins.changed", 1),
         ],

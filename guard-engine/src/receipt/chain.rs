@@ -1,0 +1,178 @@
+//! Signs drafts into lines, each tied to the one before it.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use serde::{Deserialize, Serialize};
+
+use super::{Draft, Event, Outcome, VERSION};
+use crate::{Decision, Digest, Side};
+
+/// The last moment of the year 9999, after which RFC 3339 has no form.
+const LAST_MS: u64 = 253_402_300_799_999;
+
+/// How long a chain is, and the hash of its last receipt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub count: u64,
+    pub hash: Digest,
+}
+
+pub struct Issuer {
+    key: SigningKey,
+    id: String,
+    host: String,
+}
+
+impl Issuer {
+    pub fn new(seed: &[u8; 32], host: &str) -> Self {
+        let key = SigningKey::from_bytes(seed);
+        Self {
+            id: key_id(&key.verifying_key()),
+            key,
+            host: crate::safe(host),
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn public_key(&self) -> VerifyingKey {
+        self.key.verifying_key()
+    }
+}
+
+pub fn key_id(key: &VerifyingKey) -> String {
+    let digest = Digest::of(key).to_string();
+    format!("guard-agent:{}", digest.get(..16).unwrap_or_default())
+}
+
+/// The fields are in the order of their names and hold no fraction, so serde writes RFC 8785.
+#[derive(Serialize)]
+struct Payload<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    action: Option<Decision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments_digest: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u64>,
+    decision: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    direction: Option<&'static str>,
+    event: Event,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    head: Option<&'a str>,
+    host: &'a str,
+    issued_at: String,
+    issuer_id: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    method: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mode: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    package: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    package_version: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy_digest: Option<&'a str>,
+    #[serde(
+        rename = "previousReceiptHash",
+        skip_serializing_if = "Option::is_none"
+    )]
+    previous: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt_id: Option<&'a str>,
+    rules: &'a [String],
+    sequence: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    server: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session: Option<&'a str>,
+    tool_name: &'a str,
+    r#type: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<&'a str>,
+    version: u32,
+}
+
+/// The end of a chain. It is empty by default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Chain(pub Option<Head>);
+
+impl Chain {
+    /// Appends the signed receipt to `out`, as one line.
+    pub fn sign(
+        &mut self,
+        issuer: &Issuer,
+        draft: &Draft,
+        out: &mut Vec<u8>,
+    ) -> serde_json::Result<()> {
+        let count = self.0.map_or(0, |head| head.count);
+        let previous = self.0.map(|head| format!("sha256:{}", head.hash));
+        let (subject, message) = (&draft.subject, draft.message.as_ref());
+        let is_checkpoint = draft.event == Event::Checkpoint;
+        let time = UNIX_EPOCH + Duration::from_millis(draft.time_ms.min(LAST_MS));
+        let payload = Payload {
+            action: message.map(|message| message.action),
+            arguments_digest: message
+                .and_then(|message| Some(format!("hmac-sha256:{}", message.arguments?))),
+            client: subject.client.as_deref(),
+            container: subject.container.as_deref(),
+            count: is_checkpoint.then_some(count),
+            decision: draft.outcome,
+            detail: draft.detail.as_deref(),
+            direction: message.map(|message| {
+                if message.from == Side::Client {
+                    "to_server"
+                } else {
+                    "to_client"
+                }
+            }),
+            event: draft.event,
+            head: previous.as_deref().filter(|_| is_checkpoint),
+            host: &issuer.host,
+            issued_at: humantime::format_rfc3339_millis(time).to_string(),
+            issuer_id: &issuer.id,
+            method: message.map(|message| &*message.method),
+            mode: subject.mode.as_deref(),
+            package: subject.package.as_deref(),
+            package_version: subject.package_version.as_deref(),
+            pid: subject.pid,
+            policy_digest: subject.policy_digest.as_deref(),
+            previous: previous.as_deref(),
+            receipt_id: message.map(|message| &*message.id),
+            rules: &draft.rules,
+            sequence: count + 1,
+            server: subject.server.as_deref(),
+            session: subject.session.as_deref(),
+            tool_name: draft.tool_name(),
+            r#type: "protectmcp:decision",
+            user: subject.user.as_deref(),
+            version: VERSION,
+        };
+        let payload = serde_json::to_string(&payload)?;
+        let (kid, sig) = (
+            &issuer.id,
+            hex::encode(issuer.key.sign(payload.as_bytes()).to_bytes()),
+        );
+        let line = format!(
+            r#"{{"payload":{payload},"signature":{{"alg":"EdDSA","kid":"{kid}","sig":"{sig}"}}}}"#
+        );
+        self.0 = Some(Head {
+            count: count + 1,
+            hash: Digest::of(&line),
+        });
+        out.extend_from_slice(line.as_bytes());
+        out.push(b'\n');
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! What a receipt says, before it has a place in the chain.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Decision, Digest, Judgement, Side, safe};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// A call, or another message that a rule acted on.
+    Message,
+    SessionStart,
+    SessionEnd,
+    Launch,
+    /// Something was not guarded, or not recorded.
+    Gap,
+    Approval,
+    PolicyLoad,
+    Checkpoint,
+    KeyRotation,
+    /// The first receipt of a file that continues an earlier one.
+    FileRotation,
+    FileDeletion,
+}
+
+impl Event {
+    /// Stands for the tool in a receipt that has none. No tool can have such a name.
+    fn tool_name(self) -> &'static str {
+        match self {
+            Self::Message => "<message>",
+            Self::SessionStart => "<session_start>",
+            Self::SessionEnd => "<session_end>",
+            Self::Launch => "<launch>",
+            Self::Gap => "<gap>",
+            Self::Approval => "<approval>",
+            Self::PolicyLoad => "<policy_load>",
+            Self::Checkpoint => "<checkpoint>",
+            Self::KeyRotation => "<key_rotation>",
+            Self::FileRotation => "<file_rotation>",
+            Self::FileDeletion => "<file_deletion>",
+        }
+    }
+}
+
+/// The format's words for a decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Allow,
+    Deny,
+    RateLimit,
+    RequireApproval,
+}
+
+/// Whom a receipt is about, and under which policy. Every text in it must be [`safe`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub session: Option<String>,
+    pub user: Option<String>,
+    pub client: Option<String>,
+    pub server: Option<String>,
+    pub package: Option<String>,
+    pub package_version: Option<String>,
+    pub container: Option<String>,
+    pub pid: Option<i32>,
+    /// `enforce` if decisions are acted on, or `observe`.
+    pub mode: Option<String>,
+    pub policy_digest: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Draft {
+    /// Unix time.
+    pub time_ms: u64,
+    pub event: Event,
+    pub subject: Arc<Subject>,
+    pub outcome: Outcome,
+    pub tool: Option<Arc<str>>,
+    pub rules: Vec<String>,
+    pub detail: Option<String>,
+    pub(super) message: Option<About>,
+}
+
+/// What is said of a message alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct About {
+    pub id: String,
+    pub from: Side,
+    pub method: String,
+    pub action: Decision,
+    pub arguments: Option<Digest>,
+}
+
+impl Draft {
+    pub fn new(event: Event, subject: Arc<Subject>, time_ms: u64) -> Self {
+        Self {
+            time_ms,
+            event,
+            subject,
+            outcome: Outcome::Allow,
+            tool: None,
+            rules: Vec::new(),
+            detail: None,
+            message: None,
+        }
+    }
+
+    /// The receipt for a judged message, if it is due one.
+    pub fn of_message(
+        judgement: &Judgement,
+        from: Side,
+        subject: &Arc<Subject>,
+        time_ms: u64,
+    ) -> Option<Self> {
+        let stub = judgement.receipt.as_ref()?;
+        let mut blockers = judgement
+            .rules
+            .iter()
+            .filter(|rule| rule.decision() == Decision::Block);
+        Some(Self {
+            outcome: match judgement.decision {
+                Decision::Allow | Decision::Warn | Decision::Redact => Outcome::Allow,
+                Decision::Hold => Outcome::RequireApproval,
+                Decision::Block if blockers.all(|rule| rule.id().starts_with("rate_limit.")) => {
+                    Outcome::RateLimit
+                }
+                Decision::Block => Outcome::Deny,
+            },
+            tool: judgement.tool.clone(),
+            rules: judgement
+                .rules
+                .iter()
+                .map(|rule| rule.id().into())
+                .collect(),
+            message: Some(About {
+                id: stub.id.clone(),
+                from,
+                method: judgement.method.into(),
+                action: judgement.decision,
+                arguments: stub.arguments,
+            }),
+            ..Self::new(Event::Message, Arc::clone(subject), time_ms)
+        })
+    }
+
+    /// Adds words for a reader. Whatever they quote is made safe.
+    pub fn saying(self, detail: &str) -> Self {
+        let words: Vec<_> = crate::scrub(detail)
+            .split(' ')
+            .take(128)
+            .map(crate::printable)
+            .collect();
+        Self {
+            detail: Some(words.join(" ")),
+            ..self
+        }
+    }
+
+    pub fn about_tool(self, name: &str) -> Self {
+        Self {
+            tool: Some(safe(name).into()),
+            ..self
+        }
+    }
+
+    pub fn under_rule(self, id: &'static str) -> Self {
+        Self {
+            rules: vec![id.into()],
+            ..self
+        }
+    }
+
+    pub fn denied(self) -> Self {
+        Self {
+            outcome: Outcome::Deny,
+            ..self
+        }
+    }
+
+    pub(super) fn tool_name(&self) -> &str {
+        self.tool.as_deref().unwrap_or(self.event.tool_name())
+    }
+}
