@@ -1,6 +1,6 @@
 //! The command line, as typed.
 
-use std::{ffi::OsString, net::SocketAddr, net::ToSocketAddrs, path::PathBuf};
+use std::{ffi::OsString, net::SocketAddr, net::ToSocketAddrs, path::PathBuf, time::SystemTime};
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
@@ -26,6 +26,12 @@ pub enum Command {
     Status(Status),
     /// Show how pinned tools have changed, or accept the changes
     Approve(Approve),
+    /// Check receipts offline
+    Verify(Verify),
+    /// Search the receipts
+    Audit(Audit),
+    /// Replace the key that signs receipts
+    RotateKey(RotateKey),
     #[command(name = "__worker", hide = true)]
     Worker,
     #[command(name = "__sentinel", hide = true)]
@@ -129,6 +135,67 @@ pub struct Approve {
     /// Accept every change
     #[arg(long, conflicts_with = "ids")]
     pub all: bool,
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub state: StateFlag,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// A public key in hex, such as signing.pub. Give it again for each key that was in use
+    #[arg(long = "key", value_name = "KEYFILE", required = true)]
+    pub keys: Vec<PathBuf>,
+    /// A head that the chain must hold: COUNT:sha256:HASH, or a file with a copy of one receipt
+    #[arg(long = "checkpoint", value_name = "HEAD")]
+    pub checkpoints: Vec<String>,
+    /// The files of one chain, plain or gzip
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Audit {
+    /// From this UTC time or date, or this long ago, as in 2h
+    #[arg(long, value_name = "TIME", value_parser = crate::commands::audit::filter::moment)]
+    pub since: Option<SystemTime>,
+    /// Before this
+    #[arg(long, value_name = "TIME", value_parser = crate::commands::audit::filter::moment)]
+    pub until: Option<SystemTime>,
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
+    /// Only this server's
+    #[arg(long, value_name = "NAME")]
+    pub server: Option<String>,
+    /// Only this tool's
+    #[arg(long, value_name = "NAME")]
+    pub tool: Option<String>,
+    /// Only with this decision or action
+    #[arg(long, value_parser = ["allow", "deny", "rate_limit", "require_approval", "warn", "redact", "hold", "block"])]
+    pub decision: Option<String>,
+    /// Only where this rule acted: an id, or the part before its dot
+    #[arg(long, value_name = "ID")]
+    pub rule: Option<String>,
+    /// Only the receipt that a refusal names, or all of a session's
+    #[arg(long, value_name = "ID")]
+    pub receipt: Option<String>,
+    /// Go on showing new receipts
+    #[arg(long, short)]
+    pub follow: bool,
+    /// Print each receipt as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub state: StateFlag,
+}
+
+#[derive(Args)]
+pub struct RotateKey {
     /// Report as JSON
     #[arg(long)]
     pub json: bool,

@@ -8,6 +8,7 @@ mod link;
 mod metrics;
 mod policy_file;
 mod probes;
+mod receipts;
 mod relay;
 mod runtime;
 mod session;

@@ -36,6 +36,10 @@ impl PolicySource {
         Ok(Self { name, text })
     }
 
+    pub fn digest(&self) -> String {
+        format!("sha256:{}", guard_engine::Digest::of(&self.text))
+    }
+
     pub fn compile(&self) -> Result<Policy, PolicyError> {
         Policy::parse(&self.name, &self.text)
     }

@@ -25,6 +25,8 @@ mod lifecycle;
 mod limits;
 mod pins;
 mod prerequisites;
+mod receipt_faults;
+mod receipts;
 mod replay;
 mod rules;
 mod sdk;

@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask <task>`.
 
+mod bench;
 mod bpf_toolchain;
 mod fixtures;
 mod lint;
@@ -42,6 +43,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Measure how fast receipts are signed and verified, with a release build
+    Bench,
     /// Check formatting and lints, in Rust and in scripts
     Lint,
     /// Build the probes into guard-agent/probes.bpf.o
@@ -81,6 +84,7 @@ fn perform() -> Result<()> {
         Task::TestClients => test::clients(),
         Task::TestVm(options) => vm::test(options),
         Task::Eval { args } => run::eval(&args),
+        Task::Bench => bench::receipts(),
         Task::Lint => lint::all(),
         Task::BuildEbpf { check: false } => probes::update_object(),
         Task::BuildEbpf { check: true } => probes::check_object(),

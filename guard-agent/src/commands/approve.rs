@@ -7,12 +7,17 @@ use std::{
 };
 
 use anyhow::Context;
-use guard_engine::{Digest, PinEvent, PinKey, PinRecord, printable};
+use guard_engine::{
+    Audit, Digest, PinEvent, PinKey, PinRecord, printable,
+    receipt::{Draft, Event, Subject},
+    safe,
+};
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
 use crate::{
     cli::Approve,
+    receipts::{self, Writer},
     state::{PinLog, StateDir},
 };
 
@@ -66,6 +71,9 @@ pub fn run(options: &Approve) -> anyhow::Result<ExitCode> {
         changes.retain(|change| options.ids.contains(&change.id));
     }
     if let Some(log) = log.as_mut().filter(|_| accepts) {
+        // On record first: an acceptance must not take effect without its receipt.
+        Writer::open(&state, Audit::APPEND_ONLY, false)?
+            .store_and_seal(changes.iter().map(Change::receipt).collect())?;
         let records: Vec<_> = changes
             .iter()
             .map(|change| change.acceptance.clone())
@@ -91,6 +99,23 @@ fn open_changes(log: &mut PinLog) -> io::Result<Vec<Change>> {
         .collect();
     changes.sort_by(|a, b| (&a.user, &a.server, &a.tool).cmp(&(&b.user, &b.server, &b.tool)));
     Ok(changes)
+}
+
+impl Change {
+    fn receipt(&self) -> Draft {
+        let subject = Subject {
+            server: Some(self.server.clone()),
+            ..super::caller()
+        };
+        let words = format!(
+            "the definition sha256:{}, for {}",
+            self.acceptance.definition, self.user
+        );
+        receipts::note(Event::Approval, subject)
+            .about_tool(&self.tool)
+            .under_rule("pins.changed")
+            .saying(&words)
+    }
 }
 
 impl History {
@@ -128,8 +153,8 @@ impl History {
                     .take(ID_DIGITS)
                     .collect(),
                 kind: "pin",
-                user: printable(&key.user),
-                server: printable(&key.server),
+                user: safe(&key.user),
+                server: safe(&key.server),
                 tool: printable(name),
                 diff: diff(&self.accepted_text, text),
                 acceptance: PinRecord::new(key.clone(), *definition, PinEvent::Accepted),

@@ -1,9 +1,12 @@
 //! One module for each command.
 
 mod approve;
+pub mod audit;
 mod replay;
+mod rotate_key;
 mod status;
 mod validate;
+mod verify;
 mod wrap;
 
 use std::{
@@ -12,7 +15,7 @@ use std::{
     process::{ExitCode, ExitStatus},
 };
 
-use guard_engine::printable;
+use guard_engine::{receipt::Subject, safe};
 
 use crate::{cli::Command, identity, supervisor, worker};
 
@@ -24,6 +27,9 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Validate(options) => validate::run(&options),
         Command::Status(options) => status::run(&options),
         Command::Approve(options) => approve::run(&options),
+        Command::Verify(options) => verify::run(&options),
+        Command::Audit(options) => audit::run(&options),
+        Command::RotateKey(options) => rotate_key::run(&options),
         Command::Worker => worker::main().map(|()| ExitCode::SUCCESS),
         Command::Sentinel => supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),
         Command::Lookup => identity::lookup::serve().map(|()| ExitCode::SUCCESS),
@@ -42,6 +48,23 @@ fn is_closed_output(error: &anyhow::Error) -> bool {
         .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// Who has run this command, for its receipt.
+fn caller() -> Subject {
+    let own =
+        identity::Identity::bare(nix::unistd::Pid::this(), nix::unistd::getuid().as_raw(), "");
+    // Only root's word is taken on whom it acts for.
+    let behind = std::env::var("SUDO_USER").ok().filter(|_| own.uid == 0);
+    let user = behind.map_or_else(
+        || own.user.clone(),
+        |name| format!("{} (sudo by {name})", own.user),
+    );
+    Subject {
+        user: Some(safe(&user)),
+        pid: Some(own.pid),
+        ..Subject::default()
+    }
+}
+
 /// A child's status as a shell would report it.
 pub fn exit_code(status: ExitStatus) -> ExitCode {
     ExitCode::from(
@@ -54,10 +77,7 @@ pub fn exit_code(status: ExitStatus) -> ExitCode {
 
 /// Says why a command did not start, and gives the status that a shell would.
 pub fn failed_start(program: &std::ffi::OsStr, error: &io::Error) -> ExitCode {
-    log::error!(
-        "cannot start {}: {error}",
-        printable(&program.to_string_lossy())
-    );
+    log::error!("cannot start {}: {error}", safe(&program.to_string_lossy()));
     ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
         127
     } else {

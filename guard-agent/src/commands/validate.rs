@@ -5,7 +5,6 @@ use std::{
     process::ExitCode,
 };
 
-use guard_engine::Mode;
 use serde_json::json;
 
 use crate::{cli::Validate, policy_file::PolicySource};
@@ -15,11 +14,7 @@ pub fn run(options: &Validate) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout();
     match source.compile() {
         Ok(policy) => {
-            let mode = if policy.mode() == Mode::Enforce {
-                "enforce"
-            } else {
-                "observe"
-            };
+            let mode = policy.mode().as_str();
             let servers: Vec<_> = policy.servers().map(|server| server.name()).collect();
             if options.json {
                 let report =

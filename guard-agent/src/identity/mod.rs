@@ -112,8 +112,10 @@ impl Identity {
         let installed = || package_files::find(invocation.code.as_ref()?, &Default::default());
         let bare = Self::bare(pid, nix::unistd::getuid().as_raw(), &invocation.program);
         let package = invocation.package.clone().or_else(installed);
+        let client = Some(Client::of(nix::unistd::getppid()));
         Self {
             package,
+            client,
             program_words: invocation.program_words,
             words,
             ..bare

@@ -10,10 +10,11 @@ use crate::{identity::Identity, policy_file::PolicySource};
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// The first order. With it come the metrics and control listeners, the probes' counters,
-    /// the syscall probe and the pins.
+    /// the syscall probe, the pins and the signer's socket.
     Start {
         policy: PolicySource,
         restarts: u64,
+        digest_key: [u8; 32],
     },
     /// The scope is guarded.
     Ready,
@@ -45,6 +46,7 @@ pub enum Order {
     },
     SpliceFailed {
         identity: Box<Identity>,
+        cause: String,
     },
     Answer {
         session: u64,

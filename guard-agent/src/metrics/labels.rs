@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
-use guard_engine::{printable, scrub};
+use guard_engine::safe;
 
 const OVERFLOW: &str = "other";
 /// Longer text is not worth remembering, and is no honest name.
@@ -31,7 +31,7 @@ impl Labels {
         let text = if fits { text } else { OVERFLOW };
         let label = known
             .entry(text.into())
-            .or_insert_with(|| (*printable(&scrub(text))).into());
+            .or_insert_with(|| safe(text).into());
         Rc::clone(label)
     }
 

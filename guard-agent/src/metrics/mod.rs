@@ -12,7 +12,7 @@ use prometheus::{
     core::Collector, exponential_buckets,
 };
 
-use crate::{link::Coverage, session::Inventory};
+use crate::{link::Coverage, receipts::Standing, session::Inventory};
 
 const MAX_SERVER_LABELS: usize = 256;
 const MAX_TOOL_LABELS: usize = 1024;
@@ -35,6 +35,10 @@ pub struct Metrics {
     pub skipped_probe_runs: IntCounter,
     pub worker_restarts: IntCounter,
     pub policy_rejections: IntCounter,
+    receipts: IntCounter,
+    receipts_lost: IntCounter,
+    receipts_failing: IntGaugeVec,
+    checkpoint: IntGaugeVec,
     pub ready: Cell<bool>,
 }
 
@@ -98,6 +102,21 @@ impl Metrics {
             )?,
             worker_restarts: counter("worker_restarts_total", "Workers that were replaced")?,
             policy_rejections: counter("policy_rejections_total", "Reloads of a bad policy")?,
+            receipts: counter("receipts_total", "Receipts written")?,
+            receipts_lost: counter(
+                "receipts_lost_total",
+                "Receipts dropped while the disk failed",
+            )?,
+            receipts_failing: gauges(
+                "receipts_failing",
+                "1 while receipts cannot be written",
+                &[],
+            )?,
+            checkpoint: gauges(
+                "receipt_checkpoint",
+                "The length of the chain at its last checkpoint",
+                &["head"],
+            )?,
             ready: Cell::new(false),
             registry,
         })
@@ -154,6 +173,20 @@ impl Metrics {
             .set((mode == Mode::Observe).into());
     }
 
+    pub fn import_receipts(&self, standing: Standing) {
+        raise(&self.receipts, standing.written);
+        raise(&self.receipts_lost, standing.lost);
+        self.receipts_failing
+            .with_label_values::<&str>(&[])
+            .set(standing.failing.into());
+        self.checkpoint.reset();
+        if let Some(head) = standing.checkpoint {
+            self.checkpoint
+                .with_label_values(&[format!("sha256:{}", head.hash)])
+                .set(head.count as i64);
+        }
+    }
+
     /// The text exposition. A server that has been seen keeps its rows, at zero.
     pub fn render(&self, inventory: &Inventory, mode: Mode) -> prometheus::Result<String> {
         let live: Vec<_> = (inventory.listed())
@@ -174,6 +207,11 @@ impl Metrics {
         }
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
+}
+
+/// Brings a counter up to a total that is kept elsewhere.
+pub fn raise(metric: &IntCounter, total: u64) {
+    metric.inc_by(total.saturating_sub(metric.get()));
 }
 
 fn added<C: Collector + Clone + 'static>(

@@ -76,6 +76,10 @@ fn respond(
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "not guarding\n".into()),
         "/metrics" => {
             refresh();
+            shared
+                .receipts
+                .iter()
+                .for_each(|queue| shared.metrics.import_receipts(queue.standing()));
             match shared
                 .metrics
                 .render(&shared.inventory, shared.policy().mode())

@@ -128,8 +128,10 @@ impl Relay {
             }
             return Ok(());
         }
-        for (from, progress) in SIDES.into_iter().zip(left.progress) {
-            let errors = engine.abandon_pending(from.opposite());
+        let errors = SIDES.map(|from| engine.abandon_pending(from.opposite()));
+        self.judge
+            .note_gap("a worker died while it held bytes of this session");
+        for ((from, progress), errors) in SIDES.into_iter().zip(left.progress).zip(errors) {
             let Some(lane) = self.lanes.get_mut(from) else {
                 continue;
             };

@@ -3,12 +3,14 @@
 use std::{rc::Rc, sync::Arc, time::Instant};
 
 use guard_engine::{
-    Decision, Facts, Forward, Frame, Mode, Peers, Policy, Question, Session, Side, Step, Verdict,
+    Decision, Facts, Forward, Frame, Mode, Pairing, Peers, Policy, Question, Session, Side, Step,
+    Verdict, receipt::Event,
 };
 
 use super::{
     Entry, Shared,
     chain::{Duty, Position},
+    recorder::Recorder,
 };
 
 /// A larger frame is judged on another thread, so that it does not delay other sessions.
@@ -31,6 +33,7 @@ pub struct Judge {
     inventory_key: u64,
     /// Absent while another thread has it, and for good if that thread panicked.
     engine: Option<Session>,
+    recorder: Option<Recorder>,
     policy: Arc<Policy>,
     server: String,
     position: Position,
@@ -58,20 +61,38 @@ impl Judge {
             user: process.user.clone(),
             client,
         };
-        Self {
+        let mut engine = Session::new(Arc::clone(&policy), peers, shared.ledger.clone());
+        let recorder = shared.receipts.clone().map(Recorder::new);
+        if let Some(recorder) = &recorder {
+            engine.keep_receipts(recorder.session.clone(), recorder.digest_key());
+        }
+        let mut judge = Self {
             inventory_key: shared.inventory.add(&entry),
-            engine: Some(Session::new(
-                Arc::clone(&policy),
-                peers,
-                shared.ledger.clone(),
-            )),
+            engine: Some(engine),
+            recorder,
             shared,
             entry,
             policy,
             server,
             position: Position::default(),
             observing: false,
+        };
+        judge.describe();
+        judge
+    }
+
+    fn describe(&mut self) {
+        let observing = self.is_observing();
+        if let Some(recorder) = &mut self.recorder {
+            recorder.describe(&self.shared, &self.entry, observing);
         }
+    }
+
+    /// Puts it on record that some of the session's traffic was not judged.
+    pub fn note_gap(&self, detail: &str) {
+        self.recorder
+            .iter()
+            .for_each(|recorder| recorder.note(Event::Gap, detail));
     }
 
     pub fn engine(&mut self) -> Result<&mut Session, EngineLost> {
@@ -80,6 +101,7 @@ impl Judge {
 
     pub fn set_observing(&mut self, observing: bool) {
         self.observing = observing;
+        self.describe();
     }
 
     pub fn is_observing(&self) -> bool {
@@ -89,6 +111,9 @@ impl Judge {
     /// Shows the session in `status` and the metrics.
     pub fn list(&self) {
         self.entry.listed.set(!self.position.is_inner());
+        if let Some(recorder) = self.recorder.as_ref().filter(|_| self.entry.listed.get()) {
+            recorder.start(&self.shared, &self.entry);
+        }
     }
 
     /// Judges a frame that is new. If the verdict has to wait, go on with [`Self::resume`].
@@ -129,31 +154,44 @@ impl Judge {
             .pins
             .borrow_mut()
             .sync(&self.shared.ledger, start);
-        let now_ms =
-            self.shared.started_ms + start.duration_since(self.shared.started).as_millis() as u64;
-        let step = if frame.len() <= INLINE_BYTES {
-            self.engine()?.judge(from, frame, now_ms, facts)
-        } else {
-            let mut engine = self.engine.take().ok_or(EngineLost)?;
-            let (frame, facts) = (frame.clone(), facts.clone());
-            let work = move || (engine.judge(from, &frame, now_ms, &facts), engine);
-            let (step, engine) = tokio::task::spawn_blocking(work)
+        let policy = Arc::clone(&self.policy);
+        let mut refuses_calls = self
+            .recorder
+            .as_ref()
+            .is_some_and(|recorder| recorder.refuses_calls(policy.audit()));
+        let (verdict, took) = loop {
+            self.engine()?.refuse_calls(refuses_calls);
+            let verdict = match self.run_engine(from, frame, facts).await? {
+                Step::Waiting(questions) => return Ok(Outcome::Waiting(questions)),
+                Step::Decided(verdict) => verdict,
+            };
+            let took =
+                (duty == Duty::Judge || verdict.decision > Decision::Warn).then(|| start.elapsed());
+            let Some(recorder) = self.recorder.as_ref().filter(|_| took.is_some()) else {
+                break (verdict, took);
+            };
+            if recorder
+                .record(policy.audit(), from, &verdict, self.is_observing())
                 .await
-                .map_err(|_| EngineLost)?;
-            self.engine = Some(engine);
-            step
-        };
-        let verdict = match step {
-            Step::Waiting(questions) => return Ok(Outcome::Waiting(questions)),
-            Step::Decided(verdict) => verdict,
+                || refuses_calls
+            {
+                break (verdict, took);
+            }
+            // The receipt could not be stored, so the frame is judged again, to be refused.
+            refuses_calls = true;
+            for message in &verdict.messages {
+                if let Pairing::Opened(pending) = &message.pairing {
+                    self.engine()?.withdraw(pending);
+                }
+            }
         };
         self.shared.pins.borrow_mut().keep(&verdict.pins);
-        if duty == Duty::Judge || verdict.decision > Decision::Warn {
+        if let Some(took) = took {
             self.shared
                 .metrics
                 .decision_seconds
-                .observe(start.elapsed().as_secs_f64());
-            self.record(from, &verdict);
+                .observe(took.as_secs_f64());
+            self.count(from, &verdict);
         }
         match (&verdict.forward, frame.bytes()) {
             (forward, Some(bytes))
@@ -167,20 +205,39 @@ impl Judge {
         Ok(Outcome::Decided(verdict))
     }
 
+    async fn run_engine(
+        &mut self,
+        from: Side,
+        frame: &Frame,
+        facts: &Facts,
+    ) -> Result<Step, EngineLost> {
+        let now_ms = self.shared.started_ms + self.shared.started.elapsed().as_millis() as u64;
+        if frame.len() <= INLINE_BYTES {
+            return Ok(self.engine()?.judge(from, frame, now_ms, facts));
+        }
+        let mut engine = self.engine.take().ok_or(EngineLost)?;
+        let (frame, facts) = (frame.clone(), facts.clone());
+        let work = move || (engine.judge(from, &frame, now_ms, &facts), engine);
+        let (step, engine) = tokio::task::spawn_blocking(work)
+            .await
+            .map_err(|_| EngineLost)?;
+        self.engine = Some(engine);
+        Ok(step)
+    }
+
     /// Takes up a new policy or a new name.
     fn catch_up(&mut self) -> Result<(), EngineLost> {
         let engine = self.engine.as_mut().ok_or(EngineLost)?;
-        if !Arc::ptr_eq(&self.policy, &self.shared.policy.borrow()) {
-            self.policy = self.shared.policy();
-            engine.set_policy(Arc::clone(&self.policy));
-        }
-        let naming = self.entry.naming.borrow();
-        if self.server != naming.name {
-            self.server.clone_from(&naming.name);
-            engine.set_server(self.server.clone());
-        }
         engine.set_instance(self.entry.instance.get());
         engine.set_observing(self.observing);
+        let is_current = Arc::ptr_eq(&self.policy, &self.shared.policy.borrow());
+        if !is_current || self.server != self.entry.naming.borrow().name {
+            self.policy = self.shared.policy();
+            self.server.clone_from(&self.entry.naming.borrow().name);
+            engine.set_policy(Arc::clone(&self.policy));
+            engine.set_server(self.server.clone());
+            self.describe();
+        }
         Ok(())
     }
 
@@ -190,7 +247,7 @@ impl Judge {
         }
     }
 
-    fn record(&self, from: Side, verdict: &Verdict) {
+    fn count(&self, from: Side, verdict: &Verdict) {
         let (entry, enforced) = (&self.entry, !self.is_observing());
         for message in verdict.messages.iter() {
             self.shared
@@ -214,6 +271,9 @@ impl Judge {
 
 impl Drop for Judge {
     fn drop(&mut self) {
+        self.recorder
+            .iter()
+            .for_each(|recorder| recorder.end(&self.entry));
         self.shared.inventory.remove(self.inventory_key);
     }
 }

@@ -3,20 +3,30 @@
 mod chain;
 mod inventory;
 mod judge;
+mod recorder;
 mod sieve;
 
 use std::{cell::RefCell, fs::File, rc::Rc, sync::Arc, time::Instant};
 
-use guard_engine::{Ledger, Policy};
+use guard_engine::{Ledger, Policy, receipt::Event};
 pub use inventory::{Entry, Inventory};
 pub use judge::{Judge, Outcome};
+pub use recorder::new_session_id;
 pub use sieve::{Expect, Piece, Sieve};
 
-use crate::{metrics::Metrics, state::PinLog};
+use crate::{
+    metrics::Metrics,
+    policy_file::PolicySource,
+    receipts::{self, Queue},
+    state::PinLog,
+};
 
 /// The state of the one thread that runs every session.
 pub struct Shared {
     policy: RefCell<Arc<Policy>>,
+    policy_digest: RefCell<String>,
+    /// Absent only under a `wrap` that has nowhere to keep them.
+    pub receipts: Option<Queue>,
     ledger: Ledger,
     pins: RefCell<PinLog>,
     /// The same moment twice: the engine gets Unix time that a change of the clock cannot move.
@@ -27,13 +37,20 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(policy: Policy, pins: File) -> anyhow::Result<Rc<Self>> {
+    pub fn new(
+        source: &PolicySource,
+        pins: File,
+        receipts: Option<Queue>,
+    ) -> anyhow::Result<Rc<Self>> {
+        let policy = source.compile()?;
         let (ledger, mut pins) = (Ledger::default(), PinLog::new(pins));
         pins.sync(&ledger, Instant::now());
         let metrics = Metrics::new()?;
         metrics.set_mode(policy.mode());
         Ok(Rc::new(Self {
             policy: RefCell::new(Arc::new(policy)),
+            policy_digest: RefCell::new(source.digest()),
+            receipts,
             ledger,
             pins: RefCell::new(pins),
             started: Instant::now(),
@@ -48,9 +65,17 @@ impl Shared {
     }
 
     /// Sessions take it up with their next frame.
-    pub fn set_policy(&self, policy: Policy) {
+    pub fn set_policy(&self, source: &PolicySource) -> anyhow::Result<()> {
+        let policy = source.compile()?;
         self.metrics.set_mode(policy.mode());
         self.inventory.rename_all(&policy);
         self.policy.replace(Arc::new(policy));
+        self.policy_digest.replace(source.digest());
+        self.record_policy_load(source);
+        Ok(())
+    }
+
+    pub fn record_policy_load(&self, source: &PolicySource) {
+        self.record(receipts::note(Event::PolicyLoad, self.policy_subject()).saying(&source.name));
     }
 }

@@ -65,7 +65,8 @@ impl StateDir {
     }
 }
 
-fn open_log(path: &Path) -> io::Result<File> {
+/// Opens a file for reading and appending, and makes it for the owner alone if it is missing.
+pub fn open_log(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     options
         .read(true)

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use guard_common::{Flow, Process, State};
-use guard_engine::{Launch, OnFailure, printable};
+use guard_engine::{Launch, OnFailure, safe};
 use rustix::process::Signal;
 
 use super::{
@@ -187,7 +187,7 @@ impl Supervisor {
         let kill = is_server
             && !matches!(error, Error::Traced)
             && self.current_policy().on_failure() == OnFailure::Kill;
-        let (name, pid) = (printable(&candidate.naming.name), candidate.target.pid);
+        let (name, pid) = (safe(&candidate.naming.name), candidate.target.pid);
         let outcome = if kill {
             "killing it"
         } else {
@@ -197,6 +197,7 @@ impl Supervisor {
         self.worker.tell(
             &Order::SpliceFailed {
                 identity: Box::new(candidate.identity.clone()),
+                cause: format!("{error}; {outcome}"),
             },
             &[],
         );

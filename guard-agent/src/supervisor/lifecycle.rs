@@ -8,16 +8,22 @@ use std::{
 };
 
 use anyhow::Context;
-use guard_engine::Mode;
+use guard_common::Process;
+use guard_engine::{
+    Mode,
+    receipt::{Event, Subject},
+};
 
 use super::{
     LoadedPolicy, Supervisor,
     release::{self, Afterwards},
+    sessions::Session,
 };
 use crate::{
     link::{Order, Reply, Request},
     policy_file::PolicySource,
     probes::Probes,
+    receipts,
     runtime::lock,
 };
 
@@ -98,6 +104,7 @@ impl Supervisor {
         {
             let mut policy = lock(&self.policy);
             self.worker.tell(&Order::Policy(new.source.clone()), &[]);
+            self.signer.configure(new.compiled.audit());
             *policy = new;
         }
         self.fit_tap_ring();
@@ -135,11 +142,37 @@ impl Supervisor {
                 log::warn!("the worker stays to carry the sessions that are still spliced: {left}")
             }
         }
+        self.end_taps();
         self.finished.store(true, Ordering::SeqCst);
         self.worker.disconnect();
-        if relayed() == 0 {
-            wait_until(WORKER_PATIENCE, || keeper.is_finished());
+        let left = relayed();
+        // A worker that stays has that moment to send the receipts that it holds.
+        wait_until(
+            if left == 0 {
+                WORKER_PATIENCE
+            } else {
+                PROBE_GRACE * 10
+            },
+            || keeper.is_finished(),
+        );
+        let unrecorded =
+            format!("the agent has stopped; sessions that stay spliced, with no receipts: {left}");
+        self.signer.seal(
+            (left > 0)
+                .then(|| receipts::note(Event::Gap, Subject::default()).saying(&unrecorded))
+                .into_iter()
+                .collect(),
+        );
+    }
+
+    /// Has the worker judge what the ring still holds.
+    fn end_taps(&self) {
+        let tapped = || self.sessions_where(Session::is_tapped);
+        for (session, pid) in tapped() {
+            self.probes.update(pid, Process::watched(0, 0, 0, false));
+            self.worker.tell(&Order::Forget { session }, &[]);
         }
+        wait_until(WORKER_PATIENCE, || tapped().is_empty());
     }
 
     /// Deals with every process that the probes reported under their previous settings.

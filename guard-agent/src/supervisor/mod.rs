@@ -13,6 +13,7 @@ mod release;
 mod scope;
 pub mod sentinel;
 mod sessions;
+mod signer;
 mod startup;
 mod target;
 mod worker_keeper;
@@ -49,6 +50,7 @@ struct Supervisor {
     control: control::Listener,
     /// Opened for the worker, and never read here.
     pins: std::fs::File,
+    signer: signer::Signer,
     policy_path: Option<PathBuf>,
     full_tap_bytes: u32,
     /// The ring in use, and its size.

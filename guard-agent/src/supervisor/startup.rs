@@ -23,11 +23,12 @@ use rustix::{
 };
 
 use super::{
-    LoadedPolicy, Supervisor, command, preflight, scope::Scope, sentinel::Sentinel, target::Target,
+    LoadedPolicy, Supervisor, command, preflight, scope::Scope, sentinel::Sentinel, signer::Signer,
+    target::Target,
 };
 use crate::{
     cli::Run, commands, control, metrics, policy_file::PolicySource, probes::Probes,
-    state::StateDir,
+    receipts::Writer, state::StateDir,
 };
 
 const DEFAULT_METRICS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9747));
@@ -87,11 +88,16 @@ impl Supervisor {
             let metrics = bind_metrics(options.metrics)?;
             let state = StateDir::of_agent(options.state.state_dir.as_deref());
             let pins = state.open_pins()?;
+            let writer = Writer::open(
+                &state,
+                policy.compiled.audit().clone(),
+                options.command.is_empty(),
+            )?;
             let control = control::Listener::bind(state.path())?;
             let sentinel = Sentinel::start(probes.process_table()?)?;
-            anyhow::Ok((probes, metrics, control, pins, sentinel))
+            anyhow::Ok((probes, metrics, control, pins, writer, sentinel))
         };
-        let (probes, metrics, control, pins, sentinel) =
+        let (probes, metrics, control, pins, writer, sentinel) =
             parts().inspect_err(|_| scope.dissolve())?;
         Ok(Self {
             scope,
@@ -101,6 +107,7 @@ impl Supervisor {
             metrics,
             control,
             pins,
+            signer: Signer::new(writer),
             policy_path: options.policy.path.clone(),
             full_tap_bytes: options.tap_buffer.next_power_of_two() << 20,
             tap_ring: Mutex::default(),

@@ -34,7 +34,7 @@ impl Supervisor {
     /// Starts a worker and tells it all that the last one knew.
     pub(super) fn start_worker(&self, restarts: u64) -> anyhow::Result<Worker> {
         let (socket, their_end) = UnixStream::pair()?;
-        let reports = socket.try_clone()?;
+        let (reports, signer) = (socket.try_clone()?, self.signer.connect()?);
         let process = super::own_subcommand("__worker")
             .stdin(OwnedFd::from(their_end))
             .stdout(Stdio::null())
@@ -53,11 +53,13 @@ impl Supervisor {
             self.probes.counters.as_fd(),
             self.probes.syscall_probe.as_fd(),
             self.pins.as_fd(),
+            signer.as_fd(),
         ];
         self.worker.tell(
             &Order::Start {
                 policy: policy.source.clone(),
                 restarts,
+                digest_key: self.signer.digest_key(),
             },
             &shared,
         );

@@ -2,7 +2,7 @@
 
 use std::{io, rc::Rc, sync::Arc, time::Duration};
 
-use guard_engine::{Mode, printable, scrub};
+use guard_engine::{Mode, printable, safe, scrub};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -56,12 +56,7 @@ async fn answer(mut stream: UnixStream, shared: &Shared) -> io::Result<()> {
     let mode = shared.policy().mode();
     let status = Status {
         version: Status::VERSION,
-        mode: if mode == Mode::Enforce {
-            "enforce"
-        } else {
-            "observe"
-        }
-        .into(),
+        mode: mode.as_str().into(),
         sessions: (shared.inventory.listed())
             .filter(|entry| caller == 0 || entry.process.uid == caller)
             .map(|entry| describe(&entry, mode))
@@ -71,7 +66,6 @@ async fn answer(mut stream: UnixStream, shared: &Shared) -> io::Result<()> {
 }
 
 fn describe(entry: &Entry, mode: Mode) -> SessionStatus {
-    let safe = |text: &str| printable(&scrub(text));
     let (outer, behind, coverage) = (&entry.process, entry.behind.borrow(), entry.coverage(mode));
     let server = behind.as_ref().unwrap_or(outer);
     let package = server.package.as_ref().or(outer.package.as_ref());

@@ -9,9 +9,8 @@ use std::{
 use anyhow::Context;
 use aya::maps::{Map, MapData, PerCpuArray};
 use guard_common::Counter;
-use prometheus::IntCounter;
 
-use crate::session::Shared;
+use crate::{metrics::raise, session::Shared};
 
 /// A function to call before each scrape.
 pub fn importer(map: OwnedFd, probe: OwnedFd, shared: Rc<Shared>) -> anyhow::Result<Rc<dyn Fn()>> {
@@ -35,10 +34,6 @@ pub fn importer(map: OwnedFd, probe: OwnedFd, shared: Rc<Shared>) -> anyhow::Res
             log::error!("cannot read the probes' counters: {error}");
         }
     }))
-}
-
-fn raise(metric: &IntCounter, total: u64) {
-    metric.inc_by(total.saturating_sub(metric.get()));
 }
 
 /// A kernel that can preempt a probe skips that probe for whatever runs on the CPU meanwhile.

@@ -2,6 +2,7 @@
 
 mod control;
 mod kernel_counters;
+mod records;
 mod tap;
 
 use std::{
@@ -16,7 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use guard_engine::{Answer, Recognition, printable};
+use guard_engine::{Answer, Recognition};
 use nix::{
     sys::{prctl, signal::SigSet},
     unistd::{Gid, Uid, User},
@@ -30,6 +31,7 @@ use crate::{
     identity::Identity,
     link::{self, Coverage, Handover, Order, Reply, Report, Request},
     metrics,
+    receipts::Queue,
     relay::{Command, Ends, Relay, Start},
     session::{Entry, Judge, Shared, Sieve},
     sys::Credentials,
@@ -45,8 +47,38 @@ type Orders = UnboundedReceiver<(Order, Vec<OwnedFd>)>;
 pub fn main() -> anyhow::Result<()> {
     drop_privileges().context("the worker cannot drop its privileges")?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let Some((
+        Order::Start {
+            policy,
+            restarts,
+            digest_key,
+        },
+        descriptors,
+    )) = link::receive(&socket)?
+    else {
+        bail!("the worker is started only by `guard-agent run`");
+    };
+    let [metrics, control, counters, syscall_probe, pins, signer] = expect(descriptors)?;
+    let (queue, pump) = Queue::start(digest_key, records::to_signer(signer.into()))?;
+    let shared = Shared::new(&policy, pins.into(), Some(queue))?;
+    records::start(&shared, &policy, restarts);
+    let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;
     let orders = read_orders(socket.try_clone()?);
-    crate::runtime::block_on(serve(socket, orders))?
+    let served = crate::runtime::block_on(async move {
+        let services = vec![
+            spawn_local(metrics::server::serve(
+                metrics.into(),
+                Rc::clone(&shared),
+                refresh,
+            )?),
+            spawn_local(control::serve(control.into(), Rc::clone(&shared))?),
+        ];
+        serve(shared, socket, services, orders).await;
+        anyhow::Ok(())
+    });
+    // Every session has gone with the runtime, so the queue now drains and closes.
+    let _ = pump.join();
+    served?
 }
 
 fn drop_privileges() -> nix::Result<()> {
@@ -86,22 +118,12 @@ struct Worker {
     supervised: bool,
 }
 
-async fn serve(socket: UnixStream, mut orders: Orders) -> anyhow::Result<()> {
-    let Some((Order::Start { policy, restarts }, descriptors)) = orders.recv().await else {
-        bail!("the worker is started only by `guard-agent run`");
-    };
-    let [metrics, control, counters, syscall_probe, pins] = expect(descriptors)?;
-    let shared = Shared::new(policy.compile()?, pins.into())?;
-    shared.metrics.worker_restarts.inc_by(restarts);
-    let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;
-    let services = vec![
-        spawn_local(metrics::server::serve(
-            metrics.into(),
-            Rc::clone(&shared),
-            refresh,
-        )?),
-        spawn_local(control::serve(control.into(), Rc::clone(&shared))?),
-    ];
+async fn serve(
+    shared: Rc<Shared>,
+    socket: UnixStream,
+    services: Vec<JoinHandle<()>>,
+    mut orders: Orders,
+) {
     let (reports, mut outgoing) = mpsc::unbounded_channel();
     let tap = tap::start(reports.clone());
     let relays = HashMap::new();
@@ -129,7 +151,6 @@ async fn serve(socket: UnixStream, mut orders: Orders) -> anyhow::Result<()> {
             Some(report) = outgoing.recv() => worker.report(report),
         }
     }
-    Ok(())
 }
 
 impl Worker {
@@ -138,8 +159,8 @@ impl Worker {
         match order {
             Order::Start { .. } => bail!("the worker was started twice"),
             Order::Ready => metrics.ready.set(true),
-            Order::Policy(source) => self.shared.set_policy(source.compile()?),
-            Order::PolicyRejected => metrics.policy_rejections.inc(),
+            Order::Policy(source) => self.shared.set_policy(&source)?,
+            Order::PolicyRejected => records::rejected_policy(&self.shared),
             Order::TapRing => {
                 let [ring] = expect(descriptors)?;
                 self.tell_tap(tap::Command::Ring(ring));
@@ -173,17 +194,10 @@ impl Worker {
                 }
             }
             Order::LaunchDenied { identity, killed } => {
-                let name = identity.name_under(&self.shared.policy()).name;
-                metrics.count_denied_launch(&name, killed);
-                let action = if killed { "refused" } else { "would refuse" };
-                let (name, user) = (printable(&name), printable(&identity.user));
-                log::warn!(
-                    "{action} the launch of {name} by {user} (process {})",
-                    identity.pid
-                );
+                records::denied_launch(&self.shared, &identity, killed)
             }
-            Order::SpliceFailed { identity } => {
-                metrics.count_splice_failure(&identity.name_under(&self.shared.policy()).name);
+            Order::SpliceFailed { identity, cause } => {
+                records::failed_splice(&self.shared, &identity, &cause)
             }
             Order::Answer { session, answer } => {
                 self.tell_relay(session, Command::Answer(answer));

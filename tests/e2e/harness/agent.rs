@@ -116,9 +116,14 @@ impl Agent {
 
     #[track_caller]
     pub fn metrics(&self) -> Metrics {
+        Self::metrics_of(&self.process)
+    }
+
+    #[track_caller]
+    pub fn metrics_of(process: &Process) -> Metrics {
         eventually(|| {
-            let exited = self.process.has_exited();
-            let log = self.process.stderr();
+            let exited = process.has_exited();
+            let log = process.stderr();
             let address = log
                 .split_once("metrics on http://")
                 .and_then(|(_, rest)| rest.split_once("/metrics"));

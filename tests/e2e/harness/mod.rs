@@ -10,6 +10,7 @@ mod mock;
 pub mod needs;
 mod offline;
 mod process;
+mod receipts;
 mod scratch;
 mod session;
 
@@ -23,6 +24,7 @@ pub use metrics::Metrics;
 pub use mock::Mock;
 pub use offline::{Service, at_home, offline};
 pub use process::{Finished, Launcher, Process, run_to_end, shell};
+pub use receipts::State;
 pub use scratch::Scratch;
 pub use session::{Session, Via};
 

@@ -3,6 +3,7 @@
 mod stdio;
 
 use std::{
+    fs::File,
     io,
     os::fd::AsFd,
     process::{ExitCode, Stdio},
@@ -11,7 +12,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use guard_common::Flow;
-use guard_engine::{Launch, Mode, printable};
+use guard_engine::{Audit, Launch, Mode, OnAuditError, receipt::Event, safe};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -29,6 +30,7 @@ use crate::{
     link::{Coverage, Report},
     metrics,
     policy_file::PolicySource,
+    receipts::{self, Local, Writer},
     relay::{Command, Ends, Relay, Start},
     runtime,
     session::{Entry, Judge, Shared},
@@ -43,23 +45,61 @@ const FORWARDED: [Signal; 4] = [
 ];
 
 pub fn run(options: &Wrap) -> anyhow::Result<ExitCode> {
-    let policy = PolicySource::read(options.policy.path.as_deref())?.compile()?;
-    if policy.mode() == Mode::Enforce && policy.launch(&options.server) == Launch::Deny {
-        bail!(
-            "the policy denies the launch of {}",
-            printable(&options.server)
-        );
-    }
-    let given = options.state.state_dir.as_deref();
-    let pins = match StateDir::of_caller(given).and_then(|state| state.open_pins()) {
-        // A client may start its servers with no usable home, and they should still be guarded.
-        Err(error) if given.is_none() => {
-            log::warn!("pins will not outlast this session: {error:#}");
-            rustix::fs::memfd_create("pins", rustix::fs::MemfdFlags::CLOEXEC)?.into()
+    let source = PolicySource::read(options.policy.path.as_deref())?;
+    let policy = source.compile()?;
+    let (pins, writer) = open_state(options, policy.audit())?;
+    let (local, queue) = writer.map(Local::start).transpose()?.unzip();
+    let shared = Shared::new(&source, pins, queue)?;
+    shared.record_policy_load(&source);
+    let result = match refuse_launch(options, &shared) {
+        Ok(()) => runtime::block_on(wrap(options, shared))?,
+        Err(refusal) => {
+            drop(shared);
+            Err(refusal)
         }
-        opened => opened?,
     };
-    runtime::block_on(wrap(options, Shared::new(policy, pins)?))?
+    if let Some(Err(error)) = local.map(Local::finish) {
+        log::error!("{error:#}");
+    }
+    result
+}
+
+fn open_state(options: &Wrap, audit: &Audit) -> anyhow::Result<(File, Option<Writer>)> {
+    let given = options.state.state_dir.as_deref();
+    let open = |state: StateDir| {
+        Ok((
+            state.open_pins()?,
+            Some(Writer::open(&state, audit.clone(), false)?),
+        ))
+    };
+    match StateDir::of_caller(given).and_then(open) {
+        // A client may start its servers with no usable home, and they should still be guarded.
+        Err(error) if given.is_none() && audit.on_error == OnAuditError::Continue => {
+            log::warn!("keeping no receipts, and pins only for this session: {error:#}");
+            Ok((
+                rustix::fs::memfd_create("pins", rustix::fs::MemfdFlags::CLOEXEC)?.into(),
+                None,
+            ))
+        }
+        opened => opened,
+    }
+}
+
+fn refuse_launch(options: &Wrap, shared: &Shared) -> anyhow::Result<()> {
+    let policy = shared.policy();
+    if policy.mode() == Mode::Enforce && policy.launch(&options.server) == Launch::Deny {
+        let subject = shared.subject_of(
+            &Identity::wrapped(Pid::this(), &options.command),
+            &options.server,
+        );
+        shared.record(
+            receipts::note(Event::Launch, subject)
+                .denied()
+                .under_rule("launch.deny"),
+        );
+        bail!("the policy denies the launch of {}", safe(&options.server));
+    }
+    Ok(())
 }
 
 async fn wrap(options: &Wrap, shared: Rc<Shared>) -> anyhow::Result<ExitCode> {

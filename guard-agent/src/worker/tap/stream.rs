@@ -97,6 +97,9 @@ impl Stream {
         direction.next_offset = offset + bytes.len() as u64;
         direction.sieve.push(bytes);
         self.judge.entry.lost_bytes.update(|total| total + lost);
+        if lost > 0 && self.standing == Standing::Server {
+            self.judge.note_gap(&format!("the tap lost {lost} bytes"));
+        }
         self.sift(from).await;
     }
 

@@ -1,0 +1,53 @@
+//! Which receipts `audit` shows.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::Value;
+
+use crate::cli::Audit;
+
+/// A time, a date in UTC, or how long ago.
+pub fn moment(text: &str) -> Result<SystemTime, String> {
+    let ago = |span: Duration| SystemTime::now().checked_sub(span);
+    humantime::parse_rfc3339_weak(text)
+        .or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")))
+        .ok()
+        .or_else(|| humantime::parse_duration(text).ok().and_then(ago))
+        .ok_or_else(|| {
+            "expected a UTC time or date such as 2027-01-31T18:00:00Z, or an age such as 2h".into()
+        })
+}
+
+pub fn admits(options: &Audit, payload: &Value) -> bool {
+    let text = |key: &str| payload.get(key).and_then(Value::as_str);
+    let fits = |wanted: &Option<String>, keys: &[&str]| {
+        wanted
+            .as_deref()
+            .is_none_or(|wanted| keys.iter().any(|key| text(key) == Some(wanted)))
+    };
+    let time = || text("issued_at").and_then(|time| humantime::parse_rfc3339(time).ok());
+    let has_rule = |wanted: &str| {
+        let mut rules = payload
+            .get("rules")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
+        rules.any(|rule| {
+            rule.strip_prefix(wanted)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        })
+    };
+    fits(&options.user, &["user"])
+        && fits(&options.server, &["server"])
+        && fits(&options.tool, &["tool_name"])
+        && fits(&options.decision, &["decision", "action"])
+        && fits(&options.receipt, &["receipt_id", "session"])
+        && options.rule.as_deref().is_none_or(has_rule)
+        && options
+            .since
+            .is_none_or(|since| time().is_some_and(|time| time >= since))
+        && options
+            .until
+            .is_none_or(|until| time().is_some_and(|time| time < until))
+}

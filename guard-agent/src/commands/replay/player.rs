@@ -1,0 +1,175 @@
+//! Drives the engine with the records of a recording.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use guard_engine::{
+    Facts, Forward, Frame, Framer, Ledger, Mode, Peers, Policy, Session, Step, Verdict,
+    receipt::{Draft, Event, Subject},
+    safe,
+};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::record::Record;
+use crate::{
+    policy_file::PolicySource,
+    receipts::{self, Queue},
+    runtime::unix_ms,
+    session::new_session_id,
+    state::PinLog,
+};
+
+/// A smaller `at_ms` counts from the start of the replay.
+const EARLIEST_UNIX_MS: u64 = 1_000_000_000_000;
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub decision: &'static str,
+    pub rules: Vec<String>,
+    forwarded: Option<Box<RawValue>>,
+    reply: Option<Box<RawValue>>,
+}
+
+pub struct Player {
+    policy: Arc<Policy>,
+    policy_subject: Subject,
+    ledger: Ledger,
+    state: Option<(PinLog, Queue)>,
+    sessions: HashMap<(String, String), (Session, Arc<Subject>)>,
+    started_ms: u64,
+    at_ms: u64,
+}
+
+impl Player {
+    pub fn new(source: &PolicySource, policy: Policy, state: Option<(PinLog, Queue)>) -> Self {
+        let mode = Some(policy.mode().as_str().into());
+        let policy_subject = Subject {
+            mode,
+            policy_digest: Some(source.digest()),
+            ..Subject::default()
+        };
+        if let Some((_, queue)) = &state {
+            let words = format!("{}, for a replay", source.name);
+            queue
+                .push_now(receipts::note(Event::PolicyLoad, policy_subject.clone()).saying(&words));
+        }
+        let (policy, ledger) = (Arc::new(policy), Ledger::default());
+        Self {
+            policy,
+            policy_subject,
+            ledger,
+            state,
+            sessions: HashMap::new(),
+            started_ms: unix_ms(),
+            at_ms: 0,
+        }
+    }
+
+    pub fn play(&mut self, record: &Record) -> Result<Outcome, String> {
+        let mut framer = Framer::new();
+        framer.push(&record.line);
+        let frame = framer.next_frame().or_else(|| framer.finish());
+        if framer.is_mid_frame() {
+            return Err("`raw` holds more than one line".into());
+        }
+        let verdict = self.judge(record, &frame.unwrap_or(Frame::Line(Default::default())))?;
+        let mut rules = Vec::new();
+        for rule in verdict.messages.iter().flat_map(|message| &message.rules) {
+            if !rules.iter().any(|known| known == rule.id()) {
+                rules.push(rule.id().to_owned());
+            }
+        }
+        let enforcing = self.policy.mode() == Mode::Enforce;
+        let forwarded = match &verdict.forward {
+            Forward::Replaced(bytes) if enforcing => as_json(bytes),
+            Forward::Nothing if enforcing => None,
+            _ => as_json(&record.line),
+        };
+        let reply = verdict
+            .reply
+            .as_deref()
+            .filter(|_| enforcing)
+            .and_then(as_json);
+        Ok(Outcome {
+            decision: verdict.decision.as_str(),
+            rules,
+            forwarded,
+            reply,
+        })
+    }
+
+    fn judge(&mut self, record: &Record, frame: &Frame) -> Result<Verdict, String> {
+        self.at_ms = record.at_ms.unwrap_or(self.at_ms);
+        let now_ms = self.at_ms
+            + if self.at_ms < EARLIEST_UNIX_MS {
+                self.started_ms
+            } else {
+                0
+            };
+        let key = (record.session.clone(), record.server.clone());
+        let (session, subject) = match self.sessions.get_mut(&key) {
+            Some(known) => known,
+            None => {
+                let new = self.open(record);
+                self.sessions.entry(key).or_insert(new)
+            }
+        };
+        if let Some((pins, _)) = &mut self.state {
+            pins.sync(&self.ledger, Instant::now());
+        }
+        let Step::Decided(verdict) = session.judge(record.from, frame, now_ms, &Facts::offline())
+        else {
+            return Err("the verdict needs a fact that a replay cannot look up".into());
+        };
+        if let Some((pins, queue)) = &mut self.state {
+            pins.keep(&verdict.pins);
+            let drafts = verdict
+                .messages
+                .iter()
+                .filter_map(|message| Draft::of_message(message, record.from, subject, unix_ms()));
+            drafts.for_each(|draft| queue.push_now(draft));
+        }
+        Ok(verdict)
+    }
+
+    fn open(&self, record: &Record) -> (Session, Arc<Subject>) {
+        let client = record.client.as_ref().unwrap_or(&record.session);
+        let peers = Peers {
+            server: record.server.clone(),
+            user: record.user.clone(),
+            client: client.clone(),
+        };
+        let mut session = Session::new(Arc::clone(&self.policy), peers, self.ledger.clone());
+        let Some((_, queue)) = &self.state else {
+            return (session, Arc::default());
+        };
+        // The name keeps these receipts from passing for those of a live session.
+        let id = format!("replay-{}", new_session_id());
+        session.keep_receipts(id.clone(), &queue.digest_key);
+        let [user, client, server] =
+            [&record.user, client, &record.server].map(|name| Some(safe(name)));
+        (
+            session,
+            Arc::new(Subject {
+                session: Some(id),
+                user,
+                client,
+                server,
+                ..self.policy_subject.clone()
+            }),
+        )
+    }
+}
+
+/// The line's own JSON, digit for digit, or the line as a string if it is not JSON.
+fn as_json(line: &[u8]) -> Option<Box<RawValue>> {
+    let text = String::from_utf8_lossy(line);
+    let text = text.trim_start_matches('\u{feff}').trim_ascii();
+    if text.is_empty() {
+        return None;
+    }
+    let value = RawValue::from_string(text.into())
+        .ok()
+        .filter(|_| !text.contains('\r'));
+    value.or_else(|| serde_json::value::to_raw_value(text).ok())
+}

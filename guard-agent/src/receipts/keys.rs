@@ -1,0 +1,138 @@
+//! `signing.key`, which is made on first use, and the public halves beside it.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use anyhow::{Context, ensure};
+use guard_engine::{
+    Audit,
+    receipt::{Event, Issuer, Subject},
+};
+use serde::{Deserialize, Serialize};
+
+use super::Writer;
+use crate::state::StateDir;
+
+pub const PRIVATE_FILE: &str = "signing.key";
+const PUBLIC_FILE: &str = "signing.pub";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    #[serde(with = "hex")]
+    ed25519_seed: [u8; 32],
+    /// For the digests of arguments. It outlives a rotation, so that they can still be compared.
+    #[serde(with = "hex")]
+    digest_key: [u8; 32],
+}
+
+pub struct Keys {
+    pub issuer: Issuer,
+    pub digest_key: [u8; 32],
+}
+
+impl Keys {
+    /// The caller holds the directory's lock.
+    pub fn load_or_create(directory: &Path) -> anyhow::Result<Self> {
+        let path = directory.join(PRIVATE_FILE);
+        let stored = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => create(directory, random()?),
+            // serde's own words could quote the key.
+            read => serde_json::from_slice(&read?).ok().context("it is damaged"),
+        };
+        let stored: Stored = stored.with_context(|| format!("cannot use {}", path.display()))?;
+        ensure!(
+            stored.version == VERSION,
+            "{} has the unknown version {}",
+            path.display(),
+            stored.version
+        );
+        let host = nix::unistd::gethostname()?;
+        let issuer = Issuer::new(&stored.ed25519_seed, &host.to_string_lossy());
+        publish(directory, &issuer).with_context(|| format!("cannot write {PUBLIC_FILE}"))?;
+        Ok(Self {
+            issuer,
+            digest_key: stored.digest_key,
+        })
+    }
+}
+
+/// Replaces the signing key, also for agents that are running, and returns the new one's id.
+pub fn rotate_key(state: &StateDir, subject: Subject) -> anyhow::Result<String> {
+    let directory = state.path();
+    ensure!(
+        directory.join(PRIVATE_FILE).try_exists()?,
+        "{} has no key yet",
+        directory.display()
+    );
+    let id = super::chain_file::locked(&super::chain_file::open_lock(directory)?, || {
+        create(directory, Keys::load_or_create(directory)?.digest_key)?;
+        anyhow::Ok(Keys::load_or_create(directory)?.issuer.id().to_owned())
+    })?;
+    let approval = super::note(Event::Approval, subject).saying("a new signing key");
+    Writer::open(state, Audit::APPEND_ONLY, false)?.store_and_seal(vec![approval])?;
+    Ok(id)
+}
+
+fn create(directory: &Path, digest_key: [u8; 32]) -> anyhow::Result<Stored> {
+    let stored = Stored {
+        version: VERSION,
+        ed25519_seed: random()?,
+        digest_key,
+    };
+    replace(
+        directory,
+        PRIVATE_FILE,
+        &serde_json::to_string(&stored)?,
+        0o600,
+    )?;
+    Ok(stored)
+}
+
+/// Keeps the last public key too, under its id: older receipts need it.
+fn publish(directory: &Path, issuer: &Issuer) -> io::Result<()> {
+    let wanted = hex::encode(issuer.public_key());
+    match fs::read_to_string(directory.join(PUBLIC_FILE)) {
+        Ok(current) if current.trim() == wanted => return Ok(()),
+        Ok(old) => {
+            let id = hex::decode(old.trim())
+                .map(guard_engine::Digest::of)
+                .unwrap_or_default()
+                .to_string();
+            replace(
+                directory,
+                &format!("signing-{}.pub", id.get(..16).unwrap_or_default()),
+                old.trim(),
+                0o644,
+            )?;
+        }
+        Err(_) => {}
+    }
+    replace(directory, PUBLIC_FILE, &wanted, 0o644)
+}
+
+/// A crash leaves the old content or the new.
+fn replace(directory: &Path, name: &str, line: &str, mode: u32) -> io::Result<()> {
+    let temporary = directory.join(format!(".{name}.new"));
+    let _ = fs::remove_file(&temporary);
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(mode)
+        .open(&temporary)?;
+    file.write_all(format!("{line}\n").as_bytes())?;
+    file.sync_all()?;
+    fs::rename(temporary, directory.join(name))?;
+    File::open(directory)?.sync_all()
+}
+
+fn random() -> io::Result<[u8; 32]> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes)?;
+    Ok(bytes)
+}

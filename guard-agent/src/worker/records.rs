@@ -1,0 +1,73 @@
+//! Logs, counts and records what the supervisor reports, and carries receipts back to it.
+
+use std::os::unix::net::UnixStream;
+
+use guard_engine::{receipt::Event, safe};
+
+use crate::{
+    identity::Identity,
+    link,
+    policy_file::PolicySource,
+    receipts::{Batch, Standing, note},
+    session::Shared,
+};
+
+/// Once the supervisor has gone, every batch fails, and the policy says what becomes of calls.
+pub fn to_signer(socket: UnixStream) -> impl FnMut(Batch) -> Standing {
+    move |batch| {
+        let answer = link::send(&socket, &batch, &[]).and_then(|()| link::receive(&socket));
+        answer.ok().flatten().map_or(
+            Standing {
+                failing: true,
+                ..Standing::default()
+            },
+            |(standing, _)| standing,
+        )
+    }
+}
+
+pub fn start(shared: &Shared, policy: &PolicySource, restarts: u64) {
+    shared.metrics.worker_restarts.inc_by(restarts);
+    if restarts > 0 {
+        shared.record(
+            note(Event::Gap, shared.policy_subject())
+                .saying("the worker died, and receipts in its queue may be lost"),
+        );
+    }
+    shared.record_policy_load(policy);
+}
+
+pub fn rejected_policy(shared: &Shared) {
+    shared.metrics.policy_rejections.inc();
+    shared.record(
+        note(Event::PolicyLoad, shared.policy_subject())
+            .denied()
+            .saying("a bad policy was not loaded; this one stays"),
+    );
+}
+
+pub fn denied_launch(shared: &Shared, identity: &Identity, killed: bool) {
+    let name = identity.name_under(&shared.policy()).name;
+    shared.metrics.count_denied_launch(&name, killed);
+    let action = if killed { "refused" } else { "would refuse" };
+    log::warn!(
+        "{action} the launch of {} by {} (process {})",
+        safe(&name),
+        safe(&identity.user),
+        identity.pid
+    );
+    shared.record(
+        note(Event::Launch, shared.subject_of(identity, &name))
+            .denied()
+            .under_rule("launch.deny"),
+    );
+}
+
+pub fn failed_splice(shared: &Shared, identity: &Identity, cause: &str) {
+    let name = identity.name_under(&shared.policy()).name;
+    shared.metrics.count_splice_failure(&name);
+    shared.record(
+        note(Event::Gap, shared.subject_of(identity, &name))
+            .saying(&format!("the splice failed: {cause}")),
+    );
+}
