@@ -3,6 +3,8 @@
 mod card;
 mod context;
 mod digits;
+mod phrase;
+pub mod prompt;
 mod ssn;
 
 use std::iter;

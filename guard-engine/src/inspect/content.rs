@@ -66,6 +66,10 @@ impl Scan<'_> {
     #[inline]
     fn read(&mut self, text: &Text<'_>, reading: &Reading<'_>, redactions: &mut Vec<Finding>) {
         self.find_values(text, reading, redactions);
+        let Judge {
+            inspector, hits, ..
+        } = &mut self.judge;
+        super::results::check(inspector, text.region, reading.text, hits);
     }
 
     fn find_values(&mut self, text: &Text<'_>, reading: &Reading<'_>, found: &mut Vec<Finding>) {

@@ -7,6 +7,7 @@ mod cut;
 mod form;
 mod pins;
 mod redact;
+mod results;
 mod sampling;
 mod schema;
 mod throttle;
