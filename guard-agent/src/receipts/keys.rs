@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use guard_engine::{
     Audit,
     receipt::{Event, Issuer, Subject},
@@ -52,8 +53,7 @@ impl Keys {
             path.display(),
             stored.version
         );
-        let host = nix::unistd::gethostname()?;
-        let issuer = Issuer::new(&stored.ed25519_seed, &host.to_string_lossy());
+        let issuer = issuer(&stored.ed25519_seed)?;
         publish(directory, &issuer).with_context(|| format!("cannot write {PUBLIC_FILE}"))?;
         Ok(Self {
             issuer,
@@ -77,6 +77,23 @@ pub fn rotate_key(state: &StateDir, subject: Subject) -> anyhow::Result<String> 
     let approval = super::note(Event::Approval, subject).saying("a new signing key");
     Writer::open(state, Audit::APPEND_ONLY, false)?.store_and_seal(vec![approval])?;
     Ok(id)
+}
+
+/// AWS-LC signs in half the time of the library that verifies, and a signature is most of the cost.
+fn issuer(seed: &[u8; 32]) -> anyhow::Result<Issuer> {
+    let pair = Ed25519KeyPair::from_seed_unchecked(seed)?;
+    let public_key = pair
+        .public_key()
+        .as_ref()
+        .try_into()
+        .ok()
+        .context("the key is not Ed25519")?;
+    let sign = move |payload: &[u8]| pair.sign(payload).as_ref().try_into().unwrap_or([0; 64]);
+    Ok(Issuer::new(
+        public_key,
+        &nix::unistd::gethostname()?.to_string_lossy(),
+        sign,
+    ))
 }
 
 fn create(directory: &Path, digest_key: [u8; 32]) -> anyhow::Result<Stored> {

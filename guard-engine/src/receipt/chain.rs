@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::VerifyingKey;
 use serde::{Deserialize, Serialize};
 
 use super::{Draft, Event, Outcome, VERSION};
@@ -18,18 +18,26 @@ pub struct Head {
     pub hash: Digest,
 }
 
+type Sign = dyn Fn(&[u8]) -> [u8; 64] + Send + Sync;
+
 pub struct Issuer {
-    key: SigningKey,
+    public_key: VerifyingKey,
+    sign: Box<Sign>,
     id: String,
     host: String,
 }
 
 impl Issuer {
-    pub fn new(seed: &[u8; 32], host: &str) -> Self {
-        let key = SigningKey::from_bytes(seed);
+    /// `sign` makes a plain Ed25519 signature. The private key stays with the caller.
+    pub fn new(
+        public_key: VerifyingKey,
+        host: &str,
+        sign: impl Fn(&[u8]) -> [u8; 64] + Send + Sync + 'static,
+    ) -> Self {
         Self {
-            id: key_id(&key.verifying_key()),
-            key,
+            id: key_id(&public_key),
+            public_key,
+            sign: Box::new(sign),
             host: crate::safe(host),
         }
     }
@@ -39,7 +47,7 @@ impl Issuer {
     }
 
     pub fn public_key(&self) -> VerifyingKey {
-        self.key.verifying_key()
+        self.public_key
     }
 }
 
@@ -160,10 +168,7 @@ impl Chain {
             version: VERSION,
         };
         let payload = serde_json::to_string(&payload)?;
-        let (kid, sig) = (
-            &issuer.id,
-            hex::encode(issuer.key.sign(payload.as_bytes()).to_bytes()),
-        );
+        let (kid, sig) = (&issuer.id, hex::encode((issuer.sign)(payload.as_bytes())));
         let line = format!(
             r#"{{"payload":{payload},"signature":{{"alg":"EdDSA","kid":"{kid}","sig":"{sig}"}}}}"#
         );

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ed25519_dalek::{Signer, SigningKey};
 use guard_engine::receipt::{Chain, Draft, Event, Flaw, Head, Issuer, Subject, Verifier};
 use guard_engine::{Policy, Side};
 use serde_json::{Value, json};
@@ -9,7 +10,10 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 fn issuer(seed: u8) -> Issuer {
-    Issuer::new(&[seed; 32], "host")
+    let key = SigningKey::from_bytes(&[seed; 32]);
+    Issuer::new(key.verifying_key(), "host", move |payload| {
+        key.sign(payload).to_bytes()
+    })
 }
 
 fn sign(chain: &mut Chain, issuer: &Issuer, event: Event) -> String {
