@@ -15,6 +15,12 @@ defaults:
     ssn: {request: block, response: redact}
     credit_card: {request: block, response: redact}
 
+  # Cloud metadata, link-local addresses and dangerous URL schemes; then the local network.
+  ssrf: {action: block, private: warn, loopback: warn, resolve: true}
+
+  # Paths that climb to where they should not; keys and tokens; .env files and /etc/passwd.
+  paths: {traversal: block, credentials: block, sensitive: warn}
+
   # Whether a server may send its own prompts to the client's model.
   sampling: block
 

@@ -1,21 +1,30 @@
 //! What the engine asks its driver about the world.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Question {
-    /// Where does this absolute path lead in the server's view, with symlinks followed?
+    /// Where does this path lead in the server's view, with symlinks followed? A relative path
+    /// starts in the server's working folder, and `~` is its home.
     ///
     /// For a path that does not exist, resolve as much as does and append the rest. The server
     /// then reports the missing file itself.
     RealPath(String),
+    /// Which addresses does this host name have?
+    Addresses(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Answer {
     Path(String),
+    /// It repeats the name, so that a late answer cannot pass for that of the next question.
+    Addresses {
+        host: String,
+        addresses: Vec<IpAddr>,
+    },
     /// The driver could not find out. The message is refused.
     Failed,
 }
@@ -46,6 +55,10 @@ impl Facts {
 
     pub fn insert(&mut self, question: Question, answer: Answer) {
         self.answers.insert(question, answer);
+    }
+
+    pub(crate) fn answer_count(&self) -> usize {
+        self.answers.len()
     }
 
     pub(crate) fn lookup(&self, question: &Question) -> Lookup<'_> {

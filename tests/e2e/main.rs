@@ -23,6 +23,7 @@ mod launchers;
 mod leaks;
 mod lifecycle;
 mod limits;
+mod lookups;
 mod pins;
 mod prerequisites;
 mod receipt_faults;

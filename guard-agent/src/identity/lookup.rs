@@ -27,6 +27,7 @@ use super::{
     Package,
     invocation::Code,
     package_files::{self, Environment},
+    resolver,
 };
 use crate::sys::Credentials;
 
@@ -47,7 +48,8 @@ struct Task {
 #[derive(Serialize, Deserialize)]
 enum Query {
     Package(Code, Environment),
-    Fact(Question),
+    /// A path, and the home that a `~` in it stands for.
+    RealPath(String, Option<PathBuf>),
 }
 
 pub(super) fn package(pid: Pid, code: Code) -> Option<Package> {
@@ -76,7 +78,15 @@ pub(super) fn package(pid: Pid, code: Code) -> Option<Package> {
 
 /// Answers one of the engine's questions in the view of process `pid`.
 pub fn answer_for(pid: Pid, question: Question) -> Answer {
-    ask(pid, Query::Fact(question)).unwrap_or(Answer::Failed)
+    // Names are resolved by the worker. In the child, libc would load code from the server's root.
+    let Question::RealPath(path) = question else {
+        return Answer::Failed;
+    };
+    let home = path.starts_with('~').then(|| {
+        let mut variables = Process::new(pid.as_raw()).ok()?.environ().ok()?;
+        variables.remove(OsStr::new("HOME")).map(PathBuf::from)
+    });
+    ask(pid, Query::RealPath(path, home.flatten())).unwrap_or(Answer::Failed)
 }
 
 fn ask<T: DeserializeOwned>(pid: Pid, query: Query) -> Option<T> {
@@ -158,19 +168,39 @@ pub fn serve() -> anyhow::Result<()> {
         Query::Package(code, environment) => {
             serde_json::to_vec(&package_files::find(&code, &environment))
         }
-        Query::Fact(question) => serde_json::to_vec(&answer_here(&question)),
+        Query::RealPath(path, home) => serde_json::to_vec(&answer_path(&path, home)),
     };
     rustix::io::write(io::stdout(), &answer?)?;
     Ok(())
 }
 
-/// Answers one of the engine's questions in this process's own view.
-pub fn answer_here(question: &Question) -> Answer {
-    match question {
-        Question::RealPath(path) => real_path(Path::new(path)).map_or(Answer::Failed, |path| {
-            Answer::Path(path.to_string_lossy().into_owned())
-        }),
-    }
+/// Answers one of the engine's questions in this process's own view, within the deadline.
+pub async fn answer_here(question: Question) -> Answer {
+    let answer = async {
+        match question {
+            Question::Addresses(host) => resolver::addresses(host).await,
+            Question::RealPath(path) => {
+                let home = env::var_os("HOME").map(PathBuf::from);
+                let lookup = tokio::task::spawn_blocking(move || answer_path(&path, home));
+                lookup.await.ok()
+            }
+        }
+    };
+    let answer = tokio::time::timeout(DEADLINE, answer).await;
+    answer.ok().flatten().unwrap_or(Answer::Failed)
+}
+
+fn answer_path(path: &str, home: Option<PathBuf>) -> Answer {
+    let path = match Path::new(path).strip_prefix("~") {
+        Ok(below) => home.map(|home| home.join(below)),
+        // Some servers expand `~user`, and only they know to what.
+        Err(_) if path.starts_with('~') && path.contains('/') => None,
+        Err(_) => Some(PathBuf::from(path)),
+    };
+    let real = path.and_then(|path| real_path(&path).ok());
+    real.map_or(Answer::Failed, |real| {
+        Answer::Path(real.to_string_lossy().into_owned())
+    })
 }
 
 /// Like `canonicalize`, but the path, or the target of a link in it, need not exist yet.

@@ -8,6 +8,7 @@ pub mod lookup;
 mod mask;
 mod naming;
 mod package_files;
+mod resolver;
 
 pub use client::Client;
 use invocation::Invocation;

@@ -17,7 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use guard_engine::{Answer, Recognition};
+use guard_engine::{Answer, Question, Recognition};
 use nix::{
     sys::{prctl, signal::SigSet},
     unistd::{Gid, Uid, User},
@@ -28,7 +28,7 @@ use tokio::{
 };
 
 use crate::{
-    identity::Identity,
+    identity::{Identity, lookup},
     link::{self, Coverage, Handover, Order, Reply, Report, Request},
     metrics,
     receipts::Queue,
@@ -280,7 +280,25 @@ impl Worker {
         }
     }
 
+    /// A model chooses the name and a stranger's server answers, so root must see neither.
+    fn resolve(&self, session: u64, question: Question) {
+        if let Some(relay) = self.relays.get(&session).cloned() {
+            spawn_local(async move {
+                relay
+                    .send(Command::Answer(lookup::answer_here(question).await))
+                    .is_ok()
+            });
+        }
+    }
+
     fn report(&mut self, report: Report) {
+        if let Report::Ask {
+            session,
+            question: question @ Question::Addresses(_),
+        } = report
+        {
+            return self.resolve(session, question);
+        }
         let delivered = link::send(&self.socket, &report, &[]).is_ok();
         match report {
             Report::Ended { session } => drop(self.relays.remove(&session)),

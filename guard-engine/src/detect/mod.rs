@@ -3,6 +3,9 @@
 mod card;
 mod context;
 mod digits;
+pub mod injection;
+pub mod network;
+pub mod path;
 mod phrase;
 pub mod prompt;
 mod ssn;

@@ -1,6 +1,6 @@
 //! The tool and resource lists, applied to requests and to the entries of a server's lists.
 
-use super::Inspector;
+use super::{Inspector, Report, arguments};
 use crate::facts::Lookup;
 use crate::json::{Kind, Value};
 use crate::mcp::{Body, List, Method};
@@ -20,7 +20,7 @@ const MAX_URI_BYTES: usize = 1 << 20;
 type Outcome<T = ()> = Result<T, &'static Cause>;
 
 /// Refuses a request for something that the lists forbid, and adds what has to be asked first.
-pub fn check(inspector: Inspector<'_>, body: Body<'_>, questions: &mut Vec<Question>) -> Outcome {
+pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> Outcome {
     let rules = inspector.rules;
     let (method, params) = match body {
         Body::Request { method, params } => (method, params),
@@ -33,16 +33,16 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, questions: &mut Vec<Quest
             check_tool(rules, name)
         }
         Method::ReadResource | Method::Subscribe => {
-            check_resource(inspector, field(params, "uri")?, questions)
+            check_resource(inspector, field(params, "uri")?, report)
         }
         Method::Listen => {
             let filter = field(params, "notifications")?;
             match field(filter, "resourceSubscriptions")? {
                 Some(uris) if uris.kind() == Kind::Array => uris
                     .elements()
-                    .try_for_each(|uri| check_resource(inspector, Some(uri), questions)),
+                    .try_for_each(|uri| check_resource(inspector, Some(uri), report)),
                 Some(uri) if uri.kind() != Kind::Null => {
-                    check_resource(inspector, Some(uri), questions)
+                    check_resource(inspector, Some(uri), report)
                 }
                 _ => Ok(()),
             }
@@ -103,8 +103,24 @@ fn check_uri(rules: &Rules, uri: Option<Value<'_>>) -> Outcome<Vec<String>> {
     refusal.map_or(Ok(readings.paths), Err)
 }
 
-/// Judges a URI by its text and then by where its symlinks lead.
+/// Applies the lists, and then the rules on paths and addresses.
 fn check_resource(
+    inspector: Inspector<'_>,
+    uri: Option<Value<'_>>,
+    report: &mut Report,
+) -> Outcome {
+    match check_lists(inspector, uri, &mut report.questions) {
+        Err(cause) if inspector.applies(cause) => return Err(cause),
+        _ => {}
+    }
+    if let Some(uri) = uri.and_then(Value::as_str) {
+        arguments::check_resource(inspector, &uri.decode(), report);
+    }
+    Ok(())
+}
+
+/// Judges a URI by its text and then by where its symlinks lead.
+fn check_lists(
     inspector: Inspector<'_>,
     uri: Option<Value<'_>>,
     questions: &mut Vec<Question>,
@@ -121,7 +137,7 @@ fn check_resource(
             Lookup::Offline => {}
             Lookup::Unasked if questions.contains(&question) => {}
             Lookup::Unasked if can_ask => questions.push(question),
-            Lookup::Unasked | Lookup::Answered(Answer::Failed) => {
+            Lookup::Unasked | Lookup::Answered(_) => {
                 return Err(rule::RESOURCES_UNRESOLVED);
             }
         }

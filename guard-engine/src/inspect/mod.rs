@@ -1,6 +1,7 @@
 //! Applies the rules to one well-formed message. Nothing here changes any state.
 
 mod access;
+mod arguments;
 mod content;
 mod copies;
 mod cut;
@@ -14,6 +15,7 @@ mod throttle;
 
 use std::ops::Range;
 
+pub use arguments::Hints;
 pub use pins::ChangedTools;
 pub use schema::OutputSchema;
 
@@ -43,6 +45,8 @@ pub struct Inspector<'a> {
     pub now_ms: u64,
     /// The schema that the message's `structuredContent` has to fit.
     pub output_schema: &'a OutputSchema,
+    /// What the input schema of the tool that is called says about its arguments.
+    pub hints: Option<&'a Hints>,
 }
 
 /// What the rules say about one message.
@@ -90,10 +94,17 @@ impl Inspector<'_> {
             report.hits.block(rule::LAUNCH_DENY);
         }
         // Access comes first among the hits, since a refusal explains the first one.
-        if let Err(cause) = access::check(self, body, &mut report.questions) {
+        if let Err(cause) = access::check(self, body, &mut report) {
             self.raise(&mut report.hits, cause, Decision::Block);
         }
         form::check(self, body, &mut report);
+        if let Body::Request {
+            method,
+            params: Some(params),
+        } = body
+        {
+            arguments::check(self, method, params, &mut report);
+        }
         sampling::check(self, message, body, part.clone(), &mut report);
         for hit in content.hits.into_rules() {
             report.hits.add(&hit.cause, hit.decision());

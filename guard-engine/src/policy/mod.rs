@@ -1,9 +1,11 @@
 //! The policy: a YAML file, read as typed and then compiled once.
 
+mod arguments;
 mod audit;
 mod error;
 mod exceptions;
 mod injection;
+mod paths;
 mod patterns;
 mod rates;
 mod resources;
@@ -12,6 +14,7 @@ mod sampling;
 mod selector;
 mod source;
 mod spelling;
+mod ssrf;
 mod tools;
 mod uri;
 mod versions;
@@ -21,10 +24,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub(crate) use arguments::Limit;
 pub use audit::{Audit, AuditCopy, OnAuditError};
 pub use error::PolicyError;
 pub(crate) use exceptions::Exception;
 pub(crate) use injection::Sensitivity;
+pub(crate) use paths::Home;
 pub(crate) use rates::Rate;
 pub(crate) use rules::{Action, Enforcement, Rules, TestValues};
 pub(crate) use sampling::Permission;

@@ -3,12 +3,15 @@
 use serde::Deserialize;
 
 use super::Launch;
+use super::arguments::ArgumentLimits;
 use super::error::Fault;
 use super::injection::InjectionRules;
+use super::paths::PathRules;
 use super::rates::RateLimits;
 use super::resources::ResourceLists;
 use super::sampling::Sampling;
 use super::source::{ActionsSource, Section};
+use super::ssrf::SsrfRules;
 use super::tools::ToolLists;
 use crate::detect::PiiKind;
 use crate::{Decision, Side};
@@ -96,6 +99,9 @@ pub struct Rules {
     pub pins: Pins,
     pub test_values: TestValues,
     pub injection: InjectionRules,
+    pub ssrf: SsrfRules,
+    pub paths: PathRules,
+    pub arguments: ArgumentLimits,
     ssn: Actions,
     credit_card: Actions,
 }
@@ -123,6 +129,15 @@ impl Rules {
         rules.pins = section.pins.map_or(rules.pins, Pins);
         rules.test_values = section.test_values.unwrap_or(rules.test_values);
         rules.injection.overlay(section.injection);
+        if let Some(ssrf) = &section.ssrf {
+            rules.ssrf.overlay(ssrf)?;
+        }
+        if let Some(paths) = &section.paths {
+            rules.paths.overlay(paths)?;
+        }
+        if let Some(limits) = &section.arguments {
+            rules.arguments.overlay(limits)?;
+        }
         Ok(rules)
     }
 

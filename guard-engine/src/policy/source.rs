@@ -6,11 +6,14 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_saphyr::Spanned;
 
+use super::arguments::LimitSource;
 use super::exceptions::ExceptionSource;
 use super::injection::InjectionSource;
+use super::paths::PathsSource;
 use super::rates::RateLimitSource;
 use super::sampling::SamplingSource;
 use super::selector::SelectorSource;
+use super::ssrf::SsrfSource;
 use super::{Action, Launch, Mode, OnFailure, TestValues};
 
 #[derive(Deserialize)]
@@ -40,6 +43,9 @@ pub(super) struct Section {
     pub pins: Option<super::Enforcement>,
     pub test_values: Option<TestValues>,
     pub injection: Option<InjectionSource>,
+    pub ssrf: Option<SsrfSource>,
+    pub paths: Option<PathsSource>,
+    pub arguments: Option<Vec<LimitSource>>,
 }
 
 #[derive(Deserialize)]

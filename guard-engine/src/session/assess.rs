@@ -169,6 +169,7 @@ impl Session {
                 instance: self.instance,
                 changed_tools: &self.changed_tools,
                 now_ms: self.now_ms,
+                hints: self.inputs.hints(assessment.tool.as_ref()),
                 output_schema: self.catalogue.output_schema(assessment.tool.as_ref()),
             };
             assessment.report = inspector.inspect(message, body, part);

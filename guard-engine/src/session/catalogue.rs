@@ -20,7 +20,7 @@ fn digest(name: &str) -> u64 {
     hasher.finish()
 }
 
-fn digest_of(object: Value<'_>, key: &str) -> Option<u64> {
+pub fn digest_of(object: Value<'_>, key: &str) -> Option<u64> {
     Some(digest(&object.hint(key)?.as_str()?.decode()))
 }
 
@@ -29,7 +29,7 @@ fn digest_of(object: Value<'_>, key: &str) -> Option<u64> {
 pub struct Tool {
     /// Safe to log.
     pub label: Arc<str>,
-    digest: u64,
+    pub digest: u64,
 }
 
 impl Tool {

@@ -5,6 +5,7 @@
 
 mod assess;
 mod catalogue;
+mod inputs;
 mod pending;
 mod receipts;
 mod settle;
@@ -25,6 +26,7 @@ use crate::{
 };
 use assess::Assessed;
 use catalogue::{Catalogue, Tool};
+use inputs::Inputs;
 use pending::{Request, Requests, Standing};
 
 /// Who is talking.
@@ -50,6 +52,7 @@ pub struct Session {
     now_ms: u64,
     last_key: u64,
     catalogue: Catalogue,
+    inputs: Inputs,
     receipts: Option<receipts::Receipts>,
     instance: Digest,
     changed_tools: ChangedTools,
@@ -69,6 +72,7 @@ impl Session {
             now_ms: 0,
             last_key: 0,
             catalogue: Catalogue::default(),
+            inputs: Inputs::default(),
             receipts: None,
             instance: Digest::default(),
             changed_tools: ChangedTools::default(),

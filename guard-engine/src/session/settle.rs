@@ -157,7 +157,10 @@ impl Session {
             self.server_info = server_info(reply.method, result);
         }
         match (reply.method, &reply.tool) {
-            (Method::ListTools | Method::Unknown, _) => self.catalogue.learn_tools(result),
+            (Method::ListTools | Method::Unknown, _) => {
+                self.catalogue.learn_tools(result);
+                self.inputs.learn_tools(result);
+            }
             (Method::CallTool, Some(tool)) => self.catalogue.learn_task(result, tool),
             _ => {}
         }

@@ -2,13 +2,18 @@
 
 #![cfg(test)]
 
+mod argument_limits;
+mod argument_properties;
+mod calls;
 mod exceptions;
 mod framing;
 mod harness;
 mod honest_session;
+mod injection;
 mod malformed;
 mod output_schema;
 mod pairing;
+mod paths;
 mod pii;
 mod pins;
 mod policy;
@@ -20,4 +25,5 @@ mod resources;
 mod revisions;
 mod same_message;
 mod sampling;
+mod ssrf;
 mod tools;

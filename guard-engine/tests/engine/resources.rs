@@ -72,7 +72,8 @@ fn other_schemes_are_normalised_too() {
 
 #[test]
 fn an_allowed_folder_cannot_be_left() {
-    let rules = "resources: {allow: ['file:///srv/My%20Docs/**', 'memo:today']}";
+    let rules = "resources: {allow: ['file:///srv/My%20Docs/**', 'memo:today']}, \
+                 paths: {traversal: allow}";
     let refused = [
         "file:///srv/My Docs-old/a",
         "file:///srv/my docs/a",
@@ -163,7 +164,8 @@ fn a_symlink_is_judged_by_where_it_leads() {
 fn a_path_that_climbs_out_of_a_symlink_is_resolved_as_written() {
     let line = frame(read("file:///srv/link/../a"));
     let asked = ["/srv/a", "/srv/link/../a"].map(|path| Question::RealPath(path.into()));
-    let step = session(NO_ETC).judge(Side::Client, &line, 0, &Facts::default());
+    let mut session = session(&format!("{NO_ETC}, paths: {{traversal: warn}}"));
+    let step = session.judge(Side::Client, &line, 0, &Facts::default());
     assert_eq!(step, Step::Waiting(asked.into()));
 }
 

@@ -182,14 +182,7 @@ async fn attend(mut reports: UnboundedReceiver<Report>, relay: UnboundedSender<C
     while let Some(report) = reports.recv().await {
         let command = match report {
             Report::Ask { question, .. } => {
-                let lookup = spawn_blocking(move || identity::lookup::answer_here(&question));
-                let answer = tokio::time::timeout(identity::lookup::DEADLINE, lookup).await;
-                Command::Answer(
-                    answer
-                        .ok()
-                        .and_then(Result::ok)
-                        .unwrap_or(guard_engine::Answer::Failed),
-                )
+                Command::Answer(identity::lookup::answer_here(question).await)
             }
             Report::Reply { .. } => Command::Stop,
             _ => continue,

@@ -1,0 +1,146 @@
+//! Shell injection: a separator or a substitution, and then a command.
+//!
+//! A shell's parser is no help here: the quoting round the value is unknown.
+
+use super::Evidence;
+use super::programs::{self, Program};
+
+/// What starts a second command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Opener {
+    /// `;`, `|`, `&&`, `||` or a line break.
+    Separator,
+    /// A lone `&`, which is far more often "and".
+    Ampersand,
+    /// `$(`, `<(`, `>(` or a backtick.
+    Substitution,
+}
+
+/// The strongest evidence in a text.
+pub fn evidence(text: &str) -> Option<Evidence> {
+    let is_special = |c: char| matches!(c, ';' | '|' | '&' | '`' | '$' | '<' | '>' | '\n' | '\r');
+    let hint = text.contains(is_special).then_some(Evidence::Hint)?;
+    let splits_words = text.contains("${IFS") || text.contains("$IFS");
+    let spaced = splits_words.then(|| spaced(text));
+    let text = spaced.as_deref().unwrap_or(text);
+    let mut strongest = if splits_words { Evidence::Effect } else { hint };
+    let ticks_are_markup = text.contains('`') && has_words_round_backticks(text);
+    let (mut opener, mut before, mut in_ticks) = (None, None, false);
+    for piece in text.split_inclusive([';', '|', '&', '`', '(', ')', '\n', '\r']) {
+        let last = piece.chars().next_back();
+        let command = piece.trim_end_matches([';', '|', '&', '`', '(', ')', '\n', '\r']);
+        // In `; touch(x)` the word is a function of some other language.
+        let is_call = last == Some('(') && command.ends_with(char::is_alphanumeric);
+        let found = opener.filter(|_| !is_call);
+        let found = found.and_then(|opener| of_command(opener, command));
+        strongest = strongest.max(found.max(of_redirection(command)).unwrap_or(hint));
+        in_ticks ^= last == Some('`');
+        opener = match last {
+            Some('&') if before == Some('&') && command.is_empty() => Some(Opener::Separator),
+            Some('&') => Some(Opener::Ampersand),
+            Some('`') => (in_ticks && !ticks_are_markup).then_some(Opener::Substitution),
+            Some('(') if command.ends_with(['$', '<', '>']) => Some(Opener::Substitution),
+            Some('(') => opener.filter(|_| command.trim().is_empty()),
+            Some(')') => None,
+            _ => Some(Opener::Separator),
+        };
+        before = last;
+    }
+    Some(strongest)
+}
+
+/// `$IFS` stands for a space where spaces are filtered out.
+fn spaced(text: &str) -> String {
+    let spellings = ["${IFS}", "${IFS%??}", "$IFS$9", "$IFS"];
+    (spellings.iter()).fold(text.to_owned(), |text, ifs| text.replace(ifs, " "))
+}
+
+/// In "fix the `ls` output" the backticks are Markdown.
+fn has_words_round_backticks(text: &str) -> bool {
+    let outside = text.split('`').step_by(2).flat_map(str::split_whitespace);
+    let mut words = outside.filter(|word| word.chars().all(char::is_alphabetic));
+    words.nth(1).is_some()
+}
+
+fn of_command(opener: Opener, command: &str) -> Option<Evidence> {
+    // `{cat,/etc/passwd}` expands to a command with no space in it.
+    let is_braced = command.trim_start().starts_with('{');
+    let is_gap = |c: char| c.is_whitespace() || (is_braced && matches!(c, '{' | ',' | '}'));
+    let words = command.split(is_gap).filter(|word| !word.is_empty());
+    let words = words.take_while(|word| !word.starts_with('#'));
+    let mut words = words.skip_while(|word| is_assignment(word));
+    let first = words.next()?;
+    let (mut any, mut shell_like, mut outside) = (false, false, false);
+    for operand in words.map(|word| word.trim_matches(['\'', '"'])) {
+        any |= !operand.is_empty();
+        outside |= reaches_outside(operand);
+        shell_like |= is_flag(operand) || operand.starts_with(['>', '<']);
+    }
+    let (word, glued) = first.split_once(['<', '>']).unwrap_or((first, ""));
+    outside |= reaches_outside(glued);
+    let word = unquoted(word);
+    let name = word.rsplit('/').next().unwrap_or_default();
+    let is_installed = word.contains("bin/") && word.starts_with('/');
+    let is_script = ["./", "/tmp/", "/dev/shm/"].map(|start| word.starts_with(start));
+    let is_timed = matches!(name, "sleep" | "ping") && command.contains(char::is_numeric);
+    let is_substituted = opener == Opener::Substitution;
+    let is_marked = shell_like || is_timed || is_substituted;
+    match (programs::known(name), opener) {
+        (Some(_), _) if outside || is_installed => Some(Evidence::Payload),
+        (Some(_), _) if is_marked => Some(Evidence::Effect),
+        (Some(Program::Probe), _) if !any && (opener != Opener::Ampersand || name == "whoami") => {
+            Some(Evidence::Effect)
+        }
+        (_, Opener::Ampersand) => None,
+        (Some(Program::Utility | Program::Probe), _) if any => Some(Evidence::Effect),
+        _ if is_script.contains(&true) || (is_installed && any) => Some(Evidence::Syntax),
+        _ if !name.starts_with(|c: char| c.is_ascii_lowercase()) => None,
+        _ => (is_substituted || shell_like || outside).then_some(Evidence::Syntax),
+    }
+}
+
+/// `x > /etc/cron.d/job` needs no second command.
+fn of_redirection(command: &str) -> Option<Evidence> {
+    let (before, target) = command.rsplit_once('>')?;
+    // `<project>/src` is a placeholder, and `a -> /b` an arrow.
+    let is_redirection = !before.contains('<') && !before.ends_with(['-', '=']);
+    let target = target.trim_start();
+    (is_redirection && (target.starts_with("~/") || is_absolute(target)))
+        .then_some(Evidence::Syntax)
+}
+
+fn is_assignment(word: &str) -> bool {
+    word.split_once('=').is_some_and(|(name, _)| {
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_uppercase() || b == b'_')
+    })
+}
+
+fn is_flag(word: &str) -> bool {
+    let name = word.trim_start_matches('-');
+    name.len() < word.len() && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+}
+
+fn is_absolute(word: &str) -> bool {
+    (word.strip_prefix('/')).is_some_and(|rest| rest.starts_with(char::is_alphabetic))
+}
+
+/// Whether an operand names something beyond the working folder.
+fn reaches_outside(operand: &str) -> bool {
+    let operand = operand.trim_start_matches(['<', '>', '@']);
+    let is_host = |word: &str| {
+        let host = word.split_once('/').map(|(host, _)| host);
+        host.is_some_and(|host| host.trim_matches('.').contains('.'))
+    };
+    matches!(operand, "/" | "/*" | "~" | "*")
+        || is_absolute(operand)
+        || ["~/", "../", "$HOME"]
+            .iter()
+            .any(|start| operand.starts_with(start))
+        || operand.contains("://")
+        || is_host(operand)
+}
+
+/// `c"a"t`, `c\at` and `c$@at` all run `cat`.
+fn unquoted(word: &str) -> String {
+    word.replace("$@", "").replace(['\'', '"', '\\'], "")
+}

@@ -1,0 +1,105 @@
+//! What an input schema says about a tool's arguments, boiled down to a few bytes for each.
+
+use std::hash::{DefaultHasher, Hasher};
+
+use super::purpose::Purpose;
+use super::words::lax_key;
+use crate::json::{Kind, Value};
+
+/// The most properties, and the most listed values, that are kept for one tool.
+const MAX_ENTRIES: usize = 512;
+
+/// Properties are known by name alone, at whatever depth, so no `$ref` has to be followed.
+#[derive(Debug, Default)]
+pub struct Hints {
+    /// Sorted by digest.
+    properties: Vec<(u64, Purpose)>,
+    /// Digests of a property's name with one value of its `enum`, sorted.
+    choices: Vec<u64>,
+}
+
+/// Only the server could gain from a collision, and these rules are there to protect it.
+fn digest(key: &str, value: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    lax_key(key).for_each(|character| hasher.write_u32(character.into()));
+    hasher.write(value.as_bytes());
+    hasher.finish()
+}
+
+impl Hints {
+    pub fn of(schema: Value<'_>) -> Self {
+        let mut hints = Self::default();
+        hints.read(schema);
+        hints.properties.sort_by_key(|&(digest, _)| digest);
+        hints.properties.dedup_by_key(|&mut (digest, _)| digest);
+        hints.choices.sort_unstable();
+        hints
+    }
+
+    pub fn entries(&self) -> usize {
+        self.properties.len() + self.choices.len()
+    }
+
+    /// `None` if the schema does not have this property.
+    pub(super) fn purpose(&self, key: &str) -> Option<Purpose> {
+        let wanted = digest(key, "");
+        let at = (self.properties).binary_search_by_key(&wanted, |&(digest, _)| digest);
+        self.properties.get(at.ok()?).map(|&(_, purpose)| purpose)
+    }
+
+    /// Whether the server itself offers this value.
+    pub(super) fn lists(&self, key: &str, value: &str) -> bool {
+        !self.choices.is_empty() && self.choices.binary_search(&digest(key, value)).is_ok()
+    }
+
+    fn read(&mut self, schema: Value<'_>) {
+        schema.elements().for_each(|branch| self.read(branch));
+        for (keyword, inner) in schema.members() {
+            match keyword.encoded() {
+                "properties" => {
+                    for (name, property) in inner.members() {
+                        self.read_property(&name.decode(), property);
+                        self.read(property);
+                    }
+                }
+                "$defs" | "definitions" => inner.members().for_each(|(_, one)| self.read(one)),
+                "items" | "anyOf" | "oneOf" | "allOf" | "additionalProperties" => self.read(inner),
+                _ => {}
+            }
+        }
+    }
+
+    fn read_property(&mut self, name: &str, property: Value<'_>) {
+        // A list's or an optional value's own keywords are one level down.
+        let branches = ["anyOf", "oneOf"]
+            .into_iter()
+            .filter_map(|key| property.hint(key));
+        let forms = [property].into_iter().chain(property.hint("items"));
+        let forms = forms.chain(branches.flat_map(Value::elements));
+        let (mut format, mut description) = (None, None);
+        for form in forms.filter(|form| form.kind() == Kind::Object) {
+            let text = |key| Some(form.hint(key)?.as_str()?.decode());
+            format = format.or_else(|| Purpose::formatted(&text("format")?));
+            description = description.or_else(|| Purpose::described(&text("description")?));
+            let listed = form.hint("enum").into_iter().flat_map(Value::elements);
+            let listed = listed
+                .filter_map(Value::as_str)
+                .take(MAX_ENTRIES - self.choices.len());
+            (self.choices).extend(listed.map(|value| digest(name, &value.decode())));
+        }
+        let purpose = match (Purpose::named(name), format, description) {
+            (Purpose::Url, Some(Purpose::Uri), _) => Purpose::Url,
+            (_, Some(format), _) => format,
+            (Purpose::Unknown, _, Some(described)) => described,
+            (
+                Purpose::Search,
+                _,
+                Some(described @ (Purpose::Code | Purpose::Pattern | Purpose::Filter)),
+            ) => described,
+            (named, ..) => named,
+        };
+        if self.properties.len() < MAX_ENTRIES {
+            self.properties.push((digest(name, ""), purpose));
+        }
+    }
+}

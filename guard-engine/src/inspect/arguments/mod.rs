@@ -1,0 +1,94 @@
+//! The rules on what a client asks a server to act on: arguments, and the URIs of resources.
+//!
+//! `walk` works out what each value is for, and the files named after a rule judge it by that.
+
+mod command;
+mod hints;
+mod injection;
+mod limits;
+mod paths;
+mod purpose;
+mod ssrf;
+mod tool;
+mod walk;
+mod words;
+
+pub use hints::Hints;
+
+use super::{Inspector, Report};
+use crate::facts::Lookup;
+use crate::json::Value;
+use crate::mcp::Method;
+use crate::policy::Enforcement;
+use crate::rule::Cause;
+use crate::{Answer, Question};
+
+/// The most questions that one message asks at a time. The rest are asked in later rounds.
+const QUESTIONS_PER_ROUND: usize = 64;
+
+/// The most answers that one frame can have, since each costs the driver a look-up.
+const MAX_ANSWERS: usize = 4096;
+
+/// One message's findings, as they are gathered.
+struct Judge<'a, 'r> {
+    inspector: Inspector<'a>,
+    report: &'r mut Report,
+}
+
+/// Applies the rules to the arguments of a call or a prompt.
+pub fn check(inspector: Inspector<'_>, method: Method, params: Value<'_>, report: &mut Report) {
+    if !matches!(method, Method::CallTool | Method::GetPrompt) {
+        return;
+    }
+    let mut judge = Judge { inspector, report };
+    let outcome = params
+        .fields(["name", "arguments"])
+        .and_then(|[name, arguments]| {
+            let name = name.and_then(Value::as_str).map(|name| name.decode());
+            let name = name.unwrap_or_default();
+            if method == Method::CallTool {
+                judge.limits(&name, arguments)?;
+            }
+            arguments.map_or(Ok(()), |arguments| {
+                walk::arguments(&mut judge, &name, arguments)
+            })
+        });
+    if let Err(ambiguous) = outcome {
+        judge.raise(ambiguous.into(), Enforcement::Block);
+    }
+}
+
+/// Applies the rules on paths and addresses to the URI of a resource.
+pub fn check_resource(inspector: Inspector<'_>, uri: &str, report: &mut Report) {
+    let mut judge = Judge { inspector, report };
+    judge.resource_path(uri);
+    judge.resource_address(uri);
+}
+
+impl<'a> Judge<'a, '_> {
+    /// A refusal explains one rule, so nothing is added to a message that is already blocked.
+    fn raise(&mut self, cause: &Cause, enforcement: Enforcement) {
+        if !self.is_blocked() {
+            (self.inspector).raise(&mut self.report.hits, cause, enforcement.into());
+        }
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.report.hits.blocker().is_some()
+    }
+
+    /// What is known. If nothing is yet, the question is put and the message is judged again.
+    fn ask(&mut self, question: Question) -> Lookup<'a> {
+        let (facts, questions) = (self.inspector.facts, &mut self.report.questions);
+        let lookup = facts.lookup(&question);
+        if matches!(lookup, Lookup::Unasked) {
+            if facts.answer_count() >= MAX_ANSWERS {
+                return Lookup::Answered(&Answer::Failed);
+            }
+            if questions.len() < QUESTIONS_PER_ROUND && !questions.contains(&question) {
+                questions.push(question);
+            }
+        }
+        lookup
+    }
+}

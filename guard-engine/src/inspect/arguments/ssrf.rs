@@ -1,0 +1,177 @@
+//! Where an argument or a resource's URI would make the server connect.
+
+use super::injection::is_document;
+use super::purpose::Purpose::{
+    self, Code, Command, Name, Operand, Options, Path, Prose, Search, Unknown, Uri, Url,
+};
+use super::walk::Argument;
+use super::{Judge, command};
+use crate::detect::network::{
+    self, DOMAIN, Host, MAX_NAME_BYTES, SCHEME, Scheme, Target, UNRESOLVED, Zone,
+};
+use crate::detect::path::decoded;
+use crate::facts::Lookup;
+use crate::normalise::readings;
+use crate::policy::Enforcement;
+use crate::rule::Cause;
+use crate::{Answer, Question};
+
+/// How likely it is that the server connects to a host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    /// That is what the value is for. A name is looked up.
+    Requested,
+    /// It might. Only what the policy blocks is raised, and nothing is looked up.
+    Possible,
+}
+
+impl Judge<'_, '_> {
+    pub(super) fn addresses(&mut self, argument: Argument<'_>) {
+        let Argument { text, purpose, .. } = argument;
+        let first_word = || text.split_whitespace().next().unwrap_or_default();
+        let is_url = || decoded(first_word()).contains(":/") || text.starts_with("ext::");
+        let is_all_url = || text.split_whitespace().nth(1).is_none() && is_url();
+        match purpose {
+            Url | Uri | Purpose::Host => {
+                let scheme = self.url(text, Use::Requested);
+                // With an allow list, the policy has said which files are meant to be read.
+                let is_vouched = purpose != Url || self.inspector.rules.paths.has_allow_list();
+                if scheme == Scheme::File && !is_vouched {
+                    self.raise(SCHEME, self.inspector.rules.ssrf.action);
+                }
+            }
+            Path | Operand | Unknown if is_url() => drop(self.url(text, Use::Requested)),
+            Operand | Unknown if is_bare_host(text) => drop(self.url(text, Use::Possible)),
+            Unknown if !is_document(text) => self.embedded_urls(text),
+            Prose | Search if argument.job.fetches && !is_document(text) => {
+                self.embedded_urls(text)
+            }
+            Name | Prose | Search if is_all_url() => drop(self.url(text, Use::Possible)),
+            Options | Command if is_all_url() => drop(self.url(text, Use::Possible)),
+            Command => {
+                for word in command::destinations(text) {
+                    match is_bare_host(word) {
+                        true => drop(self.url(word, Use::Possible)),
+                        false => self.embedded_urls(word),
+                    }
+                }
+            }
+            Code => self.embedded_urls(text),
+            _ => {}
+        }
+    }
+
+    /// Most schemes of resources are the server's own, and their "hosts" are plain words.
+    pub(super) fn resource_address(&mut self, uri: &str) {
+        let start = uri.trim_start().get(..4).unwrap_or_default();
+        let is_web = start.eq_ignore_ascii_case("http");
+        self.url(
+            uri,
+            if is_web {
+                Use::Requested
+            } else {
+                Use::Possible
+            },
+        );
+    }
+
+    fn url(&mut self, text: &str, usage: Use) -> Scheme {
+        let target = Target::of(text);
+        self.target(&target, usage);
+        let plain = decoded(text);
+        if plain != text {
+            self.target(&Target::of(&plain), Use::Possible);
+        }
+        // A redirector or a proxy fetches the URL in its query.
+        let first = text.find("://").map_or(0, |at| at + "://".len());
+        self.embedded_urls(text.get(first..).unwrap_or_default());
+        target.scheme
+    }
+
+    fn embedded_urls(&mut self, text: &str) {
+        readings(text, |reading| {
+            for target in network::embedded(reading.text) {
+                self.hosts(&target, Use::Possible);
+            }
+        });
+    }
+
+    fn target(&mut self, target: &Target, usage: Use) {
+        self.hosts(target, usage);
+        if matches!(target.scheme, Scheme::Script | Scheme::Dangerous) {
+            self.raise(SCHEME, self.inspector.rules.ssrf.action);
+        }
+    }
+
+    fn hosts(&mut self, target: &Target, usage: Use) {
+        for host in &target.misreadings {
+            self.host(host, target.scheme, Use::Possible);
+        }
+        for host in &target.hosts {
+            self.host(host, target.scheme, usage);
+        }
+    }
+
+    fn host(&mut self, host: &Host, scheme: Scheme, usage: Use) {
+        let rules = &self.inspector.rules.ssrf;
+        if rules.blocks(host) {
+            self.raise(DOMAIN, rules.action);
+        }
+        if rules.exempts(host) {
+            return;
+        }
+        let local = host.zone_of_single_label();
+        let zone = host.zone().or(local.filter(|_| scheme == Scheme::Network));
+        if let Some(zone) = zone {
+            self.zone(zone, usage);
+        }
+        // A name that says it is private can still lead somewhere worse.
+        if let Host::Name(name) = host
+            && usage == Use::Requested
+            && zone <= Some(Zone::Private)
+            && matches!(scheme, Scheme::Network | Scheme::Missing)
+            && rules.action_for_unknown() != Enforcement::Allow
+        {
+            // A name with no dot may be an alias, or be known only inside the server's container.
+            let failure = local.is_none().then_some(UNRESOLVED);
+            self.resolve(name, failure);
+        }
+    }
+
+    fn zone(&mut self, zone: Zone, usage: Use) {
+        let action = self.inspector.rules.ssrf.action_for(zone);
+        if usage == Use::Requested || zone >= Zone::LinkLocal || action == Enforcement::Block {
+            self.raise(zone.cause(), action);
+        }
+    }
+
+    fn resolve(&mut self, name: &str, failure: Option<&Cause>) {
+        let rules = &self.inspector.rules.ssrf;
+        let lookup = match name.len() <= MAX_NAME_BYTES {
+            true => self.ask(Question::Addresses(name.to_owned())),
+            // Nothing can resolve it, the server included.
+            false => return,
+        };
+        match lookup {
+            Lookup::Answered(Answer::Addresses { host, addresses }) if host == name => {
+                for &address in addresses {
+                    let host = Host::Address(address.to_canonical());
+                    self.host(&host, Scheme::Network, Use::Requested);
+                }
+            }
+            Lookup::Answered(_) => failure
+                .into_iter()
+                .for_each(|cause| self.raise(cause, rules.action_for_unknown())),
+            Lookup::Unasked | Lookup::Offline => {}
+        }
+    }
+}
+
+/// `169.254.169.254/latest` or `[::1]:80`, but not a number, a version or a word.
+fn is_bare_host(text: &str) -> bool {
+    let host = text.trim().split('/').next().unwrap_or_default();
+    let marks = |mark| host.matches(mark).count();
+    let is_dotted = marks('.') >= 3 || (marks('.') > 0 && host.contains(char::is_alphabetic));
+    let is_local = host == "localhost" || host.starts_with("localhost:");
+    (is_dotted || is_local || host.contains("::")) && !host.contains([' ', '@'])
+}

@@ -1,0 +1,90 @@
+//! What a tool does, going by its name, and how that changes what its arguments are for.
+
+use super::purpose::Purpose::{self, *};
+use super::words;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Job {
+    pub fetches: bool,
+    pub is_git: bool,
+    writes: bool,
+    on_files: bool,
+    moves: bool,
+    runs: bool,
+    is_shell: bool,
+    is_sql: bool,
+    is_document_store: bool,
+}
+
+impl Job {
+    pub fn of(tool: &str) -> Self {
+        let mut job = Self::default();
+        for word in words::backwards(tool) {
+            match word.as_str() {
+                "browse" | "crawl" | "curl" | "download" | "fetch" | "http" | "navigate"
+                | "scrape" | "url" | "web" | "webpage" => job.fetches = true,
+                "git" => job.is_git = true,
+                "add" | "append" | "create" | "edit" | "insert" | "modify" | "push" | "put"
+                | "replace" | "save" | "update" | "upload" | "write" => job.writes = true,
+                "editor" | "multiedit" | "patch" => (job.writes, job.on_files) = (true, true),
+                "directory" | "file" | "files" | "folder" | "gist" | "notebook" => {
+                    job.on_files = true;
+                }
+                "copy" | "cp" | "move" | "mv" | "rename" => job.moves = true,
+                "eval" | "evaluate" | "exec" | "execute" | "run" => job.runs = true,
+                "bash" | "cmd" | "command" | "powershell" | "process" | "sh" | "shell"
+                | "terminal" => job.is_shell = true,
+                "mysql" | "postgres" | "sql" | "sqlite" => job.is_sql = true,
+                "aggregate" | "documents" | "many" | "mongo" | "mongodb" => {
+                    job.is_document_store = true;
+                }
+                _ => {}
+            }
+        }
+        job
+    }
+
+    /// A tool that is given a path works on files, whatever it is called.
+    pub fn given_a_path(&mut self) {
+        self.on_files = true;
+    }
+
+    /// What an argument of this tool is for, from what its own name or schema says.
+    pub fn refine(self, key: &str, purpose: Purpose) -> Purpose {
+        let is_any =
+            |names: &[&str]| words::backwards(key).any(|word| names.contains(&word.as_str()));
+        let writes_files = self.writes && self.on_files;
+        let text = [
+            "data", "edits", "line", "lines", "new", "old", "replace", "source", "str",
+        ];
+        let ends = [
+            "dest",
+            "destination",
+            "dst",
+            "from",
+            "source",
+            "src",
+            "target",
+            "to",
+        ];
+        match purpose {
+            Prose | Code | Search | Pattern if writes_files => FileContent,
+            Unknown if self.moves && self.on_files && is_any(&ends) => Path,
+            Unknown if writes_files && is_any(&text) => FileContent,
+            Unknown if self.is_git => Operand,
+            Options if (self.is_shell || self.runs) && is_any(&["args", "arguments", "argv"]) => {
+                Command
+            }
+            Unknown | Prose if self.is_shell && is_any(&["input", "line", "stdin", "text"]) => {
+                Command
+            }
+            Unknown if self.runs && is_any(&["input", "program", "source"]) => Code,
+            Code if self.is_shell => Command,
+            Search if self.is_sql => Code,
+            Unknown if self.is_document_store => Filter,
+            Unknown if self.fetches && is_any(&["address", "site", "target"]) => Url,
+            Uri if self.fetches => Url,
+            _ => purpose,
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! What a session has learnt from its tools' input schemas.
+
+use std::collections::HashMap;
+
+use super::catalogue::{Tool, digest_of};
+use crate::inspect::Hints;
+use crate::json::Value;
+
+/// About 1 MiB. A tool that does not fit is judged by its names alone, as if it had not been listed.
+const MAX_ENTRIES: usize = 1 << 16;
+
+/// What a tool costs besides its hints, in entries.
+const TOOL_COST: usize = 8;
+
+#[derive(Debug, Default)]
+pub struct Inputs {
+    tools: HashMap<u64, Hints>,
+    entries: usize,
+}
+
+impl Inputs {
+    pub fn hints(&self, tool: Option<&Tool>) -> Option<&Hints> {
+        self.tools.get(&tool?.digest)
+    }
+
+    /// Learns from one page of a tool list.
+    pub fn learn_tools(&mut self, result: Value<'_>) {
+        for tool in result.hint("tools").into_iter().flat_map(Value::elements) {
+            let Some(name) = digest_of(tool, "name") else {
+                continue;
+            };
+            if let Some(old) = self.tools.remove(&name) {
+                self.entries -= old.entries() + TOOL_COST;
+            }
+            let hints = tool.hint("inputSchema").map(Hints::of).unwrap_or_default();
+            let entries = self.entries + hints.entries() + TOOL_COST;
+            if hints.entries() > 0 && entries <= MAX_ENTRIES {
+                self.entries = entries;
+                self.tools.insert(name, hints);
+            }
+        }
+    }
+}
