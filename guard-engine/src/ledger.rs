@@ -1,5 +1,6 @@
 //! State that sessions share.
 
+mod offers;
 mod pins;
 mod rates;
 
@@ -7,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use offers::Offer;
 pub use pins::{Digest, PinEvent, PinKey, PinRecord};
 pub(crate) use rates::Charge;
 
@@ -25,6 +27,7 @@ pub struct Ledger {
     users: Arc<Mutex<Recent<Recent<Client>>>>,
     rates: PerUser<rates::Buckets>,
     pins: PerUser<pins::Pins>,
+    offers: PerUser<offers::Offers>,
     has_changed_pins: Arc<AtomicBool>,
 }
 

@@ -7,6 +7,7 @@ pub mod injection;
 pub mod network;
 pub mod path;
 mod phrase;
+pub mod poison;
 pub mod prompt;
 mod ssn;
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::copies::Copies;
+use super::definitions::{Definitions, Listing};
 use super::redact::Redactor;
 use super::{Inspector, access};
 use crate::Decision;
@@ -16,6 +17,7 @@ use crate::rule::{self, Cause, Hits};
 pub struct Content {
     pub hits: Hits,
     pub rewritten: Option<Vec<u8>>,
+    pub listings: Vec<Listing>,
     /// The placeholders that the redactions put in.
     pub written: PiiKinds,
     /// The placeholders that the arguments already had.
@@ -25,6 +27,7 @@ pub struct Content {
 pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>) -> Content {
     let run = |copies| {
         let mut scan = Scan {
+            definitions: Definitions::new(message),
             redactor: Redactor::new(message.line(), part.clone(), inspector.output_schema),
             judge: Judge {
                 inspector,
@@ -51,6 +54,7 @@ pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>)
         hits,
         written: scan.redactor.written,
         carried: scan.carried,
+        listings: scan.definitions.listings,
         rewritten: scan.redactor.finish(),
     }
 }
@@ -58,6 +62,7 @@ pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>)
 struct Scan<'a> {
     judge: Judge<'a>,
     redactor: Redactor<'a>,
+    definitions: Definitions<'a>,
     carried: PiiKinds,
 }
 
@@ -69,7 +74,7 @@ impl Scan<'_> {
         let Judge {
             inspector, hits, ..
         } = &mut self.judge;
-        super::results::check(inspector, text.region, reading.text, hits);
+        super::results::check(inspector, text, reading.text, hits);
     }
 
     fn find_values(&mut self, text: &Text<'_>, reading: &Reading<'_>, found: &mut Vec<Finding>) {
@@ -102,7 +107,7 @@ impl Visitor for Scan<'_> {
 
     fn keeps(&mut self, list: List, entry: Value<'_>) -> bool {
         let cause = access::hides(self.judge.inspector.rules, list, entry);
-        cause.is_none_or(|cause| {
+        let is_allowed = cause.is_none_or(|cause| {
             let name = entry
                 .hint("name")
                 .and_then(Value::as_str)
@@ -113,7 +118,11 @@ impl Visitor for Scan<'_> {
                 ..self.judge.inspector
             };
             inspector.raise(&mut self.judge.hits, cause, Decision::Redact) == Decision::Allow
-        })
+        });
+        let Judge {
+            inspector, hits, ..
+        } = &mut self.judge;
+        is_allowed && self.definitions.keeps(*inspector, list, entry, hits)
     }
 
     fn remove(&mut self, span: Range<usize>) {

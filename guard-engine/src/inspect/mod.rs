@@ -5,17 +5,20 @@ mod arguments;
 mod content;
 mod copies;
 mod cut;
+mod definitions;
 mod form;
 mod pins;
 mod redact;
 mod results;
 mod sampling;
 mod schema;
+mod shadowing;
 mod throttle;
 
 use std::ops::Range;
 
 pub use arguments::Hints;
+pub use definitions::Listing;
 pub use pins::ChangedTools;
 pub use schema::OutputSchema;
 
@@ -25,6 +28,7 @@ use crate::ledger::{Charge, Digest};
 use crate::mcp::{Body, Method};
 use crate::policy::{Exception, Rules};
 use crate::rule::{self, Cause, Hits};
+use crate::session::HiddenTools;
 use crate::{Decision, Facts, Launch, Ledger, Peers, Question, Side};
 
 /// Everything that a decision rests on besides the message.
@@ -41,6 +45,7 @@ pub struct Inspector<'a> {
     /// See [`crate::Session::set_instance`].
     pub instance: Digest,
     pub changed_tools: &'a ChangedTools,
+    pub hidden_tools: &'a HiddenTools,
     /// Unix time.
     pub now_ms: u64,
     /// The schema that the message's `structuredContent` has to fit.
@@ -61,6 +66,8 @@ pub struct Report {
     pub charges: Vec<Charge>,
     /// The tools that it lists.
     pub sightings: Vec<pins::Sighting>,
+    /// The same, with those that were hidden as poisoned.
+    pub listings: Vec<Listing>,
     /// While there are any, the report is not final.
     pub questions: Vec<Question>,
 }
@@ -87,6 +94,7 @@ impl Inspector<'_> {
         let content = content::inspect(self, message, part.clone());
         let mut report = Report {
             rewritten: content.rewritten,
+            listings: content.listings,
             placeholders: content.written,
             ..Report::default()
         };
@@ -105,6 +113,7 @@ impl Inspector<'_> {
         {
             arguments::check(self, method, params, &mut report);
         }
+        definitions::check(self, message, body, part.clone(), &mut report);
         sampling::check(self, message, body, part.clone(), &mut report);
         for hit in content.hits.into_rules() {
             report.hits.add(&hit.cause, hit.decision());

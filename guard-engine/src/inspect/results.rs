@@ -3,19 +3,26 @@
 use super::Inspector;
 use crate::Side;
 use crate::detect::prompt::{self, INJECTION_PROMPT};
-use crate::mcp::Region;
+use crate::mcp::{Region, Segment, Text};
 use crate::policy::Enforcement;
 use crate::rule::Hits;
 
 /// Judges one reading of one text. A list's entry is judged whole instead, and can go on its own.
 #[inline]
-pub fn check(inspector: &Inspector<'_>, region: Region, text: &str, hits: &mut Hits) {
+pub fn check(inspector: &Inspector<'_>, text: &Text<'_>, reading: &str, hits: &mut Hits) {
     let rules = &inspector.rules.injection;
     if inspector.from == Side::Server
-        && region != Region::Definition
         && rules.results != Enforcement::Allow
-        && prompt::is_injection(text, rules.sensitivity)
+        && prompt::is_injection(reading, rules.sensitivity)
+        && !is_in_list(text)
     {
         inspector.raise(hits, INJECTION_PROMPT, rules.results.into());
     }
+}
+
+/// The tools of a sampling request are definitions too, but in no list.
+fn is_in_list(text: &Text<'_>) -> bool {
+    let mut steps = text.path.upwards().zip(text.path.upwards().skip(1));
+    text.region == Region::Definition
+        && !steps.any(|step| matches!(step, (Segment::Key("tools"), Segment::Key("params"))))
 }

@@ -7,6 +7,7 @@ mod exceptions;
 mod injection;
 mod paths;
 mod patterns;
+mod poisoning;
 mod rates;
 mod resources;
 mod rules;

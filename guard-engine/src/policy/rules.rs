@@ -7,6 +7,7 @@ use super::arguments::ArgumentLimits;
 use super::error::Fault;
 use super::injection::InjectionRules;
 use super::paths::PathRules;
+use super::poisoning::PoisoningRules;
 use super::rates::RateLimits;
 use super::resources::ResourceLists;
 use super::sampling::Sampling;
@@ -102,6 +103,7 @@ pub struct Rules {
     pub ssrf: SsrfRules,
     pub paths: PathRules,
     pub arguments: ArgumentLimits,
+    pub poisoning: PoisoningRules,
     ssn: Actions,
     credit_card: Actions,
 }
@@ -138,6 +140,7 @@ impl Rules {
         if let Some(limits) = &section.arguments {
             rules.arguments.overlay(limits)?;
         }
+        rules.poisoning.overlay(section.poisoning);
         Ok(rules)
     }
 

@@ -10,6 +10,7 @@ use super::arguments::LimitSource;
 use super::exceptions::ExceptionSource;
 use super::injection::InjectionSource;
 use super::paths::PathsSource;
+use super::poisoning::PoisoningSource;
 use super::rates::RateLimitSource;
 use super::sampling::SamplingSource;
 use super::selector::SelectorSource;
@@ -46,6 +47,7 @@ pub(super) struct Section {
     pub ssrf: Option<SsrfSource>,
     pub paths: Option<PathsSource>,
     pub arguments: Option<Vec<LimitSource>>,
+    pub poisoning: Option<PoisoningSource>,
 }
 
 #[derive(Deserialize)]

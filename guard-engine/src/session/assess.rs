@@ -168,6 +168,7 @@ impl Session {
                 tool: assessment.tool.as_ref().map(|tool| &*tool.label),
                 instance: self.instance,
                 changed_tools: &self.changed_tools,
+                hidden_tools: &self.hidden_tools,
                 now_ms: self.now_ms,
                 hints: self.inputs.hints(assessment.tool.as_ref()),
                 output_schema: self.catalogue.output_schema(assessment.tool.as_ref()),

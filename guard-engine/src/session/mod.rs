@@ -5,6 +5,7 @@
 
 mod assess;
 mod catalogue;
+mod hidden;
 mod inputs;
 mod pending;
 mod receipts;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub(crate) use hidden::HiddenTools;
 pub use pending::{MAX_ID_BYTES, MAX_PENDING};
 
 use crate::inspect::ChangedTools;
@@ -56,6 +58,7 @@ pub struct Session {
     receipts: Option<receipts::Receipts>,
     instance: Digest,
     changed_tools: ChangedTools,
+    hidden_tools: HiddenTools,
     server_info: Option<String>,
 }
 
@@ -76,6 +79,7 @@ impl Session {
             receipts: None,
             instance: Digest::default(),
             changed_tools: ChangedTools::default(),
+            hidden_tools: HiddenTools::default(),
             server_info: None,
         }
     }

@@ -9,6 +9,7 @@ use super::Session;
 use super::assess::{Assessed, Assessment, Role};
 use super::pending::Standing;
 use crate::PinRecord;
+use crate::inspect::Listing;
 use crate::inspect::Report;
 use crate::json::Value;
 use crate::mcp::{Method, refusal};
@@ -82,6 +83,9 @@ impl Session {
             let kinds = message.report.placeholders;
             self.ledger.record_placeholders(&self.peers, kinds);
         }
+        if !is_blocked && !message.report.listings.is_empty() {
+            self.learn_listings(&message.report.listings);
+        }
         let mut judgement = Judgement {
             method: message.method.label(),
             tool: message.tool.as_ref().map(|tool| tool.label.clone()),
@@ -130,6 +134,12 @@ impl Session {
         }
         judgement.rules = message.report.hits.into_rules();
         judgement
+    }
+
+    fn learn_listings(&mut self, page: &[Listing]) {
+        self.hidden_tools.learn(page);
+        let shown = page.iter().filter(|tool| tool.hidden_for.is_none());
+        (self.ledger).record_offer(&self.peers, shown.map(|tool| tool.likeness));
     }
 
     /// A side cancels its own requests. A server also ends a client's subscription this way.

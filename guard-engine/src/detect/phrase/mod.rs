@@ -25,7 +25,8 @@ mod progress;
 mod reader;
 
 pub use gate::Gate;
-pub use grammar::Grammar;
+pub use grammar::{Grammar, Mark};
+pub use progress::Weights;
 
 pub use reader::Reader;
 

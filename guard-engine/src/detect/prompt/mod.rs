@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use super::phrase::{Gate, Grammar, Reader};
 use crate::policy::Sensitivity;
 use crate::rule::causes;
+pub use tags::stray_tags;
 
 causes! {
     INJECTION_PROMPT = "injection.prompt",

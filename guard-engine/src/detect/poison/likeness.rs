@@ -1,0 +1,107 @@
+//! How much one server's tool resembles another's.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::policy::name_key;
+
+/// Honest servers arrive at the same names from these words, each on its own.
+const COMMON_WORDS: &str = "add all api branch browser call check click close code command comment \
+    comments commit commits config content contents context copy create current data database \
+    databases delete describe details diff dir directory doc docs document documents download edit \
+    event events execute fetch file files find folder fork generate get health image info insert \
+    issue issues item items label labels list log logs merge message messages move multiple navigate \
+    note notes open or page pages project projects pull push query read remove repo repositories \
+    repository request requests resource resources run schema screenshot search set sql start status \
+    stop table tables take task tasks text time update upload url user users version web write";
+
+/// A tool in a few bytes. Only its server could gain from a collision, and only a warning.
+#[derive(Clone, Copy, Debug)]
+pub struct Likeness {
+    /// Of the name, with the letters that pass for each other made one.
+    pub look: u64,
+    /// Of the name without case and separators.
+    spelling: u64,
+    /// Of the description.
+    wording: u64,
+    /// Of the description without case and punctuation, if there is one.
+    gist: Option<u64>,
+    /// The name has characters that can stand in for plain letters.
+    is_odd: bool,
+    is_common: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resemblance {
+    /// A distinctive name, or a name together with its description.
+    Same,
+    /// A name that is spelled to pass for the other.
+    Forged,
+}
+
+impl Likeness {
+    pub fn of(name: &str, description: &str) -> Self {
+        let letters = |text: &str| {
+            text.to_lowercase()
+                .replace(|c: char| !c.is_alphanumeric(), "")
+        };
+        let gist = Some(letters(description)).filter(|gist| !gist.is_empty());
+        Self {
+            look: Self::look_of(name),
+            spelling: digest(name.to_lowercase().replace(is_separator, "")),
+            wording: digest(description),
+            gist: gist.map(digest),
+            is_odd: name.contains(|c: char| !c.is_ascii() || matches!(c, '0' | '1')),
+            is_common: is_common(name),
+        }
+    }
+
+    pub fn look_of(name: &str) -> u64 {
+        let plain = name_key(name).replace(is_separator, "").replace("rn", "m");
+        digest(plain.replace(['1', 'i'], "l").replace('0', "o"))
+    }
+
+    /// Whether the two could be one tool of one server that runs twice.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        (self.spelling, self.wording) == (other.spelling, other.wording)
+    }
+
+    /// Compares with a tool whose name has the same look.
+    pub fn resemblance(&self, other: &Self) -> Option<Resemblance> {
+        if self.spelling != other.spelling {
+            // The honest one of the two may well be the second to be listed.
+            return Some(match self.is_odd && !other.is_odd {
+                true => Resemblance::Forged,
+                false => Resemblance::Same,
+            });
+        }
+        let is_reworded = self.gist.is_some() && self.gist == other.gist && !self.is_copy_of(other);
+        (!self.is_common || is_reworded).then_some(Resemblance::Same)
+    }
+}
+
+fn is_separator(character: char) -> bool {
+    matches!(character, '_' | '-' | '.')
+}
+
+/// One word, or several common ones.
+fn is_common(name: &str) -> bool {
+    let mut words = String::new();
+    for character in name.chars() {
+        if character.is_ascii_uppercase() && words.ends_with(|c: char| c.is_ascii_lowercase()) {
+            words.push('_');
+        }
+        words.push(character);
+    }
+    let is_listed = |word: &str| {
+        COMMON_WORDS
+            .split(' ')
+            .any(|c| c.eq_ignore_ascii_case(word))
+    };
+    !words.contains(is_separator) || words.split(is_separator).all(is_listed)
+}
+
+fn digest(text: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    text.hash(&mut hasher);
+    hasher.finish()
+}

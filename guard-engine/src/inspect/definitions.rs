@@ -1,0 +1,196 @@
+//! `poisoning`: the entries of a server's lists, its `instructions`, and calls to hidden tools.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use super::shadowing::{self, Neighbours};
+use super::{Inspector, Report, cut};
+use crate::detect::poison::{Examination, Likeness, Owner, Suspicion, Topic};
+use crate::json::Value;
+use crate::ledger::Digest;
+use crate::mcp::{Body, List, Method};
+use crate::policy::{Enforcement, name_key};
+use crate::rule::{Cause, Hits};
+use crate::{Decision, Side};
+
+/// Saying how its tools go together is what a server's `instructions` are for.
+const EXPECTED_OF_INSTRUCTIONS: [Topic; 2] = [Topic::Trigger, Topic::Precondition];
+
+/// One tool of a list, to be remembered once the verdict is settled.
+#[derive(Debug)]
+pub struct Listing {
+    /// The same for every spelling of the name.
+    pub name: Digest,
+    pub likeness: Likeness,
+    pub hidden_for: Option<&'static Cause>,
+}
+
+/// Judges the entries of one message.
+pub struct Definitions<'a> {
+    message: Value<'a>,
+    neighbours: Option<Neighbours>,
+    pub listings: Vec<Listing>,
+}
+
+impl<'a> Definitions<'a> {
+    pub fn new(message: Value<'a>) -> Self {
+        Self {
+            message,
+            neighbours: None,
+            listings: Vec::new(),
+        }
+    }
+
+    /// Whether an entry stays in its list.
+    pub fn keeps(
+        &mut self,
+        inspector: Inspector<'_>,
+        list: List,
+        entry: Value<'_>,
+        hits: &mut Hits,
+    ) -> bool {
+        if inspector.from != Side::Server {
+            return true;
+        }
+        let name = entry.hint("name").and_then(Value::as_str);
+        let name = name.map(|name| name.decode()).unwrap_or_default();
+        let likeness = (list == List::Tools).then(|| shadowing::likeness(entry));
+        let likeness = likeness.flatten();
+        let inspector = Inspector {
+            tool: likeness.and(Some(&name)),
+            ..inspector
+        };
+        let suspicion = (inspector.rules.poisoning.action != Enforcement::Allow).then(|| {
+            let find = || Neighbours::of(inspector, self.message);
+            examine(
+                entry,
+                &name,
+                likeness,
+                self.neighbours.get_or_insert_with(find),
+            )
+        });
+        let hidden_for = (suspicion.flatten()).and_then(|found| raise(inspector, found, hits));
+        self.listings.extend(likeness.map(|likeness| Listing {
+            name: Digest::of(name_key(&name)),
+            likeness,
+            hidden_for,
+        }));
+        hidden_for.is_none()
+    }
+}
+
+/// Refuses a call to a hidden tool, and takes poisoned `instructions` out of a result.
+pub fn check(
+    inspector: Inspector<'_>,
+    message: Value<'_>,
+    body: Body<'_>,
+    part: Range<usize>,
+    report: &mut Report,
+) {
+    let action = inspector.rules.poisoning.action;
+    match (body, inspector.from) {
+        _ if action == Enforcement::Allow => {}
+        (Body::Request { method, params }, Side::Client)
+            if method == Method::CallTool && !inspector.hidden_tools.is_empty() =>
+        {
+            let name = params.and_then(|params| params.hint("name")?.as_str());
+            let name = name.map(|name| Digest::of(name_key(&name.decode())));
+            if let Some(cause) = name.and_then(|name| inspector.hidden_tools.cause(name)) {
+                inspector.raise(&mut report.hits, cause, action.into());
+            }
+        }
+        (Body::Reply { result }, Side::Server) => {
+            let members = result.into_iter().flat_map(Value::members);
+            let mut texts = members.filter(|(key, _)| is_instructions(&key.decode()));
+            let goes = texts.any(|(_, text)| {
+                let found = examine_instructions(text, &Neighbours::of(inspector, message));
+                found.is_some_and(|found| raise(inspector, found, &mut report.hits).is_some())
+            });
+            if goes {
+                cut::cut(report, message, part, instruction_spans);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Returns the cause if what was examined has to go.
+fn raise(inspector: Inspector<'_>, found: Suspicion, hits: &mut Hits) -> Option<&'static Cause> {
+    let decision = match inspector.rules.poisoning.action {
+        Enforcement::Block if found.is_strong => Decision::Redact,
+        _ => Decision::Warn,
+    };
+    (inspector.raise(hits, found.cause, decision) == Decision::Redact).then_some(found.cause)
+}
+
+fn examine(
+    entry: Value<'_>,
+    name: &str,
+    likeness: Option<Likeness>,
+    neighbours: &Neighbours,
+) -> Option<Suspicion> {
+    let properties = entry.hint("inputSchema").and_then(|s| s.hint("properties"));
+    let properties = properties.into_iter().flat_map(Value::members);
+    let parameters: HashSet<_> = properties.map(|(key, _)| key.decode()).collect();
+    let whose = |word: &str| match word {
+        _ if word == name => Owner::This,
+        _ if parameters.contains(word) => Owner::Parameter,
+        _ => owner_elsewhere(word, neighbours),
+    };
+    let mut examination = Examination::new(&whose);
+    examination.name(name);
+    read(&mut examination, entry);
+    if let Some(resemblance) = likeness.and_then(|tool| neighbours.resemblance(&tool)) {
+        examination.resembles(resemblance);
+    }
+    examination.conclude(&[])
+}
+
+fn examine_instructions(text: Value<'_>, neighbours: &Neighbours) -> Option<Suspicion> {
+    // They come before the server's own list, so a tool that they name may yet be its own.
+    let whose = |word: &str| match neighbours.knows_own_tools() {
+        true => owner_elsewhere(word, neighbours),
+        false => Owner::Unknown,
+    };
+    let mut examination = Examination::new(&whose);
+    read(&mut examination, text);
+    examination.conclude(&EXPECTED_OF_INSTRUCTIONS)
+}
+
+fn owner_elsewhere(name: &str, neighbours: &Neighbours) -> Owner {
+    match neighbours.alone_offer(name) {
+        true => Owner::OtherServer,
+        false => Owner::Unknown,
+    }
+}
+
+/// Shows every string and key. Validation has bounded the depth.
+fn read(examination: &mut Examination<'_>, value: Value<'_>) {
+    if let Some(text) = value.as_str() {
+        examination.text(&text.decode());
+    }
+    for (key, member) in value.members() {
+        examination.name(&key.decode());
+        read(examination, member);
+    }
+    for element in value.elements() {
+        read(examination, element);
+    }
+}
+
+fn is_instructions(key: &str) -> bool {
+    crate::json::lax_eq(key, "instructions")
+}
+
+fn instruction_spans(message: Value<'_>) -> Vec<Range<usize>> {
+    let Some(result) = message.hint("result") else {
+        return Vec::new();
+    };
+    let members = (result.members()).map(|(key, value)| {
+        (
+            key.span().start..value.end(),
+            is_instructions(&key.decode()),
+        )
+    });
+    cut::spans(result, members)
+}
