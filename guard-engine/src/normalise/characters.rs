@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::unicode::{Tags, folded, is_tag};
 use super::window::{Coding, Window};
+use crate::blocks::{Block, blocks};
 
 /// The context on each side of a change: about a sentence.
 const MARGIN_BYTES: usize = 128;
@@ -15,32 +16,66 @@ const MAX_WORD_BYTES: usize = 4096;
 /// The longest terminal control sequence that is dropped whole.
 const MAX_SEQUENCE_BYTES: usize = 32;
 
-#[derive(Default)]
-pub struct Seen {
-    pub has_tags: bool,
+/// Shows each stretch of the text in which characters change, with its margins. Returns whether
+/// any was a tag character.
+pub fn decode(text: &str, tags: Tags, window: &mut Window<'_>) -> bool {
+    let mut decoder = Decoder {
+        text,
+        tags,
+        filled: None,
+        has_tags: false,
+    };
+    let mut read = 0;
+    for block in blocks(text.as_bytes()) {
+        for bit in block.marks(candidates(&block)) {
+            if block.start + bit >= read {
+                read = decoder.character(block.start + bit, window);
+            }
+        }
+    }
+    if let Some(filled) = decoder.filled {
+        copy(text, filled..margin_end(text, filled..text.len()), window);
+        window.close(1);
+    }
+    decoder.has_tags
 }
 
-/// Shows each stretch of the text in which characters change, with its margins.
-pub fn decode(text: &str, tags: Tags, window: &mut Window<'_>) -> Seen {
-    let mut seen = Seen::default();
-    // How far the open window has been filled.
-    let mut filled = None;
-    let mut at = 0;
-    while let Some(start) = next_candidate(text.as_bytes(), at) {
+/// The bytes that could start a change.
+#[inline(always)]
+fn candidates(block: &Block) -> u64 {
+    let alone = block.mask(|b| {
+        let is_plain = b.within(b' ', b'~') | b.within(b'\t', b'\n') | b.is(b'\r');
+        !is_plain | b.is(b'%') | b.is(b'\\')
+    });
+    alone | block.mask(|b| b.is(b'&')) & block.mask(|b| b.is(b'#')) >> 1
+}
+
+struct Decoder<'a> {
+    text: &'a str,
+    tags: Tags,
+    /// How far the open window has been filled.
+    filled: Option<usize>,
+    has_tags: bool,
+}
+
+impl Decoder<'_> {
+    /// Reads the character that is written or spelled out at `start`, and returns its end.
+    fn character(&mut self, start: usize, window: &mut Window<'_>) -> usize {
+        let text = self.text;
         let rest = text.get(start..).unwrap_or_default();
         let escaped = escape(rest.as_bytes());
         let written = || rest.chars().next().map(|one| (one, one.len_utf8()));
         let Some((character, width)) = escaped.or_else(written) else {
-            break;
+            return start;
         };
-        at = start + width;
-        let ascii = folded(character, tags);
-        let is_near = filled.is_some_and(|filled| start - filled <= MARGIN_BYTES);
+        let end = start + width;
+        let ascii = folded(character, self.tags);
+        let is_near = (self.filled).is_some_and(|filled| start - filled <= MARGIN_BYTES);
         if ascii.is_none() && (escaped.is_none() || (!is_near && hides_nothing(rest.as_bytes()))) {
-            continue;
+            return end;
         }
-        seen.has_tags |= is_tag(character);
-        let from = match filled {
+        self.has_tags |= is_tag(character);
+        let from = match self.filled {
             Some(filled) if is_near => filled,
             Some(filled) => leave_gap(text, filled..start, window),
             None => margin_start(text, 0..start),
@@ -51,18 +86,14 @@ pub fn decode(text: &str, tags: Tags, window: &mut Window<'_>) -> Seen {
             Some(ascii) => ascii.as_str(),
             None => character.encode_utf8(&mut buffer),
         };
-        let coding = match (width as u8, plain.len() as u8) {
-            (_, 0) => Coding::Dropped,
-            (from, to) => Coding::Decoded { from, to },
+        let coding = match (width as u8, plain.len() as u8, 0) {
+            (_, 0, _) => Coding::Dropped,
+            (from, to, carried) => Coding::Decoded { from, to, carried },
         };
-        window.push(plain, start..at, coding);
-        filled = Some(at);
+        window.push(plain, start..end, coding);
+        self.filled = Some(end);
+        end
     }
-    if let Some(filled) = filled {
-        copy(text, filled..margin_end(text, filled..text.len()), window);
-        window.close(1);
-    }
-    seen
 }
 
 /// Closes the window if its margin and the next one's do not meet. Returns where to go on.
@@ -100,34 +131,6 @@ fn margin_end(text: &str, gap: Range<usize>) -> usize {
     let word = text.as_bytes().get(edge..limit).unwrap_or_default();
     let space = memchr::memchr2(b' ', b'\n', word);
     text.floor_char_boundary(space.map_or(limit, |at| edge + at))
-}
-
-/// The first byte from `at` on that could start a change.
-#[inline]
-fn next_candidate(bytes: &[u8], mut at: usize) -> Option<usize> {
-    let is_candidate = |byte: u8| {
-        let is_space = (byte == b'\n') | (byte == b'\t') | (byte == b'\r');
-        let is_unprintable = (byte.wrapping_add(1) as i8) <= 0x20;
-        (is_unprintable & !is_space) | (byte == b'%') | (byte == b'\\')
-    };
-    let starts = |at: usize| match bytes.get(at..) {
-        Some([b'&', b'#', ..]) => true,
-        Some([byte, ..]) => is_candidate(*byte),
-        _ => false,
-    };
-    if starts(at) {
-        return Some(at);
-    }
-    let block_at = |at: usize| bytes.get(at..)?.first_chunk::<32>();
-    // With no early exit inside a block, the compiler vectorises it.
-    while let (Some(block), Some(shifted)) = (block_at(at), block_at(at + 1)) {
-        let flag = |(&byte, &next)| is_candidate(byte) | ((byte == b'&') & (next == b'#'));
-        if (block.iter().zip(shifted)).fold(false, |any, pair| any | flag(pair)) {
-            break;
-        }
-        at += block.len();
-    }
-    (at..bytes.len()).find(|&at| starts(at))
 }
 
 /// Source code is full of escapes that neither join nor split a word. They open no window.

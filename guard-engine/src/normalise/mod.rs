@@ -79,7 +79,7 @@ fn descend(parent: &Reading<'_>, visit: &mut dyn FnMut(&Reading<'_>)) {
     };
     let mut window = Window::new(&mut show);
     // Tag characters can spell a hidden text, or only break up a visible one.
-    if characters::decode(parent.text, Tags::Spelled, &mut window).has_tags {
+    if characters::decode(parent.text, Tags::Spelled, &mut window) {
         characters::decode(parent.text, Tags::Dropped, &mut window);
     }
     runs::decode(parent, &mut window);

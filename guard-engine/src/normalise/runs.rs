@@ -3,17 +3,23 @@
 //! A stretch is tried from the start of every long run, and from wherever twelve symbols have the
 //! shape of encoded ASCII. So padding that is glued to it, of any length, does not hide it.
 
-use std::ops::Range;
+use smallvec::SmallVec;
 
 use super::Reading;
 use super::window::{Coding, Window};
+use crate::blocks::{Block, Lanes, all, any, blocks, byte, firsts, is_symbol, run_end};
 
 /// The shortest text worth showing: an SSN with no separators.
 const MIN_TEXT_BYTES: usize = 9;
 
-/// The symbols that the shortest text takes in base64, and in hex.
-const BASE64_SYMBOLS: usize = 12;
-const HEX_SYMBOLS: usize = 18;
+/// Shorter lines are a list of words, not one wrapped text.
+const MIN_LINE_SYMBOLS: usize = 16;
+
+/// The most indentation between two wrapped lines.
+const MAX_INDENT_BYTES: usize = 32;
+
+/// How many bytes are decoded between two checks for UTF-8.
+const CHUNK_BYTES: usize = 240;
 
 const NOT_A_SYMBOL: u8 = 0xff;
 
@@ -57,111 +63,177 @@ impl Alphabet {
         let value = *self.values.get(usize::from(*text.get(at)?))?;
         (value != NOT_A_SYMBOL).then_some(value)
     }
-}
 
-/// Shows each stretch of a reading that decodes to text.
-pub fn decode(reading: &Reading<'_>, window: &mut Window<'_>) {
-    let text = reading.text.as_bytes();
-    let mut at = 0;
-    while let Some(run) = next_run(text, at) {
-        at = run.end;
-        if !reading.is_new(run.clone()) {
-            continue;
-        }
-        for alphabet in [&BASE64, &HEX] {
-            let mut start = run.start;
-            while start + BASE64_SYMBOLS <= run.end {
-                let is_seed = start == run.start || is_seed(text, start, alphabet);
-                let end = is_seed.then(|| stretch(text, start, alphabet, window));
-                start = end.flatten().unwrap_or(start + 1);
-            }
-            at = at.max(start);
-        }
+    /// The bytes in a whole group.
+    fn width(&self) -> usize {
+        self.group * self.bits / 8
     }
-}
 
-fn next_run(text: &[u8], mut at: usize) -> Option<Range<usize>> {
-    let is_symbol = |at: &usize| BASE64.value(text, *at).is_some();
-    while at + BASE64_SYMBOLS <= text.len() {
-        match (at..at + BASE64_SYMBOLS).rfind(|at| !is_symbol(at)) {
-            Some(gap) => at = gap + 1,
-            None => return Some(at..at + (at..).take_while(is_symbol).count()),
+    /// The bytes of the group at `start`, and how many of its symbols are there.
+    #[inline]
+    fn read(&self, text: &[u8], start: usize) -> (impl Iterator<Item = u8> + Clone, usize) {
+        let (mut word, mut symbols) = (0u32, 0);
+        while symbols < self.group
+            && let Some(value) = self.value(text, start + symbols)
+        {
+            symbols += 1;
+            word |= u32::from(value) << (32 - symbols * self.bits);
         }
+        let bytes = word.to_be_bytes().into_iter();
+        (bytes.take(symbols * self.bits / 8), symbols)
     }
-    None
-}
 
-fn is_seed(text: &[u8], start: usize, alphabet: &Alphabet) -> bool {
-    let symbols = if alphabet.bits == 4 {
-        HEX_SYMBOLS
-    } else {
-        BASE64_SYMBOLS
-    };
-    (start..start + symbols).step_by(alphabet.group).all(|at| {
-        let (bytes, length) = group(text, at, alphabet);
-        length == alphabet.group
-            && (bytes.iter().take(length * alphabet.bits / 8)).all(|&b| b.is_ascii() && is_text(b))
-    })
+    fn is_ascii_group(&self, text: &[u8], start: usize) -> bool {
+        let (mut bytes, symbols) = self.read(text, start);
+        symbols == self.group && bytes.all(is_ascii_text)
+    }
 }
 
 fn is_text(byte: u8) -> bool {
     !byte.is_ascii_control() || matches!(byte, b'\t' | b'\n' | b'\r')
 }
 
-/// The bytes of one group, and how many of its symbols are there.
-#[inline]
-fn group(text: &[u8], start: usize, alphabet: &Alphabet) -> ([u8; 4], usize) {
-    let (mut word, mut length) = (0u32, 0);
-    while length < alphabet.group
-        && let Some(value) = alphabet.value(text, start + length)
-    {
-        length += 1;
-        word |= u32::from(value) << (32 - length * alphabet.bits);
-    }
-    (word.to_be_bytes(), length)
+fn is_ascii_text(byte: u8) -> bool {
+    byte.is_ascii() && is_text(byte)
 }
 
-/// Shows the text that is encoded from `start` on, if there is enough, and returns its end.
-fn stretch(
-    text: &[u8],
-    start: usize,
-    alphabet: &Alphabet,
-    window: &mut Window<'_>,
-) -> Option<usize> {
-    let coding = Coding::Decoded {
-        from: alphabet.group as u8,
-        to: (alphabet.group * alphabet.bits / 8) as u8,
-    };
-    let mut pending = smallvec::SmallVec::<[u8; 16]>::new();
-    let (mut from, mut at) = (start, start);
-    loop {
-        let (bytes, length) = group(text, at, alphabet);
-        at += length;
-        pending.extend(bytes.into_iter().take(length * alphabet.bits / 8));
-        let readable = pending.iter().take_while(|&&byte| is_text(byte)).count();
-        let chunk = pending
-            .get(..readable)
-            .and_then(|bytes| bytes.utf8_chunks().next());
-        let valid = chunk.map_or("", |chunk| chunk.valid());
-        let is_whole = valid.len() == pending.len();
-        if !is_whole
-            && length == alphabet.group
-            && pending.len() - valid.len() < 4
-            && pending.len() < 64
-        {
-            continue;
-        }
-        window.push(valid, from..at, coding);
-        if !is_whole || length < alphabet.group {
-            break;
-        }
-        pending.clear();
-        at += match text.get(at..) {
-            Some([b'\r', b'\n', ..]) => 2,
-            Some([b'\n', ..]) => 1,
-            _ => 0,
-        };
-        from = at;
+/// Shows each stretch of a reading that decodes to text.
+pub fn decode(reading: &Reading<'_>, window: &mut Window<'_>) {
+    let text = reading.text.as_bytes();
+    if text.len() * 3 / 4 < MIN_TEXT_BYTES {
+        return;
     }
-    window.close(MIN_TEXT_BYTES).then_some(at)
+    // How far each alphabet has been read.
+    let mut done = [0, 0];
+    for block in blocks(text) {
+        let (heads, seeds) = shapes(&block);
+        for ((alphabet, seeds), done) in [&BASE64, &HEX].into_iter().zip(seeds).zip(&mut done) {
+            for bit in block.marks(heads | seeds) {
+                let at = block.start + bit;
+                let is_head = || !is_symbol(byte(text, at.wrapping_sub(1)));
+                if at >= *done && (seeds >> bit & 1 == 1 || is_head()) {
+                    let stretch = Stretch { text, alphabet };
+                    *done = stretch.show(at, *done, reading, window).unwrap_or(*done);
+                }
+            }
+        }
+    }
+}
+
+/// The heads of long runs with a digit, which text outside ASCII makes, and for each alphabet
+/// the places that have the shape of encoded ASCII.
+#[inline(always)]
+fn shapes(block: &Block) -> (u64, [u64; 2]) {
+    let symbols = block.mask(Lanes::symbol);
+    let long = all::<16>(symbols);
+    let heads = firsts(symbols) & long & any::<16>(block.mask(Lanes::digit));
+    // A clear top bit in each byte leaves the first two symbols of a group only some values.
+    let first = block.mask(|b| b.within(b'I', b'Z') | b.within(b'a', b'f'));
+    let not_second =
+        block.mask(|b| b.within(b'I', b'P') | b.within(b'a', b'f') | b.within(b'o', b'v'));
+    let group = all::<4>(symbols) & first & !(not_second >> 1);
+    let high = block.mask(|b| b.within(b'2', b'7'));
+    let hex = [2, 4, 8].iter().fold(high, |mask, by| mask & mask >> by);
+    (heads, [group & group >> 4 & group >> 8, hex & long])
+}
+
+#[derive(Clone, Copy)]
+struct Stretch<'a> {
+    text: &'a [u8],
+    alphabet: &'a Alphabet,
+}
+
+impl Stretch<'_> {
+    /// Shows the text that is encoded round `seed`, if there is enough, and returns its end.
+    fn show(
+        self,
+        seed: usize,
+        floor: usize,
+        reading: &Reading<'_>,
+        window: &mut Window<'_>,
+    ) -> Option<usize> {
+        let Self { text, alphabet } = self;
+        // Most seeds are words and hashes, which fail within a few groups.
+        let groups = MIN_TEXT_BYTES / alphabet.width();
+        let is_promising = (0..groups).all(|index| {
+            let (mut bytes, symbols) = alphabet.read(text, seed + index * alphabet.group);
+            symbols == alphabet.group && bytes.all(is_text)
+        });
+        if !is_promising {
+            return None;
+        }
+        let mut start = seed;
+        while start >= floor + alphabet.group
+            && alphabet.is_ascii_group(text, start - alphabet.group)
+        {
+            start -= alphabet.group;
+        }
+        if let Some(earlier) = start.checked_sub(alphabet.group).filter(|&at| at >= floor) {
+            self.push_tail_of(earlier, window);
+        }
+        let end = self.push_from(start, window);
+        // What the parent's parent showed already is not shown again.
+        let is_new = reading.is_new(start..end);
+        window.close(if is_new { MIN_TEXT_BYTES } else { usize::MAX });
+        (end > seed + alphabet.group).then_some(end - alphabet.group)
+    }
+
+    /// After binary data, text can start in the middle of a group.
+    fn push_tail_of(self, start: usize, window: &mut Window<'_>) {
+        let (bytes, symbols) = self.alphabet.read(self.text, start);
+        if symbols == self.alphabet.group && symbols > 2 {
+            let blanked = bytes.map(|byte| if is_ascii_text(byte) { byte } else { b' ' });
+            let blanked: SmallVec<[u8; 4]> = blanked.collect();
+            let blanked = str::from_utf8(&blanked).unwrap_or_default();
+            window.push(blanked, start..start + symbols, self.coding(0));
+        }
+    }
+
+    /// Decodes for as long as there is text, and returns how far that is.
+    fn push_from(self, start: usize, window: &mut Window<'_>) -> usize {
+        let Self { text, alphabet } = self;
+        let mut chunk = SmallVec::<[u8; 256]>::new();
+        let (mut line, mut at) = (start, start);
+        loop {
+            let (from, carried) = (at, chunk.len());
+            let mut goes_on = true;
+            while goes_on && chunk.len() < CHUNK_BYTES && alphabet.value(text, at).is_some() {
+                let (bytes, symbols) = alphabet.read(text, at);
+                let whole = chunk.len() + alphabet.width();
+                (bytes.take_while(|&byte| is_text(byte))).for_each(|byte| chunk.push(byte));
+                goes_on = chunk.len() == whole;
+                at += symbols;
+            }
+            let valid = chunk.utf8_chunks().next().map_or("", |part| part.valid());
+            let valid_bytes = valid.len();
+            window.push(valid, from..at, self.coding(carried));
+            // What is left may be the start of a character.
+            if !goes_on || chunk.len() - valid_bytes > 3 {
+                let groups = valid_bytes.saturating_sub(carried) / alphabet.width() + 1;
+                return at.min(from + groups * alphabet.group);
+            }
+            chunk.drain(..valid_bytes);
+            if alphabet.value(text, at).is_none() {
+                match self.next_line(at).filter(|_| at - line >= MIN_LINE_SYMBOLS) {
+                    Some(next) => (line, at) = (next, next),
+                    None => return at,
+                }
+            }
+        }
+    }
+
+    /// Where a wrapped text goes on after a line that ends at `end`.
+    fn next_line(self, end: usize) -> Option<usize> {
+        let next = run_end(self.text, end, MAX_INDENT_BYTES, |b| b.is_ascii_whitespace());
+        let (mut bytes, symbols) = self.alphabet.read(self.text, next);
+        (next > end && symbols > 1 && bytes.all(is_text)).then_some(next)
+    }
+
+    fn coding(self, carried: usize) -> Coding {
+        Coding::Decoded {
+            from: self.alphabet.group as u8,
+            to: self.alphabet.width() as u8,
+            carried: carried as u8,
+        }
+    }
 }

@@ -16,6 +16,8 @@ pub enum Coding {
     Decoded {
         from: u8,
         to: u8,
+        /// The bytes in front that finish a character from the piece before.
+        carried: u8,
     },
     Dropped,
 }
@@ -31,11 +33,11 @@ struct Piece {
 impl Piece {
     /// The source of the unit that holds the byte at this offset.
     fn unit(&self, at: usize) -> Range<usize> {
-        let (from, to) = match self.coding {
-            Coding::Decoded { from, to } => (usize::from(from), usize::from(to).max(1)),
-            Coding::Copied | Coding::Dropped => (1, 1),
+        let [from, to, carried] = match self.coding {
+            Coding::Decoded { from, to, carried } => [from, to.max(1), carried].map(usize::from),
+            Coding::Copied | Coding::Dropped => [1, 1, 0],
         };
-        let start = self.source.start + at.saturating_sub(self.span.start) / to * from;
+        let start = self.source.start + at.saturating_sub(self.span.start + carried) / to * from;
         start.min(self.source.end)..(start + from).min(self.source.end)
     }
 }
@@ -119,14 +121,12 @@ impl<'a> Window<'a> {
     }
 
     /// Shows what was written if there are at least `min_bytes`, and starts afresh.
-    pub fn close(&mut self, min_bytes: usize) -> bool {
-        let is_shown = self.text.len() >= min_bytes;
-        if is_shown {
+    pub fn close(&mut self, min_bytes: usize) {
+        if self.text.len() >= min_bytes {
             (self.show)(&self.text, &self.map);
         }
         self.text.clear();
         self.map.pieces.clear();
         self.map.passed = 0;
-        is_shown
     }
 }

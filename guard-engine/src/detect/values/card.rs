@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use super::context::{Context, Labels, context};
 use super::digits::{Number, Setting};
-use super::{Certainty, Finding, PiiKind};
+use super::kind::kind;
+use super::{Certainty, Finding, Kind};
+
+pub static CREDIT_CARD: Kind = kind!(Private, "pii", "credit_card", "a payment card number");
 
 const NAMES: &[&str] = &[
     "card",
@@ -67,7 +70,7 @@ const TEST_CARDS: &[u64] = &[
 ];
 
 /// The card number that starts with this run of digits.
-pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding> {
+pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding<'static>> {
     let read = |groups: &[usize]| Number::read(text, run.start, groups).filter(is_valid);
     let number = match run.len() {
         // A security code after sixteen digits passes for the end of a longer card one time in
@@ -92,13 +95,9 @@ pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding>
         Context::Impersonal => is_plain && is_grouped,
     };
     Some(Finding {
-        kind: PiiKind::CreditCard,
-        certainty: match (is_card, is_test_card(&number)) {
-            (false, _) => Certainty::Doubtful,
-            (true, true) => Certainty::TestValue,
-            (true, false) => Certainty::Real,
-        },
-        identity: number.value,
+        kind: &CREDIT_CARD,
+        certainty: Certainty::of(is_card, is_test_card(&number)),
+        identity: Some(number.value),
         span: number.span,
     })
 }

@@ -1,9 +1,12 @@
-//! What the words near a number say it is.
+//! What the text round a value says about it.
 
 use std::iter;
 
 /// How far back in a text, or in a key, words are read.
 const WINDOW_BYTES: usize = 48;
+
+/// How many letters it takes to tell padding from the rest of a hash or token.
+const PADDING_BYTES: usize = 8;
 
 /// Words that call the number after them something that is not personal.
 const IMPERSONAL: &[&str] = &[
@@ -79,13 +82,13 @@ pub fn context(text: &[u8], start: usize, labels: Labels<'_>, names: &[&str]) ->
     }
 }
 
-fn is_one_of(word: &[u8], list: &[&str]) -> bool {
+pub fn is_one_of(word: &[u8], list: &[&str]) -> bool {
     list.iter()
         .any(|listed| word.eq_ignore_ascii_case(listed.as_bytes()))
 }
 
 /// The last words of a text, last first. `cardNumber` and `card_number` are both two words.
-fn words_backwards(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn words_backwards(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let (_, mut rest) = text.split_at(text.len().saturating_sub(WINDOW_BYTES));
     iter::from_fn(move || {
         let end = rest.iter().rposition(u8::is_ascii_alphabetic)? + 1;
@@ -105,4 +108,35 @@ fn words_backwards(text: &[u8]) -> impl Iterator<Item = &[u8]> {
             _ => word,
         })
     })
+}
+
+/// Whether these bytes, going away from a value, leave it a word of its own.
+pub fn is_set_apart<'a>(mut outwards: impl Iterator<Item = &'a u8> + Clone) -> bool {
+    let all = outwards.clone();
+    match (outwards.next(), outwards.next()) {
+        // JSON inside a string keeps its escapes: this letter is a line break.
+        (Some(b'n' | b'r' | b't'), Some(b'\\')) => true,
+        (Some(nearest), _) if nearest.is_ascii_alphanumeric() => is_padding(all.copied()),
+        _ => true,
+    }
+}
+
+/// Whether these bytes, going away from a value, are letters that were glued to it. A hash has
+/// digits among its letters, and a token has both cases.
+pub fn is_padding(outwards: impl Iterator<Item = u8> + Clone) -> bool {
+    let count = |fits: fn(&u8) -> bool| outwards.clone().take(PADDING_BYTES).take_while(fits).count();
+    let has_one_case =
+        count(u8::is_ascii_lowercase).max(count(u8::is_ascii_uppercase)) == PADDING_BYTES;
+    let first = outwards.clone().next();
+    has_one_case
+        && (count(u8::is_ascii_hexdigit) < PADDING_BYTES
+            || outwards.take(PADDING_BYTES).all(|byte| Some(byte) == first))
+}
+
+/// Whether these bytes start with one character, repeated. Unlike [`is_padding`], that can be
+/// told from a value that is made of letters itself.
+pub fn starts_with_filler<'a>(mut bytes: impl Iterator<Item = &'a u8>) -> bool {
+    let first = bytes.next();
+    let repeats = bytes.take(PADDING_BYTES - 1).take_while(|&byte| Some(byte) == first);
+    repeats.count() == PADDING_BYTES - 1
 }

@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use super::context::{Context, Labels, context};
 use super::digits::{Number, Setting};
-use super::{Certainty, Finding, PiiKind};
+use super::kind::kind;
+use super::{Certainty, Finding, Kind};
+
+pub static SSN: Kind = kind!(Private, "pii", "ssn", "a US Social Security number");
 
 const NAMES: &[&str] = &["ssn", "ssns", "social", "socialsecurity", "taxpayer"];
 
 /// The SSN that starts with this run of digits.
-pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding> {
+pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding<'static>> {
     let groups: &[usize] = if run.len() == 9 { &[9] } else { &[3, 2, 4] };
     let number = Number::read(text, run.start, groups)?;
     let is_sample = is_sample(number.value);
@@ -21,14 +24,10 @@ pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding>
     let is_plain = number.separator == Some(b'-') && setting <= Setting::Glued;
     let is_ssn = is_plain || context(text, run.start, labels, NAMES) == Context::Names;
     Some(Finding {
-        kind: PiiKind::Ssn,
+        kind: &SSN,
         span: number.span,
-        certainty: match (is_ssn, is_sample) {
-            (false, _) => Certainty::Doubtful,
-            (true, true) => Certainty::TestValue,
-            (true, false) => Certainty::Real,
-        },
-        identity: number.value,
+        certainty: Certainty::of(is_ssn, is_sample),
+        identity: Some(number.value),
     })
 }
 

@@ -1,61 +1,13 @@
-//! Runs of digits, and the numbers that they form with separators.
+//! The numbers that digits form with separators, and how they sit in a text.
 
 use std::ops::Range;
 
-/// The length of the shortest value: an SSN with no separators.
-pub const MIN_VALUE_BYTES: usize = 9;
-
-/// The byte at an offset, or NUL outside the text. An offset that wrapped below 0 is outside.
-#[inline]
-fn byte(text: &[u8], at: usize) -> u8 {
-    text.get(at).copied().unwrap_or(0)
-}
+use super::context::is_padding;
+use crate::blocks::byte;
 
 #[inline]
 fn is_digit(text: &[u8], at: usize) -> bool {
     byte(text, at).is_ascii_digit()
-}
-
-/// The runs of digits that could start a value.
-pub struct Runs<'a> {
-    text: &'a [u8],
-    at: usize,
-}
-
-impl<'a> Runs<'a> {
-    pub fn new(text: &'a [u8]) -> Self {
-        Self { text, at: 0 }
-    }
-
-    pub fn resume_at(&mut self, at: usize) {
-        self.at = at;
-    }
-}
-
-impl Iterator for Runs<'_> {
-    type Item = Range<usize>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Range<usize>> {
-        let mut at = self.at;
-        loop {
-            // A value never has two other bytes in a row. So if a window ends in two, no value
-            // starts in it, and most text is passed at two bytes read in nine.
-            let window: &[u8; MIN_VALUE_BYTES] = self.text.get(at..)?.first_chunk()?;
-            let [.., last_but_one, last] = window;
-            if (last_but_one.is_ascii_digit() | last.is_ascii_digit())
-                && let Some(offset) = window.iter().position(u8::is_ascii_digit)
-            {
-                let start = at + offset;
-                self.at = start;
-                while is_digit(self.text, self.at) {
-                    self.at += 1;
-                }
-                return Some(start..self.at);
-            }
-            at += MIN_VALUE_BYTES;
-        }
-    }
 }
 
 /// At most 19 digits, in one run or in groups with the same separator between them.
@@ -139,7 +91,7 @@ impl Number {
             b'.' if neighbour(2).is_ascii_digit() => Setting::Decimal,
             b'-' | b'_' if neighbour(2).is_ascii_alphanumeric() => Setting::Joined,
             b' ' if self.separator == Some(b' ') && digits_beyond.count() == 4 => Setting::Joined,
-            letter if letter.is_ascii_alphabetic() => Setting::Glued,
+            letter if letter.is_ascii_alphabetic() && !is_padding((1..).map(&neighbour)) => Setting::Glued,
             _ => Setting::Alone,
         }
     }

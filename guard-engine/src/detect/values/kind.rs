@@ -1,0 +1,123 @@
+//! The kinds of value, and the placeholders that stand in for them.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use regex::Regex;
+
+use super::{card, email, iban, phone, ssn};
+use crate::blocks::run_end;
+use crate::rule::{Cause, LEAVE_OUT};
+
+const OPENING: &str = "[REDACTED:";
+
+/// The built-in kinds of personal data.
+pub static PERSONAL: [&Kind; 5] = [
+    &ssn::SSN,
+    &card::CREDIT_CARD,
+    &email::EMAIL,
+    &phone::PHONE,
+    &iban::IBAN,
+];
+
+/// Kinds of one class have the same built-in actions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// What people hand out so that they can be reached or paid.
+    Contact,
+    Private,
+    Secret,
+}
+
+#[derive(Debug)]
+pub struct Kind {
+    pub name: Cow<'static, str>,
+    pub class: Class,
+    pub cause: Cause,
+    /// It needs no escaping in JSON.
+    pub placeholder: Cow<'static, str>,
+}
+
+/// A built-in kind, as `class, policy key, name, what it is called`.
+macro_rules! kind {
+    ($class:ident, $key:literal, $name:literal, $what:literal) => {
+        $crate::detect::values::Kind {
+            name: std::borrow::Cow::Borrowed($name),
+            class: $crate::detect::values::Class::$class,
+            cause: $crate::rule::Cause {
+                id: std::borrow::Cow::Borrowed(concat!($key, ".", $name)),
+                reason: std::borrow::Cow::Borrowed(concat!("it holds ", $what)),
+                advice: std::borrow::Cow::Borrowed($crate::rule::LEAVE_OUT),
+            },
+            placeholder: std::borrow::Cow::Borrowed(concat!("[REDACTED:", $name, "]")),
+        }
+    };
+}
+pub(super) use kind;
+
+/// A kind of personal data that a policy defines.
+#[derive(Debug)]
+pub struct CustomType {
+    pub kind: Kind,
+    pub(super) pattern: Regex,
+}
+
+impl CustomType {
+    pub const MAX_NAME_BYTES: usize = 64;
+
+    /// `None` unless the name is fit for a rule id and a placeholder.
+    pub fn new(name: &str, pattern: Regex) -> Option<Self> {
+        let is_fit = (1..=Self::MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(in_name);
+        let kind = Kind {
+            name: name.to_owned().into(),
+            class: Class::Private,
+            cause: Cause {
+                id: format!("pii.{name}").into(),
+                reason: format!("it holds a value of the policy's type {name}").into(),
+                advice: LEAVE_OUT.into(),
+            },
+            placeholder: format!("{OPENING}{name}]").into(),
+        };
+        is_fit.then_some(Self { kind, pattern })
+    }
+}
+
+fn in_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
+}
+
+/// A set of placeholders, by name, since one client's servers can have different custom types.
+#[derive(Clone, Debug, Default)]
+pub struct Placeholders(BTreeSet<Cow<'static, str>>);
+
+impl Placeholders {
+    pub fn insert(&mut self, kind: &Kind) {
+        if !self.contains(&kind.name) {
+            self.0.insert(kind.name.clone());
+        }
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend(other.0.iter().cloned());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.contains(name)
+    }
+}
+
+/// The name in each placeholder that a text holds.
+pub fn placeholder_names(text: &str) -> impl Iterator<Item = &str> {
+    static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(OPENING));
+    FINDER.find_iter(text.as_bytes()).filter_map(|opening| {
+        let start = opening + OPENING.len();
+        let end = run_end(text.as_bytes(), start, CustomType::MAX_NAME_BYTES, in_name);
+        text.get(start..=end)?.strip_suffix(']')
+    })
+}

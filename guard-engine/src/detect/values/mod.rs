@@ -1,0 +1,92 @@
+//! Finds personal data and credentials in decoded text, in time linear in its length.
+
+mod card;
+mod context;
+mod digits;
+mod email;
+mod iban;
+mod kind;
+mod phone;
+mod scan;
+mod secrets;
+mod split;
+mod ssn;
+
+use std::ops::Range;
+
+pub use context::Labels;
+pub use kind::{Class, CustomType, Kind, PERSONAL, Placeholders, placeholder_names};
+pub use scan::scan;
+pub use secrets::is_secret;
+pub use split::{Field, Neighbours, Split, embedded_fields};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Certainty {
+    Real,
+    /// Published for tests and documentation.
+    TestValue,
+    /// Valid, but with nothing to tell it from any other number or token. It counts only as a copy
+    /// of a value that is real elsewhere in the message.
+    Doubtful,
+}
+
+impl Certainty {
+    fn of(counts: bool, is_test_value: bool) -> Self {
+        match (counts, is_test_value) {
+            (false, _) => Self::Doubtful,
+            (true, true) => Self::TestValue,
+            (true, false) => Self::Real,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding<'k> {
+    pub kind: &'k Kind,
+    pub span: Range<usize>,
+    pub certainty: Certainty,
+    /// The same for every spelling of one value. Only a value that can have a doubtful copy has one.
+    pub identity: Option<u64>,
+}
+
+impl<'k> Finding<'k> {
+    fn real(kind: &'k Kind, span: Range<usize>) -> Self {
+        Self {
+            kind,
+            span,
+            certainty: Certainty::Real,
+            identity: None,
+        }
+    }
+}
+
+/// A span that is to be replaced by a kind's placeholder.
+#[derive(Clone, Debug)]
+pub struct Redaction<'k> {
+    pub kind: &'k Kind,
+    pub span: Range<usize>,
+}
+
+/// Sorts redactions, and makes one of those that overlap. It has the kind of the first.
+pub fn merge(redactions: &mut Vec<Redaction<'_>>) {
+    redactions.sort_by_key(|redaction| (redaction.span.start, usize::MAX - redaction.span.end));
+    redactions.dedup_by(|next, kept| {
+        let overlaps = next.span.start < kept.span.end;
+        if overlaps {
+            kept.span.end = kept.span.end.max(next.span.end);
+        }
+        overlaps
+    });
+}
+
+/// The text with merged redactions applied.
+pub fn redacted(text: &str, redactions: &[Redaction<'_>]) -> String {
+    let mut output = String::with_capacity(text.len());
+    let mut copied = 0;
+    for Redaction { kind, span } in redactions {
+        output.push_str(text.get(copied..span.start).unwrap_or_default());
+        output.push_str(&kind.placeholder);
+        copied = span.end;
+    }
+    output + text.get(copied..).unwrap_or_default()
+}

@@ -1,0 +1,177 @@
+//! Phone numbers.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::context::{Context, Labels, context, is_one_of, is_set_apart};
+use super::kind::kind;
+use super::{Certainty, Finding, Kind};
+use crate::blocks::{byte, run_end};
+
+pub static PHONE: Kind = kind!(Contact, "pii", "phone", "a phone number");
+
+/// Words that make a phone number of any seven digits.
+const NAMES: &[&str] = &[
+    "phone", "phones", "telephone", "phonenumber", "cellphone", "tel", "mobile", "fax", "msisdn",
+    "whatsapp", "sms", "landline", "hotline", "telefon", "telefono", "telefone",
+];
+
+/// Words with other uses too, which count only for a number that is printed in groups.
+const HINTS: &[&str] = &[
+    "call", "called", "calling", "dial", "ring", "reach", "contact", "answer", "answering", "cell",
+    "desk", "office", "messages", "voicemail",
+];
+
+/// Words that follow a number in a signature.
+const SUFFIXES: &[&str] = &["office", "fax", "mobile", "cell", "home", "work", "phone"];
+
+const DIGITS: Range<usize> = 7..16;
+
+/// A number as it is printed.
+struct Printed {
+    span: Range<usize>,
+    has_plus: bool,
+    has_brackets: bool,
+    /// The digits in each group.
+    groups: SmallVec<[u8; 16]>,
+    /// The last one between two groups.
+    separator: Option<u8>,
+    value: u64,
+}
+
+/// The number whose first digit is at `start`.
+pub fn at(text: &[u8], start: usize, labels: Labels<'_>) -> Option<Finding<'static>> {
+    let before = |distance: usize| byte(text, start.wrapping_sub(distance));
+    let is_joined = matches!(before(1), b'.' | b'-' | b'_') && before(2).is_ascii_digit();
+    if is_joined || (before(1).is_ascii_alphabetic() && !is_set_apart(text.get(..start)?.iter().rev())) {
+        return None;
+    }
+    let is_in_row = before(1) == b' ' && before(2).is_ascii_digit();
+    // In a table of numbers, only the shapes that speak for themselves are tried.
+    if is_in_row && !matches!(byte(text, start + 3), b'-' | b'.') {
+        return None;
+    }
+    let number = Printed::read(text, start)?;
+    let start = number.span.start;
+    let is_apart = (start == 0 || byte(text, start) == b'(' || is_set_apart(text.get(..start)?.iter().rev()))
+        && is_set_apart(text.get(number.span.end..)?.iter());
+    if !is_apart || number.is_something_else() {
+        return None;
+    }
+    let is_grouped = number.groups.len() > 1;
+    let is_phone = number.is_international()
+        || match context(text, start, labels, NAMES) {
+            Context::Names => true,
+            Context::Impersonal => false,
+            Context::Silent if !is_grouped => false,
+            Context::Silent => {
+                number.is_north_american()
+                    || context(text, start, labels, HINTS) == Context::Names
+                    || has_suffix(text, number.span.end)
+            }
+        };
+    Some(Finding {
+        kind: &PHONE,
+        certainty: Certainty::of(is_phone, false),
+        identity: Some(number.value),
+        span: number.span,
+    })
+}
+
+fn has_suffix(text: &[u8], end: usize) -> bool {
+    let start = run_end(text, end, 2, |byte| matches!(byte, b' ' | b'-' | b'('));
+    let word = start..run_end(text, start, 8, |byte| byte.is_ascii_alphabetic());
+    text.get(word).is_some_and(|word| is_one_of(word, SUFFIXES))
+}
+
+impl Printed {
+    fn read(text: &[u8], first_digit: usize) -> Option<Self> {
+        let digits_end = |at| run_end(text, at, DIGITS.end, |byte| byte.is_ascii_digit());
+        let before = text.get(..first_digit)?;
+        let is_bracketed = byte(text, digits_end(first_digit)) == b')';
+        let lead = match before {
+            [.., b'(', b'+'] | [.., b'+', b'('] if is_bracketed => 2,
+            [.., b'('] if is_bracketed => 1,
+            [.., b'+'] => 1,
+            _ => 0,
+        };
+        let start = first_digit - lead;
+        let lead = before.get(start..)?;
+        let mut number = Self {
+            span: start..start,
+            has_plus: lead.contains(&b'+'),
+            has_brackets: lead.contains(&b'('),
+            groups: SmallVec::new(),
+            separator: None,
+            value: 0,
+        };
+        let (mut at, mut is_open) = (first_digit, number.has_brackets);
+        loop {
+            let group = text.get(at..digits_end(at))?;
+            if number.digits() + group.len() >= DIGITS.end {
+                return None;
+            }
+            number.groups.push(group.len() as u8);
+            let append = |value, digit: &u8| value * 10 + u64::from(digit - b'0');
+            number.value = group.iter().fold(number.value, append);
+            at += group.len();
+            number.span.end = at;
+            at += usize::from(is_open && byte(text, at) == b')');
+            let separator = Some(byte(text, at)).filter(|byte| b" -.".contains(byte));
+            at += usize::from(separator.is_some());
+            is_open = byte(text, at) == b'(' && number.groups.len() == 1;
+            at += usize::from(is_open);
+            // After a whole number with dashes or none, a space starts something else.
+            let is_over = separator == Some(b' ')
+                && number.separator != separator
+                && number.digits() >= 10;
+            if is_over || !byte(text, at).is_ascii_digit() {
+                break;
+            }
+            number.has_brackets |= is_open;
+            number.separator = separator.or(number.separator);
+        }
+        let end = number.span.end;
+        if byte(text, end) == b'x' && byte(text, end + 1).is_ascii_digit() {
+            number.span.end = digits_end(end + 1);
+        }
+        DIGITS.contains(&number.digits()).then_some(number)
+    }
+
+    fn digits(&self) -> usize {
+        self.groups.iter().map(|&group| usize::from(group)).sum()
+    }
+
+    /// A decimal, a date or an IP address.
+    fn is_something_else(&self) -> bool {
+        match (self.groups.as_slice(), self.separator) {
+            _ if self.has_brackets => false,
+            ([1..=3, 10..], Some(b'.')) => !self.has_plus,
+            ([_, _] | [1..=3, 1..=3, 1..=3, 1..=3], Some(b'.')) => true,
+            ([4, 2, 2] | [2, 2, 4], Some(b'-' | b'.')) | ([4, 2, 2, 2], Some(b' ')) => {
+                let year = self.value / 10u64.pow(self.digits() as u32 - 4);
+                [year, self.value % 10_000].iter().any(|year| (1900..2100).contains(year))
+            }
+            _ => false,
+        }
+    }
+
+    fn is_international(&self) -> bool {
+        let has_no_leading_zero = self.value >= 10u64.pow(self.digits() as u32 - 1);
+        let is_long_enough = match self.groups.as_slice() {
+            // A signed 32-bit number has ten digits.
+            [bare] => *bare >= 11,
+            [1..=3, ..] => self.digits() >= 9,
+            _ => self.digits() >= 11,
+        };
+        self.has_plus && has_no_leading_zero && is_long_enough
+    }
+
+    fn is_north_american(&self) -> bool {
+        let has_shape = matches!(self.groups.as_slice(), [3, 3, 4] | [1 | 3, 3, 3, 4]);
+        let is_marked = self.has_brackets || self.separator != Some(b' ');
+        let (country, area) = (self.value / 10u64.pow(10), self.value / 10u64.pow(7) % 1000);
+        has_shape && is_marked && country <= 1 && (area >= 200 || self.has_brackets)
+    }
+}

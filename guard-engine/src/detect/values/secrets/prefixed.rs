@@ -1,0 +1,149 @@
+//! Finds the formats that start with a prefix.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+
+use super::super::context::{is_padding, starts_with_filler};
+use super::super::{Certainty, Finding, Kind};
+use super::formats::{Alphabet, FORMATS, Form};
+use super::jwt;
+use super::randomness::{SAMPLE_BYTES, is_example, is_stand_in, is_wordy};
+use crate::blocks::{byte, run_end, run_start};
+
+/// No format is shorter, with its prefix.
+const MIN_TOKEN_BYTES: usize = 20;
+
+/// Keys that their issuers print in manuals, and that do not say so: how their bodies start.
+const PUBLISHED: &[&[u8]] = &[b"4eC39HqLyjWD", b"BQokikJOvBiI", b"16C7e42F292c"];
+
+struct Prefix {
+    text: &'static str,
+    kind: &'static Kind,
+    form: &'static Form,
+}
+
+struct Prefixes {
+    /// It has one more pattern than `all`, for JWTs.
+    automaton: AhoCorasick,
+    all: Vec<Prefix>,
+}
+
+static PREFIXES: LazyLock<Option<Prefixes>> = LazyLock::new(|| {
+    let mut all = Vec::new();
+    for format in FORMATS {
+        for form in format.forms {
+            let kind = &format.kind;
+            all.extend((form.prefixes.split(' ')).map(|text| Prefix { text, kind, form }));
+        }
+    }
+    let automaton = AhoCorasick::builder()
+        .ascii_case_insensitive(true)
+        .match_kind(MatchKind::LeftmostLongest)
+        .kind(Some(AhoCorasickKind::DFA))
+        .build(all.iter().map(|prefix| prefix.text).chain([jwt::PREFIX]))
+        .ok()?;
+    Some(Prefixes { automaton, all })
+});
+
+/// Reports the credentials that start in a word.
+pub fn find(text: &[u8], word: Range<usize>, report: &mut dyn FnMut(Finding<'static>)) {
+    let Some(prefixes) = PREFIXES.as_ref().filter(|_| word.len() >= MIN_TOKEN_BYTES) else {
+        return;
+    };
+    // One prefix starts with the colon before its word.
+    let mut at = word.start.saturating_sub(1);
+    while at < word.end
+        && let Some(found) = (prefixes.automaton).find(Input::new(text).span(at..word.end))
+    {
+        let (finding, read) = match prefixes.all.get(found.pattern().as_usize()) {
+            Some(prefix) => prefix.read(text, found.range()),
+            None => jwt::read(text, found.start()),
+        };
+        at = read.max(found.start() + 1);
+        finding.into_iter().for_each(&mut *report);
+    }
+}
+
+impl Prefix {
+    /// The credential that starts here, and the place to go on from.
+    fn read(&self, text: &[u8], prefix: Range<usize>) -> (Option<Finding<'static>>, usize) {
+        let Some(start) = self.start(text, prefix.clone()) else {
+            return (None, prefix.start);
+        };
+        let Form {
+            alphabet, length, ..
+        } = self.form;
+        let (min, max) = (*length.start(), *length.end());
+        let reach = |from, limit| run_end(text, from, limit, |byte| alphabet.has(byte));
+        let sample = text.get(prefix.end..reach(prefix.end, min)).unwrap_or_default();
+        let judged = sample.get(..SAMPLE_BYTES).unwrap_or(sample);
+        if sample.len() < min {
+            return (None, prefix.start);
+        }
+        let is_example = is_example(sample);
+        // Sixteen capitals are too few to tell from words.
+        let is_phrase = *alphabet != Alphabet::Capitals && is_wordy(judged);
+        if is_stand_in(judged) || (is_phrase && !is_example) {
+            return (None, prefix.end);
+        }
+        let run = reach(prefix.end + min, max - min);
+        let filler = (prefix.end + min..=run).find(|&at| self.is_filler(text.iter().skip(at)));
+        let end = run_start(text, filler.unwrap_or(run), 1, |byte| byte == b'.');
+        if filler.is_none() && !self.is_telling() && byte(text, end).is_ascii_alphanumeric() {
+            return (None, prefix.start);
+        }
+        // What is left of a longer body would be a part of the secret.
+        let end = if self.is_telling() && filler.is_none() && run == end { reach(end, usize::MAX) } else { end };
+        let body = text.get(prefix.end..end).unwrap_or_default();
+        let is_published = PUBLISHED.iter().any(|known| body.starts_with(known));
+        let finding = Finding {
+            certainty: Certainty::of(true, super::randomness::is_example(body) || is_published),
+            ..Finding::real(self.kind, start..end)
+        };
+        (Some(finding), end)
+    }
+
+    /// Whether the prefix is too odd to turn up in a name or in random text.
+    fn is_telling(&self) -> bool {
+        let has_separator = self.text.contains(['_', '-', '.']);
+        has_separator && self.text.len() >= 4 && self.form.alphabet != Alphabet::Hex
+    }
+
+    /// In base64, a row of `A` is a row of zeros.
+    fn is_filler<'a>(&self, outwards: impl Iterator<Item = &'a u8> + Clone) -> bool {
+        starts_with_filler(outwards.clone()) && outwards.take(1).ne(b"A")
+    }
+
+    /// Where the credential starts, if what comes before its prefix allows one.
+    fn start(&self, text: &[u8], prefix: Range<usize>) -> Option<usize> {
+        let is_exact = text.get(prefix.clone())? == self.text.as_bytes();
+        // A value can be put back from its capitals with some guesses.
+        if !is_exact && !self.is_telling() {
+            return None;
+        }
+        let before = text.get(..prefix.start)?;
+        if self.text.starts_with([':', '.']) {
+            // The part in front names the account: a bot's number, or a token's id.
+            let fits = |byte: u8| byte.is_ascii_digit() || (self.is_telling() && byte.is_ascii_alphabetic());
+            let start = run_start(text, prefix.start, 16, fits);
+            return (prefix.start - start >= 8).then_some(start);
+        }
+        let outwards = before.iter().rev();
+        let is_apart = match before {
+            [.., b'\\', b'n' | b'r' | b't'] => true,
+            // Inside base64, these two are symbols like any other.
+            [.., b'+' | b'/'] if !self.text.contains(['_', '-', '.']) => {
+                let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/".contains(&byte);
+                prefix.start - run_start(text, prefix.start, 24, is_base64) < 24
+            }
+            [.., last] if last.is_ascii_alphanumeric() => {
+                self.is_filler(outwards.clone())
+                    || (self.is_telling() && (is_exact && self.form.alphabet == Alphabet::Alphanumeric || is_padding(outwards.copied())))
+            }
+            _ => true,
+        };
+        is_apart.then_some(prefix.start)
+    }
+}
