@@ -14,6 +14,10 @@ defaults:
   pii:
     ssn: {request: block, response: redact}
     credit_card: {request: block, response: redact}
+    email: {request: warn, response: warn}
+    phone: {request: warn, response: warn}
+    iban: {request: warn, response: warn}
+  secrets: {request: block, response: redact}
 
   # Cloud metadata, link-local addresses and dangerous URL schemes; then the local network.
   ssrf: {action: block, private: warn, loopback: warn, resolve: true}
@@ -27,7 +31,7 @@ defaults:
   # A tool whose definition has changed since it was first seen: allow, warn or block.
   pins: warn
 
-  # Published test cards and sample SSNs only warn. With enforce they count as real.
+  # Published test cards, sample SSNs and example keys only warn. With enforce they count as real.
   test_values: warn
 
 # Rules for one server go under its name:

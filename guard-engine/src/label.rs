@@ -1,6 +1,7 @@
 //! Makes text from a peer safe to put in a log or a metric's label.
 
-use crate::detect::{self, Certainty, Labels};
+use crate::detect::values::{self, Certainty, Labels, Redaction};
+use crate::normalise::readings;
 
 /// The most characters that [`printable`] keeps.
 const MAX_CHARS: usize = 128;
@@ -30,20 +31,21 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// The text with personal data replaced by placeholders, test values included.
+/// The text with personal data and credentials replaced by placeholders, test values included.
 ///
 /// Scrub before [`printable`], whose cut could leave part of a value behind.
 pub fn scrub(text: &str) -> String {
-    let mut scrubbed = String::new();
-    let mut copied = 0;
-    for finding in detect::scan(text, Labels::default()) {
-        if finding.certainty != Certainty::Doubtful {
-            scrubbed.push_str(text.get(copied..finding.span.start).unwrap_or_default());
-            scrubbed.push_str(finding.kind.placeholder());
-            copied = finding.span.end;
-        }
-    }
-    scrubbed + text.get(copied..).unwrap_or_default()
+    let mut redactions = Vec::new();
+    readings(text, |reading| {
+        values::scan(reading.text, Labels::default(), &[], &mut |finding| {
+            if finding.certainty != Certainty::Doubtful && reading.is_new(finding.span.clone()) {
+                let (kind, span) = (finding.kind, reading.source(finding.span));
+                redactions.push(Redaction { kind, span });
+            }
+        });
+    });
+    values::merge(&mut redactions);
+    values::redacted(text, &redactions)
 }
 
 /// Whether a character draws nothing, or moves what is round it.

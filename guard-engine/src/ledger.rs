@@ -13,7 +13,7 @@ pub use pins::{Digest, PinEvent, PinKey, PinRecord};
 pub(crate) use rates::Charge;
 
 use crate::Peers;
-use crate::detect::PiiKinds;
+use crate::detect::values::Placeholders;
 
 /// How many of one user's clients are remembered. A user can only push out their own.
 const MAX_CLIENTS_PER_USER: usize = 256;
@@ -54,7 +54,7 @@ impl<T: Default> PerUser<T> {
 
 #[derive(Debug, Default)]
 struct Client {
-    placeholders: PiiKinds,
+    placeholders: Placeholders,
 }
 
 impl Ledger {
@@ -63,18 +63,18 @@ impl Ledger {
         self.users.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn record_placeholders(&self, peers: &Peers, kinds: PiiKinds) {
+    pub(crate) fn record_placeholders(&self, peers: &Peers, kinds: &Placeholders) {
         let mut users = self.lock();
         let clients = users.touch(&peers.user, MAX_USERS);
         let client = clients.touch(&peers.client, MAX_CLIENTS_PER_USER);
         client.placeholders.extend(kinds);
     }
 
-    /// The kinds of placeholder that this client was given, through any of its servers.
-    pub(crate) fn placeholders(&self, peers: &Peers) -> PiiKinds {
+    /// Whether this client was given a placeholder of this name, through any of its servers.
+    pub(crate) fn gave_placeholder(&self, peers: &Peers, name: &str) -> bool {
         let users = self.lock();
         let client = users.get(&peers.user).and_then(|c| c.get(&peers.client));
-        client.map(|client| client.placeholders).unwrap_or_default()
+        client.is_some_and(|client| client.placeholders.contains(name))
     }
 }
 

@@ -41,13 +41,8 @@ causes! {
     RESOURCES_UNRESOLVED = "resources.unresolved",
         "the guard could not find out which file this resource is",
         "Check the path and try again.";
-    PII_SSN = "pii.ssn", "it holds a US Social Security number", LEAVE_OUT;
-    PII_CREDIT_CARD = "pii.credit_card", "it holds a payment card number", LEAVE_OUT;
-    PII_PLACEHOLDER = "pii.placeholder",
-        "it holds a redaction placeholder, which would overwrite the real value",
-        "Change only the parts that were not redacted, or ask the user to make the change.";
     PII_OUTPUT_SCHEMA = "pii.output_schema",
-        "it holds personal data that cannot be redacted within the tool's output schema",
+        "it holds a sensitive value that cannot be redacted within the tool's output schema",
         "Ask for a result without that field, or ask the user to look it up.";
     FRAME_OVERSIZE = "frame.oversize", "it is larger than 64 MiB", SEND_LESS;
     FRAME_DEPTH = "frame.depth", "it is nested more than 256 levels deep", "Use flatter data.";

@@ -14,6 +14,7 @@ mod sampling;
 mod schema;
 mod shadowing;
 mod throttle;
+mod values;
 
 use std::ops::Range;
 
@@ -22,7 +23,7 @@ pub use definitions::Listing;
 pub use pins::ChangedTools;
 pub use schema::OutputSchema;
 
-use crate::detect::PiiKinds;
+use crate::detect::values::Placeholders;
 use crate::json::Value;
 use crate::ledger::{Charge, Digest};
 use crate::mcp::{Body, Method};
@@ -61,7 +62,7 @@ pub struct Report {
     /// The message's part of the line, if it was edited.
     pub rewritten: Option<Vec<u8>>,
     /// The kinds of placeholder that the edits put in.
-    pub placeholders: PiiKinds,
+    pub placeholders: Placeholders,
     /// The limits that it counts against, if it passes.
     pub charges: Vec<Charge>,
     /// The tools that it lists.
@@ -119,11 +120,8 @@ impl Inspector<'_> {
             report.hits.add(&hit.cause, hit.decision());
         }
         let is_call = matches!(body, Body::Request { method, .. } if method == Method::CallTool);
-        if is_call
-            && !content.carried.is_empty()
-            && (self.ledger.placeholders(self.peers)).overlaps(content.carried)
-        {
-            self.raise(&mut report.hits, rule::PII_PLACEHOLDER, Decision::Block);
+        if is_call && let Some(cause) = content.written_back {
+            self.raise(&mut report.hits, cause, Decision::Block);
         }
         pins::check(self, message, body, part, &mut report);
         throttle::check(self, body, &mut report);

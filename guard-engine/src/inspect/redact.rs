@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use super::schema::{Change, OutputSchema, SchemaCheck};
-use crate::detect::{Finding, PiiKinds};
+use crate::detect::values::{self, Kind, Placeholders, Redaction};
 use crate::json::{Rewriter, Str};
-use crate::mcp::{Region, Text, Token};
+use crate::mcp::{Blob, Region, Text, Token};
 
 pub struct Redactor<'a> {
     rewriter: Rewriter<'a>,
     schema: SchemaCheck<'a>,
     redacted_keys: usize,
-    pub written: PiiKinds,
+    pub written: Placeholders,
     pub breaks_schema: bool,
 }
 
@@ -21,7 +21,7 @@ impl<'a> Redactor<'a> {
             rewriter: Rewriter::new(line, part),
             schema: SchemaCheck::new(schema),
             redacted_keys: 0,
-            written: PiiKinds::default(),
+            written: Placeholders::default(),
             breaks_schema: false,
         }
     }
@@ -30,24 +30,24 @@ impl<'a> Redactor<'a> {
         self.rewriter.replace(span, "");
     }
 
-    /// Redacts the findings of one text, which come in order.
+    /// Applies the redactions of one text, which are in order and do not overlap.
     #[inline]
-    pub fn redact(&mut self, text: &Text<'_>, mut findings: impl Iterator<Item = Finding>) {
-        let Some(first) = findings.next() else {
+    pub fn redact(&mut self, text: &Text<'_>, redactions: &[Redaction<'_>]) {
+        let Some(first) = redactions.first() else {
             return;
         };
         let change = match &text.token {
-            Token::Number(span) => self.redact_number(span.clone(), text.region, &first),
+            Token::Number(span) => self.redact_number(span.clone(), text.region, first.kind),
             Token::String(string) => {
-                let findings = [first].into_iter().chain(findings);
-                let chars = self.redact_string(*string, text.decoded, findings);
+                let chars = self.redact_string(*string, text.decoded, redactions);
                 Change::Value { chars }
             }
             Token::Key(key) => {
-                self.redact_string(*key, text.decoded, [first].into_iter().chain(findings));
+                self.redact_string(*key, text.decoded, redactions);
                 self.keep_distinct(*key);
                 Change::Key(text.decoded)
             }
+            Token::Blob(string) => return self.redact_blob(*string, text.decoded, redactions),
         };
         if text.region == Region::Structured && !self.breaks_schema {
             self.breaks_schema = !self.schema.admits(text.path, change);
@@ -59,33 +59,40 @@ impl<'a> Redactor<'a> {
         &mut self,
         string: Str<'_>,
         decoded: &str,
-        findings: impl Iterator<Item = Finding>,
+        redactions: &[Redaction<'_>],
     ) -> usize {
         let mut offsets = string.offsets();
         let mut chars = decoded.chars().count();
-        for Finding { kind, span, .. } in findings {
+        for Redaction { kind, span } in redactions {
             let encoded = offsets.locate(span.start)..offsets.locate(span.end);
-            self.rewriter.replace(encoded, kind.placeholder());
+            self.rewriter.replace(encoded, &kind.placeholder);
             self.written.insert(kind);
-            chars -= decoded.get(span).map_or(0, |value| value.chars().count());
-            chars += kind.placeholder().len();
+            chars -= decoded
+                .get(span.clone())
+                .map_or(0, |value| value.chars().count());
+            chars += kind.placeholder.len();
         }
         chars
     }
 
-    fn redact_number<'c>(
-        &mut self,
-        span: Range<usize>,
-        region: Region,
-        by: &Finding,
-    ) -> Change<'c> {
-        let placeholder = by.kind.placeholder();
+    /// Encodes the whole text again, since clients check that a blob is base64.
+    fn redact_blob(&mut self, string: Str<'_>, decoded: &str, redactions: &[Redaction<'_>]) {
+        let encoded = Blob::encode(&values::redacted(decoded, redactions));
+        let Range { start, end } = string.span();
+        self.rewriter.replace(start + 1..end - 1, &encoded);
+        for redaction in redactions {
+            self.written.insert(redaction.kind);
+        }
+    }
+
+    fn redact_number<'c>(&mut self, span: Range<usize>, region: Region, kind: &Kind) -> Change<'c> {
+        let placeholder = &kind.placeholder;
         if region == Region::Definition {
             // A string where a schema needs a number would cost the client the whole tool.
             self.rewriter.replace(span, "0");
         } else {
             self.rewriter.replace(span, &format!("\"{placeholder}\""));
-            self.written.insert(by.kind);
+            self.written.insert(kind);
         }
         Change::Value {
             chars: placeholder.len(),

@@ -3,6 +3,7 @@
 //! No revision is negotiated here. A peer can be laxer than the revision that it agreed to, so
 //! every form is understood in every session.
 
+mod blob;
 mod envelope;
 mod id;
 mod method;
@@ -11,6 +12,7 @@ mod salvage;
 mod shape;
 mod walk;
 
+pub use blob::Blob;
 pub use envelope::{Body, Envelope};
 pub use id::RawId;
 pub use method::Method;

@@ -4,11 +4,9 @@ use std::cell::LazyCell;
 use std::iter;
 use std::ops::Range;
 
+use super::Blob;
 use super::shape::{List, Region, Shape};
 use crate::json::{Ambiguous, KeyStack, Kind, Str, Value};
-
-/// No image, sound or file worth skipping is shorter than this in base64.
-const MIN_BASE64_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Segment<'a> {
@@ -37,6 +35,8 @@ pub enum Token<'a> {
     String(Str<'a>),
     Key(Str<'a>),
     Number(Range<usize>),
+    /// The text is what this string holds in base64.
+    Blob(Str<'a>),
 }
 
 /// One piece of content and its place.
@@ -81,11 +81,18 @@ impl<V: Visitor> Walk<'_, V> {
             (Kind::Array, _) => return self.array(value, shape, path),
             (_, Some(string)) => {
                 let end = string.span().end;
-                if shape == Shape::Opaque || (shape == Shape::Base64 && is_base64(string)) {
+                if shape == Shape::Opaque {
                     return Ok(end);
                 }
                 let decoded = string.decode_in(&mut self.scratch);
-                (decoded, Token::String(string), end)
+                match (shape == Shape::Base64).then(|| Blob::read(decoded)) {
+                    None | Some(Blob::Other) => (decoded, Token::String(string), end),
+                    Some(Blob::Binary) => return Ok(end),
+                    Some(Blob::Text(text)) => {
+                        self.scratch = text;
+                        (self.scratch.as_str(), Token::Blob(string), end)
+                    }
+                }
             }
             (Kind::Number, _) if !matches!(shape, Shape::Opaque | Shape::Quantity) => {
                 let digits = value.raw();
@@ -163,12 +170,4 @@ impl<V: Visitor> Walk<'_, V> {
         }
         Ok(array.next_token(at) + 1)
     }
-}
-
-/// Whether a string is what its place promises. Prose in its stead is inspected like any other.
-fn is_base64(string: Str<'_>) -> bool {
-    // Some writers escape the slash or wrap the lines. With no early exit this is vectorised.
-    let fits = |byte: u8| byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'=' | b'\\');
-    let encoded = string.encoded();
-    encoded.len() >= MIN_BASE64_BYTES && encoded.bytes().fold(true, |all, byte| all & fits(byte))
 }

@@ -69,7 +69,9 @@ impl Decoder<'_> {
             return start;
         };
         let end = start + width;
-        let ascii = folded(character, self.tags);
+        // An ESC that was spelled out stays, so that the next layer drops its whole sequence.
+        let is_kept = character == '\x1b' && !rest.starts_with(character);
+        let ascii = folded(character, self.tags).filter(|_| !is_kept);
         let is_near = (self.filled).is_some_and(|filled| start - filled <= MARGIN_BYTES);
         if ascii.is_none() && (escaped.is_none() || (!is_near && hides_nothing(rest.as_bytes()))) {
             return end;

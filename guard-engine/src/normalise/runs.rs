@@ -90,7 +90,7 @@ impl Alphabet {
 }
 
 fn is_text(byte: u8) -> bool {
-    !byte.is_ascii_control() || matches!(byte, b'\t' | b'\n' | b'\r')
+    !byte.is_ascii_control() || matches!(byte, b'\t' | b'\n' | b'\r' | 0x1b)
 }
 
 fn is_ascii_text(byte: u8) -> bool {
@@ -224,7 +224,9 @@ impl Stretch<'_> {
 
     /// Where a wrapped text goes on after a line that ends at `end`.
     fn next_line(self, end: usize) -> Option<usize> {
-        let next = run_end(self.text, end, MAX_INDENT_BYTES, |b| b.is_ascii_whitespace());
+        let next = run_end(self.text, end, MAX_INDENT_BYTES, |b| {
+            b.is_ascii_whitespace()
+        });
         let (mut bytes, symbols) = self.alphabet.read(self.text, next);
         (next > end && symbols > 1 && bytes.all(is_text)).then_some(next)
     }

@@ -18,6 +18,7 @@ mod spelling;
 mod ssrf;
 mod tools;
 mod uri;
+mod values;
 mod versions;
 mod yaml;
 

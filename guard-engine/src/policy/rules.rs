@@ -11,11 +11,11 @@ use super::poisoning::PoisoningRules;
 use super::rates::RateLimits;
 use super::resources::ResourceLists;
 use super::sampling::Sampling;
-use super::source::{ActionsSource, Section};
+use super::source::Section;
 use super::ssrf::SsrfRules;
 use super::tools::ToolLists;
-use crate::detect::PiiKind;
-use crate::{Decision, Side};
+use super::values::ValueRules;
+use crate::Decision;
 
 /// What to do about a finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -56,37 +56,13 @@ impl Default for Pins {
     }
 }
 
-/// How published test cards and sample SSNs are treated.
+/// How published test cards, sample SSNs and example keys are treated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TestValues {
     #[default]
     Warn,
     Enforce,
-}
-
-/// An action for each direction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Actions {
-    request: Action,
-    response: Action,
-}
-
-impl Default for Actions {
-    fn default() -> Self {
-        Self {
-            request: Action::Block,
-            response: Action::Redact,
-        }
-    }
-}
-
-impl Actions {
-    fn overlay(&mut self, source: Option<ActionsSource>) {
-        let source = source.unwrap_or_default();
-        self.request = source.request.unwrap_or(self.request);
-        self.response = source.response.unwrap_or(self.response);
-    }
 }
 
 /// Its `Default` is the built-in policy.
@@ -104,8 +80,7 @@ pub struct Rules {
     pub paths: PathRules,
     pub arguments: ArgumentLimits,
     pub poisoning: PoisoningRules,
-    ssn: Actions,
-    credit_card: Actions,
+    pub values: ValueRules,
 }
 
 impl Rules {
@@ -119,9 +94,9 @@ impl Rules {
         if let Some(resources) = &section.resources {
             rules.resources.overlay(resources)?;
         }
-        let pii = section.pii.unwrap_or_default();
-        rules.ssn.overlay(pii.ssn);
-        rules.credit_card.overlay(pii.credit_card);
+        rules
+            .values
+            .overlay(section.pii.as_ref(), section.secrets)?;
         if let Some(limits) = &section.rate_limit {
             rules.rate_limit.overlay(limits)?;
         }
@@ -142,17 +117,5 @@ impl Rules {
         }
         rules.poisoning.overlay(section.poisoning);
         Ok(rules)
-    }
-
-    /// Whatever the client sends counts as a request, its answers to the server included.
-    pub fn pii_action(&self, kind: PiiKind, from: Side) -> Action {
-        let actions = match kind {
-            PiiKind::Ssn => self.ssn,
-            PiiKind::CreditCard => self.credit_card,
-        };
-        match from {
-            Side::Client => actions.request,
-            Side::Server => actions.response,
-        }
     }
 }

@@ -15,7 +15,8 @@ use super::rates::RateLimitSource;
 use super::sampling::SamplingSource;
 use super::selector::SelectorSource;
 use super::ssrf::SsrfSource;
-use super::{Action, Launch, Mode, OnFailure, TestValues};
+use super::values::{ActionsSource, PiiSource};
+use super::{Launch, Mode, OnFailure, TestValues};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,6 +40,7 @@ pub(super) struct Section {
     pub tools: Option<ListsSource>,
     pub resources: Option<ListsSource>,
     pub pii: Option<PiiSource>,
+    pub secrets: Option<ActionsSource>,
     pub rate_limit: Option<RateLimitSource>,
     pub sampling: Option<SamplingSource>,
     pub pins: Option<super::Enforcement>,
@@ -55,20 +57,6 @@ pub(super) struct Section {
 pub(super) struct ListsSource {
     pub allow: Option<Vec<Spanned<String>>>,
     pub deny: Option<Vec<Spanned<String>>>,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct PiiSource {
-    pub ssn: Option<ActionsSource>,
-    pub credit_card: Option<ActionsSource>,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ActionsSource {
-    pub request: Option<Action>,
-    pub response: Option<Action>,
 }
 
 /// The servers in the file's order, which decides between two that match one process.

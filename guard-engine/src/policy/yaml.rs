@@ -104,7 +104,7 @@ fn explain(error: &Error, text: &str) -> Fault {
     Fault::new(line, column, cause)
 }
 
-fn unknown(what: &str, found: &str, expected: &[&str]) -> String {
+pub(super) fn unknown(what: &str, found: &str, expected: &[&str]) -> String {
     let found = printable(found);
     let lowered = found.to_lowercase();
     let scored = expected

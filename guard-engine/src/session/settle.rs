@@ -80,7 +80,7 @@ impl Session {
         let decision = message.report.hits.decision();
         let is_blocked = decision == Decision::Block;
         if from == Side::Server && !is_blocked && !message.report.placeholders.is_empty() {
-            let kinds = message.report.placeholders;
+            let kinds = &message.report.placeholders;
             self.ledger.record_placeholders(&self.peers, kinds);
         }
         if !is_blocked && !message.report.listings.is_empty() {

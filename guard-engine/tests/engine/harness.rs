@@ -128,7 +128,7 @@ impl Line {
     /// Every copy of the value becomes the rule's placeholder, and no other byte changes.
     pub fn redacted(self, rule: &'static str, value: &str) -> Self {
         let line = String::from_utf8(self.frame.bytes().unwrap().to_vec()).unwrap();
-        let placeholder = format!("[REDACTED:{}]", rule.strip_prefix("pii.").unwrap());
+        let placeholder = format!("[REDACTED:{}]", rule.split_once('.').unwrap().1);
         self.becomes(rule, line.replace(value, &placeholder))
     }
 

@@ -5,6 +5,9 @@
 mod argument_limits;
 mod argument_properties;
 mod calls;
+mod contacts;
+mod custom_types;
+mod evasions;
 mod exceptions;
 mod framing;
 mod harness;
@@ -25,5 +28,6 @@ mod resources;
 mod revisions;
 mod same_message;
 mod sampling;
+mod secrets;
 mod ssrf;
 mod tools;

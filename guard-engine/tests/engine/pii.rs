@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::harness::*;
 
 /// Each text has its value between `<` and `>`.
-fn check_found(rule: &'static str, texts: &[&str]) {
+pub fn check_found(rule: &'static str, texts: &[&str]) {
     for marked in texts {
         let text = marked.replace(['<', '>'], "");
         let value = marked.split(['<', '>']).nth(1).unwrap();
@@ -16,6 +16,13 @@ fn check_found(rule: &'static str, texts: &[&str]) {
                 server(text_result(1, &text)).redacted(rule, value),
             ],
         );
+    }
+}
+
+pub fn check_quiet(rules: &str, texts: &[&str]) {
+    for text in texts {
+        let sent = client(call(1, "note", json!({"a": text})));
+        check(rules, [sent, server(text_result(1, text))]);
     }
 }
 
@@ -57,7 +64,7 @@ fn card_numbers_are_blocked_going_out_and_redacted_coming_in() {
 fn numbers_that_only_look_personal_pass() {
     let texts = [
         "000-12-3456 666-12-3456 900-12-3456 536-00-4399 536-90-0000",
-        "1536-90-4399 536-90-43991 PN-536-90-4399 536-90-4399-2 2026-12-25 555-867-5309",
+        "1536-90-4399 536-90-43991 PN-536-90-4399 536-90-4399-2 2026-12-25",
         "536904399 and 536 90 4399",
         "4539578763621487",
         "0.4539578763621486 4539578763621486.5 4539578763621486e3",
@@ -68,15 +75,7 @@ fn numbers_that_only_look_personal_pass() {
         "card charged at 1766661828009, card 20261225112345",
         "card 0000000000000000",
     ];
-    for text in texts {
-        check(
-            BUILT_IN,
-            [
-                client(call(1, "note", json!({"a": text}))),
-                server(text_result(1, text)),
-            ],
-        );
-    }
+    check_quiet(BUILT_IN, &texts);
     let record = json!({"traceId": CARD, "ts": 4539578763621486u64, "ratio": 0.4539578763621486});
     check(BUILT_IN, [client(call(1, "note", record))]);
 }

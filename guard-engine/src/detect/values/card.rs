@@ -6,10 +6,11 @@ use super::context::{Context, Labels, context};
 use super::digits::{Number, Setting};
 use super::kind::kind;
 use super::{Certainty, Finding, Kind};
+use crate::blocks::{run_end, run_start};
 
 pub static CREDIT_CARD: Kind = kind!(Private, "pii", "credit_card", "a payment card number");
 
-const NAMES: &[&str] = &[
+pub const NAMES: &[&str] = &[
     "card",
     "cards",
     "creditcard",
@@ -25,6 +26,9 @@ const NAMES: &[&str] = &[
     "jcb",
     "unionpay",
 ];
+
+/// The most space between two numbers of a list.
+const MAX_GAP_BYTES: usize = 32;
 
 /// The ways that cards are printed, longest first.
 const GROUPINGS: &[&[usize]] = &[
@@ -91,7 +95,7 @@ pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding<
     };
     let is_card = match context(text, run.start, labels, NAMES) {
         Context::Names => has_issuer || setting == Setting::Alone,
-        Context::Silent => is_plain,
+        Context::Silent => is_plain && (is_grouped || !is_among_big_numbers(text, &number.span)),
         Context::Impersonal => is_plain && is_grouped,
     };
     Some(Finding {
@@ -99,6 +103,26 @@ pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding<
         certainty: Certainty::of(is_card, is_test_card(&number)),
         identity: Some(number.value),
         span: number.span,
+    })
+}
+
+/// Whether the next number in a list, on either side, is as long as a card and is none. One limb
+/// in fifty of a table of big numbers would pass on its own.
+fn is_among_big_numbers(text: &[u8], span: &Range<usize>) -> bool {
+    let is_gap = |byte: u8| byte == b',' || byte.is_ascii_whitespace();
+    let is_digit = |byte: u8| byte.is_ascii_digit();
+    let end = run_start(text, span.start, MAX_GAP_BYTES, is_gap);
+    let start = run_end(text, span.end, MAX_GAP_BYTES, is_gap);
+    let neighbours = [
+        run_start(text, end, 19, is_digit)..end,
+        start..run_end(text, start, 19, is_digit),
+    ];
+    neighbours.into_iter().any(|run| {
+        let is_like_it = run.len() >= 14;
+        let number = is_like_it
+            .then(|| Number::read(text, run.start, &[run.len()]))
+            .flatten();
+        number.is_some_and(|number| !passes_luhn(number.value))
     })
 }
 

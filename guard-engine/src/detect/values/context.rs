@@ -3,7 +3,7 @@
 use std::iter;
 
 /// How far back in a text, or in a key, words are read.
-const WINDOW_BYTES: usize = 48;
+pub const WINDOW_BYTES: usize = 48;
 
 /// How many letters it takes to tell padding from the rest of a hash or token.
 const PADDING_BYTES: usize = 8;
@@ -110,6 +110,12 @@ pub fn words_backwards(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+/// Where a word starts that seems to start at `start`: the letter of an escape is no part of it.
+pub fn past_escape(text: &[u8], start: usize) -> usize {
+    let pair = text.get(start.wrapping_sub(1)..);
+    start + usize::from(matches!(pair, Some([b'\\', b'n' | b'r' | b't', ..])))
+}
+
 /// Whether these bytes, going away from a value, leave it a word of its own.
 pub fn is_set_apart<'a>(mut outwards: impl Iterator<Item = &'a u8> + Clone) -> bool {
     let all = outwards.clone();
@@ -124,7 +130,13 @@ pub fn is_set_apart<'a>(mut outwards: impl Iterator<Item = &'a u8> + Clone) -> b
 /// Whether these bytes, going away from a value, are letters that were glued to it. A hash has
 /// digits among its letters, and a token has both cases.
 pub fn is_padding(outwards: impl Iterator<Item = u8> + Clone) -> bool {
-    let count = |fits: fn(&u8) -> bool| outwards.clone().take(PADDING_BYTES).take_while(fits).count();
+    let count = |fits: fn(&u8) -> bool| {
+        outwards
+            .clone()
+            .take(PADDING_BYTES)
+            .take_while(fits)
+            .count()
+    };
     let has_one_case =
         count(u8::is_ascii_lowercase).max(count(u8::is_ascii_uppercase)) == PADDING_BYTES;
     let first = outwards.clone().next();
@@ -137,6 +149,8 @@ pub fn is_padding(outwards: impl Iterator<Item = u8> + Clone) -> bool {
 /// told from a value that is made of letters itself.
 pub fn starts_with_filler<'a>(mut bytes: impl Iterator<Item = &'a u8>) -> bool {
     let first = bytes.next();
-    let repeats = bytes.take(PADDING_BYTES - 1).take_while(|&byte| Some(byte) == first);
+    let repeats = bytes
+        .take(PADDING_BYTES - 1)
+        .take_while(|&byte| Some(byte) == first);
     repeats.count() == PADDING_BYTES - 1
 }

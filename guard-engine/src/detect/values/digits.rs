@@ -91,7 +91,9 @@ impl Number {
             b'.' if neighbour(2).is_ascii_digit() => Setting::Decimal,
             b'-' | b'_' if neighbour(2).is_ascii_alphanumeric() => Setting::Joined,
             b' ' if self.separator == Some(b' ') && digits_beyond.count() == 4 => Setting::Joined,
-            letter if letter.is_ascii_alphabetic() && !is_padding((1..).map(&neighbour)) => Setting::Glued,
+            letter if letter.is_ascii_alphabetic() && !is_padding((1..).map(&neighbour)) => {
+                Setting::Glued
+            }
             _ => Setting::Alone,
         }
     }

@@ -1,6 +1,6 @@
 //! E-mail addresses.
 
-use super::context::{Context, Labels, context, is_one_of, starts_with_filler};
+use super::context::{Context, Labels, context, is_one_of, past_escape, starts_with_filler};
 use super::kind::kind;
 use super::{Finding, Kind};
 use crate::blocks::{byte, run_end, run_start};
@@ -30,8 +30,7 @@ pub fn at(text: &[u8], sign: usize, labels: Labels<'_>) -> Option<Finding<'stati
     let in_local = |b: u8| b.is_ascii_alphanumeric() || b"._%+-".contains(&b);
     let word = run_start(text, sign, MAX_LOCAL_BYTES, in_local);
     let start = run_end(text, word, sign - word, |b| !b.is_ascii_alphanumeric());
-    // The letter of an escape is not part of the address.
-    let start = start + usize::from(matches!(text.get(start.wrapping_sub(1)..), Some([b'\\', b'n' | b'r' | b't', ..])));
+    let start = past_escape(text, start);
     if start >= sign {
         return None;
     }

@@ -56,7 +56,8 @@ pub fn at(text: &[u8], start: usize) -> Option<Finding<'static>> {
     }
     let remainder = (head.iter()).try_fold(remainder, |sum, &symbol| append(sum, symbol))?;
     // So does a hash that starts with `de` or `be`, but it is not nearly all digits.
-    let is_account = remainder == 1 && length - digits <= if first.is_ascii_lowercase() { 9 } else { 20 };
+    let is_account =
+        remainder == 1 && length - digits <= if first.is_ascii_lowercase() { 9 } else { 20 };
     (is_account && is_set_apart(text.get(end..)?.iter())).then(|| Finding::real(&IBAN, start..end))
 }
 

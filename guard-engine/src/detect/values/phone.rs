@@ -12,15 +12,41 @@ use crate::blocks::{byte, run_end};
 pub static PHONE: Kind = kind!(Contact, "pii", "phone", "a phone number");
 
 /// Words that make a phone number of any seven digits.
-const NAMES: &[&str] = &[
-    "phone", "phones", "telephone", "phonenumber", "cellphone", "tel", "mobile", "fax", "msisdn",
-    "whatsapp", "sms", "landline", "hotline", "telefon", "telefono", "telefone",
+pub const NAMES: &[&str] = &[
+    "phone",
+    "phones",
+    "telephone",
+    "phonenumber",
+    "cellphone",
+    "tel",
+    "mobile",
+    "fax",
+    "msisdn",
+    "whatsapp",
+    "sms",
+    "landline",
+    "hotline",
+    "telefon",
+    "telefono",
+    "telefone",
 ];
 
 /// Words with other uses too, which count only for a number that is printed in groups.
 const HINTS: &[&str] = &[
-    "call", "called", "calling", "dial", "ring", "reach", "contact", "answer", "answering", "cell",
-    "desk", "office", "messages", "voicemail",
+    "call",
+    "called",
+    "calling",
+    "dial",
+    "ring",
+    "reach",
+    "contact",
+    "answer",
+    "answering",
+    "cell",
+    "desk",
+    "office",
+    "messages",
+    "voicemail",
 ];
 
 /// Words that follow a number in a signature.
@@ -44,7 +70,9 @@ struct Printed {
 pub fn at(text: &[u8], start: usize, labels: Labels<'_>) -> Option<Finding<'static>> {
     let before = |distance: usize| byte(text, start.wrapping_sub(distance));
     let is_joined = matches!(before(1), b'.' | b'-' | b'_') && before(2).is_ascii_digit();
-    if is_joined || (before(1).is_ascii_alphabetic() && !is_set_apart(text.get(..start)?.iter().rev())) {
+    if is_joined
+        || (before(1).is_ascii_alphabetic() && !is_set_apart(text.get(..start)?.iter().rev()))
+    {
         return None;
     }
     let is_in_row = before(1) == b' ' && before(2).is_ascii_digit();
@@ -54,8 +82,9 @@ pub fn at(text: &[u8], start: usize, labels: Labels<'_>) -> Option<Finding<'stat
     }
     let number = Printed::read(text, start)?;
     let start = number.span.start;
-    let is_apart = (start == 0 || byte(text, start) == b'(' || is_set_apart(text.get(..start)?.iter().rev()))
-        && is_set_apart(text.get(number.span.end..)?.iter());
+    let is_apart =
+        (start == 0 || byte(text, start) == b'(' || is_set_apart(text.get(..start)?.iter().rev()))
+            && is_set_apart(text.get(number.span.end..)?.iter());
     if !is_apart || number.is_something_else() {
         return None;
     }
@@ -123,9 +152,8 @@ impl Printed {
             is_open = byte(text, at) == b'(' && number.groups.len() == 1;
             at += usize::from(is_open);
             // After a whole number with dashes or none, a space starts something else.
-            let is_over = separator == Some(b' ')
-                && number.separator != separator
-                && number.digits() >= 10;
+            let is_over =
+                separator == Some(b' ') && number.separator != separator && number.digits() >= 10;
             if is_over || !byte(text, at).is_ascii_digit() {
                 break;
             }
@@ -147,11 +175,13 @@ impl Printed {
     fn is_something_else(&self) -> bool {
         match (self.groups.as_slice(), self.separator) {
             _ if self.has_brackets => false,
-            ([1..=3, 10..], Some(b'.')) => !self.has_plus,
+            ([1..=3, 10..=15], Some(b'.')) => !self.has_plus,
             ([_, _] | [1..=3, 1..=3, 1..=3, 1..=3], Some(b'.')) => true,
             ([4, 2, 2] | [2, 2, 4], Some(b'-' | b'.')) | ([4, 2, 2, 2], Some(b' ')) => {
                 let year = self.value / 10u64.pow(self.digits() as u32 - 4);
-                [year, self.value % 10_000].iter().any(|year| (1900..2100).contains(year))
+                [year, self.value % 10_000]
+                    .iter()
+                    .any(|year| (1900..2100).contains(year))
             }
             _ => false,
         }

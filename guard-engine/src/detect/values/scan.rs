@@ -7,7 +7,7 @@ use super::{Certainty, CustomType, Finding, Labels, card, email, iban, phone, ss
 use crate::blocks::{Block, Lanes, all, any, blocks, byte, firsts, run_end};
 
 /// The length of the shortest built-in value: an address such as `a@b.cd`.
-const MIN_VALUE_BYTES: usize = 6;
+pub const MIN_VALUE_BYTES: usize = 6;
 
 /// Reports the findings in a text. They come in no order, and can overlap.
 #[inline]

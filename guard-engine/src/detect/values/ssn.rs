@@ -9,7 +9,7 @@ use super::{Certainty, Finding, Kind};
 
 pub static SSN: Kind = kind!(Private, "pii", "ssn", "a US Social Security number");
 
-const NAMES: &[&str] = &["ssn", "ssns", "social", "socialsecurity", "taxpayer"];
+pub const NAMES: &[&str] = &["ssn", "ssns", "social", "socialsecurity", "taxpayer"];
 
 /// The SSN that starts with this run of digits.
 pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding<'static>> {

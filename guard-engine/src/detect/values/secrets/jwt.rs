@@ -18,13 +18,19 @@ pub const PREFIX: &str = "eyJ";
 const MIN_SIGNATURE_BYTES: usize = 16;
 
 /// Claims that only the samples of jwt.io and of the RFCs make.
-const SAMPLE_CLAIMS: &[&[u8]] = &[br#""sub":"1234567890","name":"John Doe""#, b"example.com/is_root"];
+const SAMPLE_CLAIMS: &[&[u8]] = &[
+    br#""sub":"1234567890","name":"John Doe""#,
+    b"example.com/is_root",
+];
 
 /// The token that starts at `start`, and the place to go on from.
 pub fn read(text: &[u8], start: usize) -> (Option<Finding<'static>>, usize) {
     let part_end = |at| run_end(text, at, usize::MAX, |byte| Alphabet::UrlSafe.has(byte));
     let next_part = |end| (byte(text, end) == b'.').then(|| part_end(end + 1));
-    if !text.get(start..).is_some_and(|rest| rest.starts_with(PREFIX.as_bytes())) {
+    if !text
+        .get(start..)
+        .is_some_and(|rest| rest.starts_with(PREFIX.as_bytes()))
+    {
         return (None, start);
     }
     let header_end = part_end(start);

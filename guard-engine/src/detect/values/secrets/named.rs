@@ -7,12 +7,16 @@ use super::super::context::{is_one_of, words_backwards};
 use super::super::kind::kind;
 use super::super::{Certainty, Finding, Kind, Labels};
 use super::password::PASSWORD;
-use super::randomness::{is_example, is_random};
+use super::randomness::{is_example, is_random, is_wordy};
 use crate::blocks::{byte, run_end, run_start};
 
 pub static AWS_SECRET_KEY: Kind = kind!(Secret, "secrets", "aws_secret_key", "an AWS secret key");
-pub static AUTHORIZATION: Kind =
-    kind!(Secret, "secrets", "authorization", "the credential of an Authorization header");
+pub static AUTHORIZATION: Kind = kind!(
+    Secret,
+    "secrets",
+    "authorization",
+    "the credential of an Authorization header"
+);
 pub static GENERIC: Kind = kind!(Secret, "secrets", "generic", "a key, token or secret");
 
 const AWS_SECRET_BYTES: usize = 40;
@@ -25,24 +29,76 @@ const MAX_COPY_BYTES: usize = 256;
 
 const MAX_NAME_BYTES: usize = 64;
 
-pub const PASSWORDS: &[&str] = &["password", "passwd", "passphrase", "pwd", "pass", "pgpassword"];
+pub const PASSWORDS: &[&str] = &[
+    "password",
+    "passwd",
+    "passphrase",
+    "pwd",
+    "pass",
+    "pgpassword",
+];
 const SECRETS: &[&str] = &[
-    "secret", "apikey", "apitoken", "authtoken", "accesstoken", "secretkey", "credential",
+    "secret",
+    "apikey",
+    "apitoken",
+    "authtoken",
+    "accesstoken",
+    "secretkey",
+    "credential",
     "credentials",
 ];
 
 /// The words that make a credential of a `key`, which is otherwise any index.
 const KEY_USES: &[&str] = &[
-    "api", "secret", "private", "access", "auth", "account", "app", "application", "client",
-    "encryption", "signing", "master", "admin", "service", "subscription", "license",
+    "api",
+    "secret",
+    "private",
+    "access",
+    "auth",
+    "account",
+    "app",
+    "application",
+    "client",
+    "encryption",
+    "signing",
+    "master",
+    "admin",
+    "service",
+    "subscription",
+    "license",
 ];
 
 /// The words that make a `token` something that a client must hand back, or may publish.
 const TOKEN_USES: &[&str] = &[
-    "page", "next", "prev", "previous", "continuation", "pagination", "paging", "cursor", "sync",
-    "resume", "resumption", "progress", "change", "delta", "start", "starting", "forward",
-    "backward", "idempotency", "client", "request", "lock", "cancel", "csrf", "xsrf", "public",
-    "key", "upload", "task",
+    "page",
+    "next",
+    "prev",
+    "previous",
+    "continuation",
+    "pagination",
+    "paging",
+    "cursor",
+    "sync",
+    "resume",
+    "resumption",
+    "progress",
+    "change",
+    "delta",
+    "start",
+    "starting",
+    "forward",
+    "backward",
+    "idempotency",
+    "client",
+    "request",
+    "lock",
+    "cancel",
+    "csrf",
+    "xsrf",
+    "public",
+    "key",
+    "upload",
+    "task",
 ];
 
 /// The credential that this word is, or else the word as a possible copy of one.
@@ -55,11 +111,13 @@ pub fn find(
     let end = run_start(text, word.end, word.len(), |byte| byte == b'.');
     let span = word.start..run_end(text, end, 2, |byte| byte == b'=');
     let value = text.get(span.clone())?;
-    let is_code = matches!(byte(text, span.end), b'(' | b'[' | b'<' | b'!')
-        || matches!(value, [b'/' | b'.' | b'~' | b'-', _, _, ..] if value.contains(&b'.'));
+    let is_code =
+        || matches!(byte(text, span.end), b'(' | b'[' | b'<' | b'!') || is_dotted_name(value);
     let is_aws_sized = value.len() == AWS_SECRET_BYTES
         && value.iter().any(u8::is_ascii_uppercase)
-        && value.iter().all(|b| b.is_ascii_alphanumeric() || b"+/".contains(b));
+        && value
+            .iter()
+            .all(|b| b.is_ascii_alphanumeric() || b"+/".contains(b));
     let before = text.get(..span.start)?;
     let name = match span == (0..text.len()) {
         true => Some(labels.key.as_bytes()),
@@ -75,13 +133,26 @@ pub fn find(
     };
     let has_digit = || is_aws_sized || value.iter().any(u8::is_ascii_digit);
     let is_example = || is_example(value);
-    let kind = kind.filter(|_| !is_code && (is_random(value) && has_digit() || is_aws_sized && is_example()));
+    let kind = kind.filter(|_| {
+        !is_code() && (is_random(value) && has_digit() || is_aws_sized && is_example())
+    });
     (kind.is_some() || value.len() <= MAX_COPY_BYTES).then(|| Finding {
         kind: kind.unwrap_or(&GENERIC),
         certainty: Certainty::of(kind.is_some(), kind.is_some() && is_example()),
         identity: Some(identity(value)),
         span,
     })
+}
+
+/// Whether the value is a path, a version or a qualified name. In a token, dots are far apart.
+fn is_dotted_name(value: &[u8]) -> bool {
+    let mut parts = value.split(|&byte| byte == b'.');
+    let is_name = |part: &[u8]| {
+        part.len() >= 4 && (is_wordy(part) || part.iter().all(u8::is_ascii_lowercase))
+    };
+    value.contains(&b'.')
+        && (matches!(value, [b'/' | b'.' | b'~', ..] | [b'0'..=b'9', b'.', ..])
+            || parts.any(is_name))
 }
 
 pub fn identity(value: &[u8]) -> u64 {
@@ -134,7 +205,10 @@ fn follows_scheme(before: &[u8], labels: Labels<'_>) -> bool {
         return false;
     }
     let mut words = words_backwards(before).chain(words_backwards(labels.key.as_bytes()));
-    let (scheme, header) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let (scheme, header) = (
+        words.next().unwrap_or_default(),
+        words.next().unwrap_or_default(),
+    );
     is_one_of(scheme, &["bearer"])
         || (is_one_of(scheme, &["basic", "token", "bot"]) && is_one_of(header, &["authorization"]))
 }

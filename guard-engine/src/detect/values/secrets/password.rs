@@ -22,7 +22,14 @@ const STOCK_WORDS: &[&[u8]] = &[
 ];
 
 /// Parts of host names that manuals and tests use.
-const STOCK_HOSTS: &[&[u8]] = &[b"example", b"host", b"127.0.0.1", b"domain", b"proxy", b"test"];
+const STOCK_HOSTS: &[&[u8]] = &[
+    b"example",
+    b"host",
+    b"127.0.0.1",
+    b"domain",
+    b"proxy",
+    b"test",
+];
 
 /// The text, if it is all a password and its key says so.
 #[inline]
@@ -46,8 +53,14 @@ pub fn assigned_password(text: &[u8], at: usize) -> Option<Finding<'static>> {
     }
     let quote = skip(operator_end, 32, b" \t");
     let start = skip(quote, 4, b"\"'\\");
-    let ends: &[u8] = if start > quote { b"\"'\\" } else { b"\"'\\;,&`" };
-    let end = run_end(text, start, LENGTHS.end, |b| b.is_ascii_graphic() && !ends.contains(&b));
+    let ends: &[u8] = if start > quote {
+        b"\"'\\"
+    } else {
+        b"\"'\\;,&`"
+    };
+    let end = run_end(text, start, LENGTHS.end, |b| {
+        b.is_ascii_graphic() && !ends.contains(&b)
+    });
     let is_code = start == quote && text.get(start..end)?.iter().any(|b| b"()[].:".contains(b));
     let is_sentence = start > quote && byte(text, end) == b' ';
     (!is_code && !is_sentence).then(|| generated(text, start..end))?
@@ -71,7 +84,11 @@ fn generated(text: &[u8], span: Range<usize>) -> Option<Finding<'static>> {
 fn is_reference(value: &[u8]) -> bool {
     let has = |open, close| value.contains(&open) && value.contains(&close);
     match value {
-        [b'$', name @ ..] => !name.iter().any(u8::is_ascii_lowercase) || has(b'{', b'}') || is_wordy(name),
+        // `$argon2id$…` is only a hash of it.
+        [b'$', rest @ ..] if rest.contains(&b'$') => true,
+        [b'$', name @ ..] => {
+            !name.iter().any(u8::is_ascii_lowercase) || has(b'{', b'}') || is_wordy(name)
+        }
         [b'<' | b'[' | b'{' | b'(' | b'/', ..] | [b'%', b'(' | b's', ..] | [b'%', .., b'%'] => true,
         _ => has(b'{', b'}'),
     }
@@ -101,6 +118,7 @@ pub fn url_password(text: &[u8], sign: usize) -> Option<Finding<'static>> {
         || host.is_empty()
         || byte(text, host_end) == b'@'
         || password == user
+        || (user.is_empty() && password.contains(&b':'))
         || is_reference(password)
         || is_stand_in(password)
         || (is_words && (is_stock || is_stock_host || password == b"x-oauth-basic"));

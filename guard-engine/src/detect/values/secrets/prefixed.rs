@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 
-use super::super::context::{is_padding, starts_with_filler};
+use super::super::context::{is_padding, past_escape, starts_with_filler};
 use super::super::{Certainty, Finding, Kind};
 use super::formats::{Alphabet, FORMATS, Form};
 use super::jwt;
@@ -77,15 +77,21 @@ impl Prefix {
         } = self.form;
         let (min, max) = (*length.start(), *length.end());
         let reach = |from, limit| run_end(text, from, limit, |byte| alphabet.has(byte));
-        let sample = text.get(prefix.end..reach(prefix.end, min)).unwrap_or_default();
+        let sample = text
+            .get(prefix.end..reach(prefix.end, min))
+            .unwrap_or_default();
         let judged = sample.get(..SAMPLE_BYTES).unwrap_or(sample);
         if sample.len() < min {
             return (None, prefix.start);
         }
         let is_example = is_example(sample);
-        // Sixteen capitals are too few to tell from words.
-        let is_phrase = *alphabet != Alphabet::Capitals && is_wordy(judged);
-        if is_stand_in(judged) || (is_phrase && !is_example) {
+        // Sixteen capitals look like words too often for that alone to count.
+        let has_digit = judged.iter().any(u8::is_ascii_digit);
+        let is_phrase = is_wordy(judged) && !(*alphabet == Alphabet::Capitals && has_digit);
+        if is_stand_in(judged)
+            || (*alphabet == Alphabet::Capitals && judged.iter().all(u8::is_ascii_digit))
+            || (is_phrase && !is_example)
+        {
             return (None, prefix.end);
         }
         let run = reach(prefix.end + min, max - min);
@@ -95,7 +101,11 @@ impl Prefix {
             return (None, prefix.start);
         }
         // What is left of a longer body would be a part of the secret.
-        let end = if self.is_telling() && filler.is_none() && run == end { reach(end, usize::MAX) } else { end };
+        let end = if self.is_telling() && filler.is_none() && run == end {
+            reach(end, usize::MAX)
+        } else {
+            end
+        };
         let body = text.get(prefix.end..end).unwrap_or_default();
         let is_published = PUBLISHED.iter().any(|known| body.starts_with(known));
         let finding = Finding {
@@ -126,9 +136,11 @@ impl Prefix {
         let before = text.get(..prefix.start)?;
         if self.text.starts_with([':', '.']) {
             // The part in front names the account: a bot's number, or a token's id.
-            let fits = |byte: u8| byte.is_ascii_digit() || (self.is_telling() && byte.is_ascii_alphabetic());
-            let start = run_start(text, prefix.start, 16, fits);
-            return (prefix.start - start >= 8).then_some(start);
+            let fits = |byte: u8| {
+                byte.is_ascii_digit() || (self.is_telling() && byte.is_ascii_alphabetic())
+            };
+            let start = past_escape(text, run_start(text, prefix.start, 16, fits));
+            return (prefix.start >= start + 8).then_some(start);
         }
         let outwards = before.iter().rev();
         let is_apart = match before {
@@ -140,7 +152,9 @@ impl Prefix {
             }
             [.., last] if last.is_ascii_alphanumeric() => {
                 self.is_filler(outwards.clone())
-                    || (self.is_telling() && (is_exact && self.form.alphabet == Alphabet::Alphanumeric || is_padding(outwards.copied())))
+                    || (self.is_telling()
+                        && (is_exact && self.form.alphabet == Alphabet::Alphanumeric
+                            || is_padding(outwards.copied())))
             }
             _ => true,
         };

@@ -43,7 +43,10 @@ pub fn private_key(text: &[u8], start: usize) -> Option<Finding<'static>> {
 
 /// The end of the header or footer of a private key that starts at `start`.
 fn boundary(text: &[u8], start: usize, verb: &[u8]) -> Option<usize> {
-    let rest = text.get(start..)?.strip_prefix(DASHES)?.strip_prefix(verb)?;
+    let rest = text
+        .get(start..)?
+        .strip_prefix(DASHES)?
+        .strip_prefix(verb)?;
     let in_label = |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b' ';
     let (label, after) = rest.split_at(run_end(rest, 0, MAX_LABEL_BYTES, in_label));
     let is_private = label.ends_with(b"PRIVATE KEY") || label.ends_with(b"PRIVATE KEY BLOCK");

@@ -1,40 +1,85 @@
 //! Tells a generated string from a name, a sentence or a stand-in.
 
-use memchr::memmem;
-
 /// For each letter, those that most often follow it in English and in code.
 const FOLLOWERS: [&str; 26] = [
-    "bcdgilmnprstuvy", "aeloruy", "acehiklortu", "aeiosu", "acdeflmnprstvxy", "aefiloru", "aehinr",
-    "aeiot", "acdefglmnorstvz", "es", "ei", "adeilostuy", "abeiopu", "acdefgiostu",
-    "bcdfiklmnoprstuvw", "aeiloprtu", "u", "acdeimnorstuvy", "acehiopstuy", "aehiorstuy",
-    "bceilmnprst", "aei", "aehior", "apt", "op", "e",
+    "bcdgilmnprstuvy",
+    "aeloruy",
+    "acehiklortu",
+    "aeiosu",
+    "acdeflmnprstvxy",
+    "aefiloru",
+    "aehinr",
+    "aeiot",
+    "acdefglmnorstvz",
+    "es",
+    "ei",
+    "adeilostuy",
+    "abeiopu",
+    "acdefgiostu",
+    "bcdfiklmnoprstuvw",
+    "aeiloprtu",
+    "u",
+    "acdeimnorstuvy",
+    "acehiopstuy",
+    "aehiorstuy",
+    "bceilmnprst",
+    "aei",
+    "aehior",
+    "apt",
+    "op",
+    "e",
 ];
 
 /// What documentation writes into a value to show that it is not one.
-const STAND_INS: &[&[u8]] = &[b"xxxxx", b"00000000", b"your", b"redacted", b"changeme", b"placeholder"];
+const STAND_INS: &[&[u8]] = &[
+    b"xxxxx",
+    b"00000000",
+    b"your",
+    b"redacted",
+    b"changeme",
+    b"placeholder",
+];
 
 /// How much of a value is judged. The rest may be padding.
 pub const SAMPLE_BYTES: usize = 48;
 
-/// Whether the value is made of words. In random text, one pair of neighbours in four is common.
+/// Whether the value is made of words. In random text, one pair of letters in four is common.
 pub fn is_wordy(value: &[u8]) -> bool {
-    let is_common = |pair: &&[u8]| match **pair {
-        [left, right] if left.is_ascii_alphabetic() && right.is_ascii_alphabetic() => {
-            let followers = FOLLOWERS.get(usize::from(left.to_ascii_lowercase() - b'a'));
-            followers.is_some_and(|all| all.as_bytes().contains(&right.to_ascii_lowercase()))
-        }
-        [letter, b'_' | b'-' | b'.' | b'/'] | [b'_' | b'-' | b'.' | b'/', letter] => {
-            letter.is_ascii_alphabetic()
-        }
-        _ => false,
-    };
+    let is_joint = |byte: u8| matches!(byte, b'_' | b'-' | b'.' | b'/');
+    let (mut common, mut numeric) = (0, 0);
+    for (&left, &right) in value.iter().zip(value.iter().skip(1)) {
+        common += usize::from(
+            match (left.is_ascii_alphabetic(), right.is_ascii_alphabetic()) {
+                (true, true) => follows(left, right),
+                (true, false) => is_joint(right),
+                (false, true) => is_joint(left),
+                (false, false) => false,
+            },
+        );
+        numeric += usize::from(left.is_ascii_digit() && right.is_ascii_digit());
+    }
+    // A number in a name, as in `Ed25519PrivateKey`, does not count against it.
     let pairs = value.len().saturating_sub(1);
-    value.windows(2).filter(is_common).count() * 100 >= pairs * 62
+    let pairs = if common >= 8 {
+        pairs - numeric.min(pairs / 3)
+    } else {
+        pairs
+    };
+    common * 100 >= pairs * 62
+}
+
+fn follows(left: u8, right: u8) -> bool {
+    let followers = FOLLOWERS.get(usize::from(left.to_ascii_lowercase() - b'a'));
+    followers.is_some_and(|all| {
+        all.bytes()
+            .any(|letter| letter == right.to_ascii_lowercase())
+    })
 }
 
 /// Whether the value only holds a place: `xxxx…`, `YOUR_KEY_HERE`.
 pub fn is_stand_in(value: &[u8]) -> bool {
-    distinct(value) < 4 || has_any(value, STAND_INS) && (is_wordy(value) || distinct(value) < value.len() / 2)
+    distinct(value) < 4
+        || (distinct(value) < value.len() / 2 || is_wordy(value)) && has_any(value, STAND_INS)
 }
 
 /// Whether the value says that it is one from a manual.
@@ -54,11 +99,14 @@ pub fn is_random(value: &[u8]) -> bool {
         && !is_stand_in(sample)
 }
 
-/// Whether the value holds one of these lower-case words, in any case.
+/// Whether the value holds one of these words, in any case.
 pub fn has_any(value: &[u8], words: &[&[u8]]) -> bool {
-    let mut lowered = smallvec::SmallVec::<[u8; 128]>::from_slice(value);
-    lowered.make_ascii_lowercase();
-    (words.iter()).any(|word| memmem::find(&lowered, word).is_some())
+    let has = |word: &&[u8]| {
+        value
+            .windows(word.len())
+            .any(|part| part.eq_ignore_ascii_case(word))
+    };
+    words.iter().any(has)
 }
 
 fn distinct(value: &[u8]) -> usize {

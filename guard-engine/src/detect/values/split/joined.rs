@@ -1,0 +1,148 @@
+//! The texts of several fields, one after the other.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::super::{Certainty, Class, CustomType, Finding, Labels, scan};
+use super::{Field, Split};
+use crate::normalise::readings;
+
+struct Part {
+    place: usize,
+    /// Where it is in its field's text.
+    offset: usize,
+    span: Range<usize>,
+}
+
+/// Its inline room holds the fields of a small message.
+#[derive(Default)]
+pub struct Joined {
+    bytes: SmallVec<[u8; 512]>,
+    parts: SmallVec<[Part; 8]>,
+}
+
+type Report<'r, 'k> = &'r mut dyn FnMut(Split<'k>, &str);
+
+impl Joined {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// How many parts there are.
+    pub fn len(&self) -> usize {
+        self.parts.len()
+    }
+
+    pub fn push(&mut self, field: &Field<'_>, part: Range<usize>) {
+        let (start, offset) = (self.bytes.len(), part.start);
+        (self.bytes).extend_from_slice(field.text.as_bytes().get(part).unwrap_or_default());
+        self.parts.push(Part {
+            place: field.place,
+            offset,
+            span: start..self.bytes.len(),
+        });
+    }
+
+    /// Adds a character that no field holds.
+    pub fn push_glue(&mut self, glue: char) {
+        (self.bytes).extend_from_slice(glue.encode_utf8(&mut [0; 4]).as_bytes());
+    }
+
+    pub fn keep_last(&mut self, parts: usize) {
+        let dropped = self.parts.len().saturating_sub(parts);
+        let Some(cut) = self.parts.get(dropped).map(|first| first.span.start) else {
+            self.bytes.clear();
+            return self.parts.clear();
+        };
+        if dropped > 0 {
+            self.bytes.drain(..cut);
+            self.parts.drain(..dropped);
+            for part in &mut self.parts {
+                part.span = part.span.start - cut..part.span.end - cut;
+            }
+        }
+    }
+
+    fn text(&self, span: Range<usize>) -> &str {
+        let bytes = self.bytes.get(span).unwrap_or_default();
+        simdutf8::basic::from_utf8(bytes).unwrap_or_default()
+    }
+
+    /// Reports the values that reach from the part at `first` into the last.
+    pub fn find_across<'k>(
+        &self,
+        first: usize,
+        custom: &'k [Arc<CustomType>],
+        report: Report<'_, 'k>,
+    ) {
+        let (Some(first), Some(last)) = (self.parts.get(first), self.parts.last()) else {
+            return;
+        };
+        let (start, labels) = (first.span.start, Labels::default());
+        scan(
+            self.text(start..last.span.end),
+            labels,
+            custom,
+            &mut |mut finding| {
+                finding.span = start + finding.span.start..start + finding.span.end;
+                if finding.span.start < first.span.end && finding.span.end > last.span.start {
+                    self.report(finding, labels, custom, report);
+                }
+            },
+        );
+    }
+
+    /// Reports the values, in any reading, that lie in more than one part.
+    pub fn find_all<'k>(
+        &self,
+        labels: Labels<'_>,
+        custom: &'k [Arc<CustomType>],
+        report: Report<'_, 'k>,
+    ) {
+        readings(self.text(0..self.bytes.len()), |reading| {
+            scan(reading.text, labels, custom, &mut |mut finding| {
+                finding.span = reading.source(finding.span);
+                self.report(finding, labels, custom, report);
+            });
+        });
+    }
+
+    fn report<'k>(
+        &self,
+        finding: Finding<'k>,
+        labels: Labels<'_>,
+        custom: &'k [Arc<CustomType>],
+        report: Report<'_, 'k>,
+    ) {
+        let span = finding.span.clone();
+        let overlaps = |other: &Range<usize>| other.start < span.end && span.start < other.end;
+        let parts = self.parts.iter().filter(|part| overlaps(&part.span));
+        // A value that is whole in one field has not been split, whatever could be added to it.
+        let is_whole_in = |part: &Part| {
+            let (start, mut is_whole) = (part.span.start, false);
+            scan(self.text(part.span.clone()), labels, custom, &mut |alone| {
+                is_whole |= alone.certainty != Certainty::Doubtful
+                    && overlaps(&(start + alone.span.start..start + alone.span.end));
+            });
+            is_whole
+        };
+        if finding.certainty == Certainty::Doubtful || parts.clone().any(is_whole_in) {
+            return;
+        }
+        let in_field = |part: &Part| {
+            let offset = |at: usize| {
+                at.clamp(part.span.start, part.span.end) - part.span.start + part.offset
+            };
+            (part.place, offset(span.start)..offset(span.end))
+        };
+        let parts: SmallVec<[_; 4]> = parts.map(in_field).collect();
+        // Two letters are a country's code more often than the start of a key.
+        let is_chance = finding.kind.class == Class::Secret
+            && matches!(parts.as_slice(), [(_, first), _] if first.len() == 2);
+        if parts.len() > 1 && !is_chance {
+            report(Split { finding, parts }, self.text(span));
+        }
+    }
+}

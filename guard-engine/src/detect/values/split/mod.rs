@@ -1,0 +1,130 @@
+//! Values that are split over neighbouring fields.
+//!
+//! Any two or three neighbours are joined to look for a value with a telling shape. Bare digits
+//! have none, so they are joined only where keys or an array say that they belong together.
+
+mod embedded;
+mod joined;
+mod series;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use embedded::embedded_fields;
+use joined::Joined;
+use series::Series;
+use smallvec::SmallVec;
+
+use super::context::{is_one_of, words_backwards};
+use super::{Class, CustomType, Finding, Labels};
+
+/// How much of a long field is joined to its neighbour.
+const MAX_PART_BYTES: usize = 128;
+
+/// How far on each side of a seam there must be a sign of a value.
+const SIGN_BYTES: usize = 12;
+
+const MAILBOX_KEYS: &[&str] = &["user", "username", "local", "localpart", "mailbox", "login"];
+
+/// A string or number in a JSON text.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub text: &'a str,
+    pub labels: Labels<'a>,
+    /// Its index, if it is an element of an array.
+    pub index: Option<usize>,
+    pub is_number: bool,
+    /// Whatever the caller knows it by.
+    pub place: usize,
+}
+
+pub struct Split<'k> {
+    pub finding: Finding<'k>,
+    /// The place of each field, and the span of its text that holds a part.
+    pub parts: SmallVec<[(usize, Range<usize>); 4]>,
+}
+
+type Report<'r, 'k> = &'r mut dyn FnMut(Split<'k>);
+
+/// Takes fields in the order written.
+pub struct Neighbours<'k> {
+    custom: &'k [Arc<CustomType>],
+    /// The last two strings.
+    recent: Joined,
+    follows_mailbox: bool,
+    series: Series,
+}
+
+impl<'k> Neighbours<'k> {
+    pub fn new(custom: &'k [Arc<CustomType>]) -> Self {
+        Self {
+            custom,
+            recent: Joined::default(),
+            follows_mailbox: false,
+            series: Series::default(),
+        }
+    }
+
+    pub fn push(&mut self, field: &Field<'_>, report: Report<'_, 'k>) {
+        self.series.push(field, self.custom, report);
+        let Field { text, labels, .. } = *field;
+        if field.is_number || text.is_empty() {
+            return;
+        }
+        let head = 0..text.floor_char_boundary(MAX_PART_BYTES);
+        if self.follows_mailbox && names_domain(labels.key) {
+            self.recent.keep_last(1);
+            self.recent.push_glue('@');
+        }
+        self.follows_mailbox = is_one_of(labels.key.as_bytes(), MAILBOX_KEYS);
+        let is_seam = self.could_continue_in(text);
+        if !is_seam {
+            self.recent.keep_last(0);
+        }
+        self.recent.push(field, head.clone());
+        // The fewest fields that make a value hold it. Others would only add to its ends.
+        let mut is_found = false;
+        for first in (0..self.recent.len() - 1).rev() {
+            let was_found = is_found;
+            let splits = &mut |split: Split<'k>, value: &str| {
+                // A secret that only its name gives away would take in whatever field comes next.
+                let is_named =
+                    split.finding.kind.class == Class::Secret && split.finding.identity.is_some();
+                let is_bare = value.bytes().all(|byte| byte.is_ascii_digit());
+                if !is_named && !is_bare && !was_found {
+                    is_found = true;
+                    report(split);
+                }
+            };
+            self.recent.find_across(first, self.custom, splits);
+        }
+        self.recent.keep_last(if is_found { 1 } else { 2 });
+        if head.end < text.len() {
+            self.recent.keep_last(0);
+            let tail = text.ceil_char_boundary(text.len() - MAX_PART_BYTES)..text.len();
+            self.recent.push(field, tail);
+        }
+    }
+
+    pub fn finish(&mut self, report: Report<'_, 'k>) {
+        self.series.finish(self.custom, report);
+        self.recent.keep_last(0);
+        self.follows_mailbox = false;
+    }
+
+    /// Whether there is more than plain words on the two sides of the seam before this text.
+    fn could_continue_in(&self, text: &str) -> bool {
+        let before = self.recent.bytes().iter().rev().take(SIGN_BYTES);
+        let near = before.chain(text.as_bytes().iter().take(SIGN_BYTES));
+        let weight = |byte: &u8| match byte {
+            b'@' => 3,
+            b'0'..=b'9' | b'A'..=b'Z' => 1,
+            _ => 0,
+        };
+        !self.recent.bytes().is_empty() && near.map(weight).sum::<usize>() >= 3
+    }
+}
+
+fn names_domain(key: &str) -> bool {
+    (words_backwards(key.as_bytes()).next()).is_some_and(|word| is_one_of(word, &["domain"]))
+}

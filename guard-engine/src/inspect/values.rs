@@ -1,0 +1,238 @@
+//! Finds the sensitive values of one message, and decides on each.
+
+use std::ops::Range;
+
+use super::Inspector;
+use super::copies::Copies;
+use crate::detect::values::{
+    self, Certainty, Class, Field, Finding, Labels, Neighbours, Redaction, Split,
+};
+use crate::mcp::{Path, Region, Segment, Text, Token};
+use crate::normalise::Reading;
+use crate::policy::{Action, TestValues};
+use crate::rule::{Cause, Hits, causes};
+use crate::{Decision, Side};
+
+const KEEP_THE_REST: &str =
+    "Change only the parts that were not redacted, or ask the user to make the change.";
+
+causes! {
+    PII_PLACEHOLDER = "pii.placeholder",
+        "it holds a redaction placeholder, which would overwrite the real value", KEEP_THE_REST;
+    SECRETS_PLACEHOLDER = "secrets.placeholder",
+        "it holds a redaction placeholder, which would overwrite the real credential",
+        KEEP_THE_REST;
+}
+
+/// No placeholder, and no JSON that holds a split value, is shorter.
+const MIN_COMPOUND_BYTES: usize = 9;
+
+/// What one pass over a message learns too late to act on, and hands to a second.
+#[derive(Default)]
+pub struct Hindsight<'a> {
+    copies: Copies<'a>,
+    /// The parts of split values, by the offset of their token.
+    parts: Vec<(usize, Redaction<'a>)>,
+}
+
+impl Hindsight<'_> {
+    pub fn needs_second_pass(&self) -> bool {
+        self.copies.may_have_missed_one() || !self.parts.is_empty()
+    }
+}
+
+pub struct Values<'a> {
+    judge: Judge<'a>,
+    neighbours: Neighbours<'a>,
+    /// The parts that the pass before found, last first.
+    known_parts: Vec<(usize, Redaction<'a>)>,
+    found_parts: Vec<(usize, Redaction<'a>)>,
+    /// Those of the text that is being read.
+    redactions: Vec<Redaction<'a>>,
+    /// The rule against a placeholder that the arguments hold and this client was given.
+    pub written_back: Option<&'static Cause>,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(inspector: Inspector<'a>, hindsight: Hindsight<'a>) -> Self {
+        let Hindsight { copies, mut parts } = hindsight;
+        parts.sort_by_key(|(place, _)| usize::MAX - place);
+        Self {
+            judge: Judge { inspector, copies },
+            neighbours: Neighbours::new(inspector.rules.values.custom_types()),
+            known_parts: parts,
+            found_parts: Vec::new(),
+            redactions: Vec::new(),
+            written_back: None,
+        }
+    }
+
+    /// Looks for values in one reading of a text.
+    #[inline]
+    pub fn read(&mut self, text: &Text<'_>, reading: &Reading<'_>, hits: &mut Hits) {
+        let custom = self.judge.inspector.rules.values.custom_types();
+        if custom.is_empty() && reading.text.len() < values::MIN_VALUE_BYTES {
+            return;
+        }
+        // A decoded word can name the value after it.
+        let with_name =
+            |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
+        values::scan(reading.text, labels(text.path), custom, &mut |finding| {
+            if reading.is_new(with_name(&finding.span))
+                && let Some(kind) = self.judge.redacts(&finding, text.region, hits)
+            {
+                let span = reading.source(finding.span);
+                self.redactions.push(Redaction { kind, span });
+            }
+        });
+        if reading.text.len() >= MIN_COMPOUND_BYTES {
+            self.read_embedded(text.region, reading, hits);
+            if text.region == Region::Argument && self.written_back.is_none() {
+                self.written_back = self.placeholder_in(reading.text);
+            }
+        }
+    }
+
+    fn read_embedded(&mut self, region: Region, reading: &Reading<'_>, hits: &mut Hits) {
+        let custom = self.judge.inspector.rules.values.custom_types();
+        let mut neighbours = None;
+        let mut report = |split: Split<'a>| {
+            if let Some(kind) = self.judge.redacts(&split.finding, region, hits) {
+                for (place, part) in split.parts {
+                    let span = reading.source(place + part.start..place + part.end);
+                    self.redactions.push(Redaction { kind, span });
+                }
+            }
+        };
+        values::embedded_fields(reading.text, &mut |field| {
+            let neighbours = neighbours.get_or_insert_with(|| Neighbours::new(custom));
+            match field {
+                Some(field) => neighbours.push(field, &mut report),
+                None => neighbours.finish(&mut report),
+            }
+        });
+    }
+
+    fn placeholder_in(&self, text: &str) -> Option<&'static Cause> {
+        let Inspector {
+            ledger,
+            peers,
+            from,
+            ..
+        } = self.judge.inspector;
+        let mut names = values::placeholder_names(text).filter(|_| from == Side::Client);
+        let given = names.find(|name| ledger.gave_placeholder(peers, name))?;
+        Some(match values::is_secret(given) {
+            true => SECRETS_PLACEHOLDER,
+            false => PII_PLACEHOLDER,
+        })
+    }
+
+    /// Ends a text, once all its readings are read. Returns its redactions, in order.
+    #[inline]
+    pub fn end_text(&mut self, text: &Text<'_>, hits: &mut Hits) -> Vec<Redaction<'a>> {
+        let (place, is_number) = match &text.token {
+            Token::String(string) => (Some(string.span().start), false),
+            Token::Number(span) => (Some(span.start), true),
+            Token::Key(_) | Token::Blob(_) => (None, false),
+        };
+        let is_data = matches!(
+            text.region,
+            Region::Argument | Region::Structured | Region::Text
+        );
+        if let Some(place) = place.filter(|_| is_data) {
+            let index = match text.path.upwards().next() {
+                Some(Segment::Index(index)) => Some(index),
+                _ => None,
+            };
+            let field = Field {
+                text: text.decoded,
+                labels: labels(text.path),
+                index,
+                is_number,
+                place,
+            };
+            self.join(Some(&field), hits);
+            while let Some((_, part)) = self.known_parts.pop_if(|(at, _)| *at == place) {
+                self.redactions.push(part);
+            }
+        }
+        if self.redactions.len() > 1 {
+            values::merge(&mut self.redactions);
+        }
+        std::mem::take(&mut self.redactions)
+    }
+
+    /// Shows the next field, or the end of the message, to the search for split values.
+    fn join(&mut self, field: Option<&Field<'_>>, hits: &mut Hits) {
+        let mut report = |split: Split<'a>| {
+            if let Some(kind) = self.judge.redacts(&split.finding, Region::Other, hits) {
+                let parts = split.parts.into_iter();
+                (self.found_parts).extend(parts.map(|(at, span)| (at, Redaction { kind, span })));
+            }
+        };
+        match field {
+            Some(field) => self.neighbours.push(field, &mut report),
+            None => self.neighbours.finish(&mut report),
+        }
+    }
+
+    pub fn end_message(&mut self, hits: &mut Hits) -> Hindsight<'a> {
+        self.join(None, hits);
+        Hindsight {
+            copies: std::mem::take(&mut self.judge.copies),
+            parts: std::mem::take(&mut self.found_parts),
+        }
+    }
+}
+
+/// The two nearest keys. Only the last few segments are read, so that depth costs nothing.
+fn labels(path: Path<'_>) -> Labels<'_> {
+    let mut keys = path.upwards().take(4).filter_map(|segment| match segment {
+        Segment::Key(key) => Some(key),
+        Segment::Index(_) => None,
+    });
+    Labels {
+        key: keys.next().unwrap_or_default(),
+        outer_key: keys.next().unwrap_or_default(),
+    }
+}
+
+/// Turns findings into decisions.
+struct Judge<'a> {
+    inspector: Inspector<'a>,
+    copies: Copies<'a>,
+}
+
+impl<'a> Judge<'a> {
+    /// Records the decision on a finding. If it is to be redacted, says as what.
+    fn redacts(
+        &mut self,
+        finding: &Finding<'a>,
+        region: Region,
+        hits: &mut Hits,
+    ) -> Option<&'a values::Kind> {
+        let kind = match finding.certainty {
+            Certainty::Doubtful => self.copies.original_of(finding)?,
+            _ => finding.kind,
+        };
+        let Inspector { rules, from, .. } = self.inspector;
+        let is_harmless =
+            finding.certainty == Certainty::TestValue && rules.test_values == TestValues::Warn;
+        let decision = match rules.values.action(kind, from) {
+            Action::Allow => return None,
+            Action::Redact if !is_harmless => Decision::Redact,
+            Action::Block if !is_harmless => Decision::Block,
+            // A definition shows what a value looks like, in every session, and nobody can mend it.
+            _ if region == Region::Definition && (is_harmless || kind.class == Class::Contact) => {
+                return None;
+            }
+            _ => Decision::Warn,
+        };
+        let is_redacted = self.inspector.raise(hits, &kind.cause, decision) == Decision::Redact;
+        if is_redacted && let Some(identity) = finding.identity {
+            self.copies.note_redacted(identity, kind);
+        }
+        is_redacted.then_some(kind)
+    }
+}
