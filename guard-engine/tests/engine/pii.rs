@@ -74,6 +74,7 @@ fn numbers_that_only_look_personal_pass() {
         "user id: 4539578763621486, order number 4539578763621486",
         "card charged at 1766661828009, card 20261225112345",
         "card 0000000000000000",
+        "[1994165897297032, 4539578763621486, 779853101221]",
     ];
     check_quiet(BUILT_IN, &texts);
     let record = json!({"traceId": CARD, "ts": 4539578763621486u64, "ratio": 0.4539578763621486});

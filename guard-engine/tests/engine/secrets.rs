@@ -145,7 +145,7 @@ fn random_values_are_found_by_their_name() {
         ),
         (
             "secrets.url_password",
-            "redis://:{}@cache:6379",
+            "redis://:{}@cache.acme.io:6379",
             token("7", 9),
         ),
     ];
@@ -218,7 +218,7 @@ fn code_and_stand_ins_pass() {
             token("7", 40)
         ),
     ];
-    check_quiet(BUILT_IN, &texts);
+    check_quiet("ssrf: {private: allow}", &texts);
 }
 
 #[test]

@@ -51,7 +51,9 @@ pub fn at(text: &[u8], sign: usize, labels: Labels<'_>) -> Option<Finding<'stati
         && !host.split(|&b| b == b'.').any(<[u8]>::is_empty)
         && !(is_version && (host.contains(&b'.') || host.len() <= 2));
     let (before, after) = (byte(text, word.wrapping_sub(1)), byte(text, end));
-    let is_location = text.get(..word)?.ends_with(b"//")
+    let in_userinfo = |byte: u8| in_local(byte) || b":@!$*~".contains(&byte);
+    let authority = run_start(text, word, MAX_LOCAL_BYTES, in_userinfo);
+    let is_location = text.get(..authority)?.ends_with(b"://")
         || text.get(start..sign)? == b"git"
         || (before == b'/' && (after == b'/' || !is_classic))
         || (after == b':' && matches!(byte(text, end + 1), b'/' | b'~'))
