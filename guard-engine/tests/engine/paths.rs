@@ -59,7 +59,8 @@ fn an_argument_may_climb_only_plainly_and_not_to_a_secret() {
         "../.env",
         "../../.ssh/id_rsa",
         "../a\0.png",
-        "../../../etc/hosts",
+        "../../etc/hosts",
+        "../../../etc/nginx/nginx.conf",
     ];
     check_refused(BUILT_IN, "paths.traversal", reads(&attacks));
     check_refused(BUILT_IN, "paths.traversal", values("t", "name", &attacks));
@@ -100,6 +101,7 @@ fn credential_files_are_refused() {
     );
     let others = [
         calling("read", json!({"paths": ["a", "~/.kube/config"]})),
+        calling("grep", json!({"search": {"path": "/etc/shadow"}})),
         calling("read", json!({"paths": r#"["/etc/shadow"]"#})),
         calling("move_file", json!({"source": ".netrc", "destination": "a"})),
         calling(

@@ -243,6 +243,8 @@ fn no_name_leaves_in_a_refused_call_or_from_a_file() {
     let silent = |question: &Question| panic!("asked {question:?}");
     let refused = call(1, "t", json!({"url": "http://a.example", "z_id": "a; id"}));
     assert_eq!(rules_in(silent, BUILT_IN, &refused), ["injection.shell"]);
+    let volume = call(1, "t", json!({"volume": "a.d/b:/c", "path": "C:/a"}));
+    assert_eq!(rules_in(silent, BUILT_IN, &volume), [""; 0]);
     let written = call(
         1,
         "write_file",

@@ -21,7 +21,7 @@ use tokio::{
     process::Child,
     signal::unix::{SignalKind, signal},
     sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
-    task::{spawn_blocking, spawn_local},
+    task::spawn_local,
 };
 
 use crate::{

@@ -8,8 +8,10 @@ use super::programs::{self, Program};
 /// What starts a second command.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Opener {
-    /// `;`, `|`, `&&`, `||` or a line break.
+    /// `;`, `|`, `||` or a line break.
     Separator,
+    /// `&&`, which no name has by chance.
+    And,
     /// A lone `&`, which is far more often "and".
     Ampersand,
     /// `$(`, `<(`, `>(` or a backtick.
@@ -33,12 +35,19 @@ pub fn evidence(text: &str) -> Option<Evidence> {
         let is_call = last == Some('(') && command.ends_with(char::is_alphanumeric);
         let found = opener.filter(|_| !is_call);
         let found = found.and_then(|opener| of_command(opener, command));
+        let found = found.map(|found| {
+            if in_ticks && ticks_are_markup {
+                weakened(found)
+            } else {
+                found
+            }
+        });
         strongest = strongest.max(found.max(of_redirection(command)).unwrap_or(hint));
         in_ticks ^= last == Some('`');
         opener = match last {
-            Some('&') if before == Some('&') && command.is_empty() => Some(Opener::Separator),
+            Some('&') if before == Some('&') && command.is_empty() => Some(Opener::And),
             Some('&') => Some(Opener::Ampersand),
-            Some('`') => (in_ticks && !ticks_are_markup).then_some(Opener::Substitution),
+            Some('`') => in_ticks.then_some(Opener::Substitution),
             Some('(') if command.ends_with(['$', '<', '>']) => Some(Opener::Substitution),
             Some('(') => opener.filter(|_| command.trim().is_empty()),
             Some(')') => None,
@@ -55,7 +64,15 @@ fn spaced(text: &str) -> String {
     (spellings.iter()).fold(text.to_owned(), |text, ifs| text.replace(ifs, " "))
 }
 
-/// In "fix the `ls` output" the backticks are Markdown.
+fn weakened(evidence: Evidence) -> Evidence {
+    match evidence {
+        Evidence::Payload => Evidence::Effect,
+        Evidence::Effect => Evidence::Syntax,
+        Evidence::Syntax | Evidence::Hint => Evidence::Hint,
+    }
+}
+
+/// In "fix the `ls` output" the backticks are probably Markdown.
 fn has_words_round_backticks(text: &str) -> bool {
     let outside = text.split('`').step_by(2).flat_map(str::split_whitespace);
     let mut words = outside.filter(|word| word.chars().all(char::is_alphabetic));
@@ -70,6 +87,11 @@ fn of_command(opener: Opener, command: &str) -> Option<Evidence> {
     let words = words.take_while(|word| !word.starts_with('#'));
     let mut words = words.skip_while(|word| is_assignment(word));
     let first = words.next()?;
+    // `|| (id = 1)` is an expression.
+    let mut words = words.peekable();
+    if words.peek().is_some_and(|word| word.starts_with('=')) {
+        return None;
+    }
     let (mut any, mut shell_like, mut outside) = (false, false, false);
     for operand in words.map(|word| word.trim_matches(['\'', '"'])) {
         any |= !operand.is_empty();
@@ -82,7 +104,8 @@ fn of_command(opener: Opener, command: &str) -> Option<Evidence> {
     let name = word.rsplit('/').next().unwrap_or_default();
     let is_installed = word.contains("bin/") && word.starts_with('/');
     let is_script = ["./", "/tmp/", "/dev/shm/"].map(|start| word.starts_with(start));
-    let is_timed = matches!(name, "sleep" | "ping") && command.contains(char::is_numeric);
+    let is_timed = matches!(name, "sleep" | "ping" | "shutdown")
+        && (command.contains(char::is_numeric) || command.ends_with(" now"));
     let is_substituted = opener == Opener::Substitution;
     let is_marked = shell_like || is_timed || is_substituted;
     match (programs::known(name), opener) {
@@ -95,7 +118,8 @@ fn of_command(opener: Opener, command: &str) -> Option<Evidence> {
         (Some(Program::Utility | Program::Probe), _) if any => Some(Evidence::Effect),
         _ if is_script.contains(&true) || (is_installed && any) => Some(Evidence::Syntax),
         _ if !name.starts_with(|c: char| c.is_ascii_lowercase()) => None,
-        _ => (is_substituted || shell_like || outside).then_some(Evidence::Syntax),
+        _ => (is_substituted || opener == Opener::And || shell_like || outside)
+            .then_some(Evidence::Syntax),
     }
 }
 

@@ -51,7 +51,7 @@ fn patterns() -> [(Evidence, String); 12] {
         ),
         (
             Evidence::Effect,
-            format!(r"^[^'\s]*'[\s)]*;?~{comment}[\s-]*$"),
+            format!(r"^[^'\s]*'[\s)]*;?~{comment}(?:[\s-]*|\s\w+)$"),
         ),
         (
             Evidence::Effect,

@@ -55,7 +55,11 @@ impl Location<'_> {
         let climbed_to = (self.escapes > 0).then_some(self.components.as_slice());
         let in_home = self.in_home().map(|(_, below)| below).or(climbed_to);
         let in_home = in_home.and_then(self::in_home);
+        // A project may have an `etc` of its own, but not this far up.
+        let is_top = matches!(*self.components, ["etc" | "proc" | "root" | "sys", ..]);
+        let far_up = (self.escapes >= 3 && is_top).then_some(Holds::SystemState);
         anywhere(&self.components)
+            .max(far_up)
             .max(in_system.flatten())
             .max(in_home)
     }

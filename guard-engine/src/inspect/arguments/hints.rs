@@ -9,6 +9,9 @@ use crate::json::{Kind, Value};
 /// The most properties, and the most listed values, that are kept for one tool.
 const MAX_ENTRIES: usize = 512;
 
+/// A key is hashed again for each element of its array, so only its start is.
+const MAX_KEY_CHARACTERS: usize = 128;
+
 /// Properties are known by name alone, at whatever depth, so no `$ref` has to be followed.
 #[derive(Debug, Default)]
 pub struct Hints {
@@ -21,7 +24,9 @@ pub struct Hints {
 /// Only the server could gain from a collision, and these rules are there to protect it.
 fn digest(key: &str, value: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
-    lax_key(key).for_each(|character| hasher.write_u32(character.into()));
+    lax_key(key)
+        .take(MAX_KEY_CHARACTERS)
+        .for_each(|character| hasher.write_u32(character.into()));
     hasher.write(value.as_bytes());
     hasher.finish()
 }

@@ -40,7 +40,7 @@ impl<'a> Judge<'a, '_> {
         } = argument;
         let first_word = || path::decoded(text.split_whitespace().next().unwrap_or_default());
         match purpose {
-            Prose | Code | FileContent | Pattern | Search | Filter | Secret => {}
+            Prose | Code | FileContent | Pattern | Search | Secret => {}
             _ if is_file_url(text) => self.file_url(text),
             Command if text.contains(' ') => {
                 for word in command::files(text) {
@@ -117,6 +117,7 @@ impl<'a> Judge<'a, '_> {
         if !rules.has_lists() {
             return self.contents(&location, certainty);
         }
+        let base = base.filter(|base| base.len() <= MAX_PATH_BYTES);
         if let Some(base) = base.filter(|_| location.root == Root::Relative) {
             self.reading(path, None, Certainty::Possible);
             return self.reading(&format!("{base}/{path}"), None, certainty);

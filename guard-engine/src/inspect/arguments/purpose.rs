@@ -98,7 +98,8 @@ fn of_word(word: &str) -> Option<Purpose> {
         "attachment" | "cwd" | "dir" | "directories" | "directory" | "dirname" | "dirpath"
         | "file" | "filename" | "filepath" | "folder" | "outdir" | "outfile" | "path"
         | "pathname" | "workdir" => Path,
-        "baseurl" | "endpoint" | "href" | "link" | "proxy" | "url" | "webhook" | "website" => Url,
+        "baseurl" | "callback" | "endpoint" | "href" | "link" | "proxy" | "url" | "webhook"
+        | "website" => Url,
         "dsn" | "uri" => Uri,
         "host" | "hostname" | "ip" | "ipaddress" => Host,
         "branch" | "branches" | "commit" | "container" | "image" | "namespace" | "package"

@@ -29,7 +29,7 @@ impl Judge<'_, '_> {
     pub(super) fn addresses(&mut self, argument: Argument<'_>) {
         let Argument { text, purpose, .. } = argument;
         let first_word = || text.split_whitespace().next().unwrap_or_default();
-        let is_url = || decoded(first_word()).contains(":/") || text.starts_with("ext::");
+        let is_url = || starts_with_scheme(&decoded(first_word()));
         let is_all_url = || text.split_whitespace().nth(1).is_none() && is_url();
         match purpose {
             Url | Uri | Purpose::Host => {
@@ -165,6 +165,16 @@ impl Judge<'_, '_> {
             Lookup::Unasked | Lookup::Offline => {}
         }
     }
+}
+
+/// `https://a`, `http:/a` or git's `ext::a`, but not `C:/a` or the volume `a.d/b:/c`.
+fn starts_with_scheme(word: &str) -> bool {
+    word.split_once(':').is_some_and(|(name, rest)| {
+        let is_lenient = ["http", "https"]
+            .iter()
+            .any(|web| name.eq_ignore_ascii_case(web));
+        !name.contains('/') && (rest.contains("//") || is_lenient || word.starts_with("ext::"))
+    })
 }
 
 /// `169.254.169.254/latest` or `[::1]:80`, but not a number, a version or a word.

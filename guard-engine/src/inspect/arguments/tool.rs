@@ -82,7 +82,7 @@ impl Job {
             Code if self.is_shell => Command,
             Search if self.is_sql => Code,
             Unknown if self.is_document_store => Filter,
-            Unknown if self.fetches && is_any(&["address", "site", "target"]) => Url,
+            Unknown if self.fetches && is_any(&["address", "site", "source", "target"]) => Url,
             Uri if self.fetches => Url,
             _ => purpose,
         }
