@@ -19,6 +19,9 @@ defaults:
     iban: {request: warn, response: warn}
   secrets: {request: block, response: redact}
 
+  # Shell, option, SQL, NoSQL and prompt injection in arguments; prompt injection in results.
+  injection: {action: block, results: warn, sensitivity: medium}
+
   # Cloud metadata, link-local addresses and dangerous URL schemes; then the local network.
   ssrf: {action: block, private: warn, loopback: warn, resolve: true}
 
