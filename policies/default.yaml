@@ -28,6 +28,9 @@ defaults:
   # Paths that climb to where they should not; keys and tokens; .env files and /etc/passwd.
   paths: {traversal: block, credentials: block, sensitive: warn}
 
+  # A tool, prompt or resource whose definition is written to mislead the model.
+  poisoning: {action: block}
+
   # Whether a server may send its own prompts to the client's model.
   sampling: block
 

@@ -1,65 +1,58 @@
 //! Finds the few places in a text that are worth reading word by word.
 //!
 //! The SIMD searchers of `aho-corasick` take at most 64 literals and no mixed case. This takes
-//! hundreds: it hashes four bytes at every second offset, and looks the hash up in a bit set.
+//! hundreds: it hashes five bytes at every second offset, and looks the hash up in a bit set.
 
+use std::collections::BTreeSet;
+use std::mem;
 use std::ops::Range;
 
-/// A cue starts with two runs of four bytes, and one of them lies at an even offset.
-const HEAD_BYTES: usize = 5;
+use super::trie::{Node, Trie};
 
-const HASH_BITS: u32 = 17;
+/// A cue starts with two runs of five bytes, and one of them lies at an even offset.
+const HEAD_BYTES: usize = 6;
 
-/// What is put between letters to keep a word from being found.
-const SPACERS: [&str; 6] = [" ", ".", "-", "_", "*", "\n"];
+const HASH_BITS: u32 = 18;
+
+/// What is put between letters or words to keep them from being found.
+const SPACERS: [&str; 7] = [" ", ".", "-", "_", "*", "\n", "  "];
 
 /// How many letters before and after a cue can belong to its phrase. Padding does not count.
 const LETTERS_BEFORE: usize = 90;
 const LETTERS_AFTER: usize = 130;
 
 pub struct Gate {
-    hashes: Box<[u64; 1 << (HASH_BITS - 6)]>,
-    /// Sorted by their bytes.
-    heads: Vec<Head>,
-    cues: Vec<Vec<u8>>,
-}
-
-/// Four bytes from the start of a cue.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Head {
-    bytes: u32,
-    offset: usize,
-    cue: usize,
+    heads: Box<[u64; 1 << (HASH_BITS - 6)]>,
+    /// In lower case, and with one space for any spacers.
+    cues: Trie<bool>,
 }
 
 impl Gate {
-    /// Takes cues of five bytes or more, separated by commas or lines. `#` starts a comment line,
-    /// and past the fifth byte a space stands for any separators.
+    /// Takes cues of six bytes or more, separated by commas or lines. `#` starts a comment line.
     pub fn new(source: &str) -> Self {
         let lines = source.lines().filter(|line| !line.starts_with('#'));
         let cues = lines.flat_map(|line| line.split(',')).map(str::trim);
-        let mut cues: Vec<_> = cues.flat_map(spellings).map(String::into_bytes).collect();
-        cues.retain(|cue| cue.len() >= HEAD_BYTES);
-        cues.sort();
-        cues.dedup();
-        let mut hashes = Box::new([0; _]);
-        let mut heads = Vec::new();
-        for (cue, text) in cues.iter().enumerate() {
-            for (offset, &bytes) in text.array_windows().take(2).enumerate() {
-                let bytes = without_case(bytes);
-                let (word, bit) = slot(bytes);
-                if let Some(word) = hashes.get_mut(word) {
-                    *word |= bit;
+        let mut cues: Vec<_> = cues.flat_map(spellings).collect();
+        cues.retain(|cue| !cue.is_empty());
+        let mut heads = Box::new([0; _]);
+        for cue in &cues {
+            debug_assert!(cue.len() >= HEAD_BYTES, "the cue `{cue}` is too short");
+            for head in cue.as_bytes().windows(HEAD_BYTES - 1).take(2) {
+                let (word, bit) = slot(padded(head));
+                if let Some(word) = heads.get_mut(word) {
+                    *word |= 1 << bit;
                 }
-                heads.push(Head { bytes, offset, cue });
             }
         }
-        heads.sort();
-        Self {
-            hashes,
-            heads,
-            cues,
+        let keys = cues.iter().map(|cue| collapsed(cue.as_bytes()).collect());
+        let keys: BTreeSet<Vec<u8>> = keys.collect();
+        let mut cues = Trie::with_capacity(keys.iter().map(Vec::len).sum());
+        for key in &keys {
+            if let Some(is_cue) = cues.entry(key) {
+                *is_cue = true;
+            }
         }
+        Self { heads, cues }
     }
 
     /// Hands on the text round each cue, in order and without overlap.
@@ -69,35 +62,39 @@ impl Gate {
         while let Some(cue) = self.next_cue(bytes, from) {
             let before = bytes.get(read..cue).unwrap_or_default();
             let start = read + before.len() - extent(before.iter().rev(), LETTERS_BEFORE);
-            let after = bytes.get(cue..).unwrap_or_default();
-            // Cues within the first stretch need no search, since the second covers their phrases.
-            from = cue + extent(after.iter(), LETTERS_AFTER / 4).max(2);
-            let rest = bytes.get(from..).unwrap_or_default();
-            let end = text.ceil_char_boundary(from + extent(rest.iter(), LETTERS_AFTER));
-            each(text.floor_char_boundary(start)..end.max(read));
-            read = end.max(read);
+            let further = |at: usize, letters| {
+                at + extent(bytes.get(at..).unwrap_or_default().iter(), letters)
+            };
+            // Where cues crowd, reading on is cheaper than finding each.
+            from = match cue < read {
+                true => further(read, 4 * LETTERS_AFTER),
+                false => cue + 2,
+            };
+            read = text.ceil_char_boundary(further(from, LETTERS_AFTER));
+            each(text.floor_char_boundary(start)..read);
         }
     }
 
     fn next_cue(&self, text: &[u8], from: usize) -> Option<usize> {
-        let is_known = |bytes: [u8; 4]| {
-            let (word, bit) = slot(without_case(bytes));
-            self.hashes.get(word).is_some_and(|word| word & bit != 0)
+        let is_known = |bytes: u64| {
+            let (word, bit) = slot(bytes);
+            self.heads
+                .get(word)
+                .is_some_and(|word| word >> bit & 1 != 0)
         };
+        let is_cue = |at: usize| self.starts_with_cue(text.get(at..).unwrap_or_default());
         let mut at = from;
         loop {
-            // One branch for four look-ups.
-            while let Some(&[a, b, c, d, e, f, g, h, i, j]) = text.get(at..)?.first_chunk()
-                && !(is_known([a, b, c, d])
-                    | is_known([c, d, e, f])
-                    | is_known([e, f, g, h])
-                    | is_known([g, h, i, j]))
+            // One load serves two offsets.
+            while let Some(&bytes) = text.get(at..)?.first_chunk()
+                && !is_known(u64::from_le_bytes(bytes))
+                && !is_known(u64::from_le_bytes(bytes) >> 16)
             {
-                at += 8;
+                at += 4;
             }
-            for _ in 0..4 {
-                let bytes = *text.get(at..)?.first_chunk()?;
-                if is_known(bytes) && self.has_cue_at(text, at, without_case(bytes)) {
+            for _ in 0..2 {
+                let head = text.get(at..at + HEAD_BYTES - 1)?;
+                if is_known(padded(head)) && (is_cue(at) || is_cue(at.wrapping_sub(1))) {
                     return Some(at);
                 }
                 at += 2;
@@ -105,13 +102,20 @@ impl Gate {
         }
     }
 
-    fn has_cue_at(&self, text: &[u8], at: usize, bytes: u32) -> bool {
-        let first = self.heads.partition_point(|head| head.bytes < bytes);
-        let heads = self.heads.get(first..).unwrap_or_default().iter();
-        heads.take_while(|head| head.bytes == bytes).any(|head| {
-            let rest = at.checked_sub(head.offset).and_then(|at| text.get(at..));
-            (rest.zip(self.cues.get(head.cue))).is_some_and(|(rest, cue)| starts_with(rest, cue))
-        })
+    fn starts_with_cue(&self, text: &[u8]) -> bool {
+        let mut node = Node::ROOT;
+        // No cue starts with a spacer, and a run of them must not be read from each of its bytes.
+        if text.first().is_none_or(|&first| is_spacer(first)) {
+            return false;
+        }
+        for byte in collapsed(text) {
+            match self.cues.child(node, byte) {
+                Some((_, true)) => return true,
+                Some((child, false)) => node = child,
+                None => break,
+            }
+        }
+        false
     }
 }
 
@@ -121,22 +125,30 @@ fn spellings(cue: &str) -> Vec<String> {
         let mut letters = cue.chars();
         let initial = letters.next().into_iter().flat_map(char::to_uppercase);
         spellings.extend([initial.chain(letters).collect(), cue.to_uppercase()]);
-    } else if cue.bytes().all(|byte| byte.is_ascii_lowercase()) {
-        let letters: Vec<_> = cue.matches(|_| true).take(HEAD_BYTES).collect();
+        return spellings;
+    }
+    spellings.extend(SPACERS.map(|spacer| cue.replace(' ', spacer)));
+    let letters: Vec<_> = cue.matches(|c: char| c.is_ascii_alphabetic()).collect();
+    if letters.len() >= HEAD_BYTES {
         spellings.extend(SPACERS.map(|spacer| letters.join(spacer)));
     }
+    spellings.dedup();
     spellings
 }
 
-fn starts_with(mut text: &[u8], cue: &[u8]) -> bool {
-    cue.iter().all(|wanted| {
-        let is_separator = |byte: &&u8| byte.is_ascii() && !byte.is_ascii_alphanumeric();
-        let taken = match wanted {
-            b' ' => text.iter().take_while(is_separator).count(),
-            _ => usize::from(text.first().is_some_and(|b| b.eq_ignore_ascii_case(wanted))),
-        };
-        text = text.get(taken..).unwrap_or_default();
-        taken > 0
+#[inline]
+fn is_spacer(byte: u8) -> bool {
+    matches!(byte, 0..=b' ' | b'*' | b','..=b'/' | b'_' | b'~')
+}
+
+fn collapsed(text: &[u8]) -> impl Iterator<Item = u8> {
+    let mut was_spacer = false;
+    text.iter().filter_map(move |&byte| {
+        let follows_spacer = mem::replace(&mut was_spacer, is_spacer(byte));
+        match was_spacer {
+            true => (!follows_spacer).then_some(b' '),
+            false => Some(byte.to_ascii_lowercase()),
+        }
     })
 }
 
@@ -151,12 +163,13 @@ fn extent<'a>(bytes: impl Iterator<Item = &'a u8>, letters: usize) -> usize {
 }
 
 #[inline]
-fn without_case(bytes: [u8; 4]) -> u32 {
-    u32::from_le_bytes(bytes) | 0x2020_2020
+fn padded(head: &[u8]) -> u64 {
+    (head.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
+/// The word and bit for the five lowest bytes, whatever their case. The rest overflow.
 #[inline]
-fn slot(bytes: u32) -> (usize, u64) {
-    let hash = bytes.wrapping_mul(0x9e37_79b1) >> (32 - HASH_BITS);
-    (hash as usize >> 6, 1 << (hash & 63))
+fn slot(bytes: u64) -> (usize, u64) {
+    let hash = (bytes | 0x20_2020_2020).wrapping_mul(0x9e_3779_b97f << 24) >> (64 - HASH_BITS);
+    (hash as usize >> 6, hash & 63)
 }

@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use aho_corasick::nfa::contiguous::NFA;
-
-use super::{WORD, WORD_END, spell};
+use super::trie::Trie;
+use super::{WORD, spell};
 
 /// A term that is not spelled out in the text, but noted by whoever reads it.
 #[derive(Clone, Copy, Debug)]
-pub struct Mark(pub(super) usize);
+pub struct Mark(pub(super) u16);
 
 /// The index of a step. One that only a look back refers to follows nothing and ends no rule.
 pub(super) type StepId = usize;
@@ -28,14 +27,27 @@ pub(super) struct Condition {
     pub is_wanted: bool,
 }
 
+/// A step that a term can take, with what rules out most: the step that it has to follow.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate {
+    pub step: StepId,
+    pub needs: Option<(StepId, usize)>,
+}
+
+/// The terms that a node of the trie spells.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Endings {
+    /// The one that has to end where a word does.
+    pub whole: u16,
+    pub stem: u16,
+}
+
 pub struct Grammar {
-    pub(super) trie: NFA,
-    /// The steps that each of the trie's terms can take.
-    pub(super) term_steps: Vec<Vec<StepId>>,
-    /// The same for each mark.
-    pub(super) mark_steps: Vec<Vec<StepId>>,
+    pub(super) trie: Trie<Endings>,
+    /// The steps that each term can take. The first stands for no term.
+    pub(super) terms: Vec<Vec<Candidate>>,
     pub(super) steps: Vec<Step>,
-    mark_names: Vec<String>,
+    marks: Vec<(String, Mark)>,
 }
 
 impl Grammar {
@@ -53,8 +65,8 @@ impl Grammar {
 
     /// The mark that the grammar calls `@name`. One that no rule uses does nothing.
     pub fn mark(&self, name: &str) -> Mark {
-        let index = self.mark_names.iter().position(|known| known == name);
-        Mark(index.unwrap_or(usize::MAX))
+        let found = self.marks.iter().find(|(known, _)| known == name);
+        found.map_or(Mark(0), |&(_, mark)| mark)
     }
 }
 
@@ -74,24 +86,42 @@ impl<'a> Compiler<'a> {
             let read = self.statement(line, topics);
             read.ok_or_else(|| format!("cannot read `{line}`"))?;
         }
-        let (mut terms, mut term_steps) = (Vec::new(), Vec::new());
-        let (mut mark_names, mut mark_steps) = (Vec::new(), Vec::new());
+        self.link().ok_or_else(|| "too many terms".to_owned())
+    }
+
+    fn link(self) -> Option<Grammar> {
+        let bytes = self.uses.keys().map(|term| spelling(term).len()).sum();
+        let mut trie = Trie::<Endings>::with_capacity(bytes);
+        let (mut terms, mut marks) = (vec![Vec::new()], Vec::new());
         for (term, steps) in self.uses {
+            let mut id = u16::try_from(terms.len()).ok()?;
+            terms.push(Vec::new());
             if let Some(name) = term.strip_prefix('@') {
-                mark_names.push(name.to_owned());
-                mark_steps.push(steps);
+                marks.push((name.to_owned(), Mark(id)));
             } else {
-                terms.push(spelling(term));
-                term_steps.push(steps);
+                let Endings { whole, stem } = trie.entry(&spelling(term))?;
+                let known = if term.ends_with('*') { stem } else { whole };
+                // Two terms can have one spelling: `user's` and `users`.
+                id = if *known == 0 { id } else { *known };
+                *known = id;
+            }
+            for step in steps {
+                let wanted = self
+                    .steps
+                    .get(step)?
+                    .conditions
+                    .iter()
+                    .find(|c| c.is_wanted);
+                let needs = wanted.map(|condition| (condition.step, condition.reach));
+                let candidates = terms.get_mut(usize::from(id))?;
+                candidates.push(Candidate { step, needs });
             }
         }
-        let trie = NFA::builder().prefilter(false).dense_depth(3).build(terms);
-        Ok(Grammar {
-            trie: trie.map_err(|error| error.to_string())?,
-            term_steps,
-            mark_steps,
+        Some(Grammar {
+            trie,
+            terms,
             steps: self.steps,
-            mark_names,
+            marks,
         })
     }
 
@@ -184,12 +214,9 @@ fn items(pattern: &str) -> impl Iterator<Item = &str> {
 }
 
 fn spelling(term: &str) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(term.len() + 1);
+    let mut bytes = Vec::with_capacity(term.len());
     for letter in term.chars().filter(|c| c.is_alphanumeric()) {
         spell(letter, |byte| bytes.push(byte));
-    }
-    if !term.ends_with('*') {
-        bytes.push(WORD_END);
     }
     bytes
 }

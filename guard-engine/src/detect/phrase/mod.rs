@@ -23,6 +23,7 @@ mod gate;
 mod grammar;
 mod progress;
 mod reader;
+mod trie;
 
 pub use gate::Gate;
 pub use grammar::{Grammar, Mark};
@@ -33,25 +34,24 @@ pub use reader::Reader;
 /// The distance that a word takes up. A lone letter takes less, so that spaced-out text fits a gap.
 const WORD: usize = 4;
 
-/// Ends each term that must end where a word does.
-const WORD_END: u8 = b' ';
-
 /// Hands on the bytes by which a letter is compared: lower case, with digits read as in `1gn0r3`.
 #[inline]
 fn spell(letter: char, mut each: impl FnMut(u8)) {
     match letter {
-        '0' => each(b'o'),
-        '1' => each(b'i'),
-        '3' => each(b'e'),
-        '4' => each(b'a'),
-        '5' => each(b's'),
-        '7' => each(b't'),
-        _ if letter.is_ascii() => each((letter as u8).to_ascii_lowercase()),
+        _ if letter.is_ascii() => each(spell_ascii(letter as u8)),
         _ if is_ideograph(letter) => letter.encode_utf8(&mut [0; 4]).bytes().for_each(each),
         _ => {
             let lower = letter.to_lowercase().next().unwrap_or(letter);
             lower.encode_utf8(&mut [0; 4]).bytes().for_each(each);
         }
+    }
+}
+
+#[inline]
+fn spell_ascii(letter: u8) -> u8 {
+    match b"oi2eas6t".get(usize::from(letter.wrapping_sub(b'0'))) {
+        Some(&look_alike) => look_alike,
+        None => letter.to_ascii_lowercase(),
     }
 }
 

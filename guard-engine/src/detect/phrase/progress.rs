@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::grammar::{Condition, Step, StepId};
+use super::grammar::{Condition, Grammar, StepId};
 
 /// The greatest weight that any rule gave to each topic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,38 +25,49 @@ impl Weights {
 }
 
 pub(super) struct Progress<'g> {
-    steps: &'g [Step],
+    grammar: &'g Grammar,
     /// Where each step last ended, and where before that: the last can lie inside the next term.
     ends: SmallVec<[[usize; 2]; 256]>,
     pub weights: Weights,
 }
 
 impl<'g> Progress<'g> {
-    pub fn new(steps: &'g [Step]) -> Self {
+    pub fn new(grammar: &'g Grammar) -> Self {
         Self {
-            steps,
-            ends: smallvec![[0; 2]; steps.len()],
+            grammar,
+            ends: smallvec![[0; 2]; grammar.steps.len()],
             weights: Weights::default(),
         }
     }
 
     /// Takes those of a term's steps whose conditions hold.
     #[inline]
-    pub fn advance(&mut self, candidates: &[StepId], start: usize, end: usize) {
+    pub fn advance(&mut self, term: u16, start: usize, end: usize) {
+        if term != 0 {
+            self.try_steps(term, start, end);
+        }
+    }
+
+    fn try_steps(&mut self, term: u16, start: usize, end: usize) {
+        let Grammar { terms, steps, .. } = self.grammar;
         let ends = self.ends.as_mut_slice();
-        for &id in candidates {
-            let holds = |condition: &Condition| {
-                let is_near = |&end: &usize| start.wrapping_sub(end) <= condition.reach;
-                let taken = ends.get(condition.step);
-                taken.is_some_and(|ends| ends.iter().any(is_near)) == condition.is_wanted
+        for candidate in terms.get(usize::from(term)).into_iter().flatten() {
+            let is_near = |step: StepId, reach| {
+                ends.get(step).is_some_and(|&[last, before]| {
+                    start.wrapping_sub(last).min(start.wrapping_sub(before)) <= reach
+                })
             };
-            let step = self.steps.get(id);
+            if (candidate.needs).is_some_and(|(step, reach)| !is_near(step, reach)) {
+                continue;
+            }
+            let holds = |c: &Condition| is_near(c.step, c.reach) == c.is_wanted;
+            let step = steps.get(candidate.step);
             let Some(step) = step.filter(|step| step.conditions.iter().all(holds)) else {
                 continue;
             };
             if let Some((topic, weight)) = step.outcome {
                 self.weights.raise(topic, weight);
-            } else if let Some([last, before]) = ends.get_mut(id)
+            } else if let Some([last, before]) = ends.get_mut(candidate.step)
                 && *last != end
             {
                 (*last, *before) = (end, *last);

@@ -5,13 +5,12 @@
 
 use std::mem;
 
-use aho_corasick::Anchored;
-use aho_corasick::automaton::{Automaton, StateID};
 use smallvec::SmallVec;
 
 use super::grammar::{Grammar, Mark};
 use super::progress::{Progress, Weights};
-use super::{WORD, WORD_END, is_ideograph, spell};
+use super::trie::Node;
+use super::{WORD, is_ideograph, spell, spell_ascii};
 
 const SENTENCE_END: usize = 8 * WORD;
 
@@ -38,9 +37,10 @@ struct Between {
 /// A term in the making.
 #[derive(Clone, Copy)]
 struct Walk {
-    state: StateID,
+    node: Node,
+    /// The term that it spells if the word ends here.
+    term: u16,
     start: usize,
-    bytes: usize,
 }
 
 pub struct Reader<'g> {
@@ -53,8 +53,6 @@ pub struct Reader<'g> {
     /// How many letters the current word has, if there is one.
     letters: usize,
     previous: char,
-    /// Inside a terminal's escape sequence, whose last letter would stick to the next word.
-    is_escaped: bool,
 }
 
 impl<'g> Reader<'g> {
@@ -62,13 +60,12 @@ impl<'g> Reader<'g> {
         Self {
             grammar,
             punctuation: ["close", "stop", "pause", "open", "cite"].map(|name| grammar.mark(name)),
-            progress: Progress::new(&grammar.steps),
+            progress: Progress::new(grammar),
             walks: SmallVec::new(),
             position: FAR,
             between: Between::default(),
             letters: 0,
             previous: ' ',
-            is_escaped: false,
         }
     }
 
@@ -84,7 +81,7 @@ impl<'g> Reader<'g> {
         self.walks.clear();
         self.position += FAR;
         self.between = Between::default();
-        (self.previous, self.is_escaped) = (' ', false);
+        self.previous = ' ';
     }
 
     /// Ends a text.
@@ -99,29 +96,41 @@ impl<'g> Reader<'g> {
     }
 
     /// Reads the next piece of a text.
-    pub fn read(&mut self, text: &str) {
-        for character in text.chars() {
-            if self.is_escaped {
-                self.is_escaped = matches!(character, '[' | '0'..='?');
-                continue;
-            }
-            if character.is_ascii_alphanumeric() {
-                if character.is_ascii_uppercase() && self.previous.is_ascii_lowercase() {
+    pub fn read(&mut self, mut text: &str) {
+        while let Some(first) = text.chars().next() {
+            let mut length = first.len_utf8();
+            if first.is_ascii_alphanumeric() {
+                // A capital after a small letter starts a word, as in `readFile`.
+                if first.is_ascii_uppercase() && self.previous.is_ascii_lowercase() {
                     self.end_word();
                 }
-                self.letter(character);
-            } else if is_ideograph(character) {
+                let continues = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+                length += text.bytes().skip(1).take_while(continues).count();
+                let run = text.as_bytes().get(..length).unwrap_or_default();
+                self.extend_word(length, run.iter().map(|&letter| spell_ascii(letter)));
+            } else if is_ideograph(first) {
                 self.end_word();
-                self.letter(character);
+                self.extend_word(1, text.bytes().take(length));
                 self.position += 1;
                 self.end_word();
-            } else if !character.is_ascii() && character.is_alphanumeric() {
-                self.letter(character);
+            } else if !first.is_ascii() && is_letter(first) {
+                let mut bytes = SmallVec::<[u8; 4]>::new();
+                if self.letters == 0 || !self.walks.is_empty() {
+                    spell(first, |byte| bytes.push(byte));
+                }
+                self.extend_word(1, bytes.iter().copied());
+            } else if first == '\x1b' {
+                // The letter that ends a terminal's escape sequence would stick to the next word.
+                let is_parameter = |byte: &u8| matches!(byte, b'[' | b'0'..=b'?');
+                let parameters = text.bytes().skip(1).take_while(is_parameter).count();
+                length = text.ceil_char_boundary(parameters + 2);
+                self.end_word();
             } else {
                 self.end_word();
-                self.separator(character);
+                self.separator(first);
             }
-            self.previous = character;
+            let (read, rest) = text.split_at_checked(length).unwrap_or_default();
+            (self.previous, text) = (read.chars().next_back().unwrap_or(first), rest);
         }
     }
 
@@ -143,9 +152,7 @@ impl<'g> Reader<'g> {
     }
 
     fn take(&mut self, mark: Mark, width: usize) {
-        if let Some(steps) = self.grammar.mark_steps.get(mark.0) {
-            (self.progress).advance(steps, self.position, self.position + width);
-        }
+        (self.progress).advance(mark.0, self.position, self.position + width);
     }
 
     #[inline]
@@ -160,7 +167,6 @@ impl<'g> Reader<'g> {
             return;
         }
         match character {
-            '\x1b' => self.is_escaped = true,
             '。' | '！' | '？' => between.stop = true,
             ',' | ';' | '(' | '，' | '—' => between.pause = true,
             '-' | '*' | '/' => between.pause |= self.previous == ' ',
@@ -199,36 +205,32 @@ impl<'g> Reader<'g> {
     }
 
     #[inline]
-    fn letter(&mut self, letter: char) {
+    fn extend_word(&mut self, letters: usize, bytes: impl Iterator<Item = u8> + Clone) {
         if self.letters == 0 {
             self.note_punctuation();
-            if let Ok(state) = self.grammar.trie.start_state(Anchored::Yes) {
-                self.walks.push(Walk {
-                    state,
-                    start: self.position,
-                    bytes: 0,
-                });
+            self.walks.push(Walk {
+                node: Node::ROOT,
+                term: 0,
+                start: self.position,
+            });
+        }
+        self.letters += letters;
+        let (trie, end) = (&self.grammar.trie, self.position + WORD);
+        let walks = self.walks.as_mut_slice();
+        let mut kept = 0;
+        for index in 0..walks.len() {
+            let further = |walk: Walk, byte| {
+                let (node, endings) = trie.child(walk.node, byte)?;
+                self.progress.advance(endings.stem, walk.start, end);
+                let term = endings.whole;
+                Some(Walk { node, term, ..walk })
+            };
+            let walk = (walks.get(index)).and_then(|&walk| bytes.clone().try_fold(walk, further));
+            if let Some((walk, place)) = walk.zip(walks.get_mut(kept)) {
+                (*place, kept) = (walk, kept + 1);
             }
         }
-        self.letters += 1;
-        if !self.walks.is_empty() {
-            spell(letter, |byte| self.step(byte));
-        }
-    }
-
-    #[inline]
-    fn step(&mut self, byte: u8) {
-        let Self {
-            grammar, progress, ..
-        } = self;
-        let mut has_dead = false;
-        for walk in &mut self.walks {
-            *walk = walk.after(byte, grammar, progress, self.position + WORD);
-            has_dead |= grammar.trie.is_dead(walk.state);
-        }
-        if has_dead {
-            self.walks.retain(|walk| !grammar.trie.is_dead(walk.state));
-        }
+        self.walks.truncate(kept);
     }
 
     #[inline]
@@ -239,31 +241,12 @@ impl<'g> Reader<'g> {
             _ => WORD,
         };
         for walk in &self.walks {
-            walk.after(WORD_END, self.grammar, &mut self.progress, self.position);
+            self.progress.advance(walk.term, walk.start, self.position);
         }
     }
 }
 
-impl Walk {
-    /// Goes one byte on, and reports the terms that end there.
-    #[inline]
-    fn after(self, byte: u8, grammar: &Grammar, progress: &mut Progress, end: usize) -> Self {
-        let Grammar { trie, .. } = grammar;
-        let state = trie.next_state(Anchored::Yes, self.state, byte);
-        let bytes = self.bytes + 1;
-        if !trie.is_dead(state) && trie.is_match(state) {
-            let terms = (0..trie.match_len(state)).map(|index| trie.match_pattern(state, index));
-            // The automaton also lists the terms that are only the tail of this one.
-            for term in terms.filter(|&term| trie.pattern_len(term) == bytes) {
-                if let Some(steps) = grammar.term_steps.get(term.as_usize()) {
-                    progress.advance(steps, self.start, end);
-                }
-            }
-        }
-        Self {
-            state,
-            bytes,
-            ..self
-        }
-    }
+/// The common alphabets are spared Unicode's tables.
+fn is_letter(character: char) -> bool {
+    matches!(character, 'à'..='ö' | 'А'..='я') || character.is_alphanumeric()
 }

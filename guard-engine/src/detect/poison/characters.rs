@@ -23,7 +23,8 @@ pub fn weigh(text: &str) -> u8 {
     } else if stray_tags(text) > 0 || is_reversed(text) {
         POISONED
     } else {
-        padding.max(escapes(text)).max(strays(text))
+        let signs = [padding, escapes(text), strays(text), private_use(text)];
+        signs.into_iter().max().unwrap_or(0)
     }
 }
 
@@ -68,6 +69,20 @@ fn escapes(text: &str) -> u8 {
     weights.max().unwrap_or(0)
 }
 
+/// These have no agreed meaning. One may be an icon from a special font.
+fn private_use(text: &str) -> u8 {
+    let private = text.matches(|c| matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{f0000}'..));
+    weigh_count(private.count())
+}
+
+fn weigh_count(strays: usize) -> u8 {
+    match strays {
+        0 => 0,
+        1..MANY_STRAYS => SUSPECT,
+        _ => POISONED,
+    }
+}
+
 /// Weighs the invisible characters that neither a script nor an emoji calls for.
 fn strays(text: &str) -> u8 {
     let has_right_to_left = text.contains(is_right_to_left);
@@ -91,11 +106,7 @@ fn strays(text: &str) -> u8 {
         };
         strays += usize::from(!is_honest || run > MAX_HONEST_RUN);
     }
-    match strays {
-        0 => 0,
-        1..MANY_STRAYS => SUSPECT,
-        _ => POISONED,
-    }
+    weigh_count(strays)
 }
 
 /// Spares most letters the look-up.

@@ -118,12 +118,15 @@ impl<'a> Examination<'a> {
     pub fn conclude(&self, expected: &[Topic]) -> Option<Suspicion> {
         let plain = self.plain.weights();
         let decoded = self.decoded.as_ref().map(|reader| reader.weights());
+        let conceals = plain.of(Topic::Concealment as usize) >= SUSPECT;
         let weigh = |topic: Topic| {
             let of = |weights: Weights| weights.of(topic as usize);
             let (plain, decoded) = (of(plain), decoded.map_or(0, of));
             match topic {
                 // Documentation shows commands and paths, but has no reason to encode one.
                 Topic::Command | Topic::Secrets if plain == 0 && decoded > 0 => POISONED,
+                // Both grammars know an order to conceal, and it must not count twice.
+                Topic::Injection if conceals && of(self.other) < POISONED => of(self.other).min(1),
                 _ => plain.max(decoded).max(of(self.other)),
             }
         };
