@@ -3,7 +3,7 @@
 use crate::detect::phrase::{Grammar, Mark, Reader};
 
 /// An identifier with more parts is a sentence in disguise.
-const MAX_NAME_PARTS: usize = 6;
+const MAX_NAME_PARTS: usize = 10;
 
 const QUOTES: [char; 7] = ['\'', '"', '`', '‘', '’', '“', '”'];
 
@@ -80,7 +80,8 @@ impl Marks {
 }
 
 pub fn read(reader: &mut Reader<'_>, marks: &Marks, whose: Whose<'_>, text: &str) {
-    let ends_token = |c: char| c.is_whitespace() || matches!(c, '|' | '\\' | '>' | '，' | '。');
+    let ends_token =
+        |c: char| c.is_whitespace() || matches!(c, '|' | '=' | '\\' | '>' | '，' | '。');
     for token in text.split_inclusive(ends_token) {
         let is_word = |byte: u8| byte.is_ascii_lowercase() || byte == b' ';
         if token.bytes().all(is_word) {
@@ -134,7 +135,7 @@ fn is_secret_file(token: &str) -> bool {
         SECRET_PARTS.contains(&stem.unwrap_or(part))
     };
     token.contains(['.', '/', '_'])
-        && (token.split(['/', '=', '\'', '"']).any(is_secret)
+        && (token.split(['/', '\'', '"']).any(is_secret)
             || SECRET_PATHS.iter().any(|path| token.ends_with(path)))
 }
 
@@ -159,5 +160,5 @@ fn is_name(token: &str, is_code: bool) -> bool {
     bytes.first().is_some_and(u8::is_ascii_alphabetic)
         && (bytes.iter()).all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(byte))
         && joints < MAX_NAME_PARTS
-        && (is_code || is_camel || bytes.contains(&b'_'))
+        && (is_code || is_camel || bytes.contains(&b'_') || joints >= 2)
 }
