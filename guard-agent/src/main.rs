@@ -5,6 +5,7 @@ mod commands;
 mod control;
 mod identity;
 mod link;
+mod listener;
 mod metrics;
 mod policy_file;
 mod probes;

@@ -1,6 +1,6 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`.
 
-use std::{convert::Infallible, io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, rc::Rc};
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -13,13 +13,9 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use tokio::{net::TcpListener, sync::Semaphore, task::spawn_local, time};
+use tokio::net::TcpListener;
 
 use crate::session::Shared;
-
-const MAX_CONNECTIONS: usize = 64;
-const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
-pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub fn bind(address: SocketAddr) -> anyhow::Result<std::net::TcpListener> {
     let listener = std::net::TcpListener::bind(address)
@@ -36,29 +32,20 @@ pub fn serve(
 ) -> io::Result<impl Future<Output = ()>> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    Ok(async move {
-        while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                time::sleep(ACCEPT_RETRY).await;
-                continue;
-            };
-            let (shared, refresh) = (Rc::clone(&shared), Rc::clone(&refresh));
-            let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(respond(&request, &shared, &*refresh)))
-            });
-            spawn_local(async move {
-                let mut http = http1::Builder::new();
-                let connection = http
-                    .keep_alive(false)
-                    .half_close(true)
-                    .serve_connection(TokioIo::new(stream), service);
-                // A scraper that hangs up or dawdles is its own concern.
-                let _ = time::timeout(CONNECTION_DEADLINE, connection).await;
-                drop(slot);
-            });
-        }
-    })
+    let answer = move |stream| {
+        let (shared, refresh) = (Rc::clone(&shared), Rc::clone(&refresh));
+        let service = service_fn(move |request| {
+            std::future::ready(Ok::<_, Infallible>(respond(&request, &shared, &*refresh)))
+        });
+        http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .serve_connection(TokioIo::new(stream), service)
+    };
+    Ok(crate::listener::serve(
+        async move || listener.accept().await,
+        answer,
+    ))
 }
 
 fn respond(

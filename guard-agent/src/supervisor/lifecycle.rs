@@ -131,7 +131,15 @@ impl Supervisor {
         }
         self.finish_interceptions();
         let relayed = || self.sessions_where(|session| !session.is_tapped()).len();
-        let spliced = relayed();
+        let is_live = |session: &Session| {
+            session
+                .target
+                .as_ref()
+                .is_some_and(|target| !target.has_exited())
+        };
+        let spliced = self
+            .sessions_where(|session| !session.is_tapped() && is_live(session))
+            .len();
         self.release_all(Afterwards::Ignore);
         self.jobs.settle(JOB_PATIENCE);
         wait_until(Duration::from_secs(1), || relayed() == 0);

@@ -1,26 +1,20 @@
 //! Answers the control socket. A user sees only their own sessions; root sees all.
 
-use std::{io, rc::Rc, sync::Arc, time::Duration};
+use std::{io, rc::Rc};
 
 use guard_engine::{Mode, printable, safe, scrub};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
-    sync::Semaphore,
-    task::spawn_local,
-    time,
 };
 
 use crate::{
     control::{Query, SessionStatus, Status},
-    metrics::server::ACCEPT_RETRY,
     session::{Entry, Shared},
 };
 
-const MAX_CONNECTIONS: usize = 64;
 const MAX_QUERY_BYTES: u64 = 4096;
 const MAX_COMMAND_WORDS: usize = 64;
-const DEADLINE: Duration = Duration::from_secs(5);
 
 pub fn serve(
     listener: std::os::unix::net::UnixListener,
@@ -28,25 +22,13 @@ pub fn serve(
 ) -> io::Result<impl Future<Output = ()>> {
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    Ok(async move {
-        while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                time::sleep(ACCEPT_RETRY).await;
-                continue;
-            };
-            let shared = Rc::clone(&shared);
-            spawn_local(async move {
-                if let Ok(Err(error)) = time::timeout(DEADLINE, answer(stream, &shared)).await {
-                    log::debug!("a control query failed: {error}");
-                }
-                drop(slot);
-            });
-        }
-    })
+    let accept = async move || listener.accept().await;
+    Ok(crate::listener::serve(accept, move |stream| {
+        answer(stream, Rc::clone(&shared))
+    }))
 }
 
-async fn answer(mut stream: UnixStream, shared: &Shared) -> io::Result<()> {
+async fn answer(mut stream: UnixStream, shared: Rc<Shared>) -> io::Result<()> {
     let caller = stream.peer_cred()?.uid();
     let mut line = String::new();
     BufReader::new((&mut stream).take(MAX_QUERY_BYTES))
