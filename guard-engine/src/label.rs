@@ -1,5 +1,8 @@
 //! Makes text from a peer safe to put in a log or a metric's label.
 
+use std::sync::Arc;
+
+use crate::detect::values::CustomType;
 use crate::detect::values::{self, Certainty, Labels, Redaction};
 use crate::normalise::readings;
 
@@ -8,7 +11,12 @@ const MAX_CHARS: usize = 128;
 
 /// The text as it may stand in a log, a label or a receipt.
 pub fn safe(text: &str) -> String {
-    printable(&scrub(text))
+    safe_with(text, &[])
+}
+
+/// Nothing is lost by hiding too much of a name, so a doubtful value goes too.
+pub(crate) fn safe_with(text: &str, custom: &[Arc<CustomType>]) -> String {
+    printable(&without_values(text, custom, true))
 }
 
 /// The text with control, bidirectional and invisible characters escaped, cut to 128 characters.
@@ -35,15 +43,24 @@ pub fn printable(text: &str) -> String {
 ///
 /// Scrub before [`printable`], whose cut could leave part of a value behind.
 pub fn scrub(text: &str) -> String {
+    without_values(text, &[], false)
+}
+
+fn without_values(text: &str, custom: &[Arc<CustomType>], is_name: bool) -> String {
     let mut redactions = Vec::new();
-    readings(text, |reading| {
-        values::scan(reading.text, Labels::default(), &[], &mut |finding| {
-            if finding.certainty != Certainty::Doubtful && reading.is_new(finding.span.clone()) {
-                let (kind, span) = (finding.kind, reading.source(finding.span));
-                redactions.push(Redaction { kind, span });
-            }
+    // In a name an underscore parts words. A space in its stead leaves every offset as it is.
+    let spaced = (is_name && text.contains('_')).then(|| text.replace('_', " "));
+    for text in spaced.as_deref().into_iter().chain([text]) {
+        readings(text, |reading| {
+            values::scan(reading.text, Labels::default(), custom, &mut |finding| {
+                let counts = is_name || finding.certainty != Certainty::Doubtful;
+                if counts && reading.is_new(finding.span.clone()) {
+                    let (kind, span) = (finding.kind, reading.source(finding.span));
+                    redactions.push(Redaction { kind, span });
+                }
+            });
         });
-    });
+    }
     values::merge(&mut redactions);
     values::redacted(text, &redactions)
 }

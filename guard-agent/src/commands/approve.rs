@@ -153,7 +153,7 @@ impl History {
                     .take(ID_DIGITS)
                     .collect(),
                 kind: "pin",
-                user: safe(&key.user),
+                user: printable(&key.user),
                 server: safe(&key.server),
                 tool: printable(name),
                 diff: diff(&self.accepted_text, text),

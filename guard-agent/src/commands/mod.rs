@@ -59,7 +59,7 @@ fn caller() -> Subject {
         |name| format!("{} (sudo by {name})", own.user),
     );
     Subject {
-        user: Some(safe(&user)),
+        user: Some(guard_engine::printable(&user)),
         pid: Some(own.pid),
         ..Subject::default()
     }

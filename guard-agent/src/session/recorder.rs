@@ -42,7 +42,8 @@ impl Shared {
     pub fn subject_of(&self, identity: &Identity, server: &str) -> Subject {
         let package = identity.package.as_ref();
         Subject {
-            user: Some(safe(&identity.user)),
+            // An account may be named like an e-mail address, and it is the point of the receipt.
+            user: Some(guard_engine::printable(&identity.user)),
             client: identity.client.as_ref().map(|client| safe(&client.program)),
             server: Some(safe(server)),
             package: package.map(|package| safe(&package.name)),

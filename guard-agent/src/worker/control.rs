@@ -57,7 +57,7 @@ fn describe(entry: &Entry, mode: Mode) -> SessionStatus {
         reason: coverage.reason().map(Into::into),
         pid: server.pid,
         uid: outer.uid,
-        user: safe(&outer.user),
+        user: printable(&outer.user),
         client: outer.client.as_ref().map(|client| safe(&client.program)),
         client_pid: outer.client.as_ref().map(|client| client.pid),
         package: package.map(|package| safe(&package.name)),

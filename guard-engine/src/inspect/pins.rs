@@ -9,7 +9,7 @@ use crate::ledger::{Digest, PinEvent, PinKey, PinRecord};
 use crate::mcp::{Body, List, Method};
 use crate::policy::name_key;
 use crate::rule::causes;
-use crate::{Decision, Side, printable, scrub};
+use crate::{Decision, Side, safe, scrub};
 
 causes! {
     CHANGED = "pins.changed", "this tool's definition has changed since it was first seen",
@@ -127,8 +127,8 @@ fn sight(inspector: Inspector<'_>, name: &str, entry: Value<'_>) -> Sighting {
     let peers = inspector.peers;
     let key = PinKey {
         user: peers.user.clone(),
-        server: peers.server.clone(),
-        instance: inspector.instance,
+        server: safe(&peers.server),
+        instance: Digest::of(format!("{}{}", inspector.instance, peers.server)),
         tool: Digest::of(name),
     };
     let (pin, definition) = (key.digest(), Digest::of(&canonical));
@@ -140,7 +140,7 @@ fn sight(inspector: Inspector<'_>, name: &str, entry: Value<'_>) -> Sighting {
             key,
             definition,
             PinEvent::Seen {
-                name: printable(&scrub(name)),
+                name: safe(name),
                 text,
             },
         )

@@ -45,8 +45,9 @@ impl fmt::Display for Digest {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PinKey {
     pub user: String,
+    /// Safe to show.
     pub server: String,
-    /// See [`crate::Session::set_instance`].
+    /// Of the server's exact name and [its instance](crate::Session::set_instance).
     pub instance: Digest,
     /// Of the tool's name.
     pub tool: Digest,

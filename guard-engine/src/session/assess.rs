@@ -187,7 +187,7 @@ impl Session {
         params: Option<Value<'_>>,
     ) -> Assessment<'a> {
         let tool = params.and_then(|params| match method {
-            Method::CallTool => Tool::called(params),
+            Method::CallTool => Tool::called(params, self.rules.values.custom_types()),
             Method::GetTask | Method::TaskResult | Method::TaskStatus | Method::TaskChanged => {
                 self.catalogue.tool_of_task(params)
             }

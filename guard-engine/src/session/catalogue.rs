@@ -4,9 +4,10 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use crate::detect::values::CustomType;
 use crate::inspect::OutputSchema;
 use crate::json::{Kind, Value};
-use crate::{printable, scrub};
+use crate::label::safe_with;
 
 const MAX_SCHEMAS: usize = 4096;
 const MAX_SCHEMA_BYTES: usize = 2 << 20;
@@ -34,14 +35,15 @@ pub struct Tool {
 
 impl Tool {
     /// The tool that a call's params name.
-    pub fn called(params: Value<'_>) -> Option<Self> {
+    pub fn called(params: Value<'_>, custom: &[Arc<CustomType>]) -> Option<Self> {
         let name = params.hint("name")?.as_str()?.decode();
-        let is_plain = name.len() <= 64
-            && (name.bytes()).all(|byte| byte.is_ascii_graphic() && !byte.is_ascii_digit());
+        let is_plain = custom.is_empty()
+            && name.len() <= 32
+            && (name.bytes()).all(|byte| byte.is_ascii_lowercase() || byte == b'_');
         Some(Self {
             label: match is_plain {
                 true => Arc::from(&*name),
-                false => printable(&scrub(&name)).into(),
+                false => safe_with(&name, custom).into(),
             },
             digest: digest(&name),
         })

@@ -13,7 +13,7 @@ use crate::inspect::Listing;
 use crate::inspect::Report;
 use crate::json::Value;
 use crate::mcp::{Method, refusal};
-use crate::{Decision, Forward, Judgement, Pairing, RawId, Side, Verdict, printable, scrub};
+use crate::{Decision, Forward, Judgement, Pairing, RawId, Side, Verdict, safe};
 
 impl Session {
     pub(super) fn settle(&mut self, from: Side, assessed: Assessed<'_>) -> Verdict {
@@ -187,7 +187,7 @@ fn server_info(method: Method, result: Value<'_>) -> Option<String> {
             .hint("_meta")?
             .hint("io.modelcontextprotocol/serverInfo")
     })?;
-    let text = |key| Some(printable(&scrub(&info.hint(key)?.as_str()?.decode())).to_string());
+    let text = |key| Some(safe(&info.hint(key)?.as_str()?.decode()));
     Some(
         [Some(text("name")?), text("version")]
             .into_iter()

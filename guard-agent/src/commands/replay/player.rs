@@ -146,8 +146,8 @@ impl Player {
         // The name keeps these receipts from passing for those of a live session.
         let id = format!("replay-{}", new_session_id());
         session.keep_receipts(id.clone(), &queue.digest_key);
-        let [user, client, server] =
-            [&record.user, client, &record.server].map(|name| Some(safe(name)));
+        let user = Some(guard_engine::printable(&record.user));
+        let [client, server] = [client, &record.server].map(|name| Some(safe(name)));
         (
             session,
             Arc::new(Subject {
