@@ -99,6 +99,11 @@ fn check_list(
     report: &mut Report,
 ) -> HashSet<String> {
     let mut hidden = HashSet::new();
+    let poisoned = report
+        .listings
+        .iter()
+        .filter(|listing| listing.hidden_for.is_some());
+    let poisoned: HashSet<_> = poisoned.map(|listing| listing.name).collect();
     let entries = result.hint("tools").into_iter().flat_map(Value::elements);
     for entry in entries
         .filter(|entry| access::hides(inspector.rules, List::Tools, *entry).is_none())
@@ -116,7 +121,10 @@ fn check_list(
         {
             hidden.insert(name);
         }
-        report.sightings.push(sighting);
+        // A poisoned definition must not become the one that its cure is compared with.
+        if sighting.is_changed || !poisoned.contains(&sighting.name) {
+            report.sightings.push(sighting);
+        }
     }
     hidden
 }
