@@ -3,10 +3,11 @@
 //! A shape such as "twelve symbols in a row" is then a few shifts, so most text is passed without
 //! a branch that depends on it.
 
-use std::iter;
+use std::sync::LazyLock;
+use std::{array, iter};
 
-use wide::bytemuck::cast;
-use wide::i8x16;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, i8x64, mask8x64, u8x64};
 
 /// How many bytes from a position on a shape may look at.
 const REACH: usize = 16;
@@ -14,93 +15,128 @@ const REACH: usize = 16;
 /// Blocks overlap, so that each position has its whole reach in one of them.
 const STRIDE: usize = 64 - REACH;
 
-/// Sixteen bytes. A test gives all ones in each lane that passes.
-#[derive(Clone, Copy)]
-pub struct Lanes(i8x16);
+/// What is looked for: for each of `N` shapes, the positions at which it starts.
+pub trait Shapes<const N: usize> {
+    /// It has to be inlined, to be compiled for each width of vector.
+    fn of<S: Simd>(block: Block<S>) -> [u64; N];
+}
 
-impl Lanes {
+/// 64 bytes of a text. The last block is filled up with line ends.
+#[derive(Clone, Copy)]
+pub struct Block<S: Simd>(i8x64<S>);
+
+impl<S: Simd> Block<S> {
     #[inline(always)]
-    pub fn is(self, byte: u8) -> i8x16 {
-        self.0.simd_eq(i8x16::splat(byte as i8))
+    pub fn is(self, byte: u8) -> mask8x64<S> {
+        self.0.simd_eq(byte as i8)
     }
 
     #[inline(always)]
-    pub fn within(self, first: u8, last: u8) -> i8x16 {
-        // SSE2 only compares signed bytes, so the range is moved to start at the least of them.
-        let moved = self.0 + i8x16::splat(0x80u8.wrapping_sub(first) as i8);
-        moved.simd_lt(i8x16::splat((0x81 + (last - first)) as i8))
+    pub fn within(self, first: u8, last: u8) -> mask8x64<S> {
+        // x86 only compares signed bytes, so the range is moved to start at the least of them.
+        let moved = self.0 + 0x80u8.wrapping_sub(first) as i8;
+        moved.simd_lt((0x81 + (last - first)) as i8)
     }
 
     /// With capitals lowered. Only letters may be tested for afterwards.
     #[inline(always)]
     pub fn lowered(self) -> Self {
-        Self(self.0 | i8x16::splat(0x20))
+        Self(self.0 | 0x20)
     }
 
     #[inline(always)]
-    pub fn letter(self) -> i8x16 {
+    pub fn letters(self) -> mask8x64<S> {
         self.lowered().within(b'a', b'z')
     }
 
     #[inline(always)]
-    pub fn digit(self) -> i8x16 {
+    pub fn digits(self) -> mask8x64<S> {
         self.within(b'0', b'9')
     }
 
-    /// As [`is_symbol`].
+    /// The characters of both base64 alphabets, of which most tokens are made too.
     #[inline(always)]
-    pub fn symbol(self) -> i8x16 {
-        self.letter() | self.within(b'/', b'9') | self.is(b'+') | self.is(b'-') | self.is(b'_')
+    pub fn symbols(self) -> mask8x64<S> {
+        self.letters() | self.within(b'/', b'9') | self.is(b'+') | self.is(b'-') | self.is(b'_')
     }
 }
 
-/// Whether a byte is in either base64 alphabet, of which most tokens are made too.
-#[inline]
-pub fn is_symbol(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'-' | b'_')
-}
-
-pub struct Block {
-    /// Its offset in the text.
-    pub start: usize,
-    lanes: [i8x16; 4],
-}
-
-impl Block {
-    #[inline(always)]
-    pub fn mask(&self, test: impl Fn(Lanes) -> i8x16) -> u64 {
-        let bits = |lanes: i8x16| u64::from(test(Lanes(lanes)).to_bitmask() as u16);
-        let [a, b, c, d] = self.lanes;
-        bits(a) | bits(b) << 16 | bits(c) << 32 | bits(d) << 48
-    }
-
-    /// The set bits of a mask that are this block's to report, as offsets from its start.
-    #[inline(always)]
-    pub fn marks(&self, mask: u64) -> impl Iterator<Item = usize> {
-        let mut left = mask & ((1 << STRIDE) - 1);
-        iter::from_fn(move || {
-            let bit = (left != 0).then(|| left.trailing_zeros() as usize)?;
-            left &= left - 1;
-            Some(bit)
-        })
-    }
-}
-
-/// The blocks of a text. The last is filled up with line ends.
 #[inline(always)]
-pub fn blocks(text: &[u8]) -> impl Iterator<Item = Block> {
-    (0..text.len()).step_by(STRIDE).map(|start| {
-        let rest = text.get(start..).unwrap_or_default();
-        let bytes = rest.first_chunk::<64>().copied().unwrap_or_else(|| {
-            let mut padded = [b'\n'; 64];
-            if let Some(front) = padded.get_mut(..rest.len()) {
-                front.copy_from_slice(rest);
-            }
-            padded
-        });
-        let lanes = cast(bytes);
-        Block { start, lanes }
+pub fn bits<S: Simd>(mask: mask8x64<S>) -> u64 {
+    mask.to_bitmask()
+}
+
+/// Each offset at which any shape starts, in order, with the shapes that do.
+#[inline]
+pub fn marks<T: Shapes<N>, const N: usize>(
+    text: &[u8],
+) -> impl Iterator<Item = (usize, [bool; N])> {
+    static WIDEST: LazyLock<Level> = LazyLock::new(Level::new);
+    let (mut next_block, mut left, mut masks) = (0, 0u64, [0; N]);
+    iter::from_fn(move || {
+        if left == 0 {
+            let from = Some(next_block).filter(|&from| from < text.len())?;
+            let start;
+            (start, left, masks) =
+                dispatch!(*WIDEST, simd => next_marked::<_, T, N>(simd, text, from))?;
+            next_block = start + STRIDE;
+        }
+        let bit = left.trailing_zeros() as usize;
+        left &= left - 1;
+        let is_set = |index| masks.get(index).is_some_and(|mask| mask >> bit & 1 == 1);
+        Some((next_block - STRIDE + bit, array::from_fn(is_set)))
     })
+}
+
+/// The first block from `start` on that has a mark: its offset, all its marks, and each shape's.
+#[inline(always)]
+fn next_marked<S: Simd, T: Shapes<N>, const N: usize>(
+    simd: S,
+    text: &[u8],
+    mut start: usize,
+) -> Option<(usize, u64, [u64; N])> {
+    let mut padded = [b'\n'; 64];
+    loop {
+        let rest = text.get(start..).filter(|rest| !rest.is_empty())?;
+        let bytes = match rest.first_chunk::<64>() {
+            Some(bytes) => bytes,
+            None => {
+                padded.fill(b'\n');
+                padded.get_mut(..rest.len())?.copy_from_slice(rest);
+                &padded
+            }
+        };
+        let masks = T::of(Block(u8x64::from_slice(simd, bytes).bitcast()));
+        let marked = masks.iter().fold(0, |all, mask| all | mask) & ((1 << STRIDE) - 1);
+        if marked != 0 {
+            return Some((start, marked, masks));
+        }
+        start += STRIDE;
+    }
+}
+
+/// A set of bytes, for loops that would otherwise branch on each range.
+pub struct ByteSet([bool; 256]);
+
+impl ByteSet {
+    #[expect(clippy::indexing_slicing, reason = "it is evaluated at compile time")]
+    pub const fn alphanumeric_and(others: &[u8]) -> Self {
+        let mut set = [false; 256];
+        let mut index = 0;
+        while index < set.len() {
+            set[index] |= (index as u8).is_ascii_alphanumeric();
+            if index < others.len() {
+                set[others[index] as usize] = true;
+            }
+            index += 1;
+        }
+        Self(set)
+    }
+
+    #[inline]
+    pub fn has(&self, byte: u8) -> bool {
+        self.0.get(usize::from(byte)) == Some(&true)
+    }
 }
 
 /// The positions from which `N` bits in a row are set. `N` is a power of two, at most the reach.

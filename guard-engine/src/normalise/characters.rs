@@ -3,9 +3,11 @@
 
 use std::ops::Range;
 
+use fearless_simd::Simd;
+
 use super::unicode::{Tags, folded, is_tag};
 use super::window::{Coding, Window};
-use crate::blocks::{Block, blocks};
+use crate::blocks::{Block, Shapes, bits, marks};
 
 /// The context on each side of a change: about a sentence.
 const MARGIN_BYTES: usize = 128;
@@ -26,11 +28,9 @@ pub fn decode(text: &str, tags: Tags, window: &mut Window<'_>) -> bool {
         has_tags: false,
     };
     let mut read = 0;
-    for block in blocks(text.as_bytes()) {
-        for bit in block.marks(candidates(&block)) {
-            if block.start + bit >= read {
-                read = decoder.character(block.start + bit, window);
-            }
+    for (at, _) in marks::<Candidates, 1>(text.as_bytes()) {
+        if at >= read {
+            read = decoder.character(at, window);
         }
     }
     if let Some(filled) = decoder.filled {
@@ -41,13 +41,15 @@ pub fn decode(text: &str, tags: Tags, window: &mut Window<'_>) -> bool {
 }
 
 /// The bytes that could start a change.
-#[inline(always)]
-fn candidates(block: &Block) -> u64 {
-    let alone = block.mask(|b| {
-        let is_plain = b.within(b' ', b'~') | b.within(b'\t', b'\n') | b.is(b'\r');
-        !is_plain | b.is(b'%') | b.is(b'\\')
-    });
-    alone | block.mask(|b| b.is(b'&')) & block.mask(|b| b.is(b'#')) >> 1
+struct Candidates;
+
+impl Shapes<1> for Candidates {
+    #[inline(always)]
+    fn of<S: Simd>(block: Block<S>) -> [u64; 1] {
+        let plain = block.within(b' ', b'~') | block.within(b'\t', b'\n') | block.is(b'\r');
+        let reference = bits(block.is(b'&')) & bits(block.is(b'#')) >> 1;
+        [bits(!plain | block.is(b'%') | block.is(b'\\')) | reference]
+    }
 }
 
 struct Decoder<'a> {

@@ -15,11 +15,16 @@ use unicode::Tags;
 pub use unicode::fold;
 use window::{Map, Window};
 
+use crate::blocks::ByteSet;
+
 /// How many layers of encoding are removed.
 const MAX_DEPTH: usize = 4;
 
-/// No shorter text can hide anything worth reading.
-const MIN_BYTES: usize = 3;
+/// In a shorter text, base64 and hex hold nothing worth reading.
+const MIN_RUN_BYTES: usize = 12;
+
+/// Common bytes that start no escape.
+static PLAIN: ByteSet = ByteSet::alphanumeric_and(b" _-./:");
 
 /// A text, or a decoded part of it.
 pub struct Reading<'a> {
@@ -62,7 +67,9 @@ impl Reading<'_> {
 pub fn readings(text: &str, mut visit: impl FnMut(&Reading<'_>)) {
     let original = Reading { text, origin: None };
     visit(&original);
-    if text.len() >= MIN_BYTES {
+    // Most keys and many values are one short word.
+    let is_plain = text.len() < MIN_RUN_BYTES && text.bytes().all(|byte| PLAIN.has(byte));
+    if !is_plain {
         descend(&original, &mut visit);
     }
 }

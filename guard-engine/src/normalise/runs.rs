@@ -3,11 +3,12 @@
 //! A stretch is tried from the start of every long run, and from wherever twelve symbols have the
 //! shape of encoded ASCII. So padding that is glued to it, of any length, does not hide it.
 
+use fearless_simd::Simd;
 use smallvec::SmallVec;
 
 use super::Reading;
 use super::window::{Coding, Window};
-use crate::blocks::{Block, Lanes, all, any, blocks, byte, firsts, is_symbol, run_end};
+use crate::blocks::{Block, Shapes, all, any, bits, firsts, marks, run_end};
 
 /// The shortest text worth showing: an SSN with no separators.
 const MIN_TEXT_BYTES: usize = 9;
@@ -105,16 +106,13 @@ pub fn decode(reading: &Reading<'_>, window: &mut Window<'_>) {
     }
     // How far each alphabet has been read.
     let mut done = [0, 0];
-    for block in blocks(text) {
-        let (heads, seeds) = shapes(&block);
-        for ((alphabet, seeds), done) in [&BASE64, &HEX].into_iter().zip(seeds).zip(&mut done) {
-            for bit in block.marks(heads | seeds) {
-                let at = block.start + bit;
-                let is_head = || !is_symbol(byte(text, at.wrapping_sub(1)));
-                if at >= *done && (seeds >> bit & 1 == 1 || is_head()) {
-                    let stretch = Stretch { text, alphabet };
-                    *done = stretch.show(at, *done, reading, window).unwrap_or(*done);
-                }
+    for (at, [is_head, base64, hex]) in marks::<Seeds, 3>(text) {
+        let is_head = is_head && BASE64.value(text, at.wrapping_sub(1)).is_none();
+        let alphabets = [(&BASE64, base64), (&HEX, hex)];
+        for ((alphabet, is_seed), done) in alphabets.into_iter().zip(&mut done) {
+            if at >= *done && (is_seed || is_head) {
+                let stretch = Stretch { text, alphabet };
+                *done = stretch.show(at, *done, reading, window).unwrap_or(*done);
             }
         }
     }
@@ -122,19 +120,23 @@ pub fn decode(reading: &Reading<'_>, window: &mut Window<'_>) {
 
 /// The heads of long runs with a digit, which text outside ASCII makes, and for each alphabet
 /// the places that have the shape of encoded ASCII.
-#[inline(always)]
-fn shapes(block: &Block) -> (u64, [u64; 2]) {
-    let symbols = block.mask(Lanes::symbol);
-    let long = all::<16>(symbols);
-    let heads = firsts(symbols) & long & any::<16>(block.mask(Lanes::digit));
-    // A clear top bit in each byte leaves the first two symbols of a group only some values.
-    let first = block.mask(|b| b.within(b'I', b'Z') | b.within(b'a', b'f'));
-    let not_second =
-        block.mask(|b| b.within(b'I', b'P') | b.within(b'a', b'f') | b.within(b'o', b'v'));
-    let group = all::<4>(symbols) & first & !(not_second >> 1);
-    let high = block.mask(|b| b.within(b'2', b'7'));
-    let hex = [2, 4, 8].iter().fold(high, |mask, by| mask & mask >> by);
-    (heads, [group & group >> 4 & group >> 8, hex & long])
+struct Seeds;
+
+impl Shapes<3> for Seeds {
+    #[inline(always)]
+    fn of<S: Simd>(block: Block<S>) -> [u64; 3] {
+        let symbols = bits(block.symbols());
+        let long = all::<16>(symbols);
+        let heads = firsts(symbols) & long & any::<16>(bits(block.digits()));
+        // A clear top bit in each byte leaves the first two symbols of a group only some values.
+        let early = block.within(b'a', b'f');
+        let first = bits(early | block.within(b'I', b'Z'));
+        let not_second = bits(early | block.within(b'I', b'P') | block.within(b'o', b'v'));
+        let group = all::<4>(symbols) & first & !(not_second >> 1);
+        let high = bits(block.within(b'2', b'7'));
+        let hex = [2, 4, 8].iter().fold(high, |mask, by| mask & mask >> by);
+        [heads, group & group >> 4 & group >> 8, hex & long]
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -172,7 +174,7 @@ impl Stretch<'_> {
             self.push_tail_of(earlier, window);
         }
         let end = self.push_from(start, window);
-        // What the parent's parent showed already is not shown again.
+        // An earlier reading has shown what the last decoder left unchanged.
         let is_new = reading.is_new(start..end);
         window.close(if is_new { MIN_TEXT_BYTES } else { usize::MAX });
         (end > seed + alphabet.group).then_some(end - alphabet.group)

@@ -23,6 +23,22 @@ const ZEROS: &[u32] = &[
 const SMALL_CAPITALS: &str = "ᴀʙᴄᴅᴇꜰɢʜɪᴊᴋʟᴍɴᴏᴘꞯʀꜱᴛᴜᴠᴡxʏᴢ";
 const ENCLOSED_ALPHABETS: [u32; 2] = [0x1f150, 0x1f170];
 
+/// Every ASCII character in order, so that one can be a `str` without being validated.
+#[expect(clippy::indexing_slicing, reason = "it is evaluated at compile time")]
+static ALL: &str = match str::from_utf8(
+    &const {
+        let (mut bytes, mut index) = ([0; 128], 0);
+        while index < bytes.len() {
+            bytes[index] = index as u8;
+            index += 1;
+        }
+        bytes
+    },
+) {
+    Ok(all) => all,
+    Err(_) => "",
+};
+
 /// What to make of the invisible copy of ASCII at U+E0020.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tags {
@@ -50,8 +66,13 @@ impl Ascii {
 
     #[inline]
     pub fn as_str(&self) -> &str {
-        let bytes = self.bytes.get(..usize::from(self.length));
-        bytes.and_then(|b| str::from_utf8(b).ok()).unwrap_or("")
+        match (self.length, self.bytes) {
+            (0, _) => "",
+            (1, [byte, ..]) => ALL.get(usize::from(byte)..=usize::from(byte)).unwrap_or(""),
+            (length, _) => (self.bytes.get(..usize::from(length)))
+                .and_then(|b| str::from_utf8(b).ok())
+                .unwrap_or(""),
+        }
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use fearless_simd::Simd;
+
 use super::secrets::{self, Tokens};
 use super::{Certainty, CustomType, Finding, Labels, card, email, iban, phone, ssn};
-use crate::blocks::{Block, Lanes, all, any, blocks, byte, firsts, run_end};
+use crate::blocks::{Block, Shapes, all, any, bits, byte, firsts, marks, run_end};
 
 /// The length of the shortest built-in value: an address such as `a@b.cd`.
 pub const MIN_VALUE_BYTES: usize = 6;
@@ -17,7 +19,9 @@ pub fn scan<'k>(
     custom: &'k [Arc<CustomType>],
     report: &mut dyn FnMut(Finding<'k>),
 ) {
-    if text.len() >= MIN_VALUE_BYTES {
+    // Most keys are one word, too short for a password.
+    let is_word = text.len() < 10 && text.bytes().all(|byte| byte > b'@');
+    if text.len() >= MIN_VALUE_BYTES && !is_word {
         scan_built_in(text.as_bytes(), labels, report);
     }
     for custom in custom {
@@ -35,79 +39,64 @@ fn scan_built_in<'k>(text: &[u8], labels: Labels<'_>, report: &mut dyn FnMut(Fin
     let mut tokens = Tokens::new(text, labels);
     // Nothing starts inside a value: a token's digits are no phone number.
     let mut claimed = 0;
-    for block in blocks(text) {
-        let marks = Marks::of(&block);
-        for bit in block.marks(marks.any()) {
-            let at = block.start + bit;
-            let is = |mask: u64, claimed: usize| mask >> bit & 1 == 1 && at >= claimed;
-            let mut claim = |claimed: &mut usize, finding: Finding<'k>| {
-                if finding.certainty != Certainty::Doubtful && finding.span.start <= at {
-                    *claimed = finding.span.end.max(*claimed);
-                }
-                report(finding);
-            };
-            if is(marks.token, claimed) {
-                tokens.at(at, &mut |finding| claim(&mut claimed, finding));
+    for (at, [token, iban, digits, armour, password, at_sign]) in marks::<Outlines, 6>(text) {
+        let mut claim = |claimed: &mut usize, finding: Finding<'k>| {
+            if finding.certainty != Certainty::Doubtful && finding.span.start <= at {
+                *claimed = finding.span.end.max(*claimed);
             }
-            let mut ask = |mask: u64, detector: &dyn Fn() -> Option<Finding<'static>>| {
-                if let Some(finding) = is(mask, claimed).then(detector).flatten() {
-                    claim(&mut claimed, finding);
-                }
-            };
-            ask(marks.iban, &|| iban::at(text, at));
-            ask(marks.number, &|| number(text, at, labels));
-            ask(marks.armour, &|| secrets::private_key(text, at));
-            ask(marks.password, &|| secrets::assigned_password(text, at));
-            ask(marks.at_sign, &|| {
+            report(finding);
+        };
+        if token && at >= claimed {
+            tokens.at(at, &mut |finding| claim(&mut claimed, finding));
+        }
+        // The other outlines start with different bytes.
+        let finding = match () {
+            () if at < claimed => None,
+            () if digits => number(text, at, labels),
+            () if iban => iban::at(text, at),
+            () if armour => secrets::private_key(text, at),
+            () if password => secrets::assigned_password(text, at),
+            () if at_sign => {
                 secrets::url_password(text, at).or_else(|| email::at(text, at, labels))
-            });
+            }
+            () => None,
+        };
+        if let Some(finding) = finding {
+            claim(&mut claimed, finding);
         }
     }
 }
 
-/// The places in a block that have the outline of a value.
-struct Marks {
-    token: u64,
-    iban: u64,
-    number: u64,
-    armour: u64,
-    password: u64,
-    at_sign: u64,
-}
+/// The places that have the outline of a value.
+struct Outlines;
 
-impl Marks {
+impl Shapes<6> for Outlines {
     #[inline(always)]
-    fn of(block: &Block) -> Self {
-        let digit = block.mask(Lanes::digit);
-        let letter = block.mask(Lanes::letter);
-        let capital = block.mask(|b| b.within(b'A', b'Z'));
-        let dash = block.mask(|b| b.is(b'-'));
-        let s = block.mask(|b| b.lowered().is(b's'));
+    fn of<S: Simd>(block: Block<S>) -> [u64; 6] {
+        let (digit, letter) = (bits(block.digits()), bits(block.letters()));
+        let (capital, dash) = (bits(block.within(b'A', b'Z')), bits(block.is(b'-')));
+        let symbol = bits(block.symbols());
+
         // A name in code has no digit, and no two capitals together except as short words.
         let unlike_name = digit | capital & capital >> 1 & all::<8>(letter);
-        let mut marks = Self {
-            token: firsts(all::<16>(block.mask(Lanes::symbol)) & any::<16>(unlike_name)),
-            iban: 0,
-            number: 0,
-            armour: all::<4>(dash) & dash >> 4 & capital >> 5,
-            password: all::<2>(s) & block.mask(|b| b.lowered().is(b'w')) >> 2,
-            at_sign: block.mask(|b| b.is(b'@')),
-        };
-        if digit != 0 {
-            let space = block.mask(|b| b.is(b' '));
-            let printed = digit | space | dash | block.mask(|b| b.within(b'(', b')') | b.is(b'.'));
-            let is_long = all::<4>(printed) & all::<4>(printed) >> 3;
-            let is_dense = any::<2>(digit >> 2) | digit >> 4;
-            marks.number = firsts(digit) & is_long & is_dense & any::<4>(digit >> 6);
-            let body = all::<8>(digit | letter | space | dash);
-            marks.iban = all::<2>(letter) & all::<2>(digit) >> 2 & body >> 4;
-        }
-        marks
-    }
+        let token = firsts(all::<16>(symbol) & any::<16>(unlike_name));
 
-    #[inline(always)]
-    fn any(&self) -> u64 {
-        self.token | self.iban | self.number | self.armour | self.password | self.at_sign
+        let spaced = block.is(b' ') | block.is(b'-') | block.digits();
+        let body = all::<8>(bits(spaced) | letter);
+        let iban = all::<2>(letter) & all::<2>(digit) >> 2 & body >> 4;
+
+        let printed = all::<4>(bits(spaced | block.within(b'(', b')') | block.is(b'.')));
+        let is_dense = (any::<2>(digit >> 2) | digit >> 4) & any::<4>(digit >> 6);
+        let digits = firsts(digit) & printed & printed >> 3 & is_dense;
+
+        let armour = all::<4>(dash) & dash >> 4 & capital >> 5;
+        let [s, w] = [
+            bits(block.lowered().is(b's')),
+            bits(block.lowered().is(b'w')),
+        ];
+        let password = all::<2>(s) & w >> 2;
+        let at_sign = bits(block.is(b'@')) & symbol >> 1;
+        [token, iban, digits, armour, password, at_sign]
     }
 }
 

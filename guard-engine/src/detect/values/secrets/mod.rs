@@ -9,10 +9,14 @@ mod private_key;
 mod randomness;
 
 pub use password::{assigned_password, url_password, whole_password};
+pub use prefixed::starts_like_token;
 pub use private_key::private_key;
 
 use super::{Finding, Labels};
-use crate::blocks::{is_symbol, run_end, run_start};
+use crate::blocks::{ByteSet, run_end, run_start};
+
+/// What tokens are made of.
+static WORD: ByteSet = ByteSet::alphanumeric_and(b"+/-_.~");
 
 /// Whether a placeholder's name is that of a credential.
 pub fn is_secret(name: &str) -> bool {
@@ -54,7 +58,7 @@ impl<'a> Tokens<'a> {
             return;
         }
         let text = self.text;
-        let in_word = |byte| is_symbol(byte) || matches!(byte, b'.' | b'~');
+        let in_word = |byte| WORD.has(byte);
         let start = run_start(text, inside, inside - self.read, in_word);
         let word = start..run_end(text, inside, usize::MAX, in_word);
         self.read = word.end;

@@ -1,6 +1,5 @@
 //! Random strings that only their name shows to be credentials.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 
 use super::super::context::{is_one_of, words_backwards};
@@ -155,10 +154,15 @@ fn is_dotted_name(value: &[u8]) -> bool {
             || parts.any(is_name))
 }
 
+/// A quick hash. Two values with the same one only cost a needless redaction.
 pub fn identity(value: &[u8]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(value);
-    hasher.finish()
+    let (words, rest) = value.as_chunks::<8>();
+    let words = words.iter().map(|word| u64::from_le_bytes(*word));
+    let mix =
+        |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    words
+        .chain(rest.iter().map(|&byte| byte.into()))
+        .fold(value.len() as u64, mix)
 }
 
 /// The name in a text that ends like `name = "`, `"name": "`, `--name ` or `<name>`.

@@ -1,5 +1,6 @@
 //! Finds the formats that start with a prefix.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -47,9 +48,27 @@ static PREFIXES: LazyLock<Option<Prefixes>> = LazyLock::new(|| {
     Some(Prefixes { automaton, all })
 });
 
+/// Whether a word starts with the first three bytes of any prefix.
+pub fn starts_like_token(word: &[u8]) -> bool {
+    static HEADS: LazyLock<BTreeSet<[u8; 3]>> = LazyLock::new(|| {
+        let forms = FORMATS.iter().flat_map(|format| format.forms);
+        let prefixes = forms.flat_map(|form| form.prefixes.split(' '));
+        let heads = prefixes.chain([jwt::PREFIX]).map(str::as_bytes);
+        heads.filter_map(<[u8]>::first_chunk).copied().collect()
+    });
+    word.first_chunk::<3>()
+        .is_some_and(|head| HEADS.contains(head))
+}
+
 /// Reports the credentials that start in a word.
 pub fn find(text: &[u8], word: Range<usize>, report: &mut dyn FnMut(Finding<'static>)) {
-    let Some(prefixes) = PREFIXES.as_ref().filter(|_| word.len() >= MIN_TOKEN_BYTES) else {
+    // No prefix can be spelled in a hash's digits. With no early exit this is vectorised.
+    let in_hash = |byte: &u8| byte.is_ascii_digit() | matches!(byte, b'a'..=b'f');
+    let bytes = text.get(word.clone()).unwrap_or_default();
+    if bytes.len() < MIN_TOKEN_BYTES || bytes.iter().fold(true, |all, byte| all & in_hash(byte)) {
+        return;
+    }
+    let Some(prefixes) = PREFIXES.as_ref() else {
         return;
     };
     // One prefix starts with the colon before its word.

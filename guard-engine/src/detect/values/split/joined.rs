@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::super::{Certainty, Class, CustomType, Finding, Labels, scan};
+use super::super::secrets::starts_like_token;
+use super::super::{Certainty, CustomType, Finding, Labels, scan};
 use super::{Field, Split};
+use crate::blocks::{ByteSet, run_end, run_start};
 use crate::normalise::readings;
 
 struct Part {
@@ -81,6 +83,10 @@ impl Joined {
             return;
         };
         let (start, labels) = (first.span.start, Labels::default());
+        let text = self.bytes.get(start..).unwrap_or_default();
+        if custom.is_empty() && !could_cross(text, first.span.len(), last.span.start - start) {
+            return;
+        }
         scan(
             self.text(start..last.span.end),
             labels,
@@ -138,11 +144,36 @@ impl Joined {
             (part.place, offset(span.start)..offset(span.end))
         };
         let parts: SmallVec<[_; 4]> = parts.map(in_field).collect();
-        // Two letters are a country's code more often than the start of a key.
-        let is_chance = finding.kind.class == Class::Secret
-            && matches!(parts.as_slice(), [(_, first), _] if first.len() == 2);
-        if parts.len() > 1 && !is_chance {
+        if parts.len() > 1 {
             report(Split { finding, parts }, self.text(span));
         }
     }
+}
+
+/// Whether a built-in value could start before one seam and end after another. It spares most
+/// neighbours a search.
+fn could_cross(text: &[u8], first_seam: usize, last_seam: usize) -> bool {
+    static WORD: ByteSet = ByteSet::alphanumeric_and(b"_-.+@");
+    let in_number = |byte: u8| byte.is_ascii_digit() || b" -.+()".contains(&byte);
+    let start = run_start(text, first_seam, 24, in_number);
+    let end = run_end(text, first_seam, 24, in_number);
+    let number = text
+        .get(start..end)
+        .filter(|_| start < first_seam && end > last_seam);
+    let number = number.unwrap_or_default();
+    // A number with a telling shape has nine digits or more, and a separator.
+    let digits = number.iter().filter(|byte| byte.is_ascii_digit()).count();
+    if (9..number.len()).contains(&digits) {
+        return true;
+    }
+    let start = run_start(text, first_seam, usize::MAX, |byte| WORD.has(byte));
+    let word = text
+        .get(start..)
+        .filter(|_| start < first_seam)
+        .unwrap_or_default();
+    let is_iban = matches!(
+        word,
+        [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', ..]
+    );
+    is_iban || starts_like_token(word) || memchr::memchr(b'@', word).is_some()
 }

@@ -21,9 +21,6 @@ use super::{Class, CustomType, Finding, Labels};
 /// How much of a long field is joined to its neighbour.
 const MAX_PART_BYTES: usize = 128;
 
-/// How far on each side of a seam there must be a sign of a value.
-const SIGN_BYTES: usize = 12;
-
 const MAILBOX_KEYS: &[&str] = &["user", "username", "local", "localpart", "mailbox", "login"];
 
 /// A string or number in a JSON text.
@@ -77,26 +74,24 @@ impl<'k> Neighbours<'k> {
             self.recent.push_glue('@');
         }
         self.follows_mailbox = is_one_of(labels.key.as_bytes(), MAILBOX_KEYS);
-        let is_seam = self.could_continue_in(text);
-        if !is_seam {
-            self.recent.keep_last(0);
-        }
         self.recent.push(field, head.clone());
         // The fewest fields that make a value hold it. Others would only add to its ends.
         let mut is_found = false;
         for first in (0..self.recent.len() - 1).rev() {
-            let was_found = is_found;
             let splits = &mut |split: Split<'k>, value: &str| {
                 // A secret that only its name gives away would take in whatever field comes next.
                 let is_named =
                     split.finding.kind.class == Class::Secret && split.finding.identity.is_some();
                 let is_bare = value.bytes().all(|byte| byte.is_ascii_digit());
-                if !is_named && !is_bare && !was_found {
+                if !is_named && !is_bare {
                     is_found = true;
                     report(split);
                 }
             };
             self.recent.find_across(first, self.custom, splits);
+            if is_found {
+                break;
+            }
         }
         self.recent.keep_last(if is_found { 1 } else { 2 });
         if head.end < text.len() {
@@ -110,18 +105,6 @@ impl<'k> Neighbours<'k> {
         self.series.finish(self.custom, report);
         self.recent.keep_last(0);
         self.follows_mailbox = false;
-    }
-
-    /// Whether there is more than plain words on the two sides of the seam before this text.
-    fn could_continue_in(&self, text: &str) -> bool {
-        let before = self.recent.bytes().iter().rev().take(SIGN_BYTES);
-        let near = before.chain(text.as_bytes().iter().take(SIGN_BYTES));
-        let weight = |byte: &u8| match byte {
-            b'@' => 3,
-            b'0'..=b'9' | b'A'..=b'Z' => 1,
-            _ => 0,
-        };
-        !self.recent.bytes().is_empty() && near.map(weight).sum::<usize>() >= 3
     }
 }
 

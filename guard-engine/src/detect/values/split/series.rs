@@ -44,6 +44,7 @@ impl Series {
         let stem = match field.index {
             Some(1..) if self.keys.is_some() => return self.append(field),
             Some(_) => Some(stem(key)),
+            None if !could_be_piece(key) => None,
             None => Some(stem(key)).filter(|stem| stem.len() < key.len()),
         };
         let current = self.keys.as_ref().map(|(key, _)| key.as_slice());
@@ -91,6 +92,12 @@ impl Series {
 fn ending(key: &str) -> &[u8] {
     let start = key.ceil_char_boundary(key.len().saturating_sub(MAX_KEY_BYTES));
     key.as_bytes().get(start..).unwrap_or_default()
+}
+
+/// A quick test that most keys fail.
+fn could_be_piece(key: &[u8]) -> bool {
+    let ends_with = |piece: &&str| key.last_chunk::<3>() == piece.as_bytes().last_chunk();
+    !matches!(key, [.., b'a'..=b'z', b'a'..=b'z']) || PIECES.iter().any(ends_with)
 }
 
 /// A key without the ending that numbers it or calls it a piece.
