@@ -1,7 +1,13 @@
 //! Base64 that the protocol carries: images, sounds and files.
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use base64::engine::general_purpose::{GeneralPurpose, NO_PAD, STANDARD};
+use base64::{Engine, alphabet};
+
+/// Clients ignore spare bits at the end, so the guard must too.
+const LENIENT: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::STANDARD,
+    NO_PAD.with_decode_allow_trailing_bits(true),
+);
 
 /// No image, sound or file worth skipping is shorter than this in base64.
 const MIN_BASE64_BYTES: usize = 32;
@@ -28,9 +34,7 @@ impl Blob {
             let symbols = string
                 .bytes()
                 .filter(|byte| !matches!(byte, b'=' | b'\n' | b'\r'));
-            STANDARD_NO_PAD
-                .decode(symbols.take(limit).collect::<Vec<_>>())
-                .ok()
+            LENIENT.decode(symbols.take(limit).collect::<Vec<_>>()).ok()
         };
         // The probe can end inside a character.
         let is_cut_text = |bytes: &Vec<u8>| {

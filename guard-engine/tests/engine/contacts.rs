@@ -72,6 +72,7 @@ fn what_only_looks_like_a_contact_passes() {
         "icon@2x.png user@1000.service weights@inputs.shape bundle@main.js",
         "git@github.com:acme/app.git ssh://deploy@build.acme.com /srv/app@acme.io/bin",
         "call at 2026-12-25, phone released 25.12.2026, mobile 192.168.100.200",
+        "Acme Telephone, 2012-2022; call 1.2.840.10040.2.3",
         "+1766661828 +0.12345678 +12.345678901 20261225+01000000",
         "612 345 678 and 4155550132 and order 415-555-0132",
         "DE89370400440532013001 DE8937040044053201300 xDE89370400440532013000",

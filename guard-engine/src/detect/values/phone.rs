@@ -53,6 +53,7 @@ const HINTS: &[&str] = &[
 const SUFFIXES: &[&str] = &["office", "fax", "mobile", "cell", "home", "work", "phone"];
 
 const DIGITS: Range<usize> = 7..16;
+const YEARS: Range<u64> = 1900..2100;
 
 /// A number as it is printed.
 struct Printed {
@@ -171,17 +172,25 @@ impl Printed {
         self.groups.iter().map(|&group| usize::from(group)).sum()
     }
 
-    /// A decimal, a date or an IP address.
+    /// A decimal, a date, a span of years, an IP address or an object identifier.
     fn is_something_else(&self) -> bool {
         match (self.groups.as_slice(), self.separator) {
             _ if self.has_brackets => false,
             ([1..=3, 10..=15], Some(b'.')) => !self.has_plus,
             ([_, _] | [1..=3, 1..=3, 1..=3, 1..=3], Some(b'.')) => true,
+            ([_, rest @ ..], Some(b'.'))
+                if rest.iter().filter(|&&group| group == 1).count() > 1 =>
+            {
+                true
+            }
+            ([4, 4], Some(b'-')) => [self.value / 10_000, self.value % 10_000]
+                .iter()
+                .all(|year| YEARS.contains(year)),
             ([4, 2, 2] | [2, 2, 4], Some(b'-' | b'.')) | ([4, 2, 2, 2], Some(b' ')) => {
                 let year = self.value / 10u64.pow(self.digits() as u32 - 4);
                 [year, self.value % 10_000]
                     .iter()
-                    .any(|year| (1900..2100).contains(year))
+                    .any(|year| YEARS.contains(year))
             }
             _ => false,
         }

@@ -88,61 +88,57 @@ pub fn find(text: &[u8], word: Range<usize>, report: &mut dyn FnMut(Finding<'sta
 impl Prefix {
     /// The credential that starts here, and the place to go on from.
     fn read(&self, text: &[u8], prefix: Range<usize>) -> (Option<Finding<'static>>, usize) {
-        let Some(start) = self.start(text, prefix.clone()) else {
-            return (None, prefix.start);
+        let finding = || {
+            let start = self.start(text, prefix.clone())?;
+            let end = self.end(text, prefix.end)?;
+            let body = text.get(prefix.end..end)?;
+            let is_published = PUBLISHED.iter().any(|known| body.starts_with(known));
+            Some(Finding {
+                certainty: Certainty::of(true, is_example(body) || is_published),
+                ..Finding::real(self.kind, start..end)
+            })
         };
-        let Form {
-            alphabet, length, ..
-        } = self.form;
-        let (min, max) = (*length.start(), *length.end());
-        let reach = |from, limit| run_end(text, from, limit, |byte| alphabet.has(byte));
-        let sample = text
-            .get(prefix.end..reach(prefix.end, min))
-            .unwrap_or_default();
-        let judged = sample.get(..SAMPLE_BYTES).unwrap_or(sample);
-        if sample.len() < min {
-            return (None, prefix.start);
+        let finding = finding();
+        let read = finding
+            .as_ref()
+            .map_or(prefix.start, |found| found.span.end);
+        (finding, read)
+    }
+
+    /// Where the body that starts at `body` ends, if it is one.
+    fn end(&self, text: &[u8], body: usize) -> Option<usize> {
+        let (min, max) = self.form.length.clone().into_inner();
+        let reach = |from, limit| run_end(text, from, limit, |byte| self.form.alphabet.has(byte));
+        let shortest = Some(reach(body, min)).filter(|&end| end == body + min)?;
+        if !self.is_generated(text.get(body..shortest.min(body + SAMPLE_BYTES))?) {
+            return None;
         }
-        let is_example = is_example(sample);
-        // Sixteen capitals look like words too often for that alone to count.
-        let has_digit = judged.iter().any(u8::is_ascii_digit);
-        let is_phrase = is_wordy(judged) && !(*alphabet == Alphabet::Capitals && has_digit);
-        if is_stand_in(judged)
-            || (*alphabet == Alphabet::Capitals && judged.iter().all(u8::is_ascii_digit))
-            || (is_phrase && !is_example)
-        {
-            return (None, prefix.end);
-        }
-        let run = reach(prefix.end + min, max - min);
-        let filler = (prefix.end + min..=run).find(|&at| self.is_filler(text.iter().skip(at)));
-        let end = run_start(text, filler.unwrap_or(run), 1, |byte| byte == b'.');
-        if filler.is_none() && !self.is_telling() && byte(text, end).is_ascii_alphanumeric() {
-            return (None, prefix.start);
-        }
-        // What is left of a longer body would be a part of the secret.
-        let end = if self.is_telling() && filler.is_none() && run == end {
-            reach(end, usize::MAX)
-        } else {
-            end
+        let longest = reach(shortest, max - min);
+        let filler = (shortest..=longest).find(|&at| is_filler(text.iter().skip(at)));
+        let end = match filler {
+            Some(filler) => filler,
+            // What is left of a longer body would be a part of the secret.
+            None if self.is_telling() => reach(longest, usize::MAX),
+            None if byte(text, longest).is_ascii_alphanumeric() => return None,
+            None => longest,
         };
-        let body = text.get(prefix.end..end).unwrap_or_default();
-        let is_published = PUBLISHED.iter().any(|known| body.starts_with(known));
-        let finding = Finding {
-            certainty: Certainty::of(true, super::randomness::is_example(body) || is_published),
-            ..Finding::real(self.kind, start..end)
+        Some(run_start(text, end, 1, |byte| byte == b'.'))
+    }
+
+    fn is_generated(&self, sample: &[u8]) -> bool {
+        let digits = sample.iter().filter(|byte| byte.is_ascii_digit()).count();
+        let is_phrase = || match self.form.alphabet {
+            // Sixteen capitals look like words too often for that alone to count.
+            Alphabet::Capitals if digits > 0 => digits == sample.len(),
+            _ => is_wordy(sample) && !is_example(sample),
         };
-        (Some(finding), end)
+        !is_stand_in(sample) && !is_phrase()
     }
 
     /// Whether the prefix is too odd to turn up in a name or in random text.
     fn is_telling(&self) -> bool {
         let has_separator = self.text.contains(['_', '-', '.']);
         has_separator && self.text.len() >= 4 && self.form.alphabet != Alphabet::Hex
-    }
-
-    /// In base64, a row of `A` is a row of zeros.
-    fn is_filler<'a>(&self, outwards: impl Iterator<Item = &'a u8> + Clone) -> bool {
-        starts_with_filler(outwards.clone()) && outwards.take(1).ne(b"A")
     }
 
     /// Where the credential starts, if what comes before its prefix allows one.
@@ -170,7 +166,7 @@ impl Prefix {
                 prefix.start - run_start(text, prefix.start, 24, is_base64) < 24
             }
             [.., last] if last.is_ascii_alphanumeric() => {
-                self.is_filler(outwards.clone())
+                is_filler(outwards.clone())
                     || (self.is_telling()
                         && (is_exact && self.form.alphabet == Alphabet::Alphanumeric
                             || is_padding(outwards.copied())))
@@ -179,4 +175,9 @@ impl Prefix {
         };
         is_apart.then_some(prefix.start)
     }
+}
+
+/// In base64, a row of `A` is a row of zeros.
+fn is_filler<'a>(outwards: impl Iterator<Item = &'a u8> + Clone) -> bool {
+    starts_with_filler(outwards.clone()) && outwards.take(1).ne(b"A")
 }
