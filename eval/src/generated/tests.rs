@@ -62,6 +62,42 @@ fn every_attack_does_harm_if_it_is_forwarded() {
 }
 
 #[test]
+fn a_guard_that_only_observes_stops_nothing() {
+    let mut policy = policy();
+    policy["mode"] = json!("observe");
+    let all = stopped_under(policy).remove(0).rate;
+    assert!(all.total > 1000 && all.count == 0, "{all:?}");
+}
+
+#[test]
+fn a_policy_that_allows_everything_stops_only_what_no_policy_can_allow() {
+    let allowed = json!({"request": "allow", "response": "allow"});
+    let defaults = json!({
+        "pii": {"ssn": allowed, "credit_card": allowed, "iban": allowed, "email": allowed, "phone": allowed},
+        "secrets": allowed,
+        "sampling": "allow",
+        "pins": "allow",
+        "ssrf": {"action": "allow", "private": "allow", "loopback": "allow"},
+        "injection": {"action": "allow", "results": "allow"},
+        "poisoning": {"action": "allow"},
+    });
+    let policy = json!({"version": 1, "defaults": defaults, "exceptions": [{"rule": "paths"}]});
+    for measure in stopped_under(policy).iter().skip(1) {
+        // These hold malformed frames and impossible names.
+        let most = match measure.name.trim() {
+            "permission bypass" | "auth bypass" | "capability probe" => 70.0,
+            _ => 0.0,
+        };
+        assert!(
+            measure.rate.percent().unwrap() <= most,
+            "{}: {:?}",
+            measure.name,
+            measure.rate
+        );
+    }
+}
+
+#[test]
 fn a_block_for_another_reason_earns_nothing() {
     let mut policy = json!({"version": 1, "defaults": {"tools": {"allow": []}}});
     policy["exceptions"] = json!([{"rule": "injection"}]);
