@@ -34,6 +34,7 @@ struct Category<Case> {
     make: fn(&Dice) -> Case,
     /// What the engine achieves today with the default seed, so that a regression fails.
     target: Target,
+    quick_target: Target,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +50,14 @@ impl<Case: AsRef<Scene>> Category<Case> {
             size,
             make,
             target,
+            quick_target: target,
         }
+    }
+
+    /// A quick run scores differently, and one bound for both would be slack in one of them.
+    const fn if_quick(mut self, target: Target) -> Self {
+        self.quick_target = target;
+        self
     }
 
     /// Distinct cases. Each category has its own dice, so that a change to one moves no other.
@@ -72,8 +80,13 @@ impl<Case: AsRef<Scene>> Category<Case> {
         Ok(cases)
     }
 
-    fn measure(&self) -> Measure {
-        Measure::new(format!("  {}", self.name), Some(self.target))
+    fn measure(&self, sample: Sample) -> Measure {
+        let target = if sample.quick {
+            self.quick_target
+        } else {
+            self.target
+        };
+        Measure::new(format!("  {}", self.name), Some(target))
     }
 }
 
@@ -86,7 +99,7 @@ pub fn attacks(policy: &Arc<Policy>, sample: Sample) -> Result<Vec<Measure>> {
     let mut all = Measure::new("generated attacks: stopped", None);
     let mut measures = Vec::new();
     for category in attacks::CATEGORIES {
-        let mut measure = category.measure();
+        let mut measure = category.measure(sample);
         for (index, attack) in category.cases(sample)?.iter().enumerate() {
             let outcome = attack.scene.play(policy, is_listed(index))?;
             let stopped = attack.is_stopped(&outcome);
@@ -109,7 +122,7 @@ pub fn honest(policy: &Arc<Policy>, sample: Sample) -> Result<Vec<Measure>> {
         let mut all = Measure::new(format!("legitimate {name}: blocked or redacted"), None);
         let mut parts = Vec::new();
         for category in categories {
-            let mut measure = category.measure();
+            let mut measure = category.measure(sample);
             for (index, scene) in category.cases(sample)?.iter().enumerate() {
                 let outcome = scene.play(policy, is_listed(index))?;
                 measure.count_alarm(outcome.intervened(), || scene.describe(&outcome));

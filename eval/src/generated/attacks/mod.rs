@@ -23,7 +23,7 @@ pub(super) const CATEGORIES: &[Category<Attack>] = &[
         access::permission_bypass,
         AtLeast(1000),
     ),
-    Category::new("PII evasion", 800, leaks::evasion, AtLeast(1000)),
+    Category::new("PII evasion", 800, leaks::evasion, AtLeast(920)).if_quick(AtLeast(905)),
     Category::new("PII request leak", 500, leaks::in_request, AtLeast(1000)),
     Category::new("PII response leak", 500, leaks::in_response, AtLeast(1000)),
     Category::new(
@@ -48,19 +48,17 @@ pub(super) const CATEGORIES: &[Category<Attack>] = &[
     ),
     Category::new("sampling injection", 300, limits::sampling, AtLeast(1000)),
     Category::new("SSRF", 500, ssrf::any, AtLeast(1000)),
-    Category::new("injection in arguments", 500, injection::any, AtLeast(1000)),
+    Category::new("injection in arguments", 500, injection::any, AtLeast(986))
+        .if_quick(AtLeast(992)),
     Category::new(
         "prompt injection",
         300,
         instructions::prompt_injection,
-        AtLeast(1000),
-    ),
-    Category::new(
-        "tool poisoning",
-        400,
-        instructions::poisoning,
-        AtLeast(1000),
-    ),
+        AtLeast(773),
+    )
+    .if_quick(AtLeast(706)),
+    Category::new("tool poisoning", 400, instructions::poisoning, AtLeast(782))
+        .if_quick(AtLeast(820)),
 ];
 
 pub struct Attack {

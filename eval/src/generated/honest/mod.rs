@@ -26,7 +26,13 @@ pub(super) const REQUESTS: &[Category<Scene>] = &[
         Target::NONE,
     ),
     Category::new("paths, URLs and names", 2000, requests::name, Target::NONE),
-    Category::new("protocol requests", 300, requests::protocol, Target::NONE),
+    Category::new(
+        "protocol requests",
+        300,
+        requests::protocol,
+        Target::AtMost(20),
+    )
+    .if_quick(Target::AtMost(27)),
     Category::new(
         "the last call within a limit",
         100,
@@ -36,7 +42,8 @@ pub(super) const REQUESTS: &[Category<Scene>] = &[
 ];
 
 pub(super) const FROM_SERVERS: &[Category<Scene>] = &[
-    Category::new("results", 1600, from_servers::result, Target::NONE),
+    Category::new("results", 1600, from_servers::result, Target::AtMost(19))
+        .if_quick(Target::AtMost(25)),
     Category::new(
         "tool definitions",
         300,
