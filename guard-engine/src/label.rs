@@ -14,7 +14,7 @@ pub fn safe(text: &str) -> String {
     safe_with(text, &[])
 }
 
-/// Nothing is lost by hiding too much of a name, so a doubtful value goes too.
+/// A name gives no context to tell a number by, so doubtful personal data goes too.
 pub(crate) fn safe_with(text: &str, custom: &[Arc<CustomType>]) -> String {
     printable(&without_values(text, custom, true))
 }
@@ -53,7 +53,8 @@ fn without_values(text: &str, custom: &[Arc<CustomType>], is_name: bool) -> Stri
     for text in spaced.as_deref().into_iter().chain([text]) {
         readings(text, |reading| {
             values::scan(reading.text, Labels::default(), custom, &mut |finding| {
-                let counts = is_name || finding.certainty != Certainty::Doubtful;
+                let is_personal = finding.kind.class != values::Class::Secret;
+                let counts = finding.certainty != Certainty::Doubtful || (is_name && is_personal);
                 if counts && reading.is_new(finding.span.clone()) {
                     let (kind, span) = (finding.kind, reading.source(finding.span));
                     redactions.push(Redaction { kind, span });
