@@ -68,11 +68,11 @@ impl Supervisor {
         let (target, presumption) = found.ok_or(Error::Gone)?;
         // From here on its next request is stopped, even if it never becomes idle.
         self.probes.update(target.pid, target.watched(true));
-        if presumption > Presumption::None {
-            self.take_on(&self.examine(&target)?, presumption)?;
-        }
         self.forget(id);
-        Ok(())
+        match presumption {
+            Presumption::None => self.adopt(target.pid),
+            _ => self.take_on(&self.examine(&target)?, presumption),
+        }
     }
 
     fn adopt(&self, pid: Pid) -> Result<()> {
