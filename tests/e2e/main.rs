@@ -31,6 +31,7 @@ mod receipts;
 mod replay;
 mod rules;
 mod sdk;
+mod secrecy;
 mod status;
 mod tap;
 mod terminal;
