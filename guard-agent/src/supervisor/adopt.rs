@@ -57,7 +57,7 @@ impl Supervisor {
         }
     }
 
-    fn upgrade(&self, id: u64) -> Result<()> {
+    pub(super) fn upgrade(&self, id: u64) -> Result<()> {
         let found =
             crate::runtime::lock(&self.sessions)
                 .get(&id)
@@ -162,7 +162,7 @@ impl Supervisor {
     }
 }
 
-fn log_failure(pid: Pid, result: Result<()>) {
+pub(super) fn log_failure(pid: Pid, result: Result<()>) {
     match result {
         Ok(()) | Err(Error::Gone) => {}
         Err(error) => log::warn!("cannot adopt process {pid}: {error}"),

@@ -192,6 +192,19 @@ impl Supervisor {
             Tapping::new(coverage, Presumption::None),
         );
         match candidate {
+            // The tracer was this agent, seizing it for an adoption, or has left since.
+            Ok(candidate)
+                if event.restraint == Restraint::TRACED && !is_traced(candidate.target.pid) =>
+            {
+                self.announce_tap(
+                    id,
+                    &candidate,
+                    Tapping::new(Coverage::observe_mode(), Presumption::None),
+                );
+                if self.current_policy().mode() == guard_engine::Mode::Enforce {
+                    super::adopt::log_failure(candidate.target.pid, self.upgrade(id));
+                }
+            }
             Ok(candidate) => self.announce_tap(id, &candidate, tapping),
             // It has exited, but its traffic is in the ring.
             Err(_) => {
@@ -214,6 +227,11 @@ impl Supervisor {
             }
         }
     }
+}
+
+fn is_traced(pid: Pid) -> bool {
+    let status = procfs::process::Process::new(pid.as_raw()).and_then(|process| process.status());
+    !status.is_ok_and(|status| status.tracerpid == 0)
 }
 
 /// A process that the probes have stopped. Dropping this continues it, whatever has gone wrong.

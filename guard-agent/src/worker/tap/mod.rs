@@ -33,6 +33,8 @@ use crate::{
 const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
 /// Lets another CPU finish a record that stands ahead of a stream's last one.
 const LAST_RECORD_PATIENCE: Duration = Duration::from_millis(20);
+/// On a busy host the ring may never be empty, and a stream must close all the same.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 const REMEMBERED_CLOSED_STREAMS: usize = 1024;
 const RECORDS_PER_TURN: usize = 16;
 
@@ -63,7 +65,7 @@ struct Tap {
     /// How many of them the probes have stopped writing to.
     retired_rings: usize,
     streams: HashMap<u64, Stream>,
-    closing: Vec<u64>,
+    closing: Vec<(u64, time::Instant)>,
     closed: VecDeque<u64>,
     commands: UnboundedReceiver<Command>,
     commander: UnboundedSender<Command>,
@@ -94,15 +96,19 @@ impl Tap {
             while let Ok(command) = self.commands.try_recv() {
                 self.obey(command).await;
             }
-            let closing = self.closing.len();
-            if !self.read_some().await {
-                yield_now().await;
-                continue;
-            }
-            for session in self.closing.drain(..closing).collect::<Vec<_>>() {
+            let asked_before = self.closing.len();
+            let is_empty = self.read_some().await;
+            let is_overdue = |(_, asked): &&(u64, time::Instant)| asked.elapsed() > CLOSE_PATIENCE;
+            let closing = if is_empty {
+                asked_before
+            } else {
+                self.closing.iter().take_while(is_overdue).count()
+            };
+            for (session, _) in self.closing.drain(..closing).collect::<Vec<_>>() {
                 self.close(session).await;
             }
-            if !self.closing.is_empty() {
+            if !is_empty || !self.closing.is_empty() {
+                yield_now().await;
                 continue;
             }
             tokio::select! {
@@ -178,7 +184,7 @@ impl Tap {
                 self.streams.insert(session, stream);
             }
             Command::Close { session } if self.streams.contains_key(&session) => {
-                self.closing.push(session);
+                self.closing.push((session, time::Instant::now()));
             }
             Command::Close { session } => self.remember_closed(session),
         }
