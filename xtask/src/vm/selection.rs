@@ -33,6 +33,7 @@ const LEFT_OUT: &[&str] = &[
     // Too slow on an emulated CPU.
     "first_frame::an_allowed_opening",
     "leaks::a_thousand_sessions_spliced_at_exec",
+    "leaks::a_thousand_tapped",
     "tap::a_frame_at_the_limit",
 ];
 
