@@ -34,7 +34,8 @@ const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
 /// Lets another CPU finish a record that stands ahead of a stream's last one.
 const LAST_RECORD_PATIENCE: Duration = Duration::from_millis(20);
 /// On a busy host the ring may never be empty, and a stream must close all the same.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
+/// This is far longer than a full ring takes to judge, so that its last records are not lost.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(120);
 const REMEMBERED_CLOSED_STREAMS: usize = 1024;
 const RECORDS_PER_TURN: usize = 16;
 
