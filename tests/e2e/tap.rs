@@ -9,7 +9,8 @@ use serde_json::Value;
 use crate::harness::message::{self, SSN, filler, text_of};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
-    Agent, Cgroup, Launcher, MIB, Mock, POLICY, Wire, eventually, observing, rounds, run_to_end,
+    Agent, Cgroup, Launcher, MIB, Mock, POLICY, State, Wire, eventually, observing, rounds,
+    run_to_end,
 };
 
 /// An agent in observe mode that logs a checksum of each frame.
@@ -215,6 +216,25 @@ fn bytes_that_never_enter_the_server_are_a_counted_gap() {
     client.send(message::echo(1, "hello"));
     let lost = client.receive_line().len() as u32;
     agent.metrics().assert_count("lost_bytes_total", &[], lost);
+}
+
+#[test]
+fn a_loss_at_the_end_of_a_stream_is_on_record_without_a_scrape() {
+    require!(Kernel);
+    let (mut agent, mut mock) = (Agent::guarding_cgroup(&observing(POLICY)), Mock::new());
+    mock.options.write_style = WriteStyle::Splice;
+    let (mut server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+    client.send(message::echo(1, "hello"));
+    let lost = client.receive_line().len();
+    client.close_input();
+    assert!(server.wait().success());
+    agent.stop();
+
+    let state = State::at(agent.state_dir());
+    let gaps = state.audit(&["--tool", "<gap>"]);
+    let words = format!("bytes that the tap could not copy, since the agent started: {lost}");
+    assert!(gaps.iter().any(|gap| gap["detail"] == words), "{gaps:#?}");
+    state.verified();
 }
 
 #[test]

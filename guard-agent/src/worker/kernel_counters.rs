@@ -1,18 +1,23 @@
-//! Brings what the kernel has counted into the metrics.
+//! Brings what the kernel has missed into the metrics and the receipts.
 
 use std::{
     fs,
     os::fd::{AsRawFd, OwnedFd},
     rc::Rc,
+    time::Duration,
 };
 
 use anyhow::Context;
 use aya::maps::{Map, MapData, PerCpuArray};
 use guard_common::Counter;
+use guard_engine::receipt::Event;
 
-use crate::{metrics::raise, session::Shared};
+use crate::{metrics::raise, receipts::note, session::Shared};
 
-/// A function to call before each scrape.
+/// A probe that could not report has no way to wake anyone, so its counts are polled.
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A function to call before each scrape, and whenever a gap should be on record by now.
 pub fn importer(map: OwnedFd, probe: OwnedFd, shared: Rc<Shared>) -> anyhow::Result<Rc<dyn Fn()>> {
     let counters: PerCpuArray<_, u64> = Map::PerCpuArray(MapData::from_fd(map)?).try_into()?;
     let import = move || {
@@ -21,12 +26,31 @@ pub fn importer(map: OwnedFd, probe: OwnedFd, shared: Rc<Shared>) -> anyhow::Res
                 .get(&counter.0, 0)
                 .map(|cpus| cpus.iter().sum::<u64>())
         };
-        raise(&shared.metrics.lost_bytes, total(Counter::LOST_BYTES)?);
-        raise(
-            &shared.metrics.missed_events,
-            total(Counter::MISSED_EVENTS)?,
-        );
-        raise(&shared.metrics.skipped_probe_runs, skipped_runs(&probe)?);
+        let metrics = &shared.metrics;
+        for (metric, total, what) in [
+            (
+                &metrics.lost_bytes,
+                total(Counter::LOST_BYTES)?,
+                "bytes that the tap could not copy",
+            ),
+            (
+                &metrics.missed_events,
+                total(Counter::MISSED_EVENTS)?,
+                "events that the probes could not report",
+            ),
+            (
+                &metrics.skipped_probe_runs,
+                skipped_runs(&probe)?,
+                "probe runs that the kernel skipped",
+            ),
+        ] {
+            if total > metric.get() {
+                // A total, so that a new worker's repeat of it cannot be read as a further loss.
+                let words = format!("{what}, since the agent started: {total}");
+                shared.record(note(Event::Gap, shared.policy_subject()).saying(&words));
+            }
+            raise(metric, total);
+        }
         anyhow::Ok(())
     };
     Ok(Rc::new(move || {
@@ -34,6 +58,13 @@ pub fn importer(map: OwnedFd, probe: OwnedFd, shared: Rc<Shared>) -> anyhow::Res
             log::error!("cannot read the probes' counters: {error}");
         }
     }))
+}
+
+pub async fn poll(import: Rc<dyn Fn()>) {
+    loop {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        import();
+    }
 }
 
 /// A kernel that can preempt a probe skips that probe for whatever runs on the CPU meanwhile.

@@ -69,11 +69,13 @@ pub fn main() -> anyhow::Result<()> {
             spawn_local(metrics::server::serve(
                 metrics.into(),
                 Rc::clone(&shared),
-                refresh,
+                Rc::clone(&refresh),
             )?),
+            spawn_local(kernel_counters::poll(Rc::clone(&refresh))),
             spawn_local(control::serve(control.into(), Rc::clone(&shared))?),
         ];
         serve(shared, socket, services, orders).await;
+        refresh();
         anyhow::Ok(())
     });
     // Every session has gone with the runtime, so the queue now drains and closes.
