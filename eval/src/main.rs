@@ -1,5 +1,6 @@
 //! `cargo xtask eval`: measures the engine on attacks and on honest traffic.
 
+mod agentdojo;
 mod generated;
 mod message;
 mod player;
@@ -7,21 +8,24 @@ mod policies;
 mod public;
 mod report;
 mod stats;
+mod tau2;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 
 use policies::Policies;
 use report::{Measure, Report};
 
 /// Measures what the detectors stop and what they let through. Exits 1 if a target is missed.
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask eval")]
+#[command(bin_name = "cargo xtask eval", args_conflicts_with_subcommands = true)]
 struct Options {
+    #[command(subcommand)]
+    benchmark: Option<Benchmark>,
     /// Add the public sets in DIR, and the real files
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -49,6 +53,14 @@ struct Options {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// Replay AgentDojo's published runs under provenance rules
+    Agentdojo(agentdojo::Options),
+    /// Replay tau2's retail runs under Cedar rules
+    Tau2(tau2::Options),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -110,6 +122,18 @@ impl Options {
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    let outcome = match &options.benchmark {
+        Some(Benchmark::Agentdojo(options)) => agentdojo::run(options),
+        Some(Benchmark::Tau2(options)) => tau2::run(options),
+        None => return detectors(&options),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn detectors(options: &Options) -> ExitCode {
     let mut report = Report::default();
     for set in options.sets() {
         let name = set.to_possible_value();

@@ -20,6 +20,7 @@ pub struct Player {
     policy: Arc<Policy>,
     ledger: Ledger,
     sessions: HashMap<String, Session>,
+    request: Option<String>,
     restarts: u32,
     now_ms: u64,
 }
@@ -37,9 +38,15 @@ impl Player {
             policy: Arc::clone(policy),
             ledger: Ledger::default(),
             sessions: HashMap::new(),
+            request: None,
             restarts: 0,
             now_ms: START_UNIX_MS,
         }
+    }
+
+    /// Gives the user's prompt to the sessions that start from now on.
+    pub fn set_request(&mut self, request: &str) {
+        self.request = Some(request.into());
     }
 
     pub fn wait_ms(&mut self, ms: u32) {
@@ -63,7 +70,11 @@ impl Player {
                 user: "developer".into(),
                 client: format!("editor-{}", self.restarts),
             };
-            Session::new(Arc::clone(&self.policy), peers, self.ledger.clone())
+            let mut session = Session::new(Arc::clone(&self.policy), peers, self.ledger.clone());
+            if let Some(request) = &self.request {
+                session.set_request(request.clone());
+            }
+            session
         });
         let mut framer = Framer::new();
         framer.push(line.as_bytes());

@@ -21,6 +21,7 @@ mod blocks;
 mod detect;
 mod facts;
 mod frame;
+mod gate;
 mod inspect;
 mod json;
 mod label;
@@ -28,6 +29,7 @@ mod ledger;
 mod mcp;
 mod normalise;
 mod policy;
+mod provenance;
 pub mod receipt;
 mod recognise;
 mod rule;
@@ -39,10 +41,7 @@ pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
 pub use label::{printable, safe, scrub};
 pub use ledger::{Digest, Ledger, PinEvent, PinKey, PinRecord};
 pub use mcp::RawId;
-pub use policy::{
-    Audit, AuditCopy, DEFAULT_POLICY, Launch, MAX_POLICY_BYTES, Mode, OnAuditError, OnFailure,
-    Policy, PolicyError, Selector, ServerPolicy,
-};
+pub use policy::*;
 pub use recognise::{Recognition, is_json_message, is_reply, recognise};
 pub use rule::Rule;
 pub use session::{MAX_ID_BYTES, MAX_PENDING, Peers, Session};

@@ -35,6 +35,7 @@ causes! {
     LAUNCH_DENY = "launch.deny", "the policy does not allow this server to run", ASK_OWNER;
     TOOLS_DENY = "tools.deny", "the policy denies this tool", ASK_OWNER;
     TOOLS_ALLOW = "tools.allow", "this tool is not on the policy's allow list", ASK_OWNER;
+    TOOLS_APPROVE = "tools.approve", "a call to this tool needs approval", ASK_OWNER;
     RESOURCES_DENY = "resources.deny", "the policy denies this resource", ASK_OWNER;
     RESOURCES_ALLOW = "resources.allow",
         "this resource is not on the policy's allow list", ASK_OWNER;

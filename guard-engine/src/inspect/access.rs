@@ -6,7 +6,7 @@ use crate::json::{Kind, Value};
 use crate::mcp::{Body, List, Method};
 use crate::policy::{Readings, Rules};
 use crate::rule::{self, Cause};
-use crate::{Answer, Question};
+use crate::{Answer, Decision, Question};
 
 /// The most paths that one message can have resolved.
 const MAX_QUESTIONS: usize = 256;
@@ -30,7 +30,12 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> O
         Method::CallTool => {
             let params = params.ok_or(rule::FRAME_MALFORMED)?;
             let [name, _] = params.fields(["name", "arguments"])?;
-            check_tool(rules, name)
+            let name = name.and_then(Value::as_str).ok_or(rule::FRAME_MALFORMED)?;
+            let name = name.decode();
+            if rules.tools.needs_approval(&name) {
+                inspector.raise(&mut report.hits, rule::TOOLS_APPROVE, Decision::Hold);
+            }
+            rules.tools.refusal(&name).map_or(Ok(()), Err)
         }
         Method::ReadResource | Method::Subscribe => {
             check_resource(inspector, field(params, "uri")?, report)

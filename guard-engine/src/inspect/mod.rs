@@ -29,7 +29,7 @@ use crate::ledger::{Charge, Digest};
 use crate::mcp::{Body, Method};
 use crate::policy::{Exception, Rules};
 use crate::rule::{self, Cause, Hits};
-use crate::session::HiddenTools;
+use crate::session::{HiddenTools, Principal};
 use crate::{Decision, Facts, Launch, Ledger, Peers, Question, Side};
 
 /// Everything that a decision rests on besides the message.
@@ -40,6 +40,9 @@ pub struct Inspector<'a> {
     pub facts: &'a Facts,
     pub ledger: &'a Ledger,
     pub peers: &'a Peers,
+    pub principal: &'a Principal,
+    pub gate: &'a crate::gate::Memory,
+    pub provenance: &'a crate::provenance::Memory,
     pub exceptions: &'a [Exception],
     /// The tool that is called, that has answered, or whose definition is being read.
     pub tool: Option<&'a str>,
@@ -124,6 +127,8 @@ impl Inspector<'_> {
             self.raise(&mut report.hits, cause, Decision::Block);
         }
         pins::check(self, message, body, part, &mut report);
+        crate::gate::check(self, body, &mut report);
+        crate::provenance::check(self, body, &mut report);
         throttle::check(self, body, &mut report);
         if report.hits.blocker().is_some() {
             // No answer could change the outcome.

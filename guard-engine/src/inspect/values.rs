@@ -222,6 +222,7 @@ impl<'a> Judge<'a> {
         let decision = match rules.values.action(kind, from) {
             Action::Allow => return None,
             Action::Redact if !is_harmless => Decision::Redact,
+            Action::Hold if !is_harmless => Decision::Hold,
             Action::Block if !is_harmless => Decision::Block,
             // A definition shows what a value looks like, in every session, and nobody can mend it.
             _ if region == Region::Definition && (is_harmless || kind.class == Class::Contact) => {

@@ -3,10 +3,10 @@
 use std::slice;
 
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 
 use super::error::Fault;
 use super::patterns::{Case, Patterns};
+use super::typed::Spanned;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 
 use super::error::Fault;
+use super::typed::Spanned;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Room for a file's own first and last receipts, and some more.

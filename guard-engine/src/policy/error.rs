@@ -1,6 +1,8 @@
 //! What is wrong with a policy, and where.
 
-use serde_saphyr::{Location, Spanned};
+use serde_saphyr::Location;
+
+use super::typed::Spanned;
 
 /// Displays as `file:line:column: cause`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,6 +35,8 @@ impl PolicyError {
 /// An error that has yet to learn its file's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Fault {
+    /// Set if the fault is in a file that the policy names.
+    file: Option<String>,
     line: u64,
     column: u64,
     cause: String,
@@ -41,6 +45,7 @@ pub(super) struct Fault {
 impl Fault {
     pub fn new(line: u64, column: u64, cause: impl Into<String>) -> Self {
         Self {
+            file: None,
             line: line.max(1),
             column: column.max(1),
             // A cause may quote the file, and must stay one harmless line.
@@ -56,9 +61,17 @@ impl Fault {
         Self::located(value.defined, cause)
     }
 
-    pub fn in_file(self, file: &str) -> PolicyError {
+    /// Says that the line and column are those of a file that the policy names.
+    pub fn in_named_file(self, path: &str) -> Self {
+        Self {
+            file: Some(path.replace(char::is_control, "?")),
+            ..self
+        }
+    }
+
+    pub fn in_file(mut self, file: &str) -> PolicyError {
         PolicyError {
-            file: file.to_owned(),
+            file: self.file.take().unwrap_or_else(|| file.to_owned()),
             fault: self,
         }
     }

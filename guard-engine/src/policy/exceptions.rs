@@ -3,20 +3,22 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 
 use super::error::Fault;
 use super::patterns::{Case, Patterns};
+use super::typed::Spanned;
 use crate::{Peers, printable};
 
 /// The keys that rule ids start with. `frame` is absent: what cannot be read cannot be let through.
 const FAMILIES: &[&str] = &[
     "arguments",
+    "cedar",
     "injection",
     "paths",
     "pii",
     "pins",
     "poisoning",
+    "provenance",
     "rate_limit",
     "resources",
     "sampling",
@@ -38,7 +40,7 @@ pub(super) struct ExceptionSource {
     _reason: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Exception {
     rule: Option<Patterns>,
     server: Option<Patterns>,

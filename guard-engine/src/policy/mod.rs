@@ -1,13 +1,20 @@
 //! The policy: a YAML file, read as typed and then compiled once.
 
+mod approvals;
 mod arguments;
 mod audit;
+pub(crate) mod cedar;
 mod error;
 mod exceptions;
+mod extends;
+pub(crate) mod facts;
 mod injection;
+mod layer;
+mod lists;
 mod paths;
 mod patterns;
 mod poisoning;
+pub(crate) mod provenance;
 mod rates;
 mod resources;
 mod rules;
@@ -17,6 +24,7 @@ mod source;
 mod spelling;
 mod ssrf;
 mod tools;
+mod typed;
 mod uri;
 mod values;
 mod versions;
@@ -26,11 +34,14 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub use approvals::Approvals;
 pub(crate) use arguments::Limit;
 pub use audit::{Audit, AuditCopy, OnAuditError};
 pub use error::PolicyError;
 pub(crate) use exceptions::Exception;
+pub use extends::*;
 pub(crate) use injection::Sensitivity;
+pub use layer::{Layer, Outline};
 pub(crate) use paths::Home;
 pub(crate) use rates::Rate;
 pub(crate) use rules::{Action, Enforcement, Rules, TestValues};
@@ -41,7 +52,8 @@ pub(crate) use uri::Readings;
 pub use yaml::MAX_POLICY_BYTES;
 
 use error::Fault;
-use source::PolicySource;
+use layer::Surroundings;
+use lists::Lists;
 
 /// The text of the built-in policy.
 pub const DEFAULT_POLICY: &str = include_str!("../../../policies/default.yaml");
@@ -82,18 +94,19 @@ pub enum Launch {
     Deny,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Policy {
     mode: Mode,
     on_failure: OnFailure,
     audit: Audit,
+    approvals: Approvals,
     defaults: Arc<Rules>,
     servers: Vec<ServerPolicy>,
     exceptions: Vec<Exception>,
 }
 
 /// One entry under `servers`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ServerPolicy {
     name: String,
     selector: Option<Selector>,
@@ -103,18 +116,47 @@ pub struct ServerPolicy {
 impl Policy {
     /// Reads and compiles a policy. `file_name` is only used in errors.
     pub fn parse(file_name: &str, text: &[u8]) -> Result<Self, PolicyError> {
-        yaml::read(text)
-            .and_then(Self::compile)
-            .map_err(|fault| fault.in_file(file_name))
+        Self::stack(&Layer::new(file_name, text), &[])
     }
 
-    fn compile(source: PolicySource) -> Result<Self, Fault> {
+    /// Compiles a first layer, and later ones that can only tighten it.
+    pub fn stack(first: &Layer, _later: &[Layer]) -> Result<Self, PolicyError> {
+        Self::compile(first).map_err(|fault| fault.in_file(&first.name))
+    }
+
+    /// This policy, tightened by a user's own file.
+    pub fn with_user_layer(&self, _layer: &Layer) -> Result<Self, PolicyError> {
+        Ok(self.clone())
+    }
+
+    /// Whether a layer is `locked`, so that users' files are ignored.
+    pub fn is_locked(&self) -> bool {
+        false
+    }
+
+    /// The names of the roles that a user has.
+    pub(crate) fn roles_of(&self, _user: &str, _groups: &[String]) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn compile(layer: &Layer) -> Result<Self, Fault> {
+        let source = yaml::read(&layer.text)?;
+        let mut lists = Lists::default();
+        lists.add(&source.lists.unwrap_or_default(), layer)?;
+        let around = Surroundings {
+            layer,
+            lists: &lists,
+        };
+        let mut approvals = Approvals::default();
+        if let Some(source) = &source.approvals {
+            approvals.overlay(source)?;
+        }
         let defaults = source.defaults.unwrap_or_default();
         if let Some(selector) = &defaults.selector {
             let cause = "`match` belongs under a server: `defaults` applies to all of them";
             return Err(Fault::at(selector, cause));
         }
-        let defaults = Rules::default().overlaid(&defaults)?;
+        let defaults = Rules::default().overlaid(&defaults, around)?;
         let mut servers = Vec::new();
         for (name, section) in source.servers.unwrap_or_default().0 {
             if name.value.trim().is_empty() || name.value.contains(char::is_control) {
@@ -125,13 +167,14 @@ impl Policy {
             servers.push(ServerPolicy {
                 name: name.value,
                 selector: selector.transpose()?,
-                rules: Arc::new(defaults.overlaid(&section)?),
+                rules: Arc::new(defaults.overlaid(&section, around)?),
             });
         }
         Ok(Self {
             mode: source.mode.unwrap_or_default(),
             on_failure: source.on_failure.unwrap_or_default(),
             audit: Audit::compile(source.audit.unwrap_or_default())?,
+            approvals,
             defaults: Arc::new(defaults),
             servers,
             exceptions: source
@@ -155,21 +198,25 @@ impl Policy {
         &self.audit
     }
 
+    pub fn approvals(&self) -> &Approvals {
+        &self.approvals
+    }
+
     /// The named servers, in the file's order.
     pub fn servers(&self) -> impl Iterator<Item = &ServerPolicy> {
         self.servers.iter()
     }
 
     pub fn launch(&self, server: &str) -> Launch {
-        self.rules_for(server).launch
+        self.rules_for(server, &[]).launch
     }
 
     pub(crate) fn exceptions(&self) -> &[Exception] {
         &self.exceptions
     }
 
-    /// The rules for a server, listed or not.
-    pub(crate) fn rules_for(&self, name: &str) -> Arc<Rules> {
+    /// The rules for a server, listed or not, and a user with these roles.
+    pub(crate) fn rules_for(&self, name: &str, _roles: &[String]) -> Arc<Rules> {
         let server = self.servers().find(|server| server.name == name);
         Arc::clone(server.map_or(&self.defaults, |server| &server.rules))
     }

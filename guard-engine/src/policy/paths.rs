@@ -2,11 +2,11 @@
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 
 use super::Enforcement;
 use super::error::Fault;
 use super::patterns::Case;
+use super::typed::Spanned;
 use crate::detect::path::{Location, Root};
 use crate::printable;
 

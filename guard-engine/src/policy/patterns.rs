@@ -2,9 +2,9 @@
 
 use globset::GlobBuilder;
 use regex::bytes::{RegexSet, RegexSetBuilder};
-use serde_saphyr::Spanned;
 
 use super::error::Fault;
+use super::typed::Spanned;
 use crate::printable;
 
 /// The most memory that one list may compile to.

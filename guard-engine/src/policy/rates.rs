@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::Spanned;
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
 use super::error::Fault;
 use super::tools::DenyList;
+use super::typed::Named;
 use crate::printable;
 
 /// Exactness takes the time of every call in the window, so the count bounds the memory.
@@ -93,31 +93,7 @@ impl<'de> Visitor<'de> for Rates {
 pub(super) struct RateLimitSource {
     user: Option<Rates>,
     server: Option<Rates>,
-    tools: Option<ToolRates>,
-}
-
-#[derive(Default)]
-struct ToolRates(Vec<(Spanned<String>, Rates)>);
-
-impl<'de> Deserialize<'de> for ToolRates {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for ToolRates {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a mapping from each tool's name to its rate")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(entry) = map.next_entry()? {
-            self.0.push(entry);
-        }
-        Ok(self)
-    }
+    tools: Option<Named<Rates>>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,13 +1,18 @@
 //! The compiled rules for one server.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Launch;
 use super::arguments::ArgumentLimits;
+use super::cedar::CedarRules;
 use super::error::Fault;
+use super::facts::FactRules;
 use super::injection::InjectionRules;
+use super::layer::Surroundings;
 use super::paths::PathRules;
 use super::poisoning::PoisoningRules;
+use super::provenance::ProvenanceRules;
 use super::rates::RateLimits;
 use super::resources::ResourceLists;
 use super::sampling::Sampling;
@@ -18,21 +23,25 @@ use super::values::ValueRules;
 use crate::Decision;
 
 /// What to do about a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Allow,
     Warn,
     Redact,
+    /// Wait for an approver, and then pass the value as it is.
+    Hold,
     Block,
 }
 
 /// What to do about a finding that has no part to redact.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Enforcement {
     Allow,
     Warn,
+    /// Wait for an approver.
+    Hold,
     Block,
 }
 
@@ -41,6 +50,7 @@ impl From<Enforcement> for Decision {
         match enforcement {
             Enforcement::Allow => Self::Allow,
             Enforcement::Warn => Self::Warn,
+            Enforcement::Hold => Self::Hold,
             Enforcement::Block => Self::Block,
         }
     }
@@ -81,11 +91,18 @@ pub struct Rules {
     pub arguments: ArgumentLimits,
     pub poisoning: PoisoningRules,
     pub values: ValueRules,
+    pub cedar: CedarRules,
+    pub facts: FactRules,
+    pub provenance: ProvenanceRules,
 }
 
 impl Rules {
     /// These rules with a section on top: it replaces leaf by leaf, and deny lists add up.
-    pub(super) fn overlaid(&self, section: &Section) -> Result<Self, Fault> {
+    pub(super) fn overlaid(
+        &self,
+        section: &Section,
+        around: Surroundings<'_>,
+    ) -> Result<Self, Fault> {
         let mut rules = self.clone();
         rules.launch = section.launch.unwrap_or(rules.launch);
         if let Some(tools) = &section.tools {
@@ -116,6 +133,15 @@ impl Rules {
             rules.arguments.overlay(limits)?;
         }
         rules.poisoning.overlay(section.poisoning);
+        if let Some(facts) = &section.facts {
+            rules.facts.overlay(facts, around)?;
+        }
+        if let Some(cedar) = &section.cedar {
+            rules.cedar.overlay(cedar, around)?;
+        }
+        if let Some(provenance) = &section.provenance {
+            rules.provenance.overlay(provenance, around)?;
+        }
         Ok(rules)
     }
 }

@@ -8,10 +8,11 @@ use serde::de::{self, Deserializer, IntoDeserializer, MapAccess, Visitor};
 
 use super::rates::Rates;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Permission {
     Allow,
+    Hold,
     #[default]
     Block,
 }
@@ -38,7 +39,7 @@ impl<'de> Visitor<'de> for SamplingSource {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("`allow`, `block`, or `{action, max_tokens, rate}`")
+        formatter.write_str("`allow`, `hold`, `block`, or `{action, max_tokens, rate}`")
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {

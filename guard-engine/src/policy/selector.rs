@@ -1,10 +1,10 @@
 //! A server's `match`: which processes the entry is for.
 
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 
 use super::error::Fault;
 use super::patterns::{Case, Patterns};
+use super::typed::Spanned;
 use super::versions::VersionRange;
 
 #[derive(Deserialize)]

@@ -1,20 +1,24 @@
 //! The policy file as typed. A key that is left out, or left empty, is `None`.
 
-use std::fmt;
-
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_saphyr::Spanned;
 
+use super::approvals::ApprovalsSource;
 use super::arguments::LimitSource;
+use super::cedar::CedarSource;
 use super::exceptions::ExceptionSource;
+use super::extends::ExtendsSource;
+use super::facts::FactsSource;
 use super::injection::InjectionSource;
+use super::lists::ListSource;
 use super::paths::PathsSource;
 use super::poisoning::PoisoningSource;
+use super::provenance::ProvenanceSource;
 use super::rates::RateLimitSource;
 use super::sampling::SamplingSource;
 use super::selector::SelectorSource;
 use super::ssrf::SsrfSource;
+use super::tools::ToolsSource;
+use super::typed::{Named, Spanned};
 use super::values::{ActionsSource, PiiSource};
 use super::{Launch, Mode, OnFailure, TestValues};
 
@@ -26,7 +30,11 @@ pub(super) struct PolicySource {
     pub on_failure: Option<OnFailure>,
     pub audit: Option<super::audit::AuditSource>,
     pub defaults: Option<Section>,
-    pub servers: Option<Servers>,
+    /// In the file's order, which decides between two that match one process.
+    pub servers: Option<Named<Section>>,
+    pub lists: Option<Named<ListSource>>,
+    pub approvals: Option<ApprovalsSource>,
+    pub extends: Option<Spanned<ExtendsSource>>,
     pub exceptions: Option<Vec<Spanned<ExceptionSource>>>,
 }
 
@@ -37,7 +45,7 @@ pub(super) struct Section {
     #[serde(rename = "match")]
     pub selector: Option<Spanned<SelectorSource>>,
     pub launch: Option<Launch>,
-    pub tools: Option<ListsSource>,
+    pub tools: Option<ToolsSource>,
     pub resources: Option<ListsSource>,
     pub pii: Option<PiiSource>,
     pub secrets: Option<ActionsSource>,
@@ -50,6 +58,9 @@ pub(super) struct Section {
     pub paths: Option<PathsSource>,
     pub arguments: Option<Vec<LimitSource>>,
     pub poisoning: Option<PoisoningSource>,
+    pub cedar: Option<CedarSource>,
+    pub facts: Option<FactsSource>,
+    pub provenance: Option<ProvenanceSource>,
 }
 
 #[derive(Deserialize)]
@@ -57,29 +68,4 @@ pub(super) struct Section {
 pub(super) struct ListsSource {
     pub allow: Option<Vec<Spanned<String>>>,
     pub deny: Option<Vec<Spanned<String>>>,
-}
-
-/// The servers in the file's order, which decides between two that match one process.
-#[derive(Default)]
-pub(super) struct Servers(pub Vec<(Spanned<String>, Section)>);
-
-impl<'de> Deserialize<'de> for Servers {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Servers {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a mapping from each server's name to its rules")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((name, section)) = map.next_entry::<_, Option<Section>>()? {
-            self.0.push((name, section.unwrap_or_default()));
-        }
-        Ok(self)
-    }
 }

@@ -2,11 +2,11 @@
 
 use ipnet::IpNet;
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 
 use super::Enforcement;
 use super::error::Fault;
 use super::patterns::{Case, Patterns, is_literal};
+use super::typed::Spanned;
 use crate::detect::network::{Host, Zone};
 use crate::printable;
 

@@ -1,31 +1,51 @@
-//! `tools.allow` and `tools.deny`.
+//! `tools.allow`, `tools.deny` and `tools.approve`.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde_saphyr::Spanned;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::error::Fault;
 use super::patterns::{Case, Patterns, is_literal};
-use super::source::ListsSource;
 use super::spelling::{bare, fully_decoded, latinised, skeletons};
+use super::typed::Spanned;
 use crate::rule::{self, Cause};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ToolsSource {
+    /// Any other tool is refused.
+    allow: Option<Vec<Spanned<String>>>,
+    deny: Option<Vec<Spanned<String>>>,
+    /// A call to one of these waits for an approver.
+    approve: Option<Vec<Spanned<String>>>,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct ToolLists {
     allow: Option<Patterns>,
     deny: Vec<Arc<DenyList>>,
+    approve: Option<Arc<DenyList>>,
 }
 
 impl ToolLists {
-    pub(super) fn overlay(&mut self, source: &ListsSource) -> Result<(), Fault> {
+    pub(super) fn overlay(&mut self, source: &ToolsSource) -> Result<(), Fault> {
         if let Some(allow) = &source.allow {
             self.allow = Some(Patterns::list(allow, Case::Exact, str::to_owned)?);
         }
         if let Some(deny) = source.deny.as_ref().filter(|deny| !deny.is_empty()) {
             self.deny.push(Arc::new(DenyList::compile(deny)?));
         }
+        if let Some(approve) = &source.approve {
+            self.approve = Some(Arc::new(DenyList::compile(approve)?));
+        }
         Ok(())
+    }
+
+    /// Like a denial, it takes any spelling.
+    pub fn needs_approval(&self, name: &str) -> bool {
+        self.approve.iter().any(|list| list.denies(name))
     }
 
     pub fn is_empty(&self) -> bool {

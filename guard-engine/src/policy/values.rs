@@ -1,16 +1,14 @@
 //! The `pii` and `secrets` sections: an action for each kind of value and each direction.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use regex::RegexBuilder;
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_saphyr::Spanned;
 
 use super::Action;
 use super::error::Fault;
+use super::typed::{Named, Spanned};
 use super::yaml::unknown;
 use crate::detect::values::{Class, CustomType, Kind, PERSONAL, is_secret};
 use crate::{Side, printable};
@@ -30,36 +28,14 @@ pub(super) struct ActionsSource {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct TypeSource {
+pub(super) struct TypeSource {
     pattern: Option<Spanned<String>>,
     request: Option<Action>,
     response: Option<Action>,
 }
 
-/// Each type under its name, which keeps its position for an error.
-#[derive(Default)]
-pub(super) struct PiiSource(Vec<(Spanned<String>, TypeSource)>);
-
-impl<'de> Deserialize<'de> for PiiSource {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for PiiSource {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a mapping from each type's name to its actions")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((name, source)) = map.next_entry::<_, Option<TypeSource>>()? {
-            self.0.push((name, source.unwrap_or_default()));
-        }
-        Ok(self)
-    }
-}
+/// Each type under its name.
+pub(super) type PiiSource = Named<TypeSource>;
 
 /// An action for each direction.
 #[derive(Clone, Copy, Debug)]

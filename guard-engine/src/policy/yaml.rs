@@ -36,7 +36,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<PolicySource, Fault> {
     Ok(source)
 }
 
-fn decode(bytes: &[u8]) -> Result<&str, Fault> {
+pub(super) fn decode(bytes: &[u8]) -> Result<&str, Fault> {
     if bytes.len() > MAX_POLICY_BYTES {
         return Err(Fault::new(1, 1, "the file is larger than 1 MiB"));
     }

@@ -7,6 +7,7 @@ mod assess;
 mod catalogue;
 mod hidden;
 mod inputs;
+mod passed;
 mod pending;
 mod receipts;
 mod settle;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(crate) use hidden::HiddenTools;
+pub(crate) use passed::Passed;
 pub use pending::{MAX_ID_BYTES, MAX_PENDING};
 
 use crate::inspect::ChangedTools;
@@ -41,11 +43,23 @@ pub struct Peers {
     pub client: String,
 }
 
+/// What is known of the user besides their name.
+#[derive(Debug, Default)]
+pub(crate) struct Principal {
+    pub groups: Vec<String>,
+    pub roles: Vec<String>,
+    /// The user's prompt, which only a replay can know.
+    pub request: Option<String>,
+}
+
 #[derive(Debug)]
 pub struct Session {
     policy: Arc<Policy>,
     rules: Arc<Rules>,
     peers: Peers,
+    principal: Principal,
+    gate: crate::gate::Memory,
+    provenance: crate::provenance::Memory,
     ledger: Ledger,
     observing: bool,
     client_requests: Requests,
@@ -53,6 +67,8 @@ pub struct Session {
     /// When the frame that is being judged came.
     now_ms: u64,
     last_key: u64,
+    /// The latest requests that were refused or held. A recording may hold their replies.
+    stopped: std::collections::VecDeque<RawId>,
     catalogue: Catalogue,
     inputs: Inputs,
     receipts: Option<receipts::Receipts>,
@@ -64,8 +80,15 @@ pub struct Session {
 
 impl Session {
     pub fn new(policy: Arc<Policy>, peers: Peers, ledger: Ledger) -> Self {
+        let principal = Principal {
+            roles: policy.roles_of(&peers.user, &[]),
+            ..Principal::default()
+        };
         Self {
-            rules: policy.rules_for(&peers.server),
+            rules: policy.rules_for(&peers.server, &principal.roles),
+            principal,
+            gate: Default::default(),
+            provenance: Default::default(),
             policy,
             peers,
             ledger,
@@ -74,6 +97,7 @@ impl Session {
             server_requests: Requests::default(),
             now_ms: 0,
             last_key: 0,
+            stopped: Default::default(),
             catalogue: Catalogue::default(),
             inputs: Inputs::default(),
             receipts: None,
@@ -95,13 +119,30 @@ impl Session {
 
     /// Changes the policy from the next frame on. Pending requests stay.
     pub fn set_policy(&mut self, policy: Arc<Policy>) {
-        self.rules = policy.rules_for(&self.peers.server);
         self.policy = policy;
+        self.choose_rules();
     }
 
     pub fn set_server(&mut self, server: String) {
-        self.rules = self.policy.rules_for(&server);
         self.peers.server = server;
+        self.choose_rules();
+    }
+
+    /// Names the user's groups, for roles and Cedar.
+    pub fn set_groups(&mut self, groups: Vec<String>) {
+        self.principal.groups = groups;
+        self.choose_rules();
+    }
+
+    /// Gives the user's prompt, which only a replay can know.
+    pub fn set_request(&mut self, request: String) {
+        self.principal.request = Some(request);
+    }
+
+    fn choose_rules(&mut self) {
+        let Principal { groups, roles, .. } = &mut self.principal;
+        *roles = self.policy.roles_of(&self.peers.user, groups);
+        self.rules = self.policy.rules_for(&self.peers.server, roles);
     }
 
     /// Says which version of the server this is, with which arguments. Each has pins of its own.

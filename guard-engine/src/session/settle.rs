@@ -15,6 +15,9 @@ use crate::json::Value;
 use crate::mcp::{Method, refusal};
 use crate::{Decision, Forward, Judgement, Pairing, RawId, Side, Verdict, safe};
 
+/// How many refused or held requests are remembered.
+const MAX_STOPPED: usize = 64;
+
 impl Session {
     pub(super) fn settle(&mut self, from: Side, assessed: Assessed<'_>) -> Verdict {
         let Assessed {
@@ -78,7 +81,7 @@ impl Session {
 
     fn record(&mut self, from: Side, mut message: Assessment<'_>) -> Judgement {
         let decision = message.report.hits.decision();
-        let is_blocked = decision == Decision::Block;
+        let is_blocked = decision >= Decision::Hold;
         if from == Side::Server && !is_blocked && !message.report.placeholders.is_empty() {
             let kinds = &message.report.placeholders;
             self.ledger.record_placeholders(&self.peers, kinds);
@@ -95,14 +98,29 @@ impl Session {
             evicted: Vec::new(),
             receipt: message.receipt.take(),
         };
+        let mut was_wanted = true;
         match (&message.role, &message.id) {
-            (Role::Request { .. }, _) if is_blocked && !self.is_observing() => {}
+            (Role::Request { .. }, id) if is_blocked && !self.is_observing() => {
+                let id = id
+                    .as_ref()
+                    .filter(|id| id.as_ref().len() <= super::MAX_ID_BYTES);
+                if let Some(id) = id.filter(|_| from == Side::Client) {
+                    self.stopped.truncate(MAX_STOPPED - 1);
+                    self.stopped.push_front(id.clone());
+                }
+            }
             (Role::Request { .. }, Some(id)) => {
                 let standing = match is_blocked {
                     true => Standing::Blocked,
                     false => Standing::Forwarded,
                 };
-                let opened = self.open(from, id.clone(), message.method, message.tool, standing);
+                let opened = self.open(
+                    from,
+                    id.clone(),
+                    message.method,
+                    message.tool.clone(),
+                    standing,
+                );
                 if let Some((pending, evicted)) = opened {
                     judgement.pairing = Pairing::Opened(pending);
                     judgement.evicted = evicted;
@@ -119,7 +137,10 @@ impl Session {
                 },
                 _,
             ) => {
-                let was_wanted = request.is_none_or(|(_, was)| was == Standing::Forwarded);
+                was_wanted = match request {
+                    Some((_, was)) => was == Standing::Forwarded,
+                    None => (message.id.as_ref()).is_none_or(|id| !self.stopped.contains(id)),
+                };
                 if let Some(result) = result
                     && from == Side::Server
                     && was_wanted
@@ -132,8 +153,37 @@ impl Session {
                 }
             }
         }
+        if was_wanted && !is_blocked {
+            self.remember(from, &message, &judgement.pairing);
+        }
         judgement.rules = message.report.hits.into_rules();
         judgement
+    }
+
+    fn remember(&mut self, from: Side, message: &Assessment<'_>, pairing: &Pairing) {
+        let Some(source) = message.source else {
+            return;
+        };
+        let is_reply = matches!(message.role, Role::Reply { .. });
+        let passed = super::Passed {
+            rules: &self.rules,
+            peers: &self.peers,
+            principal: &self.principal,
+            ledger: &self.ledger,
+            from,
+            method: message.method,
+            tool: message.tool.as_ref().map(|tool| &*tool.label),
+            key: match pairing {
+                Pairing::Opened(pending) => Some(pending.key),
+                Pairing::Closed(key) if is_reply => Some(*key),
+                _ => None,
+            },
+            message: source,
+            is_reply,
+            now_ms: self.now_ms,
+        };
+        self.gate.learn(&passed);
+        self.provenance.learn(&passed);
     }
 
     fn learn_listings(&mut self, page: &[Listing]) {

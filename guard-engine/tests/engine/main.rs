@@ -2,17 +2,21 @@
 
 #![cfg(test)]
 
+mod approvals;
 mod argument_limits;
 mod argument_properties;
 mod calls;
+mod cedar;
 mod contacts;
 mod custom_types;
 mod evasions;
 mod exceptions;
+mod facts;
 mod framing;
 mod harness;
 mod honest_session;
 mod injection;
+mod layers;
 mod malformed;
 mod output_schema;
 mod pairing;
@@ -23,6 +27,7 @@ mod poisoning;
 mod policy;
 mod prompt_injection;
 mod properties;
+mod provenance;
 mod rate_limits;
 mod receipts;
 mod recognition;

@@ -114,6 +114,12 @@ impl Player {
                 self.sessions.entry(key).or_insert(new)
             }
         };
+        if let Some(groups) = &record.groups {
+            session.set_groups(groups.clone());
+        }
+        if let Some(request) = &record.request {
+            session.set_request(request.clone());
+        }
         if let Some((pins, _)) = &mut self.state {
             pins.sync(&self.ledger, Instant::now());
         }

@@ -8,6 +8,8 @@ pub struct Record {
     pub session: String,
     pub server: String,
     pub user: String,
+    pub groups: Option<Vec<String>>,
+    pub request: Option<String>,
     pub client: Option<String>,
     pub at_ms: Option<u64>,
     pub from: Side,
@@ -26,6 +28,8 @@ struct Typed<'a> {
     message: Option<&'a RawValue>,
     raw: Option<String>,
     user: Option<String>,
+    groups: Option<Vec<String>>,
+    request: Option<String>,
     client: Option<String>,
     at_ms: Option<u64>,
 }
@@ -59,6 +63,8 @@ impl Record {
             session: typed.session,
             server: typed.server,
             user: typed.user.unwrap_or_default(),
+            groups: typed.groups,
+            request: typed.request,
             client: typed.client,
             at_ms: typed.at_ms,
             from: match typed.from {

@@ -1,8 +1,13 @@
 //! The command line, as typed.
 
+mod approve;
+mod validate;
+
 use std::{ffi::OsString, net::SocketAddr, net::ToSocketAddrs, path::PathBuf, time::SystemTime};
 
+pub use approve::Approve;
 use clap::{ArgGroup, Args, Parser, Subcommand};
+pub use validate::Validate;
 
 /// Guards every MCP server on a Linux host, with no change to any client's configuration.
 #[derive(Parser)]
@@ -110,31 +115,7 @@ pub struct Replay {
 }
 
 #[derive(Args)]
-pub struct Validate {
-    /// Report as JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub policy: PolicyFlag,
-}
-
-#[derive(Args)]
 pub struct Status {
-    /// Report as JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub state: StateFlag,
-}
-
-#[derive(Args)]
-pub struct Approve {
-    /// The changes to accept [default: list them]
-    #[arg(value_name = "ID")]
-    pub ids: Vec<String>,
-    /// Accept every change
-    #[arg(long, conflicts_with = "ids")]
-    pub all: bool,
     /// Report as JSON
     #[arg(long)]
     pub json: bool,

@@ -1,0 +1,64 @@
+//! `lists`: named sets of values, for Cedar and provenance.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Layer;
+use super::error::Fault;
+use super::typed::{Named, Spanned};
+use super::yaml::unknown;
+use crate::printable;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListSource {
+    /// One value a line. Blank lines, and those that start with `#`, are skipped.
+    pub file: Option<Spanned<String>>,
+    values: Option<Vec<String>>,
+}
+
+pub type List = Arc<BTreeSet<String>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Lists(BTreeMap<String, List>);
+
+impl Lists {
+    /// Adds a layer's lists. It cannot change an earlier one's, on which that one's rules rest.
+    pub(super) fn add(&mut self, sources: &Named<ListSource>, layer: &Layer) -> Result<(), Fault> {
+        for (name, source) in &sources.0 {
+            if self.0.contains_key(&name.value) {
+                let shown = printable(&name.value);
+                let cause = format!("an earlier layer has a list `{shown}`: use another name");
+                return Err(Fault::at(name, cause));
+            }
+            if source.file.is_none() && source.values.is_none() {
+                return Err(Fault::at(name, "a list needs `file`, `values` or both"));
+            }
+            let text = source.file.as_ref().map(|path| layer.file(path));
+            let lines = text.transpose()?.unwrap_or_default().split(['\n', '\r']);
+            let lines = lines.map(str::trim);
+            let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+            let values = source.values.iter().flatten().cloned();
+            let list = values.chain(lines.map(str::to_owned)).collect();
+            self.0.insert(name.value.clone(), Arc::new(list));
+        }
+        Ok(())
+    }
+
+    pub(super) fn get(&self, name: &Spanned<String>) -> Result<&List, Fault> {
+        self.0.get(&name.value).ok_or_else(|| {
+            let known: Vec<_> = self.0.keys().map(String::as_str).collect();
+            match known.is_empty() {
+                true => Fault::at(name, "no list is defined: add it under `lists`"),
+                false => Fault::at(name, unknown("list", &name.value, &known)),
+            }
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &List)> {
+        self.0.iter().map(|(name, list)| (name.as_str(), list))
+    }
+}
