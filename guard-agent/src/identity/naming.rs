@@ -1,5 +1,7 @@
 //! The name that a policy gives a process.
 
+use std::collections::BTreeMap;
+
 use guard_engine::{Launch, Policy, Selector, ServerPolicy};
 
 use super::Identity;
@@ -21,37 +23,29 @@ enum Fit {
 }
 
 impl Identity {
-    /// The entry that fits best; among equals one that denies the launch, then the first.
+    /// Of each layer, the entry that fits best; among equals one that denies the launch, then the
+    /// first.
     pub fn name_under(&self, policy: &Policy) -> Naming {
-        let fitting = policy.servers().enumerate().filter_map(|(index, server)| {
+        let mut best = BTreeMap::new();
+        for server in policy.servers() {
             let denies = policy.launch(server.name()) == Launch::Deny;
-            Some((
-                (self.fit(server, denies)?, denies, std::cmp::Reverse(index)),
-                server.name(),
-            ))
-        });
-        if let Some(((fit, ..), name)) = fitting.max() {
-            return Naming {
-                name: name.into(),
-                in_policy: true,
-                is_program: fit == Fit::Program,
+            let Some(rank) = self.fit(server, denies).map(|fit| (fit, denies)) else {
+                continue;
             };
+            let leader = best.entry(server.layer()).or_insert((rank, server));
+            if rank > leader.0 {
+                *leader = (rank, server);
+            }
         }
         let own = self
             .package
             .as_ref()
             .map_or(&self.program, |package| &package.name);
-        // Calling itself after an entry that does not match it must not get it that entry's rules.
-        let taken = policy.servers().any(|server| server.name() == own);
-        let name = if taken {
-            format!("{own} (unmatched)")
-        } else {
-            own.clone()
-        };
+        let matches: Vec<_> = best.values().map(|(_, server)| *server).collect();
         Naming {
-            name,
-            in_policy: false,
-            is_program: false,
+            name: policy.name_for(own, &matches),
+            in_policy: !best.is_empty(),
+            is_program: best.values().any(|((fit, _), _)| *fit == Fit::Program),
         }
     }
 

@@ -5,7 +5,7 @@ use crate::facts::Lookup;
 use crate::json::{Kind, Value};
 use crate::mcp::{Body, List, Method};
 use crate::policy::{Readings, Rules};
-use crate::rule::{self, Cause};
+use crate::rule::{self, Cause, Hits};
 use crate::{Answer, Decision, Question};
 
 /// The most paths that one message can have resolved.
@@ -21,6 +21,45 @@ type Outcome<T = ()> = Result<T, &'static Cause>;
 
 /// Refuses a request for something that the lists forbid, and adds what has to be asked first.
 pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> Outcome {
+    if let Some(added) = inspector.added() {
+        if let Err(cause) = check_body(added, body, report) {
+            report.hits.block(cause);
+        }
+        if let Body::Request {
+            method,
+            params: Some(params),
+        } = body
+        {
+            arguments::check(added, method, params, report);
+        }
+    }
+    check_body(inspector, body, report)
+}
+
+impl Inspector<'_> {
+    /// One for what only later layers have, if there are exceptions that must not reach that.
+    pub(super) fn added(self) -> Option<Self> {
+        let rules = self
+            .rules
+            .added
+            .as_deref()
+            .filter(|_| !self.exceptions.is_empty())?;
+        Some(Self {
+            rules,
+            exceptions: &[],
+            ..self
+        })
+    }
+
+    /// An exception for one of several refusals leaves the others standing.
+    fn first_standing(self, mut refusals: impl Iterator<Item = &'static Cause>) -> Outcome {
+        refusals
+            .find(|cause| self.applies(cause))
+            .map_or(Ok(()), Err)
+    }
+}
+
+fn check_body(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> Outcome {
     let rules = inspector.rules;
     let (method, params) = match body {
         Body::Request { method, params } => (method, params),
@@ -35,7 +74,7 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> O
             if rules.tools.needs_approval(&name) {
                 inspector.raise(&mut report.hits, rule::TOOLS_APPROVE, Decision::Hold);
             }
-            rules.tools.refusal(&name).map_or(Ok(()), Err)
+            inspector.first_standing(rules.tools.refusals(&name))
         }
         Method::ReadResource | Method::Subscribe => {
             check_resource(inspector, field(params, "uri")?, report)
@@ -54,7 +93,7 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> O
         }
         // This URI is a template, so there is no file to resolve.
         Method::Complete => match field(field(params, "ref")?, "uri")? {
-            Some(template) => check_uri(rules, Some(template)).map(drop),
+            Some(template) => check_uri(inspector, Some(template)).map(drop),
             None => Ok(()),
         },
         _ => Ok(()),
@@ -63,16 +102,39 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> O
 
 /// The rule that hides an entry of a list. One that cannot be read is hidden too.
 pub fn hides(rules: &Rules, list: List, entry: Value<'_>) -> Option<&'static Cause> {
-    let uri = |key| field(Some(entry), key).and_then(|uri| check_uri(rules, uri).map(drop));
-    let outcome = match list {
-        List::Tools if !rules.tools.is_empty() => {
-            field(Some(entry), "name").and_then(|name| check_tool(rules, name))
-        }
-        List::Resources if !rules.resources.is_empty() => uri("uri"),
-        List::Templates if !rules.resources.is_empty() => uri("uriTemplate"),
-        _ => Ok(()),
+    refusals_of(rules, list, entry).pop()
+}
+
+/// Whether an entry of a list is shown once exceptions are counted. If not, it records why.
+pub fn shows(inspector: Inspector<'_>, list: List, entry: Value<'_>, hits: &mut Hits) -> bool {
+    let mut judges = inspector.added().into_iter().chain([inspector]);
+    judges.all(|judge| {
+        refusals_of(judge.rules, list, entry).iter().all(|cause| {
+            let name = entry.hint("name").and_then(Value::as_str);
+            let name = name.filter(|_| list == List::Tools).map(|it| it.decode());
+            let tool = name.as_deref();
+            Inspector { tool, ..judge }.raise(hits, cause, Decision::Redact) == Decision::Allow
+        })
+    })
+}
+
+fn refusals_of(rules: &Rules, list: List, entry: Value<'_>) -> Vec<&'static Cause> {
+    let of_uri = |key| {
+        let readings = readings_of(field(Some(entry), key)?)?;
+        Ok(rules.resources.refusals(&readings).collect())
     };
-    outcome.err()
+    let of_name = || {
+        let name = field(Some(entry), "name")?.and_then(Value::as_str);
+        let name = name.ok_or(rule::FRAME_MALFORMED)?.decode();
+        Ok(rules.tools.refusals(&name).collect())
+    };
+    let outcome: Outcome<_> = match list {
+        List::Tools if !rules.tools.is_empty() => of_name(),
+        List::Resources if !rules.resources.is_empty() => of_uri("uri"),
+        List::Templates if !rules.resources.is_empty() => of_uri("uriTemplate"),
+        _ => Ok(Vec::new()),
+    };
+    outcome.unwrap_or_else(|cause| vec![cause])
 }
 
 fn field<'a>(object: Option<Value<'a>>, name: &str) -> Outcome<Option<Value<'a>>> {
@@ -89,23 +151,23 @@ fn check_list_keys(rules: &Rules, result: Option<Value<'_>>) -> Outcome {
     Ok(())
 }
 
-fn check_tool(rules: &Rules, name: Option<Value<'_>>) -> Outcome {
-    let name = name.and_then(Value::as_str).ok_or(rule::FRAME_MALFORMED)?;
-    rules.tools.refusal(&name.decode()).map_or(Ok(()), Err)
-}
-
-/// Judges a URI by its text, and returns the paths that it could open.
-fn check_uri(rules: &Rules, uri: Option<Value<'_>>) -> Outcome<Vec<String>> {
-    if rules.resources.is_empty() {
-        return Ok(Vec::new());
-    }
+fn readings_of(uri: Option<Value<'_>>) -> Outcome<Readings> {
     let uri = uri.and_then(Value::as_str).ok_or(rule::FRAME_MALFORMED)?;
     if uri.encoded().len() > MAX_URI_BYTES {
         return Err(rule::RESOURCES_UNRESOLVED);
     }
-    let readings = Readings::of(&uri.decode());
-    let refusal = rules.resources.refusal(&readings);
-    refusal.map_or(Ok(readings.paths), Err)
+    Ok(Readings::of(&uri.decode()))
+}
+
+/// Judges a URI by its text, and returns the paths that it could open.
+fn check_uri(inspector: Inspector<'_>, uri: Option<Value<'_>>) -> Outcome<Vec<String>> {
+    let rules = inspector.rules;
+    if rules.resources.is_empty() {
+        return Ok(Vec::new());
+    }
+    let readings = readings_of(uri)?;
+    inspector.first_standing(rules.resources.refusals(&readings))?;
+    Ok(readings.paths)
 }
 
 /// Applies the lists, and then the rules on paths and addresses.
@@ -130,14 +192,13 @@ fn check_lists(
     uri: Option<Value<'_>>,
     questions: &mut Vec<Question>,
 ) -> Outcome {
-    for path in check_uri(inspector.rules, uri)? {
+    for path in check_uri(inspector, uri)? {
         let can_ask = path.len() <= MAX_PATH_BYTES && questions.len() < MAX_QUESTIONS;
         let question = Question::RealPath(path);
         match inspector.facts.lookup(&question) {
             Lookup::Answered(Answer::Path(real)) => {
                 let readings = Readings::of_real_path(real);
-                let refusal = inspector.rules.resources.refusal(&readings);
-                refusal.map_or(Ok(()), Err)?;
+                inspector.first_standing(inspector.rules.resources.refusals(&readings))?;
             }
             Lookup::Offline => {}
             Lookup::Unasked if questions.contains(&question) => {}

@@ -6,7 +6,6 @@ use super::definitions::{Definitions, Listing};
 use super::redact::Redactor;
 use super::values::{Hindsight, Values};
 use super::{Inspector, access};
-use crate::Decision;
 use crate::detect::values::Placeholders;
 use crate::json::Value;
 use crate::mcp::{self, List, Text, Visitor};
@@ -82,20 +81,8 @@ impl Visitor for Scan<'_> {
     }
 
     fn keeps(&mut self, list: List, entry: Value<'_>) -> bool {
-        let cause = access::hides(self.inspector.rules, list, entry);
-        let is_allowed = cause.is_none_or(|cause| {
-            let name = entry
-                .hint("name")
-                .and_then(Value::as_str)
-                .filter(|_| list == List::Tools);
-            let name = name.map(|name| name.decode());
-            let inspector = Inspector {
-                tool: name.as_deref(),
-                ..self.inspector
-            };
-            inspector.raise(&mut self.hits, cause, Decision::Redact) == Decision::Allow
-        });
-        is_allowed && (self.definitions).keeps(self.inspector, list, entry, &mut self.hits)
+        access::shows(self.inspector, list, entry, &mut self.hits)
+            && (self.definitions).keeps(self.inspector, list, entry, &mut self.hits)
     }
 
     fn remove(&mut self, span: Range<usize>) {

@@ -7,7 +7,7 @@ use super::{Inspector, Report};
 use crate::json::Value;
 use crate::ledger::Charge;
 use crate::mcp::{Body, Method};
-use crate::policy::{Rate, name_key};
+use crate::policy::{Rate, name_key, own_name};
 use crate::rule::{Cause, causes};
 
 const WAIT: &str = "Wait, and make fewer calls.";
@@ -41,11 +41,10 @@ impl Scope<'_> {
 
 /// Lists, pings and the like are free, so that a client can always keep its session up.
 pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
-    let limits = &inspector.rules.rate_limit;
     let Body::Request { method, params } = body else {
         return;
     };
-    if limits.is_empty()
+    if inspector.rules.rate_limit.is_empty()
         || !matches!(
             method,
             Method::CallTool | Method::ReadResource | Method::GetPrompt
@@ -53,17 +52,33 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
     {
         return;
     }
+    // An exception leaves the limits that later layers add.
+    let judge_of = |cause| {
+        let added = inspector.added().filter(|_| !inspector.applies(cause));
+        added.unwrap_or(inspector)
+    };
     let name = params
         .filter(|_| method == Method::CallTool)
         .and_then(|params| params.hint("name"));
     if let Some(name) = name.and_then(Value::as_str).map(|name| name.decode()) {
-        let mut rates = limits.of_tool(&name).peekable();
+        let judge = judge_of(TOOL);
+        let mut rates = judge.rules.rate_limit.of_tool(&name).peekable();
         if rates.peek().is_some() {
-            inspector.charge(report, Scope::Tool(&name_key(&name)), rates);
+            judge.charge(report, Scope::Tool(&name_key(&name)), rates);
         }
     }
-    inspector.charge(report, Scope::Server, limits.server.0.iter().copied());
-    inspector.charge(report, Scope::User, limits.user.0.iter().copied());
+    let judge = judge_of(SERVER);
+    judge.charge(
+        report,
+        Scope::Server,
+        judge.rules.rate_limit.server.0.iter().copied(),
+    );
+    let judge = judge_of(USER);
+    judge.charge(
+        report,
+        Scope::User,
+        judge.rules.rate_limit.user.0.iter().copied(),
+    );
 }
 
 impl Inspector<'_> {
@@ -75,7 +90,7 @@ impl Inspector<'_> {
     ) {
         // Keyed, so that no name can be made up to share another's count.
         static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        let server = (!matches!(scope, Scope::User)).then_some(&self.peers.server);
+        let server = (!matches!(scope, Scope::User)).then(|| own_name(&self.peers.server));
         let earlier = report.charges.len();
         for rate in rates.filter(|_| self.applies(scope.cause())) {
             let bucket = KEY.hash_one((scope, server, rate));

@@ -219,9 +219,10 @@ impl<'a> Judge<'a> {
         let Inspector { rules, from, .. } = self.inspector;
         let is_harmless =
             finding.certainty == Certainty::TestValue && rules.test_values == TestValues::Warn;
-        let decision = match rules.values.action(kind, from) {
+        let action = rules.values.action(kind, from);
+        let decision = match action {
             Action::Allow => return None,
-            Action::Redact if !is_harmless => Decision::Redact,
+            Action::Redact | Action::HoldAndRedact if !is_harmless => Decision::Redact,
             Action::Hold if !is_harmless => Decision::Hold,
             Action::Block if !is_harmless => Decision::Block,
             // A definition shows what a value looks like, in every session, and nobody can mend it.
@@ -230,7 +231,15 @@ impl<'a> Judge<'a> {
             }
             _ => Decision::Warn,
         };
-        let is_redacted = self.inspector.raise(hits, &kind.cause, decision) == Decision::Redact;
+        let added = self
+            .inspector
+            .added()
+            .filter(|it| it.rules.values.defines(kind));
+        let inspector = added.unwrap_or(self.inspector);
+        let is_redacted = inspector.raise(hits, &kind.cause, decision) == Decision::Redact;
+        if is_redacted && action == Action::HoldAndRedact {
+            inspector.raise(hits, &kind.cause, Decision::Hold);
+        }
         if is_redacted && let Some(identity) = finding.identity {
             self.copies.note_redacted(identity, kind);
         }

@@ -2,33 +2,40 @@
 
 use std::slice;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::error::Fault;
 use super::patterns::{Case, Patterns};
 use super::typed::Spanned;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct LimitSource {
-    tool: Spanned<String>,
+    /// A pattern for the tools that it applies to.
+    pub tool: Spanned<String>,
+    /// The argument, with a dot between the keys of a nested one.
     name: Spanned<String>,
+    /// A call without the argument is refused.
     required: Option<bool>,
+    /// In characters.
     max_length: Option<usize>,
-    pattern: Option<Spanned<String>>,
+    /// A glob, or a regex between slashes, that the value must fit.
+    pub pattern: Option<Spanned<String>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Limit {
     /// As typed, which is how a server's entry finds the one in `defaults`.
-    tool: String,
+    pub(super) tool: String,
     tools: Patterns,
     /// With a dot between the keys of a nested argument.
     pub name: String,
     pub required: bool,
     /// In characters.
     pub max_length: Option<usize>,
-    pattern: Option<Patterns>,
+    /// As typed, and compiled.
+    pub(super) pattern: Option<(String, Patterns)>,
 }
 
 impl Limit {
@@ -37,12 +44,12 @@ impl Limit {
     }
 
     pub fn fits_pattern(&self, value: &str) -> bool {
-        (self.pattern.as_ref()).is_none_or(|pattern| pattern.matches(value))
+        (self.pattern.as_ref()).is_none_or(|(_, pattern)| pattern.matches(value))
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct ArgumentLimits(Vec<Limit>);
+pub struct ArgumentLimits(pub(super) Vec<Limit>);
 
 impl ArgumentLimits {
     pub(super) fn overlay(&mut self, sources: &[LimitSource]) -> Result<(), Fault> {
@@ -65,7 +72,7 @@ impl ArgumentLimits {
             let pattern = source
                 .pattern
                 .as_ref()
-                .map(|pattern| compile(pattern, Case::Exact));
+                .map(|pattern| compile(pattern, Case::Exact).map(|it| (pattern.value.clone(), it)));
             self.0.push(Limit {
                 tool: tool.clone(),
                 tools: compile(&source.tool, Case::Ignored)?,

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::error::Fault;
 use super::typed::Spanned;
@@ -12,29 +13,38 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MIN_ROTATE_BYTES: u64 = 4 << 10;
 
 /// What happens to calls while receipts cannot be written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum OnAuditError {
     Continue,
     Refuse,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AuditCopy {
     Stdout,
     Journald,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AuditSource {
+    /// No call runs before its receipt is on disk.
     sync: Option<bool>,
+    /// What happens to calls while receipts cannot be written.
     on_error: Option<OnAuditError>,
+    /// The size at which a new file starts, such as `64MiB`, or `never`.
     rotate_size: Option<Spanned<String>>,
+    /// The age at which a new file starts, such as `7d`, or `never`.
     rotate_age: Option<Spanned<String>>,
+    /// The age at which a file is deleted, such as `365d`, or `never`.
     retention: Option<Spanned<String>>,
+    /// How often the chain's end is recorded, such as `1min`, or `never`.
     checkpoint_interval: Option<Spanned<String>>,
+    /// Where else each receipt is sent.
     copy: Option<Vec<AuditCopy>>,
 }
 
@@ -62,7 +72,31 @@ impl Audit {
         copy: Vec::new(),
     };
 
-    pub(super) fn compile(source: AuditSource) -> Result<Self, Fault> {
+    pub(super) const BUILT_IN: Self = Self {
+        sync: false,
+        on_error: OnAuditError::Continue,
+        rotate_bytes: Some(64 << 20),
+        rotate_age: Some(DAY.saturating_mul(7)),
+        retention: Some(DAY.saturating_mul(365)),
+        checkpoint_interval: Some(Duration::from_secs(60)),
+        copy: Vec::new(),
+    };
+
+    /// A later layer may keep more, and keep it more safely. No rotation is stricter than another.
+    pub(super) fn tighten(&mut self, later: &Self) {
+        self.sync |= later.sync;
+        self.on_error = self.on_error.max(later.on_error);
+        self.retention = self.retention.zip(later.retention).map(|(a, b)| a.max(b));
+        let intervals = [self.checkpoint_interval, later.checkpoint_interval];
+        self.checkpoint_interval = intervals.into_iter().flatten().min();
+        for copy in &later.copy {
+            if !self.copy.contains(copy) {
+                self.copy.push(*copy);
+            }
+        }
+    }
+
+    pub(super) fn overlaid(&self, source: &AuditSource) -> Result<Self, Fault> {
         let time = |key: &Option<_>, usual| {
             or_never(
                 key,
@@ -72,30 +106,30 @@ impl Audit {
             )
         };
         Ok(Self {
-            sync: source.sync.unwrap_or(false),
-            on_error: source.on_error.unwrap_or(OnAuditError::Continue),
+            sync: source.sync.unwrap_or(self.sync),
+            on_error: source.on_error.unwrap_or(self.on_error),
             rotate_bytes: or_never(
                 &source.rotate_size,
-                64 << 20,
+                self.rotate_bytes,
                 size,
                 "a size of `4KiB` or more, such as `64MiB`",
             )?,
-            rotate_age: time(&source.rotate_age, 7 * DAY)?,
-            retention: time(&source.retention, 365 * DAY)?,
-            checkpoint_interval: time(&source.checkpoint_interval, Duration::from_secs(60))?,
-            copy: source.copy.unwrap_or_default(),
+            rotate_age: time(&source.rotate_age, self.rotate_age)?,
+            retention: time(&source.retention, self.retention)?,
+            checkpoint_interval: time(&source.checkpoint_interval, self.checkpoint_interval)?,
+            copy: source.copy.as_ref().unwrap_or(&self.copy).clone(),
         })
     }
 }
 
 fn or_never<T>(
     key: &Option<Spanned<String>>,
-    usual: T,
+    usual: Option<T>,
     parse: fn(&str) -> Option<T>,
     form: &str,
 ) -> Result<Option<T>, Fault> {
     match key {
-        None => Ok(Some(usual)),
+        None => Ok(usual),
         Some(text) if text.value == "never" => Ok(None),
         Some(text) => parse(&text.value)
             .map(Some)

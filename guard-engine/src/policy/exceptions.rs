@@ -2,9 +2,12 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::error::Fault;
+use super::names::own_name;
 use super::patterns::{Case, Patterns};
 use super::typed::Spanned;
 use crate::{Peers, printable};
@@ -27,17 +30,21 @@ const FAMILIES: &[&str] = &[
     "tools",
 ];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ExceptionSource {
+    /// A glob on a rule's id, or on the part before its dot.
     rule: Option<Spanned<String>>,
+    /// A glob on the server's name.
     server: Option<Spanned<String>>,
+    /// A glob on the tool's name.
     tool: Option<Spanned<String>>,
+    /// A glob on the user's name.
     user: Option<Spanned<String>>,
+    /// A UTC date such as `2027-01-31`, or a time such as `2027-01-31T18:00:00Z`.
     expires: Option<Spanned<String>>,
     /// For whoever reads the policy next.
-    #[serde(rename = "reason")]
-    _reason: Option<String>,
+    reason: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +54,7 @@ pub struct Exception {
     tool: Option<Patterns>,
     user: Option<Patterns>,
     expires_ms: u64,
+    typed: Value,
 }
 
 impl Exception {
@@ -57,7 +65,7 @@ impl Exception {
             tool,
             user,
             expires,
-            ..
+            reason,
         } = &source.value;
         if [rule, server, tool, user].iter().all(|key| key.is_none()) {
             return Err(Fault::at(
@@ -70,13 +78,33 @@ impl Exception {
                 .map(|glob| Patterns::glob(glob, Case::Exact))
                 .transpose()
         };
+        let text = |key: &Option<Spanned<String>>| key.as_ref().map(|key| key.value.clone());
         Ok(Self {
+            typed: json!({
+                "rule": text(rule),
+                "server": text(server),
+                "tool": text(tool),
+                "user": text(user),
+                "expires": text(expires),
+                "reason": reason,
+            }),
             rule: rule.as_ref().map(rule_pattern).transpose()?,
             server: glob(server)?,
             tool: glob(tool)?,
             user: glob(user)?,
             expires_ms: expires.as_ref().map_or(Ok(u64::MAX), expiry_ms)?,
         })
+    }
+
+    /// As typed, if it can apply to this server and user.
+    pub(super) fn explain(&self, server: &str, user: &str) -> Option<Value> {
+        let fits = |glob: &Option<Patterns>, name| glob.as_ref().is_none_or(|it| it.matches(name));
+        (fits(&self.server, own_name(server)) && fits(&self.user, user)).then(|| self.typed.clone())
+    }
+
+    /// Whether a server would come under it by being called `new` in place of `old`.
+    pub(super) fn is_gained(&self, old: &str, new: &str) -> bool {
+        (self.server.as_ref()).is_some_and(|server| server.matches(new) && !server.matches(old))
     }
 
     pub fn covers(&self, rule: &str, peers: &Peers, tool: Option<&str>, now_ms: u64) -> bool {
@@ -89,7 +117,7 @@ impl Exception {
         now_ms < self.expires_ms
             && FAMILIES.contains(&family)
             && (fits(&self.rule, Some(rule)) || fits(&self.rule, Some(family)))
-            && fits(&self.server, Some(&peers.server))
+            && fits(&self.server, Some(own_name(&peers.server)))
             && fits(&self.user, Some(&peers.user))
             && fits(&self.tool, tool)
     }

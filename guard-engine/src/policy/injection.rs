@@ -1,11 +1,14 @@
 //! The `injection` section.
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Enforcement;
 
 /// How little evidence counts as an injection. Each level finds all that the one below it does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Sensitivity {
     Low,
@@ -14,11 +17,14 @@ pub enum Sensitivity {
     High,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct InjectionSource {
+    /// For shell, option, SQL, NoSQL and prompt injection in arguments.
     action: Option<Enforcement>,
+    /// For instructions to the model in what a server returns.
     results: Option<Enforcement>,
+    /// How little evidence counts.
     sensitivity: Option<Sensitivity>,
 }
 
@@ -42,6 +48,18 @@ impl Default for InjectionRules {
 }
 
 impl InjectionRules {
+    pub(super) const LOOSEST: Self = Self {
+        action: Enforcement::Allow,
+        results: Enforcement::Allow,
+        sensitivity: Sensitivity::Low,
+    };
+
+    pub(super) fn tighten(&mut self, later: Self) {
+        self.action = self.action.max(later.action);
+        self.results = self.results.max(later.results);
+        self.sensitivity = self.sensitivity.max(later.sensitivity);
+    }
+
     pub(super) fn overlay(&mut self, source: Option<InjectionSource>) {
         let source = source.unwrap_or_default();
         self.action = source.action.unwrap_or(self.action);

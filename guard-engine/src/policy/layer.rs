@@ -42,8 +42,7 @@ impl Layer {
     pub fn outline(&self) -> Result<Outline, PolicyError> {
         let outline = || {
             let source = yaml::read(&self.text)?;
-            let servers = source.servers.iter().flat_map(|servers| &servers.0);
-            let sections = source.defaults.iter().chain(servers.map(|(_, it)| it));
+            let sections = source.sections();
             let cedar = sections.flat_map(|it| &it.cedar).flat_map(|it| it.files());
             let lists = source.lists.iter().flat_map(|lists| &lists.0);
             let paths = cedar.chain(lists.filter_map(|(_, list)| list.file.as_ref()));
@@ -53,7 +52,7 @@ impl Layer {
             Ok(Outline {
                 extends: source.extends.as_ref().map(Extends::compile).transpose()?,
                 files,
-                locked: false,
+                locked: source.is_locked(),
             })
         };
         outline().map_err(|fault: Fault| fault.in_file(&self.name))

@@ -6,65 +6,85 @@ mod audit;
 pub(crate) mod cedar;
 mod error;
 mod exceptions;
+mod explain;
 mod extends;
 pub(crate) mod facts;
 mod injection;
 mod layer;
+mod listed;
 mod lists;
+mod names;
+mod notes;
 mod paths;
 mod patterns;
 mod poisoning;
 pub(crate) mod provenance;
 mod rates;
 mod resources;
+mod roles;
 mod rules;
 mod sampling;
+mod schema;
 mod selector;
 mod source;
 mod spelling;
 mod ssrf;
+mod stack;
+mod tier;
+mod tighten;
 mod tools;
 mod typed;
 mod uri;
+mod user;
 mod values;
 mod versions;
 mod yaml;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 pub use approvals::Approvals;
 pub(crate) use arguments::Limit;
 pub use audit::{Audit, AuditCopy, OnAuditError};
 pub use error::PolicyError;
 pub(crate) use exceptions::Exception;
+pub use explain::{Explanation, flatten};
 pub use extends::*;
 pub(crate) use injection::Sensitivity;
 pub use layer::{Layer, Outline};
+pub use names::{ServerPolicy, own_name};
+pub use notes::Note;
 pub(crate) use paths::Home;
 pub(crate) use rates::Rate;
 pub(crate) use rules::{Action, Enforcement, Rules, TestValues};
 pub(crate) use sampling::Permission;
+pub use schema::policy_schema;
 pub use selector::Selector;
 pub(crate) use spelling::name_key;
 pub(crate) use uri::Readings;
 pub use yaml::MAX_POLICY_BYTES;
 
-use error::Fault;
-use layer::Surroundings;
-use lists::Lists;
+use roles::Role;
+use tier::Tier;
+
+/// The most merged sets of rules that are kept for later sessions.
+const MAX_MERGED: usize = 256;
 
 /// The text of the built-in policy.
 pub const DEFAULT_POLICY: &str = include_str!("../../../policies/default.yaml");
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    #[default]
-    Enforce,
     /// Decide and record everything, change nothing.
     Observe,
+    #[default]
+    Enforce,
 }
 
 impl Mode {
@@ -77,7 +97,9 @@ impl Mode {
 }
 
 /// What happens to a server that cannot be put behind the relay.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum OnFailure {
     #[default]
@@ -86,7 +108,9 @@ pub enum OnFailure {
 }
 
 /// Whether a server may run at all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Launch {
     #[default]
@@ -100,18 +124,21 @@ pub struct Policy {
     on_failure: OnFailure,
     audit: Audit,
     approvals: Approvals,
-    defaults: Arc<Rules>,
-    servers: Vec<ServerPolicy>,
+    locked: bool,
     exceptions: Vec<Exception>,
+    first: Arc<Tier>,
+    /// The first layer's roles, then each later layer followed by its roles.
+    later: Vec<Arc<Tier>>,
+    servers: Vec<ServerPolicy>,
+    roles: Vec<Role>,
+    /// Those that are not about a section.
+    notes: Vec<Note>,
+    /// Tiers are joined when a session needs it, so loading never costs servers times roles.
+    merged: Arc<Mutex<Merged>>,
 }
 
-/// One entry under `servers`.
-#[derive(Clone, Debug)]
-pub struct ServerPolicy {
-    name: String,
-    selector: Option<Selector>,
-    rules: Arc<Rules>,
-}
+/// By server and roles.
+type Merged = HashMap<(String, Vec<String>), Arc<Rules>>;
 
 impl Policy {
     /// Reads and compiles a policy. `file_name` is only used in errors.
@@ -119,71 +146,9 @@ impl Policy {
         Self::stack(&Layer::new(file_name, text), &[])
     }
 
-    /// Compiles a first layer, and later ones that can only tighten it.
-    pub fn stack(first: &Layer, _later: &[Layer]) -> Result<Self, PolicyError> {
-        Self::compile(first).map_err(|fault| fault.in_file(&first.name))
-    }
-
-    /// This policy, tightened by a user's own file.
-    pub fn with_user_layer(&self, _layer: &Layer) -> Result<Self, PolicyError> {
-        Ok(self.clone())
-    }
-
     /// Whether a layer is `locked`, so that users' files are ignored.
     pub fn is_locked(&self) -> bool {
-        false
-    }
-
-    /// The names of the roles that a user has.
-    pub(crate) fn roles_of(&self, _user: &str, _groups: &[String]) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn compile(layer: &Layer) -> Result<Self, Fault> {
-        let source = yaml::read(&layer.text)?;
-        let mut lists = Lists::default();
-        lists.add(&source.lists.unwrap_or_default(), layer)?;
-        let around = Surroundings {
-            layer,
-            lists: &lists,
-        };
-        let mut approvals = Approvals::default();
-        if let Some(source) = &source.approvals {
-            approvals.overlay(source)?;
-        }
-        let defaults = source.defaults.unwrap_or_default();
-        if let Some(selector) = &defaults.selector {
-            let cause = "`match` belongs under a server: `defaults` applies to all of them";
-            return Err(Fault::at(selector, cause));
-        }
-        let defaults = Rules::default().overlaid(&defaults, around)?;
-        let mut servers = Vec::new();
-        for (name, section) in source.servers.unwrap_or_default().0 {
-            if name.value.trim().is_empty() || name.value.contains(char::is_control) {
-                let cause = "a server's name must not be empty or have control characters";
-                return Err(Fault::at(&name, cause));
-            }
-            let selector = section.selector.as_ref().map(Selector::compile);
-            servers.push(ServerPolicy {
-                name: name.value,
-                selector: selector.transpose()?,
-                rules: Arc::new(defaults.overlaid(&section, around)?),
-            });
-        }
-        Ok(Self {
-            mode: source.mode.unwrap_or_default(),
-            on_failure: source.on_failure.unwrap_or_default(),
-            audit: Audit::compile(source.audit.unwrap_or_default())?,
-            approvals,
-            defaults: Arc::new(defaults),
-            servers,
-            exceptions: source
-                .exceptions
-                .iter()
-                .flatten()
-                .map(Exception::compile)
-                .collect::<Result<_, _>>()?,
-        })
+        self.locked
     }
 
     pub fn mode(&self) -> Mode {
@@ -202,13 +167,19 @@ impl Policy {
         &self.approvals
     }
 
-    /// The named servers, in the file's order.
+    /// The named servers, in the order of the layers and of each file.
     pub fn servers(&self) -> impl Iterator<Item = &ServerPolicy> {
         self.servers.iter()
     }
 
+    /// Whether a server may run for a user with no role.
     pub fn launch(&self, server: &str) -> Launch {
-        self.rules_for(server, &[]).launch
+        let names = names::parts(server);
+        let mut tiers = self.later.iter().filter(|tier| tier.is_for(&[]));
+        match tiers.any(|tier| tier.denies_launch(&names)) {
+            true => Launch::Deny,
+            false => self.first_rules(&names).launch,
+        }
     }
 
     pub(crate) fn exceptions(&self) -> &[Exception] {
@@ -216,19 +187,41 @@ impl Policy {
     }
 
     /// The rules for a server, listed or not, and a user with these roles.
-    pub(crate) fn rules_for(&self, name: &str, _roles: &[String]) -> Arc<Rules> {
-        let server = self.servers().find(|server| server.name == name);
-        Arc::clone(server.map_or(&self.defaults, |server| &server.rules))
+    pub(crate) fn rules_for(&self, name: &str, roles: &[String]) -> Arc<Rules> {
+        let names = names::parts(name);
+        if !self.later.iter().any(|tier| tier.is_for(roles)) {
+            return Arc::clone(self.first_rules(&names));
+        }
+        let key = (name.to_owned(), roles.to_vec());
+        let mut merged = self.merged.lock().unwrap_or_else(PoisonError::into_inner);
+        if merged.len() >= MAX_MERGED {
+            merged.clear();
+        }
+        Arc::clone(merged.entry(key).or_insert_with(|| {
+            // Loading tries the usual joins. An error in another one denies.
+            let denial = |_| Rules {
+                launch: Launch::Deny,
+                ..Rules::clone(self.first_rules(&names))
+            };
+            Arc::new(
+                self.merge(&names, roles, self.later.len())
+                    .unwrap_or_else(denial),
+            )
+        }))
     }
-}
 
-impl ServerPolicy {
-    pub fn name(&self) -> &str {
-        &self.name
+    fn first_rules(&self, names: &[&str]) -> &Arc<Rules> {
+        let entry = names.first().and_then(|own| self.first.servers.get(*own));
+        entry.map_or(&self.first.defaults.rules, |entry| &entry.rules)
     }
 
-    /// The server's `match`. Without one it is only reached by name.
-    pub fn selector(&self) -> Option<&Selector> {
-        self.selector.as_ref()
+    /// The first tier's rules, tightened by `count` of the later ones.
+    fn merge(&self, names: &[&str], roles: &[String], count: usize) -> Result<Rules, PolicyError> {
+        let first = self.first_rules(names);
+        let mut rules = Rules::clone(first);
+        for tier in self.later.iter().take(count).filter(|it| it.is_for(roles)) {
+            tier.tighten(&mut rules, first, names)?;
+        }
+        Ok(rules)
     }
 }

@@ -1,6 +1,9 @@
 //! The `paths` section.
 
+use std::sync::Arc;
+
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Enforcement;
@@ -10,13 +13,18 @@ use super::typed::Spanned;
 use crate::detect::path::{Location, Root};
 use crate::printable;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PathsSource {
-    allow: Option<Vec<Spanned<String>>>,
-    deny: Option<Vec<Spanned<String>>>,
+    /// A path argument outside these folders is refused.
+    pub allow: Option<Vec<Spanned<String>>>,
+    /// Files and folders that no path argument may reach.
+    pub deny: Option<Vec<Spanned<String>>>,
+    /// For a path that climbs to where it should not.
     traversal: Option<Enforcement>,
+    /// For files that hold keys and tokens.
     credentials: Option<Enforcement>,
+    /// For files that may hold secrets, such as `.env`.
     sensitive: Option<Enforcement>,
 }
 
@@ -25,8 +33,11 @@ pub struct PathRules {
     pub traversal: Enforcement,
     pub credentials: Enforcement,
     pub sensitive: Enforcement,
-    allow: Option<Folders>,
-    deny: Vec<Folders>,
+    /// One for each layer that has one. A path must be on all.
+    allow: Vec<Arc<Folders>>,
+    deny: Vec<Arc<Folders>>,
+    /// The first layer has said which files are meant to be read. A later list only restricts.
+    pub vouches_for_files: bool,
 }
 
 /// Whose home `~` is.
@@ -43,7 +54,8 @@ impl Default for PathRules {
             traversal: Enforcement::Block,
             credentials: Enforcement::Block,
             sensitive: Enforcement::Warn,
-            allow: None,
+            allow: Vec::new(),
+            vouches_for_files: false,
             deny: Vec::new(),
         }
     }
@@ -55,20 +67,38 @@ impl PathRules {
         self.credentials = source.credentials.unwrap_or(self.credentials);
         self.sensitive = source.sensitive.unwrap_or(self.sensitive);
         if let Some(allow) = &source.allow {
-            self.allow = Some(Folders::compile(allow, Case::Exact)?);
+            self.allow = vec![Arc::new(Folders::compile(allow, Case::Exact)?)];
+            self.vouches_for_files = true;
         }
         if let Some(deny) = source.deny.as_ref().filter(|deny| !deny.is_empty()) {
-            self.deny.push(Folders::compile(deny, Case::Ignored)?);
+            self.deny
+                .push(Arc::new(Folders::compile(deny, Case::Ignored)?));
         }
         Ok(())
     }
 
-    pub fn has_lists(&self) -> bool {
-        self.has_allow_list() || !self.deny.is_empty()
+    pub(super) fn loosest() -> Self {
+        Self {
+            traversal: Enforcement::Allow,
+            credentials: Enforcement::Allow,
+            sensitive: Enforcement::Allow,
+            ..Self::default()
+        }
     }
 
-    pub fn has_allow_list(&self) -> bool {
-        self.allow.is_some()
+    pub(super) fn tighten_actions(&mut self, later: &Self) {
+        self.traversal = self.traversal.max(later.traversal);
+        self.credentials = self.credentials.max(later.credentials);
+        self.sensitive = self.sensitive.max(later.sensitive);
+    }
+
+    pub(super) fn tighten_lists(&mut self, later: &Self) {
+        self.allow.extend_from_slice(&later.allow);
+        self.deny.extend_from_slice(&later.deny);
+    }
+
+    pub fn has_lists(&self) -> bool {
+        !self.allow.is_empty() || !self.deny.is_empty()
     }
 
     pub fn mentions_home(&self) -> bool {
@@ -93,17 +123,20 @@ impl PathRules {
 
     /// Only an absolute path or one under `~` can be on the list.
     pub fn allows(&self, location: &Location<'_>, home: Home<'_>) -> bool {
-        let Some(list) = &self.allow else {
+        if self.allow.is_empty() {
             return true;
-        };
+        }
         let usual = location
             .in_home()
             .filter(|(user, _)| user.is_empty() || *user == home.user);
         let in_homes = [usual.map(|(_, below)| below), home.below(location)];
-        location.escapes == 0
-            && ((location.root == Root::Absolute && covers(&list.absolute, &location.components))
-                || covers(&list.anywhere, &location.components)
-                || (in_homes.iter().flatten()).any(|below| covers(&list.in_home, below)))
+        self.allow.iter().all(|list| {
+            location.escapes == 0
+                && ((location.root == Root::Absolute
+                    && covers(&list.absolute, &location.components))
+                    || covers(&list.anywhere, &location.components)
+                    || (in_homes.iter().flatten()).any(|below| covers(&list.in_home, below)))
+        })
     }
 }
 

@@ -1,5 +1,7 @@
 //! A list of globs and regexes, compiled to one automaton.
 
+use std::sync::Arc;
+
 use globset::GlobBuilder;
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
@@ -17,7 +19,7 @@ pub(super) enum Case {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Patterns(RegexSet);
+pub(super) struct Patterns(Arc<RegexSet>);
 
 impl Patterns {
     /// Compiles a list in which `/…/` is a regex and anything else a glob.
@@ -48,7 +50,7 @@ impl Patterns {
                 .size_limit(MAX_COMPILED_BYTES)
                 .build()
         };
-        build(regexes).map(Self).map_err(|error| {
+        build(regexes).map(Arc::new).map(Self).map_err(|error| {
             // A set does not say which member is wrong. The shortest list that fails ends in it.
             let counts: Vec<usize> = (1..regexes.len()).collect();
             let culprit =
@@ -73,7 +75,7 @@ impl Patterns {
     }
 }
 
-fn as_regex(pattern: &str) -> Option<&str> {
+pub(super) fn as_regex(pattern: &str) -> Option<&str> {
     let regex = pattern.strip_prefix('/')?.strip_suffix('/')?;
     (!regex.is_empty()).then_some(regex)
 }

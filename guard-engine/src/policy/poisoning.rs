@@ -1,12 +1,14 @@
 //! The `poisoning` section.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Enforcement;
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PoisoningSource {
+    /// For a definition that is written to mislead the model.
     action: Option<Enforcement>,
 }
 

@@ -1,9 +1,11 @@
 //! `rate_limit`, and the rates that it and `sampling` are written in.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
@@ -55,9 +57,46 @@ impl Rate {
     }
 }
 
+impl fmt::Display for Rate {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut units = ["s", "min", "hour", "day"].into_iter().zip(UNITS);
+        let unit = units.rfind(|(_, (_, ms))| self.window_ms.is_multiple_of(*ms));
+        let (name, ms) = unit.map_or(("ms", 1), |(name, (_, ms))| (name, ms));
+        match self.window_ms / ms {
+            1 => write!(formatter, "{}/{name}", self.count),
+            multiple => write!(formatter, "{}/{multiple}{name}", self.count),
+        }
+    }
+}
+
 /// One rate, or a list of them that must all hold.
 #[derive(Clone, Debug, Default)]
 pub struct Rates(pub Vec<Rate>);
+
+impl Rates {
+    pub(super) fn tighten(&mut self, later: &Self) {
+        self.0.extend(&later.0);
+        // Both of two rates with one window stay: other servers may share the higher one's count.
+        self.0.sort_by_key(|rate| (rate.window_ms, rate.count));
+        self.0.dedup();
+    }
+}
+
+impl JsonSchema for Rates {
+    fn schema_name() -> Cow<'static, str> {
+        "Rates".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let units = UNITS.map(|(names, _)| names.join("|")).join("|");
+        let pattern = format!("^ *[0-9]+ */ *[0-9]* *({units})s? *$");
+        let rate = json_schema!({"type": "string", "pattern": pattern});
+        json_schema!({
+            "description": "A rate such as `60/min`, or a list of them that must all hold.",
+            "anyOf": [rate, {"type": "array", "items": rate}],
+        })
+    }
+}
 
 impl<'de> Deserialize<'de> for Rates {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -88,12 +127,15 @@ impl<'de> Visitor<'de> for Rates {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RateLimitSource {
-    user: Option<Rates>,
-    server: Option<Rates>,
-    tools: Option<Named<Rates>>,
+    /// One user's calls to all servers.
+    pub user: Option<Rates>,
+    /// One user's calls to this server.
+    pub server: Option<Rates>,
+    /// One user's calls to each tool that fits a pattern.
+    pub tools: Option<Named<Rates>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -101,7 +143,7 @@ pub struct RateLimits {
     /// Counted over all the servers that have the same rate here.
     pub user: Rates,
     pub server: Rates,
-    tools: BTreeMap<String, (Arc<DenyList>, Rates)>,
+    pub(super) tools: BTreeMap<String, (Arc<DenyList>, Rates)>,
 }
 
 impl RateLimits {
@@ -115,6 +157,16 @@ impl RateLimits {
                 .insert(pattern.value.clone(), (names, rates.clone()));
         }
         Ok(())
+    }
+
+    pub(super) fn tighten(&mut self, later: &Self) {
+        self.user.tighten(&later.user);
+        self.server.tighten(&later.server);
+        for (pattern, (names, rates)) in &later.tools {
+            let entry = self.tools.entry(pattern.clone());
+            let (_, own) = entry.or_insert_with(|| (Arc::clone(names), Rates::default()));
+            own.tighten(rates);
+        }
     }
 
     pub fn of_tool(&self, name: &str) -> impl Iterator<Item = Rate> {

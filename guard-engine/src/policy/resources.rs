@@ -8,14 +8,15 @@ use crate::rule::{self, Cause};
 
 #[derive(Clone, Debug, Default)]
 pub struct ResourceLists {
-    allow: Option<Patterns>,
+    /// One for each layer that has one. A resource must be on all.
+    allow: Vec<Patterns>,
     deny: Vec<Patterns>,
 }
 
 impl ResourceLists {
     pub(super) fn overlay(&mut self, source: &ListsSource) -> Result<(), Fault> {
         if let Some(allow) = &source.allow {
-            self.allow = Some(Patterns::list(allow, Case::Exact, normal_glob)?);
+            self.allow = vec![Patterns::list(allow, Case::Exact, normal_glob)?];
         }
         if let Some(deny) = source.deny.as_ref().filter(|deny| !deny.is_empty()) {
             self.deny
@@ -24,23 +25,27 @@ impl ResourceLists {
         Ok(())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.allow.is_none() && self.deny.is_empty()
+    pub(super) fn tighten(&mut self, later: &Self) {
+        self.allow.extend_from_slice(&later.allow);
+        self.deny.extend_from_slice(&later.deny);
     }
 
-    /// The rule that refuses a resource: one reading is denied, or not all are allowed.
-    pub fn refusal(&self, readings: &Readings) -> Option<&'static Cause> {
+    pub fn is_empty(&self) -> bool {
+        self.allow.is_empty() && self.deny.is_empty()
+    }
+
+    /// The rules that refuse a resource: one reading is denied, or not all are allowed.
+    pub fn refusals(&self, readings: &Readings) -> impl Iterator<Item = &'static Cause> + use<> {
         let denies = |list: &Patterns, uri: &str| {
             let without_query = uri.split(['?', '#']).next().unwrap_or(uri);
             covers(list, uri) || covers(list, without_query.trim_end_matches('/'))
         };
         let mut uris = readings.uris.iter();
-        if uris.any(|uri| self.deny.iter().any(|list| denies(list, uri))) {
-            return Some(rule::RESOURCES_DENY);
-        }
-        let allow = self.allow.as_ref()?;
-        let is_allowed = readings.uris.iter().all(|uri| covers(allow, uri));
-        (!is_allowed).then_some(rule::RESOURCES_ALLOW)
+        let is_denied = uris.any(|uri| self.deny.iter().any(|list| denies(list, uri)));
+        let allows = |list| readings.uris.iter().all(|uri| covers(list, uri));
+        let is_allowed = self.allow.iter().all(allows);
+        let denial = is_denied.then_some(rule::RESOURCES_DENY);
+        (denial.into_iter()).chain((!is_allowed).then_some(rule::RESOURCES_ALLOW))
     }
 }
 

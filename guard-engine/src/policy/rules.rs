@@ -1,7 +1,7 @@
 //! The compiled rules for one server.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Launch;
 use super::arguments::ArgumentLimits;
@@ -10,6 +10,7 @@ use super::error::Fault;
 use super::facts::FactRules;
 use super::injection::InjectionRules;
 use super::layer::Surroundings;
+use super::listed::Listed;
 use super::paths::PathRules;
 use super::poisoning::PoisoningRules;
 use super::provenance::ProvenanceRules;
@@ -23,7 +24,9 @@ use super::values::ValueRules;
 use crate::Decision;
 
 /// What to do about a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Allow,
@@ -31,11 +34,26 @@ pub enum Action {
     Redact,
     /// Wait for an approver, and then pass the value as it is.
     Hold,
+    /// One layer says `hold` and another `redact`.
+    #[serde(skip_deserializing, rename = "hold and redact")]
+    HoldAndRedact,
     Block,
 }
 
+impl Action {
+    /// The mildest action that does all that both do.
+    pub(super) fn and(self, other: Self) -> Self {
+        match (self.min(other), self.max(other)) {
+            (Self::Redact, Self::Hold) => Self::HoldAndRedact,
+            (_, stricter) => stricter,
+        }
+    }
+}
+
 /// What to do about a finding that has no part to redact.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Enforcement {
     Allow,
@@ -67,7 +85,9 @@ impl Default for Pins {
 }
 
 /// How published test cards, sample SSNs and example keys are treated.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum TestValues {
     #[default]
@@ -94,6 +114,9 @@ pub struct Rules {
     pub cedar: CedarRules,
     pub facts: FactRules,
     pub provenance: ProvenanceRules,
+    /// The lists, limits and types that only later layers have. No exception reaches these.
+    pub added: Option<Box<Rules>>,
+    pub(super) listed: Listed,
 }
 
 impl Rules {
@@ -103,7 +126,23 @@ impl Rules {
         section: &Section,
         around: Surroundings<'_>,
     ) -> Result<Self, Fault> {
+        let mut rules = self.with_own_keys(section)?;
+        if let Some(facts) = &section.facts {
+            rules.facts.overlay(facts, around)?;
+        }
+        if let Some(cedar) = &section.cedar {
+            rules.cedar.overlay(cedar, around)?;
+        }
+        if let Some(provenance) = &section.provenance {
+            rules.provenance.overlay(provenance, around)?;
+        }
+        Ok(rules)
+    }
+
+    /// The same for the keys that refer to nothing outside the section.
+    pub(super) fn with_own_keys(&self, section: &Section) -> Result<Self, Fault> {
         let mut rules = self.clone();
+        rules.listed.overlay(section);
         rules.launch = section.launch.unwrap_or(rules.launch);
         if let Some(tools) = &section.tools {
             rules.tools.overlay(tools)?;
@@ -133,15 +172,6 @@ impl Rules {
             rules.arguments.overlay(limits)?;
         }
         rules.poisoning.overlay(section.poisoning);
-        if let Some(facts) = &section.facts {
-            rules.facts.overlay(facts, around)?;
-        }
-        if let Some(cedar) = &section.cedar {
-            rules.cedar.overlay(cedar, around)?;
-        }
-        if let Some(provenance) = &section.provenance {
-            rules.provenance.overlay(provenance, around)?;
-        }
         Ok(rules)
     }
 }

@@ -2,13 +2,17 @@
 
 use std::fmt;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, IntoDeserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
 
 use super::rates::Rates;
+use super::schema::Either;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Permission {
     Allow,
@@ -17,17 +21,22 @@ pub enum Permission {
     Block,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Keys {
+#[schemars(rename = "SamplingKeys")]
+pub(super) struct Keys {
+    /// Whether a server may send its own prompts to the client's model.
     action: Option<Permission>,
+    /// The most that one request may ask for.
     max_tokens: Option<u64>,
-    rate: Option<Rates>,
+    /// How often one user's model may be asked by this server.
+    pub rate: Option<Rates>,
 }
 
 /// The keys, or the action alone.
-#[derive(Default)]
-pub(super) struct SamplingSource(Keys);
+#[derive(Default, JsonSchema)]
+#[schemars(with = "Either<Permission, Keys>")]
+pub(super) struct SamplingSource(pub Keys);
 
 impl<'de> Deserialize<'de> for SamplingSource {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -60,6 +69,12 @@ pub struct Sampling {
 }
 
 impl Sampling {
+    pub(super) fn tighten(&mut self, later: &Self) {
+        self.action = self.action.max(later.action);
+        self.max_tokens = self.max_tokens.into_iter().chain(later.max_tokens).min();
+        self.rate.tighten(&later.rate);
+    }
+
     pub(super) fn overlay(&mut self, SamplingSource(keys): &SamplingSource) {
         self.action = keys.action.unwrap_or(self.action);
         self.max_tokens = keys.max_tokens.or(self.max_tokens);

@@ -1,5 +1,6 @@
 //! A server's `match`: which processes the entry is for.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::error::Fault;
@@ -7,11 +8,14 @@ use super::patterns::{Case, Patterns};
 use super::typed::Spanned;
 use super::versions::VersionRange;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SelectorSource {
+    /// The name of an npm or PyPI package.
     package: Option<Spanned<String>>,
+    /// With `package`, a range such as `>=1.2 <1.4`.
     version: Option<Spanned<String>>,
+    /// A glob on the whole command line.
     command: Option<Spanned<String>>,
 }
 
@@ -23,6 +27,13 @@ pub struct Selector {
     pub command: Option<String>,
     command_glob: Option<Patterns>,
     versions: Option<VersionRange>,
+}
+
+impl PartialEq for Selector {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.package, &self.command, &self.versions)
+            == (&other.package, &other.command, &other.versions)
+    }
 }
 
 impl Selector {

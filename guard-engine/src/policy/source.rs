@@ -1,5 +1,6 @@
 //! The policy file as typed. A key that is left out, or left empty, is `None`.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::approvals::ApprovalsSource;
@@ -22,50 +23,117 @@ use super::typed::{Named, Spanned};
 use super::values::{ActionsSource, PiiSource};
 use super::{Launch, Mode, OnFailure, TestValues};
 
-#[derive(Deserialize)]
+/// A policy for guard-agent.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "guard-agent policy", extend("required" = ["version"]))]
 pub(super) struct PolicySource {
+    /// The version of this format.
+    #[schemars(schema_with = "super::schema::version")]
     pub version: Option<Spanned<String>>,
-    pub mode: Option<Mode>,
-    pub on_failure: Option<OnFailure>,
-    pub audit: Option<super::audit::AuditSource>,
-    pub defaults: Option<Section>,
-    /// In the file's order, which decides between two that match one process.
-    pub servers: Option<Named<Section>>,
-    pub lists: Option<Named<ListSource>>,
-    pub approvals: Option<ApprovalsSource>,
+    /// The base that this file tightens.
     pub extends: Option<Spanned<ExtendsSource>>,
+    /// Later layers, users' own files included, are ignored.
+    pub locked: Option<Spanned<bool>>,
+    /// Whether decisions are carried out, or only recorded.
+    pub mode: Option<Spanned<Mode>>,
+    /// What happens to a server that cannot be put behind the relay.
+    pub on_failure: Option<Spanned<OnFailure>>,
+    /// How receipts are kept.
+    pub audit: Option<Spanned<super::audit::AuditSource>>,
+    /// Who may let a held message through, and how long it waits.
+    pub approvals: Option<Spanned<ApprovalsSource>>,
+    /// Named sets of values, for Cedar and provenance.
+    pub lists: Option<Named<ListSource>>,
+    /// Rules for every server, listed or not.
+    pub defaults: Option<Section>,
+    /// Rules for one server, by name. Of two that match one process, the first wins.
+    pub servers: Option<Named<Section>>,
+    /// Stricter rules for some users and groups, by the role's name.
+    pub roles: Option<Named<RoleSource>>,
+    /// Rules that do not apply to some server, tool or user. Only the first layer's count.
     pub exceptions: Option<Vec<Spanned<ExceptionSource>>>,
 }
 
-/// `defaults`, or one server.
-#[derive(Default, Deserialize)]
+/// Stricter rules for some users.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RoleSource {
+    /// Patterns for the names of the users who have the role.
+    pub users: Option<Vec<Spanned<String>>>,
+    /// Patterns for the names of the groups whose members have it.
+    pub groups: Option<Vec<Spanned<String>>>,
+    /// Rules for every server.
+    pub defaults: Option<Section>,
+    /// Rules for one server, by name.
+    pub servers: Option<Named<Section>>,
+}
+
+impl PolicySource {
+    /// Every `defaults` and every server's entry, those of roles included.
+    pub fn sections(&self) -> impl Iterator<Item = &Section> {
+        let roles = self.roles.iter().flat_map(|roles| &roles.0);
+        let roles = roles.map(|(_, role)| (&role.defaults, &role.servers));
+        let all = [(&self.defaults, &self.servers)].into_iter().chain(roles);
+        all.flat_map(|(defaults, servers)| {
+            let servers = servers.iter().flat_map(|servers| &servers.0);
+            defaults.iter().chain(servers.map(|(_, section)| section))
+        })
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.locked.as_ref().is_some_and(|locked| locked.value)
+    }
+}
+
+/// The rules of `defaults`, or of one server.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Section {
+    /// Which processes a server's entry is for. Without it, the package or program of that name.
     #[serde(rename = "match")]
     pub selector: Option<Spanned<SelectorSource>>,
+    /// Whether the server may run at all.
     pub launch: Option<Launch>,
+    /// Which tools may be called. A pattern is a glob, or a regex between slashes.
     pub tools: Option<ToolsSource>,
+    /// Which resources may be read, by URI.
     pub resources: Option<ListsSource>,
+    /// Personal data: `email`, `phone`, `ssn`, `credit_card`, `iban`, or a type of your own.
     pub pii: Option<PiiSource>,
+    /// Keys, tokens and passwords.
     pub secrets: Option<ActionsSource>,
+    /// How many calls a user may make.
     pub rate_limit: Option<RateLimitSource>,
+    /// Whether the server may send its own prompts to the client's model.
     pub sampling: Option<SamplingSource>,
+    /// For a tool whose definition has changed since it was first seen.
     pub pins: Option<super::Enforcement>,
+    /// Whether published test cards, sample SSNs and example keys count as real.
     pub test_values: Option<TestValues>,
+    /// Injection in arguments and in results.
     pub injection: Option<InjectionSource>,
+    /// Where an argument may make the server connect.
     pub ssrf: Option<SsrfSource>,
+    /// Which files an argument may make the server open.
     pub paths: Option<PathsSource>,
+    /// Limits on single arguments of some tools.
     pub arguments: Option<Vec<LimitSource>>,
+    /// Tools, prompts and resources whose definitions mislead the model.
     pub poisoning: Option<PoisoningSource>,
+    /// Files of Cedar policies. Paths are relative to this file.
     pub cedar: Option<CedarSource>,
+    /// Values to remember from earlier calls and results, for Cedar.
     pub facts: Option<FactsSource>,
+    /// Rules on where the values in a call came from.
     pub provenance: Option<ProvenanceSource>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListsSource {
+    /// Any other resource is refused.
     pub allow: Option<Vec<Spanned<String>>>,
+    /// These are refused, and hidden from the lists of resources.
     pub deny: Option<Vec<Spanned<String>>>,
 }

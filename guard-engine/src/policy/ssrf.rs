@@ -1,6 +1,9 @@
 //! The `ssrf` section.
 
+use std::sync::Arc;
+
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Enforcement;
@@ -10,26 +13,33 @@ use super::typed::Spanned;
 use crate::detect::network::{Host, Zone};
 use crate::printable;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SsrfSource {
+    /// For cloud metadata, link-local addresses, dangerous schemes and `block_domains`.
     action: Option<Enforcement>,
+    /// For addresses on a private network.
     private: Option<Enforcement>,
+    /// For this host's own addresses.
     loopback: Option<Enforcement>,
+    /// Whether a name is looked up and judged by its addresses.
     resolve: Option<bool>,
-    allow_domains: Option<Vec<Spanned<String>>>,
-    block_domains: Option<Vec<Spanned<String>>>,
+    /// Hosts and ranges that are exempt. It does not restrict.
+    pub allow_domains: Option<Vec<Spanned<String>>>,
+    /// Hosts, with their subdomains, and ranges that get `action`.
+    pub block_domains: Option<Vec<Spanned<String>>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct SsrfRules {
     /// For all but private and loopback addresses.
     pub action: Enforcement,
-    private: Enforcement,
-    loopback: Enforcement,
-    resolve: bool,
-    allowed: Hosts,
-    blocked: Hosts,
+    pub(super) private: Enforcement,
+    pub(super) loopback: Enforcement,
+    pub(super) resolve: bool,
+    /// One for each layer that has one. Only a host that is on all is exempt.
+    allowed: Vec<Arc<Hosts>>,
+    blocked: Vec<Arc<Hosts>>,
 }
 
 impl Default for SsrfRules {
@@ -39,8 +49,8 @@ impl Default for SsrfRules {
             private: Enforcement::Warn,
             loopback: Enforcement::Warn,
             resolve: true,
-            allowed: Hosts::default(),
-            blocked: Hosts::default(),
+            allowed: vec![Arc::default()],
+            blocked: Vec::new(),
         }
     }
 }
@@ -52,11 +62,36 @@ impl SsrfRules {
         self.loopback = source.loopback.unwrap_or(self.loopback);
         self.resolve = source.resolve.unwrap_or(self.resolve);
         if let Some(allowed) = &source.allow_domains {
-            self.allowed = Hosts::default();
-            self.allowed.add(allowed, Subdomains::Excluded)?;
+            self.allowed = vec![Hosts::compile(allowed, Subdomains::Excluded)?];
         }
-        let blocked = source.block_domains.as_deref().unwrap_or_default();
-        self.blocked.add(blocked, Subdomains::Included)
+        if let Some(blocked) = &source.block_domains {
+            self.blocked
+                .push(Hosts::compile(blocked, Subdomains::Included)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn loosest() -> Self {
+        Self {
+            action: Enforcement::Allow,
+            private: Enforcement::Allow,
+            loopback: Enforcement::Allow,
+            resolve: false,
+            allowed: Vec::new(),
+            blocked: Vec::new(),
+        }
+    }
+
+    pub(super) fn tighten_actions(&mut self, later: &Self) {
+        self.action = self.action.max(later.action);
+        self.private = self.private.max(later.private);
+        self.loopback = self.loopback.max(later.loopback);
+        self.resolve |= later.resolve;
+    }
+
+    pub(super) fn tighten_lists(&mut self, later: &Self) {
+        self.allowed.extend_from_slice(&later.allowed);
+        self.blocked.extend_from_slice(&later.blocked);
     }
 
     pub fn action_for(&self, zone: Zone) -> Enforcement {
@@ -76,11 +111,11 @@ impl SsrfRules {
     }
 
     pub fn exempts(&self, host: &Host) -> bool {
-        self.allowed.contains(host)
+        self.allowed.iter().all(|list| list.contains(host))
     }
 
     pub fn blocks(&self, host: &Host) -> bool {
-        self.blocked.contains(host)
+        self.blocked.iter().any(|list| list.contains(host))
     }
 }
 
@@ -98,7 +133,8 @@ struct Hosts {
 }
 
 impl Hosts {
-    fn add(&mut self, entries: &[Spanned<String>], subdomains: Subdomains) -> Result<(), Fault> {
+    fn compile(entries: &[Spanned<String>], subdomains: Subdomains) -> Result<Arc<Self>, Fault> {
+        let mut hosts = Self::default();
         let mut patterns = Vec::new();
         for entry in entries {
             let text = entry.value.as_str();
@@ -106,12 +142,12 @@ impl Hosts {
             // As a glob, `10.0.*` would match `10.0.evil.example`.
             let is_name_like = text == "*" || text.contains(char::is_alphabetic);
             match (text.parse::<IpNet>(), Host::parse(text)) {
-                (Ok(range), _) => self.ranges.push(range),
+                (Ok(range), _) => hosts.ranges.push(range),
                 _ if !is_literal(text) && is_name_like && !text.contains("://") => {
                     patterns.push(entry.clone());
                 }
-                (_, Some(Host::Address(address))) if !has_port => self.ranges.push(address.into()),
-                (_, Some(Host::Name(name))) if !has_port => self.names.push((name, subdomains)),
+                (_, Some(Host::Address(address))) if !has_port => hosts.ranges.push(address.into()),
+                (_, Some(Host::Name(name))) if !has_port => hosts.names.push((name, subdomains)),
                 _ => {
                     let cause = format!(
                         "`{}` is not a host: give a name, a pattern such as `*.example.com`, an \
@@ -124,9 +160,9 @@ impl Hosts {
         }
         if !patterns.is_empty() {
             let without_root = |glob: &str| glob.trim_end_matches('.').to_owned();
-            (self.patterns).push(Patterns::list(&patterns, Case::Ignored, without_root)?);
+            (hosts.patterns).push(Patterns::list(&patterns, Case::Ignored, without_root)?);
         }
-        Ok(())
+        Ok(Arc::new(hosts))
     }
 
     fn contains(&self, host: &Host) -> bool {

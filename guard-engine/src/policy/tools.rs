@@ -16,31 +16,39 @@ use crate::rule::{self, Cause};
 #[serde(deny_unknown_fields)]
 pub(super) struct ToolsSource {
     /// Any other tool is refused.
-    allow: Option<Vec<Spanned<String>>>,
-    deny: Option<Vec<Spanned<String>>>,
+    pub allow: Option<Vec<Spanned<String>>>,
+    /// These are refused in any spelling, and hidden from the list of tools.
+    pub deny: Option<Vec<Spanned<String>>>,
     /// A call to one of these waits for an approver.
-    approve: Option<Vec<Spanned<String>>>,
+    pub approve: Option<Vec<Spanned<String>>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct ToolLists {
-    allow: Option<Patterns>,
+    /// One for each layer that has one. A tool must be on all.
+    allow: Vec<Patterns>,
     deny: Vec<Arc<DenyList>>,
-    approve: Option<Arc<DenyList>>,
+    approve: Vec<Arc<DenyList>>,
 }
 
 impl ToolLists {
     pub(super) fn overlay(&mut self, source: &ToolsSource) -> Result<(), Fault> {
         if let Some(allow) = &source.allow {
-            self.allow = Some(Patterns::list(allow, Case::Exact, str::to_owned)?);
+            self.allow = vec![Patterns::list(allow, Case::Exact, str::to_owned)?];
         }
         if let Some(deny) = source.deny.as_ref().filter(|deny| !deny.is_empty()) {
             self.deny.push(Arc::new(DenyList::compile(deny)?));
         }
         if let Some(approve) = &source.approve {
-            self.approve = Some(Arc::new(DenyList::compile(approve)?));
+            self.approve = vec![Arc::new(DenyList::compile(approve)?)];
         }
         Ok(())
+    }
+
+    pub(super) fn tighten(&mut self, later: &Self) {
+        self.allow.extend_from_slice(&later.allow);
+        self.deny.extend_from_slice(&later.deny);
+        self.approve.extend_from_slice(&later.approve);
     }
 
     /// Like a denial, it takes any spelling.
@@ -49,16 +57,15 @@ impl ToolLists {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.allow.is_none() && self.deny.is_empty()
+        self.allow.is_empty() && self.deny.is_empty()
     }
 
-    /// The rule that refuses a tool. A denial takes any spelling, and an allowance only the exact.
-    pub fn refusal(&self, name: &str) -> Option<&'static Cause> {
-        if self.deny.iter().any(|list| list.denies(name)) {
-            return Some(rule::TOOLS_DENY);
-        }
-        let allow = self.allow.as_ref()?;
-        (!allow.matches(name)).then_some(rule::TOOLS_ALLOW)
+    /// The rules that refuse a tool. A denial takes any spelling, and an allowance only the exact.
+    pub fn refusals(&self, name: &str) -> impl Iterator<Item = &'static Cause> + use<> {
+        let is_denied = self.deny.iter().any(|list| list.denies(name));
+        let is_allowed = self.allow.iter().all(|list| list.matches(name));
+        let denial = is_denied.then_some(rule::TOOLS_DENY);
+        (denial.into_iter()).chain((!is_allowed).then_some(rule::TOOLS_ALLOW))
     }
 }
 

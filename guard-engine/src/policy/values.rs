@@ -1,10 +1,11 @@
 //! The `pii` and `secrets` sections: an action for each kind of value and each direction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use regex::RegexBuilder;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Action;
 use super::error::Fault;
@@ -19,18 +20,23 @@ const MAX_PATTERN_BYTES: usize = 1 << 20;
 /// Other rules have these ids under `pii`.
 const RESERVED: [&str; 2] = ["placeholder", "output_schema"];
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ActionsSource {
+    /// For what the client sends.
     request: Option<Action>,
+    /// For what the server returns.
     response: Option<Action>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TypeSource {
-    pattern: Option<Spanned<String>>,
+    /// A regex, for a type of your own.
+    pub pattern: Option<Spanned<String>>,
+    /// For what the client sends.
     request: Option<Action>,
+    /// For what the server returns.
     response: Option<Action>,
 }
 
@@ -38,13 +44,23 @@ pub(super) struct TypeSource {
 pub(super) type PiiSource = Named<TypeSource>;
 
 /// An action for each direction.
-#[derive(Clone, Copy, Debug)]
-struct Actions {
-    request: Action,
-    response: Action,
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Actions {
+    pub request: Action,
+    pub response: Action,
 }
 
 impl Actions {
+    const LOOSEST: Self = Self {
+        request: Action::Allow,
+        response: Action::Allow,
+    };
+
+    fn tighten(&mut self, later: Self) {
+        self.request = self.request.and(later.request);
+        self.response = self.response.and(later.response);
+    }
+
     fn built_in(class: Class) -> Self {
         let (request, response) = match class {
             Class::Contact => (Action::Warn, Action::Warn),
@@ -61,8 +77,9 @@ impl Actions {
 
 #[derive(Clone, Debug)]
 pub struct ValueRules {
-    pii: BTreeMap<String, Actions>,
-    secrets: Actions,
+    pub(super) pii: BTreeMap<String, Actions>,
+    pub(super) secrets: Actions,
+    /// Each layer may have a pattern of its own for one name.
     custom: Vec<Arc<CustomType>>,
 }
 
@@ -78,6 +95,35 @@ impl Default for ValueRules {
 }
 
 impl ValueRules {
+    /// `known` are the types of earlier layers, whose actions a later one may set.
+    pub(super) fn loosest(known: &BTreeSet<String>) -> Self {
+        let names = Self::default().pii.into_keys().chain(known.iter().cloned());
+        Self {
+            pii: names.map(|name| (name, Actions::LOOSEST)).collect(),
+            secrets: Actions::LOOSEST,
+            custom: Vec::new(),
+        }
+    }
+
+    pub(super) fn tighten(&mut self, later: &Self) {
+        for (name, actions) in &later.pii {
+            let own = self.pii.entry(name.clone());
+            own.or_insert(Actions::LOOSEST).tighten(*actions);
+        }
+        self.secrets.tighten(later.secrets);
+        self.custom.extend_from_slice(&later.custom);
+    }
+
+    /// Takes in those of `later`'s types that `first` does not have.
+    pub(super) fn add_new_types(&mut self, later: &Self, first: &Self) {
+        let new = later.custom.iter().filter(|it| !first.defines(&it.kind));
+        self.custom.extend(new.cloned());
+    }
+
+    pub fn defines(&self, kind: &Kind) -> bool {
+        self.custom.iter().any(|it| it.kind.name == kind.name)
+    }
+
     pub(super) fn overlay(
         &mut self,
         pii: Option<&PiiSource>,
@@ -88,9 +134,9 @@ impl ValueRules {
                 Some(pattern) => self.define(name, pattern)?,
                 None => self.require_known(name)?,
             }
-            let actions = self.pii.entry(name.value.clone());
-            let actions = actions.or_insert(Actions::built_in(Class::Private));
-            actions.overlay(source.request, source.response);
+            if let Some(actions) = self.pii.get_mut(&name.value) {
+                actions.overlay(source.request, source.response);
+            }
         }
         let secrets = secrets.unwrap_or_default();
         self.secrets.overlay(secrets.request, secrets.response);
@@ -98,8 +144,10 @@ impl ValueRules {
     }
 
     fn require_known(&self, name: &Spanned<String>) -> Result<(), Fault> {
-        let kinds = (PERSONAL.into_iter()).chain(self.custom.iter().map(|custom| &custom.kind));
-        let known: Vec<&str> = kinds.map(|kind| &*kind.name).collect();
+        let built_in = PERSONAL.map(|kind| &*kind.name);
+        let custom = self.pii.keys().map(String::as_str);
+        let custom = custom.filter(|name| !built_in.contains(name));
+        let known: Vec<&str> = built_in.into_iter().chain(custom).collect();
         if known.contains(&name.value.as_str()) {
             return Ok(());
         }
@@ -138,6 +186,10 @@ impl ValueRules {
             )
         };
         let custom = CustomType::new(&name.value, regex).ok_or_else(unfit)?;
+        if !self.defines(&custom.kind) {
+            let actions = Actions::built_in(Class::Private);
+            self.pii.insert(name.value.clone(), actions);
+        }
         self.custom.retain(|other| other.kind.name != name.value);
         self.custom.push(Arc::new(custom));
         Ok(())

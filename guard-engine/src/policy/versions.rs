@@ -2,7 +2,7 @@
 
 use semver::{Prerelease, Version, VersionReq};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct VersionRange(Vec<VersionReq>);
 
 impl VersionRange {

@@ -61,7 +61,7 @@ pub(super) use kind;
 #[derive(Debug)]
 pub struct CustomType {
     pub kind: Kind,
-    pub(super) pattern: Regex,
+    pub pattern: Regex,
 }
 
 impl CustomType {

@@ -120,6 +120,8 @@ impl<'a> Judge<'a, '_> {
         let base = base.filter(|base| base.len() <= MAX_PATH_BYTES);
         if let Some(base) = base.filter(|_| location.root == Root::Relative) {
             self.reading(path, None, Certainty::Possible);
+            // A list must not take away what is raised without one.
+            self.contents(&location, certainty);
             return self.reading(&format!("{base}/{path}"), None, certainty);
         }
         let home = self.home();

@@ -35,7 +35,7 @@ impl Judge<'_, '_> {
             Url | Uri | Purpose::Host => {
                 let scheme = self.url(text, Use::Requested);
                 // With an allow list, the policy has said which files are meant to be read.
-                let is_vouched = purpose != Url || self.inspector.rules.paths.has_allow_list();
+                let is_vouched = purpose != Url || self.inspector.rules.paths.vouches_for_files;
                 if scheme == Scheme::File && !is_vouched {
                     self.raise(SCHEME, self.inspector.rules.ssrf.action);
                 }
@@ -115,7 +115,16 @@ impl Judge<'_, '_> {
     fn host(&mut self, host: &Host, scheme: Scheme, usage: Use) {
         let rules = &self.inspector.rules.ssrf;
         if rules.blocks(host) {
-            self.raise(DOMAIN, rules.action);
+            let added = self
+                .inspector
+                .added()
+                .filter(|it| it.rules.ssrf.blocks(host));
+            let report = &mut *self.report;
+            Judge {
+                inspector: added.unwrap_or(self.inspector),
+                report,
+            }
+            .raise(DOMAIN, rules.action);
         }
         if rules.exempts(host) {
             return;

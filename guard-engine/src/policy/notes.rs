@@ -1,0 +1,177 @@
+//! What a later layer asks for in vain, because an earlier one is stricter.
+
+use globset::Glob;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::explain::{Settings, flatten};
+use super::listed::Join;
+use super::source::Section;
+use super::tier::Tier;
+use super::typed::Spanned;
+use super::{Layer, Policy, Rules};
+
+/// A value that is valid, but has no effect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Note {
+    pub file: String,
+    /// The path to it, with dots. Empty for the whole file.
+    pub key: String,
+    pub cause: String,
+}
+
+impl Note {
+    fn new(layer: &Layer, key: &str, cause: &str) -> Self {
+        Self {
+            file: layer.name.clone(),
+            key: key.to_owned(),
+            cause: cause.to_owned(),
+        }
+    }
+
+    pub(super) fn ignored(layer: &Layer) -> Self {
+        Self::new(layer, "", "it is ignored: an earlier layer is locked")
+    }
+
+    pub(super) fn on_exception<T>(layer: &Layer, exception: &Spanned<T>) -> Self {
+        let line = exception.defined.line();
+        let cause = format!("the one on line {line} has no effect: only the first layer makes any");
+        Self::new(layer, "exceptions", &cause)
+    }
+
+    pub(super) fn on_settings(layer: &Layer, wanted: &Settings, got: &Settings) -> Vec<Self> {
+        let unmet = unmet(&wanted.explain(), &got.explain());
+        let notes = unmet
+            .iter()
+            .map(|(key, cause)| Self::new(layer, key, cause));
+        notes.collect()
+    }
+}
+
+impl Policy {
+    /// Everything in a later layer or a role that is looser than what came before it.
+    pub fn notes(&self) -> Vec<Note> {
+        let mut notes = self.notes.clone();
+        for (place, tier) in self.later.iter().enumerate() {
+            let role = tier.origin.role.as_ref();
+            let role = role.map_or(String::new(), |role| format!("roles.{role}."));
+            let defaults = ("", format!("{role}defaults"), &tier.defaults.section);
+            let servers = (tier.servers.iter())
+                .map(|(name, it)| (name.as_str(), format!("{role}servers.{name}"), &it.section));
+            for (server, path, section) in [defaults].into_iter().chain(servers) {
+                for (key, cause) in self
+                    .in_vain(tier, place, server, section)
+                    .unwrap_or_default()
+                {
+                    notes.push(Note::new(
+                        &tier.origin.layer,
+                        &format!("{path}.{key}"),
+                        &cause,
+                    ));
+                }
+            }
+        }
+        notes
+    }
+
+    /// Compares what the section would give in a first layer with what it gives at `place`.
+    fn in_vain(
+        &self,
+        tier: &Tier,
+        place: usize,
+        server: &str,
+        section: &Section,
+    ) -> Option<Vec<(String, String)>> {
+        let roles = Vec::from_iter(tier.origin.role.clone());
+        let before = self.merge(&[server], &roles, place).ok()?;
+        let got = self.merge(&[server], &roles, place + 1).ok()?;
+        let wanted = got.overlaid(section, tier.origin.surroundings());
+        let wanted = wanted.or_else(|_| got.with_own_keys(section)).ok()?;
+        let mut found = unmet(&wanted.explain(), &got.explain());
+        found.extend(widenings(section, &before));
+        found.extend(higher_rates(section, &before));
+        Some(found)
+    }
+}
+
+/// The keys whose single value is not the one that was asked for.
+fn unmet(wanted: &Value, got: &Value) -> Vec<(String, String)> {
+    let got = flatten(got);
+    let differing = flatten(wanted).into_iter().filter_map(|(key, wanted)| {
+        let got = got.get(&key).filter(|got| **got != wanted)?;
+        let [wanted, got] = [wanted, got].map(|value| match value {
+            Value::String(text) => Some(text.clone()),
+            Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+            _ => None,
+        });
+        let (wanted, got) = (wanted?, got?);
+        let cause = match got.as_str() {
+            "hold and redact" if ["hold", "redact"].contains(&wanted.as_str()) => return None,
+            _ => format!("`{wanted}` has no effect: `{got}` stays in force"),
+        };
+        Some((key, cause))
+    });
+    differing.collect()
+}
+
+/// The entries of allow lists that reach beyond an earlier layer's list.
+fn widenings(section: &Section, before: &Rules) -> Vec<(String, String)> {
+    let covers = |earlier: &String, entry: &str| {
+        let below = entry.strip_prefix(earlier.trim_end_matches('/'));
+        below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            || Glob::new(earlier).is_ok_and(|glob| glob.compile_matcher().is_match(entry))
+    };
+    let mut found = Vec::new();
+    for (key, _, entries) in section.lists().filter(|it| it.1 == Join::Intersect) {
+        for Spanned { value, .. } in entries {
+            let mut lists = before.listed.get(key).iter();
+            if !lists.all(|list| list.iter().any(|earlier| covers(earlier, value))) {
+                let cause = format!("`{value}` has no effect beyond what earlier layers list");
+                found.push((key.to_owned(), cause));
+            }
+        }
+    }
+    found
+}
+
+/// The rates that an earlier layer's lower one, over the same time, keeps out of reach.
+fn higher_rates(section: &Section, before: &Rules) -> Vec<(String, String)> {
+    let mut given = vec![(
+        "sampling.rate".to_owned(),
+        section.sampling.as_ref().and_then(|it| it.0.rate.as_ref()),
+        &before.sampling.rate,
+    )];
+    if let Some(limits) = &section.rate_limit {
+        let earlier = &before.rate_limit;
+        given.push((
+            "rate_limit.user".into(),
+            limits.user.as_ref(),
+            &earlier.user,
+        ));
+        given.push((
+            "rate_limit.server".into(),
+            limits.server.as_ref(),
+            &earlier.server,
+        ));
+        for (tool, rates) in limits.tools.iter().flat_map(|tools| &tools.0) {
+            let key = format!("rate_limit.tools.{}", tool.value);
+            given.extend(
+                earlier
+                    .tools
+                    .get(&tool.value)
+                    .map(|it| (key, Some(rates), &it.1)),
+            );
+        }
+    }
+    let mut found = Vec::new();
+    for (key, rates, earlier) in given {
+        for rate in rates.iter().flat_map(|rates| &rates.0) {
+            let mut earlier = earlier.0.iter();
+            let lower = earlier.find(|it| it.window_ms >= rate.window_ms && it.count < rate.count);
+            let cause =
+                lower.map(|lower| format!("`{rate}` has no effect: `{lower}` stays in force"));
+            found.extend(cause.map(|cause| (key.clone(), cause)));
+        }
+    }
+    found
+}

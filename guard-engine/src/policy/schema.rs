@@ -1,0 +1,28 @@
+//! The JSON Schema of a policy file, for editors.
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+use super::source::PolicySource;
+
+/// In draft 7, which is the newest that all the common YAML editors read.
+pub fn policy_schema() -> String {
+    let generator = SchemaSettings::draft07().into_generator();
+    let schema = generator.into_root_schema_for::<PolicySource>();
+    format!("{:#}\n", schema.as_value())
+}
+
+pub(super) fn version(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"enum": [1, "1"]})
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+#[expect(
+    dead_code,
+    reason = "it only describes a key that has a short and a long form"
+)]
+pub(super) enum Either<Short, Long> {
+    Short(Short),
+    Long(Long),
+}

@@ -1,0 +1,150 @@
+//! One `defaults` with its `servers`: those of a layer, or of a role in a layer.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::error::Fault;
+use super::layer::Surroundings;
+use super::lists::Lists;
+use super::source::Section;
+use super::typed::Named;
+use super::{Launch, Layer, PolicyError, Rules};
+
+/// Where a tier was written.
+#[derive(Clone)]
+pub(super) struct Origin {
+    pub layer: Arc<Layer>,
+    /// The layer's place, from 0.
+    pub depth: usize,
+    /// Those of this layer and of earlier ones.
+    pub lists: Arc<Lists>,
+    pub role: Option<String>,
+}
+
+impl Origin {
+    pub fn surroundings(&self) -> Surroundings<'_> {
+        Surroundings {
+            layer: &self.layer,
+            lists: &self.lists,
+        }
+    }
+}
+
+pub(super) struct Entry {
+    pub section: Section,
+    /// For a server, with those of `defaults` under them.
+    pub rules: Arc<Rules>,
+}
+
+pub(super) struct Tier {
+    pub origin: Origin,
+    pub defaults: Entry,
+    pub servers: BTreeMap<String, Arc<Entry>>,
+}
+
+impl fmt::Debug for Tier {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut tuple = formatter.debug_tuple("Tier");
+        let Origin { layer, role, .. } = &self.origin;
+        tuple.field(&layer.name).field(role).finish()
+    }
+}
+
+impl Tier {
+    /// Compiles each section once: `defaults` over `floor`, and each server over `defaults`.
+    pub fn compile(
+        origin: Origin,
+        floor: &Rules,
+        defaults: Option<Section>,
+        servers: Option<Named<Section>>,
+    ) -> Result<Self, Fault> {
+        let entry = |under: &Rules, section: Section| {
+            let rules = match origin.depth == 0 && origin.role.is_none() {
+                true => under.overlaid(&section, origin.surroundings()),
+                false => under.with_own_keys(&section),
+            };
+            let rules = rules.map(Arc::new);
+            rules.map(|rules| Entry { section, rules })
+        };
+        let defaults = defaults.unwrap_or_default();
+        if let Some(selector) = &defaults.selector {
+            let cause = "`match` belongs under a server: `defaults` applies to all of them";
+            return Err(Fault::at(selector, cause));
+        }
+        let defaults = entry(floor, defaults)?;
+        let servers = servers.unwrap_or_default().0.into_iter();
+        let servers = servers
+            .map(|(name, section)| Ok((name.value, Arc::new(entry(&defaults.rules, section)?))))
+            .collect::<Result<_, Fault>>()?;
+        Ok(Self {
+            origin,
+            defaults,
+            servers,
+        })
+    }
+
+    pub fn is_for(&self, roles: &[String]) -> bool {
+        (self.origin.role.as_ref()).is_none_or(|role| roles.contains(role))
+    }
+
+    /// The entries with one of a server's names.
+    fn named<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a Entry> {
+        (names.iter()).filter_map(|name| self.servers.get(*name).map(Arc::as_ref))
+    }
+
+    /// The rules of those entries, or of `defaults` if there is none.
+    pub fn rules<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a Arc<Rules>> {
+        let is_unlisted = self.named(names).next().is_none();
+        let entries = self
+            .named(names)
+            .chain(is_unlisted.then_some(&self.defaults));
+        entries.map(|entry| &entry.rules)
+    }
+
+    pub fn denies_launch(&self, names: &[&str]) -> bool {
+        self.rules(names).any(|rules| rules.launch == Launch::Deny)
+    }
+
+    /// Whether joining it can fail, which only Cedar, facts and provenance can.
+    pub fn may_conflict(&self) -> bool {
+        let entries = self.servers.values().map(Arc::as_ref);
+        entries
+            .chain([&self.defaults])
+            .any(|Entry { section, .. }| {
+                section.cedar.is_some() || section.facts.is_some() || section.provenance.is_some()
+            })
+    }
+
+    /// Tightens a server's rules, which in the first layer were `first`.
+    pub fn tighten(
+        &self,
+        rules: &mut Rules,
+        first: &Rules,
+        names: &[&str],
+    ) -> Result<(), PolicyError> {
+        for later in self.rules(names) {
+            rules.tighten(later);
+            if self.origin.depth > 0 {
+                rules.shield(later, first);
+            }
+        }
+        let mut entries = [&self.defaults].into_iter().chain(self.named(names));
+        entries
+            .try_for_each(|entry| rules.tighten_by(&entry.section, self.origin.surroundings()))
+            .map_err(|fault| fault.in_file(&self.origin.layer.name))
+    }
+
+    /// Whether one of its Cedar files has this name as a string.
+    pub fn quotes(&self, name: &str) -> bool {
+        let quoted = format!("\"{name}\"");
+        let entries = self
+            .servers
+            .values()
+            .map(Arc::as_ref)
+            .chain([&self.defaults]);
+        let cedar = entries.filter_map(|entry| entry.section.cedar.as_ref());
+        let mut files = cedar.flat_map(|cedar| cedar.files());
+        files.any(|path| (self.origin.layer.file(path)).is_ok_and(|text| text.contains(&quoted)))
+    }
+}

@@ -1,0 +1,112 @@
+//! How a later layer's rules join an earlier one's.
+//!
+//! A later section is compiled once, over rules that refuse nothing, so a key that it leaves out
+//! is one that changes nothing. Joining then takes the stricter of each pair of values.
+
+use std::collections::BTreeSet;
+
+use super::error::Fault;
+use super::injection::InjectionRules;
+use super::layer::Surroundings;
+use super::paths::PathRules;
+use super::poisoning::PoisoningRules;
+use super::rules::Pins;
+use super::sampling::Sampling;
+use super::source::Section;
+use super::ssrf::SsrfRules;
+use super::values::ValueRules;
+use super::{Enforcement, Permission, Rules};
+
+impl Rules {
+    /// Rules that tighten nothing. `types` are the custom types of earlier layers.
+    pub(super) fn loosest(types: &BTreeSet<String>) -> Self {
+        Self {
+            sampling: Sampling {
+                action: Permission::Allow,
+                ..Sampling::default()
+            },
+            pins: Pins(Enforcement::Allow),
+            injection: InjectionRules::LOOSEST,
+            ssrf: SsrfRules::loosest(),
+            paths: PathRules::loosest(),
+            poisoning: PoisoningRules {
+                action: Enforcement::Allow,
+            },
+            values: ValueRules::loosest(types),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn tighten(&mut self, later: &Self) {
+        // Every field is named, so that a new one cannot be left out of the merge.
+        let Self {
+            launch,
+            sampling,
+            pins,
+            test_values,
+            injection,
+            ssrf,
+            paths,
+            poisoning,
+            values,
+            listed,
+            // These are for `tighten_lists`,
+            tools: _,
+            resources: _,
+            rate_limit: _,
+            arguments: _,
+            // these for `tighten_by`,
+            cedar: _,
+            facts: _,
+            provenance: _,
+            // and this for `shield`.
+            added: _,
+        } = later;
+        self.launch = self.launch.max(*launch);
+        self.sampling.tighten(sampling);
+        self.pins.0 = self.pins.0.max(pins.0);
+        self.test_values = self.test_values.max(*test_values);
+        self.injection.tighten(*injection);
+        self.ssrf.tighten_actions(ssrf);
+        self.paths.tighten_actions(paths);
+        self.poisoning.action = self.poisoning.action.max(poisoning.action);
+        self.values.tighten(values);
+        self.listed.tighten(listed);
+        self.tighten_lists(later);
+    }
+
+    fn tighten_lists(&mut self, later: &Self) {
+        self.tools.tighten(&later.tools);
+        self.resources.tighten(&later.resources);
+        self.rate_limit.tighten(&later.rate_limit);
+        self.arguments.0.extend_from_slice(&later.arguments.0);
+        self.paths.tighten_lists(&later.paths);
+        self.ssrf.tighten_lists(&later.ssrf);
+    }
+
+    /// Puts what `later` adds to the `first` layer's rules out of the reach of its exceptions.
+    pub(super) fn shield(&mut self, later: &Self, first: &Self) {
+        let nothing = || Box::new(Self::loosest(&BTreeSet::new()));
+        let added = self.added.get_or_insert_with(nothing);
+        added.tighten_lists(later);
+        added.values.add_new_types(&later.values, &first.values);
+    }
+
+    /// Joins the keys that are compiled against what the earlier layers declare.
+    pub(super) fn tighten_by(
+        &mut self,
+        section: &Section,
+        around: Surroundings<'_>,
+    ) -> Result<(), Fault> {
+        if let Some(facts) = &section.facts {
+            self.facts.tighten(facts, around)?;
+        }
+        if let Some(cedar) = &section.cedar {
+            self.cedar.tighten(cedar, around)?;
+        }
+        if let Some(provenance) = &section.provenance {
+            self.provenance.tighten(provenance, around)?;
+        }
+        Ok(())
+    }
+}
