@@ -185,7 +185,7 @@ fn a_mistake_is_reported_with_its_place_and_cause() {
         ),
         (
             b"version: 1\nzzz: 1",
-            "2:1: unknown key `zzz`: expected one of `version`, `mode`",
+            "2:1: unknown key `zzz`: expected one of `version`, `extends`",
         ),
         (
             b"version: 1\nmode: observe\nmode: enforce",
