@@ -31,6 +31,11 @@ impl<'a> Value<'a> {
         self.document.text.as_bytes()
     }
 
+    /// The outermost value of the line.
+    pub fn root(self) -> Self {
+        self.document.root()
+    }
+
     #[inline]
     fn byte(self, at: usize) -> u8 {
         self.line().get(at).copied().unwrap_or(0)

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Layer;
+use super::cedar::Shelf;
 use super::error::Fault;
 use super::typed::{Named, Spanned};
 use super::yaml::unknown;
@@ -23,13 +24,17 @@ pub(super) struct ListSource {
 pub type List = Arc<BTreeSet<String>>;
 
 #[derive(Clone, Debug, Default)]
-pub struct Lists(BTreeMap<String, List>);
+pub struct Lists {
+    named: BTreeMap<String, List>,
+    /// It travels with the lists because every section is handed them.
+    pub(super) shelf: Shelf,
+}
 
 impl Lists {
     /// Adds a layer's lists. It cannot change an earlier one's, on which that one's rules rest.
     pub(super) fn add(&mut self, sources: &Named<ListSource>, layer: &Layer) -> Result<(), Fault> {
         for (name, source) in &sources.0 {
-            if self.0.contains_key(&name.value) {
+            if self.named.contains_key(&name.value) {
                 let shown = printable(&name.value);
                 let cause = format!("an earlier layer has a list `{shown}`: use another name");
                 return Err(Fault::at(name, cause));
@@ -43,22 +48,27 @@ impl Lists {
             let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
             let values = source.values.iter().flatten().cloned();
             let list = values.chain(lines.map(str::to_owned)).collect();
-            self.0.insert(name.value.clone(), Arc::new(list));
+            self.named.insert(name.value.clone(), Arc::new(list));
         }
         Ok(())
     }
 
     pub(super) fn get(&self, name: &Spanned<String>) -> Result<&List, Fault> {
-        self.0.get(&name.value).ok_or_else(|| {
-            let known: Vec<_> = self.0.keys().map(String::as_str).collect();
+        self.find(&name.value)
+            .map_err(|cause| Fault::at(name, cause))
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<&List, String> {
+        self.named.get(name).ok_or_else(|| {
+            let known: Vec<_> = self.named.keys().map(String::as_str).collect();
             match known.is_empty() {
-                true => Fault::at(name, "no list is defined: add it under `lists`"),
-                false => Fault::at(name, unknown("list", &name.value, &known)),
+                true => "no list is defined: add it under `lists`".to_owned(),
+                false => unknown("list", name, &known),
             }
         })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &List)> {
-        self.0.iter().map(|(name, list)| (name.as_str(), list))
+        self.named.iter().map(|(name, list)| (name.as_str(), list))
     }
 }

@@ -1,0 +1,166 @@
+//! Parses a Cedar file into rules that are ready to evaluate.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use cedar_policy::PolicySet;
+use cedar_policy_core::ast::{self, Effect, Expr};
+use cedar_policy_core::parser::Loc;
+use miette::Diagnostic;
+use serde_json::json;
+use smol_str::SmolStr;
+
+use super::reads::Uses;
+use super::scope;
+use crate::policy::error::Fault;
+use crate::policy::yaml::unknown;
+use crate::rule::{ASK_OWNER, Cause};
+use crate::{Decision, printable};
+
+/// Enough to parse the deepest file that `bounds` lets through. Only what is used is ever mapped.
+const PARSER_STACK_BYTES: usize = 64 << 20;
+
+const MAX_REASON_CHARS: usize = 1024;
+
+const ADVICE: &str = "Meet that condition first if you can. Otherwise tell the user, and do not \
+                      look for a way round it.";
+
+#[derive(Debug)]
+pub(super) struct File {
+    path: String,
+    pub text: String,
+}
+
+impl File {
+    pub fn new(path: &str, text: &str) -> Self {
+        let (path, text) = (path.to_owned(), text.to_owned());
+        Self { path, text }
+    }
+
+    pub fn fault(&self, offset: usize, cause: impl Into<String>) -> Fault {
+        let before = self.text.get(..offset).unwrap_or(&self.text);
+        let line = before.split('\n').count();
+        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        Fault::new(line as u64, column as u64, cause).in_named_file(&self.path)
+    }
+}
+
+#[derive(Debug)]
+pub struct CedarRule {
+    /// What it does to a call that it matches. `Allow` for a `permit`.
+    pub decision: Decision,
+    /// The scope and the clauses together.
+    pub condition: Expr,
+    pub cause: Cause,
+    /// The same id, for when it cannot be evaluated.
+    pub failure: Cause,
+    pub uses: Uses,
+    /// The length of its text.
+    pub bytes: usize,
+    /// It is false, without an error, for any other tool.
+    pub(super) tools: Option<BTreeSet<SmolStr>>,
+    file: Arc<File>,
+}
+
+pub(super) fn parse(file: &Arc<File>) -> Result<Vec<Arc<CedarRule>>, Fault> {
+    stacker::grow(PARSER_STACK_BYTES, || {
+        let set: PolicySet = file.text.parse().map_err(|error| explain(file, &error))?;
+        let set: &ast::PolicySet = set.as_ref();
+        if let Some(at) = set.templates().map(|template| start(template.loc())).min() {
+            return Err(file.fault(
+                at,
+                "a template is never linked: name the principal and the tool",
+            ));
+        }
+        let mut policies: Vec<_> = set.policies().collect();
+        policies.sort_by_key(|policy| start(policy.loc()));
+        let compile = |(index, policy)| CedarRule::compile(file, index, policy).map(Arc::new);
+        policies.into_iter().enumerate().map(compile).collect()
+    })
+}
+
+fn start(place: Option<&Loc>) -> usize {
+    place.map_or(0, Loc::start)
+}
+
+fn explain(file: &File, error: &cedar_policy::ParseErrors) -> Fault {
+    let label = error.labels().and_then(|mut labels| labels.next());
+    let expected = label
+        .as_ref()
+        .and_then(|label| label.label())
+        .map(str::to_owned);
+    let parts = [
+        Some(error.to_string()),
+        expected,
+        error.help().map(|help| help.to_string()),
+    ];
+    let parts: Vec<_> = parts.iter().flatten().map(|part| printable(part)).collect();
+    file.fault(label.map_or(0, |label| label.offset()), parts.join(": "))
+}
+
+impl CedarRule {
+    fn compile(file: &Arc<File>, index: usize, policy: &ast::Policy) -> Result<Self, Fault> {
+        let at = start(policy.loc());
+        let annotation = |name: &str| {
+            let found = policy.annotations().find(|(key, _)| key.as_ref() == name);
+            found.map(|(_, annotation)| annotation.val.trim())
+        };
+        let decision = match (policy.effect(), annotation("action")) {
+            (Effect::Permit, None) => Decision::Allow,
+            (Effect::Permit, Some(_)) => {
+                return Err(file.fault(at, "`@action` belongs on a `forbid`"));
+            }
+            (Effect::Forbid, None | Some("block")) => Decision::Block,
+            (Effect::Forbid, Some("hold")) => Decision::Hold,
+            (Effect::Forbid, Some("warn")) => Decision::Warn,
+            (Effect::Forbid, Some(other)) => {
+                return Err(file.fault(at, unknown("`@action`", other, &["warn", "hold", "block"])));
+            }
+        };
+        let id = match annotation("id").filter(|id| !id.is_empty()) {
+            Some(id) => printable(id),
+            None => {
+                let name = file.path.rsplit('/').next().unwrap_or_default();
+                format!(
+                    "{}.{}",
+                    printable(name.trim_end_matches(".cedar")),
+                    index + 1
+                )
+            }
+        };
+        let reason = annotation("reason").filter(|reason| !reason.is_empty());
+        let reason = reason.unwrap_or("a Cedar rule forbids this call");
+        let words: Vec<_> = reason.split_whitespace().map(printable).collect();
+        let reason: String = words.join(" ").chars().take(MAX_REASON_CHARS).collect();
+        let cause = |reason: String, advice: &'static str| Cause {
+            id: format!("cedar.{id}").into(),
+            reason: reason.into(),
+            advice: advice.into(),
+        };
+        let reason = reason.strip_suffix('.').unwrap_or(&reason);
+        let failure = format!(
+            "the rule could not be evaluated, because a value that it reads is missing or of \
+             another type ({reason})"
+        );
+        let condition = policy.condition();
+        let uses = Uses::of(&condition, at).map_err(|(at, cause)| file.fault(at, cause))?;
+        Ok(Self {
+            decision,
+            cause: cause(reason.to_owned(), ADVICE),
+            failure: cause(failure, ASK_OWNER),
+            tools: scope::tools(&condition),
+            bytes: policy.loc().map_or(0, |place| place.end() - place.start()),
+            condition,
+            uses,
+            file: Arc::clone(file),
+        })
+    }
+
+    pub(super) fn fault(&self, offset: usize, cause: String) -> Fault {
+        self.file.fault(offset, cause)
+    }
+
+    pub(super) fn explain(&self) -> serde_json::Value {
+        json!({"id": self.cause.id, "action": self.decision, "tools": self.tools.as_ref().map(|tools| tools.iter().map(SmolStr::as_str).collect::<Vec<_>>())})
+    }
+}
