@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use guard_engine::receipt::{Draft, Subject};
 use guard_engine::{
     Decision, Facts, Forward, Framer, Ledger, Mode, Peers, Policy, Rule, Session, Side, Step,
 };
@@ -21,6 +22,9 @@ pub struct Player {
     ledger: Ledger,
     sessions: HashMap<String, Session>,
     request: Option<String>,
+    /// What the ids of receipts start with, if they are kept.
+    receipt_prefix: Option<String>,
+    receipts: Vec<Draft>,
     restarts: u32,
     now_ms: u64,
 }
@@ -39,6 +43,8 @@ impl Player {
             ledger: Ledger::default(),
             sessions: HashMap::new(),
             request: None,
+            receipt_prefix: None,
+            receipts: Vec::new(),
             restarts: 0,
             now_ms: START_UNIX_MS,
         }
@@ -47,6 +53,15 @@ impl Player {
     /// Gives the user's prompt to the sessions that start from now on.
     pub fn set_request(&mut self, request: &str) {
         self.request = Some(request.into());
+    }
+
+    /// Has the sessions that start from now on draft receipts.
+    pub fn keep_receipts(&mut self, prefix: String) {
+        self.receipt_prefix = Some(prefix);
+    }
+
+    pub fn take_receipts(&mut self) -> Vec<Draft> {
+        std::mem::take(&mut self.receipts)
     }
 
     pub fn wait_ms(&mut self, ms: u32) {
@@ -74,6 +89,9 @@ impl Player {
             if let Some(request) = &self.request {
                 session.set_request(request.clone());
             }
+            if let Some(prefix) = &self.receipt_prefix {
+                session.keep_receipts(prefix.clone(), &[0; 32]);
+            }
             session
         });
         let mut framer = Framer::new();
@@ -85,6 +103,14 @@ impl Player {
         else {
             bail!("a verdict needs a fact that a replay cannot look up");
         };
+        for judgement in verdict.messages.iter().filter(|it| it.receipt.is_some()) {
+            let subject = Arc::new(Subject {
+                server: Some(server.into()),
+                ..Subject::default()
+            });
+            self.receipts
+                .extend(Draft::of_message(judgement, from, &subject, self.now_ms));
+        }
         let enforcing = self.policy.mode() == Mode::Enforce;
         let forwarded = match &verdict.forward {
             Forward::Replaced(bytes) if enforcing => Some(String::from_utf8_lossy(bytes).into()),
