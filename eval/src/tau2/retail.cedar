@@ -152,17 +152,6 @@ when {
   !(context.facts has new_products && context.facts.new_products == context.facts.old_products)
 };
 
-@id("available-variant")
-@reason("Each new item has to be available.")
-@source("an available new item")
-forbid (principal, action, resource)
-when {
-  resource in [
-    Tool::"modify_pending_order_items", Tool::"exchange_delivered_order_items"
-  ]
-}
-when { context.facts has available && context.facts.available.contains(false) };
-
 @id("different-variant")
 @reason("Each new item has to differ from the one that it replaces.")
 @source("of different product option")
@@ -176,6 +165,17 @@ when {
   context.facts has old_items && context.facts has new_items &&
   context.facts.old_items.containsAny(context.facts.new_items)
 };
+
+@id("available-variant")
+@reason("Each new item has to be available.")
+@source("an available new item")
+forbid (principal, action, resource)
+when {
+  resource in [
+    Tool::"modify_pending_order_items", Tool::"exchange_delivered_order_items"
+  ]
+}
+when { context.facts has available && context.facts.available.contains(false) };
 
 @id("own-payment-method")
 @reason("The payment method has to be in the customer's profile, as get_user_details shows it.")
