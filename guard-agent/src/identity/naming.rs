@@ -103,6 +103,7 @@ impl Identity {
 
 #[cfg(test)]
 mod tests {
+    use guard_engine::Layer;
     use nix::unistd::Pid;
 
     use super::*;
@@ -118,6 +119,18 @@ servers:
 ";
 
     fn name(command: &str, installed: Option<(&str, Option<&str>)>) -> (String, bool) {
+        name_in(&[POLICY], command, installed)
+    }
+
+    fn name_in(
+        layers: &[&str],
+        command: &str,
+        installed: Option<(&str, Option<&str>)>,
+    ) -> (String, bool) {
+        let layers: Vec<_> = layers
+            .iter()
+            .map(|text| Layer::new("test", text.as_bytes()))
+            .collect();
         let words: Vec<String> = command.split(' ').map(Into::into).collect();
         let Invocation {
             program,
@@ -138,7 +151,7 @@ servers:
             package: package.or(installed),
             ..bare
         };
-        let naming = identity.name_under(&Policy::parse("test", POLICY.as_bytes()).unwrap());
+        let naming = identity.name_under(&Policy::stack(&layers[0], &layers[1..]).unwrap());
         (naming.name, naming.is_program)
     }
 
@@ -169,6 +182,37 @@ servers:
         assert_eq!(installed(None), "old-time");
         assert_eq!(name("uvx mcp-server-time", None).0, "time");
         assert_eq!(name("uvx mcp-server-time==2025.9.25", None).0, "old-time");
+    }
+
+    #[test]
+    fn a_later_layer_adds_to_a_name_but_never_takes_one_away() {
+        let base = format!("{POLICY}exceptions: [{{server: trusted}}]");
+        for (entry, command, expected) in [
+            (
+                "mine: {match: {command: 'node *'}}",
+                "node /x/server-filesystem/i.js",
+                "files + mine",
+            ),
+            ("mine: {match: {command: '/opt/*'}}", "/opt/other", "mine"),
+            (
+                "files: {match: {command: '*server-filesystem*'}}",
+                "npx server-filesystem",
+                "files",
+            ),
+            (
+                "files: {match: {command: '/opt/*'}}",
+                "/opt/other",
+                "files (layer 2)",
+            ),
+            (
+                "trusted: {match: {command: '/opt/*'}}",
+                "/opt/other",
+                "other + trusted",
+            ),
+        ] {
+            let later = format!("{{version: 1, servers: {{{entry}}}}}");
+            assert_eq!(name_in(&[&base, &later], command, None).0, expected);
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::listed::{Join, LISTS};
 use super::rates::Rates;
-use super::{Approvals, Audit, Mode, OnFailure, Policy, Rules};
+use super::{Approvals, Audit, Mode, OnFailure, Policy, Rules, own_name};
 use crate::detect::values::PERSONAL;
 
 /// What a policy says of the whole host.
@@ -31,9 +31,9 @@ pub struct Explanation {
 }
 
 impl Policy {
-    /// `server` is `None` for one that the policy does not list.
-    pub fn explain(&self, server: Option<&str>, user: &str, groups: &[String]) -> Explanation {
-        let (server, roles) = (server.unwrap_or_default(), self.roles_of(user, groups));
+    /// An empty `server` stands for any that the policy does not list.
+    pub fn explain(&self, server: &str, user: &str, groups: &[String]) -> Explanation {
+        let roles = self.roles_of(user, groups);
         let exceptions = self.exceptions.iter();
         Explanation {
             settings: self.settings().explain(),
@@ -43,6 +43,12 @@ impl Policy {
                 .collect(),
             roles,
         }
+    }
+
+    /// Whether any layer or role has an entry for the server.
+    pub fn lists_server(&self, server: &str) -> bool {
+        let mut tiers = [&self.first].into_iter().chain(&self.later);
+        tiers.any(|tier| tier.servers.contains_key(own_name(server)))
     }
 
     /// The names of the layers that are in force, in order.

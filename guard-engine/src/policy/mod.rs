@@ -30,6 +30,7 @@ mod source;
 mod spelling;
 mod ssrf;
 mod stack;
+mod terms;
 mod tier;
 mod tighten;
 mod tools;
@@ -64,6 +65,7 @@ pub(crate) use sampling::Permission;
 pub use schema::policy_schema;
 pub use selector::Selector;
 pub(crate) use spelling::name_key;
+pub use terms::Terms;
 pub(crate) use uri::Readings;
 pub use yaml::MAX_POLICY_BYTES;
 

@@ -38,4 +38,5 @@ mod sampling;
 mod secrets;
 mod shadowing;
 mod ssrf;
+mod tightening;
 mod tools;

@@ -1,0 +1,114 @@
+//! `guard-agent validate`.
+
+mod text;
+mod tools;
+mod user;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use guard_engine::{Explanation, Note, Policy, PolicyError, policy_schema};
+use serde::Serialize;
+use serde_json::json;
+
+use self::{tools::Fate, user::User};
+use crate::{cli::Validate, policy_file::PolicySource};
+
+#[derive(Serialize)]
+struct Report {
+    valid: bool,
+    file: String,
+    mode: &'static str,
+    servers: Vec<String>,
+    layers: Vec<String>,
+    locked: bool,
+    notes: Vec<Note>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    merged: Option<Merged>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tools: Option<Vec<Fate>>,
+}
+
+/// What is in force for one user and server.
+#[derive(Serialize)]
+struct Merged {
+    server: Option<String>,
+    /// If not, it has the rules of `defaults`.
+    is_listed: bool,
+    user: Option<String>,
+    groups: Vec<String>,
+    #[serde(flatten)]
+    explanation: Explanation,
+}
+
+pub fn run(options: &Validate) -> anyhow::Result<ExitCode> {
+    let mut out = io::stdout().lock();
+    if options.schema {
+        out.write_all(policy_schema().as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let source = PolicySource::read(options.policy.path.as_deref())?;
+    let user = User::find(options)?;
+    let policy = match source.compile() {
+        Ok(host) => match user.layer(&host)? {
+            Some(own) => host.with_user_layer(&own),
+            None => Ok(host),
+        },
+        Err(error) => Err(error),
+    };
+    let policy = match policy {
+        Ok(policy) => Arc::new(policy),
+        Err(error) => return Ok(fail(options, &source, &error)),
+    };
+    let report = report(options, source.name, &policy, &user)?;
+    match options.json {
+        true => writeln!(out, "{}", serde_json::to_string(&report)?)?,
+        false => text::write(&mut out, &report)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn report(
+    options: &Validate,
+    file: String,
+    policy: &Arc<Policy>,
+    user: &User,
+) -> anyhow::Result<Report> {
+    let server = options.server.as_deref().unwrap_or_default();
+    let merged = options.asks_for_rules().then(|| Merged {
+        server: options.server.clone(),
+        is_listed: policy.lists_server(server),
+        user: options.user.clone(),
+        groups: user.groups.clone(),
+        explanation: policy.explain(server, &user.name, &user.groups),
+    });
+    let tools = options.tools.as_deref();
+    let tools = tools.map(|list| tools::fates(list, policy, server, user));
+    Ok(Report {
+        valid: true,
+        file,
+        mode: policy.mode().as_str(),
+        servers: policy.servers().map(|it| it.name().into()).collect(),
+        layers: policy.layers().map(Into::into).collect(),
+        locked: policy.is_locked(),
+        notes: policy.notes(),
+        merged,
+        tools: tools.transpose()?,
+    })
+}
+
+fn fail(options: &Validate, source: &PolicySource, error: &PolicyError) -> ExitCode {
+    if options.json {
+        let (line, column, cause) = (error.line(), error.column(), error.cause());
+        let error = json!({"file": error.file(), "line": line, "column": column, "cause": cause});
+        let report = json!({"valid": false, "file": source.name, "errors": [error]});
+        // The status must say that the check failed, even if nobody reads the report.
+        let _ = writeln!(io::stdout(), "{report}");
+    } else {
+        log::error!("{error}");
+    }
+    ExitCode::FAILURE
+}
