@@ -10,7 +10,7 @@ on_failure: observe
 
 # These rules apply to every server, listed or not.
 defaults:
-  # Each direction takes allow, warn, redact or block.
+  # Each direction takes allow, warn, redact, hold or block.
   pii:
     ssn: {request: block, response: redact}
     credit_card: {request: block, response: redact}
@@ -34,7 +34,7 @@ defaults:
   # Whether a server may send its own prompts to the client's model.
   sampling: block
 
-  # A tool whose definition has changed since it was first seen: allow, warn or block.
+  # A tool whose definition has changed since it was first seen: allow, warn, hold or block.
   pins: warn
 
   # Published test cards, sample SSNs and example keys only warn. With enforce they count as real.

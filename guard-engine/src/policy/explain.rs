@@ -47,13 +47,13 @@ impl Policy {
 
     /// Whether any layer or role has an entry for the server.
     pub fn lists_server(&self, server: &str) -> bool {
-        let mut tiers = [&self.first].into_iter().chain(&self.later);
+        let mut tiers = self.tiers();
         tiers.any(|tier| tier.servers.contains_key(own_name(server)))
     }
 
     /// The names of the layers that are in force, in order.
     pub fn layers(&self) -> impl Iterator<Item = &str> {
-        let tiers = [&self.first].into_iter().chain(&self.later);
+        let tiers = self.tiers();
         let own = tiers.filter(|tier| tier.origin.role.is_none());
         own.map(|tier| tier.origin.layer.name.as_str())
     }

@@ -212,6 +212,13 @@ impl Policy {
         }))
     }
 
+    fn tiers(&self) -> impl Iterator<Item = &Tier> {
+        [&self.first]
+            .into_iter()
+            .chain(&self.later)
+            .map(Arc::as_ref)
+    }
+
     fn first_rules(&self, names: &[&str]) -> &Arc<Rules> {
         let entry = names.first().and_then(|own| self.first.servers.get(*own));
         entry.map_or(&self.first.defaults.rules, |entry| &entry.rules)

@@ -72,7 +72,7 @@ impl Policy {
 
     /// Whether a Cedar file of a layer before this one has the name as a string.
     pub(super) fn is_quoted(&self, name: &str, layer: usize) -> bool {
-        let mut tiers = [&self.first].into_iter().chain(&self.later);
+        let mut tiers = self.tiers();
         tiers.any(|tier| tier.origin.depth < layer && tier.quotes(name))
     }
 

@@ -85,8 +85,13 @@ impl Policy {
         let roles = Vec::from_iter(tier.origin.role.clone());
         let before = self.merge(&[server], &roles, place).ok()?;
         let got = self.merge(&[server], &roles, place + 1).ok()?;
-        let wanted = got.overlaid(section, tier.origin.surroundings());
-        let wanted = wanted.or_else(|_| got.with_own_keys(section)).ok()?;
+        let mut wanted = got.with_own_keys(section).ok()?;
+        if let Some(source) = &section.provenance {
+            wanted
+                .provenance
+                .overlay(source, tier.origin.surroundings())
+                .ok()?;
+        }
         let mut found = unmet(&wanted.explain(), &got.explain());
         found.extend(widenings(section, &before));
         found.extend(higher_rates(section, &before));

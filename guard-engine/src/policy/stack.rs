@@ -173,9 +173,7 @@ impl Policy {
     }
 
     fn custom_types(&self) -> BTreeSet<String> {
-        let tiers = [&self.first].into_iter().chain(&self.later);
-        let entries =
-            tiers.flat_map(|it| it.servers.values().map(Arc::as_ref).chain([&it.defaults]));
+        let entries = self.tiers().flat_map(Tier::entries);
         let types = entries.flat_map(|entry| entry.rules.values.custom_types());
         types.map(|custom| custom.kind.name.to_string()).collect()
     }

@@ -1,12 +1,13 @@
 //! What the rules say of one tool, before any call to it is known.
 
 use super::Policy;
+use super::cedar::CedarRule;
 use crate::Decision;
 
 #[derive(Debug, Default)]
 pub struct Terms {
-    /// The Cedar rules that meet every call, by id.
-    pub certain: Vec<(String, Decision)>,
+    /// The ids of the Cedar rules that read nothing of a call, so that any call shows what they do.
+    pub settled: Vec<String>,
     /// What a call has to keep to, each starting with its rule's id.
     pub conditions: Vec<String>,
 }
@@ -30,6 +31,32 @@ impl Policy {
                 .map(|(typed, _)| format!("arguments.pattern: {name}, {typed}"));
             conditions.extend([required, length, pattern].into_iter().flatten());
         }
+        let mut needs_permit = false;
+        for set in &rules.cedar.sets {
+            let (open, settled): (Vec<_>, Vec<_>) = set
+                .rules_for(tool)
+                .into_iter()
+                .partition(|it| reads_call(it));
+            terms
+                .settled
+                .extend(settled.iter().map(|it| it.cause.id.to_string()));
+            needs_permit |= open.iter().any(|it| it.decision == Decision::Allow);
+            conditions.extend(open.iter().map(|it| match it.decision {
+                Decision::Allow => format!("{}: may permit", it.cause.id),
+                decision => format!("{}: may {}", it.cause.id, decision.as_str()),
+            }));
+        }
+        terms
+            .settled
+            .extend((!needs_permit).then(|| "cedar.no_permit".into()));
         terms
     }
+}
+
+fn reads_call(rule: &CedarRule) -> bool {
+    let uses = &rule.uses;
+    let mut records = [&uses.input, &uses.facts].into_iter();
+    uses.request
+        || !uses.bare_arguments.is_empty()
+        || records.any(|it| it.is_whole || !it.members.is_empty())
 }

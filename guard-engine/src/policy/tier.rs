@@ -88,6 +88,11 @@ impl Tier {
         (self.origin.role.as_ref()).is_none_or(|role| roles.contains(role))
     }
 
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let servers = self.servers.values().map(Arc::as_ref);
+        servers.chain([&self.defaults])
+    }
+
     /// The entries with one of a server's names.
     fn named<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a Entry> {
         (names.iter()).filter_map(|name| self.servers.get(*name).map(Arc::as_ref))
@@ -108,12 +113,9 @@ impl Tier {
 
     /// Whether joining it can fail, which only Cedar, facts and provenance can.
     pub fn may_conflict(&self) -> bool {
-        let entries = self.servers.values().map(Arc::as_ref);
-        entries
-            .chain([&self.defaults])
-            .any(|Entry { section, .. }| {
-                section.cedar.is_some() || section.facts.is_some() || section.provenance.is_some()
-            })
+        self.entries().any(|Entry { section, .. }| {
+            section.cedar.is_some() || section.facts.is_some() || section.provenance.is_some()
+        })
     }
 
     /// Tightens a server's rules, which in the first layer were `first`.
@@ -135,16 +137,19 @@ impl Tier {
             .map_err(|fault| fault.in_file(&self.origin.layer.name))
     }
 
-    /// Whether one of its Cedar files has this name as a string.
+    /// Whether one of its Cedar files has this name as a string, other than for a tool.
     pub fn quotes(&self, name: &str) -> bool {
         let quoted = format!("\"{name}\"");
-        let entries = self
-            .servers
-            .values()
-            .map(Arc::as_ref)
-            .chain([&self.defaults]);
-        let cedar = entries.filter_map(|entry| entry.section.cedar.as_ref());
+        let quotes = |text: &str| {
+            let mut before = text
+                .match_indices(&quoted)
+                .filter_map(|(at, _)| text.get(..at));
+            before.any(|before| !before.ends_with("Tool::"))
+        };
+        let cedar = self
+            .entries()
+            .filter_map(|entry| entry.section.cedar.as_ref());
         let mut files = cedar.flat_map(|cedar| cedar.files());
-        files.any(|path| (self.origin.layer.file(path)).is_ok_and(|text| text.contains(&quoted)))
+        files.any(|path| (self.origin.layer.file(path)).is_ok_and(quotes))
     }
 }

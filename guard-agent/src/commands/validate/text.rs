@@ -96,7 +96,9 @@ fn whole(text: &str) -> String {
 }
 
 fn write_tools(out: &mut impl Write, tools: &[Fate]) -> io::Result<()> {
-    let widths = tools.iter().map(|tool| printable(&tool.name).len());
+    let widths = tools
+        .iter()
+        .map(|tool| printable(&tool.name).chars().count());
     let width = widths.max().unwrap_or(0).max("TOOL".len());
     writeln!(
         out,

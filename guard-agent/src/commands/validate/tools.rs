@@ -57,11 +57,12 @@ pub fn fates(
             json!({"jsonrpc": "2.0", "id": index + 1, "method": "tools/call", "params": params});
         let call = judge(&mut session, Side::Client, &call)?;
         let definition = list(&mut open(), std::slice::from_ref(tool))?;
-        let of_call = rules(&call).filter(|(id, _)| BY_NAME.iter().any(|key| id.starts_with(key)));
+        let terms = policy.terms_of(server, &user.name, &user.groups, name);
+        let of_call = rules(&call).filter(|(id, _)| {
+            BY_NAME.iter().any(|key| id.starts_with(key)) || terms.settled.iter().any(|it| it == id)
+        });
         // What is done to a definition is no more than a warning to a call.
         let of_definition = rules(&definition).map(|(id, it)| (id, it.min(Decision::Warn)));
-        let terms = policy.terms_of(server, &user.name, &user.groups, name);
-        let of_cedar = terms.certain.iter().map(|(id, it)| (id.as_str(), *it));
         let mut fate = Fate {
             name: name.into(),
             listed: shown.iter().any(|it| it == name),
@@ -69,7 +70,7 @@ pub fn fates(
             rules: Vec::new(),
             conditions: Vec::new(),
         };
-        for (id, decision) in of_call.chain(of_definition).chain(of_cedar) {
+        for (id, decision) in of_call.chain(of_definition) {
             fate.decision = fate.decision.max(decision);
             if !fate.rules.iter().any(|known| known == id) {
                 fate.rules.push(id.into());
