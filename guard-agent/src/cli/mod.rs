@@ -37,6 +37,12 @@ pub enum Command {
     Audit(Audit),
     /// Replace the key that signs receipts
     RotateKey(RotateKey),
+    /// Bundle a policy with its files and sign it, for hosts to extend
+    SignPolicy(SignPolicy),
+    #[command(name = "__fetch", hide = true)]
+    Fetch,
+    #[command(name = "__user-policy", hide = true)]
+    UserPolicy,
     #[command(name = "__worker", hide = true)]
     Worker,
     #[command(name = "__sentinel", hide = true)]
@@ -82,6 +88,10 @@ pub struct Run {
     #[arg(long, value_name = "MIB", default_value_t = 128)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1024))]
     pub tap_buffer: u32,
+    /// Where each user's own policy is, with {home}, {user} or {uid} for theirs
+    #[arg(long, value_name = "PATTERN", value_parser = user_pattern)]
+    #[arg(default_value = "{home}/.config/guard-agent/policy.yaml")]
+    pub user_policy: String,
 }
 
 #[derive(Args)]
@@ -182,6 +192,38 @@ pub struct RotateKey {
     pub json: bool,
     #[command(flatten)]
     pub state: StateFlag,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("pin").required(true).args(["key", "unsigned"])))]
+pub struct SignPolicy {
+    /// The policy. The files that it extends and names go with it
+    pub file: PathBuf,
+    /// Where to write the bundle
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    /// The private key
+    #[arg(long, value_name = "KEYFILE")]
+    pub key: Option<PathBuf>,
+    /// Make KEYFILE first. It must not exist
+    #[arg(long, conflicts_with = "unsigned")]
+    pub new_key: bool,
+    /// Only bundle it, for hosts that pin its SHA-256
+    #[arg(long)]
+    pub unsigned: bool,
+    /// Hosts refuse a serial that is not above their last [default: Unix time in milliseconds]
+    #[arg(long, value_name = "N")]
+    pub serial: Option<u64>,
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn user_pattern(text: &str) -> Result<String, String> {
+    let is_absolute = text.starts_with('/') || text.starts_with("{home}");
+    is_absolute
+        .then(|| text.into())
+        .ok_or_else(|| "expected a path that starts with / or {home}".into())
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

@@ -4,6 +4,7 @@ mod approve;
 pub mod audit;
 mod replay;
 mod rotate_key;
+mod sign_policy;
 mod status;
 mod validate;
 mod verify;
@@ -17,7 +18,7 @@ use std::{
 
 use guard_engine::{receipt::Subject, safe};
 
-use crate::{cli::Command, identity, supervisor, worker};
+use crate::{cli::Command, identity, policy_file, supervisor, worker};
 
 pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     let result = match command {
@@ -30,6 +31,9 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Verify(options) => verify::run(&options),
         Command::Audit(options) => audit::run(&options),
         Command::RotateKey(options) => rotate_key::run(&options),
+        Command::SignPolicy(options) => sign_policy::run(&options),
+        Command::Fetch => policy_file::fetch::serve().map(|()| ExitCode::SUCCESS),
+        Command::UserPolicy => policy_file::user_child::serve().map(|()| ExitCode::SUCCESS),
         Command::Worker => worker::main().map(|()| ExitCode::SUCCESS),
         Command::Sentinel => supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),
         Command::Lookup => identity::lookup::serve().map(|()| ExitCode::SUCCESS),

@@ -3,6 +3,7 @@
 mod client;
 mod command_line;
 mod container;
+mod groups;
 mod invocation;
 pub mod lookup;
 mod mask;
@@ -28,6 +29,7 @@ pub struct Identity {
     pub pid: i32,
     pub uid: u32,
     pub user: String,
+    pub groups: Vec<String>,
     /// The script, module or binary, without its folder.
     pub program: String,
     pub package: Option<Package>,
@@ -64,6 +66,7 @@ impl Identity {
                 .find_map(|words| Invocation::parse(words).package)
         };
         let installed = || lookup::package(pid, invocation.code.clone()?);
+        let held = [&status.groups[..], &[status.rgid]].concat();
         let program = Some(invocation.program.as_str()).filter(|name| !name.is_empty());
         Ok(Self {
             package: invocation
@@ -79,16 +82,21 @@ impl Identity {
             program_words: invocation.program_words.clone(),
             launchers: launchers.iter().map(|words| words.join(" ")).collect(),
             words,
-            ..Self::bare(pid, status.ruid, program.unwrap_or(&status.name))
+            ..Self::holding(pid, status.ruid, &held, program.unwrap_or(&status.name))
         })
     }
 
     /// For a process that cannot be examined, or need not be.
     pub fn bare(pid: Pid, uid: u32, program: &str) -> Self {
+        Self::holding(pid, uid, &[], program)
+    }
+
+    fn holding(pid: Pid, uid: u32, group_ids: &[u32], program: &str) -> Self {
         let account = User::from_uid(Uid::from_raw(uid)).ok().flatten();
         Self {
             pid: pid.as_raw(),
             uid,
+            groups: groups::names(account.as_ref(), group_ids),
             user: account.map_or_else(|| uid.to_string(), |account| account.name),
             program: program.into(),
             package: None,
@@ -111,7 +119,12 @@ impl Identity {
             .collect();
         let invocation = Invocation::parse(&words);
         let installed = || package_files::find(invocation.code.as_ref()?, &Default::default());
-        let bare = Self::bare(pid, nix::unistd::getuid().as_raw(), &invocation.program);
+        let bare = Self::holding(
+            pid,
+            nix::unistd::getuid().as_raw(),
+            &groups::own(),
+            &invocation.program,
+        );
         let package = invocation.package.clone().or_else(installed);
         let client = Some(Client::of(nix::unistd::getppid()));
         Self {

@@ -4,7 +4,10 @@ use guard_engine::{Answer, Question};
 use serde::{Deserialize, Serialize};
 
 use super::Message;
-use crate::{identity::Identity, policy_file::PolicySource};
+use crate::{
+    identity::Identity,
+    policy_file::{FetchFailure, PolicySource, UserPolicy},
+};
 
 /// From the supervisor to the worker.
 #[derive(Serialize, Deserialize)]
@@ -13,6 +16,7 @@ pub enum Order {
     /// the syscall probe, the pins and the signer's socket.
     Start {
         policy: PolicySource,
+        last_load_failed: bool,
         restarts: u64,
         digest_key: [u8; 32],
     },
@@ -20,6 +24,9 @@ pub enum Order {
     Ready,
     Policy(PolicySource),
     PolicyRejected,
+    BasePolled(Result<(), FetchFailure>),
+    /// It comes before the first session of the user with this id.
+    UserPolicy(u32, UserPolicy),
     /// With it comes a ring that is about to replace the last one.
     TapRing,
     /// The probes have stopped writing to any ring but the newest.

@@ -1,6 +1,7 @@
 //! The Prometheus metrics. Label values that others choose are made printable and capped in number.
 
 mod labels;
+mod policy;
 pub mod server;
 
 use std::cell::Cell;
@@ -34,7 +35,7 @@ pub struct Metrics {
     pub missed_events: IntCounter,
     pub skipped_probe_runs: IntCounter,
     pub worker_restarts: IntCounter,
-    pub policy_rejections: IntCounter,
+    pub policy: policy::PolicyMetrics,
     receipts: IntCounter,
     receipts_lost: IntCounter,
     receipts_failing: IntGaugeVec,
@@ -45,7 +46,6 @@ pub struct Metrics {
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
-        let options = |name: &str, help: &str| Opts::new(format!("mcp_guard_{name}"), help);
         let counter = |name, help| added(&registry, IntCounter::with_opts(options(name, help)));
         let counters = |name, help, labels: &[&str]| {
             added(&registry, IntCounterVec::new(options(name, help), labels))
@@ -101,7 +101,7 @@ impl Metrics {
                 "Syscalls of any process for which the kernel skipped the probe",
             )?,
             worker_restarts: counter("worker_restarts_total", "Workers that were replaced")?,
-            policy_rejections: counter("policy_rejections_total", "Reloads of a bad policy")?,
+            policy: policy::PolicyMetrics::new(&registry)?,
             receipts: counter("receipts_total", "Receipts written")?,
             receipts_lost: counter(
                 "receipts_lost_total",
@@ -212,6 +212,10 @@ impl Metrics {
 /// Brings a counter up to a total that is kept elsewhere.
 pub fn raise(metric: &IntCounter, total: u64) {
     metric.inc_by(total.saturating_sub(metric.get()));
+}
+
+fn options(name: &str, help: &str) -> Opts {
+    Opts::new(format!("mcp_guard_{name}"), help)
 }
 
 fn added<C: Collector + Clone + 'static>(

@@ -67,10 +67,7 @@ fn respond(
                 .receipts
                 .iter()
                 .for_each(|queue| shared.metrics.import_receipts(queue.standing()));
-            match shared
-                .metrics
-                .render(&shared.inventory, shared.policy().mode())
-            {
+            match shared.render_metrics() {
                 Ok(text) => (StatusCode::OK, text),
                 Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
             }

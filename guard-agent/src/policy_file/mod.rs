@@ -1,15 +1,35 @@
 //! Finds and reads the policy's layers.
 
+mod bundle;
+mod child;
+pub mod fetch;
+mod loader;
 mod reader;
+mod remote;
+pub mod user_child;
+mod users;
+mod watch;
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
+pub use bundle::is_bundle_or_absent;
 use guard_engine::{Digest, Layer, Policy, PolicyError};
+pub use loader::{Loaded, Loader, Reloader, Update};
 use reader::Reader;
+use remote::Bases;
+pub use remote::FetchFailure;
 use serde::{Deserialize, Serialize};
+pub use user_child::{TRIAL_STACK_BYTES, Whereabouts};
+pub use users::{Audience, UserFiles, UserPolicy};
+use watch::Watch;
+
+use crate::state::StateDir;
+
+const MAX_CAUSE_CHARS: usize = 500;
 
 /// A policy as typed, which the supervisor can pass to a worker that may not open it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct PolicySource {
     /// That of the host's file.
     pub name: String,
@@ -20,7 +40,17 @@ pub struct PolicySource {
 impl PolicySource {
     /// A layer that is not valid is no error here: [`Self::compile`] says what is wrong with it.
     pub fn read(given: Option<&Path>) -> anyhow::Result<Self> {
-        Reader::for_host().host(given)
+        let mut bases = Bases::new(StateDir::of_caller(None).ok(), true);
+        Reader::for_host(&mut Watch::default()).host(given, &mut bases)
+    }
+
+    fn of(name: String, layers: Vec<Layer>) -> anyhow::Result<Self> {
+        let mut layers = layers.into_iter();
+        Ok(Self {
+            name,
+            first: layers.next().context("the policy has no layer")?,
+            later: layers.collect(),
+        })
     }
 
     /// The bases, the host's file, then the drop-ins.
@@ -30,6 +60,11 @@ impl PolicySource {
 
     pub fn digest(&self) -> String {
         digest_of(self.layers())
+    }
+
+    /// The digest of this policy with a user's layer over it.
+    pub fn digest_with(&self, user: &Layer) -> String {
+        digest_of(self.layers().chain([user]))
     }
 
     pub fn compile(&self) -> Result<Policy, PolicyError> {
@@ -44,7 +79,21 @@ pub fn user_policy_path(home: &Path) -> PathBuf {
 
 /// Reads a user's own layer with the caller's rights. `None` if there is no such file.
 pub fn read_user_layer(path: &Path) -> anyhow::Result<Option<Layer>> {
-    Reader::for_user().user(path)
+    Reader::for_user(&mut Watch::default()).user(path)
+}
+
+/// A valid policy with the files that it extends and names, to be published.
+pub fn bundle(path: &Path, serial: u64) -> anyhow::Result<bundle::Bundle> {
+    let layers = Reader::for_host(&mut Watch::default()).chain(path, None)?;
+    PolicySource::of(String::new(), layers.clone())?.compile()?;
+    bundle::Bundle::new(serial, layers)
+}
+
+/// For a cause that a child gives, which a user or a server may have worded.
+fn one_line(cause: &str) -> String {
+    let kept = cause.chars().take(MAX_CAUSE_CHARS);
+    kept.map(|character| guard_engine::printable(character.encode_utf8(&mut [0; 4])))
+        .collect()
 }
 
 /// Covers what the files hold and not where they are, so that hosts can be compared.

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, ensure};
 use guard_engine::{DEFAULT_POLICY, Extends, Layer, MAX_POLICY_BYTES, Outline};
 
-use super::PolicySource;
+use super::{PolicySource, remote::Bases, watch::Watch};
 
 const INSTALLED: &str = "/etc/guard-agent/policy.yaml";
 pub const BUILT_IN: &str = "the built-in policy";
@@ -20,48 +20,61 @@ const MAX_DROP_INS: usize = 256;
 pub const MAX_HOST_BYTES: usize = 16 << 20;
 const MAX_USER_BYTES: usize = 256 << 10;
 
-pub struct Reader {
+pub struct Reader<'a> {
+    watch: &'a mut Watch,
+    /// The file on the command line may be a pipe, which can be read only once.
+    takes_pipe: bool,
     limit: usize,
     taken: usize,
     /// A layer that has been read says that later ones are ignored.
     locked: bool,
 }
 
-impl Reader {
-    pub fn for_host() -> Self {
+impl<'a> Reader<'a> {
+    pub fn for_host(watch: &'a mut Watch) -> Self {
         Self {
+            takes_pipe: true,
+            ..Self::for_reload(watch)
+        }
+    }
+
+    pub fn for_reload(watch: &'a mut Watch) -> Self {
+        Self {
+            watch,
+            takes_pipe: false,
             limit: MAX_HOST_BYTES,
             taken: 0,
             locked: false,
         }
     }
 
-    pub fn for_user() -> Self {
+    pub fn for_user(watch: &'a mut Watch) -> Self {
         Self {
             limit: MAX_USER_BYTES,
-            ..Self::for_host()
+            ..Self::for_reload(watch)
         }
     }
 
-    pub fn host(&mut self, given: Option<&Path>) -> anyhow::Result<PolicySource> {
+    pub fn host(
+        &mut self,
+        given: Option<&Path>,
+        bases: &mut Bases,
+    ) -> anyhow::Result<PolicySource> {
         let path = given.unwrap_or(Path::new(INSTALLED));
+        self.watch.add(path);
         // One that is there but unreadable is an error, never a quiet fall to the built-in policy.
         let (name, mut layers) = if given.is_none() && is_absent(path) {
             let layer = Layer::new(BUILT_IN, DEFAULT_POLICY.as_bytes());
             (BUILT_IN.into(), vec![layer])
         } else {
-            (name_of(path), self.chain(path)?)
+            (name_of(path), self.chain(path, Some(bases))?)
         };
         self.add_drop_ins(&path.with_extension("d"), &mut layers)?;
-        let mut layers = layers.into_iter();
-        Ok(PolicySource {
-            name,
-            first: layers.next().context("the policy has no layer")?,
-            later: layers.collect(),
-        })
+        PolicySource::of(name, layers)
     }
 
     pub fn user(&mut self, path: &Path) -> anyhow::Result<Option<Layer>> {
+        self.watch.add(path);
         if is_absent(path) {
             return Ok(None);
         }
@@ -69,7 +82,7 @@ impl Reader {
     }
 
     /// A file and all that it extends, the furthest base first.
-    pub fn chain(&mut self, path: &Path) -> anyhow::Result<Vec<Layer>> {
+    pub fn chain(&mut self, path: &Path, bases: Option<&mut Bases>) -> anyhow::Result<Vec<Layer>> {
         let (mut path, mut layers, mut seen) = (path.to_owned(), Vec::<Layer>::new(), Vec::new());
         loop {
             let real = path.canonicalize().unwrap_or_else(|_| path.clone());
@@ -84,7 +97,7 @@ impl Reader {
             );
             seen.push(real);
             let (layer, extends) = match layers.first() {
-                None => self.layer(&path, true)?,
+                None => self.layer(&path, self.takes_pipe)?,
                 Some(naming) => (self.layer(&path, false))
                     .with_context(|| format!("cannot load the base of {}", naming.name))?,
             };
@@ -92,6 +105,15 @@ impl Reader {
             match extends {
                 None => return Ok(layers),
                 Some(Extends::Path(base)) => path = beside(&path, &base),
+                Some(Extends::Remote(remote)) => {
+                    let bases = bases
+                        .with_context(|| format!("{name} extends a URL, which a bundle cannot"))?;
+                    let base = bases.layers(&remote)?;
+                    self.locked |= base
+                        .iter()
+                        .any(|layer| layer.outline().is_ok_and(|it| it.locked));
+                    return Ok([base, layers].concat());
+                }
             }
         }
     }
@@ -100,6 +122,7 @@ impl Reader {
         if self.locked {
             return Ok(());
         }
+        self.watch.add_drop_ins(folder);
         let paths = drop_ins(folder).with_context(|| format!("cannot read {}", name_of(folder)))?;
         for path in paths {
             let (layer, extends) = self.layer(&path, false)?;
@@ -139,8 +162,8 @@ impl Reader {
         Ok((layer, extends))
     }
 
-    /// Only the file on the command line may be a pipe, for which one may have to wait.
     fn bytes(&mut self, path: &Path, may_wait: bool) -> io::Result<Vec<u8>> {
+        self.watch.add(path);
         let flags = libc::O_NOCTTY | if may_wait { 0 } else { libc::O_NONBLOCK };
         let file = File::options().read(true).custom_flags(flags).open(path)?;
         if !may_wait && !file.metadata()?.is_file() {

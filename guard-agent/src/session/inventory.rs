@@ -21,6 +21,8 @@ pub struct Entry {
     /// The server behind it, if that process only copies messages to another.
     pub behind: RefCell<Option<Identity>>,
     pub naming: RefCell<Naming>,
+    /// The name was given on the command line, so no policy changes it.
+    is_declared: bool,
     /// What its tools are pinned under.
     pub(super) instance: Cell<Digest>,
     /// What the session gets when the mode is enforce.
@@ -43,6 +45,7 @@ impl Entry {
             process,
             behind: RefCell::default(),
             naming: RefCell::new(naming),
+            is_declared: false,
             best_coverage: coverage,
             listed: Cell::new(false),
             server_info: RefCell::default(),
@@ -51,6 +54,19 @@ impl Entry {
             blocked: Cell::new(0),
             lost_bytes: Cell::new(0),
             trail: RefCell::default(),
+        }
+    }
+
+    /// For a server that is guarded under a name that its user gave.
+    pub fn declared(process: Identity, name: &str) -> Self {
+        let naming = Naming {
+            name: name.into(),
+            in_policy: true,
+            is_program: true,
+        };
+        Self {
+            is_declared: true,
+            ..Self::new(process, naming, Coverage::Enforced)
         }
     }
 
@@ -63,6 +79,9 @@ impl Entry {
 
     /// A name that the policy gives the outer process wins over the name of the server behind it.
     pub(super) fn rename(&self, policy: &Policy) {
+        if self.is_declared {
+            return;
+        }
         let own = self.process.name_under(policy);
         let behind = self.behind.borrow();
         let inner = behind

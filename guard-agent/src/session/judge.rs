@@ -3,13 +3,14 @@
 use std::{rc::Rc, sync::Arc, time::Instant};
 
 use guard_engine::{
-    Decision, Facts, Forward, Frame, Mode, Pairing, Peers, Policy, Question, Session, Side, Step,
-    Verdict, receipt::Event,
+    Decision, Facts, Forward, Frame, Mode, Pairing, Peers, Question, Session, Side, Step, Verdict,
+    receipt::Event,
 };
 
 use super::{
     Entry, Shared,
     chain::{Duty, Position},
+    policies::InForce,
     recorder::Recorder,
 };
 
@@ -34,7 +35,7 @@ pub struct Judge {
     /// Absent while another thread has it, and for good if that thread panicked.
     engine: Option<Session>,
     recorder: Option<Recorder>,
-    policy: Arc<Policy>,
+    in_force: InForce,
     server: String,
     position: Position,
     /// The verdicts are not acted on, whatever the policy's mode.
@@ -49,7 +50,8 @@ pub struct EngineLost;
 impl Judge {
     pub fn new(shared: Rc<Shared>, entry: Entry) -> Self {
         let entry = Rc::new(entry);
-        let (policy, server) = (shared.policy(), entry.naming.borrow().name.clone());
+        let in_force = shared.policy_of(entry.process.uid);
+        let server = entry.naming.borrow().name.clone();
         let process = &entry.process;
         let client = process
             .client
@@ -61,7 +63,8 @@ impl Judge {
             user: process.user.clone(),
             client,
         };
-        let mut engine = Session::new(Arc::clone(&policy), peers, shared.ledger.clone());
+        let mut engine = Session::new(Arc::clone(&in_force.policy), peers, shared.ledger.clone());
+        engine.set_groups(process.groups.clone());
         let recorder = shared.receipts.clone().map(Recorder::new);
         if let Some(recorder) = &recorder {
             engine.keep_receipts(recorder.session.clone(), recorder.digest_key());
@@ -72,7 +75,7 @@ impl Judge {
             recorder,
             shared,
             entry,
-            policy,
+            in_force,
             server,
             position: Position::default(),
             observing: false,
@@ -84,7 +87,7 @@ impl Judge {
     fn describe(&mut self) {
         let observing = self.is_observing();
         if let Some(recorder) = &mut self.recorder {
-            recorder.describe(&self.shared, &self.entry, observing);
+            recorder.describe(&self.shared, &self.entry, &self.in_force.digest, observing);
         }
     }
 
@@ -105,7 +108,7 @@ impl Judge {
     }
 
     pub fn is_observing(&self) -> bool {
-        self.observing || self.shared.policy.borrow().mode() == Mode::Observe
+        self.observing || self.shared.policy().mode() == Mode::Observe
     }
 
     /// Shows the session in `status` and the metrics.
@@ -148,13 +151,16 @@ impl Judge {
         facts: &Facts,
         duty: Duty,
     ) -> Result<Outcome, EngineLost> {
+        self.shared
+            .await_policy_of(self.entry.process.uid, self.observing)
+            .await;
         self.catch_up()?;
         let start = Instant::now();
         self.shared
             .pins
             .borrow_mut()
             .sync(&self.shared.ledger, start);
-        let policy = Arc::clone(&self.policy);
+        let policy = Arc::clone(&self.in_force.policy);
         let mut refuses_calls = self
             .recorder
             .as_ref()
@@ -230,11 +236,12 @@ impl Judge {
         let engine = self.engine.as_mut().ok_or(EngineLost)?;
         engine.set_instance(self.entry.instance.get());
         engine.set_observing(self.observing);
-        let is_current = Arc::ptr_eq(&self.policy, &self.shared.policy.borrow());
+        let newest = self.shared.policy_of(self.entry.process.uid);
+        let is_current = Arc::ptr_eq(&self.in_force.policy, &newest.policy);
         if !is_current || self.server != self.entry.naming.borrow().name {
-            self.policy = self.shared.policy();
+            self.in_force = newest;
             self.server.clone_from(&self.entry.naming.borrow().name);
-            engine.set_policy(Arc::clone(&self.policy));
+            engine.set_policy(Arc::clone(&self.in_force.policy));
             engine.set_server(self.server.clone());
             self.describe();
         }

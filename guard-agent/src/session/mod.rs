@@ -1,30 +1,28 @@
 //! What the relay and the tap share: one way to judge a frame, and one record of the result.
 
 mod chain;
+mod following;
 mod inventory;
 mod judge;
+mod policies;
 mod recorder;
 mod sieve;
 
-use std::{cell::RefCell, fs::File, rc::Rc, sync::Arc, time::Instant};
+use std::{cell::RefCell, collections::HashMap, fs::File, rc::Rc, time::Instant};
 
-use guard_engine::{Ledger, Policy, receipt::Event};
+use guard_engine::Ledger;
 pub use inventory::{Entry, Inventory};
 pub use judge::{Judge, Outcome};
+use policies::{InForce, OwnLayer};
 pub use recorder::new_session_id;
 pub use sieve::{Expect, Piece, Sieve};
 
-use crate::{
-    metrics::Metrics,
-    policy_file::PolicySource,
-    receipts::{self, Queue},
-    state::PinLog,
-};
+use crate::{metrics::Metrics, policy_file::Loaded, receipts::Queue, state::PinLog};
 
 /// The state of the one thread that runs every session.
 pub struct Shared {
-    policy: RefCell<Arc<Policy>>,
-    policy_digest: RefCell<String>,
+    host: RefCell<(Loaded, InForce)>,
+    users: RefCell<HashMap<u32, OwnLayer>>,
     /// Absent only under a `wrap` that has nowhere to keep them.
     pub receipts: Option<Queue>,
     ledger: Ledger,
@@ -37,19 +35,14 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(
-        source: &PolicySource,
-        pins: File,
-        receipts: Option<Queue>,
-    ) -> anyhow::Result<Rc<Self>> {
-        let policy = source.compile()?;
+    pub fn new(host: Loaded, pins: File, receipts: Option<Queue>) -> anyhow::Result<Rc<Self>> {
+        let in_force = InForce::of(&host);
         let (ledger, mut pins) = (Ledger::default(), PinLog::new(pins));
         pins.sync(&ledger, Instant::now());
         let metrics = Metrics::new()?;
-        metrics.set_mode(policy.mode());
         Ok(Rc::new(Self {
-            policy: RefCell::new(Arc::new(policy)),
-            policy_digest: RefCell::new(source.digest()),
+            host: RefCell::new((host, in_force)),
+            users: RefCell::default(),
             receipts,
             ledger,
             pins: RefCell::new(pins),
@@ -60,22 +53,14 @@ impl Shared {
         }))
     }
 
-    pub fn policy(&self) -> Arc<Policy> {
-        Arc::clone(&self.policy.borrow())
-    }
-
-    /// Sessions take it up with their next frame.
-    pub fn set_policy(&self, source: &PolicySource) -> anyhow::Result<()> {
-        let policy = source.compile()?;
-        self.metrics.set_mode(policy.mode());
-        self.inventory.rename_all(&policy);
-        self.policy.replace(Arc::new(policy));
-        self.policy_digest.replace(source.digest());
-        self.record_policy_load(source);
-        Ok(())
-    }
-
-    pub fn record_policy_load(&self, source: &PolicySource) {
-        self.record(receipts::note(Event::PolicyLoad, self.policy_subject()).saying(&source.name));
+    /// The metrics, as text.
+    pub fn render_metrics(&self) -> prometheus::Result<String> {
+        let users = self.users.borrow();
+        let failing = users.keys().filter_map(|uid| self.user_policy_error(*uid));
+        self.metrics
+            .policy
+            .users_failing
+            .set(failing.count() as i64);
+        self.metrics.render(&self.inventory, self.policy().mode())
     }
 }

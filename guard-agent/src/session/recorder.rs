@@ -34,7 +34,7 @@ impl Shared {
     pub fn policy_subject(&self) -> Subject {
         Subject {
             mode: Some(self.policy().mode().as_str().into()),
-            policy_digest: Some(self.policy_digest.borrow().clone()),
+            policy_digest: Some(self.host.borrow().1.digest.to_string()),
             ..Subject::default()
         }
     }
@@ -78,7 +78,7 @@ impl Recorder {
     }
 
     /// Called whenever the session's name, policy or mode has changed.
-    pub fn describe(&mut self, shared: &Shared, entry: &Entry, observing: bool) {
+    pub fn describe(&mut self, shared: &Shared, entry: &Entry, digest: &str, observing: bool) {
         let mut subject = shared.subject_of(&entry.process, &entry.naming.borrow().name);
         if let Some(server) = entry
             .behind
@@ -99,6 +99,7 @@ impl Recorder {
         };
         self.subject = Arc::new(Subject {
             session: Some(self.session.clone()),
+            policy_digest: Some(digest.into()),
             mode: Some(mode.as_str().into()),
             ..subject
         });

@@ -15,13 +15,13 @@ use guard_engine::{
 };
 
 use super::{
-    LoadedPolicy, Supervisor,
+    Supervisor,
     release::{self, Afterwards},
     sessions::Session,
 };
 use crate::{
     link::{Order, Reply, Request},
-    policy_file::PolicySource,
+    policy_file::{Loaded, PolicySource, Update},
     probes::Probes,
     receipts,
     runtime::lock,
@@ -85,28 +85,32 @@ impl Supervisor {
         Ok(())
     }
 
-    /// A bad file leaves the old policy in force.
-    pub(super) fn reload(self: &Arc<Self>) {
-        let read = PolicySource::read(self.policy_path.as_deref()).and_then(|source| {
-            Ok(LoadedPolicy {
-                compiled: Arc::new(source.compile()?),
-                source,
-            })
-        });
-        let new = match read {
-            Ok(new) => new,
-            Err(error) => {
+    pub(super) fn apply(self: &Arc<Self>, update: Update) {
+        let leaving = lock(&self.leaving);
+        match update {
+            _ if *leaving => {}
+            Update::Loaded(new) => self.put_in_force(new),
+            Update::Rejected => {
+                self.last_load_failed.store(true, Ordering::SeqCst);
                 self.worker.tell(&Order::PolicyRejected, &[]);
-                return log::error!("keeping the old policy: {error:#}");
             }
-        };
-        let (name, mode) = (new.source.name.clone(), new.compiled.mode());
+            Update::Polled(outcome) => {
+                self.worker.tell(&Order::BasePolled(outcome), &[]);
+            }
+        }
+    }
+
+    fn put_in_force(self: &Arc<Self>, new: Loaded) {
+        self.last_load_failed.store(false, Ordering::SeqCst);
+        let (name, mode) = (new.source.name.clone(), new.policy.mode());
         {
             let mut policy = lock(&self.policy);
-            self.worker.tell(&Order::Policy(new.source.clone()), &[]);
-            self.signer.configure(new.compiled.audit());
+            self.worker
+                .tell(&Order::Policy(PolicySource::clone(&new.source)), &[]);
+            self.signer.configure(new.policy.audit());
             *policy = new;
         }
+        self.refresh_users();
         self.fit_tap_ring();
         if let Err(error) = self.configure_probes() {
             log::error!("{error:#}");
@@ -126,6 +130,7 @@ impl Supervisor {
 
     /// Undoes every splice. The worker stays for as long as any that could not be undone.
     pub(super) fn leave(self: &Arc<Self>, keeper: &JoinHandle<()>) {
+        *lock(&self.leaving) = true;
         if let Err(error) = self.probes.enforce(None) {
             log::error!("cannot configure the probes: {error}");
         }

@@ -16,6 +16,7 @@ mod sessions;
 mod signer;
 mod startup;
 mod target;
+mod user_policies;
 mod worker_keeper;
 mod worker_link;
 
@@ -23,9 +24,8 @@ use std::{
     collections::HashMap,
     net::TcpListener,
     os::unix::process::CommandExt,
-    path::PathBuf,
     process::Command,
-    sync::{Arc, Mutex, atomic::AtomicBool},
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool},
 };
 
 use aya::maps::MapData;
@@ -33,12 +33,12 @@ use guard_engine::Policy;
 use nix::unistd::Pid;
 pub use startup::run;
 
-use crate::{control, policy_file::PolicySource, probes::Probes, runtime::lock};
-
-struct LoadedPolicy {
-    source: PolicySource,
-    compiled: Arc<Policy>,
-}
+use crate::{
+    control,
+    policy_file::{Loaded, Reloader, UserFiles, UserPolicy},
+    probes::Probes,
+    runtime::lock,
+};
 
 /// Locks are taken in the order in which they are listed.
 struct Supervisor {
@@ -51,12 +51,18 @@ struct Supervisor {
     /// Opened for the worker, and never read here.
     pins: std::fs::File,
     signer: signer::Signer,
-    policy_path: Option<PathBuf>,
+    reloader: OnceLock<Reloader>,
+    user_files: OnceLock<Arc<UserFiles>>,
+    last_load_failed: AtomicBool,
     full_tap_bytes: u32,
+    /// Held throughout a reload, so that none runs once the agent is leaving.
+    leaving: Mutex<bool>,
     /// The ring in use, and its size.
     tap_ring: Mutex<Option<(MapData, u32)>>,
-    policy: Mutex<LoadedPolicy>,
+    policy: Mutex<Loaded>,
     sessions: Mutex<HashMap<u64, sessions::Session>>,
+    /// For the next worker.
+    user_policies: Mutex<HashMap<u32, UserPolicy>>,
     worker: worker_link::WorkerLink,
     ready: AtomicBool,
     /// The worker is not to be replaced any more.
@@ -64,7 +70,7 @@ struct Supervisor {
 }
 
 /// A process of the agent's own. Its own group keeps the terminal's signals from it.
-fn own_subcommand(name: &str) -> Command {
+pub fn own_subcommand(name: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command
         .arg0("guard-agent")
@@ -79,7 +85,7 @@ fn own_subcommand(name: &str) -> Command {
 
 impl Supervisor {
     fn current_policy(&self) -> Arc<Policy> {
-        Arc::clone(&lock(&self.policy).compiled)
+        Arc::clone(&lock(&self.policy).policy)
     }
 
     fn job(self: &Arc<Self>, pid: Option<Pid>, work: impl FnOnce(&Self) + Send + 'static) {

@@ -58,6 +58,7 @@ impl Session {
 impl Supervisor {
     /// Records a session and gives it to the worker. It replaces any tap on the same process.
     pub(super) fn open_session(&self, id: u64, session: Session) {
+        self.refresh_user(session.identity.uid);
         let mut sessions = lock(&self.sessions);
         for (stale, _) in
             sessions.extract_if(|_, old| old.is_tapped() && old.pid() == session.pid())

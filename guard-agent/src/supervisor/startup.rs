@@ -23,12 +23,16 @@ use rustix::{
 };
 
 use super::{
-    LoadedPolicy, Supervisor, command, preflight, scope::Scope, sentinel::Sentinel, signer::Signer,
+    Supervisor, command, preflight, scope::Scope, sentinel::Sentinel, signer::Signer,
     target::Target,
 };
 use crate::{
-    cli::Run, commands, control, metrics, policy_file::PolicySource, probes::Probes,
-    receipts::Writer, state::StateDir,
+    cli::Run,
+    commands, control, metrics,
+    policy_file::{Loaded, Loader, Reloader, UserFiles, Whereabouts},
+    probes::Probes,
+    receipts::Writer,
+    state::StateDir,
 };
 
 const DEFAULT_METRICS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9747));
@@ -36,11 +40,8 @@ const DEFAULT_METRICS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::L
 const STRAGGLER_PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn run(options: &Run) -> anyhow::Result<ExitCode> {
-    let source = PolicySource::read(options.policy.path.as_deref())?;
-    let policy = LoadedPolicy {
-        compiled: Arc::new(source.compile()?),
-        source,
-    };
+    let state = StateDir::of_agent(options.state.state_dir.as_deref());
+    let loader = Loader::start(options.policy.path.as_deref(), Some(state))?;
     let hierarchy = preflight::check()?;
     // Before any thread starts, so that all of them inherit the mask.
     let handled = SigSet::from_iter([
@@ -65,9 +66,15 @@ pub fn run(options: &Run) -> anyhow::Result<ExitCode> {
         None if options.host => hierarchy.host()?,
         None => hierarchy.create()?,
     };
-    let supervisor = Arc::new(Supervisor::new(options, scope, policy)?);
+    let supervisor = Arc::new(Supervisor::new(options, scope, loader.in_force())?);
+    let whereabouts = Whereabouts::Pattern(options.user_policy.clone());
+    supervisor
+        .user_files
+        .get_or_init(|| UserFiles::new(whereabouts, supervisor.clone()));
     let result = supervisor.start().and_then(|keeper| {
-        let result = supervisor.attend(options, &signals, open_files);
+        let result = supervisor
+            .follow(loader)
+            .and_then(|()| supervisor.attend(options, &signals, open_files));
         supervisor.leave(&keeper);
         result
     });
@@ -81,7 +88,7 @@ pub fn run(options: &Run) -> anyhow::Result<ExitCode> {
 }
 
 impl Supervisor {
-    fn new(options: &Run, scope: Scope, policy: LoadedPolicy) -> anyhow::Result<Self> {
+    fn new(options: &Run, scope: Scope, policy: Loaded) -> anyhow::Result<Self> {
         let parts = || {
             let probes =
                 Probes::load(scope.as_fd()).map_err(|error| preflight::probes_refused(&error))?;
@@ -90,7 +97,7 @@ impl Supervisor {
             let pins = state.open_pins()?;
             let writer = Writer::open(
                 &state,
-                policy.compiled.audit().clone(),
+                policy.policy.audit().clone(),
                 options.command.is_empty(),
             )?;
             let control = control::Listener::bind(state.path())?;
@@ -108,7 +115,11 @@ impl Supervisor {
             control,
             pins,
             signer: Signer::new(writer),
-            policy_path: options.policy.path.clone(),
+            reloader: Default::default(),
+            user_files: Default::default(),
+            last_load_failed: Default::default(),
+            leaving: Mutex::default(),
+            user_policies: Mutex::default(),
             full_tap_bytes: options.tap_buffer.next_power_of_two() << 20,
             tap_ring: Mutex::default(),
             policy: Mutex::new(policy),
@@ -117,6 +128,13 @@ impl Supervisor {
             ready: Default::default(),
             finished: Default::default(),
         })
+    }
+
+    fn follow(self: &Arc<Self>, loader: Loader) -> anyhow::Result<()> {
+        let supervisor = Arc::clone(self);
+        let reloader = loader.follow(move |update| supervisor.apply(update))?;
+        self.reloader.get_or_init(|| reloader);
+        Ok(())
     }
 
     fn attend(
@@ -179,7 +197,7 @@ impl Supervisor {
             Sender::Process
         };
         match Signal::try_from(info.ssi_signo as i32)? {
-            Signal::SIGHUP => self.reload(),
+            Signal::SIGHUP => self.reloader.get().into_iter().for_each(Reloader::reload),
             signal => return Ok(Some((signal, sender))),
         }
         Ok(None)

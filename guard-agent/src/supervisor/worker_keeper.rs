@@ -41,10 +41,11 @@ impl Supervisor {
             .spawn()?;
 
         // Held throughout, so that no session, ring or policy is sent twice or out of turn.
-        let (ring, policy, sessions) = (
+        let (ring, policy, sessions, user_policies) = (
             lock(&self.tap_ring),
             lock(&self.policy),
             lock(&self.sessions),
+            lock(&self.user_policies),
         );
         self.worker.connect(socket)?;
         let shared = [
@@ -57,7 +58,8 @@ impl Supervisor {
         ];
         self.worker.tell(
             &Order::Start {
-                policy: policy.source.clone(),
+                policy: (*policy.source).clone(),
+                last_load_failed: self.last_load_failed.load(Ordering::SeqCst),
                 restarts,
                 digest_key: self.signer.digest_key(),
             },
@@ -65,6 +67,10 @@ impl Supervisor {
         );
         if let Some((ring, _)) = &*ring {
             self.worker.tell(&Order::TapRing, &[ring.fd().as_fd()]);
+        }
+        for (uid, policy) in user_policies.iter() {
+            self.worker
+                .tell(&Order::UserPolicy(*uid, policy.clone()), &[]);
         }
         for (id, session) in sessions.iter() {
             if let Err(error) = self.hand_over(*id, session) {

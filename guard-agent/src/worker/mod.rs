@@ -7,6 +7,7 @@ mod tap;
 
 use std::{
     collections::HashMap,
+    ffi::CStr,
     io,
     os::{
         fd::{AsFd, OwnedFd},
@@ -31,6 +32,7 @@ use crate::{
     identity::{Identity, lookup},
     link::{self, Coverage, Handover, Order, Reply, Report, Request},
     metrics,
+    policy_file::{Loaded, Update},
     receipts::Queue,
     relay::{Command, Ends, Relay, Start},
     session::{Entry, Judge, Shared, Sieve},
@@ -39,17 +41,18 @@ use crate::{
 
 /// The account that a package creates. Without it the worker runs as nobody.
 const ACCOUNT: &str = "guard-agent";
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 type Orders = UnboundedReceiver<(Order, Vec<OwnedFd>)>;
 
 /// Runs with the link to the supervisor as its standard input.
 pub fn main() -> anyhow::Result<()> {
-    drop_privileges().context("the worker cannot drop its privileges")?;
+    drop_privileges(c"guard-worker").context("the worker cannot drop its privileges")?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let Some((
         Order::Start {
             policy,
+            last_load_failed,
             restarts,
             digest_key,
         },
@@ -60,8 +63,8 @@ pub fn main() -> anyhow::Result<()> {
     };
     let [metrics, control, counters, syscall_probe, pins, signer] = expect(descriptors)?;
     let (queue, pump) = Queue::start(digest_key, records::to_signer(signer.into()))?;
-    let shared = Shared::new(&policy, pins.into(), Some(queue))?;
-    records::start(&shared, &policy, restarts);
+    let shared = Shared::new(Loaded::compile(policy)?, pins.into(), Some(queue))?;
+    records::start(&shared, last_load_failed, restarts);
     let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;
     let orders = read_orders(socket.try_clone()?);
     let served = crate::runtime::block_on(async move {
@@ -83,7 +86,7 @@ pub fn main() -> anyhow::Result<()> {
     served?
 }
 
-fn drop_privileges() -> nix::Result<()> {
+pub fn drop_privileges(name: &CStr) -> nix::Result<()> {
     let nobody = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
     let (uid, gid) = User::from_name(ACCOUNT)?.map_or(nobody, |user| (user.uid, user.gid));
     Credentials {
@@ -92,7 +95,7 @@ fn drop_privileges() -> nix::Result<()> {
         groups: Vec::new(),
     }
     .assume()?;
-    prctl::set_name(c"guard-worker")?;
+    prctl::set_name(name)?;
     prctl::set_dumpable(false)?;
     prctl::set_no_new_privs()
 }
@@ -161,8 +164,10 @@ impl Worker {
         match order {
             Order::Start { .. } => bail!("the worker was started twice"),
             Order::Ready => metrics.ready.set(true),
-            Order::Policy(source) => self.shared.set_policy(&source)?,
-            Order::PolicyRejected => records::rejected_policy(&self.shared),
+            Order::Policy(source) => self.shared.apply(Update::Loaded(Loaded::compile(source)?)),
+            Order::PolicyRejected => self.shared.apply(Update::Rejected),
+            Order::BasePolled(outcome) => self.shared.apply(Update::Polled(outcome)),
+            Order::UserPolicy(uid, policy) => self.shared.set_user_policy(uid, policy),
             Order::TapRing => {
                 let [ring] = expect(descriptors)?;
                 self.tell_tap(tap::Command::Ring(ring));

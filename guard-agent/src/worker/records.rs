@@ -7,7 +7,6 @@ use guard_engine::{receipt::Event, safe};
 use crate::{
     identity::Identity,
     link,
-    policy_file::PolicySource,
     receipts::{Batch, Standing, note},
     session::Shared,
 };
@@ -26,7 +25,7 @@ pub fn to_signer(socket: UnixStream) -> impl FnMut(Batch) -> Standing {
     }
 }
 
-pub fn start(shared: &Shared, policy: &PolicySource, restarts: u64) {
+pub fn start(shared: &Shared, last_load_failed: bool, restarts: u64) {
     shared.metrics.worker_restarts.inc_by(restarts);
     if restarts > 0 {
         shared.record(
@@ -34,16 +33,12 @@ pub fn start(shared: &Shared, policy: &PolicySource, restarts: u64) {
                 .saying("the worker died, and receipts in its queue may be lost"),
         );
     }
-    shared.record_policy_load(policy);
-}
-
-pub fn rejected_policy(shared: &Shared) {
-    shared.metrics.policy_rejections.inc();
-    shared.record(
-        note(Event::PolicyLoad, shared.policy_subject())
-            .denied()
-            .saying("a bad policy was not loaded; this one stays"),
-    );
+    shared.record_policy_load();
+    shared
+        .metrics
+        .policy
+        .load_failed
+        .set(last_load_failed.into());
 }
 
 pub fn denied_launch(shared: &Shared, identity: &Identity, killed: bool) {

@@ -1,21 +1,141 @@
 //! `extends`: the base that a policy tightens.
 
+use std::fmt;
+use std::time::Duration;
+
+use ed25519_dalek::VerifyingKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor, value::MapAccessDeserializer};
+use url::Url;
 
 use super::error::Fault;
 use super::typed::Spanned;
+use crate::Digest;
+
+const DEFAULT_POLL: Duration = Duration::from_secs(60);
+const SHORTEST_POLL: Duration = Duration::from_secs(1);
+const LONGEST_POLL: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The base that this file tightens.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub(super) enum ExtendsSource {
+    /// A path, relative to this file.
+    Path(String),
+    Remote(Box<RemoteSource>),
+}
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct ExtendsSource(String);
+#[serde(deny_unknown_fields)]
+pub(super) struct RemoteSource {
+    /// An http or https URL.
+    url: Spanned<String>,
+    /// The SHA-256 of what the URL serves, in hex.
+    sha256: Option<Spanned<String>>,
+    /// The Ed25519 public key that signs it, in hex.
+    key: Option<Spanned<String>>,
+    /// Several keys, of which any may sign it.
+    keys: Option<Vec<Spanned<String>>>,
+    /// How often a signed base is fetched, from 1s to 24h. The default is 60s.
+    poll: Option<Spanned<String>>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extends {
     Path(String),
+    Remote(RemoteBase),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RemoteBase {
+    pub url: Url,
+    pub pin: BasePin,
+    pub poll: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BasePin {
+    Sha256(Digest),
+    Keys(Vec<VerifyingKey>),
 }
 
 impl Extends {
     pub(super) fn compile(source: &Spanned<ExtendsSource>) -> Result<Self, Fault> {
-        Ok(Self::Path(source.value.0.clone()))
+        match &source.value {
+            ExtendsSource::Remote(remote) => remote.compile().map(Self::Remote),
+            ExtendsSource::Path(path) if path.contains("://") => Err(Fault::at(
+                source,
+                "a URL must be pinned: write `{url: ..., sha256: ...}` or `{url: ..., key: ...}`",
+            )),
+            ExtendsSource::Path(path) if path.trim().is_empty() => {
+                Err(Fault::at(source, "`extends` needs a path"))
+            }
+            ExtendsSource::Path(path) => Ok(Self::Path(path.clone())),
+        }
+    }
+}
+
+impl RemoteSource {
+    fn compile(&self) -> Result<RemoteBase, Fault> {
+        let url = Url::parse(&self.url.value).ok();
+        let url = url
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or_else(|| Fault::at(&self.url, "expected an http or https URL"))?;
+        let keys = self.key.iter().chain(self.keys.iter().flatten());
+        let keys: Vec<_> = keys.map(public_key).collect::<Result<_, _>>()?;
+        let pin = match (&self.sha256, keys.is_empty()) {
+            (Some(digest), true) => BasePin::Sha256(sha256(digest)?),
+            (None, false) => BasePin::Keys(keys),
+            _ => {
+                let cause = "a URL needs one pin: either `sha256` or `key`";
+                return Err(Fault::at(&self.url, cause));
+            }
+        };
+        let poll = self.poll.as_ref().map_or(Ok(DEFAULT_POLL), interval)?;
+        Ok(RemoteBase { url, pin, poll })
+    }
+}
+
+fn sha256(text: &Spanned<String>) -> Result<Digest, Fault> {
+    Digest::from_hex(text.value.strip_prefix("sha256:").unwrap_or(&text.value))
+        .ok_or_else(|| Fault::at(text, "expected a SHA-256 as 64 hex digits"))
+}
+
+fn public_key(text: &Spanned<String>) -> Result<VerifyingKey, Fault> {
+    let bytes: Option<[u8; 32]> = hex::FromHex::from_hex(&text.value).ok();
+    let key = bytes.and_then(|bytes| VerifyingKey::from_bytes(&bytes).ok());
+    key.filter(|key| !key.is_weak())
+        .ok_or_else(|| Fault::at(text, "expected an Ed25519 public key as 64 hex digits"))
+}
+
+fn interval(text: &Spanned<String>) -> Result<Duration, Fault> {
+    let poll = humantime::parse_duration(&text.value).ok();
+    poll.filter(|poll| (SHORTEST_POLL..=LONGEST_POLL).contains(poll))
+        .ok_or_else(|| Fault::at(text, "expected a time from `1s` to `24h`, such as `5m`"))
+}
+
+/// By hand, since serde's `untagged` loses the positions and the cause of an error.
+impl<'de> Deserialize<'de> for ExtendsSource {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(PathOrRemote)
+    }
+}
+
+struct PathOrRemote;
+
+impl<'de> Visitor<'de> for PathOrRemote {
+    type Value = ExtendsSource;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a path, or `url` with `sha256` or `key`")
+    }
+
+    fn visit_str<E>(self, path: &str) -> Result<Self::Value, E> {
+        Ok(ExtendsSource::Path(path.into()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+        Deserialize::deserialize(MapAccessDeserializer::new(map)).map(ExtendsSource::Remote)
     }
 }

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::{
     cli::Replay,
-    policy_file::PolicySource,
+    policy_file::Loaded,
     receipts::{Local, Writer},
     state::{PinLog, StateDir},
 };
@@ -26,8 +26,12 @@ use crate::{
 const MAX_LINE_BYTES: u64 = 4 * MAX_FRAME_BYTES as u64;
 
 pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
-    let source = PolicySource::read(options.policy.path.as_deref())?;
-    let policy = source.compile()?;
+    let kept_in = options
+        .state
+        .state_dir
+        .as_deref()
+        .map(|path| StateDir::of_agent(Some(path)));
+    let Loaded { source, policy } = Loaded::once(options.policy.path.as_deref(), kept_in)?;
     let input: Box<dyn Read> = match options
         .file
         .as_deref()

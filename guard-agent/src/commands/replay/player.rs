@@ -41,7 +41,7 @@ pub struct Player {
 }
 
 impl Player {
-    pub fn new(source: &PolicySource, policy: Policy, state: Option<(PinLog, Queue)>) -> Self {
+    pub fn new(source: &PolicySource, policy: Arc<Policy>, state: Option<(PinLog, Queue)>) -> Self {
         let mode = Some(policy.mode().as_str().into());
         let policy_subject = Subject {
             mode,
@@ -53,11 +53,10 @@ impl Player {
             queue
                 .push_now(receipts::note(Event::PolicyLoad, policy_subject.clone()).saying(&words));
         }
-        let (policy, ledger) = (Arc::new(policy), Ledger::default());
         Self {
             policy,
             policy_subject,
-            ledger,
+            ledger: Ledger::default(),
             state,
             sessions: HashMap::new(),
             started_ms: unix_ms(),

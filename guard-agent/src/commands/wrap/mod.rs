@@ -6,6 +6,7 @@ use std::{
     fs::File,
     io,
     os::fd::AsFd,
+    path::PathBuf,
     process::{ExitCode, Stdio},
     rc::Rc,
 };
@@ -26,10 +27,10 @@ use tokio::{
 
 use crate::{
     cli::Wrap,
-    identity::{self, Identity, Naming},
-    link::{Coverage, Report},
+    identity::{self, Identity},
+    link::Report,
     metrics,
-    policy_file::PolicySource,
+    policy_file::{self, Loader, Reloader},
     receipts::{self, Local, Writer},
     relay::{Command, Ends, Relay, Start},
     runtime,
@@ -45,14 +46,15 @@ const FORWARDED: [Signal; 4] = [
 ];
 
 pub fn run(options: &Wrap) -> anyhow::Result<ExitCode> {
-    let source = PolicySource::read(options.policy.path.as_deref())?;
-    let policy = source.compile()?;
-    let (pins, writer) = open_state(options, policy.audit())?;
+    let state = StateDir::of_caller(options.state.state_dir.as_deref()).ok();
+    let loader = Loader::start(options.policy.path.as_deref(), state)?;
+    let host = loader.in_force();
+    let (pins, writer) = open_state(options, host.policy.audit())?;
     let (local, queue) = writer.map(Local::start).transpose()?.unzip();
-    let shared = Shared::new(&source, pins, queue)?;
-    shared.record_policy_load(&source);
+    let shared = Shared::new(host, pins, queue)?;
+    shared.record_policy_load();
     let result = match refuse_launch(options, &shared) {
-        Ok(()) => runtime::block_on(wrap(options, shared))?,
+        Ok(()) => runtime::block_on(wrap(options, shared, loader))?,
         Err(refusal) => {
             drop(shared);
             Err(refusal)
@@ -102,7 +104,7 @@ fn refuse_launch(options: &Wrap, shared: &Shared) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn wrap(options: &Wrap, shared: Rc<Shared>) -> anyhow::Result<ExitCode> {
+async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Result<ExitCode> {
     if let Some(address) = options.metrics {
         let listener = metrics::server::bind(address)?;
         spawn_local(metrics::server::serve(
@@ -111,7 +113,7 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>) -> anyhow::Result<ExitCode> {
             Rc::new(|| ()),
         )?);
     }
-    let signals = watch_signals()?;
+    let signals = watch_signals(&shared.follow(loader, own_policy(options))?)?;
     let (program, args) = options
         .command
         .split_first()
@@ -144,15 +146,10 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>) -> anyhow::Result<ExitCode> {
     super::release_stdio()?;
 
     let pid = Pid::from_raw(child.id().context("the server has no pid")? as i32);
-    let naming = Naming {
-        name: options.server.clone(),
-        in_policy: true,
-        is_program: true,
-    };
     let identity = Identity::wrapped(pid, &options.command);
     let judge = Judge::new(
         Rc::clone(&shared),
-        Entry::new(identity, naming, Coverage::Enforced),
+        Entry::declared(identity, &options.server),
     );
     let ends = Ends {
         from_client: Some([from_client, to_server]),
@@ -177,6 +174,17 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>) -> anyhow::Result<ExitCode> {
     Ok(super::exit_code(status))
 }
 
+/// The user's own layer, unless that very file is given as the policy.
+fn own_policy(options: &Wrap) -> Option<PathBuf> {
+    let own = policy_file::user_policy_path(&std::path::absolute(std::env::home_dir()?).ok()?);
+    let given = options
+        .policy
+        .path
+        .as_ref()
+        .and_then(|path| path.canonicalize().ok());
+    (given.is_none() || given != own.canonicalize().ok()).then_some(own)
+}
+
 /// Does for the relay what the supervisor does under `run`.
 async fn attend(mut reports: UnboundedReceiver<Report>, relay: UnboundedSender<Command>) {
     while let Some(report) = reports.recv().await {
@@ -191,13 +199,16 @@ async fn attend(mut reports: UnboundedReceiver<Report>, relay: UnboundedSender<C
     }
 }
 
-fn watch_signals() -> io::Result<UnboundedReceiver<Signal>> {
+fn watch_signals(reloader: &Reloader) -> io::Result<UnboundedReceiver<Signal>> {
     let (sender, signals) = mpsc::unbounded_channel();
     for kind in FORWARDED {
         let (mut stream, sender) = (signal(SignalKind::from_raw(kind as i32))?, sender.clone());
-        spawn_local(
-            async move { while stream.recv().await.is_some() && sender.send(kind).is_ok() {} },
-        );
+        let reloader = (kind == Signal::SIGHUP).then(|| reloader.clone());
+        spawn_local(async move {
+            while stream.recv().await.is_some() && sender.send(kind).is_ok() {
+                reloader.iter().for_each(Reloader::reload);
+            }
+        });
     }
     Ok(signals)
 }

@@ -1,0 +1,62 @@
+//! Which policy is in force, and what has gone wrong in getting a newer one.
+
+use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry};
+
+use super::{added, options};
+use crate::{policy_file::FetchFailure, runtime::unix_ms};
+
+pub struct PolicyMetrics {
+    info: IntGaugeVec,
+    rejections: IntCounter,
+    pub load_failed: IntGauge,
+    pub user_rejections: IntCounter,
+    pub users_failing: IntGauge,
+    fetch_failures: IntCounterVec,
+    fetch_failed: IntGauge,
+    fetched_at: IntGauge,
+}
+
+impl PolicyMetrics {
+    pub fn new(registry: &Registry) -> prometheus::Result<Self> {
+        let counter = |name, help| added(registry, IntCounter::with_opts(options(name, help)));
+        let gauge = |name, help| added(registry, IntGauge::with_opts(options(name, help)));
+        let info = options("policy_info", "1 for the digest of the host's policy");
+        let failures = options("policy_fetch_failures_total", "Failed polls of the base");
+        let fetch_failures = added(registry, IntCounterVec::new(failures, &["reason"]))?;
+        for reason in FetchFailure::LABELS {
+            fetch_failures.with_label_values(&[reason]);
+        }
+        Ok(Self {
+            info: added(registry, IntGaugeVec::new(info, &["digest"]))?,
+            rejections: counter("policy_rejections_total", "Reloads of a bad policy")?,
+            load_failed: gauge("policy_load_failed", "1 if the last load failed")?,
+            user_rejections: counter("user_policy_rejections_total", "Bad files of users")?,
+            users_failing: gauge("user_policies_failing", "Users whose file is not in force")?,
+            fetch_failures,
+            fetch_failed: gauge("policy_fetch_failed", "1 if the last poll failed")?,
+            fetched_at: gauge(
+                "policy_fetch_timestamp_seconds",
+                "When a poll of the base last succeeded",
+            )?,
+        })
+    }
+
+    pub fn set_loaded(&self, digest: &str) {
+        self.info.reset();
+        self.info.with_label_values(&[digest]).set(1);
+        self.load_failed.set(0);
+    }
+
+    pub fn count_rejection(&self) {
+        self.rejections.inc();
+        self.load_failed.set(1);
+    }
+
+    pub fn count_poll(&self, outcome: Result<(), FetchFailure>) {
+        self.fetch_failed.set(outcome.is_err().into());
+        match outcome {
+            Ok(()) => self.fetched_at.set((unix_ms() / 1000) as i64),
+            Err(failure) => (self.fetch_failures.with_label_values(&[failure.label()])).inc(),
+        }
+    }
+}

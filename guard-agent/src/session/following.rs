@@ -1,0 +1,84 @@
+//! Keeps the policy up to date for a command that runs its sessions in its own process.
+
+use std::{
+    io,
+    path::PathBuf,
+    rc::Rc,
+    sync::{Arc, Mutex},
+};
+
+use tokio::sync::mpsc::{self, UnboundedSender};
+
+use super::Shared;
+use crate::{
+    policy_file::{Audience, Loaded, Loader, Reloader, Update, UserFiles, UserPolicy, Whereabouts},
+    runtime::lock,
+};
+
+enum Change {
+    Host(Update),
+    User(u32, UserPolicy),
+}
+
+struct Inbox {
+    host: Mutex<Loaded>,
+    changes: UnboundedSender<Change>,
+}
+
+impl Audience for Inbox {
+    fn host_policy(&self) -> Loaded {
+        lock(&self.host).clone()
+    }
+
+    fn has_sessions(&self, _: u32) -> bool {
+        true
+    }
+
+    fn deliver(&self, uid: u32, policy: &UserPolicy) {
+        let _ = self.changes.send(Change::User(uid, policy.clone()));
+    }
+}
+
+impl Shared {
+    /// Must be called on the runtime. The caller's `own_file` is in force when it returns.
+    pub fn follow(
+        self: &Rc<Self>,
+        loader: Loader,
+        own_file: Option<PathBuf>,
+    ) -> io::Result<Reloader> {
+        let (changes, mut arrived) = mpsc::unbounded_channel();
+        let host = Mutex::new(loader.in_force());
+        let inbox = Arc::new(Inbox { host, changes });
+        let own = own_file.map(|path| UserFiles::new(Whereabouts::Own(path), inbox.clone()));
+        let uid = nix::unistd::getuid().as_raw();
+        own.iter().for_each(|own| own.refresh(uid));
+        while let Ok(change) = arrived.try_recv() {
+            self.take_up(change);
+        }
+        let shared = Rc::clone(self);
+        tokio::task::spawn_local(async move {
+            while let Some(change) = arrived.recv().await {
+                shared.take_up(change);
+            }
+        });
+        loader.follow(move |update| {
+            if let Update::Loaded(host) = &update {
+                *lock(&inbox.host) = host.clone();
+                own.iter().for_each(|own| own.refresh(uid));
+            }
+            let _ = inbox.changes.send(Change::Host(update));
+        })
+    }
+
+    fn take_up(&self, change: Change) {
+        match change {
+            Change::User(uid, policy) => self.set_user_policy(uid, policy),
+            Change::Host(update) => {
+                if let Update::Loaded(host) = &update {
+                    log::info!("reloaded {}", host.source.name);
+                }
+                self.apply(update);
+            }
+        }
+    }
+}
