@@ -124,7 +124,7 @@ impl Loader {
                     let worth = |it: &RemoteBase| is_missing || matches!(it.pin, BasePin::Keys(_));
                     let _ = polls.send(polled.clone().filter(worth));
                 }
-                let mut has_changed = self.watch.wait(Some(bell.as_fd()));
+                let has_changed = self.watch.wait(Some(bell.as_fd()));
                 let _ = rustix::io::read(&bell, &mut [0; 8]);
                 is_asked = false;
                 for event in inbox.try_iter() {
@@ -132,8 +132,11 @@ impl Loader {
                         Event::Asked => is_asked = true,
                         Event::Downloaded(remote, download) => {
                             let outcome = self.consider(remote, download);
-                            has_changed |= outcome.is_ok_and(|is_new| is_new);
                             apply(Update::Polled(outcome.map(drop)));
+                            // Apart from a change to the files, which a bad base must not keep out.
+                            if matches!(outcome, Ok(true)) {
+                                self.reload(false).into_iter().for_each(&mut apply);
+                            }
                         }
                     }
                 }
@@ -171,6 +174,7 @@ impl Loader {
 
     fn reload(&mut self, is_asked: bool) -> Option<Update> {
         if !is_asked && self.watch.is_unsettled() {
+            self.bases.conclude(false);
             return None;
         }
         let mut watch = Watch::new();

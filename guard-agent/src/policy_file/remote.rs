@@ -111,6 +111,7 @@ impl Bases {
 
     /// Ends a load. A copy is good only once the whole policy has compiled with it.
     pub fn conclude(&mut self, is_good: bool) {
+        self.offered = None;
         let used = self.on_trial.take();
         if !is_good {
             return;

@@ -52,6 +52,8 @@ pub struct Watch {
     drop_in_folder: Option<i32>,
     is_blind: bool,
     #[serde(skip)]
+    first_wait: Option<Instant>,
+    #[serde(skip)]
     being_written: BTreeSet<Place>,
     /// When the first and the latest change came.
     #[serde(skip)]
@@ -99,7 +101,10 @@ impl Watch {
                 match fs::read_link(&next) {
                     Ok(target) if links < MAX_SYMLINKS => after = target.join(after),
                     // A file that is mounted alone changes with no word to its folder.
-                    _ if next.is_file() => return drop(self.watch(&next, CONTENT)),
+                    _ if next.is_file() => {
+                        self.watch(&next, CONTENT);
+                        return;
+                    }
                     _ if next.is_dir() => real = next,
                     _ => return,
                 }
@@ -126,12 +131,13 @@ impl Watch {
 
     /// True once a change has settled, and false as soon as `bell` can be read.
     pub fn wait(&mut self, bell: Option<BorrowedFd<'_>>) -> bool {
-        let blind_due = self.is_blind.then(|| Instant::now() + BLIND_INTERVAL);
+        let since = *self.first_wait.get_or_insert_with(Instant::now);
+        let blind_due = self.is_blind.then_some(since + BLIND_INTERVAL);
         loop {
             let due = self.due().or(blind_due);
             let left = due.map(|due| due.saturating_duration_since(Instant::now()));
             if left == Some(Duration::ZERO) {
-                self.changes = None;
+                (self.changes, self.first_wait) = (None, None);
                 self.being_written.clear();
                 return true;
             }

@@ -34,7 +34,8 @@ pub struct Agent {
     home: Option<Cgroup>,
     /// What `--cgroup` names.
     scope: Option<Cgroup>,
-    files: Scratch,
+    /// Holds `policy.yaml`, and for `run` each user's `users/<uid>.yaml`.
+    pub files: Scratch,
 }
 
 impl Agent {
@@ -228,5 +229,10 @@ fn configured(subcommand: &str, policy: &str, files: &Scratch) -> Command {
         .arg(files.write("policy.yaml", policy));
     command.arg("--state-dir").arg(files.path("state"));
     command.args(["--metrics", "127.0.0.1:0"]);
+    if subcommand == "run" {
+        command
+            .arg("--user-policy")
+            .arg(files.path("users/{uid}.yaml"));
+    }
     command
 }

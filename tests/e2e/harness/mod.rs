@@ -13,6 +13,7 @@ mod process;
 mod receipts;
 mod scratch;
 mod session;
+mod site;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -27,6 +28,7 @@ pub use process::{Finished, Launcher, Process, run_to_end, shell};
 pub use receipts::State;
 pub use scratch::Scratch;
 pub use session::{Session, Via};
+pub use site::Site;
 
 /// Only a hang takes this long, even on a busy or emulated machine.
 const DEADLINE: Duration = Duration::from_secs(60);

@@ -22,8 +22,14 @@ impl Scratch {
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
         path
+    }
+
+    /// Writes beside the file and renames, as editors and deployment tools do.
+    pub fn replace(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::rename(self.write(&format!("{name}~"), content), self.path(name)).unwrap();
     }
 
     pub fn read(&self, name: &str) -> Vec<u8> {
