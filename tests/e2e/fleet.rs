@@ -51,7 +51,7 @@ fn assert_blocks(files: &Scratch, blocked: &[&str], allowed: &str) {
 #[track_caller]
 fn assert_fails(files: &Scratch, cause: &str) {
     let run = replay(files, &[]);
-    assert_eq!(run.status.code(), Some(2), "{}", run.stderr);
+    assert_eq!(run.code, Some(2), "{}", run.stderr);
     assert!(run.stderr.contains(cause), "{}", run.stderr);
 }
 
