@@ -68,6 +68,12 @@ impl PolicySource {
     }
 
     pub fn compile(&self) -> Result<Policy, PolicyError> {
+        // A fault in `extends` shows only in the outline, and has left the base out.
+        for layer in self.layers() {
+            if layer.outline()?.locked {
+                break;
+            }
+        }
         Policy::stack(&self.first, &self.later)
     }
 }

@@ -76,6 +76,22 @@ fn a_signed_change_reaches_a_live_session(via: Via) {
 }
 
 #[test]
+fn three_agents_take_up_one_signed_change() {
+    require!(Kernel);
+    let publisher = Publisher::new();
+    let site = Site::serving(&publisher.bundle(1, "old"));
+    let policy = publisher.pinned_at(&site);
+    let mut sessions = [(); 3].map(|()| Session::start(Via::RunCgroup, &policy, Mock::new()));
+    for session in &mut sessions {
+        assert!(!refuses(&mut session.client, "new"));
+    }
+    site.serve(&publisher.bundle(2, "new"));
+    for session in &mut sessions {
+        await_refusal(&mut session.client, "new", true);
+    }
+}
+
+#[test]
 fn the_last_good_copy_outlasts_a_server_that_fails_or_lies() {
     let (publisher, host) = (Publisher::new(), Scratch::new());
     let site = Site::serving(&publisher.bundle(5, "good"));
