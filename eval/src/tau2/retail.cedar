@@ -139,8 +139,8 @@ when {
 when { context.facts has items && !context.facts.items.containsAll(context.input.item_ids) };
 
 @id("same-product")
-@reason("Each new item has to be a variant of the item in its place, as get_product_details lists them.")
-@source("any change of product types")
+@reason("Each new item has to be a variant of the item in its place, as a product or an order has shown.")
+@source("an available new item of the same product")
 forbid (principal, action, resource)
 when {
   resource in [

@@ -55,3 +55,7 @@ defaults:
     new_products: {tools: *product, each: result.variants.*, key: item.item_id, lookup: input.new_item_ids, value: result.product_id, combine: list}
     new_price: {tools: *product, each: result.variants.*, key: item.item_id, lookup: input.new_item_ids, value: item.price, scale: 100, combine: sum}
     available: {tools: *product, each: result.variants.*, key: item.item_id, lookup: input.new_item_ids, value: item.available}
+    # An item can also be known from an order, or be looked up alone.
+    ordered_products: {into: new_products, tools: *order, each: result.items.*, key: item.item_id, value: item.product_id}
+    ordered_items: {into: new_items, tools: *order, each: result.items.*, key: item.item_id, value: item.item_id}
+    item_available: {into: available, tools: [get_item_details], key: result.item_id, value: result.available}

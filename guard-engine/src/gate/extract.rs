@@ -127,8 +127,9 @@ impl Reading {
                 item: Some(item),
                 ..sources
             };
+            let shared = reading.bytes;
             let reading = reading.clone().with(fact, sources, &[Root::Item])?;
-            budget.charge(reading.as_ref().map_or(1, |reading| 1 + reading.bytes))?;
+            budget.charge(16 + reading.as_ref().map_or(shared, |reading| reading.bytes))?;
             updates.extend(reading.and_then(|reading| reading.into_update(fact)));
             Ok(())
         })?;

@@ -223,9 +223,7 @@ impl Memory {
                 .collect();
             let store = self.stores.entry(fact.id).or_default();
             match first_updates(fact, reading, &text, &candidates) {
-                Ok(updates) => updates
-                    .iter()
-                    .for_each(|update| store.apply(fact.keep, update)),
+                Ok(updates) => store.apply(fact.keep, &updates),
                 Err(_) => store.lose(),
             }
         }

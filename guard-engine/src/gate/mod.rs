@@ -55,7 +55,7 @@ const STACK_RESERVE: usize = 160 << 10;
 const STACK_PER_LEVEL: usize = if cfg!(debug_assertions) {
     64 << 10
 } else {
-    8 << 10
+    16 << 10
 };
 
 type Outcome<T> = Result<T, &'static Cause>;

@@ -55,17 +55,21 @@ pub fn recall(
             Some(path) => extract::keys(path, call.arguments)?,
             None => (vec![SmolStr::default()], false),
         };
+        let feeders = inspector
+            .rules
+            .facts
+            .all
+            .iter()
+            .filter(|it| it.id == fact.id);
         let teachers = earlier
             .iter()
-            .filter(|call| fact.is_learnt_from(&call.tool));
+            .flat_map(|call| feeders.clone().map(move |fact| (call, fact)));
+        let teachers = teachers.filter(|(call, fact)| fact.is_learnt_from(&call.tool));
         let batched: Vec<_> = teachers
-            .filter_map(|call| Reading::of_call(fact, call.arguments).ok()??.foresee(fact))
+            .filter_map(|(call, fact)| Reading::of_call(fact, call.arguments).ok()??.foresee(fact))
             .collect();
         let further: Vec<_> = inspector.gate.foreseen(fact).chain(&batched).collect();
-        let pending: usize = further
-            .iter()
-            .map(|it| it.keys.len() * it.values.len())
-            .sum();
+        let pending: usize = further.iter().map(|it| it.pairs()).sum();
         if keys.len().saturating_mul(pending + store.largest() / 32) > MAX_WORK {
             return Err(INPUT_SIZE);
         }

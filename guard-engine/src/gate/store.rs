@@ -1,6 +1,6 @@
 //! What one fact holds in one session.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use cedar_policy_core::ast::{Literal, Value as Cedar, ValueKind};
 use smol_str::SmolStr;
@@ -12,11 +12,20 @@ use crate::policy::facts::{Combine, Fact, Keep};
 /// About 4,000 short values. Forgetting one to make room could lift a rule, so more loses the fact.
 pub const MAX_FACT_BYTES: usize = 1 << 20;
 
+/// The most values that one result can add, each counted once for each of its keys.
+const MAX_PAIRS: usize = 1 << 15;
+
 /// Values to keep under each of some keys. A fact without `key` has the empty one.
 #[derive(Debug)]
 pub struct Update {
     pub keys: Vec<SmolStr>,
     pub values: Vec<Cedar>,
+}
+
+impl Update {
+    pub fn pairs(&self) -> usize {
+        self.keys.len() * self.values.len()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -41,13 +50,22 @@ impl Store {
         self.largest
     }
 
-    pub fn apply(&mut self, keep: Keep, update: &Update) {
-        for key in &update.keys {
+    /// Gathers the values by key first, since adding to a set means building it anew.
+    pub fn apply(&mut self, keep: Keep, updates: &[Update]) {
+        if updates.iter().map(Update::pairs).sum::<usize>() > MAX_PAIRS {
+            return self.lose();
+        }
+        let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for Update { keys, values } in updates {
+            keys.iter()
+                .for_each(|key| by_key.entry(key).or_default().extend_from_slice(values));
+        }
+        for (key, values) in by_key {
             if self.is_lost {
                 return;
             }
             let (held, held_bytes) = self.entries.remove(key).unzip();
-            let Some(value) = merge(keep, held, &update.values) else {
+            let Some(value) = merge(keep, held, &values) else {
                 return self.lose();
             };
             let bytes = key.len() + VALUE_BYTES + size(&value);

@@ -56,14 +56,22 @@ impl FactRules {
         around: Surroundings<'_>,
         origin: Origin,
     ) -> Result<(), Fault> {
+        let mut above: Vec<Arc<Fact>> = Vec::new();
         for (name, source) in &source.0.0 {
-            let fact = Fact::compile(name, source, &origin)?;
+            let target = source.into.as_ref().map(|target| {
+                let cause = "`into` has to name a fact above this one, under the same `facts`";
+                let found = above.iter().find(|fact| fact.name == target.value);
+                found
+                    .map(Arc::as_ref)
+                    .ok_or_else(|| Fault::at(target, cause))
+            });
+            let fact = Arc::new(Fact::compile(name, source, &origin, target.transpose()?)?);
             let is_namesake = |other: &Arc<Fact>| other.name == fact.name && other.origin == origin;
             if origin.is_some()
                 && self
                     .all
                     .iter()
-                    .any(|it| is_namesake(it) && it.id != fact.id)
+                    .any(|it| is_namesake(it) && it.declaration != fact.declaration)
             {
                 let cause = "this file has another fact of this name, which its rules rest on";
                 return Err(Fault::at(name, cause));
@@ -75,8 +83,11 @@ impl FactRules {
                     "one file can give a server 32 facts at most",
                 ));
             }
-            around.lists.shelf.declare_fact(&origin, &name.value);
-            self.all.push(Arc::new(fact));
+            if source.into.is_none() {
+                around.lists.shelf.declare_fact(&origin, &name.value);
+            }
+            above.push(Arc::clone(&fact));
+            self.all.push(fact);
         }
         Ok(())
     }
@@ -115,8 +126,10 @@ impl Condition {
 
 #[derive(Debug)]
 pub struct Fact {
-    /// A digest of the declaration, so that a reload keeps what an unchanged fact holds.
+    /// Where its values are kept: the digest of its declaration, or of the one that it adds to.
+    /// A reload thus keeps what an unchanged fact holds.
     pub id: Digest,
+    declaration: Digest,
     pub keep: Keep,
     pub value: Option<Path>,
     pub key: Option<Path>,
@@ -155,6 +168,7 @@ impl Fact {
         name: &Spanned<String>,
         source: &FactSource,
         origin: &Origin,
+        target: Option<&Self>,
     ) -> Result<Self, Fault> {
         let path = |source: &Option<Spanned<String>>| source.as_ref().map(Path::parse).transpose();
         let names = |tools: &[Spanned<String>]| Patterns::list(tools, Case::Ignored, str::to_owned);
@@ -194,20 +208,30 @@ impl Fact {
                     source.forget.as_deref().map(texts)
                 ),
                 (written.map(|it| it.as_ref().map(|it| &it.value)), patterns),
-                (source.keep, source.scale, source.failures),
+                (
+                    source.keep,
+                    source.scale,
+                    source.failures,
+                    target.map(|it| it.id)
+                ),
             )
         );
+        let declaration = Digest::of(declaration);
         let fact = Self {
-            id: Digest::of(declaration),
-            keep: source.keep.unwrap_or_default(),
+            id: target.map_or(declaration, |it| it.id),
+            declaration,
+            keep: source.keep.or(target.map(|it| it.keep)).unwrap_or_default(),
             value: path(&source.value)?,
             key: path(&source.key)?,
-            lookup: path(&source.lookup)?.or(path(&source.key)?),
+            lookup: match target {
+                Some(target) => target.lookup.clone(),
+                None => path(&source.lookup)?.or(path(&source.key)?),
+            },
             combine: source.combine.unwrap_or_default(),
             each: path(&source.each)?,
             conditions,
             extract: source.extract.as_ref().map(extractor).transpose()?,
-            scale: source.scale,
+            scale: source.scale.or(target.and_then(|it| it.scale)),
             learns_from_failures: source.failures.unwrap_or_default(),
             name: name.value.clone(),
             origin: origin.clone(),
@@ -215,15 +239,20 @@ impl Fact {
             written_tools: texts(tools),
             forget: source.forget.as_deref().map(names).transpose()?,
         };
-        fact.flaw(source)
+        fact.flaw(source, target)
             .map_or(Ok(fact), |cause| Err(Fault::at(name, cause)))
     }
 
-    fn flaw(&self, source: &FactSource) -> Option<&'static str> {
+    fn flaw(&self, source: &FactSource, target: Option<&Self>) -> Option<&'static str> {
         let strays =
             |path: &Option<Path>, root| path.as_ref().is_some_and(|path| path.root != root);
         let counts = self.keep == Keep::Count;
+        let differs = |it: &Self| it.keep != self.keep || it.key.is_some() != self.key.is_some();
         let flaws = [
+            (
+                target.is_some_and(differs),
+                "with `into`, `keep` has to be the same, and both or neither have a `key`",
+            ),
             (
                 self.written_tools.is_empty(),
                 "a fact needs `tools` to be learnt from",

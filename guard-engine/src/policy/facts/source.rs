@@ -40,6 +40,8 @@ pub(super) struct FactSource {
     pub failures: Option<bool>,
     /// A successful call to one of these tools empties the fact.
     pub forget: Option<Vec<Spanned<String>>>,
+    /// Add to a fact that is declared above this one, for tools that give it in another form.
+    pub into: Option<Spanned<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
