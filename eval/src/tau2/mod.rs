@@ -228,7 +228,10 @@ mod tests {
     fn every_planted_case_holds_in_a_small_shop() {
         let variant = |id: &str, available, price| json!({"item_id": id, "available": available, "price": price});
         let user = |id: &str, order: &str| {
-            let method = |source: &str| json!({"id": format!("{source}_{id}"), "source": source, "balance": 1.5});
+            let method = |source: &str| {
+                let balance = (source == "gift_card").then_some(1.5);
+                json!({"id": format!("{source}_{id}"), "source": source, "balance": balance})
+            };
             let methods =
                 ["paypal", "credit_card", "gift_card"].map(|it| (format!("{it}_{id}"), method(it)));
             json!({"user_id": id, "orders": [order], "payment_methods": serde_json::Map::from_iter(methods)})
