@@ -62,11 +62,13 @@ impl Shared {
             }
         });
         loader.follow(move |update| {
-            if let Update::Loaded(host) = &update {
-                *lock(&inbox.host) = host.clone();
-                own.iter().for_each(|own| own.refresh(uid));
-            }
+            let Update::Loaded(host) = &update else {
+                return drop(inbox.changes.send(Change::Host(update)));
+            };
+            *lock(&inbox.host) = host.clone();
             let _ = inbox.changes.send(Change::Host(update));
+            // A file may fit the new policy that did not fit the old.
+            own.iter().for_each(|own| own.refresh(uid));
         })
     }
 
