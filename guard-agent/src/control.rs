@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use rustix::fs::{Mode, OFlags};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const SLOTS: usize = 64;
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -24,6 +24,37 @@ const DEADLINE: Duration = Duration::from_secs(10);
 #[serde(tag = "query", rename_all = "snake_case")]
 pub enum Query {
     Status,
+    Holds,
+    Show { id: String },
+    Grant { id: String },
+    Deny { id: String },
+}
+
+/// The answer to any query but `Status`: the held messages that it was about.
+pub type Holds = Result<Vec<HeldMessage>, String>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HeldMessage {
+    pub id: String,
+    pub user: String,
+    pub server: String,
+    pub client: Option<String>,
+    pub from: guard_engine::Side,
+    pub method: String,
+    pub tool: Option<String>,
+    pub bytes: usize,
+    pub rules: Vec<HoldingRule>,
+    pub age_seconds: u64,
+    pub seconds_left: u64,
+    /// Only in the answer to `Show`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<Vec<String>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HoldingRule {
+    pub id: String,
+    pub reason: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -112,41 +143,42 @@ impl Listener {
     }
 }
 
-/// Asks every agent that uses the state directory.
 pub fn ask_status(state_dir: &Path) -> anyhow::Result<Status> {
-    let no_agent = || {
-        format!(
-            "no agent is running with the state directory {}",
-            state_dir.display()
-        )
-    };
-    let directory: OwnedFd =
-        rustix::fs::open(state_dir, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())
-            .with_context(no_agent)?;
-    let mut merged: Option<Status> = None;
-    for slot in 0..SLOTS {
-        let stream = match UnixStream::connect(slot_path(&directory, slot)) {
-            Ok(stream) => stream,
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                bail!(
-                    "cannot reach the control socket in {}: {error}",
-                    state_dir.display()
-                );
-            }
-            Err(_) => continue,
-        };
-        let status = ask(stream).context("the agent did not answer")?;
-        match &mut merged {
-            Some(merged) => merged.sessions.extend(status.sessions),
-            None => merged = Some(status),
-        }
-    }
-    merged.with_context(no_agent)
+    let merged = ask_all(state_dir, &Query::Status)?.into_iter();
+    let merged = merged.reduce(|mut merged: Status, status| {
+        merged.sessions.extend(status.sessions);
+        merged
+    });
+    merged.with_context(|| {
+        let shown = state_dir.display();
+        format!("no agent is running with the state directory {shown}")
+    })
 }
 
-fn ask(mut stream: UnixStream) -> io::Result<Status> {
+/// The answer of each agent that uses the state directory.
+pub fn ask_all<T: DeserializeOwned>(state_dir: &Path, query: &Query) -> anyhow::Result<Vec<T>> {
+    let unreachable = || format!("cannot reach the control socket in {}", state_dir.display());
+    let directory: OwnedFd =
+        match rustix::fs::open(state_dir, OFlags::PATH | OFlags::DIRECTORY, Mode::empty()) {
+            Err(rustix::io::Errno::NOENT) => return Ok(Vec::new()),
+            opened => opened.with_context(unreachable)?,
+        };
+    let mut answers = Vec::new();
+    for slot in 0..SLOTS {
+        match UnixStream::connect(slot_path(&directory, slot)) {
+            Ok(stream) => answers.push(ask(stream, query).context("the agent did not answer")?),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return Err(error).with_context(unreachable);
+            }
+            Err(_) => {}
+        }
+    }
+    Ok(answers)
+}
+
+fn ask<T: DeserializeOwned>(mut stream: UnixStream, query: &Query) -> io::Result<T> {
     stream.set_read_timeout(Some(DEADLINE))?;
-    writeln!(stream, "{}", serde_json::to_string(&Query::Status)?)?;
+    writeln!(stream, "{}", serde_json::to_string(query)?)?;
     let mut answer = Vec::new();
     stream.read_to_end(&mut answer)?;
     Ok(serde_json::from_slice(&answer)?)

@@ -1,5 +1,6 @@
 //! guard-agent: guards every MCP server on a Linux host.
 
+mod approvals;
 mod cli;
 mod commands;
 mod control;

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Ruling;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Question {
     /// Where does this path lead in the server's view, with symlinks followed? A relative path
@@ -34,6 +36,7 @@ pub enum Answer {
 pub struct Facts {
     answers: HashMap<Question, Answer>,
     offline: bool,
+    pub(crate) ruling: Option<Ruling>,
 }
 
 /// What [`Facts`] has for a question.
@@ -48,8 +51,17 @@ impl Facts {
     /// Facts for a driver that cannot ask. The engine then never waits.
     pub fn offline() -> Self {
         Self {
-            answers: HashMap::new(),
             offline: true,
+            ..Self::default()
+        }
+    }
+
+    /// Facts for the line of a [`crate::Held`]. After a grant, its look-ups are made afresh.
+    pub fn with_ruling(ruling: Ruling) -> Self {
+        Self {
+            offline: ruling.refusal().is_some(),
+            ruling: Some(ruling),
+            ..Self::default()
         }
     }
 

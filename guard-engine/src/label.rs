@@ -16,7 +16,7 @@ pub fn safe(text: &str) -> String {
 
 /// A name gives no context to tell a number by, so doubtful personal data goes too.
 pub(crate) fn safe_with(text: &str, custom: &[Arc<CustomType>]) -> String {
-    printable(&without_values(text, custom, true))
+    printable(&without_values(text, custom, Purpose::Name))
 }
 
 /// The text with control, bidirectional and invisible characters escaped, cut to 128 characters.
@@ -43,10 +43,35 @@ pub fn printable(text: &str) -> String {
 ///
 /// Scrub before [`printable`], whose cut could leave part of a value behind.
 pub fn scrub(text: &str) -> String {
-    without_values(text, &[], false)
+    without_values(text, &[], Purpose::Prose)
 }
 
-fn without_values(text: &str, custom: &[Arc<CustomType>], is_name: bool) -> String {
+/// Like [`scrub`], but addresses and account numbers stay.
+pub(crate) fn without_secrets(text: &str) -> String {
+    without_values(text, &[], Purpose::Approval)
+}
+
+/// Like [`printable`], but never cut.
+pub fn visible(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match is_invisible(character) {
+            true => shown.extend(character.escape_default()),
+            false => shown.push(character),
+        }
+    }
+    shown
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Name,
+    Prose,
+    Approval,
+}
+
+fn without_values(text: &str, custom: &[Arc<CustomType>], purpose: Purpose) -> String {
+    let is_name = purpose == Purpose::Name;
     let mut redactions = Vec::new();
     // In a name an underscore parts words. A space in its stead leaves every offset as it is.
     let spaced = (is_name && text.contains('_')).then(|| text.replace('_', " "));
@@ -55,7 +80,9 @@ fn without_values(text: &str, custom: &[Arc<CustomType>], is_name: bool) -> Stri
             values::scan(reading.text, Labels::default(), custom, &mut |finding| {
                 let is_personal = finding.kind.class != values::Class::Secret;
                 let counts = finding.certainty != Certainty::Doubtful || (is_name && is_personal);
-                if counts && reading.is_new(finding.span.clone()) {
+                let stays =
+                    purpose == Purpose::Approval && finding.kind.class == values::Class::Contact;
+                if counts && !stays && reading.is_new(finding.span.clone()) {
                     let (kind, span) = (finding.kind, reading.source(finding.span));
                     redactions.push(Redaction { kind, span });
                 }

@@ -12,6 +12,8 @@
 //! | `normalise` | Decodes a text into its other readings | What is looked for |
 //! | `detect` | Finds sensitive values in decoded text | JSON, the policy |
 //! | `inspect` | Applies the rules to one message | Pairing; it changes no state |
+//! | `gate` | Asks Cedar, with the facts that a session has gathered | Other sessions |
+//! | `provenance` | Follows values from results into later calls | The user's intent |
 //! | `receipt` | Signs and verifies receipts | Where they are kept |
 //! | `session` | Pairs requests with replies and builds the verdict | How a rule decides |
 
@@ -22,6 +24,7 @@ mod detect;
 mod facts;
 mod frame;
 mod gate;
+mod hold;
 mod inspect;
 mod json;
 mod label;
@@ -38,7 +41,8 @@ mod verdict;
 
 pub use facts::{Answer, Facts, Question};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
-pub use label::{printable, safe, scrub};
+pub use hold::{Held, Ruling};
+pub use label::{printable, safe, scrub, visible};
 pub use ledger::{Digest, Ledger, PinEvent, PinKey, PinRecord};
 pub use mcp::RawId;
 pub use policy::*;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::Decision;
+use crate::{Decision, Ruling};
 
 /// What a rule is called and what it says. None of it comes from a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +78,11 @@ impl Rule {
     pub fn decision(&self) -> Decision {
         self.decision
     }
+
+    /// Why it acted, in words that hold nothing from the message.
+    pub fn reason(&self) -> &str {
+        &self.cause.reason
+    }
 }
 
 /// The rules that acted on one message, each with its strictest decision.
@@ -102,6 +107,23 @@ impl Hits {
     pub fn decision(&self) -> Decision {
         let decisions = self.0.iter().map(Rule::decision);
         decisions.max().unwrap_or(Decision::Allow)
+    }
+
+    /// A grant turns the holds that it names into warnings. Any other ruling refuses.
+    pub fn apply(&mut self, ruling: &Ruling) {
+        if let Ruling::Granted(granted) = ruling {
+            let lifted = self.0.iter_mut().filter(|rule| granted.contains(rule));
+            let holds = lifted.filter(|rule| rule.decision == Decision::Hold);
+            holds.for_each(|rule| rule.decision = Decision::Warn);
+        }
+        if let Some(cause) = ruling.refusal() {
+            self.block(cause);
+        }
+    }
+
+    /// Whether the message is blocked or held.
+    pub fn stops(&self) -> bool {
+        self.decision() >= Decision::Hold
     }
 
     /// The first rule that blocks.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{PinRecord, Question, RawId, Rule};
+use crate::{Held, PinRecord, Question, RawId, Rule};
 
 /// Who sent a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -71,6 +71,8 @@ pub struct Verdict {
     pub reply: Option<Bytes>,
     /// One for each message of the frame, and none for a blank line.
     pub messages: SmallVec<[Judgement; 1]>,
+    /// The messages that wait for an approver. None while the session is observed.
+    pub held: Vec<Held>,
     /// What the ledger has just learnt about tools, for a driver that stores pins.
     pub pins: Vec<PinRecord>,
 }

@@ -6,10 +6,16 @@ use super::StateFlag;
 
 #[derive(Args)]
 pub struct Approve {
-    /// The changes to accept [default: list them]
+    /// The held messages to grant, or the changed tools to accept [default: list both]
     #[arg(value_name = "ID")]
     pub ids: Vec<String>,
-    /// Accept every change
+    /// Show them in full, and decide nothing
+    #[arg(long, requires = "ids")]
+    pub show: bool,
+    /// Refuse the held messages
+    #[arg(long, requires = "ids", conflicts_with = "show")]
+    pub deny: bool,
+    /// Accept every changed tool. A held message is only ever granted by its id
     #[arg(long, conflicts_with = "ids")]
     pub all: bool,
     /// Report as JSON

@@ -23,6 +23,7 @@ use tokio::{
 };
 
 use crate::{
+    approvals::{Due, Waiting},
     link::{Reply, Report},
     session::Judge,
 };
@@ -73,6 +74,7 @@ pub struct Relay {
     session: u64,
     lanes: Lanes,
     judge: Judge,
+    waiting: Waiting,
     journal: Option<Journal>,
     commands: UnboundedReceiver<Command>,
     reports: UnboundedSender<Report>,
@@ -99,6 +101,7 @@ enum Wake {
     Broken(Side),
     Command(Command),
     OpeningStalled,
+    Hold(Due),
 }
 
 impl Relay {
@@ -108,6 +111,9 @@ impl Relay {
                 "closing the session of process {}: {error}",
                 self.judge.entry.process.pid
             );
+        }
+        for from in SIDES {
+            self.waiting.abandon(&self.judge, from);
         }
         self.report(Report::Ended {
             session: self.session,
@@ -137,7 +143,8 @@ impl Relay {
                     self.flush(from);
                     tokio::task::yield_now().await;
                 }
-                Wake::Input(_) | Wake::Room => {}
+                Wake::Input(_) | Wake::Room | Wake::Hold(Due::Ruled) => {}
+                Wake::Hold(Due::Progress { to, line }) => self.send_progress(to, line),
                 Wake::Broken(from) => self.close(from),
                 Wake::Command(Command::Stop) => return Ok(()),
                 Wake::Command(command) => self.obey(command).await?,
@@ -149,6 +156,9 @@ impl Relay {
     fn poll_wake(&mut self, context: &mut std::task::Context<'_>, favoured: Side) -> Poll<Wake> {
         if let Poll::Ready(Some(command)) = self.commands.poll_recv(context) {
             return Poll::Ready(Wake::Command(command));
+        }
+        if let Poll::Ready(due) = self.waiting.poll(&self.judge, context) {
+            return Poll::Ready(Wake::Hold(due));
         }
         for from in [favoured, favoured.opposite()] {
             let wanted = self.wants_input(from);
@@ -235,7 +245,13 @@ impl Relay {
         if lane.outbox.flush().is_err() || (input_over && lane.outbox.is_empty()) {
             self.close(from);
         } else if let Some(journal) = &mut self.journal {
-            journal.set_progress(from, lane.progress());
+            journal.set_progress(
+                from,
+                match lane.progress() {
+                    Progress::Idle if self.waiting.has_any_from(from) => Progress::Holding,
+                    progress => progress,
+                },
+            );
         }
     }
 
@@ -249,6 +265,7 @@ impl Relay {
             Side::Server => self.watch_for_server_exit(),
         }
         drop(lane);
+        self.waiting.abandon(&self.judge, from);
         self.report(Report::Closed {
             session: self.session,
             from_client: from == Side::Client,
@@ -284,6 +301,10 @@ impl Relay {
         match command {
             Command::Answer(answer) => self.take_answer(answer).await?,
             Command::Quiesce => {
+                for from in SIDES {
+                    self.waiting.interrupt(&self.judge, from);
+                    self.judge_input(from).await?;
+                }
                 self.quiesced = true;
                 self.judge.set_observing(true);
                 self.reply_after = Some(Side::Client);

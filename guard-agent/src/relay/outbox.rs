@@ -44,7 +44,13 @@ impl Outbox {
 
     /// Ends a last line that had no terminator, if something has to follow it.
     pub fn end_line_for_interjections(&mut self) {
-        if self.queue_ends_mid_line && !self.interjections.is_empty() {
+        if !self.interjections.is_empty() {
+            self.end_line();
+        }
+    }
+
+    pub fn end_line(&mut self) {
+        if self.queue_ends_mid_line {
             self.push(Bytes::from_static(b"\n"));
         }
     }

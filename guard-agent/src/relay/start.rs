@@ -79,6 +79,7 @@ impl Relay {
             session,
             lanes: Lanes(lanes),
             judge,
+            waiting: Default::default(),
             journal,
             commands,
             reports,

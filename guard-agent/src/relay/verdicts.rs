@@ -16,7 +16,21 @@ impl Relay {
             .get_mut(from)
             .filter(|lane| lane.parked.is_none())
         {
+            if let Some(ruled) = self.waiting.next_ruled(&mut self.judge, from) {
+                if let (Some(journal), Some(key)) = (&mut self.journal, ruled.withdrawn) {
+                    journal.close_request(key);
+                }
+                // A last line that had no LF may have passed it.
+                lane.outbox.end_line();
+                let outcome = self.judge.resume(from, &ruled.frame, &ruled.facts).await?;
+                self.carry_out(from, ruled.frame, 0, ruled.facts, outcome);
+                continue;
+            }
             match lane.sieve.next_piece() {
+                // The end of its input is how a peer says that it is leaving.
+                None if lane.source.is_none() && self.waiting.has_any_from(from) => {
+                    self.waiting.interrupt(&self.judge, from);
+                }
                 None => break,
                 Some(Piece::Foreign(bytes)) => lane.outbox.push(bytes),
                 Some(Piece::Frame { frame, released }) => {
@@ -82,7 +96,7 @@ impl Relay {
         }
     }
 
-    fn enforce(&mut self, from: Side, verdict: Verdict, already_passed: bool) -> Forward {
+    fn enforce(&mut self, from: Side, mut verdict: Verdict, already_passed: bool) -> Forward {
         if let Some(journal) = &mut self.journal {
             for message in verdict.messages.iter() {
                 message
@@ -97,12 +111,25 @@ impl Relay {
             }
         }
         if already_passed {
+            verdict.held.clear();
+        }
+        self.waiting.follow(&self.judge, from, &mut verdict);
+        if already_passed {
             return Forward::Original;
         }
         if let (Some(reply), Some(back)) = (verdict.reply, self.lanes.get_mut(from.opposite())) {
             back.outbox.interject(reply);
         }
         verdict.forward
+    }
+
+    /// A side that is not reading needs no more notices.
+    pub(super) fn send_progress(&mut self, to: Side, line: bytes::Bytes) {
+        if let Some(back) = self.lanes.get_mut(to.opposite())
+            && back.outbox.interjected_bytes() < super::MAX_UNREAD_REFUSAL_BYTES
+        {
+            back.outbox.interject(line);
+        }
     }
 
     fn park(&mut self, from: Side, parked: Parked) {

@@ -29,12 +29,17 @@ pub fn serve(
 }
 
 async fn answer(mut stream: UnixStream, shared: Rc<Shared>) -> io::Result<()> {
-    let caller = stream.peer_cred()?.uid();
+    let peer = stream.peer_cred()?;
+    let caller = peer.uid();
     let mut line = String::new();
     BufReader::new((&mut stream).take(MAX_QUERY_BYTES))
         .read_line(&mut line)
         .await?;
-    let Query::Status = serde_json::from_str(&line)?;
+    let query = serde_json::from_str(&line)?;
+    if !matches!(query, Query::Status) {
+        let holds = crate::approvals::answer(query, peer, &shared).await;
+        return stream.write_all(&serde_json::to_vec(&holds)?).await;
+    }
     let mode = shared.policy().mode();
     let status = Status {
         version: Status::VERSION,

@@ -118,6 +118,7 @@ pub fn check(
 fn raise(inspector: Inspector<'_>, found: Suspicion, hits: &mut Hits) -> Option<&'static Cause> {
     let decision = match inspector.rules.poisoning.action {
         Enforcement::Block if found.is_strong => Decision::Redact,
+        Enforcement::Hold if found.is_strong => Decision::Hold,
         _ => Decision::Warn,
     };
     (inspector.raise(hits, found.cause, decision) == Decision::Redact).then_some(found.cause)

@@ -115,9 +115,13 @@ fn check_list(
             tool: Some(&name),
             ..inspector
         };
+        let in_list = match decision {
+            Decision::Block => Decision::Redact,
+            // The tool stays listed, since it is the call that waits.
+            _ => Decision::Warn,
+        };
         if sighting.is_changed
-            && about_tool.raise(&mut report.hits, CHANGED, decision.min(Decision::Redact))
-                == Decision::Redact
+            && about_tool.raise(&mut report.hits, CHANGED, in_list) == Decision::Redact
         {
             hidden.insert(name);
         }

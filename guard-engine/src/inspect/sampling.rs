@@ -11,6 +11,7 @@ use crate::rule::{ASK_OWNER, causes};
 use crate::{Decision, Side};
 
 causes! {
+    HELD = "sampling.hold", "a server's use of the client's model needs approval", ASK_OWNER;
     BLOCKED = "sampling.block", "the policy does not let this server use the client's model", ASK_OWNER;
     MAX_TOKENS = "sampling.max_tokens",
         "it asks the client's model for more tokens than the policy allows, or sets no limit",
@@ -63,9 +64,12 @@ fn check_request(
     report: &mut Report,
 ) -> Result<(), Ambiguous> {
     let sampling = &inspector.rules.sampling;
-    if sampling.action == Permission::Block {
-        inspector.raise(&mut report.hits, BLOCKED, Decision::Block);
-    }
+    let (cause, decision) = match sampling.action {
+        Permission::Allow => (BLOCKED, Decision::Allow),
+        Permission::Hold => (HELD, Decision::Hold),
+        Permission::Block => (BLOCKED, Decision::Block),
+    };
+    inspector.raise(&mut report.hits, cause, decision);
     if let Some(most) = sampling.max_tokens {
         let asked = params.map_or(Ok(None), |params| params.field("maxTokens"))?;
         let asked = asked.and_then(|tokens| tokens.raw().parse::<f64>().ok());

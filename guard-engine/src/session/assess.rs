@@ -178,6 +178,9 @@ impl Session {
             };
             assessment.report = inspector.inspect(message, body, part);
         }
+        if let Some(ruling) = &facts.ruling {
+            assessment.report.hits.apply(ruling);
+        }
         assessment.source = Some(message);
         assessment
     }

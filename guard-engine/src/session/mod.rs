@@ -6,6 +6,7 @@
 mod assess;
 mod catalogue;
 mod hidden;
+mod holding;
 mod inputs;
 mod passed;
 mod pending;
@@ -67,7 +68,7 @@ pub struct Session {
     /// When the frame that is being judged came.
     now_ms: u64,
     last_key: u64,
-    /// The latest requests that were refused or held. A recording may hold their replies.
+    /// The latest requests that were refused. A recording may hold their replies.
     stopped: std::collections::VecDeque<RawId>,
     catalogue: Catalogue,
     inputs: Inputs,

@@ -29,6 +29,8 @@ pub enum Standing {
     Forwarded,
     /// It passed only because the session is observed. Its reply teaches nothing.
     Blocked,
+    /// It waits for an approver, and the other side has not seen it.
+    Held,
     /// The guard has answered it, so the real reply is one too many.
     Abandoned,
 }
@@ -49,12 +51,14 @@ impl Requests {
     pub fn open(&mut self, request: Request) -> Vec<u64> {
         // An id that is used again belongs to the new request.
         let stale = self.find(&request.id);
-        if let Some(stale) = stale.filter(|stale| stale.standing == Standing::Abandoned) {
-            self.close(stale.key);
+        let mut evicted = Vec::new();
+        match stale.map(|stale| (stale.key, stale.standing, stale.id == request.id)) {
+            Some((key, Standing::Abandoned, _)) => drop(self.close(key)),
+            Some((key, Standing::Held, true)) => evicted.extend(self.close(key).map(|_| key)),
+            _ => {}
         }
         self.id_bytes += request.id.as_ref().len();
         self.queue.push_back(request);
-        let mut evicted = Vec::new();
         while (self.queue.len() > MAX_PENDING || self.id_bytes > MAX_TOTAL_ID_BYTES)
             && let Some(oldest) = self.queue.pop_front()
         {

@@ -15,7 +15,7 @@ use crate::json::Value;
 use crate::mcp::{Method, refusal};
 use crate::{Decision, Forward, Judgement, Pairing, RawId, Side, Verdict, safe};
 
-/// How many refused or held requests are remembered.
+/// How many refused requests are remembered.
 const MAX_STOPPED: usize = 64;
 
 impl Session {
@@ -42,20 +42,31 @@ impl Session {
             Decision::Allow | Decision::Warn => (Forward::Original, None),
             _ => rewrite(from, &mut messages, is_batch),
         };
+        let mut held = match decision >= Decision::Hold && !self.is_observing() {
+            true => super::holding::take_out(&messages, is_batch),
+            false => Vec::new(),
+        };
         let judgements = messages.into_iter().map(|m| self.record(from, m));
+        let messages: SmallVec<[Judgement; 1]> = judgements.collect();
+        for held in &mut held {
+            if let Some(Pairing::Opened(pending)) = messages.get(held.index).map(|m| &m.pairing) {
+                held.key = Some(pending.key);
+            }
+        }
         Verdict {
             decision,
             forward,
             reply,
             pins,
-            messages: judgements.collect::<SmallVec<_>>(),
+            held,
+            messages,
         }
     }
 
     /// Done here, message by message, so that a batch cannot pass a limit all at once.
     fn charge(&self, report: &mut Report) {
         if !report.charges.is_empty()
-            && report.hits.blocker().is_none()
+            && !report.hits.stops()
             && let Err(cause) = self
                 .ledger
                 .charge(&self.peers, &report.charges, self.now_ms)
@@ -66,7 +77,7 @@ impl Session {
 
     fn pin(&mut self, message: &mut Assessment<'_>, records: &mut Vec<PinRecord>) {
         let is_unwanted = matches!(message.role, Role::Reply { request: Some((_, was)), .. } if was != Standing::Forwarded);
-        if is_unwanted || message.report.hits.blocker().is_some() {
+        if is_unwanted || message.report.hits.stops() {
             return;
         }
         for sighting in message.report.sightings.drain(..) {
@@ -82,6 +93,7 @@ impl Session {
     fn record(&mut self, from: Side, mut message: Assessment<'_>) -> Judgement {
         let decision = message.report.hits.decision();
         let is_blocked = decision >= Decision::Hold;
+        let is_held = decision == Decision::Hold && !self.is_observing();
         if from == Side::Server && !is_blocked && !message.report.placeholders.is_empty() {
             let kinds = &message.report.placeholders;
             self.ledger.record_placeholders(&self.peers, kinds);
@@ -100,7 +112,7 @@ impl Session {
         };
         let mut was_wanted = true;
         match (&message.role, &message.id) {
-            (Role::Request { .. }, id) if is_blocked && !self.is_observing() => {
+            (Role::Request { .. }, id) if decision == Decision::Block && !self.is_observing() => {
                 let id = id
                     .as_ref()
                     .filter(|id| id.as_ref().len() <= super::MAX_ID_BYTES);
@@ -111,6 +123,7 @@ impl Session {
             }
             (Role::Request { .. }, Some(id)) => {
                 let standing = match is_blocked {
+                    true if is_held => Standing::Held,
                     true => Standing::Blocked,
                     false => Standing::Forwarded,
                 };
@@ -127,7 +140,7 @@ impl Session {
                 }
             }
             (Role::Request { cancels }, None) => {
-                if let Some(id) = cancels {
+                if let Some(id) = cancels.as_ref().filter(|_| !is_held) {
                     judgement.pairing = self.cancel(from, id);
                 }
             }
@@ -148,7 +161,7 @@ impl Session {
                 {
                     self.learn(&message, result);
                 }
-                if let Some((key, _)) = request {
+                if let Some((key, _)) = request.filter(|_| !is_held) {
                     judgement.pairing = self.close(from.opposite(), key);
                 }
             }
@@ -252,12 +265,15 @@ fn rewrite(from: Side, messages: &mut [Assessment<'_>], batch: bool) -> (Forward
     let mut onward: Vec<Cow<'_, [u8]>> = Vec::new();
     let mut back = Vec::new();
     let is_edit_of_last_line = messages.iter().all(|message| {
-        message.report.hits.blocker().is_none()
+        !message.report.hits.stops()
             && message
                 .source
                 .is_some_and(|source| !source.line().ends_with(b"\n"))
     });
     for message in messages {
+        if message.report.hits.decision() == Decision::Hold {
+            continue;
+        }
         let Some(cause) = message.report.hits.blocker() else {
             let original = || Some(message.source?.raw().as_bytes().into());
             let edited = message.report.rewritten.take().map(Cow::Owned);

@@ -1,22 +1,20 @@
-//! `guard-agent approve`: shows how pinned tools have changed, and accepts the changes.
+//! Shows how pinned tools have changed, and accepts the changes.
 
 use std::{
     collections::HashMap,
     io::{self, Write},
-    process::ExitCode,
 };
 
 use anyhow::Context;
 use guard_engine::{
     Audit, Digest, PinEvent, PinKey, PinRecord, printable,
     receipt::{Draft, Event, Subject},
-    safe,
+    safe, visible,
 };
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
 use crate::{
-    cli::Approve,
     receipts::{self, Writer},
     state::{PinLog, StateDir},
 };
@@ -24,9 +22,9 @@ use crate::{
 const ID_DIGITS: usize = 12;
 
 #[derive(Serialize)]
-struct Change {
+pub struct Change {
     /// Names this very definition, so that a later one cannot be accepted in its stead.
-    id: String,
+    pub id: String,
     kind: &'static str,
     user: String,
     server: String,
@@ -45,44 +43,32 @@ struct History {
     changes: Vec<(Digest, String, String)>,
 }
 
-pub fn run(options: &Approve) -> anyhow::Result<ExitCode> {
-    let state = StateDir::of_caller(options.state.state_dir.as_deref())?;
+/// The changes that await acceptance.
+pub fn changes(state: &StateDir) -> anyhow::Result<Vec<Change>> {
     let path = state.pins_path();
     let exists = path
         .try_exists()
         .with_context(|| format!("cannot open {}", path.display()))?;
-    let mut log = exists
-        .then(|| state.open_pins())
-        .transpose()?
-        .map(PinLog::new);
-    let mut changes = log.as_mut().map_or(Ok(Vec::new()), open_changes)?;
-    let accepts = options.all || !options.ids.is_empty();
-    if let Some(unknown) = options
-        .ids
+    match exists {
+        true => Ok(open_changes(&mut PinLog::new(state.open_pins()?))?),
+        false => Ok(Vec::new()),
+    }
+}
+
+pub fn accept(state: &StateDir, changes: &[Change]) -> anyhow::Result<()> {
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let mut log = PinLog::new(state.open_pins()?);
+    // On record first: an acceptance must not take effect without its receipt.
+    Writer::open(state, Audit::APPEND_ONLY, false)?
+        .store_and_seal(changes.iter().map(Change::receipt).collect())?;
+    let records: Vec<_> = changes
         .iter()
-        .find(|id| changes.iter().all(|change| change.id != **id))
-    {
-        anyhow::bail!(
-            "no change has the id {}; `guard-agent approve` lists them",
-            printable(unknown)
-        );
-    }
-    if !options.ids.is_empty() {
-        changes.retain(|change| options.ids.contains(&change.id));
-    }
-    if let Some(log) = log.as_mut().filter(|_| accepts) {
-        // On record first: an acceptance must not take effect without its receipt.
-        Writer::open(&state, Audit::APPEND_ONLY, false)?
-            .store_and_seal(changes.iter().map(Change::receipt).collect())?;
-        let records: Vec<_> = changes
-            .iter()
-            .map(|change| change.acceptance.clone())
-            .collect();
-        log.append(&records)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    report(&changes, accepts, options.json)?;
-    Ok(ExitCode::SUCCESS)
+        .map(|change| change.acceptance.clone())
+        .collect();
+    log.append(&records)
+        .with_context(|| format!("cannot write {}", state.pins_path().display()))
 }
 
 fn open_changes(log: &mut PinLog) -> io::Result<Vec<Change>> {
@@ -105,7 +91,7 @@ impl Change {
     fn receipt(&self) -> Draft {
         let subject = Subject {
             server: Some(self.server.clone()),
-            ..super::caller()
+            ..crate::commands::caller()
         };
         let words = format!(
             "the definition sha256:{}, for {}",
@@ -185,13 +171,7 @@ fn diff(before: &str, after: &str) -> Vec<String> {
                 ChangeTag::Insert => '+',
                 ChangeTag::Equal => ' ',
             };
-            // A character at a time, so that a long line is not cut: it is what is being approved.
-            let text = line
-                .value()
-                .trim_end_matches('\n')
-                .chars()
-                .map(|c| printable(&c.to_string()));
-            format!("{sign}{}", text.collect::<String>())
+            format!("{sign}{}", visible(line.value().trim_end_matches('\n')))
         })
         .collect();
     if lines.is_empty() {
@@ -201,31 +181,18 @@ fn diff(before: &str, after: &str) -> Vec<String> {
     }
 }
 
-fn report(changes: &[Change], accepted: bool, json: bool) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    if json {
-        let key = if accepted { "accepted" } else { "pending" };
-        return writeln!(out, "{}", serde_json::json!({"version": 1, key: changes}));
-    }
-    for Change {
+pub fn print(out: &mut impl Write, change: &Change, state: &str) -> io::Result<()> {
+    let Change {
         id,
         user,
         server,
         tool,
         diff,
         ..
-    } in changes
-    {
-        let state = if accepted { "accepted" } else { "changed" };
-        writeln!(
-            out,
-            "{id}: {state}: tool {tool} of {server}, for {user}\n{}\n",
-            diff.join("\n")
-        )?;
-    }
-    match (changes.is_empty(), accepted) {
-        (true, _) => writeln!(out, "nothing awaits approval"),
-        (false, false) => writeln!(out, "Accept with `guard-agent approve ID`, or `--all`."),
-        (false, true) => Ok(()),
-    }
+    } = change;
+    let diff = diff.join("\n");
+    writeln!(
+        out,
+        "{id}: {state}: tool {tool} of {server}, for {user}\n{diff}\n"
+    )
 }

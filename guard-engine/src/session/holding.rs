@@ -1,0 +1,37 @@
+//! Takes the messages that wait for an approver out of their frame.
+
+use bytes::Bytes;
+
+use super::assess::{Assessment, Role};
+use crate::{Decision, Held, RawId};
+
+/// A request's key is added once it has been opened.
+pub fn take_out(messages: &[Assessment<'_>], is_batch: bool) -> Vec<Held> {
+    let held = |(index, message): (usize, &Assessment<'_>)| {
+        let source = message.source?;
+        let line = match is_batch {
+            true => [b"[", source.raw().as_bytes(), b"]\n"].concat().into(),
+            // Other lines may pass it, so a last line needs its end.
+            false if !source.line().ends_with(b"\n") => [source.line(), b"\n"].concat().into(),
+            false => Bytes::copy_from_slice(source.line()),
+        };
+        let (key, token) = match message.role {
+            Role::Reply { request, .. } => (request.map(|(key, _)| key), None),
+            Role::Request { .. } => {
+                let meta = source.hint("params").and_then(|it| it.hint("_meta"));
+                let token = meta.and_then(|meta| RawId::of(meta.hint("progressToken")?));
+                (None, token.filter(|_| message.id.is_some()))
+            }
+        };
+        Some(Held {
+            line,
+            index,
+            key,
+            progress_token: token.filter(|token| token.as_ref().len() <= super::MAX_ID_BYTES),
+        })
+    };
+    (messages.iter().enumerate())
+        .filter(|(_, message)| message.report.hits.decision() == Decision::Hold)
+        .filter_map(held)
+        .collect()
+}
