@@ -104,7 +104,7 @@ fn a_held_call_delays_nothing_and_a_grant_passes_it_once(via: Via) {
         detail,
         format!(
             "granted by root: receipt {}",
-            receipts[0]["request_id"].as_str().unwrap()
+            receipts[0]["receipt_id"].as_str().unwrap()
         )
     );
     state.verified();
@@ -209,7 +209,7 @@ fn only_another_member_of_the_group_may_grant() {
     let open_up = |path: &std::path::Path| {
         std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o777)).unwrap();
     };
-    [agent.files.root(), mock.files.root()]
+    [agent.state_dir().parent().unwrap(), mock.files.root()]
         .into_iter()
         .for_each(open_up);
     [mock_server::ACTED, mock_server::RECEIVED]

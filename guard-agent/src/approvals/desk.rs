@@ -29,9 +29,11 @@ pub(super) struct Case {
     pub timeout: Duration,
 }
 
+type Open = (Rc<Case>, oneshot::Sender<Answer>);
+
 #[derive(Default)]
 pub struct Desk {
-    cases: RefCell<HashMap<String, (Rc<Case>, oneshot::Sender<Answer>)>>,
+    cases: RefCell<HashMap<String, Open>>,
     arrived: Notify,
 }
 

@@ -14,6 +14,8 @@ const PACKAGE_SUFFIXES: [&str; 2] = ["-cli", "-code"];
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Client {
     pub pid: i32,
+    /// It differs from the server's under `sudo` or in a container.
+    pub uid: Option<u32>,
     /// For display. No rule reads it.
     pub program: String,
 }
@@ -29,6 +31,10 @@ impl Client {
         }
         Self {
             pid: pid.as_raw(),
+            uid: procfs::process::Process::new(pid.as_raw())
+                .and_then(|it| it.status())
+                .ok()
+                .map(|it| it.ruid),
             program: name(&words),
         }
     }
@@ -36,6 +42,7 @@ impl Client {
     pub fn outside_the_scope(pid: Pid) -> Self {
         Self {
             pid: pid.as_raw(),
+            uid: None,
             program: "(outside the scope)".into(),
         }
     }

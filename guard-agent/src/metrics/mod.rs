@@ -28,6 +28,8 @@ pub struct Metrics {
     unenforced: IntCounterVec,
     launches_denied: IntCounterVec,
     splice_failures: IntCounterVec,
+    approvals: IntCounterVec,
+    pub held: prometheus::IntGauge,
     sessions: IntGaugeVec,
     mode: IntGaugeVec,
     pub decision_seconds: Histogram,
@@ -87,6 +89,18 @@ impl Metrics {
                 "splice_failures_total",
                 "Servers into which the relay could not be spliced",
                 &["server"],
+            )?,
+            approvals: counters(
+                "approvals_total",
+                "Held messages, by what became of them",
+                &["server", "outcome"],
+            )?,
+            held: added(
+                &registry,
+                prometheus::IntGauge::with_opts(options(
+                    "held_messages",
+                    "Messages that wait for an approver",
+                )),
             )?,
             sessions: gauges("sessions", "Live sessions", &["server", "coverage"])?,
             mode: gauges("mode", "1 for the policy's mode", &["mode"])?,
@@ -154,6 +168,12 @@ impl Metrics {
     pub fn count_denied_launch(&self, server: &str, killed: bool) {
         let outcome = if killed { "killed" } else { "observed" };
         self.launches_denied
+            .with_label_values(&[&self.servers.get(server), outcome])
+            .inc();
+    }
+
+    pub fn count_approval(&self, server: &str, outcome: &'static str) {
+        self.approvals
             .with_label_values(&[&self.servers.get(server), outcome])
             .inc();
     }

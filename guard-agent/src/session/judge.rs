@@ -29,7 +29,7 @@ pub enum Outcome {
 }
 
 pub struct Judge {
-    shared: Rc<Shared>,
+    pub shared: Rc<Shared>,
     pub entry: Rc<Entry>,
     inventory_key: u64,
     /// Absent while another thread has it, and for good if that thread panicked.
@@ -96,6 +96,16 @@ impl Judge {
         self.recorder
             .iter()
             .for_each(|recorder| recorder.note(Event::Gap, detail));
+    }
+
+    /// The policy that judged the last frame.
+    pub fn policy(&self) -> &guard_engine::Policy {
+        &self.in_force.policy
+    }
+
+    /// Whom its receipts are about, if it keeps any.
+    pub fn subject(&self) -> Option<Arc<guard_engine::receipt::Subject>> {
+        Some(Arc::clone(&self.recorder.as_ref()?.subject))
     }
 
     pub fn engine(&mut self) -> Result<&mut Session, EngineLost> {

@@ -32,6 +32,7 @@ pub struct Shared {
     started_ms: u64,
     pub metrics: Metrics,
     pub inventory: Inventory,
+    pub desk: Rc<crate::approvals::Desk>,
 }
 
 impl Shared {
@@ -50,6 +51,7 @@ impl Shared {
             started_ms: crate::runtime::unix_ms(),
             metrics,
             inventory: Inventory::default(),
+            desk: Rc::default(),
         }))
     }
 
@@ -61,6 +63,7 @@ impl Shared {
             .policy
             .users_failing
             .set(failing.count() as i64);
+        self.metrics.held.set(self.desk.count() as i64);
         self.metrics.render(&self.inventory, self.policy().mode())
     }
 }

@@ -18,7 +18,7 @@ use crate::{
 pub struct Recorder {
     queue: Queue,
     pub session: String,
-    subject: Arc<Subject>,
+    pub subject: Arc<Subject>,
     started: Cell<bool>,
 }
 

@@ -1,6 +1,5 @@
 //! The unprivileged process that reads messages: it runs every relay and the tap.
 
-mod control;
 mod kernel_counters;
 mod records;
 mod tap;
@@ -75,7 +74,7 @@ pub fn main() -> anyhow::Result<()> {
                 Rc::clone(&refresh),
             )?),
             spawn_local(kernel_counters::poll(Rc::clone(&refresh))),
-            spawn_local(control::serve(control.into(), Rc::clone(&shared))?),
+            spawn_local(crate::control::serve(control.into(), Rc::clone(&shared))?),
         ];
         serve(shared, socket, services, orders).await;
         refresh();

@@ -156,7 +156,7 @@ fn any_rule_can_hold() {
         (
             "injection: {action: hold}",
             Side::Client,
-            call(1, "ping", json!({"host": "a; rm -rf /"})),
+            call(1, "log", json!({"branch": "a; rm -rf /"})),
             "injection.shell",
         ),
         (

@@ -113,6 +113,12 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Res
             Rc::new(|| ()),
         )?);
     }
+    if let Ok(state) = StateDir::of_caller(options.state.state_dir.as_deref()) {
+        spawn_local(crate::control::serve_once_needed(
+            state.path().into(),
+            Rc::clone(&shared),
+        ));
+    }
     let signals = watch_signals(&shared.follow(loader, own_policy(options))?)?;
     let (program, args) = options
         .command

@@ -28,6 +28,27 @@ pub fn serve(
     }))
 }
 
+/// For a `wrap`, of which a user runs many and few ever hold a message.
+pub async fn serve_once_needed(state_dir: std::path::PathBuf, shared: Rc<Shared>) {
+    shared.desk.first_arrival().await;
+    let served = async {
+        let slot = Slot(super::Listener::bind(&state_dir)?);
+        serve(slot.0.socket.try_clone()?, shared)?.await;
+        anyhow::Ok(())
+    };
+    if let Err(error) = served.await {
+        log::error!("no approver can reach this session: {error:#}");
+    }
+}
+
+struct Slot(super::Listener);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.remove();
+    }
+}
+
 async fn answer(mut stream: UnixStream, shared: Rc<Shared>) -> io::Result<()> {
     let peer = stream.peer_cred()?;
     let caller = peer.uid();

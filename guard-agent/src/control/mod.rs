@@ -2,6 +2,8 @@
 //!
 //! Several agents may share a state directory, so the socket has numbered slots.
 
+mod server;
+
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
@@ -16,6 +18,7 @@ use std::{
 use anyhow::{Context, bail};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub use server::{serve, serve_once_needed};
 
 const SLOTS: usize = 64;
 const DEADLINE: Duration = Duration::from_secs(10);
