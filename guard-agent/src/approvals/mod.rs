@@ -2,10 +2,10 @@
 
 mod authority;
 mod desk;
+mod hold;
 mod queries;
-mod waiting;
 
 use authority::Caller;
 pub use desk::Desk;
+pub use hold::{Due, Hold};
 pub use queries::answer;
-pub use waiting::{Due, Waiting};

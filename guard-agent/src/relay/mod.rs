@@ -3,6 +3,7 @@
 //! Each direction has its own back-pressure and ends on its own, as a pipe would.
 
 mod endpoint;
+mod holds;
 mod journal;
 mod lane;
 mod outbox;
@@ -23,7 +24,7 @@ use tokio::{
 };
 
 use crate::{
-    approvals::{Due, Waiting},
+    approvals::{Due, Hold},
     link::{Reply, Report},
     session::Judge,
 };
@@ -74,7 +75,7 @@ pub struct Relay {
     session: u64,
     lanes: Lanes,
     judge: Judge,
-    waiting: Waiting,
+    holds: Vec<Hold>,
     journal: Option<Journal>,
     commands: UnboundedReceiver<Command>,
     reports: UnboundedSender<Report>,
@@ -111,9 +112,6 @@ impl Relay {
                 "closing the session of process {}: {error}",
                 self.judge.entry.process.pid
             );
-        }
-        for from in SIDES {
-            self.waiting.abandon(&self.judge, from);
         }
         self.report(Report::Ended {
             session: self.session,
@@ -157,7 +155,7 @@ impl Relay {
         if let Poll::Ready(Some(command)) = self.commands.poll_recv(context) {
             return Poll::Ready(Wake::Command(command));
         }
-        if let Poll::Ready(due) = self.waiting.poll(&self.judge, context) {
+        if let Poll::Ready(due) = self.poll_holds(context) {
             return Poll::Ready(Wake::Hold(due));
         }
         for from in [favoured, favoured.opposite()] {
@@ -248,7 +246,9 @@ impl Relay {
             journal.set_progress(
                 from,
                 match lane.progress() {
-                    Progress::Idle if self.waiting.has_any_from(from) => Progress::Holding,
+                    Progress::Idle if self.holds.iter().any(|hold| hold.from == from) => {
+                        Progress::Holding
+                    }
                     progress => progress,
                 },
             );
@@ -265,7 +265,7 @@ impl Relay {
             Side::Server => self.watch_for_server_exit(),
         }
         drop(lane);
-        self.waiting.abandon(&self.judge, from);
+        self.holds.retain(|hold| hold.from != from);
         self.report(Report::Closed {
             session: self.session,
             from_client: from == Side::Client,
@@ -302,7 +302,7 @@ impl Relay {
             Command::Answer(answer) => self.take_answer(answer).await?,
             Command::Quiesce => {
                 for from in SIDES {
-                    self.waiting.interrupt(&self.judge, from);
+                    self.interrupt_holds(from);
                     self.judge_input(from).await?;
                 }
                 self.quiesced = true;

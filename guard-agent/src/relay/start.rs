@@ -79,7 +79,7 @@ impl Relay {
             session,
             lanes: Lanes(lanes),
             judge,
-            waiting: Default::default(),
+            holds: Vec::new(),
             journal,
             commands,
             reports,

@@ -4,6 +4,7 @@ use guard_engine::{Answer, Facts, Forward, Frame, Pairing, Side, Verdict};
 
 use super::{Relay, lane::Parked};
 use crate::{
+    approvals::Hold,
     link::Report,
     session::{Expect, Outcome, Piece},
 };
@@ -11,26 +12,17 @@ use crate::{
 impl Relay {
     /// Deals with everything that has been read from one side, up to a verdict that has to wait.
     pub(super) async fn judge_input(&mut self, from: Side) -> anyhow::Result<()> {
-        while let Some(lane) = self
-            .lanes
-            .get_mut(from)
-            .filter(|lane| lane.parked.is_none())
-        {
-            if let Some(ruled) = self.waiting.next_ruled(&mut self.judge, from) {
-                if let (Some(journal), Some(key)) = (&mut self.journal, ruled.withdrawn) {
-                    journal.close_request(key);
-                }
-                // A last line that had no LF may have passed it.
-                lane.outbox.end_line();
-                let outcome = self.judge.resume(from, &ruled.frame, &ruled.facts).await?;
-                self.carry_out(from, ruled.frame, 0, ruled.facts, outcome);
+        while (self.lanes.get(from)).is_some_and(|lane| lane.parked.is_none()) {
+            if !self.holds.is_empty() && self.resume_hold(from).await? {
                 continue;
             }
+            let is_holding = self.holds_any_from(from);
+            let Some(lane) = self.lanes.get_mut(from) else {
+                break;
+            };
             match lane.sieve.next_piece() {
                 // The end of its input is how a peer says that it is leaving.
-                None if lane.source.is_none() && self.waiting.has_any_from(from) => {
-                    self.waiting.interrupt(&self.judge, from);
-                }
+                None if lane.source.is_none() && is_holding => self.interrupt_holds(from),
                 None => break,
                 Some(Piece::Foreign(bytes)) => lane.outbox.push(bytes),
                 Some(Piece::Frame { frame, released }) => {
@@ -68,7 +60,7 @@ impl Relay {
         Ok(())
     }
 
-    fn carry_out(
+    pub(super) fn carry_out(
         &mut self,
         from: Side,
         frame: Frame,
@@ -110,26 +102,15 @@ impl Relay {
                 }
             }
         }
-        if already_passed {
-            verdict.held.clear();
-        }
-        self.waiting.follow(&self.judge, from, &mut verdict);
+        self.holds.retain(|hold| !hold.is_ended_by(&verdict));
         if already_passed {
             return Forward::Original;
         }
+        (self.holds).extend(Hold::take_all(&self.judge, from, &mut verdict));
         if let (Some(reply), Some(back)) = (verdict.reply, self.lanes.get_mut(from.opposite())) {
             back.outbox.interject(reply);
         }
         verdict.forward
-    }
-
-    /// A side that is not reading needs no more notices.
-    pub(super) fn send_progress(&mut self, to: Side, line: bytes::Bytes) {
-        if let Some(back) = self.lanes.get_mut(to.opposite())
-            && back.outbox.interjected_bytes() < super::MAX_UNREAD_REFUSAL_BYTES
-        {
-            back.outbox.interject(line);
-        }
     }
 
     fn park(&mut self, from: Side, parked: Parked) {

@@ -32,7 +32,7 @@ pub struct Shared {
     started_ms: u64,
     pub metrics: Metrics,
     pub inventory: Inventory,
-    pub desk: Rc<crate::approvals::Desk>,
+    pub desk: crate::approvals::Desk,
 }
 
 impl Shared {
@@ -51,7 +51,7 @@ impl Shared {
             started_ms: crate::runtime::unix_ms(),
             metrics,
             inventory: Inventory::default(),
-            desk: Rc::default(),
+            desk: Default::default(),
         }))
     }
 
