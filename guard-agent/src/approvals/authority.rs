@@ -4,6 +4,8 @@ use std::ffi::CString;
 
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 
+use super::desk::Case;
+
 /// Whoever is on the control socket, as the kernel and the account database know them.
 pub struct Caller {
     uid: Uid,
@@ -29,15 +31,19 @@ impl Caller {
         }
     }
 
-    /// Seeing goes with denying: neither lets anything through.
-    pub(super) fn may_see(&self, owners: &[u32]) -> bool {
-        self.uid.is_root() || self.is_approver || owners.contains(&self.uid.as_raw())
+    fn owns(&self, case: &Case) -> bool {
+        case.owners.contains(&self.uid.as_raw()) || case.summary.user == self.name
     }
 
-    pub(super) fn may_grant(&self, owners: &[u32]) -> Result<(), &'static str> {
+    /// Seeing goes with denying: neither lets anything through.
+    pub(super) fn may_see(&self, case: &Case) -> bool {
+        self.uid.is_root() || self.is_approver || self.owns(case)
+    }
+
+    pub(super) fn may_grant(&self, case: &Case) -> Result<(), &'static str> {
         if self.uid.is_root() {
             Ok(())
-        } else if owners.contains(&self.uid.as_raw()) {
+        } else if self.owns(case) {
             Err(
                 "nobody but root may grant their own call, since a model can run commands as its user",
             )

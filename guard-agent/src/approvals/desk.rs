@@ -21,7 +21,7 @@ pub(super) type Answer = (Ruling, String);
 pub(super) struct Case {
     pub held: Held,
     pub rules: Vec<Rule>,
-    /// The users whose model may have sent it, starting with the one whose limits apply.
+    /// The accounts whose model may have sent it, besides the one that `summary` names.
     pub owners: Vec<u32>,
     /// Its times are filled in when it is listed.
     pub summary: HeldMessage,
@@ -42,7 +42,7 @@ impl Desk {
     pub(super) fn open(&self, case: &Rc<Case>) -> Option<oneshot::Receiver<Answer>> {
         let mut cases = self.cases.borrow_mut();
         let own = cases.values().map(|(other, _)| other);
-        let own = own.filter(|other| other.owners.first() == case.owners.first());
+        let own = own.filter(|other| other.summary.user == case.summary.user);
         let (count, bytes) = own.chain([case]).fold((0, 0), |(count, bytes), case| {
             (count + 1, bytes + case.held.line.len())
         });
@@ -72,7 +72,7 @@ impl Desk {
     pub fn list(&self, caller: &Caller) -> Vec<HeldMessage> {
         let cases = self.cases.borrow();
         let mut seen: Vec<_> = cases.values().map(|(case, _)| case).collect();
-        seen.retain(|case| caller.may_see(&case.owners));
+        seen.retain(|case| caller.may_see(case));
         seen.sort_by_key(|case| case.since);
         seen.into_iter().map(|case| case.describe()).collect()
     }
@@ -93,7 +93,7 @@ impl Desk {
             return Ok(None);
         };
         let ruling = if grants {
-            caller.may_grant(&case.owners)?;
+            caller.may_grant(&case)?;
             Ruling::Granted(case.rules.clone())
         } else {
             Ruling::Denied
@@ -106,7 +106,7 @@ impl Desk {
     fn case(&self, id: &str, caller: &Caller) -> Option<Rc<Case>> {
         let case = Rc::clone(&self.cases.borrow().get(id)?.0);
         let is_open = case.since.elapsed() < case.timeout;
-        (is_open && caller.may_see(&case.owners)).then_some(case)
+        (is_open && caller.may_see(&case)).then_some(case)
     }
 }
 

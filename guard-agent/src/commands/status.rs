@@ -39,6 +39,11 @@ pub fn run(options: &cli::Status) -> anyhow::Result<ExitCode> {
                 .collect::<Vec<_>>(),
         )?;
     }
+    let errors = status.sessions.iter();
+    let errors = errors.filter_map(|it| Some((&it.user, it.policy_error.as_ref()?)));
+    for (user, error) in errors.collect::<std::collections::BTreeSet<_>>() {
+        writeln!(out, "the policy of {user} was not loaded: {error}")?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

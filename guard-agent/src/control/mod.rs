@@ -91,6 +91,9 @@ pub struct SessionStatus {
     pub messages: u64,
     pub blocked: u64,
     pub lost_bytes: u64,
+    /// Why the user's own policy is not in force as it stands.
+    #[serde(default)]
+    pub policy_error: Option<String>,
 }
 
 /// Goes through a descriptor, since a socket's path may have only 107 bytes.

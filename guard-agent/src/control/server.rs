@@ -67,13 +67,13 @@ async fn answer(mut stream: UnixStream, shared: Rc<Shared>) -> io::Result<()> {
         mode: mode.as_str().into(),
         sessions: (shared.inventory.listed())
             .filter(|entry| caller == 0 || entry.process.uid == caller)
-            .map(|entry| describe(&entry, mode))
+            .map(|entry| describe(&entry, mode, &shared))
             .collect(),
     };
     stream.write_all(&serde_json::to_vec(&status)?).await
 }
 
-fn describe(entry: &Entry, mode: Mode) -> SessionStatus {
+fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
     let (outer, behind, coverage) = (&entry.process, entry.behind.borrow(), entry.coverage(mode));
     let server = behind.as_ref().unwrap_or(outer);
     let package = server.package.as_ref().or(outer.package.as_ref());
@@ -102,5 +102,6 @@ fn describe(entry: &Entry, mode: Mode) -> SessionStatus {
         messages: entry.messages.get(),
         blocked: entry.blocked.get(),
         lost_bytes: entry.lost_bytes.get(),
+        policy_error: shared.user_policy_error(outer.uid),
     }
 }

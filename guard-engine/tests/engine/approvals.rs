@@ -230,6 +230,28 @@ fn a_call_counts_against_a_limit_when_it_is_granted() {
 }
 
 #[test]
+fn only_a_granted_call_becomes_a_fact() {
+    let yaml = format!(
+        "version: 1\ndefaults: {{{DEPLOY}, cedar: [c], facts: {{runs: {{tools: [deploy], keep: count}}}}}}"
+    );
+    let cedar = r#"permit (principal, action, resource);
+        @id("once") forbid (principal, action, resource) when { context.facts.runs > 0 };"#;
+    let mut layer = guard_engine::Layer::new("p.yaml", yaml.as_bytes());
+    layer.files.insert("c".into(), Ok(cedar.into()));
+    let mut session = session("");
+    session.set_policy(Policy::stack(&layer, &[]).unwrap().into());
+    let held = [1, 2].map(|id| hold(&mut session, Side::Client, &deploy(id)));
+    assert_eq!(
+        grant(&mut session, Side::Client, &held[0]).decision,
+        Decision::Warn
+    );
+    assert_eq!(
+        ids(&grant(&mut session, Side::Client, &held[1])),
+        ["tools.approve", "cedar.once"]
+    );
+}
+
+#[test]
 fn an_observed_session_holds_nothing() {
     let mut session = session(DEPLOY);
     session.set_observing(true);
