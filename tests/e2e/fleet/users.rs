@@ -105,6 +105,10 @@ fn a_users_bad_file_leaves_their_last_good_one() {
     let metrics = agent.metrics();
     metrics.assert_count("user_policies_failing", &[], 1);
     metrics.assert_count("policy_load_failed", &[], 0);
+    for session in agent.sessions(2) {
+        let is_told = (session["policy_error"].as_str()).is_some_and(|it| it.contains("`mode`"));
+        assert_eq!(is_told, session["uid"] == ADA, "{session}");
+    }
 
     let worker = Pid::from_raw(agent.worker().unwrap().pid).unwrap();
     kill_process(worker, Signal::KILL).unwrap();
