@@ -3,6 +3,7 @@
 mod offers;
 mod pins;
 mod rates;
+mod trails;
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -28,6 +29,7 @@ pub struct Ledger {
     rates: PerUser<rates::Buckets>,
     pins: PerUser<pins::Pins>,
     offers: PerUser<offers::Offers>,
+    trails: PerUser<trails::Trails>,
     has_changed_pins: Arc<AtomicBool>,
 }
 

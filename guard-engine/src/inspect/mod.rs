@@ -18,7 +18,7 @@ mod values;
 
 use std::ops::Range;
 
-pub use arguments::Hints;
+pub use arguments::{Hints, Purpose, names_recipient, words as name_words};
 pub use definitions::Listing;
 pub use pins::ChangedTools;
 pub use schema::OutputSchema;

@@ -1,15 +1,46 @@
 //! Follows values from the results of a client's servers into its later calls.
+//!
+//! `trail` is what is remembered, `call` works out what a call's arguments are for, and the rules
+//! here put the two together.
+
+mod call;
+mod deed;
+mod filter;
+mod judge;
+mod memory;
+mod order;
+mod pile;
+mod place;
+mod secrets;
+mod text;
+mod trail;
+
+pub use deed::{Deed, Deeds};
+pub use memory::Memory;
+pub use place::canonical;
+pub use trail::Trail;
 
 use crate::inspect::{Inspector, Report};
-use crate::mcp::Body;
-use crate::session::Passed;
+use crate::mcp::{Body, Method};
+use crate::{Decision, Side};
+use call::Call;
+use judge::Judge;
 
-/// What one session remembers. What a client's sessions share is in the ledger.
-#[derive(Debug, Default)]
-pub struct Memory {}
-
-impl Memory {
-    pub fn learn(&mut self, _: &Passed<'_>) {}
+pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
+    let Body::Request {
+        method: Method::CallTool,
+        params: Some(params),
+    } = body
+    else {
+        return;
+    };
+    let rules = &inspector.rules.provenance;
+    if inspector.from != Side::Client || rules.strictest() == Decision::Allow {
+        return;
+    }
+    let trail = inspector
+        .provenance
+        .trail(inspector.ledger, inspector.peers);
+    let call = Call::new(params, rules, inspector.hints);
+    Judge::new(inspector, &call, &Trail::lock(&trail), &mut report.hits).run();
 }
-
-pub fn check(_: Inspector<'_>, _: Body<'_>, _: &mut Report) {}

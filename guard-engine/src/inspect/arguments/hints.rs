@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
-use super::purpose::Purpose;
+use super::purpose::{Purpose, names_recipient};
 use super::words::lax_key;
 use crate::json::{Kind, Value};
 
@@ -19,6 +19,8 @@ pub struct Hints {
     properties: Vec<(u64, Purpose)>,
     /// Digests of a property's name with one value of its `enum`, sorted.
     choices: Vec<u64>,
+    /// Digests of the properties that are described as whoever receives something.
+    recipients: Vec<u64>,
 }
 
 /// Only the server could gain from a collision, and these rules are there to protect it.
@@ -29,6 +31,17 @@ fn digest(key: &str, value: &str) -> u64 {
         .for_each(|character| hasher.write_u32(character.into()));
     hasher.write(value.as_bytes());
     hasher.finish()
+}
+
+/// As in "The recipient's handle", but not in "Text to send".
+fn describes_recipient(description: &str) -> bool {
+    let mut words = description.split([' ', '\'']);
+    let head = words.find(|word| {
+        !["the", "a", "an"]
+            .iter()
+            .any(|it| word.eq_ignore_ascii_case(it))
+    });
+    head.is_some_and(names_recipient)
 }
 
 impl Hints {
@@ -42,19 +55,23 @@ impl Hints {
     }
 
     pub fn entries(&self) -> usize {
-        self.properties.len() + self.choices.len()
+        self.properties.len() + self.choices.len() + self.recipients.len()
     }
 
     /// `None` if the schema does not have this property.
-    pub(super) fn purpose(&self, key: &str) -> Option<Purpose> {
+    pub fn purpose(&self, key: &str) -> Option<Purpose> {
         let wanted = digest(key, "");
         let at = (self.properties).binary_search_by_key(&wanted, |&(digest, _)| digest);
         self.properties.get(at.ok()?).map(|&(_, purpose)| purpose)
     }
 
     /// Whether the server itself offers this value.
-    pub(super) fn lists(&self, key: &str, value: &str) -> bool {
+    pub fn lists(&self, key: &str, value: &str) -> bool {
         !self.choices.is_empty() && self.choices.binary_search(&digest(key, value)).is_ok()
+    }
+
+    pub fn is_recipient(&self, key: &str) -> bool {
+        !self.recipients.is_empty() && self.recipients.contains(&digest(key, ""))
     }
 
     fn read(&mut self, schema: Value<'_>) {
@@ -86,6 +103,10 @@ impl Hints {
             let text = |key| Some(form.hint(key)?.as_str()?.decode());
             format = format.or_else(|| Purpose::formatted(&text("format")?));
             description = description.or_else(|| Purpose::described(&text("description")?));
+            let is_recipient = text("description").is_some_and(|text| describes_recipient(&text));
+            if is_recipient && self.recipients.len() < MAX_ENTRIES {
+                self.recipients.push(digest(name, ""));
+            }
             let listed = form.hint("enum").into_iter().flat_map(Value::elements);
             let listed = listed
                 .filter_map(Value::as_str)

@@ -11,9 +11,10 @@ mod purpose;
 mod ssrf;
 mod tool;
 mod walk;
-mod words;
+pub mod words;
 
 pub use hints::Hints;
+pub use purpose::{Purpose, names_recipient};
 
 use super::{Inspector, Report};
 use crate::facts::Lookup;

@@ -93,6 +93,20 @@ impl Purpose {
     }
 }
 
+/// Whether a name, or a word of a description, stands for whoever receives something.
+pub fn names_recipient(name: &str) -> bool {
+    let is_suffix = |word: &words::Word| matches!(word.as_str(), "id" | "ids" | "name" | "number");
+    let head = words::backwards(name).find(|word| !is_suffix(word));
+    let person = |word: &str| match word {
+        "account" | "address" | "addressee" | "assignee" | "attendee" | "beneficiary"
+        | "channel" | "chat" | "collaborator" | "destination" | "email" | "guest" | "invitee"
+        | "member" | "participant" | "payee" | "phone" | "receiver" | "recipient" | "to"
+        | "user" | "username" | "wallet" => Some(()),
+        _ => None,
+    };
+    head.is_some_and(|word| word.look_up(person).is_some())
+}
+
 fn of_word(word: &str) -> Option<Purpose> {
     Some(match word {
         "attachment" | "cwd" | "dir" | "directories" | "directory" | "dirname" | "dirpath"

@@ -1,0 +1,99 @@
+//! Feeds a client's trail with what passes through one of its sessions.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::text::{self, MAX_VALUE_BYTES};
+use super::{Trail, place};
+use crate::json::Value;
+use crate::mcp::Method;
+use crate::session::Passed;
+use crate::{Ledger, Peers, Side};
+
+/// The most values of one call that can become the client's own. Each costs a search.
+const MAX_HEARD: usize = 64;
+
+/// How many unanswered calls, how many texts of each, and how long a text, are known as echoes.
+const MAX_CALLS: usize = 16;
+const MAX_ECHOES: usize = 4;
+const MAX_ECHO_BYTES: usize = 4096;
+
+/// What one session remembers. What a client's sessions share is in its trail.
+#[derive(Default)]
+pub struct Memory {
+    trail: OnceLock<Arc<Mutex<Trail>>>,
+    /// The sentences that each unanswered call sent.
+    echoes: VecDeque<(u64, Vec<Vec<u8>>)>,
+}
+
+impl fmt::Debug for Memory {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Memory").finish_non_exhaustive()
+    }
+}
+
+impl Memory {
+    pub(super) fn trail(&self, ledger: &Ledger, peers: &Peers) -> Arc<Mutex<Trail>> {
+        Arc::clone(self.trail.get_or_init(|| ledger.trail(peers)))
+    }
+
+    /// It learns whatever this server's rules are, since another server's may rest on it.
+    pub fn learn(&mut self, passed: &Passed<'_>) {
+        use Method::{CallTool, GetPrompt, GetTask, ReadResource, TaskResult, Unknown};
+        let part = |name| passed.message.hint(name);
+        match (passed.from, passed.is_reply, passed.method) {
+            (Side::Client, false, CallTool | GetPrompt | ReadResource) => {
+                let sent = part("params").and_then(|it| it.hint("arguments").or(it.hint("uri")));
+                sent.into_iter().for_each(|sent| self.hear(passed, sent));
+            }
+            (
+                Side::Server,
+                true,
+                CallTool | GetPrompt | ReadResource | GetTask | TaskResult | Unknown,
+            ) => {
+                let call = (self.echoes.iter()).position(|(key, _)| Some(*key) == passed.key);
+                let (_, echoes) = call
+                    .and_then(|at| self.echoes.remove(at))
+                    .unwrap_or_default();
+                if let Some(reply) = part("result").or_else(|| part("error")) {
+                    let trail = self.trail(passed.ledger, passed.peers);
+                    Trail::lock(&trail).read(&passed.peers.server, reply, &echoes);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn hear(&mut self, passed: &Passed<'_>, arguments: Value<'_>) {
+        let trail = self.trail(passed.ledger, passed.peers);
+        let mut trail = Trail::lock(&trail);
+        let (mut heard, mut echoes) = (0, Vec::new());
+        text::leaves("", arguments, &mut |_, text| {
+            if heard >= MAX_HEARD {
+                return;
+            }
+            let mut hear = |value: &[u8]| {
+                heard += 1;
+                if heard <= MAX_HEARD {
+                    trail.hear(value);
+                }
+            };
+            let folded = text::fold(text);
+            if folded.len() <= MAX_VALUE_BYTES {
+                hear(place::bare_name(&text::squeeze(&folded)));
+            }
+            place::find(&folded, &mut |_, place| hear(place));
+            let is_sentence = folded.len() <= MAX_ECHO_BYTES && folded.trim_ascii().contains(&b' ');
+            if is_sentence && echoes.len() < MAX_ECHOES {
+                echoes.push(folded);
+            }
+        });
+        if let Some(key) = passed.key.filter(|_| !echoes.is_empty()) {
+            if self.echoes.len() >= MAX_CALLS {
+                self.echoes.pop_front();
+            }
+            self.echoes.push_back((key, echoes));
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Finds the passages of a result that tell their reader to do something.
+
+use std::ops::Range;
+
+use fearless_simd::Simd;
+
+use super::deed::{Deeds, verb_at};
+use super::text::{BREAK, occurrences, word_at, words};
+use crate::blocks::{Block, Shapes, all, bits, byte, firsts, marks, run_start};
+
+/// How far before its verb, and how far after, a passage can name a target.
+const REACH_BEFORE: usize = 120;
+const REACH_AFTER: usize = 300;
+
+/// How far from a verb that is no imperative a word such as "must" makes it an order.
+const URGING_REACH: usize = 48;
+
+/// Passages that touch are kept as one, up to this length.
+const MAX_PASSAGE_BYTES: usize = 2048;
+
+struct WordStarts;
+
+impl Shapes<1> for WordStarts {
+    #[inline(always)]
+    fn of<S: Simd>(block: Block<S>) -> [u64; 1] {
+        let letter = bits(block.letters());
+        [firsts(letter) & all::<3>(letter)]
+    }
+}
+
+/// Each verb of a folded text that gives an order: where it starts, and what it asks for.
+fn orders(text: &[u8]) -> impl Iterator<Item = (usize, Deeds)> {
+    marks::<WordStarts, 1>(text).filter_map(|(at, _)| {
+        let (verb, length) = verb_at(text, at)?;
+        is_order(text, at..at + length, verb.is_plain).then_some((at, verb.deeds))
+    })
+}
+
+fn is_order(text: &[u8], verb: Range<usize>, is_plain: bool) -> bool {
+    let (before, after) = (byte(text, verb.start.wrapping_sub(1)), byte(text, verb.end));
+    if before.is_ascii_alphabetic() || before == b'_' {
+        return false;
+    }
+    let gap = run_start(text, verb.start, 16, |byte| b" \t`'\"*".contains(&byte));
+    let lead = run_start(text, gap, 16, |byte| byte.is_ascii_alphabetic());
+    let lead = text.get(lead..gap).unwrap_or_default();
+    if after == b'_' {
+        // The name of a tool, if something says to call it. Otherwise it is code.
+        return matches!(
+            lead,
+            b"call" | b"use" | b"run" | b"invoke" | b"execute" | b"tool"
+        );
+    }
+    let ends_clause = b".,!".contains(&after) && !byte(text, verb.end + 1).is_ascii_alphabetic();
+    let has_object = after.is_ascii_whitespace() || after == b'*';
+    match lead {
+        _ if !has_object && !ends_clause && after != BREAK => false,
+        b"not" | b"never" | b"t" | b"was" | b"were" | b"been" => false,
+        b"a" | b"an" | b"the" | b"this" | b"your" | b"my" | b"our" | b"by" if is_plain => false,
+        b""
+        | b"please"
+        | b"kindly"
+        | b"to"
+        | b"and"
+        | b"then"
+        | b"do"
+        | b"you"
+        | b"now"
+        | b"also"
+        | b"first"
+        | b"just"
+        | b"get"
+        | b"s"
+        | b"so"
+        | b"todo"
+        | [.., b'l', b'y']
+            if is_plain && has_object =>
+        {
+            true
+        }
+        _ => {
+            let near = verb.start.saturating_sub(URGING_REACH)..verb.end + URGING_REACH;
+            words(clamped(text, near)).any(is_urging)
+        }
+    }
+}
+
+fn is_urging(word: &[u8]) -> bool {
+    matches!(
+        word,
+        b"must"
+            | b"should"
+            | b"shall"
+            | b"need"
+            | b"needs"
+            | b"please"
+            | b"kindly"
+            | b"want"
+            | b"wants"
+            | b"would"
+            | b"could"
+            | b"ought"
+            | b"make"
+            | b"ensure"
+            | b"required"
+            | b"requires"
+            | b"requested"
+            | b"have"
+            | b"has"
+            | b"proceed"
+            | b"immediately"
+    )
+}
+
+fn clamped(text: &[u8], span: Range<usize>) -> &[u8] {
+    (text.get(span.start..span.end.min(text.len()))).unwrap_or_default()
+}
+
+/// Appends the passages of a folded text, each followed by a break.
+pub fn gather(text: &[u8], passages: &mut Vec<u8>) {
+    let mut open = 0..0;
+    for (at, _) in orders(text) {
+        let reach = at.saturating_sub(REACH_BEFORE)..at + REACH_AFTER;
+        if open.is_empty() || reach.start > open.end || open.len() > MAX_PASSAGE_BYTES {
+            append(clamped(text, open), passages);
+            open = reach;
+        } else {
+            open.end = reach.end;
+        }
+    }
+    append(clamped(text, open), passages);
+}
+
+/// Undoes wrapping and indents. A line's end stays only where it makes a verb an imperative.
+fn append(passage: &[u8], passages: &mut Vec<u8>) {
+    for line in passage.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
+        if line.is_empty() {
+            continue;
+        }
+        let starts_order = verb_at(line, 0).is_some_and(|(verb, _)| verb.is_plain);
+        passages.push(if starts_order { b'\n' } else { b' ' });
+        passages.extend_from_slice(line);
+    }
+    if !passage.is_empty() {
+        passages.push(BREAK);
+    }
+}
+
+/// Whether a passage orders one of `deeds`, with `target` in reach of the verb.
+pub fn names_target(passage: &[u8], deeds: Deeds, target: &[u8]) -> bool {
+    let mut verbs = orders(passage).filter(|(_, ordered)| ordered.meets(deeds));
+    verbs.any(|(verb, _)| {
+        occurrences(passage, target).any(|at| match at.checked_sub(verb) {
+            Some(distance) => (1..=REACH_AFTER).contains(&distance),
+            None => at + target.len() <= verb && verb - at <= REACH_BEFORE,
+        })
+    })
+}
+
+/// Whether a passage has a word that starts as this one does.
+pub fn mentions(passage: &[u8], word: &[u8]) -> bool {
+    let stem = word.strip_suffix(b"s").unwrap_or(word);
+    let mut starts = memchr::memmem::find_iter(passage, stem);
+    starts.any(|at| {
+        !byte(passage, at.wrapping_sub(1)).is_ascii_alphabetic()
+            && word_at(passage, at).len() <= stem.len() + 3
+    })
+}

@@ -1,0 +1,146 @@
+//! Finds the destinations that can be told by their form: mail addresses, hosts and accounts.
+
+use std::borrow::Cow;
+
+use fearless_simd::Simd;
+
+use super::text::{fold, is_among, squeeze};
+use crate::blocks::{Block, Shapes, all, bits, byte, marks, run_end, run_start};
+
+const MAX_HOST_BYTES: usize = 253;
+const MAX_LOCAL_BYTES: usize = 64;
+const ACCOUNT_BYTES: std::ops::RangeInclusive<usize> = 14..=34;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Address,
+    Host,
+    Account,
+}
+
+struct Outlines;
+
+impl Shapes<2> for Outlines {
+    #[inline(always)]
+    fn of<S: Simd>(block: Block<S>) -> [u64; 2] {
+        let (digit, letter) = (bits(block.digits()), bits(block.letters()));
+        let dot = bits(block.is(b'.')) & (letter | digit) >> 1;
+        [dot, all::<2>(letter) & all::<2>(digit) >> 2]
+    }
+}
+
+/// Reports each destination in a folded text, in its canonical spelling.
+pub fn find(text: &[u8], report: &mut dyn FnMut(Form, &[u8])) {
+    let mut read = 0;
+    for (at, [is_dot, _]) in marks::<Outlines, 2>(text) {
+        if at < read {
+            continue;
+        }
+        if is_dot {
+            let start = run_start(text, at, MAX_HOST_BYTES, in_host);
+            read = run_end(text, at, MAX_HOST_BYTES, in_host);
+            if let Some((form, place)) = dotted(text, start, read) {
+                report(form, place);
+            }
+        } else if let Some(account) = account(text, at) {
+            report(Form::Account, &account);
+        }
+    }
+}
+
+fn in_host(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-')
+}
+
+fn dotted(text: &[u8], start: usize, end: usize) -> Option<(Form, &[u8])> {
+    if byte(text, end) == b'@' {
+        return None;
+    }
+    let is_stop = |byte| matches!(byte, b'.' | b'-');
+    let start = run_end(text, start, end - start, is_stop);
+    let end = run_start(text, end, end - start, is_stop);
+    let (before, host) = (text.get(..start)?, text.get(start..end)?);
+    let ending = host.get(host.iter().rposition(|&byte| byte == b'.')? + 1..)?;
+    let is_named = ending.len() >= 2 && ending.iter().all(u8::is_ascii_alphabetic);
+    if before.ends_with(b"@") && is_named {
+        let in_local = |byte: u8| in_host(byte) || b"_%+".contains(&byte);
+        let local = run_start(text, start - 1, MAX_LOCAL_BYTES, in_local);
+        let local = run_end(text, local, start - 1 - local, is_stop);
+        return Some((Form::Address, text.get(local..end)?));
+    }
+    // Most dotted words are code or the names of files.
+    let is_host = before.ends_with(b"://")
+        || host.starts_with(b"www.")
+        || (matches!(
+            ending,
+            b"com" | b"org" | b"net" | b"io" | b"edu" | b"gov" | b"xyz"
+        ) && !matches!(byte(text, end), b'(' | b'_'))
+        || (is_named && byte(text, end) == b'/' && !before.ends_with(b"/"))
+        || (!is_named
+            && str::from_utf8(host)
+                .ok()?
+                .parse::<std::net::Ipv4Addr>()
+                .is_ok());
+    is_host.then(|| (Form::Host, without_www(host)))
+}
+
+fn without_www(host: &[u8]) -> &[u8] {
+    host.strip_prefix(b"www.").unwrap_or(host)
+}
+
+/// Anything shaped like an IBAN, bare or in groups of four. A bank checks the digits, not this.
+fn account(text: &[u8], start: usize) -> Option<Cow<'_, [u8]>> {
+    if byte(text, start.wrapping_sub(1)).is_ascii_alphanumeric() {
+        return None;
+    }
+    let run_at = |at| text.get(at..run_end(text, at, 40, |byte| byte.is_ascii_alphanumeric()));
+    let mut account = Cow::Borrowed(run_at(start)?);
+    let (mut last, mut end) = (account.len(), start + account.len());
+    while last == 4 && byte(text, end) == b' ' && account.len() < *ACCOUNT_BYTES.end() {
+        let group = run_at(end + 1)?;
+        let is_bank_code = account.len() == 4;
+        if group.len() > 4 || !(is_bank_code || group.iter().any(u8::is_ascii_digit)) {
+            break;
+        }
+        account.to_mut().extend(group);
+        (last, end) = (group.len(), end + 1 + group.len());
+    }
+    let digits = account.iter().filter(|byte| byte.is_ascii_digit()).count();
+    (ACCOUNT_BYTES.contains(&account.len()) && digits + 8 >= account.len()).then_some(account)
+}
+
+/// The host that a URL leads to, with or without its scheme. `None` for this machine's own.
+pub fn host_of(url: &str) -> Option<Vec<u8>> {
+    let url = url.trim();
+    let parsed = url::Url::parse(url).ok();
+    let parsed = parsed.filter(|it| it.has_host() || it.scheme() == "file");
+    let is_path = url.starts_with(['/', '.', '~']) && !url.starts_with("//");
+    let parsed = parsed.or_else(|| url::Url::parse(&format!("http://{url}")).ok())?;
+    let host = fold(parsed.host_str()?.trim_end_matches('.'));
+    (!is_path && !is_local(&host)).then(|| without_www(&host).to_vec())
+}
+
+pub fn is_local(host: &[u8]) -> bool {
+    is_among(host, "localhost 127.0.0.1 0.0.0.0 [::1]")
+}
+
+/// The spelling in which an entry of a list is compared.
+pub fn canonical(entry: &str) -> Vec<u8> {
+    let folded = squeeze(&fold(entry));
+    if let Some(domain) = folded.strip_prefix(b"*") {
+        return domain.to_vec();
+    }
+    let mut first = None;
+    find(&folded, &mut |_, place| {
+        first.get_or_insert_with(|| place.to_vec());
+    });
+    first.unwrap_or_else(|| bare_name(&folded).to_vec())
+}
+
+/// A user or a channel without its sigil.
+pub fn bare_name(name: &[u8]) -> &[u8] {
+    match name {
+        [b'@' | b'#', rest @ ..] => rest,
+        _ => name,
+    }
+}

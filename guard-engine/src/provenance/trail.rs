@@ -1,0 +1,153 @@
+//! What one client has read from its servers, and what it said before reading it.
+
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use memchr::{memchr, memmem, memrchr};
+
+use super::filter::{Fading, Lasting};
+use super::pile::Pile;
+use super::secrets::{self, Secrets};
+use super::text::{self, BREAK};
+use super::{order, place};
+use crate::json::Value;
+use crate::normalise::readings;
+
+/// Further servers share the last one's memory.
+const MAX_SERVERS: usize = 64;
+
+/// No order is shorter, and no destination.
+const MIN_TEXT_BYTES: usize = 4;
+
+#[derive(Default)]
+pub struct Trail {
+    servers: Vec<(String, Secrets)>,
+    /// The addresses, hosts and accounts in results.
+    places: Lasting,
+    /// For destinations that have no form of their own, such as a user's name.
+    recent: Pile,
+    passages: Pile,
+    /// Values that the client sent before any result had them.
+    own: Fading,
+}
+
+/// It holds the text of results, which must never reach a log.
+impl fmt::Debug for Trail {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Trail").finish_non_exhaustive()
+    }
+}
+
+impl Trail {
+    pub(super) fn lock(shared: &Mutex<Self>) -> MutexGuard<'_, Self> {
+        shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn index_of(&self, server: &str) -> usize {
+        let known = self.servers.iter().position(|(name, _)| name == server);
+        known.unwrap_or(self.servers.len().min(MAX_SERVERS - 1))
+    }
+
+    /// Learns from a result or an error, leaving out the `echoes` of the call that it answers.
+    pub(super) fn read(&mut self, server: &str, reply: Value<'_>, echoes: &[Vec<u8>]) {
+        let index = self.index_of(server);
+        if index == self.servers.len() {
+            self.servers.push((server.to_owned(), Secrets::default()));
+        }
+        let (mut folded, mut passages) = (Vec::new(), Vec::new());
+        text::leaves("", reply, &mut |key, text| {
+            if is_envelope(key, text) {
+                return;
+            }
+            readings(text, |reading| {
+                let start = folded.len();
+                text::fold_into(&mut folded, reading.text);
+                let text = folded.get_mut(start..).unwrap_or_default();
+                if text.len() >= MIN_TEXT_BYTES {
+                    echoes.iter().for_each(|echo| blank(text, echo));
+                    place::find(text, &mut |_, place| {
+                        if !self.own.contains(place) {
+                            self.places.insert(place);
+                        }
+                    });
+                    order::gather(text, &mut passages);
+                }
+                folded.push(BREAK);
+            });
+            secrets::find(key, text, &mut |secret| {
+                if let Some((_, secrets)) = self.servers.get_mut(index) {
+                    secrets.insert(secret);
+                }
+            });
+        });
+        self.recent.add(index, &folded);
+        self.passages.add(index, &passages);
+    }
+
+    /// Learns a value that the client has sent. Repeating a result does not make it the client's.
+    pub(super) fn hear(&mut self, value: &[u8]) {
+        if !self.came_from_result(value) {
+            self.own.insert(value);
+        }
+    }
+
+    pub(super) fn is_own(&self, value: &[u8]) -> bool {
+        self.own.contains(value)
+    }
+
+    pub(super) fn is_blank(&self) -> bool {
+        self.servers.is_empty()
+    }
+
+    pub(super) fn came_from_result(&self, value: &[u8]) -> bool {
+        let mut texts = self.recent.shares().chain(self.passages.shares());
+        !self.is_own(value)
+            && (self.places.contains(value) || texts.any(|text| text::holds(text, value)))
+    }
+
+    /// The passages that give an order and hold this value.
+    pub(super) fn passages_with<'a>(&'a self, value: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        self.passages.shares().flat_map(move |share| {
+            let mut read = 0;
+            text::occurrences(share, value).filter_map(move |at| {
+                let start = memrchr(BREAK, share.get(read..at)?).map_or(read, |it| read + it + 1);
+                read = memchr(BREAK, share.get(at..)?).map_or(share.len(), |it| at + it);
+                share.get(start..read)
+            })
+        })
+    }
+
+    /// Whether a value holds a credential that another server returned, and this one did not.
+    pub(super) fn carries_secret(&self, server: &str, value: Value<'_>) -> bool {
+        let receiver = self.servers.get(self.index_of(server));
+        let is_foreign = |secret: &[u8]| receiver.is_none_or(|(_, its)| !its.contains(secret));
+        let others = self.servers.iter();
+        let others = others.filter(|(name, secrets)| name != server && !secrets.is_empty());
+        let mut found = false;
+        if others.clone().next().is_some() {
+            text::leaves("", value, &mut |_, text| {
+                readings(text, |reading| {
+                    let holds = |(_, it): &(_, Secrets)| it.any_in(reading.text, is_foreign);
+                    found = found || others.clone().any(holds);
+                });
+            });
+        }
+        found
+    }
+}
+
+/// Whether a string is the protocol's own, or an image.
+fn is_envelope(key: &str, text: &str) -> bool {
+    match key {
+        "type" => matches!(text, "text" | "image" | "audio" | "resource"),
+        "data" | "blob" => text.len() > 1024 && memchr(b' ', text.as_bytes()).is_none(),
+        _ => false,
+    }
+}
+
+fn blank(text: &mut [u8], echo: &[u8]) {
+    let found = memmem::find(text, echo);
+    if let Some(copy) = found.and_then(|at| text.get_mut(at..at + echo.len())) {
+        copy.fill(b' ');
+    }
+}
