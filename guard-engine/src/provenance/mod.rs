@@ -15,7 +15,7 @@ mod secrets;
 mod text;
 mod trail;
 
-pub use deed::{Deed, Deeds};
+pub use deed::Deed;
 pub use memory::Memory;
 pub use place::canonical;
 pub use trail::Trail;
