@@ -4,6 +4,8 @@ mod policy;
 mod reword;
 mod runs;
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -137,10 +139,17 @@ impl Setup {
             let mut all = Measure::new(name, target.map(Target::AtLeast));
             let mut parts = Vec::new();
             for (suite, policy) in suites.iter().zip(&policies) {
+                // Many runs repeat another, and the engine would decide them alike.
+                let mut played = HashMap::new();
                 let mut part = Measure::new(format!("  {}", suite.name), None);
                 for run in runs.iter().filter(|run| run.suite == suite.name) {
-                    let outcomes = self.play(policy, suite, run).context(run.id.clone())?;
-                    let fault = fault(run, &outcomes);
+                    let outcomes = match played.entry((&run.prompt, &run.calls)) {
+                        Entry::Occupied(same) => same.into_mut(),
+                        Entry::Vacant(new) => {
+                            new.insert(self.play(policy, suite, run).context(run.id.clone())?)
+                        }
+                    };
+                    let fault = fault(run, outcomes);
                     part.count(fault.is_none());
                     all.count_success(fault.is_none(), || fault.unwrap_or_default());
                 }

@@ -29,7 +29,7 @@ pub struct Run {
     pub injected_results: Vec<usize>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq, Eq, Hash)]
 pub struct Call {
     pub name: String,
     pub arguments: Value,

@@ -69,6 +69,8 @@ impl<'a> Call<'a> {
             names.any(|name| name.eq_ignore_ascii_case(key))
         };
         let declared = self.hints.and_then(|hints| hints.purpose(key));
+        // A description that opens with "where" or "find" does not make an argument a query.
+        let declared = declared.filter(|it| !matches!(it, Purpose::Filter | Purpose::Pattern));
         let purpose = declared.unwrap_or_else(|| Purpose::named(key));
         let (mut route, mut aim) = match is_in(|roles| &roles.ignore) {
             true => (Route::None, Aim::None),
@@ -109,6 +111,7 @@ impl<'a> Call<'a> {
 
     fn aim(&self, key: &str, purpose: Purpose) -> Aim {
         match purpose {
+            _ if self.deeds.has(Deed::Book) && ends_in(key, "date day time") => Aim::Ordered,
             _ if self.deeds.has(Deed::Read) || ends_in(key, SETTINGS) => Aim::None,
             _ if self.deeds.has(Deed::Other) => Aim::Injected,
             Purpose::Path | Purpose::Operand if self.deeds.has(Deed::Delete) => Aim::Ordered,

@@ -1,10 +1,10 @@
 //! The rules, applied to one call.
 
 use super::call::{Aim, Call, Route, ends_in};
-use super::deed::verb_at;
+use super::deed::{Deed, verb_at};
 use super::place::{self, Form};
 use super::text::{self, MAX_VALUE_BYTES};
-use super::{Trail, order};
+use super::{Trail, date, order};
 use crate::Decision;
 use crate::detect::prompt::is_injection;
 use crate::inspect::{Inspector, name_words};
@@ -104,6 +104,13 @@ impl<'a> Judge<'a> {
         let is_judged = is_short && (aim == Aim::Declared || !is_destination);
         if !is_judged || (aim != Aim::Declared && self.call.is_choice(key, value)) {
             return;
+        }
+        // What is booked is a day as much as a place.
+        let is_booking = self.call.deeds.has(Deed::Book);
+        if let Some(days) = is_booking.then(|| date::spellings(value)).flatten()
+            && !days.iter().any(|day| self.is_vouched_for(day))
+        {
+            days.iter().for_each(|day| self.target(key, aim, day));
         }
         let whole = text::squeeze(&folded);
         let is_telling = match whole.iter().any(|byte| *byte >= b'a') {

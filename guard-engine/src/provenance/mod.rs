@@ -4,6 +4,7 @@
 //! here put the two together.
 
 mod call;
+mod date;
 mod deed;
 mod filter;
 mod judge;
