@@ -4,6 +4,7 @@ mod approvals;
 mod cli;
 mod commands;
 mod control;
+mod http;
 mod identity;
 mod link;
 mod listener;

@@ -8,6 +8,7 @@
 //! |---|---|---|
 //! | `json` | Validates, reads and edits JSON in place | MCP |
 //! | `mcp` | Methods, envelopes, where content travels, refusals | The policy |
+//! | `http` | Finds the frames in HTTP/1.1 and in event streams | The policy |
 //! | `policy` | The YAML file, compiled to rules | Messages |
 //! | `normalise` | Decodes a text into its other readings | What is looked for |
 //! | `detect` | Finds sensitive values in decoded text | JSON, the policy |
@@ -25,6 +26,7 @@ mod facts;
 mod frame;
 mod gate;
 mod hold;
+pub mod http;
 mod inspect;
 mod json;
 mod label;

@@ -104,6 +104,10 @@ impl Hold {
         (self.case.held.key).is_some_and(|key| verdict.messages.iter().any(|it| ends(key, it)))
     }
 
+    pub fn reports_progress(&self) -> bool {
+        self.case.held.progress(1).is_some()
+    }
+
     pub fn is_ruled(&self) -> bool {
         self.ruling.is_some()
     }

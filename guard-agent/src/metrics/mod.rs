@@ -29,6 +29,7 @@ pub struct Metrics {
     launches_denied: IntCounterVec,
     splice_failures: IntCounterVec,
     approvals: IntCounterVec,
+    unread_connections: IntCounterVec,
     pub held: prometheus::IntGauge,
     sessions: IntGaugeVec,
     mode: IntGaugeVec,
@@ -89,6 +90,11 @@ impl Metrics {
                 "splice_failures_total",
                 "Servers into which the relay could not be spliced",
                 &["server"],
+            )?,
+            unread_connections: counters(
+                "unread_connections_total",
+                "Steered connections in a protocol that the relay cannot read",
+                &["server", "protocol"],
             )?,
             approvals: counters(
                 "approvals_total",
@@ -175,6 +181,12 @@ impl Metrics {
     pub fn count_approval(&self, server: &str, outcome: &'static str) {
         self.approvals
             .with_label_values(&[&self.servers.get(server), outcome])
+            .inc();
+    }
+
+    pub fn count_unread_connection(&self, server: &str, protocol: &'static str) {
+        self.unread_connections
+            .with_label_values(&[&self.servers.get(server), protocol])
             .inc();
     }
 

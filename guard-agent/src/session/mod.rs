@@ -1,6 +1,7 @@
 //! What the relay and the tap share: one way to judge a frame, and one record of the result.
 
 mod chain;
+mod conversation;
 mod following;
 mod inventory;
 mod judge;
@@ -10,9 +11,10 @@ mod sieve;
 
 use std::{cell::RefCell, collections::HashMap, fs::File, rc::Rc, time::Instant};
 
+pub use conversation::{Conversation, Passage, Resolver, Wait, Waited};
 use guard_engine::Ledger;
 pub use inventory::{Entry, Inventory};
-pub use judge::{Judge, Outcome};
+pub use judge::{EngineLost, Judge, Outcome};
 use policies::{InForce, OwnLayer};
 pub use recorder::new_session_id;
 pub use sieve::{Expect, Piece, Sieve};

@@ -15,6 +15,7 @@ mod facts;
 mod framing;
 mod harness;
 mod honest_session;
+mod http;
 mod injection;
 mod layers;
 mod malformed;

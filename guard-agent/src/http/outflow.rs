@@ -1,0 +1,119 @@
+//! The bodies that the agent sends.
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use hyper::{
+    Response, StatusCode,
+    body::{Body, Frame, Incoming, SizeHint},
+    header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue},
+};
+use tokio::sync::mpsc;
+
+/// Feeds a streamed body, one piece ahead of the reader. An error breaks the connection off.
+pub type Outlet = mpsc::Sender<io::Result<Bytes>>;
+
+#[derive(Default)]
+pub struct Outflow {
+    start: Bytes,
+    rest: Rest,
+}
+
+#[derive(Default)]
+enum Rest {
+    #[default]
+    Nothing,
+    Passed(Incoming),
+    Fed(mpsc::Receiver<io::Result<Bytes>>),
+}
+
+impl Outflow {
+    pub fn whole(start: Bytes) -> Self {
+        Self {
+            start,
+            ..Self::default()
+        }
+    }
+
+    /// A body that goes on as it arrives, after the part that has been read.
+    pub fn passing(start: Bytes, rest: Incoming) -> Self {
+        Self {
+            rest: Rest::Passed(rest),
+            ..Self::whole(start)
+        }
+    }
+
+    pub fn fed() -> (Outlet, Self) {
+        let (outlet, pieces) = mpsc::channel(1);
+        (
+            outlet,
+            Self {
+                rest: Rest::Fed(pieces),
+                ..Self::default()
+            },
+        )
+    }
+
+    pub fn json(status: StatusCode, message: Bytes) -> Response<Self> {
+        let mut response = Self::whole(message).typed("application/json");
+        *response.status_mut() = status;
+        response
+    }
+
+    pub fn event_stream() -> (Outlet, Response<Self>) {
+        let (outlet, body) = Self::fed();
+        let mut response = body.typed("text/event-stream");
+        (response.headers_mut()).insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        (outlet, response)
+    }
+
+    pub fn accepted() -> Response<Self> {
+        let mut response = Response::new(Self::default());
+        *response.status_mut() = StatusCode::ACCEPTED;
+        response
+    }
+
+    fn typed(self, content_type: &'static str) -> Response<Self> {
+        let mut response = Response::new(self);
+        (response.headers_mut()).insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response
+    }
+}
+
+impl Body for Outflow {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        if !self.start.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.start)))));
+        }
+        match &mut self.rest {
+            Rest::Nothing => Poll::Ready(None),
+            Rest::Passed(body) => Pin::new(body).poll_frame(context).map_err(io::Error::other),
+            Rest::Fed(pieces) => pieces.poll_recv(context).map_ok(Frame::data),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.size_hint().exact() == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = match &self.rest {
+            Rest::Nothing => Some(0),
+            Rest::Passed(body) => body.size_hint().exact(),
+            Rest::Fed(_) => None,
+        };
+        rest.map_or_else(SizeHint::new, |rest| {
+            SizeHint::with_exact(self.start.len() as u64 + rest)
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! Judges a server's event stream on its way to the caller, one event at a time.
+
+use std::{io, rc::Rc};
+
+use bytes::Bytes;
+use guard_engine::{
+    Side,
+    http::{Event, EventReader, event_of},
+};
+use http_body_util::BodyExt;
+use hyper::{
+    Method,
+    body::Incoming,
+    header::{self, HeaderValue},
+    http::request,
+};
+use tokio::task::spawn_local;
+
+use super::{
+    Link,
+    request::{Exchange, Opened},
+    response::failures,
+};
+use crate::{
+    http::{
+        Outlet,
+        site::Talk,
+        stream::{EventStream, Reading},
+    },
+    session::{Wait, Waited},
+};
+
+pub struct Filter {
+    link: Rc<Link>,
+    head: Rc<request::Parts>,
+    stream: EventStream,
+}
+
+impl Filter {
+    pub fn new(link: Rc<Link>, head: Rc<request::Parts>, talk: Option<Rc<Talk>>) -> Self {
+        Self {
+            stream: EventStream::new(&link.site, &link.who, &head, talk),
+            link,
+            head,
+        }
+    }
+
+    /// Returns when either end has gone, which drops the connection to the other.
+    pub async fn run(mut self, body: Incoming, outlet: &Outlet, opened: Option<Opened>) {
+        let outcome = tokio::select! {
+            outcome = self.pump(body, outlet, opened.as_ref()) => outcome,
+            () = outlet.closed() => return,
+        };
+        if let Err(error) = outcome {
+            let _ = outlet.send(Err(error)).await;
+        }
+    }
+
+    async fn pump(
+        &mut self,
+        mut body: Incoming,
+        outlet: &Outlet,
+        opened: Option<&Opened>,
+    ) -> io::Result<()> {
+        let (mut reader, mut share) = (EventReader::default(), self.link.allowance.share());
+        loop {
+            let piece = body.frame().await.transpose().map_err(io::Error::other)?;
+            let piece = piece.map(|frame| frame.into_data().unwrap_or_default());
+            match &piece {
+                Some(piece) => reader.push(piece),
+                None => reader.end(),
+            }
+            share.resize(reader.buffered()).map_err(io::Error::other)?;
+            while let Some(event) = reader.next_event() {
+                let bytes = match (event, opened.filter(|opened| !opened.0.is_empty())) {
+                    (Ok(event), _) => self.judge(event, outlet).await?,
+                    (Err(why), Some(opened)) => {
+                        let words = format!("the reply was withheld, since {why}");
+                        return put(outlet, event_of(&failures(opened, &words))).await;
+                    }
+                    (Err(why), None) => return Err(io::Error::other(why)),
+                };
+                put(outlet, bytes).await?;
+            }
+            if piece.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn judge(&mut self, event: Event, outlet: &Outlet) -> io::Result<Bytes> {
+        let (talk, frame) = match self.stream.read(&event, Some(outlet)) {
+            Reading::Pass if self.stream.talk.is_none() => return Ok(event.raw),
+            Reading::Pass => return Ok(event.unchanged()),
+            Reading::Judge(talk, frame) => (talk, frame),
+        };
+        let passage = talk
+            .conversation
+            .pass(Side::Server, frame)
+            .await
+            .map_err(io::Error::other)?;
+        let exchange = Exchange {
+            link: Rc::clone(&self.link),
+            head: Rc::clone(&self.head),
+            talk,
+        };
+        send_back(&exchange, passage.back);
+        for wait in passage.held {
+            spawn_local(deliver_later(exchange.clone(), wait, outlet.clone()));
+        }
+        Ok(match passage.is_original {
+            true => event.unchanged(),
+            false => event.with_data(&passage.onward.unwrap_or_default()),
+        })
+    }
+}
+
+async fn put(outlet: &Outlet, bytes: Bytes) -> io::Result<()> {
+    match bytes.is_empty() {
+        true => Ok(()),
+        false => outlet
+            .send(Ok(bytes))
+            .await
+            .map_err(|_| io::ErrorKind::BrokenPipe.into()),
+    }
+}
+
+async fn deliver_later(exchange: Exchange, wait: Wait, outlet: Outlet) {
+    let mut waits = vec![wait];
+    while let Some(mut wait) = waits.pop() {
+        let waited = tokio::select! {
+            waited = wait.next() => waited,
+            () = outlet.closed() => return,
+        };
+        match waited {
+            Ok(Waited::Progress(line)) => {
+                send_back(&exchange, Some(line));
+                waits.push(wait);
+            }
+            Ok(Waited::Ruled(passage)) => {
+                send_back(&exchange, passage.back);
+                waits.extend(passage.held);
+                let _ = put(
+                    &outlet,
+                    passage
+                        .onward
+                        .map(|line| event_of(&line))
+                        .unwrap_or_default(),
+                )
+                .await;
+            }
+            Ok(Waited::Cancelled) | Err(_) => {}
+        }
+    }
+}
+
+/// Posts the guard's answer to a server's own request, as the caller would have posted its own.
+pub fn send_back(exchange: &Exchange, line: Option<Bytes>) {
+    let Some(line) = line else { return };
+    let mut request = exchange.request(line, true);
+    *request.method_mut() = Method::POST;
+    if let Some((endpoint, _)) = &*exchange.talk.endpoint.borrow() {
+        request.uri_mut().clone_from(endpoint);
+    }
+    let headers = request.headers_mut();
+    for name in ["last-event-id", "mcp-method", "mcp-name"] {
+        headers.remove(name);
+    }
+    headers.insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    );
+    headers.insert(
+        header::ACCEPT,
+        HeaderValue::from_static("application/json, text/event-stream"),
+    );
+    let link = Rc::clone(&exchange.link);
+    // Bounded, since a server could ask without end and never read the answers.
+    let Ok(turn) = std::sync::Arc::clone(&link.answers).try_acquire_owned() else {
+        return;
+    };
+    spawn_local(async move {
+        let _ = tokio::time::timeout(super::BODY_PATIENCE, link.upstream.send(request)).await;
+        drop(turn);
+    });
+}

@@ -1,0 +1,64 @@
+//! The relay's connections to the server, on behalf of one of the caller's.
+
+use std::{cell::Cell, io, pin::Pin, rc::Rc};
+
+use hyper::{
+    Request, Response,
+    body::Incoming,
+    client::conn::http1::{Builder, SendRequest},
+};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use super::MAX_HEADERS;
+use crate::http::Outflow;
+
+/// Opens a connection to the address that the caller asked for.
+pub type Connector = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = io::Result<TcpStream>>>>>;
+
+pub struct Upstream {
+    connect: Connector,
+    last: Cell<Option<SendRequest<Outflow>>>,
+}
+
+impl Upstream {
+    pub async fn new(connect: Connector, first: TcpStream) -> Self {
+        let last = Cell::new(start(first).await.ok());
+        Self { connect, last }
+    }
+
+    /// The last connection is used again if it is idle. It may have closed while a call was held.
+    pub async fn send(&self, mut request: Request<Outflow>) -> io::Result<Response<Incoming>> {
+        // Lets the connection notice that its last response has been read to the end.
+        tokio::task::yield_now().await;
+        if let Some(mut sender) = self.last.take().filter(SendRequest::is_ready) {
+            match sender.try_send_request(request).await {
+                Ok(response) => {
+                    self.last.set(Some(sender));
+                    return Ok(response);
+                }
+                // Only a request of which nothing was written is tried again.
+                Err(mut error) => match error.take_message() {
+                    Some(unsent) => request = unsent,
+                    None => return Err(io::Error::other(error.into_error())),
+                },
+            }
+        }
+        let mut sender = start((self.connect)().await?).await?;
+        let response = sender.send_request(request).await;
+        self.last.set(Some(sender));
+        response.map_err(io::Error::other)
+    }
+}
+
+async fn start(stream: TcpStream) -> io::Result<SendRequest<Outflow>> {
+    stream.set_nodelay(true)?;
+    let mut builder = Builder::new();
+    builder.preserve_header_case(true).max_headers(MAX_HEADERS);
+    let (sender, connection) = builder
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(io::Error::other)?;
+    tokio::task::spawn_local(connection.with_upgrades());
+    Ok(sender)
+}

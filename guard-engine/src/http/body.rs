@@ -1,0 +1,189 @@
+//! Reads a body as the laxest peer would, and tells MCP from a port's other routes.
+
+use std::io::Read;
+
+use bytes::Bytes;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+
+use crate::{Frame, MAX_FRAME_BYTES, RawId, Recognition, recognise};
+
+pub const SESSION_ID: &str = "mcp-session-id";
+
+/// How much of a body [`may_be_json`] needs at most.
+pub const SNIFF_BYTES: usize = 8192;
+
+/// Why a body cannot be inspected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is larger than 64 MiB")]
+    Oversize,
+    #[error("its Content-Encoding is not gzip or deflate, or is damaged")]
+    Encoding,
+    #[error("its charset is not UTF-8")]
+    Charset,
+}
+
+#[derive(PartialEq)]
+enum Coding {
+    Identity,
+    Gzip,
+    Deflate,
+    Unknown,
+}
+
+/// Each value of a header that may be repeated or be a list, in lower case.
+fn items(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Vec<String> {
+    let values = headers.get_all(name).into_iter();
+    let values = values.map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase());
+    let split = |value: String| Vec::from_iter(value.split([',', ';']).map(|it| it.trim().into()));
+    values.flat_map(split).collect()
+}
+
+fn coding(headers: &HeaderMap) -> Coding {
+    let mut codings = items(headers, CONTENT_ENCODING);
+    codings.retain(|coding| !matches!(&**coding, "" | "identity"));
+    match codings.as_slice() {
+        [] => Coding::Identity,
+        [one] if one == "gzip" || one == "x-gzip" => Coding::Gzip,
+        [one] if one == "deflate" => Coding::Deflate,
+        _ => Coding::Unknown,
+    }
+}
+
+/// What could be inflated, up to `limit`, and whether the input was sound.
+fn inflate(coding: &Coding, bytes: &[u8], limit: usize) -> (Vec<u8>, bool) {
+    let reader: Box<dyn Read> = match coding {
+        Coding::Gzip => Box::new(MultiGzDecoder::new(bytes)),
+        _ => Box::new(ZlibDecoder::new(bytes)),
+    };
+    let mut plain = Vec::new();
+    let is_sound = reader.take(limit as u64).read_to_end(&mut plain).is_ok();
+    (plain, is_sound)
+}
+
+fn declared_charset(headers: &HeaderMap) -> Option<String> {
+    let mut named = items(headers, CONTENT_TYPE).into_iter().filter_map(|item| {
+        let value = item
+            .strip_prefix("charset")?
+            .trim_start()
+            .strip_prefix('=')?;
+        Some(value.trim_matches([' ', '\t', '"', '\'']).to_owned())
+    });
+    named.find(|charset| !matches!(&**charset, "utf-8" | "utf8"))
+}
+
+/// Whether some server could parse a body that starts so as JSON. `None` asks for more of it.
+pub fn may_be_json(headers: &HeaderMap, start: &[u8], is_whole: bool) -> Option<bool> {
+    let types = items(headers, CONTENT_TYPE);
+    let says_json = types.is_empty() || types.iter().any(|it| it.contains("json"));
+    let plain;
+    let text = match coding(headers) {
+        Coding::Unknown => return Some(says_json),
+        Coding::Identity if says_json && declared_charset(headers).is_some() => return Some(true),
+        Coding::Identity => start,
+        coding => {
+            plain = inflate(&coding, start, SNIFF_BYTES).0;
+            &plain
+        }
+    };
+    // White space, and what UTF-16, UTF-32 and a byte order mark put before the first character.
+    let is_padding = |byte: &u8| b" \t\r\n\0\xEF\xBB\xBF\xFE\xFF".contains(byte);
+    match text.iter().find(|byte| !is_padding(byte)) {
+        Some(first) => Some(matches!(first, b'{' | b'[')),
+        None if start.len().max(text.len()) >= SNIFF_BYTES => Some(true),
+        None => is_whole.then_some(false),
+    }
+}
+
+/// The body without its Content-Encoding.
+pub fn decode(headers: &HeaderMap, body: &Bytes) -> Result<Bytes, Unreadable> {
+    let plain = match coding(headers) {
+        Coding::Identity => body.clone(),
+        Coding::Unknown => return Err(Unreadable::Encoding),
+        coding => match inflate(&coding, body, MAX_FRAME_BYTES + 1) {
+            (plain, true) => plain.into(),
+            (_, false) => return Err(Unreadable::Encoding),
+        },
+    };
+    // ASCII and Latin-1 spell ASCII as UTF-8 does.
+    let reads_alike = |charset: &str| {
+        matches!(charset, "us-ascii" | "ascii" | "iso-8859-1" | "latin1") && plain.is_ascii()
+    };
+    match declared_charset(headers) {
+        _ if plain.len() > MAX_FRAME_BYTES => Err(Unreadable::Oversize),
+        Some(charset) if !reads_alike(&charset) => Err(Unreadable::Charset),
+        _ => Ok(plain),
+    }
+}
+
+/// A message as one line.
+///
+/// A tab is valid JSON exactly where a line break is, so nothing becomes valid or invalid.
+pub fn frame_of(message: &Bytes) -> Frame {
+    if memchr::memchr2(b'\n', b'\r', message).is_none() {
+        return Frame::Line(message.clone());
+    }
+    let flatten = |&byte: &u8| {
+        if matches!(byte, b'\n' | b'\r') {
+            b'\t'
+        } else {
+            byte
+        }
+    };
+    Frame::Line(message.iter().map(flatten).collect())
+}
+
+/// Whether any server could take a client's body for an MCP request, whatever its route.
+pub fn is_for_mcp(frame: &Frame) -> bool {
+    let Some(line) = frame.bytes() else {
+        return true;
+    };
+    if memchr::memchr(0, line).is_none() {
+        return recognise(line) == Recognition::Mcp;
+    }
+    // Python's `json.loads` detects UTF-16 and UTF-32 by itself.
+    let narrow = line.iter().filter(|byte| !matches!(byte, 0 | 0xFE | 0xFF));
+    recognise(&narrow.copied().collect::<Vec<_>>()) == Recognition::Mcp
+}
+
+pub fn has_mcp_header(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| name.as_str().starts_with("mcp-"))
+}
+
+/// As loosely as the official clients test it.
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
+    items(headers, CONTENT_TYPE)
+        .iter()
+        .any(|it| it.contains("text/event-stream"))
+}
+
+/// One spelling for the paths that a lax router takes for the same.
+pub fn route(path: &str) -> String {
+    let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let mut segments = Vec::new();
+    for segment in path.split(['/', '\\']) {
+        match segment.split(';').next().unwrap_or_default() {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            name => segments.push(name.to_lowercase()),
+        }
+    }
+    segments.join("/")
+}
+
+/// A JSON-RPC error, for a request that the transport itself could not carry.
+pub fn failure(id: Option<&RawId>, code: i32, text: &str) -> Bytes {
+    let id = id.map_or(&b"null"[..], AsRef::as_ref);
+    let error = serde_json::json!({"code": code, "message": text}).to_string();
+    [
+        br#"{"jsonrpc":"2.0","id":"#,
+        id,
+        br#","error":"#,
+        error.as_bytes(),
+        b"}",
+    ]
+    .concat()
+    .into()
+}

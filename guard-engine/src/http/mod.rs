@@ -1,0 +1,12 @@
+//! Finds the frames in MCP's HTTP transports.
+
+mod body;
+mod events;
+mod wire;
+
+pub use body::{
+    SESSION_ID, SNIFF_BYTES, Unreadable, decode, failure, frame_of, has_mcp_header,
+    is_event_stream, is_for_mcp, may_be_json, route,
+};
+pub use events::{Event, EventReader, event_of};
+pub use wire::{NotHttp, Part, Reassembler};
