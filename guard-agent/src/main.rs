@@ -4,6 +4,7 @@ mod approvals;
 mod cli;
 mod commands;
 mod control;
+mod gateway;
 mod http;
 mod identity;
 mod link;

@@ -9,6 +9,7 @@ mod exceptions;
 mod explain;
 mod extends;
 pub(crate) mod facts;
+mod gateway;
 mod injection;
 mod layer;
 mod listed;
@@ -54,6 +55,7 @@ pub use error::PolicyError;
 pub(crate) use exceptions::Exception;
 pub use explain::{Explanation, flatten};
 pub use extends::*;
+pub use gateway::*;
 pub(crate) use injection::Sensitivity;
 pub use layer::{Layer, Outline};
 pub use names::{ServerPolicy, own_name};
@@ -126,6 +128,7 @@ pub struct Policy {
     on_failure: OnFailure,
     audit: Audit,
     approvals: Approvals,
+    gateway: Option<Arc<Gateway>>,
     locked: bool,
     exceptions: Vec<Exception>,
     first: Arc<Tier>,
@@ -167,6 +170,10 @@ impl Policy {
 
     pub fn approvals(&self) -> &Approvals {
         &self.approvals
+    }
+
+    pub fn gateway(&self) -> Option<&Arc<Gateway>> {
+        self.gateway.as_ref()
     }
 
     /// The named servers, in the order of the layers and of each file.

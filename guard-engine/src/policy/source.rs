@@ -43,6 +43,8 @@ pub(super) struct PolicySource {
     pub audit: Option<Spanned<super::audit::AuditSource>>,
     /// Who may let a held message through, and how long it waits.
     pub approvals: Option<Spanned<ApprovalsSource>>,
+    /// The servers behind `guard-agent gateway`, and who may call it. Only one layer may have it.
+    pub gateway: Option<Spanned<super::gateway::GatewaySource>>,
     /// Named sets of values, for Cedar and provenance.
     pub lists: Option<Named<ListSource>>,
     /// Rules for every server, listed or not.

@@ -75,6 +75,7 @@ impl Policy {
             on_failure: (source.on_failure.as_ref().map(|it| it.value)).unwrap_or_default(),
             audit: audit.transpose()?.unwrap_or(Audit::BUILT_IN),
             approvals,
+            gateway: None,
             locked: source.is_locked(),
             exceptions: exceptions.collect::<Result<_, _>>()?,
             first: Arc::clone(&first),
@@ -84,6 +85,7 @@ impl Policy {
             notes: Vec::new(),
             merged: Arc::default(),
         };
+        policy.add_gateway(&source)?;
         for name in &names {
             if let Some(entry) = first.servers.get(&name.value) {
                 policy.add_server(name, &entry.section, 0)?;
@@ -97,12 +99,28 @@ impl Policy {
         let last = &self.later.last().unwrap_or(&self.first).origin;
         let origin = origin(layer, last.depth + 1, &last.lists, &source)?;
         self.tighten_settings(layer, &source)?;
+        self.add_gateway(&source)?;
         self.add_tier(
             origin.clone(),
             source.defaults.take(),
             source.servers.take(),
         )?;
         self.add_roles(&origin, source)
+    }
+
+    /// A second section could only add callers or servers, which is no tightening.
+    fn add_gateway(&mut self, source: &PolicySource) -> Result<(), Fault> {
+        let Some(gateway) = &source.gateway else {
+            return Ok(());
+        };
+        if self.gateway.is_some() {
+            return Err(Fault::at(
+                gateway,
+                "an earlier layer has `gateway`: only one may",
+            ));
+        }
+        self.gateway = Some(Arc::new(super::Gateway::compile(&gateway.value)?));
+        Ok(())
     }
 
     fn tighten_settings(&mut self, layer: &Layer, source: &PolicySource) -> Result<(), Fault> {

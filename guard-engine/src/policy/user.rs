@@ -31,6 +31,7 @@ pub(super) fn check(source: &PolicySource) -> Result<(), Fault> {
     refuse("locked", source.locked.as_ref())?;
     refuse("mode", source.mode.as_ref())?;
     refuse("on_failure", source.on_failure.as_ref())?;
+    refuse("gateway", source.gateway.as_ref())?;
     refuse("audit", source.audit.as_ref())?;
     refuse("approvals", source.approvals.as_ref())?;
     refuse("exceptions", source.exceptions.iter().flatten().next())?;

@@ -1,0 +1,3 @@
+//! One MCP endpoint in front of several servers.
+
+pub mod front;
