@@ -29,18 +29,60 @@ pub fn install_ai_clients() -> Result<PathBuf> {
     install_with_npm("clients", &files)
 }
 
-fn install_with_npm(name: &str, files: &[&str]) -> Result<PathBuf> {
-    install_unless_current(name, files, |folder| {
-        for file in files.iter().map(Path::new) {
-            let copy = folder.join(file.file_name().unwrap_or_default());
-            fs::copy(source_dir().join(file), copy)?;
+/// The official suite and its server. If the machine's Node is too old, `runtime/bin` has a newer.
+pub fn install_conformance_suite() -> Result<PathBuf> {
+    let files = [
+        "conformance/package.json",
+        "conformance/package-lock.json",
+        "conformance/server.mjs",
+        "conformance/tools.mjs",
+    ];
+    install_unless_current("conformance", &files, |folder| {
+        fill_with_npm(folder, &files)?;
+        let is_recent = "process.exit(parseInt(process.versions.node) >= 22 ? 0 : 1)";
+        if Command::new("node")
+            .args(["-e", is_recent])
+            .status()?
+            .success()
+        {
+            return Ok(());
         }
-        Command::new("npm")
-            .args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"])
-            .current_dir(folder)
+        Command::new("micromamba")
+            .args([
+                "create",
+                "--yes",
+                "--quiet",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ])
+            .arg(folder.join("runtime"))
+            .arg("nodejs=22")
             .run()
-            .context("the tests need Node.js 20 or later, with npm")
+            .context("the conformance suite needs Node.js 22 or later, or micromamba to fetch it")
     })
+}
+
+fn install_with_npm(name: &str, files: &[&str]) -> Result<PathBuf> {
+    install_unless_current(name, files, |folder| fill_with_npm(folder, files))
+}
+
+fn fill_with_npm(folder: &Path, files: &[&str]) -> Result<()> {
+    for file in files.iter().map(Path::new) {
+        let copy = folder.join(file.file_name().unwrap_or_default());
+        fs::copy(source_dir().join(file), copy)?;
+    }
+    Command::new("npm")
+        .args([
+            "ci",
+            "--ignore-scripts",
+            "--no-audit",
+            "--no-fund",
+            "--loglevel=error",
+        ])
+        .current_dir(folder)
+        .run()
+        .context("the tests need Node.js 20 or later, with npm")
 }
 
 /// Apart from the SDK, so that what they launch cannot come from their own environment.

@@ -15,6 +15,7 @@ pub fn all(args: &[OsString]) -> Result<()> {
     fixtures::install_node_packages()?;
     fixtures::install_python_packages()?;
     fixtures::install_python_launchers()?;
+    fixtures::install_conformance_suite()?;
     // Built here because the tests would otherwise run cargo as root.
     let mock_server = build_binary("mock-server")?;
     // A JSON array of strings is valid TOML too.

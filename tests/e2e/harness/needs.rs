@@ -15,6 +15,7 @@ pub enum Need {
     /// pnpm, Bun, uv and pipx.
     Launchers,
     AiClients,
+    Conformance,
     /// `ip` and `unshare`, for a network with only loopback.
     Offline,
     Podman,
@@ -49,6 +50,7 @@ impl Need {
             Self::Launchers if !is_installed("node") || !is_installed("launchers") => {
                 Some("the package launchers")
             }
+            Self::Conformance if !is_installed("conformance") => Some("the conformance suite"),
             Self::AiClients if !is_installed("clients") => Some("`cargo xtask test-clients`"),
             Self::Offline if !["ip", "unshare"].into_iter().all(is_on_path) => Some("iproute2"),
             Self::Podman if !["podman", "runc"].into_iter().all(is_on_path) => {
