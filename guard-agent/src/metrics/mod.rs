@@ -30,6 +30,9 @@ pub struct Metrics {
     splice_failures: IntCounterVec,
     approvals: IntCounterVec,
     unread_connections: IntCounterVec,
+    pub gateway_refusals: IntCounterVec,
+    pub gateway_connections: IntGaugeVec,
+    pub gateway_key_fetches: IntCounterVec,
     pub held: prometheus::IntGauge,
     sessions: IntGaugeVec,
     mode: IntGaugeVec,
@@ -100,6 +103,17 @@ impl Metrics {
                 "approvals_total",
                 "Held messages, by what became of them",
                 &["server", "outcome"],
+            )?,
+            gateway_refusals: counters(
+                "gateway_refusals_total",
+                "Requests and connections that the gateway turned away",
+                &["reason"],
+            )?,
+            gateway_connections: gauges("gateway_connections", "Open connections of callers", &[])?,
+            gateway_key_fetches: counters(
+                "gateway_key_fetches_total",
+                "Fetches of the OAuth issuer's keys",
+                &["outcome"],
             )?,
             held: added(
                 &registry,

@@ -143,7 +143,7 @@ fn duration(text: &str) -> Option<Duration> {
         .filter(|time| (1..=36_500 * DAY.as_secs()).contains(&time.as_secs()))
 }
 
-fn size(text: &str) -> Option<u64> {
+pub(super) fn size(text: &str) -> Option<u64> {
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
     let count: u64 = text.strip_suffix(unit)?.parse().ok()?;
     let unit_bytes = match unit.trim().to_ascii_lowercase().as_str() {

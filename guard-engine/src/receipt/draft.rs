@@ -23,6 +23,8 @@ pub enum Event {
     /// The first receipt of a file that continues an earlier one.
     FileRotation,
     FileDeletion,
+    /// The gateway turned a caller away.
+    Access,
 }
 
 impl Event {
@@ -40,6 +42,7 @@ impl Event {
             Self::KeyRotation => "<key_rotation>",
             Self::FileRotation => "<file_rotation>",
             Self::FileDeletion => "<file_deletion>",
+            Self::Access => "<access>",
         }
     }
 }

@@ -1,24 +1,45 @@
 //! `gateway`: the servers behind one endpoint, and who may call it.
 
+mod access;
+mod limits;
+mod oauth;
 mod upstreams;
 
+pub use access::*;
+pub use limits::*;
+pub use oauth::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 pub use upstreams::*;
 
 use super::error::Fault;
-use super::typed::Named;
+use super::typed::{Named, Spanned};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct GatewaySource {
     /// The servers, by the name that prefixes their tools.
     upstreams: Option<Named<UpstreamSource>>,
+    /// Keys that callers send as `Authorization: Bearer`.
+    api_keys: Option<Vec<ApiKeySource>>,
+    /// Accepts the JWTs of one OAuth authorization server.
+    oauth: Option<OAuthSource>,
+    /// The accounts that may call with no key or token, on a Unix socket or a loopback address.
+    local_callers: Option<LocalCallers>,
+    /// Serves HTTPS. The files are read again when they change.
+    tls: Option<TlsSource>,
+    /// The names by which callers may reach the gateway, besides its own.
+    allowed_hosts: Option<Vec<Spanned<String>>>,
+    /// The web pages that may call it, such as `https://app.example.com`.
+    allowed_origins: Option<Vec<Spanned<String>>>,
+    /// Bounds on size, time and connections.
+    limits: Option<LimitsSource>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gateway {
     pub upstreams: Vec<Upstream>,
+    pub access: GatewayAccess,
 }
 
 impl Gateway {
@@ -26,6 +47,7 @@ impl Gateway {
         let upstreams = source.upstreams.iter().flat_map(|it| &it.0);
         let upstreams = upstreams.map(|(name, source)| Upstream::compile(name, source));
         Ok(Self {
+            access: GatewayAccess::compile(source)?,
             upstreams: upstreams.collect::<Result<_, _>>()?,
         })
     }

@@ -1,0 +1,166 @@
+//! One caller's connection, from its handshake until it ends or is cut.
+
+use std::{
+    cell::RefCell,
+    convert::Infallible,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use http_body_util::BodyExt;
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{self, AsyncReadExt, AsyncWriteExt},
+    sync::OnceCell,
+    time,
+};
+
+use super::{
+    Caller, Door, TICK,
+    credentials::Grant,
+    pace::{Overdue, Pace, Paced, Phase},
+    peer::Peer,
+    refusal::Reason,
+    request,
+    seats::{Place, Seat},
+    socket::Stream,
+};
+
+/// Room for a token that lists many groups.
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const LINGER: Duration = Duration::from_secs(2);
+const LINGER_BYTES: u64 = 2 * guard_engine::MAX_FRAME_BYTES as u64;
+
+pub struct Connection {
+    pub door: Rc<Door>,
+    pub peer: Peer,
+    /// A local peer's account, looked up once.
+    pub account: OnceCell<Caller>,
+    place: Place,
+    pace: Rc<Pace>,
+    /// That of the request being answered.
+    admitted: RefCell<Option<(Grant, Seat)>>,
+}
+
+/// Lasts from a request's head to the end of its response.
+struct Answering(Rc<Connection>);
+
+impl Drop for Answering {
+    fn drop(&mut self) {
+        self.0.pace.phase.set(Phase::Idle(Instant::now()));
+        self.0.place.visitor.is_served.set(false);
+        self.0.admitted.take();
+    }
+}
+
+/// The work of serving a connection, if there is room for it.
+pub fn admit(
+    door: &Rc<Door>,
+    stream: Box<dyn Stream>,
+    peer: Peer,
+) -> Option<impl Future<Output = ()> + use<>> {
+    let limits = door.settings().access.limits;
+    let seat = door.sources.take(&peer.source(), limits.per_caller);
+    let room = seat.and_then(|seat| Some((seat, door.lobby.enter(limits.connections)?)));
+    let Some((seat, place)) = room else {
+        door.refusals.note(Reason::Connections, peer, None);
+        return None;
+    };
+    let connection = Rc::new(Connection {
+        door: Rc::clone(door),
+        peer,
+        account: OnceCell::new(),
+        place,
+        pace: Pace::new(),
+        admitted: RefCell::default(),
+    });
+    Some(async move {
+        let cut = tokio::select! {
+            biased;
+            () = connection.place.visitor.evicted.notified() => Some(Reason::Connections),
+            result = connection.serve(stream) => result.err(),
+            reason = connection.watch() => reason,
+        };
+        if let Some(reason) = cut {
+            connection.note(reason);
+        }
+        connection.admitted.take();
+        drop(seat);
+    })
+}
+
+impl Connection {
+    pub fn note(&self, reason: Reason) {
+        let admitted = self.admitted.borrow();
+        let user = admitted.as_ref().map(|(grant, _)| &*grant.caller.user);
+        self.door.refusals.note(reason, self.peer, user);
+    }
+
+    pub fn let_in(&self, grant: Grant, seat: Seat) {
+        self.place.visitor.is_known.set(true);
+        self.place.visitor.is_served.set(true);
+        self.admitted.replace(Some((grant, seat)));
+    }
+
+    async fn serve(self: &Rc<Self>, mut stream: Box<dyn Stream>) -> Result<(), Reason> {
+        stream = Box::new(Paced(stream, Rc::clone(&self.pace)));
+        if let Some(tls) = &self.door.tls {
+            stream = match tls.acceptor().accept(stream).await {
+                Ok(stream) => Box::new(stream),
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    return Err(Reason::Tls);
+                }
+                // A load balancer's check connects and leaves.
+                Err(_) => return Ok(()),
+            };
+            self.pace.phase.set(Phase::Head(Instant::now()));
+        }
+        let service = service_fn(|request| {
+            self.pace.phase.set(Phase::Request);
+            let answering = Answering(Rc::clone(self));
+            async move {
+                let response = request::answer(&answering.0, request).await;
+                Ok::<_, Infallible>(response.map(|body| {
+                    body.map_err(move |error| {
+                        let _held_by_the_body = &answering;
+                        error
+                    })
+                }))
+            }
+        });
+        let served = http1::Builder::new()
+            .header_read_timeout(None)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(&mut stream), service)
+            .await;
+        if served.is_err_and(|error| error.is_parse()) {
+            self.note(Reason::Framing);
+        }
+        // Closing on unread bytes sends a reset, which would take the refusal with it.
+        let linger = async {
+            stream.shutdown().await?;
+            io::copy(&mut stream.take(LINGER_BYTES), &mut io::sink()).await
+        };
+        let _ = time::timeout(LINGER, linger).await;
+        Ok(())
+    }
+
+    /// Returns when the connection has to be cut.
+    async fn watch(&self) -> Option<Reason> {
+        loop {
+            time::sleep(TICK).await;
+            let settings = self.door.settings();
+            match self.pace.overdue(&settings.access.limits) {
+                Some(Overdue::Idle) => return None,
+                Some(Overdue::Slow) => return Some(Reason::Slow),
+                None => {}
+            }
+            if let Some((grant, _)) = &*self.admitted.borrow()
+                && !self.door.upholds(grant, &settings.access)
+            {
+                return Some(Reason::Lapsed);
+            }
+        }
+    }
+}
