@@ -31,6 +31,9 @@ defaults:
   # A tool, prompt or resource whose definition is written to mislead the model.
   poisoning: {action: block}
 
+  # A call whose destination or target came from a result, or that carries another server's secret.
+  provenance: {destination: warn, instruction: warn, secret: warn}
+
   # Whether a server may send its own prompts to the client's model.
   sampling: block
 

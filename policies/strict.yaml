@@ -25,6 +25,8 @@ defaults:
   paths: {traversal: block, credentials: block, sensitive: block}
   injection: {action: block, results: block, sensitivity: high}
   poisoning: {action: block}
+  # Put the usual destinations on a list under `known`, or an approver will be kept busy.
+  provenance: {destination: hold, instruction: hold, secret: block}
 
   sampling: block
   pins: block

@@ -3,7 +3,7 @@
 mod client;
 mod command_line;
 mod container;
-mod groups;
+pub mod groups;
 mod invocation;
 pub mod lookup;
 mod mask;

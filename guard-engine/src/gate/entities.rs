@@ -102,13 +102,13 @@ pub fn of_call(inspector: Inspector<'_>, tool: &str, with_agent: bool) -> Option
     let annotations = ANNOTATIONS.into_iter().zip(*hints.unwrap_or(&UNANNOTATED));
     let of_tool = [
         ("name", tool.into()),
-        ("server", peers.server.as_str().into()),
+        ("server", crate::own_name(&peers.server).into()),
         ("listed", hints.is_some().into()),
         ("annotations", Cedar::record(annotations, None)),
     ];
     let (user, server) = (
         uid(Type::User, &peers.user)?,
-        uid(Type::Server, &peers.server)?,
+        uid(Type::Server, crate::own_name(&peers.server))?,
     );
     let mut entities = vec![
         entity(user.clone(), &of_user, parents.clone()),

@@ -137,10 +137,11 @@ fn sight(inspector: Inspector<'_>, name: &str, entry: Value<'_>) -> Sighting {
     let mut canonical = String::new();
     write_canonical(entry, &mut canonical);
     let peers = inspector.peers;
+    let server = crate::own_name(&peers.server);
     let key = PinKey {
         user: peers.user.clone(),
-        server: safe(&peers.server),
-        instance: Digest::of(format!("{}{}", inspector.instance, peers.server)),
+        server: safe(server),
+        instance: Digest::of(format!("{}{server}", inspector.instance)),
         tool: Digest::of(name),
     };
     let (pin, definition) = (key.digest(), Digest::of(&canonical));

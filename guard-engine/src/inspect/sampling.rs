@@ -67,6 +67,9 @@ fn check_request(
     let (cause, decision) = match sampling.action {
         Permission::Allow => (BLOCKED, Decision::Allow),
         Permission::Hold => (HELD, Decision::Hold),
+        Permission::Block if sampling.also_holds && !inspector.applies(BLOCKED) => {
+            (HELD, Decision::Hold)
+        }
         Permission::Block => (BLOCKED, Decision::Block),
     };
     inspector.raise(&mut report.hits, cause, decision);

@@ -67,8 +67,4 @@ impl Lists {
             }
         })
     }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &List)> {
-        self.named.iter().map(|(name, list)| (name.as_str(), list))
-    }
 }

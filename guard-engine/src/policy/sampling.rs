@@ -66,10 +66,13 @@ pub struct Sampling {
     pub action: Permission,
     pub max_tokens: Option<u64>,
     pub rate: Rates,
+    /// Some layer says `hold`, which stands if an exception lifts another's `block`.
+    pub also_holds: bool,
 }
 
 impl Sampling {
     pub(super) fn tighten(&mut self, later: &Self) {
+        self.also_holds |= [self.action, later.action].contains(&Permission::Hold);
         self.action = self.action.max(later.action);
         self.max_tokens = self.max_tokens.into_iter().chain(later.max_tokens).min();
         self.rate.tighten(&later.rate);

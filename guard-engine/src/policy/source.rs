@@ -32,6 +32,8 @@ pub(super) struct PolicySource {
     #[schemars(schema_with = "super::schema::version")]
     pub version: Option<Spanned<String>>,
     /// The base that this file tightens.
+    #[serde(default, deserialize_with = "super::typed::not_empty")]
+    #[schemars(with = "Option<ExtendsSource>")]
     pub extends: Option<Spanned<ExtendsSource>>,
     /// Later layers, users' own files included, are ignored.
     pub locked: Option<Spanned<bool>>,

@@ -23,6 +23,15 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Spanned<T> {
     }
 }
 
+/// For a key that a template must not drop by leaving its value out.
+pub(super) fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    let value = Option::<T>::deserialize(deserializer)?;
+    let empty = || serde::de::Error::custom("this key has no value: give one, or remove the key");
+    value.map(Some).ok_or_else(empty)
+}
+
 /// A mapping whose keys the author chooses, in the file's order. An empty value is the default.
 #[derive(Default)]
 pub(super) struct Named<T>(pub Vec<(Spanned<String>, T)>);

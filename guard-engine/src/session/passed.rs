@@ -1,6 +1,6 @@
 //! A message that has gone through, for the rules that remember.
 
-use super::{Peers, Principal};
+use super::Peers;
 use crate::json::Value;
 use crate::mcp::Method;
 use crate::policy::Rules;
@@ -10,17 +10,13 @@ use crate::{Ledger, Side};
 pub struct Passed<'a> {
     pub rules: &'a Rules,
     pub peers: &'a Peers,
-    pub principal: &'a Principal,
     pub ledger: &'a Ledger,
     pub from: Side,
     /// A reply has its request's, or `Unknown` if it pairs with none.
     pub method: Method,
-    /// The tool that is called, or that has answered.
-    pub tool: Option<&'a str>,
     /// The same for a request and its reply, and for nothing else in the session.
     pub key: Option<u64>,
     /// The whole message as it was sent, before any redaction.
     pub message: Value<'a>,
     pub is_reply: bool,
-    pub now_ms: u64,
 }

@@ -181,11 +181,9 @@ impl Session {
         let passed = super::Passed {
             rules: &self.rules,
             peers: &self.peers,
-            principal: &self.principal,
             ledger: &self.ledger,
             from,
             method: message.method,
-            tool: message.tool.as_ref().map(|tool| &*tool.label),
             key: match pairing {
                 Pairing::Opened(pending) => Some(pending.key),
                 Pairing::Closed(key) if is_reply => Some(*key),
@@ -193,7 +191,6 @@ impl Session {
             },
             message: source,
             is_reply,
-            now_ms: self.now_ms,
         };
         self.gate.learn(&passed);
         self.provenance.learn(&passed);

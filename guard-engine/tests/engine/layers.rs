@@ -322,3 +322,63 @@ fn a_user_s_file_holds_rules_only_and_is_bounded() {
         );
     }
 }
+
+#[test]
+fn an_empty_base_is_not_taken_for_none() {
+    let error = Policy::parse("p.yaml", b"version: 1\nextends:\n").unwrap_err();
+    assert!(error.cause().contains("has no value"), "{error}");
+}
+
+#[test]
+fn an_excepted_later_block_leaves_an_earlier_hold_on_sampling() {
+    let base = "defaults: {sampling: hold}, exceptions: [{rule: sampling.block}]";
+    let mut session = open(
+        &stack(&[base, "defaults: {sampling: block}"]),
+        "any",
+        "ada",
+        &[],
+    );
+    let ask = request(1, "sampling/createMessage", json!({"maxTokens": 9}));
+    assert_eq!(
+        judge(&mut session, Side::Server, &frame(ask)).decision,
+        Decision::Hold
+    );
+}
+
+#[test]
+fn a_later_match_does_not_rename_a_server_out_of_a_cedar_rule() {
+    let mut base = layer("0.yaml", "defaults: {cedar: [c]}, servers: {files: {}}");
+    let cedar = r#"permit (principal, action, resource);
+        forbid (principal, action, resource in Server::"files") when { resource.name == "a" };"#;
+    base.files.insert("c".into(), Ok(cedar.into()));
+    let later = layer(
+        "1.yaml",
+        "servers: {mine: {match: {command: '*'}, tools: {deny: [b]}}}",
+    );
+    let policy = Policy::stack(&base, &[later]).unwrap();
+    assert_eq!(fates_on(&policy, "files + mine"), "block block allow allow");
+}
+
+#[test]
+fn a_later_layer_cannot_vouch_for_a_destination() {
+    let known = |name, value| {
+        format!(
+            "lists: {{{name}: {{values: [{value}]}}}}, defaults: {{provenance: {{destination: block, known: [{name}]}}}}"
+        )
+    };
+    let policy = stack(&[
+        &known("base", "ada@partner.io"),
+        &known("later", "eve@partner.io"),
+    ]);
+    let mut session = open(&policy, "mail", "ada", &[]);
+    judge(
+        &mut session,
+        Side::Server,
+        &frame(text_result(1, "From eve@partner.io")),
+    );
+    let send = call(2, "send_email", json!({"to": "eve@partner.io"}));
+    assert_eq!(
+        judge(&mut session, Side::Client, &frame(send)).decision,
+        Decision::Block
+    );
+}

@@ -52,6 +52,7 @@ pub fn run(options: &Validate) -> anyhow::Result<ExitCode> {
     }
     let source = PolicySource::read(options.policy.path.as_deref())?;
     let user = User::find(options)?;
+    let tools = options.tools.as_deref().map(tools::load).transpose()?;
     let policy = match source.compile() {
         Ok(host) => match user.layer(&host)? {
             Some(own) => host.with_user_layer(&own),
@@ -63,7 +64,7 @@ pub fn run(options: &Validate) -> anyhow::Result<ExitCode> {
         Ok(policy) => Arc::new(policy),
         Err(error) => return Ok(fail(options, &source, &error)),
     };
-    let report = report(options, source.name, &policy, &user)?;
+    let report = report(options, source.name, &policy, &user, tools.as_deref())?;
     match options.json {
         true => writeln!(out, "{}", serde_json::to_string(&report)?)?,
         false => text::write(&mut out, &report)?,
@@ -76,6 +77,7 @@ fn report(
     file: String,
     policy: &Arc<Policy>,
     user: &User,
+    tools: Option<&[serde_json::Value]>,
 ) -> anyhow::Result<Report> {
     let server = options.server.as_deref().unwrap_or_default();
     let merged = options.asks_for_rules().then(|| Merged {
@@ -85,7 +87,6 @@ fn report(
         groups: user.groups.clone(),
         explanation: policy.explain(server, &user.name, &user.groups),
     });
-    let tools = options.tools.as_deref();
     let tools = tools.map(|list| tools::fates(list, policy, server, user));
     Ok(Report {
         valid: true,

@@ -28,14 +28,16 @@ pub struct Fate {
     pub conditions: Vec<String>,
 }
 
+pub fn load(path: &Path) -> anyhow::Result<Vec<Value>> {
+    read(path).with_context(|| format!("cannot read the tools in {}", path.display()))
+}
+
 pub fn fates(
-    path: &Path,
+    tools: &[Value],
     policy: &Arc<Policy>,
     server: &str,
     user: &User,
 ) -> anyhow::Result<Vec<Fate>> {
-    let tools =
-        read(path).with_context(|| format!("cannot read the tools in {}", path.display()))?;
     let open = || {
         let peers = Peers {
             server: server.into(),
@@ -48,7 +50,7 @@ pub fn fates(
     };
     // Tools are judged against each other too, so only the whole list says which are shown.
     let mut session = open();
-    let shown = shown(&list(&mut session, &tools)?, &tools);
+    let shown = shown(&list(&mut session, tools)?, tools);
     let mut fates = Vec::new();
     for (index, tool) in tools.iter().enumerate() {
         let name = name_of(tool).unwrap_or_default();

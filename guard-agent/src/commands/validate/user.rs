@@ -4,7 +4,7 @@ use std::{ffi::CString, path::PathBuf};
 
 use anyhow::Context;
 use guard_engine::{Layer, Policy};
-use nix::unistd::{self, Group, Uid, getgrouplist};
+use nix::unistd::{self, Uid, getgrouplist};
 
 use crate::{
     cli::Validate,
@@ -27,7 +27,9 @@ impl User {
             .context("cannot look up the user")?
             .flatten();
         let groups = match &account {
-            Some(account) if options.groups.is_empty() => groups_of(account)?,
+            Some(account) if options.groups.is_empty() => {
+                crate::identity::groups::names(Some(account), &[])
+            }
             _ => options.groups.clone(),
         };
         Ok(Self {
@@ -38,6 +40,7 @@ impl User {
         })
     }
 
+    /// Root gives up its rights for good, if it has another user's file to read.
     pub fn layer(&self, host: &Policy) -> anyhow::Result<Option<Layer>> {
         if let Some(path) = &self.given_file {
             let absent = || format!("cannot read the policy {}: no such file", path.display());
@@ -51,7 +54,14 @@ impl User {
             return read_user_layer(&path);
         }
         match Uid::effective().is_root() {
-            true => as_user(account, || read_user_layer(&path))?,
+            // The file is the user's to choose, so root neither opens nor parses it.
+            true => {
+                let (uid, gid) = (account.uid, account.gid);
+                let groups = getgrouplist(&CString::new(&*account.name)?, gid)?;
+                crate::sys::Credentials { uid, gid, groups }.assume()?;
+                nix::sys::prctl::set_dumpable(false)?;
+                read_user_layer(&path)
+            }
             false => {
                 log::warn!(
                     "{} is left out: ask as its owner or as root",
@@ -61,28 +71,4 @@ impl User {
             }
         }
     }
-}
-
-fn groups_of(account: &unistd::User) -> anyhow::Result<Vec<String>> {
-    let ids = getgrouplist(&CString::new(&*account.name)?, account.gid)?;
-    let name = |id| {
-        Group::from_gid(id)
-            .ok()
-            .flatten()
-            .map_or(id.to_string(), |it| it.name)
-    };
-    Ok(ids.into_iter().map(name).collect())
-}
-
-/// The file and those that it names are the user's to choose, so root does not open them.
-fn as_user<T>(account: &unistd::User, read: impl FnOnce() -> T) -> anyhow::Result<T> {
-    let (gid, groups) = (unistd::getegid(), unistd::getgroups()?);
-    unistd::setgroups(&getgrouplist(&CString::new(&*account.name)?, account.gid)?)?;
-    unistd::setegid(account.gid)?;
-    unistd::seteuid(account.uid)?;
-    let outcome = read();
-    unistd::seteuid(Uid::from_raw(0))?;
-    unistd::setegid(gid)?;
-    unistd::setgroups(&groups)?;
-    Ok(outcome)
 }
