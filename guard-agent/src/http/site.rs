@@ -98,13 +98,22 @@ impl Site {
 
     /// Whether a request is meant for MCP, going by its head alone.
     pub(super) fn claims(&self, head: &request::Parts) -> bool {
-        has_mcp_header(&head.headers) || self.routes.borrow().contains(&route(head.uri.path()))
+        has_mcp_header(&head.headers) || self.knows_route(head)
     }
 
-    /// Whether a request's body is to be judged. No spelling of the route changes the answer.
+    /// Whether any body would be MCP's. A client may name its revision to an OAuth route too.
+    pub(super) fn claims_body(&self, head: &request::Parts) -> bool {
+        let has = |name| head.headers.contains_key(name);
+        has(SESSION_ID) || has("mcp-method") || self.knows_route(head)
+    }
+
+    fn knows_route(&self, head: &request::Parts) -> bool {
+        self.routes.borrow().contains(&route(head.uri.path()))
+    }
+
+    /// Whether a request's body is to be judged.
     pub(super) fn takes(&self, head: &request::Parts, frame: &Frame) -> bool {
-        let line = frame.bytes().map_or(&[][..], |line| line);
-        self.claims(head) || is_for_mcp(frame) || (accepts_events(&head.headers) && is_reply(line))
+        self.claims_body(head) || carries_mcp(&head.headers, frame)
     }
 
     /// The session of a request that carries `frame`, or else opens a stream.
@@ -141,15 +150,16 @@ impl Site {
             None if !is_named => drop(self.keep(Rc::clone(talk), client_key(who))),
             _ => {}
         }
-        if response.status == StatusCode::NOT_FOUND && request.headers.contains_key(SESSION_ID) {
+        // A 404 from some other path says nothing of the session, whose memory must last.
+        let is_gone = response.status == StatusCode::NOT_FOUND && self.knows_route(request);
+        if is_gone && request.headers.contains_key(SESSION_ID) {
             self.end(talk);
         }
     }
 
     /// Learns from a message that the server has sent in answer to a request.
     pub(super) fn note_message(&self, request: &request::Parts, line: &[u8]) {
-        let is_known = self.routes.borrow().contains(&route(request.uri.path()));
-        if !is_known && is_json_message(line) {
+        if !self.knows_route(request) && is_json_message(line) {
             self.add_route(request.uri.path());
         }
     }
@@ -161,14 +171,11 @@ impl Site {
         request: &request::Parts,
         status: StatusCode,
     ) {
-        let ended = request.headers.get(SESSION_ID);
-        if let Some(id) = ended.filter(|_| request.method == Method::DELETE && status.is_success())
-        {
-            let talk = self
-                .talks
-                .borrow()
-                .get(&(who.uid, Key::Session(id.clone())))
-                .cloned();
+        let has_ended =
+            request.method == Method::DELETE && status.is_success() && self.knows_route(request);
+        if let Some(id) = request.headers.get(SESSION_ID).filter(|_| has_ended) {
+            let key = (who.uid, Key::Session(id.clone()));
+            let talk = self.talks.borrow().get(&key).cloned();
             talk.iter().for_each(|talk| self.end(talk));
         }
     }
@@ -262,6 +269,14 @@ async fn sweep(site: Weak<Site>) {
             return site.is_swept.set(false);
         }
     }
+}
+
+/// Whether a body shows by itself that it is MCP, so that no spelling of a route can hide it.
+pub fn carries_mcp(headers: &HeaderMap, frame: &Frame) -> bool {
+    let line = frame.bytes().map_or(&[][..], |line| line);
+    is_for_mcp(frame)
+        || (has_mcp_header(headers) && is_json_message(line))
+        || (accepts_events(headers) && is_reply(line))
 }
 
 pub fn accepts_events(headers: &HeaderMap) -> bool {

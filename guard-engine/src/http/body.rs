@@ -78,23 +78,30 @@ fn declared_charset(headers: &HeaderMap) -> Option<String> {
 pub fn may_be_json(headers: &HeaderMap, start: &[u8], is_whole: bool) -> Option<bool> {
     let types = items(headers, CONTENT_TYPE);
     let says_json = types.is_empty() || types.iter().any(|it| it.contains("json"));
-    let plain;
-    let text = match coding(headers) {
-        Coding::Unknown => return Some(says_json),
-        Coding::Identity if says_json && declared_charset(headers).is_some() => return Some(true),
-        Coding::Identity => start,
-        coding => {
-            plain = inflate(&coding, start, SNIFF_BYTES).0;
-            &plain
-        }
-    };
+    match coding(headers) {
+        Coding::Identity if says_json && declared_charset(headers).is_some() => Some(true),
+        Coding::Identity => opens_json(start).or(is_whole.then_some(false)),
+        // Many servers ignore the header, and parse the bytes as they come.
+        _ if opens_json(start) == Some(true) => Some(true),
+        Coding::Unknown if says_json => Some(true),
+        Coding::Unknown => opens_json(start).or(is_whole.then_some(false)),
+        // What does not inflate here may still do so in a laxer decoder.
+        coding => opens_json(&inflate(&coding, start, SNIFF_BYTES).0)
+            .or((is_whole || start.len() >= SNIFF_BYTES).then_some(true)),
+    }
+}
+
+fn opens_json(text: &[u8]) -> Option<bool> {
     // White space, and what UTF-16, UTF-32 and a byte order mark put before the first character.
     let is_padding = |byte: &u8| b" \t\r\n\0\xEF\xBB\xBF\xFE\xFF".contains(byte);
     match text.iter().find(|byte| !is_padding(byte)) {
         Some(first) => Some(matches!(first, b'{' | b'[')),
-        None if start.len().max(text.len()) >= SNIFF_BYTES => Some(true),
-        None => is_whole.then_some(false),
+        None => (text.len() >= SNIFF_BYTES).then_some(true),
     }
+}
+
+pub fn is_encoded(headers: &HeaderMap) -> bool {
+    coding(headers) != Coding::Identity
 }
 
 /// The body without its Content-Encoding.
@@ -140,12 +147,21 @@ pub fn is_for_mcp(frame: &Frame) -> bool {
     let Some(line) = frame.bytes() else {
         return true;
     };
-    if memchr::memchr(0, line).is_none() {
-        return recognise(line) == Recognition::Mcp;
-    }
-    // Python's `json.loads` detects UTF-16 and UTF-32 by itself.
-    let narrow = line.iter().filter(|byte| !matches!(byte, 0 | 0xFE | 0xFF));
-    recognise(&narrow.copied().collect::<Vec<_>>()) == Recognition::Mcp
+    let is_request = |line: &[u8]| recognise(line) == Recognition::Mcp;
+    // Python's `json.loads` detects UTF-16 and UTF-32 by itself, in either byte order.
+    let layouts = [(2, 0), (2, 1), (4, 0), (4, 3)];
+    is_request(line)
+        || (memchr::memchr(0, line).is_some()
+            && (layouts.into_iter()).any(|(width, low)| is_request(&narrowed(line, width, low))))
+}
+
+/// The ASCII characters of a text in wide units, whose least significant byte is at `low`.
+fn narrowed(text: &[u8], width: usize, low: usize) -> Vec<u8> {
+    let ascii = |unit: &[u8]| {
+        let is_narrow = unit.iter().filter(|byte| **byte != 0).count() == 1;
+        (unit.get(low).copied()).filter(|byte| is_narrow && matches!(byte, 1..=0x7F))
+    };
+    text.chunks_exact(width).filter_map(ascii).collect()
 }
 
 pub fn has_mcp_header(headers: &HeaderMap) -> bool {

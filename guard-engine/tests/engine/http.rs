@@ -173,6 +173,41 @@ fn no_encoding_hides_a_call() {
 }
 
 #[test]
+fn a_false_content_encoding_hides_nothing() {
+    for coding in ["gzip", "deflate", "br"] {
+        let labelled = headers(&[("content-encoding", coding), ("content-type", "text/plain")]);
+        assert_eq!(may_be_json(&labelled, CALL.as_bytes(), true), Some(true));
+    }
+}
+
+#[test]
+fn a_wide_character_is_not_taken_for_a_quote() {
+    let call = CALL.replacen('{', "{\"a\":\"\u{2241}}\",", 1);
+    let utf16 = call.encode_utf16().flat_map(u16::to_le_bytes);
+    let utf32 = call.chars().flat_map(|it| u32::from(it).to_be_bytes());
+    assert!(is_for_mcp(&frame_of(&utf16.collect())));
+    assert!(is_for_mcp(&frame_of(&utf32.collect())));
+}
+
+#[test]
+fn a_mirrored_argument_follows_its_edit() {
+    let mut mirrored = headers(&[
+        ("mcp-param-a", "old"),
+        ("mcp-param-b", "=?base64?w6kgb2xk?="),
+        ("mcp-param-c", "=?base64?w6k=?="),
+    ]);
+    let call = |word| format!(r#"{{"arguments":{{"a":"{word}","b":"é {word}","c":"é"}}}}"#);
+    guard_engine::http::mirror_edits(
+        &mut mirrored,
+        call("old").as_bytes(),
+        call("new").as_bytes(),
+    );
+    assert_eq!(mirrored["mcp-param-a"], "new");
+    assert_eq!(mirrored["mcp-param-b"], "=?base64?w6kgbmV3?=");
+    assert_eq!(mirrored["mcp-param-c"], "=?base64?w6k=?=");
+}
+
+#[test]
 fn other_bodies_are_not_taken_for_mcp() {
     assert_eq!(may_be_json(&HeaderMap::new(), b" \n", false), None);
     assert_eq!(

@@ -18,7 +18,7 @@ use tokio::task::spawn_local;
 
 use super::{
     Link,
-    request::{Exchange, Opened},
+    exchange::{Exchange, Opened},
     response::failures,
 };
 use crate::{
@@ -72,7 +72,7 @@ impl Filter {
             }
             share.resize(reader.buffered()).map_err(io::Error::other)?;
             while let Some(event) = reader.next_event() {
-                let bytes = match (event, opened.filter(|opened| !opened.0.is_empty())) {
+                let bytes = match (event, opened.filter(|opened| !opened.requests.is_empty())) {
                     (Ok(event), _) => self.judge(event, outlet).await?,
                     (Err(why), Some(opened)) => {
                         let words = format!("the reply was withheld, since {why}");
@@ -103,6 +103,7 @@ impl Filter {
             link: Rc::clone(&self.link),
             head: Rc::clone(&self.head),
             talk,
+            message: Bytes::new(),
         };
         send_back(&exchange, passage.back);
         for wait in passage.held {
@@ -140,14 +141,8 @@ async fn deliver_later(exchange: Exchange, wait: Wait, outlet: Outlet) {
             Ok(Waited::Ruled(passage)) => {
                 send_back(&exchange, passage.back);
                 waits.extend(passage.held);
-                let _ = put(
-                    &outlet,
-                    passage
-                        .onward
-                        .map(|line| event_of(&line))
-                        .unwrap_or_default(),
-                )
-                .await;
+                let event = passage.onward.map(|line| event_of(&line));
+                let _ = put(&outlet, event.unwrap_or_default()).await;
             }
             Ok(Waited::Cancelled) | Err(_) => {}
         }

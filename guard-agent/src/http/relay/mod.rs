@@ -1,7 +1,9 @@
 //! The transparent relay: carries one steered TCP connection, and acts on each verdict.
 
 mod events;
+mod exchange;
 mod opening;
+mod passing;
 mod request;
 mod response;
 mod upstream;

@@ -9,6 +9,7 @@ use super::HEAD_PATIENCE;
 use crate::{http::Site, identity::Identity, receipts::note};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
+const SNIFF_BYTES: usize = 64;
 const TLS_HANDSHAKE: u8 = 0x16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +23,7 @@ pub enum Opening {
 }
 
 pub async fn await_first_bytes(client: &TcpStream, server: &TcpStream) -> Opening {
-    let (mut start, mut greeting) = ([0; HTTP2_PREFACE.len()], [0]);
+    let (mut start, mut greeting) = ([0; SNIFF_BYTES], [0]);
     let sniff = async {
         loop {
             let len = tokio::select! {
@@ -34,25 +35,35 @@ pub async fn await_first_bytes(client: &TcpStream, server: &TcpStream) -> Openin
                     _ => Opening::Silent,
                 },
             };
-            match start.get(..len).unwrap_or_default() {
-                [] => return Opening::Silent,
-                HTTP2_PREFACE => return Opening::Http2,
+            match opening_of(start.get(..len).unwrap_or_default()) {
+                Some(opening) => return opening,
                 // A peek does not wait for more.
-                seen if HTTP2_PREFACE.starts_with(seen) => {
-                    time::sleep(Duration::from_millis(20)).await
-                }
-                [TLS_HANDSHAKE, ..] => return Opening::Tls,
-                // Lax servers skip white space before the method.
-                [first, ..] if first.is_ascii_alphabetic() || (1..=b' ').contains(first) => {
-                    return Opening::Http;
-                }
-                _ => return Opening::Other,
+                None => time::sleep(Duration::from_millis(20)).await,
             }
         }
     };
     time::timeout(HEAD_PATIENCE, sniff)
         .await
         .unwrap_or(Opening::Silent)
+}
+
+/// Any token is a method to some server, which would then read the next request too.
+fn opening_of(start: &[u8]) -> Option<Opening> {
+    // What Python's `str.split` skips in Latin-1.
+    let is_space = |byte: &&u8| matches!(byte, b'\t'..=b'\r' | 0x1C..=b' ' | 0x85 | 0xA0);
+    let is_token = |byte: &&u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
+    match start {
+        [] => Some(Opening::Silent),
+        [TLS_HANDSHAKE, ..] => Some(Opening::Tls),
+        _ if start.starts_with(HTTP2_PREFACE) => Some(Opening::Http2),
+        _ if HTTP2_PREFACE.starts_with(start) => None,
+        _ => match start.iter().skip_while(is_space).find(|it| !is_token(it)) {
+            None => (start.len() == SNIFF_BYTES).then_some(Opening::Http),
+            Some(b'\r' | b'\n') => Some(Opening::Other),
+            Some(next) if is_space(&next) => Some(Opening::Http),
+            Some(_) => Some(Opening::Other),
+        },
+    }
 }
 
 /// Records a connection that passes unread, if it could be carrying MCP.

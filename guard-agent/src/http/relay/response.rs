@@ -1,28 +1,25 @@
 //! Takes the server's answer to the judge, and on to the caller.
 
-use std::{io, rc::Rc};
+use std::{io, time::Duration};
 
 use bytes::Bytes;
 use guard_engine::{
     MAX_FRAME_BYTES, Side,
-    http::{decode, event_of, failure, frame_of, is_event_stream},
+    http::{Unreadable, decode, event_of, failure, frame_of, is_encoded, is_event_stream},
     is_json_message,
 };
 use hyper::{
     Request, Response, StatusCode,
     body::Incoming,
     header::{self, HeaderValue},
-    http::{request, response::Parts},
-    upgrade::OnUpgrade,
+    http::response::Parts,
 };
-use hyper_util::rt::TokioIo;
 use tokio::task::spawn_local;
 
 use super::{
-    BODY_PATIENCE, Link, cannot_carry,
-    events::Filter,
-    opening::note_tunnel,
-    request::{Exchange, Opened},
+    cannot_carry,
+    events::{Filter, send_back},
+    exchange::{Exchange, Opened},
 };
 use crate::{
     http::{Inflow, Outflow, Outlet, UNINSPECTABLE},
@@ -31,72 +28,22 @@ use crate::{
 
 const INTERNAL_ERROR: i32 = -32603;
 
-/// Passes on a request that carries no message. Its answer may still be one of MCP's streams.
-pub async fn of_other_route(
-    link: Rc<Link>,
-    mut head: request::Parts,
-    body: Outflow,
-) -> Response<Outflow> {
-    let upgrade = head.extensions.remove::<OnUpgrade>();
-    let mut response = match link
-        .upstream
-        .send(Request::from_parts(head.clone(), body))
-        .await
-    {
-        Ok(response) => response,
-        Err(_) => return server_gone(),
-    };
-    if let Some(upgrade) = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS)
-    {
-        if link.site.claims(&head)
-            || response
-                .headers()
-                .get(header::SEC_WEBSOCKET_PROTOCOL)
-                .is_some_and(|it| it == "mcp")
-        {
-            note_tunnel(&link.site, &link.who, "WebSocket");
-        }
-        spawn_local(tunnel(upgrade, hyper::upgrade::on(&mut response)));
-    }
-    let (answer, body) = response.into_parts();
-    link.site
-        .note_other_response(&link.who, &head, answer.status);
-    let is_readable =
-        !answer.headers.contains_key(header::CONTENT_ENCODING) || link.site.claims(&head);
-    // The official clients read the answer to their GET as events, whatever its type.
-    let is_asked_for = answer.status == StatusCode::OK
-        && head.method == hyper::Method::GET
-        && head
-            .headers
-            .get(header::ACCEPT)
-            .is_some_and(|it| it == "text/event-stream");
-    match is_readable && (is_event_stream(&answer.headers) || is_asked_for) {
-        true => filtered(Filter::new(link, Rc::new(head), None), answer, body, None),
-        false => Response::from_parts(answer, Outflow::passing(Bytes::new(), body)),
-    }
-}
+const NO_ANSWER: &str = "the server did not answer, and may or may not have acted";
 
-async fn tunnel(client: OnUpgrade, server: OnUpgrade) {
-    if let Ok((client, server)) = tokio::try_join!(client, server) {
-        let (mut client, mut server) = (TokioIo::new(client), TokioIo::new(server));
-        let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
-    }
-}
-
-fn server_gone() -> Response<Outflow> {
-    cannot_carry(
+pub fn server_gone() -> Response<Outflow> {
+    Outflow::json(
         StatusCode::BAD_GATEWAY,
-        "the server did not answer, and may or may not have acted",
+        failure(None, UNINSPECTABLE, &format!("guard-agent: {NO_ANSWER}")),
     )
 }
 
-fn filtered(
+pub fn filtered(
     filter: Filter,
     mut head: Parts,
     body: Incoming,
     opened: Option<Opened>,
 ) -> Response<Outflow> {
-    if head.headers.contains_key(header::CONTENT_ENCODING) {
+    if is_encoded(&head.headers) {
         return cannot_carry(
             StatusCode::BAD_GATEWAY,
             "the server compressed its event stream",
@@ -108,9 +55,19 @@ fn filtered(
     Response::from_parts(head, outflow)
 }
 
-async fn send(exchange: &Exchange, request: Request<Outflow>) -> io::Result<(Parts, Incoming)> {
-    let Exchange { link, head, talk } = exchange;
-    let (answer, body) = link.upstream.send(request).await?.into_parts();
+async fn send(
+    exchange: &Exchange,
+    request: Request<Outflow>,
+    opened: &mut Opened,
+) -> io::Result<(Parts, Incoming)> {
+    let Exchange {
+        link, head, talk, ..
+    } = exchange;
+    // A caller that hangs up now may resume, and get the reply on another stream.
+    opened.were_taken = true;
+    let response = link.upstream.send(request).await;
+    opened.were_taken = response.as_ref().is_ok_and(|it| it.status().is_success());
+    let (answer, body) = response?.into_parts();
     link.site.note_response(&link.who, talk, head, &answer);
     Ok((answer, body))
 }
@@ -119,9 +76,9 @@ async fn send(exchange: &Exchange, request: Request<Outflow>) -> io::Result<(Par
 pub async fn of_exchange(
     exchange: Exchange,
     request: Request<Outflow>,
-    opened: Opened,
+    mut opened: Opened,
 ) -> Response<Outflow> {
-    let Ok((mut head, body)) = send(&exchange, request).await else {
+    let Ok((mut head, body)) = send(&exchange, request, &mut opened).await else {
         return server_gone();
     };
     if is_event_stream(&head.headers) {
@@ -147,14 +104,11 @@ pub async fn of_exchange(
 pub async fn into_stream(
     exchange: Exchange,
     request: Request<Outflow>,
-    opened: Opened,
+    mut opened: Opened,
     outlet: &Outlet,
 ) {
-    let line = match send(&exchange, request).await {
-        Err(_) => failures(
-            &opened,
-            "the server did not answer, and may or may not have acted",
-        ),
+    let line = match send(&exchange, request, &mut opened).await {
+        Err(_) => failures(&opened, NO_ANSWER),
         Ok((head, body)) if is_event_stream(&head.headers) => {
             let filter = Filter::new(exchange.link, exchange.head, Some(exchange.talk));
             return filter.run(body, outlet, Some(opened)).await;
@@ -193,7 +147,8 @@ async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: 
             &format!("the reply was withheld, since {why}"),
         ))
     };
-    let mut body = Inflow::new(body, &exchange.link.allowance, BODY_PATIENCE);
+    // A server may send its head long before its result. The caller decides how long to wait.
+    let mut body = Inflow::new(body, &exchange.link.allowance, Duration::MAX);
     let sent = match body.read_all(MAX_FRAME_BYTES).await {
         // No client reads the body of a 202.
         Ok(sent)
@@ -210,7 +165,7 @@ async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: 
     };
     let plain = match decode(&head.headers, &sent) {
         Ok(plain) => plain,
-        Err(guard_engine::http::Unreadable::Charset) if !head.status.is_success() => sent.clone(),
+        Err(Unreadable::Charset) if !head.status.is_success() => sent.clone(),
         Err(error) => return withheld(&error),
     };
     let frame = frame_of(&plain);
@@ -221,25 +176,16 @@ async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: 
             frame
         }
         Some(_) => frame,
-        None if head.status.is_success() && !opened.0.is_empty() => frame,
+        None if head.status.is_success() && !opened.requests.is_empty() => frame,
         // Clients quote an error page to the model, so it is judged as the error that it becomes.
         None => frame_of(&failure(
-            opened.0.first().map(|it| &it.id),
+            opened.requests.first().map(|it| &it.id),
             INTERNAL_ERROR,
             &String::from_utf8_lossy(&plain),
         )),
     };
-    match settle(
-        exchange,
-        exchange
-            .talk
-            .conversation
-            .pass(Side::Server, frame)
-            .await
-            .unwrap_or_default(),
-    )
-    .await
-    {
+    let passage = exchange.talk.conversation.pass(Side::Server, frame).await;
+    match settle(exchange, passage.unwrap_or_default()).await {
         Passage {
             is_original: true, ..
         } => Whole::Unchanged { sent, message },
@@ -256,14 +202,14 @@ async fn settle(exchange: &Exchange, mut passage: Passage) -> Passage {
         Vec::from_iter(passage.onward.clone()),
         std::mem::take(&mut passage.held),
     );
-    super::events::send_back(exchange, passage.back.take());
+    send_back(exchange, passage.back.take());
     while let Some(mut wait) = held.pop() {
         match wait.next().await {
             Ok(Waited::Progress(_)) => held.push(wait),
             Ok(Waited::Ruled(ruled)) => {
                 lines.extend(ruled.onward);
                 held.extend(ruled.held);
-                super::events::send_back(exchange, ruled.back);
+                send_back(exchange, ruled.back);
             }
             Ok(Waited::Cancelled) | Err(_) => {}
         }
@@ -279,7 +225,7 @@ pub fn failures(opened: &Opened, why: &str) -> Bytes {
     let words = format!("guard-agent: {why}");
     batch(
         opened
-            .0
+            .requests
             .iter()
             .map(|it| failure(Some(&it.id), UNINSPECTABLE, &words))
             .collect(),

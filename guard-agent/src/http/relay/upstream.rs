@@ -1,6 +1,6 @@
 //! The relay's connections to the server, on behalf of one of the caller's.
 
-use std::{cell::Cell, io, pin::Pin, rc::Rc};
+use std::{cell::Cell, io, pin::Pin, rc::Rc, time::Duration};
 
 use hyper::{
     Request, Response,
@@ -8,33 +8,39 @@ use hyper::{
     client::conn::http1::{Builder, SendRequest},
 };
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, time::Instant};
 
 use super::MAX_HEADERS;
 use crate::http::Outflow;
+
+/// Under any server's keep-alive, so that no request crosses the server's close on the wire.
+const REUSE_WITHIN: Duration = Duration::from_secs(1);
 
 /// Opens a connection to the address that the caller asked for.
 pub type Connector = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = io::Result<TcpStream>>>>>;
 
 pub struct Upstream {
     connect: Connector,
-    last: Cell<Option<SendRequest<Outflow>>>,
+    last: Cell<Option<(SendRequest<Outflow>, Instant)>>,
 }
 
 impl Upstream {
     pub async fn new(connect: Connector, first: TcpStream) -> Self {
-        let last = Cell::new(start(first).await.ok());
+        let last = Cell::new(start(first).await.ok().zip(Some(Instant::now())));
         Self { connect, last }
     }
 
-    /// The last connection is used again if it is idle. It may have closed while a call was held.
+    /// The last connection is used again if it is idle and fresh.
     pub async fn send(&self, mut request: Request<Outflow>) -> io::Result<Response<Incoming>> {
         // Lets the connection notice that its last response has been read to the end.
         tokio::task::yield_now().await;
-        if let Some(mut sender) = self.last.take().filter(SendRequest::is_ready) {
+        if let Some((mut sender, last_used)) = self.last.take()
+            && sender.is_ready()
+            && last_used.elapsed() < REUSE_WITHIN
+        {
             match sender.try_send_request(request).await {
                 Ok(response) => {
-                    self.last.set(Some(sender));
+                    self.last.set(Some((sender, Instant::now())));
                     return Ok(response);
                 }
                 // Only a request of which nothing was written is tried again.
@@ -46,7 +52,7 @@ impl Upstream {
         }
         let mut sender = start((self.connect)().await?).await?;
         let response = sender.send_request(request).await;
-        self.last.set(Some(sender));
+        self.last.set(Some((sender, Instant::now())));
         response.map_err(io::Error::other)
     }
 }

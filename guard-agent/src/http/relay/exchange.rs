@@ -1,0 +1,181 @@
+//! Acts on the verdict on a caller's message: sends it on, answers it, or waits.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use guard_engine::{
+    Frame, Pending, Side,
+    http::{event_of, failure, mirror_edits},
+    is_json_message,
+};
+use hyper::{
+    Request, Response, StatusCode,
+    header::{self, CONTENT_LENGTH, TRANSFER_ENCODING},
+    http::request::Parts,
+};
+use tokio::task::spawn_local;
+
+use super::{Link, cannot_carry, response};
+use crate::{
+    http::{
+        Outflow, Outlet, PARSE_ERROR,
+        site::{Talk, accepts_events},
+    },
+    session::{Passage, Wait, Waited},
+};
+
+/// A request whose body has been judged.
+#[derive(Clone)]
+pub struct Exchange {
+    pub link: Rc<Link>,
+    pub head: Rc<Parts>,
+    pub talk: Rc<Talk>,
+    /// The caller's message before any edit.
+    pub message: Bytes,
+}
+
+/// Requests that the engine forgets once their exchange is over, unless a reply may yet come.
+pub struct Opened {
+    pub requests: Vec<Pending>,
+    talk: Rc<Talk>,
+    /// The server has taken them. A client may send the others again, as after a 401 or a 307.
+    pub were_taken: bool,
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        if !(self.were_taken && self.talk.outlives_requests()) {
+            (self.requests.drain(..)).for_each(|pending| self.talk.conversation.forget(pending));
+        }
+    }
+}
+
+impl Exchange {
+    /// `sent` is the body as it came, which may be compressed.
+    pub async fn judge(self, sent: Bytes) -> Response<Outflow> {
+        let frame = Frame::Line(self.message.clone());
+        let mut passage = match self.talk.conversation.pass(Side::Client, frame).await {
+            Ok(passage) => passage,
+            Err(lost) => return cannot_carry(StatusCode::INTERNAL_SERVER_ERROR, lost),
+        };
+        let stream = self
+            .talk
+            .endpoint
+            .borrow()
+            .as_ref()
+            .and_then(|(_, it)| it.clone());
+        // With no notices to send, a wait needs no stream, and the server's own answer gets through.
+        while let (None, None, None, [wait]) =
+            (&stream, &passage.onward, &passage.back, &mut *passage.held)
+            && !(wait.reports_progress() && accepts_events(&self.head.headers))
+        {
+            match wait.next().await {
+                Ok(Waited::Progress(_)) => {}
+                Ok(Waited::Ruled(ruled)) => passage = ruled,
+                Ok(Waited::Cancelled) => return Outflow::accepted(),
+                Err(lost) => return cannot_carry(StatusCode::INTERNAL_SERVER_ERROR, lost),
+            }
+        }
+        let is_simple = passage.held.is_empty();
+        match (passage.onward.clone(), passage.back.clone(), stream) {
+            (Some(line), None, _) if is_simple => {
+                let opened = self.opened(passage.opened);
+                let request = match passage.is_original {
+                    true => self.request(sent, false),
+                    false => self.request(line, true),
+                };
+                response::of_exchange(self, request, opened).await
+            }
+            (None, None, _) if is_simple => {
+                let words =
+                    "guard-agent did not pass this on: it is malformed, or the policy refuses it";
+                Outflow::json(StatusCode::BAD_REQUEST, failure(None, PARSE_ERROR, words))
+            }
+            (_, _, Some(stream)) => {
+                spawn_local(self.stream(passage, stream));
+                Outflow::accepted()
+            }
+            (None, Some(refusal), None) if is_simple => {
+                Outflow::json(self.refusal_status(), refusal)
+            }
+            _ => {
+                let (outlet, response) = Outflow::event_stream();
+                spawn_local(self.stream(passage, outlet));
+                response
+            }
+        }
+    }
+
+    /// A client of the older transport reads no body of a success. Its stream is out of reach if
+    /// that was opened before the port was steered.
+    fn refusal_status(&self) -> StatusCode {
+        let query = self
+            .head
+            .uri
+            .query()
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        if !is_json_message(&self.message) {
+            StatusCode::BAD_REQUEST
+        } else if query.contains("session") && !accepts_events(&self.head.headers) {
+            StatusCode::FORBIDDEN
+        } else {
+            StatusCode::OK
+        }
+    }
+
+    fn opened(&self, requests: Vec<Pending>) -> Opened {
+        Opened {
+            requests,
+            talk: Rc::clone(&self.talk),
+            were_taken: false,
+        }
+    }
+
+    /// The caller's request with this body.
+    pub fn request(&self, body: Bytes, is_edited: bool) -> Request<Outflow> {
+        let mut head = (*self.head).clone();
+        let headers = &mut head.headers;
+        headers.remove(TRANSFER_ENCODING);
+        headers.remove(header::ACCEPT_ENCODING);
+        headers.remove(header::UPGRADE);
+        headers.insert(CONTENT_LENGTH, body.len().into());
+        if is_edited {
+            headers.remove(header::CONTENT_ENCODING);
+            mirror_edits(headers, &self.message, &body);
+        }
+        Request::from_parts(head, Outflow::whole(body))
+    }
+
+    /// Sends the caller, as events, whatever comes of a frame that has several fates or must wait.
+    async fn stream(self, passage: Passage, outlet: Outlet) {
+        for wait in passage.held {
+            spawn_local(self.clone().stream_wait(wait, outlet.clone()));
+        }
+        if let Some(refusal) = passage.back {
+            let _ = outlet.send(Ok(event_of(&refusal))).await;
+        }
+        if let Some(line) = passage.onward {
+            let (request, opened) = (self.request(line, true), self.opened(passage.opened));
+            tokio::select! {
+                () = response::into_stream(self, request, opened, &outlet) => {}
+                () = outlet.closed() => {}
+            }
+        }
+    }
+
+    async fn stream_wait(self, mut wait: Wait, outlet: Outlet) {
+        loop {
+            let waited = tokio::select! {
+                waited = wait.next() => waited,
+                () = outlet.closed() => return,
+            };
+            match waited {
+                // A caller that is not reading needs no more notices.
+                Ok(Waited::Progress(line)) => drop(outlet.try_send(Ok(event_of(&line)))),
+                Ok(Waited::Ruled(passage)) => return Box::pin(self.stream(passage, outlet)).await,
+                Ok(Waited::Cancelled) | Err(_) => return,
+            }
+        }
+    }
+}

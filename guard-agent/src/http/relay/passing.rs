@@ -1,0 +1,69 @@
+//! Passes on the requests that carry no message: other routes, uploads and upgrades.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use guard_engine::http::{is_encoded, is_event_stream};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::Body,
+    header::{ACCEPT, CONNECTION, HeaderValue, SEC_WEBSOCKET_PROTOCOL, UPGRADE},
+    http::request::Parts,
+    upgrade::OnUpgrade,
+};
+use hyper_util::rt::TokioIo;
+use tokio::task::spawn_local;
+
+use super::{
+    Link,
+    events::Filter,
+    opening::note_tunnel,
+    response::{filtered, server_gone},
+};
+use crate::http::Outflow;
+
+/// The answer may still be one of MCP's streams.
+pub async fn pass(link: Rc<Link>, mut head: Parts, body: Outflow) -> Response<Outflow> {
+    let upgrade = head.extensions.remove::<OnUpgrade>();
+    let has_body = !body.is_end_stream();
+    let mut request = Request::from_parts(head.clone(), body);
+    if has_body {
+        // A server that leaves a body unread would take it for the next request, uninspected.
+        let headers = request.headers_mut();
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        headers.remove(UPGRADE);
+    }
+    let Ok(mut response) = link.upstream.send(request).await else {
+        return server_gone();
+    };
+    if has_body {
+        // The caller's own connection need not end for that.
+        response.headers_mut().remove(CONNECTION);
+    }
+    let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if let Some(upgrade) = upgrade.filter(|_| has_switched) {
+        let protocol = response.headers().get(SEC_WEBSOCKET_PROTOCOL);
+        if link.site.claims(&head) || protocol.is_some_and(|it| it == "mcp") {
+            note_tunnel(&link.site, &link.who, "WebSocket");
+        }
+        spawn_local(tunnel(upgrade, hyper::upgrade::on(&mut response)));
+    }
+    let (answer, body) = response.into_parts();
+    (link.site).note_other_response(&link.who, &head, answer.status);
+    let is_readable = !is_encoded(&answer.headers) || link.site.claims(&head);
+    // The official clients read the answer to their GET as events, whatever its type.
+    let is_asked_for = answer.status == StatusCode::OK
+        && head.method == Method::GET
+        && (head.headers.get(ACCEPT)).is_some_and(|it| it == "text/event-stream");
+    match is_readable && (is_event_stream(&answer.headers) || is_asked_for) {
+        true => filtered(Filter::new(link, Rc::new(head), None), answer, body, None),
+        false => Response::from_parts(answer, Outflow::passing(Bytes::new(), body)),
+    }
+}
+
+async fn tunnel(client: OnUpgrade, server: OnUpgrade) {
+    if let Ok((client, server)) = tokio::try_join!(client, server) {
+        let (mut client, mut server) = (TokioIo::new(client), TokioIo::new(server));
+        let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
+    }
+}
