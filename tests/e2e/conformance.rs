@@ -1,1 +1,184 @@
-//! To be written.
+//! The official conformance suite, run directly, through the relay and through the gateway.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+use crate::harness::needs::installed;
+use crate::harness::{Agent, Listening, Process, Scratch, eventually, guard_agent, run_to_end};
+
+/// One of each kind: with a handshake and sessions, and with neither.
+const REVISIONS: [&str; 2] = ["2025-11-25", "2026-07-28"];
+const SAMPLING_ALLOWED: &str = "version: 1\ndefaults: {sampling: allow}\n";
+const SERVER_NAMED: &str = "servers: {sample: {match: {command: \"*conformance/server.mjs\"}}}\n";
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Check {
+    scenario: String,
+    /// Its id, and how many of the scenario's checks had that id before it.
+    id: (String, usize),
+    status: String,
+}
+
+type Checks = BTreeSet<Check>;
+
+static DIRECT: LazyLock<[Checks; 2]> = LazyLock::new(|| {
+    let server = Listening::start(server());
+    let runs = REVISIONS.map(|revision| run_suite(&server.url, &["--requirements", revision]));
+    for checks in &runs {
+        // The server lacks only the tasks extension, which no revision requires.
+        let is_sound = |it: &&Check| it.status == "SUCCESS" || it.scenario.starts_with("tasks-");
+        let failed: Vec<_> = checks.iter().filter(|it| !is_sound(it)).collect();
+        assert!(failed.is_empty() && checks.len() > 80, "{failed:#?}");
+    }
+    runs
+});
+
+fn server() -> Command {
+    let mut node = Command::new("node");
+    node.arg(installed("conformance/server.mjs"));
+    node
+}
+
+fn run_suite(url: &str, selection: &[&str]) -> Checks {
+    let newer = Some(installed("conformance/runtime/bin/node")).filter(|node| node.exists());
+    let (mut suite, results) = (Command::new(newer.unwrap_or("node".into())), Scratch::new());
+    suite.arg(installed("conformance/node_modules/.bin/conformance"));
+    suite.args([
+        "server",
+        "--url",
+        &format!("{url}/mcp"),
+        "--timeout",
+        "15000",
+    ]);
+    suite
+        .args(selection)
+        .arg("--output-dir")
+        .arg(results.root());
+    let finished = run_to_end(suite, "");
+    let mut checks = Checks::new();
+    for folder in fs::read_dir(results.root()).unwrap() {
+        let name = folder.unwrap().file_name().into_string().unwrap();
+        let scenario = &name["server-".len()..name.len() - "-2026-01-01T00-00-00-000Z".len()];
+        let report = results.read(&format!("{name}/checks.json"));
+        let report: Vec<Value> = serde_json::from_slice(&report).unwrap();
+        for (index, check) in report
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it["status"] != "INFO")
+        {
+            let earlier = report[..index].iter().filter(|it| it["id"] == check["id"]);
+            if check["status"] != "SUCCESS" {
+                println!(
+                    "{url} {scenario} {}: {}",
+                    check["id"], check["errorMessage"]
+                );
+            }
+            checks.insert(Check {
+                scenario: scenario.into(),
+                id: (check["id"].as_str().unwrap().into(), earlier.count()),
+                status: check["status"].as_str().unwrap().into(),
+            });
+        }
+    }
+    assert!(!checks.is_empty(), "{finished:?}");
+    checks
+}
+
+#[track_caller]
+fn assert_same_as_direct(url: &str) {
+    let mut differences = Vec::new();
+    for (revision, direct) in REVISIONS.iter().zip(&*DIRECT) {
+        let guarded = run_suite(url, &["--requirements", revision]);
+        differences.extend(
+            direct
+                .difference(&guarded)
+                .map(|it| format!("{revision} lost {it:?}")),
+        );
+        differences.extend(
+            guarded
+                .difference(direct)
+                .map(|it| format!("{revision} gained {it:?}")),
+        );
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+fn passes(url: &str, scenario: &str) -> bool {
+    let checks = run_suite(url, &["--scenario", scenario]);
+    checks.iter().all(|check| check.status == "SUCCESS")
+}
+
+#[test]
+fn the_relay_changes_no_result() {
+    require!(Kernel, Conformance);
+    let agent = Agent::guarding_cgroup(&format!("{SAMPLING_ALLOWED}{SERVER_NAMED}"));
+    let server = Listening::steered(&agent, &server());
+    assert_same_as_direct(&server.url);
+    assert!(
+        agent
+            .metrics()
+            .count("messages_total", &[("server", "sample")])
+            > 400
+    );
+
+    // The suite does notice when the relay acts.
+    agent.reload_and_wait(&format!("version: 1\n{SERVER_NAMED}"));
+    assert!(!passes(&server.url, "tools-call-sampling"));
+}
+
+struct Gateway {
+    url: String,
+    _parts: (Process, Vec<Listening>, Scratch),
+}
+
+impl Gateway {
+    /// Each upstream is a name, and the prefix that its server leaves off its tools and prompts.
+    fn start(upstreams: &[(&str, &str)]) -> Self {
+        let (mut policy, mut servers) = (
+            format!("{SAMPLING_ALLOWED}gateway:\n  upstreams:\n"),
+            Vec::new(),
+        );
+        for (name, prefix) in upstreams {
+            let mut command = server();
+            command.arg(prefix);
+            let upstream = Listening::start(command);
+            policy += &format!("    {name}: {{url: \"{}/mcp\"}}\n", upstream.url);
+            servers.push(upstream);
+        }
+        let (mut gateway, files) = (guard_agent("gateway"), Scratch::new());
+        gateway
+            .arg("--policy")
+            .arg(files.write("policy.yaml", policy));
+        gateway.arg("--state-dir").arg(files.path("state"));
+        gateway.args(["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]);
+        gateway.stdin(Stdio::null());
+        let process = Process::spawn(gateway);
+        let url = eventually(|| {
+            assert!(!process.has_exited());
+            let log = process.stderr();
+            let url = log
+                .split_once("listening on ")
+                .and_then(|(_, rest)| rest.split_once("/mcp"));
+            url.map(|(url, _)| url.into()).ok_or(log.clone())
+        });
+        Self {
+            url,
+            _parts: (process, servers, files),
+        }
+    }
+}
+
+/// The suite calls `test_simple_text`, so an upstream named `test` offers `simple_text`.
+#[test]
+fn the_gateway_changes_only_names() {
+    require!(Conformance);
+    assert_same_as_direct(&Gateway::start(&[("test", "test_"), ("json", "json_")]).url);
+    assert!(!passes(
+        &Gateway::start(&[("other", "test_")]).url,
+        "tools-call-image"
+    ));
+}
