@@ -68,6 +68,7 @@ struct Door {
     handler: Handler,
     reach: Reach,
     tls: Option<Tls>,
+    has_stale_tls: Cell<bool>,
     /// Some policy has said who may call, so one that says nothing admits nobody.
     is_restricted: Cell<bool>,
     issuer: RefCell<Option<Rc<Issuer>>>,
@@ -123,6 +124,7 @@ impl Front {
             handler,
             reach: self.socket.reach(),
             tls: self.tls,
+            has_stale_tls: Cell::new(false),
             is_restricted: Cell::new(self.is_restricted),
             issuer: RefCell::default(),
             lobby: Lobby::default(),
@@ -164,6 +166,10 @@ impl Door {
         let access = &self.settings().access;
         if let Some((tls, files)) = self.tls.as_ref().zip(access.tls.as_ref()) {
             tls.renew(files);
+        }
+        let is_stale = self.tls.is_some() != access.tls.is_some();
+        if !self.has_stale_tls.replace(is_stale) && is_stale {
+            log::warn!("turning `gateway.tls` on or off takes a restart");
         }
         if let Some(oauth) = &access.oauth {
             self.issuer(oauth).keep_fresh();

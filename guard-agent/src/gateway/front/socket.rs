@@ -5,6 +5,7 @@ use std::{
     net::{self, SocketAddr, ToSocketAddrs},
     os::unix::{fs::FileTypeExt, net as unix},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
@@ -15,6 +16,8 @@ use tokio::{
 };
 
 use super::peer::{Owners, Peer};
+
+const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
@@ -121,8 +124,6 @@ impl Listener {
         })
     }
 }
-
-const KEEP_ALIVE: std::time::Duration = std::time::Duration::from_secs(60);
 
 pub fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()

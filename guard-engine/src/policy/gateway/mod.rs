@@ -9,7 +9,7 @@ pub use access::*;
 pub use limits::*;
 pub use oauth::*;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 pub use upstreams::*;
 
 use super::error::Fault;
@@ -21,12 +21,16 @@ pub(super) struct GatewaySource {
     /// The servers, by the name that prefixes their tools.
     upstreams: Option<Named<UpstreamSource>>,
     /// Keys that callers send as `Authorization: Bearer`.
+    #[serde(default, deserialize_with = "written")]
     api_keys: Option<Vec<ApiKeySource>>,
     /// Accepts the JWTs of one OAuth authorization server.
+    #[serde(default, deserialize_with = "written")]
     oauth: Option<OAuthSource>,
     /// The accounts that may call with no key or token, on a Unix socket or a loopback address.
+    #[serde(default, deserialize_with = "written")]
     local_callers: Option<LocalCallers>,
     /// Serves HTTPS. The files are read again when they change.
+    #[serde(default, deserialize_with = "written")]
     tls: Option<TlsSource>,
     /// The names by which callers may reach the gateway, besides its own.
     allowed_hosts: Option<Vec<Spanned<String>>>,
@@ -34,6 +38,13 @@ pub(super) struct GatewaySource {
     allowed_origins: Option<Vec<Spanned<String>>>,
     /// Bounds on size, time and connections.
     limits: Option<LimitsSource>,
+}
+
+/// A key whose entries are all commented out must not read as a gateway with no protection.
+fn written<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    value: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(value).map(Some)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
