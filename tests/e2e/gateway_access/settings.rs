@@ -41,7 +41,7 @@ fn a_fault_is_named_with_its_line() {
             "one of RS256",
         ),
         (&format!("oauth: {{{issuer}, scopes: [a b]}}"), "one scope"),
-        ("oauth: null", "issuer"),
+        ("oauth: null", "expected keys"),
         ("tls: {certificate: a.pem, key: /b.pem}", "absolute"),
         ("allowed_hosts: ['a.test:80']", "no scheme or port"),
         ("allowed_origins: ['*']", "wildcard"),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rcgen::{CertifiedKey, KeyPair};
 use serde_json::json;
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use super::rig::{KEY, Rig, bearer, exchange, hello, keyed, rest};
@@ -18,7 +19,9 @@ fn certificate() -> CertifiedKey<KeyPair> {
 fn status(rig: &Rig, trusted: &CertifiedKey<KeyPair>) -> Result<u16, String> {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.cert.der().clone()).unwrap();
-    let config = ClientConfig::builder()
+    let config = ClientConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_root_certificates(roots)
         .with_no_client_auth();
     let mut client =
