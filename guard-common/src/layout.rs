@@ -33,6 +33,21 @@ fields! {
     TableFiles = "fdtable.fd",
     TableSize = "fdtable.max_fds",
     FileInode = "file.f_inode",
+    FileSocket = "file.private_data",
+    SocketFile = "socket.file",
+    SocketKind = "socket.type",
+    SocketSock = "socket.sk",
+    SockSocket = "sock.sk_socket",
+    SockPeerPid = "sock.sk_peer_pid",
+    SockPeerCredentials = "sock.sk_peer_cred",
+    SockFamily = "sock_common.skc_family",
+    SockLocalPort = "sock_common.skc_num",
+    SockPeerPort = "sock_common.skc_dport",
+    SockLocalV4 = "sock_common.skc_rcv_saddr",
+    SockPeerV4 = "sock_common.skc_daddr",
+    SockLocalV6 = "sock_common.skc_v6_rcv_saddr",
+    SockPeerV6 = "sock_common.skc_v6_daddr",
+    CredentialsUid = "cred.euid",
     InodeMode = "inode.i_mode",
     InodeNumber = "inode.i_ino",
     MemoryArgsStart = "mm_struct.arg_start",
@@ -46,6 +61,13 @@ fields! {
     UpidNumber = "upid.nr",
     UpidNamespace = "upid.ns",
     NamespaceInode = "pid_namespace.ns.inum",
+}
+
+impl Field {
+    /// Whether a kernel may be built without it. The probes then never read it.
+    pub const fn is_optional(self) -> bool {
+        matches!(self, Self::SockLocalV6 | Self::SockPeerV6)
+    }
 }
 
 /// Byte offsets, in the order of [`Field::ALL`].

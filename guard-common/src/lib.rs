@@ -6,6 +6,7 @@
 mod layout;
 mod prefilter;
 mod records;
+mod sockets;
 mod transfer;
 pub mod x86_64;
 
@@ -14,5 +15,9 @@ pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
 pub use records::{
     Counter, Event, Hold, MAX_PROCESSES, Moment, NEEDLE_BYTES, Needle, Process, Restraint,
     Settings, State, TapHeader, stream_id,
+};
+pub use sockets::{
+    Change, Connection, Interest, LANES, Listener, MAX_LISTENERS, Phase, Place, Route, SocketEvent,
+    is_mcp_marker, starts_request,
 };
 pub use transfer::{Cursor, Flow, Shape, Step, Syscall, UserMemory};

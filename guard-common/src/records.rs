@@ -17,6 +17,7 @@ macro_rules! codes {
         }
     };
 }
+pub(crate) use codes;
 
 codes! {
     /// What the probes do when a process reads or writes.
@@ -41,6 +42,8 @@ codes! {
         FIRST_FRAME = 0,
         /// Its command line holds a [`Needle`].
         EXEC = 1,
+        /// The same, and it has bound a TCP socket.
+        BIND = 2,
     }
 }
 
@@ -114,6 +117,8 @@ pub struct Process {
     pub joined_late: u32,
     /// Stops after which the stream turned out not to be MCP.
     pub false_alarms: u32,
+    /// Non-zero while it is stopped for [`Moment::BIND`], which leaves `state` as it is.
+    pub held_at_bind: u64,
 }
 
 impl Process {
@@ -143,6 +148,7 @@ impl Process {
             mid_line: 0,
             joined_late: joined_late as u32,
             false_alarms: 0,
+            held_at_bind: 0,
         }
     }
 }
@@ -165,7 +171,7 @@ pub struct Event {
     pub uid: u64,
     pub name: [u8; 16],
     pub process: Process,
-    /// The read that held the first frame. Zero at exec.
+    /// The read that held the first frame, or the bind. Zero at exec.
     pub syscall: Syscall,
 }
 

@@ -1,6 +1,6 @@
 //! Syscall numbers and saved-register offsets of x86-64, the one CPU that is supported.
 
-use crate::{Flow, Shape, Syscall};
+use crate::{Flow, Shape, Syscall, UserMemory};
 
 /// Byte offsets in `struct pt_regs`, which is ABI.
 pub mod saved {
@@ -19,13 +19,17 @@ const WRITE: u64 = 1;
 const READV: u64 = 19;
 const WRITEV: u64 = 20;
 const SENDFILE: u64 = 40;
+pub const ACCEPT: u64 = 43;
 const SENDTO: u64 = 44;
 const RECVFROM: u64 = 45;
 const SENDMSG: u64 = 46;
 const RECVMSG: u64 = 47;
+pub const BIND: u64 = 49;
+pub const LISTEN: u64 = 50;
 const SPLICE: u64 = 275;
 const TEE: u64 = 276;
 const VMSPLICE: u64 = 278;
+pub const ACCEPT4: u64 = 288;
 const RECVMMSG: u64 = 299;
 const SENDMMSG: u64 = 307;
 const PREADV2: u64 = 327;
@@ -39,6 +43,21 @@ pub const fn moves_bytes(number: u64) -> bool {
         READ | WRITE | READV | WRITEV | SENDFILE | SENDTO
             ..=RECVMSG | SPLICE | TEE | VMSPLICE | RECVMMSG | SENDMMSG | PREADV2 | PWRITEV2
     )
+}
+
+/// Whether the syscall is a step towards serving connections.
+#[inline(always)]
+pub const fn serves(number: u64) -> bool {
+    matches!(number, ACCEPT | ACCEPT4 | BIND | LISTEN)
+}
+
+/// Whether `call` may have received descriptors.
+#[inline(always)]
+pub fn received_control_data(call: &Syscall, memory: &impl UserMemory) -> bool {
+    const MSGHDR_CONTROL: u64 = 32;
+    let [_, header, ..] = call.args;
+    let control = || memory.two_words(header.wrapping_add(MSGHDR_CONTROL));
+    call.number == RECVMSG && control().is_some_and(|[_, len]| len != 0)
 }
 
 /// The descriptor through which `call` moves bytes in the direction `flow`, and where they are.

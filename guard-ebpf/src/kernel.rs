@@ -12,7 +12,7 @@ use aya_ebpf::{
 };
 use bytemuck::Pod;
 use guard_common::{
-    Field, Layout, Syscall, UserMemory,
+    Field, Layout, Place, Syscall, UserMemory,
     x86_64::{NATIVE_CODE_SEGMENT, saved},
 };
 
@@ -28,6 +28,10 @@ const UPID_BYTES: u64 = 16;
 const MAX_NAMESPACE_DEPTH: u64 = 32;
 const PIDTYPE_PGID: u64 = 2;
 const PIDTYPE_SID: u64 = 3;
+const AF_UNIX: u16 = 1;
+pub const AF_INET: u16 = 2;
+const AF_INET6: u16 = 10;
+const SOCK_STREAM: u16 = 1;
 const S_IFMT: u16 = 0o170_000;
 const S_IFIFO: u16 = 0o010_000;
 const S_IFSOCK: u16 = 0o140_000;
@@ -81,9 +85,14 @@ impl Task {
         Self(read(self.0, Field::TaskLeader)).tid()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn tid(self) -> u32 {
-        let pid: u64 = read(self.0, Field::TaskPid);
+        Self::number(read(self.0, Field::TaskPid))
+    }
+
+    /// What a `struct pid` is called in the agent's namespace.
+    #[inline(never)]
+    fn number(pid: u64) -> u32 {
         let numbers = member(pid, Field::PidNumbers);
         let namespace = PID_NAMESPACE.load();
         if namespace == 0 {
@@ -104,18 +113,27 @@ impl Task {
         tid
     }
 
-    /// The inode number behind a descriptor, or 0 unless that is a pipe or a socket.
-    #[inline(never)]
-    pub fn stream_inode(self, descriptor: u32) -> u64 {
+    #[inline(always)]
+    fn file(self, descriptor: u32) -> u64 {
         let table: u64 = read(read(self.0, Field::TaskFiles), Field::FilesTable);
         if descriptor >= read(table, Field::TableSize) {
             return 0;
         }
         let files: u64 = read(table, Field::TableFiles);
-        let inode: u64 = read(
-            load(files + u64::from(descriptor) * POINTER_BYTES),
-            Field::FileInode,
-        );
+        load(files + u64::from(descriptor) * POINTER_BYTES)
+    }
+
+    /// For a descriptor on which a socket call has just succeeded.
+    #[inline(never)]
+    pub fn socket(self, descriptor: u32) -> Socket {
+        let socket = read(self.file(descriptor), Field::FileSocket);
+        Socket(read(socket, Field::SocketSock))
+    }
+
+    /// The inode number behind a descriptor, or 0 unless that is a pipe or a socket.
+    #[inline(never)]
+    pub fn stream_inode(self, descriptor: u32) -> u64 {
+        let inode: u64 = read(self.file(descriptor), Field::FileInode);
         match read::<u16>(inode, Field::InodeMode) & S_IFMT {
             S_IFIFO | S_IFSOCK => read(inode, Field::InodeNumber),
             _ => 0,
@@ -169,6 +187,77 @@ impl Task {
         let name: u64 = read(self.0, Field::TaskComm);
         let ends_after = |letters: u64| (name >> (8 * letters)) & 0xFF_FFFF == ENDING;
         ends_after(0) || ends_after(1) || ends_after(2)
+    }
+}
+
+/// The address of a `struct sock`.
+#[derive(Clone, Copy)]
+pub struct Socket(u64);
+
+impl Socket {
+    #[inline(always)]
+    pub fn at(address: u64) -> Self {
+        Self(address)
+    }
+
+    /// 0 if no process holds it.
+    #[inline(always)]
+    pub fn inode(self) -> u64 {
+        match read(self.0, Field::SockSocket) {
+            0 => 0,
+            socket => read(
+                read(read(socket, Field::SocketFile), Field::FileInode),
+                Field::InodeNumber,
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn family(self) -> u16 {
+        read(self.0, Field::SockFamily)
+    }
+
+    #[inline(always)]
+    pub fn is_unix(self) -> bool {
+        self.family() == AF_UNIX
+    }
+
+    #[inline(always)]
+    pub fn is_internet_stream(self) -> bool {
+        matches!(self.family(), AF_INET | AF_INET6)
+            && read::<u16>(read(self.0, Field::SockSocket), Field::SocketKind) == SOCK_STREAM
+    }
+
+    #[inline(always)]
+    fn address(self, v4: Field, v6: Field) -> [u32; 4] {
+        match self.family() {
+            AF_INET => Place::mapped(read(self.0, v4)),
+            _ => read(self.0, v6),
+        }
+    }
+
+    #[inline(always)]
+    pub fn local(self) -> Place {
+        let address = self.address(Field::SockLocalV4, Field::SockLocalV6);
+        Place::new(address, read(self.0, Field::SockLocalPort), 0)
+    }
+
+    #[inline(always)]
+    pub fn peer(self, lane: u16) -> Place {
+        let port = u16::from_be(read(self.0, Field::SockPeerPort));
+        let address = self.address(Field::SockPeerV4, Field::SockPeerV6);
+        Place::new(address, port, lane)
+    }
+
+    #[inline(always)]
+    pub fn peer_pid(self) -> u32 {
+        Task::number(read(self.0, Field::SockPeerPid))
+    }
+
+    #[inline(always)]
+    pub fn peer_uid(self) -> u32 {
+        let credentials = read(self.0, Field::SockPeerCredentials);
+        read(credentials, Field::CredentialsUid)
     }
 }
 

@@ -25,8 +25,9 @@ struct Scratch {
     found: Hold,
 }
 
+/// A slot for each of the two programs that search.
 #[btf_map]
-static LAUNCH_SCRATCH: PerCpuArray<Scratch, 1> = PerCpuArray::new();
+static LAUNCH_SCRATCH: PerCpuArray<Scratch, 2> = PerCpuArray::new();
 
 #[inline(always)]
 pub fn examine(task: Task, pid: u32, process: &mut Process) {
@@ -35,14 +36,19 @@ pub fn examine(task: Task, pid: u32, process: &mut Process) {
     } else {
         Hold::ALWAYS
     };
-    if maps::widest_hold().0 >= needed.0 && mentions_server(task, needed) {
+    if maps::widest_hold().0 >= needed.0 && mentions_server(task, needed, 0) {
         report::hold(Moment::EXEC, pid, process, &Syscall::zeroed());
     }
 }
 
+#[inline(always)]
+pub fn may_be_named(task: Task) -> bool {
+    maps::widest_hold() != Hold::NEVER && mentions_server(task, Hold::IF_PIPED, 1)
+}
+
 #[inline(never)]
-fn mentions_server(task: Task, needed: Hold) -> bool {
-    let Some(scratch) = LAUNCH_SCRATCH.get_ptr_mut(0) else {
+fn mentions_server(task: Task, needed: Hold, slot: u32) -> bool {
+    let Some(scratch) = LAUNCH_SCRATCH.get_ptr_mut(slot) else {
         return false;
     };
     // SAFETY: the slot is this CPU's, and the kernel never runs this program twice at once there.

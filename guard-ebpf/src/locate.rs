@@ -37,3 +37,23 @@ unsafe extern "C" fn locate_bytes(
         _ => 0,
     }
 }
+
+/// The descriptor through which `call` moved bytes in the direction `flow`.
+#[inline(always)]
+pub fn descriptor(call: &Syscall, flow: Flow) -> Option<u32> {
+    // SAFETY: the pointer comes from a reference.
+    u32::try_from(unsafe { locate_descriptor(call, flow.0) }).ok()
+}
+
+/// Exported for the same reason as [`locate_bytes`]. Negative if there is none.
+///
+/// # Safety
+///
+/// `call` is null or valid as a reference.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn locate_descriptor(call: *const Syscall, flow: u32) -> i64 {
+    // SAFETY: the caller's promise.
+    let transfer = unsafe { call.as_ref() }.and_then(|call| x86_64::transfer(call, Flow(flow)));
+    transfer.map_or(-1, |(descriptor, _)| descriptor.into())
+}

@@ -1,23 +1,26 @@
-//! The probes: four BTF tracepoints that find servers, stop them for the splice and tap them.
+//! The probes: BTF tracepoints that find servers, stop them and tap them, and the steering program.
 //!
 //! Nothing of a process is read before it has passed the scope test.
 
 #![no_std]
 #![no_main]
 
+mod connections;
 mod first_frame;
 mod kernel;
 mod launch;
+mod listeners;
 mod locate;
 mod maps;
 mod report;
+mod steer;
 mod tap;
 mod track;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use guard_common::{State, x86_64};
 
-use crate::kernel::{SavedRegisters, Task};
+use crate::kernel::{SavedRegisters, Socket, Task};
 
 #[btf_tracepoint(function = "sched_process_exec")]
 fn on_exec(_: BtfTracePointContext) -> i32 {
@@ -42,22 +45,38 @@ fn on_exit(_: BtfTracePointContext) -> i32 {
     0
 }
 
+/// Runs in any context, so it goes by which sockets the maps know.
+#[btf_tracepoint(function = "inet_sock_set_state")]
+fn on_tcp_state(context: BtfTracePointContext) -> i32 {
+    listeners::change_state(Socket::at(context.arg(0)), context.arg(1), context.arg(2));
+    0
+}
+
 /// Runs after every syscall on the host, so the cheapest tests come first.
 #[btf_tracepoint(function = "sys_exit")]
 fn on_syscall(context: BtfTracePointContext) -> i32 {
     let registers = SavedRegisters::of_sys_exit(&context);
     let result: i64 = context.arg(1);
-    if result <= 0 || !x86_64::moves_bytes(registers.number()) || !maps::in_scope() {
+    let number = registers.number();
+    let moved_bytes = result > 0 && x86_64::moves_bytes(number);
+    if !(moved_bytes || (result >= 0 && x86_64::serves(number))) || !maps::in_scope() {
         return 0;
     }
     let pid = kernel::current_pid();
-    let Some(process) = track::entry(pid) else {
+    let Some(call) = registers.syscall(result as u64).filter(|_| pid != 0) else {
         return 0;
     };
-    if !matches!(process.state, State::WATCHED | State::TAPPED) {
+    if !moved_bytes {
+        let descriptor = call.args[0] as u32;
+        match number {
+            x86_64::BIND => listeners::bound(pid, &call),
+            x86_64::LISTEN => listeners::listening(pid, descriptor),
+            _ => connections::accepted(pid, descriptor, result as u32),
+        }
         return 0;
     }
-    let Some(call) = registers.syscall(result as u64) else {
+    connections::copy(pid, &call);
+    let Some(process) = track::entry(pid) else {
         return 0;
     };
     if process.state == State::WATCHED {

@@ -24,13 +24,17 @@ pub fn hold(moment: Moment, pid: u32, process: &mut Process, syscall: &Syscall) 
     };
     let task = Task::current();
     let restraint = restrain(task);
-    // SAFETY: the helper has no precondition.
-    process.stream = stream_id(unsafe { bpf_ktime_get_ns() }, pid);
-    process.owner = pid;
-    if restraint == Restraint::STOPPED {
-        process.state = State::HELD;
-    } else if moment == Moment::FIRST_FRAME {
-        process.state = State::TAPPED;
+    if moment == Moment::BIND {
+        process.held_at_bind = (restraint == Restraint::STOPPED).into();
+    } else {
+        // SAFETY: the helper has no precondition.
+        process.stream = stream_id(unsafe { bpf_ktime_get_ns() }, pid);
+        process.owner = pid;
+        if restraint == Restraint::STOPPED {
+            process.state = State::HELD;
+        } else if moment == Moment::FIRST_FRAME {
+            process.state = State::TAPPED;
+        }
     }
     record.write(Event {
         moment,

@@ -45,7 +45,7 @@ pub fn copy(process: &mut Process, call: &Syscall) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn copy_flow(owner: &mut Process, call: &Syscall, flow: Flow) {
     let [read, written] = &mut owner.offsets;
     let (inode, offset) = if flow == Flow::READ {
@@ -53,6 +53,12 @@ fn copy_flow(owner: &mut Process, call: &Syscall, flow: Flow) {
     } else {
         (owner.stdout, written)
     };
+    copy_bytes(owner.stream, inode, offset, call, flow);
+}
+
+/// Copies what `call` moved through `inode` in one direction, and moves `offset` past it.
+#[inline(never)]
+pub fn copy_bytes(stream: u64, inode: u64, offset: &mut u64, call: &Syscall, flow: Flow) {
     let Some(scratch) = TAP_SCRATCH.get_ptr_mut(0) else {
         return;
     };
@@ -62,7 +68,7 @@ fn copy_flow(owner: &mut Process, call: &Syscall, flow: Flow) {
         return;
     }
     scratch.header = TapHeader {
-        stream: owner.stream,
+        stream,
         offset: *offset,
         len: 0,
         flow,

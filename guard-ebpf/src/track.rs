@@ -4,6 +4,7 @@ use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use guard_common::{Process, State};
 
 use crate::{
+    connections,
     kernel::{self, Task},
     launch,
     maps::{self, PROCESSES},
@@ -34,6 +35,9 @@ pub fn exec(task: Task) {
 
 #[inline(always)]
 pub fn fork(parent: Task, child: Task) {
+    if connections::is_serving(kernel::current_pid()) {
+        connections::start_serving(child.pid());
+    }
     let Some(inherited) = maps::process(kernel::current_pid()) else {
         return;
     };
@@ -50,7 +54,9 @@ pub fn fork(parent: Task, child: Task) {
 #[inline(always)]
 pub fn exit() {
     let pid = kernel::current_pid();
-    if maps::process(pid).is_some() && Task::current().is_last_thread() {
+    let is_tracked = maps::process(pid).is_some() || connections::is_serving(pid);
+    if is_tracked && Task::current().is_last_thread() {
+        connections::stop_serving(pid);
         // Failure means that the supervisor has just deleted it.
         let _ = PROCESSES.remove(pid);
     }

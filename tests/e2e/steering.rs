@@ -1,1 +1,241 @@
-//! To be written.
+//! New local connections to a server's own port go through the relay.
+
+use std::fs::{self, File, Permissions};
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::thread;
+
+use rustix::process::{Pid, Signal, Uid, kill_process};
+use rustix::thread::{move_into_link_name_space, set_thread_uid};
+
+use crate::harness::message::{assert_refused, call, denied_call, echo, text_of};
+use crate::harness::port::{Caller, Everything, Port};
+use crate::harness::{
+    Agent, Cgroup, Mock, POLICY, eventually, observing, offline, run_to_end, shell,
+};
+
+const LOOPBACK: &str = "127.0.0.1:0";
+
+fn naming() -> String {
+    format!("{POLICY}servers:\n  mock-server: {{}}\n")
+}
+
+fn is_enforced(caller: &mut Caller) -> bool {
+    caller.ask(denied_call(1))["result"]["content"][0]["text"] != "done"
+}
+
+fn await_steering(port: &Port) {
+    eventually(|| {
+        is_enforced(&mut port.call())
+            .then_some(())
+            .ok_or("not steered".into())
+    });
+}
+
+#[test]
+fn a_named_server_is_guarded_from_its_first_connection_on_every_address() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(&naming());
+    let mut calls = 0;
+    for (address, hosts) in [
+        (LOOPBACK, &["127.0.0.1"][..]),
+        ("0.0.0.0:0", &["127.0.0.1", "127.0.0.9"]),
+        ("[::1]:0", &["[::1]"]),
+        ("[::]:0", &["[::1]", "127.0.0.1", "[::ffff:127.0.0.1]"]),
+    ] {
+        let port = Port::open(agent.scope(), address);
+        for host in hosts {
+            let mut caller = Caller::to(&format!("{host}:{}", port.number()));
+            assert_refused(&caller.ask(denied_call(1)), 1, "tools.deny");
+            assert_eq!(text_of(&caller.ask(echo(2, "hello"))), "hello");
+            assert_eq!(caller.post("/other", "", "as it is"), b"as it is");
+            calls += 1;
+        }
+        assert_eq!(port.mock.acted(), vec!["echo"; hosts.len()]);
+        // The tap would list the relay's own connections as a second session.
+        assert_eq!(agent.session()["coverage"], "enforced");
+    }
+    assert_eq!(calls, 7);
+    agent.sessions(0);
+}
+
+#[test]
+fn an_unnamed_server_is_steered_once_it_is_recognised() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let port = Port::open(agent.scope(), LOOPBACK);
+    let mut early = port.call();
+    assert!(!is_enforced(&mut early));
+    let session = agent.session();
+    assert_eq!(session["coverage"], "observed");
+    assert_eq!(
+        session["reason"],
+        "the connection was opened before the port was steered"
+    );
+    await_steering(&port);
+    assert!(!is_enforced(&mut early));
+}
+
+#[test]
+fn a_server_older_than_the_agent_is_steered_and_its_open_connection_observed() {
+    require!(Kernel);
+    let scope = Cgroup::new();
+    let port = Port::open(&scope, LOOPBACK);
+    let mut early = port.call();
+    assert!(!is_enforced(&mut early));
+    let agent = Agent::guarding(scope, &naming(), |_| {});
+    assert!(is_enforced(&mut port.call()));
+    assert!(!is_enforced(&mut early));
+    let sessions = agent.sessions(2);
+    let coverage: Vec<_> = sessions.iter().map(|it| &it["coverage"]).collect();
+    assert_eq!(coverage, ["enforced", "observed"]);
+}
+
+#[test]
+fn a_port_is_steered_only_while_a_server_in_scope_listens_on_it() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(&naming());
+    let outside = Cgroup::new();
+    let mut port = Port::open(agent.scope(), LOOPBACK);
+    let neighbour = Port::open(&outside, &format!("127.0.0.2:{}", port.number()));
+    assert!(is_enforced(&mut port.call()));
+    assert!(!is_enforced(&mut neighbour.call()));
+
+    // The kernel alone must end the steering.
+    agent.process.signal(Signal::STOP);
+    port.process.signal(Signal::KILL);
+    port.process.wait();
+    let successor = TcpListener::bind(&port.address).unwrap();
+    let caller = TcpStream::connect(&port.address).unwrap();
+    successor.set_nonblocking(true).unwrap();
+    let (_, from) = eventually(|| successor.accept().map_err(|error| error.to_string()));
+    assert_eq!(from, caller.local_addr().unwrap());
+    agent.process.signal(Signal::CONT);
+
+    drop((caller, successor));
+    assert!(is_enforced(
+        &mut Port::open(agent.scope(), &port.address).call()
+    ));
+}
+
+#[test]
+fn steering_follows_the_mode_and_ends_with_the_agent() {
+    require!(Kernel);
+    for signal in [Signal::TERM, Signal::KILL] {
+        let mut agent = Agent::guarding_cgroup(&observing(&naming()));
+        let port = Port::open(agent.scope(), LOOPBACK);
+        assert!(!is_enforced(&mut port.call()));
+        assert_eq!(agent.session()["reason"], "the policy's mode is observe");
+        assert!(!port.process.was_ever_stopped());
+
+        agent.reload_and_wait(&naming());
+        let mut steered = port.call();
+        assert!(is_enforced(&mut steered));
+        agent.reload_and_wait(&observing(&naming()));
+        steered.assert_closed();
+        assert!(!is_enforced(&mut port.call()));
+
+        agent.reload_and_wait(&naming());
+        let mut steered = port.call();
+        assert!(is_enforced(&mut steered));
+        agent.process.signal(signal);
+        agent.process.wait();
+        steered.assert_closed();
+        assert!(!is_enforced(&mut port.call()));
+    }
+}
+
+#[test]
+fn callers_wait_for_the_next_worker() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(&naming());
+    let port = Port::open(agent.scope(), LOOPBACK);
+    let mut before = port.call();
+    assert!(is_enforced(&mut before));
+    let worker = Pid::from_raw(agent.worker().unwrap().pid).unwrap();
+    kill_process(worker, Signal::KILL).unwrap();
+    before.assert_closed();
+    assert!(is_enforced(&mut port.call()));
+    assert!(port.mock.acted().is_empty());
+}
+
+#[test]
+fn each_caller_is_judged_as_its_own_user() {
+    require!(Kernel);
+    const ADA: u32 = 61_001;
+    let agent = Agent::guarding_cgroup(&naming());
+    fs::create_dir_all(agent.files.path("users")).unwrap();
+    let layer = "version: 1\ndefaults:\n  tools: {deny: [hers]}\n";
+    let layer = agent.files.write(&format!("users/{ADA}.yaml"), layer);
+    for path in layer.ancestors().take(3) {
+        fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
+    }
+    let port = Port::open(agent.scope(), LOOPBACK);
+    let address = port.address.clone();
+    let as_ada = thread::spawn(move || {
+        set_thread_uid(Uid::from_raw(ADA)).unwrap();
+        Caller::to(&address)
+    });
+    let hers = call(1, "hers", serde_json::json!({}));
+    assert_refused(&as_ada.join().unwrap().ask(&hers), 1, "tools.deny");
+    assert_eq!(agent.session()["uid"], ADA);
+    assert_eq!(text_of(&port.call().ask(&hers)), "done");
+}
+
+#[test]
+fn a_server_that_may_not_run_is_killed_once_it_is_recognised() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup("version: 1\ndefaults: {launch: deny}\n");
+    let mut port = Port::open(agent.scope(), LOOPBACK);
+    let mut caller = port.call();
+    assert_eq!(caller.post("/other", "", "no sign of it"), b"no sign of it");
+    caller.ask(echo(1, "hello"));
+    assert!(!port.process.wait().success());
+}
+
+#[test]
+fn a_remote_caller_is_observed_and_a_local_one_on_that_address_is_steered() {
+    require!(Kernel, Offline);
+    let agent = Agent::guarding_cgroup(&naming());
+    let isolated = |server: &_| agent.scope().enter(&offline(server));
+    let port = Port::start(Mock::new(), "0.0.0.0:8000", isolated);
+    // The same port in another network, and outside the scope.
+    let other = Port::start(Mock::new(), "0.0.0.0:8000", offline);
+    let [here, there] = [&port, &other].map(|it| it.process.pid().as_raw_pid());
+    let cable = shell(&format!(
+        "set -e; nsenter -t {here} -n ip link add cable type veth peer name cable netns {there}
+         nsenter -t {here} -n sh -ec 'ip addr add 192.0.2.1/24 dev cable; ip link set cable up'
+         nsenter -t {there} -n sh -ec 'ip addr add 192.0.2.2/24 dev cable; ip link set cable up'"
+    ));
+    assert_eq!(run_to_end(cable, "").stderr, "");
+    let call_from = |pid: i32, address: &'static str| {
+        let network = File::open(format!("/proc/{pid}/ns/net")).unwrap();
+        let visitor = thread::spawn(move || {
+            move_into_link_name_space(network.as_fd(), None).unwrap();
+            Caller::to(address)
+        });
+        visitor.join().unwrap()
+    };
+    assert!(!is_enforced(&mut call_from(there, "192.0.2.1:8000")));
+    assert_eq!(agent.session()["reason"], "the caller is remote");
+    assert!(is_enforced(&mut call_from(here, "192.0.2.1:8000")));
+    assert!(!is_enforced(&mut call_from(here, "192.0.2.2:8000")));
+    assert!(!is_enforced(&mut call_from(there, "127.0.0.1:8000")));
+}
+
+#[test]
+fn the_official_client_is_known_by_its_process() {
+    require!(Kernel, NodeSdk, Offline);
+    let named = "servers:\n  all: {match: {package: '@modelcontextprotocol/server-everything'}}\n";
+    let agent = Agent::guarding_cgroup(&format!("{}{named}", Everything::POLICY));
+    let Everything { seen, client, .. } = &Everything::converse(&agent, "streamableHttp", "/mcp");
+    assert_eq!(seen["progress"], 3);
+    assert!(
+        seen["denied"].as_str().unwrap().contains("guard-agent"),
+        "{seen}"
+    );
+    let session = agent.session();
+    assert_eq!(session["coverage"], "enforced");
+    assert_eq!(session["client_pid"], client.pid().as_raw_pid());
+}

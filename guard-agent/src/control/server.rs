@@ -10,6 +10,7 @@ use tokio::{
 
 use crate::{
     control::{Query, SessionStatus, Status},
+    link::Coverage,
     session::{Entry, Shared},
 };
 
@@ -75,6 +76,10 @@ async fn answer(mut stream: UnixStream, shared: Rc<Shared>) -> io::Result<()> {
 
 fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
     let (outer, behind, coverage) = (&entry.process, entry.behind.borrow(), entry.coverage(mode));
+    let coverage = match (mode, coverage.reason()) {
+        (Mode::Observe, Some(Coverage::UNSTEERED)) => Coverage::observe_mode(),
+        _ => coverage,
+    };
     let server = behind.as_ref().unwrap_or(outer);
     let package = server.package.as_ref().or(outer.package.as_ref());
     SessionStatus {
@@ -85,7 +90,11 @@ fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
         uid: outer.uid,
         user: printable(&outer.user),
         client: outer.client.as_ref().map(|client| safe(&client.program)),
-        client_pid: outer.client.as_ref().map(|client| client.pid),
+        client_pid: outer
+            .client
+            .as_ref()
+            .map(|client| client.pid)
+            .filter(|pid| *pid != 0),
         package: package.map(|package| safe(&package.name)),
         package_version: package
             .and_then(|package| package.version.as_deref())

@@ -39,6 +39,15 @@ impl Client {
         }
     }
 
+    /// A caller of which no process is known.
+    pub fn unseen(label: &str) -> Self {
+        Self {
+            pid: 0,
+            uid: None,
+            program: label.into(),
+        }
+    }
+
     pub fn outside_the_scope(pid: Pid) -> Self {
         Self {
             pid: pid.as_raw(),

@@ -111,6 +111,29 @@ impl Identity {
         }
     }
 
+    /// A listening server, as the session of one of its callers has it.
+    pub fn called_by(self, uid: u32, client: Client) -> Self {
+        let status = client
+            .uid
+            .and_then(|_| Process::new(client.pid).ok()?.status().ok());
+        let held = status
+            .filter(|it| it.euid == uid)
+            .map(|it| [it.groups, vec![it.rgid]].concat());
+        let caller = Self::holding(
+            Pid::from_raw(client.pid),
+            uid,
+            &held.unwrap_or_default(),
+            "",
+        );
+        Self {
+            uid,
+            user: caller.user,
+            groups: caller.groups,
+            client: Some(client),
+            ..self
+        }
+    }
+
     /// For a server that `wrap` has started.
     pub fn wrapped(pid: Pid, command: &[std::ffi::OsString]) -> Self {
         let words: Vec<String> = command

@@ -1,5 +1,7 @@
 //! What the supervisor and the worker say to each other. Sessions go by their stream id.
 
+use std::net::SocketAddr;
+
 use guard_engine::{Answer, Question};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +45,29 @@ pub enum Order {
         identity: Box<Identity>,
         tapping: Tapping,
     },
+    /// With it comes the listener to which a server's connections are steered.
+    Steer {
+        server: u64,
+    },
+    /// The server's port is no longer steered.
+    Retire {
+        server: u64,
+    },
+    ServerGone {
+        server: u64,
+    },
+    /// The tap copies a connection. The identity has its caller's user and client.
+    Watch {
+        stream: u64,
+        server: u64,
+        identity: Box<Identity>,
+        reason: String,
+    },
+    /// The answer to a [`Report::Query`].
+    Finding {
+        ticket: u64,
+        finding: Finding,
+    },
     /// The session is over, or goes on under another id.
     Forget {
         session: u64,
@@ -85,6 +110,28 @@ pub enum Reply {
     Undecided,
     Done,
     NoSuchSession,
+}
+
+/// What only root can find out or do for a listening server.
+#[derive(Serialize, Deserialize)]
+pub enum Query {
+    Caller {
+        from: SocketAddr,
+        to: SocketAddr,
+    },
+    /// A connection to the server that is not steered.
+    Connection(SocketAddr),
+    Fact(Question),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Finding {
+    /// The server's identity, with the caller's user and client.
+    Caller(Box<Identity>),
+    /// With it comes the socket.
+    Connection,
+    Fact(Answer),
+    Nothing,
 }
 
 /// Whether a process is an MCP server, before its stream has shown it.
@@ -144,6 +191,9 @@ pub enum Coverage {
 impl Coverage {
     pub const LABELS: [&str; 3] = ["enforced", "observed", "missed"];
 
+    /// Why a local caller's connection is observed.
+    pub const UNSTEERED: &str = "the connection was opened before the port was steered";
+
     pub fn observe_mode() -> Self {
         Self::Observed("the policy's mode is observe".into())
     }
@@ -191,6 +241,15 @@ pub enum Report {
     Ask {
         session: u64,
         question: Question,
+    },
+    /// A listening server has shown that it serves MCP.
+    ServesMcp {
+        server: u64,
+    },
+    Query {
+        server: u64,
+        ticket: u64,
+        query: Query,
     },
 }
 

@@ -11,7 +11,9 @@ use std::{
     },
 };
 
-pub use messages::{Coverage, Handover, Order, Presumption, Reply, Report, Request, Tapping};
+pub use messages::{
+    Coverage, Finding, Handover, Order, Presumption, Query, Reply, Report, Request, Tapping,
+};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,

@@ -63,11 +63,12 @@ impl<'a> Btf<'a> {
     }
 
     pub fn layout(&self) -> anyhow::Result<Layout> {
-        let mut layout = Layout::default();
+        let mut layout = [0; Field::ALL.len()];
         for (offset, field) in layout.iter_mut().zip(Field::ALL) {
             let path = field.path();
             *offset = self
                 .offset(path)
+                .or(field.is_optional().then_some(0))
                 .with_context(|| format!("it has no member {path}"))?;
         }
         Ok(layout)

@@ -2,6 +2,7 @@
 
 mod btf;
 mod needles;
+mod sockets;
 
 use std::{
     os::{
@@ -18,7 +19,7 @@ use aya::{
         Array, ArrayOfMaps, CgroupArray, HashMap, IterableMap, LpmTrie, Map, MapData, MapError,
         PerCpuArray, RingBuf, lpm_trie::Key,
     },
-    programs::BtfTracePoint,
+    programs::{BtfTracePoint, Program, ProgramError},
 };
 use aya_log::EbpfLogger;
 use aya_obj::generated::{BPF_EXIST, bpf_map_type::BPF_MAP_TYPE_RINGBUF};
@@ -33,10 +34,11 @@ pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
 
 /// Exit first and the syscall probe last, so that no entry is made which nothing would remove.
-const PROGRAMS: [(&str, &str); 4] = [
+const PROGRAMS: [(&str, &str); 5] = [
     ("on_exit", "sched_process_exit"),
     ("on_fork", "sched_process_fork"),
     ("on_exec", "sched_process_exec"),
+    ("on_tcp_state", "inet_sock_set_state"),
     ("on_syscall", "sys_exit"),
 ];
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -51,6 +53,7 @@ pub struct Probes {
     log: Mutex<EbpfLogger<&'static dyn log::Log>>,
     /// Copies of the two rings' descriptors, to wait on without holding their locks.
     wakers: [OwnedFd; 2],
+    pub sockets: sockets::Sockets,
     pub counters: OwnedFd,
     /// The syscall probe, whose `fdinfo` counts the runs that the kernel skipped.
     pub syscall_probe: OwnedFd,
@@ -76,13 +79,14 @@ impl Probes {
             .load(OBJECT)?;
         let log = EbpfLogger::init(&mut ebpf)?;
         for (name, tracepoint) in PROGRAMS {
-            let loaded = program(&mut ebpf, name)?.load(tracepoint, &btf);
+            let loaded = program::<BtfTracePoint>(&mut ebpf, name)?.load(tracepoint, &btf);
             loaded.with_context(|| format!("the kernel refused the {tracepoint} probe"))?;
         }
         take::<CgroupArray<_>>(&mut ebpf, "SCOPE")?.set(0, scope, 0)?;
         let events: RingBuf<_> = take(&mut ebpf, "EVENTS")?;
         let counters: PerCpuArray<_, u64> = take(&mut ebpf, "COUNTERS")?;
         Ok(Self {
+            sockets: sockets::Sockets::take(&mut ebpf)?,
             processes: Mutex::new(take(&mut ebpf, "PROCESSES")?),
             settings: Mutex::new(take(&mut ebpf, "SETTINGS")?),
             needles: Mutex::new(take(&mut ebpf, "NEEDLES")?),
@@ -92,7 +96,7 @@ impl Probes {
                 log.as_fd().try_clone_to_owned()?,
             ],
             counters: counters.map().fd().as_fd().try_clone_to_owned()?,
-            syscall_probe: program(&mut ebpf, "on_syscall")?
+            syscall_probe: program::<BtfTracePoint>(&mut ebpf, "on_syscall")?
                 .fd()?
                 .as_fd()
                 .try_clone_to_owned()?,
@@ -105,7 +109,7 @@ impl Probes {
     pub fn attach(&self) -> anyhow::Result<()> {
         let mut ebpf = lock(&self.programs);
         for (name, tracepoint) in PROGRAMS {
-            let attached = program(&mut ebpf, name)?.attach();
+            let attached = program::<BtfTracePoint>(&mut ebpf, name)?.attach();
             attached.with_context(|| format!("cannot attach the {tracepoint} probe"))?;
         }
         Ok(())
@@ -221,7 +225,10 @@ impl Probes {
     }
 }
 
-fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> anyhow::Result<&'a mut BtfTracePoint> {
+fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> anyhow::Result<&'a mut T>
+where
+    &'a mut T: TryFrom<&'a mut Program, Error = ProgramError>,
+{
     Ok(ebpf
         .program_mut(name)
         .with_context(|| format!("the probes have no {name}"))?

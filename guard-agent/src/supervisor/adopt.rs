@@ -35,10 +35,18 @@ impl Supervisor {
             .collect();
         let mut processes = self.scope.processes();
         processes.retain(|pid| !known.contains(pid) && may_have_streams(*pid));
+        self.examine_each(&processes, Self::adopt);
+    }
+
+    pub(super) fn examine_each(
+        self: &Arc<Self>,
+        processes: &[Pid],
+        work: fn(&Self, Pid) -> Result<()>,
+    ) {
         for batch in processes.chunks(BATCH) {
             for &pid in batch {
                 self.job(Some(pid), move |supervisor| {
-                    log_failure(pid, supervisor.adopt(pid))
+                    log_failure(pid, work(supervisor, pid))
                 });
             }
             self.jobs.settle(Duration::from_secs(1));

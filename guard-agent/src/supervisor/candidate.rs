@@ -160,10 +160,14 @@ impl Supervisor {
     }
 
     pub(super) fn refuse_launch(&self, candidate: &Candidate, kill: bool) {
+        self.refuse(&candidate.target, &candidate.identity, kill);
+    }
+
+    pub(super) fn refuse(&self, target: &Target, identity: &Identity, kill: bool) {
         if kill {
-            candidate.target.signal(Signal::KILL);
+            target.signal(Signal::KILL);
         }
-        let identity = Box::new(candidate.identity.clone());
+        let identity = Box::new(identity.clone());
         self.worker.tell(
             &Order::LaunchDenied {
                 identity,

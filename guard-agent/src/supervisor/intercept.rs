@@ -25,6 +25,9 @@ const FALSE_ALARMS: u32 = 4;
 
 impl Supervisor {
     pub(super) fn intercept(&self, event: &Event) {
+        if event.moment == Moment::BIND {
+            return self.at_bind(event);
+        }
         let pid = Pid::from_raw(event.pid as i32);
         let target = Target::open(pid, event.process.stdin, event.process.stdout);
         if event.restraint != Restraint::STOPPED {

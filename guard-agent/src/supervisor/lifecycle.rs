@@ -64,7 +64,9 @@ impl Supervisor {
     /// The full ring takes much memory, so it exists only while something is observed.
     pub(super) fn resize_tap_ring(&self) -> anyhow::Result<()> {
         let mut current = lock(&self.tap_ring);
+        let watches_sockets = lock(&self.servers).needs_full_ring();
         let in_use = self.current_policy().mode() == Mode::Observe
+            || watches_sockets
             || !self
                 .sessions_where(|session| session.is_tapped() && session.recognised)
                 .is_empty();
@@ -115,6 +117,7 @@ impl Supervisor {
         if let Err(error) = self.configure_probes() {
             log::error!("{error:#}");
         }
+        self.reconsider_servers(Some(self.current_policy()));
         self.finish_interceptions();
         if mode == Mode::Enforce {
             self.enforce_on_tapped();
@@ -134,6 +137,8 @@ impl Supervisor {
         if let Err(error) = self.probes.enforce(None) {
             log::error!("cannot configure the probes: {error}");
         }
+        self.reconsider_servers(None);
+        self.stop_watching();
         self.finish_interceptions();
         let relayed = || self.sessions_where(|session| !session.is_tapped()).len();
         let is_live = |session: &Session| {

@@ -12,6 +12,7 @@ mod preflight;
 mod release;
 mod scope;
 pub mod sentinel;
+mod servers;
 mod sessions;
 mod signer;
 mod startup;
@@ -63,6 +64,7 @@ struct Supervisor {
     sessions: Mutex<HashMap<u64, sessions::Session>>,
     /// For the next worker.
     user_policies: Mutex<HashMap<u32, UserPolicy>>,
+    servers: Mutex<servers::Servers>,
     worker: worker_link::WorkerLink,
     ready: AtomicBool,
     /// The worker is not to be replaced any more.

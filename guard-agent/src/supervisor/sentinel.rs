@@ -98,7 +98,7 @@ pub fn main() -> anyhow::Result<()> {
     let held = table
         .iter()
         .flatten()
-        .filter(|(_, entry)| entry.0.state == State::HELD);
+        .filter(|(_, entry)| entry.0.state == State::HELD || entry.0.held_at_bind != 0);
     stopped.extend(held.map(|(pid, _)| pid as i32));
     for pid in stopped {
         if kill(Pid::from_raw(pid), Signal::SIGCONT).is_ok() {

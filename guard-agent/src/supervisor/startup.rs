@@ -124,6 +124,7 @@ impl Supervisor {
             tap_ring: Mutex::default(),
             policy: Mutex::new(policy),
             sessions: Mutex::default(),
+            servers: Mutex::default(),
             worker: Default::default(),
             ready: Default::default(),
             finished: Default::default(),
@@ -217,10 +218,14 @@ impl Supervisor {
                 supervisor.dispatch_events();
             }
         })?;
+        self.reconsider_servers(Some(self.current_policy()));
+        let supervisor = Arc::clone(self);
+        thread::Builder::new().spawn(move || supervisor.follow_sockets())?;
         self.probes
             .attach()
             .map_err(|error| preflight::probes_refused(&error))?;
         self.adopt_running();
+        self.adopt_listeners();
         self.declare_ready();
         Ok(keeper)
     }

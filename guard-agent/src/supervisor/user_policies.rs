@@ -1,6 +1,6 @@
 //! Carries users' own layers to the worker. They are never parsed here.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use super::Supervisor;
 use crate::{
@@ -16,6 +16,7 @@ impl Audience for Supervisor {
 
     fn has_sessions(&self, uid: u32) -> bool {
         !(self.sessions_where(|session| session.identity.uid == uid)).is_empty()
+            || lock(&self.servers).users().contains(&uid)
     }
 
     fn deliver(&self, uid: u32, policy: &UserPolicy) {
@@ -33,8 +34,8 @@ impl Supervisor {
 
     /// A file may fit the new policy that did not fit the old. Nobody waits for a slow home.
     pub(super) fn refresh_users(self: &Arc<Self>) {
-        let sessions = lock(&self.sessions);
-        let users: HashSet<_> = sessions.values().map(|it| it.identity.uid).collect();
+        let mut users = lock(&self.servers).users();
+        users.extend(lock(&self.sessions).values().map(|it| it.identity.uid));
         for uid in users {
             let supervisor = Arc::clone(self);
             let _ = std::thread::Builder::new().spawn(move || supervisor.refresh_user(uid));

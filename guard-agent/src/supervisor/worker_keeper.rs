@@ -41,11 +41,12 @@ impl Supervisor {
             .spawn()?;
 
         // Held throughout, so that no session, ring or policy is sent twice or out of turn.
-        let (ring, policy, sessions, user_policies) = (
+        let (ring, policy, sessions, user_policies, mut servers) = (
             lock(&self.tap_ring),
             lock(&self.policy),
             lock(&self.sessions),
             lock(&self.user_policies),
+            lock(&self.servers),
         );
         self.worker.connect(socket)?;
         let shared = [
@@ -80,6 +81,7 @@ impl Supervisor {
                 );
             }
         }
+        self.hand_over_servers(&mut servers);
         if self.ready.load(Ordering::SeqCst) {
             self.worker.tell(&Order::Ready, &[]);
         }
@@ -136,6 +138,22 @@ impl Supervisor {
                 self.worker.deliver(session, link::Reply::NoSuchSession);
                 if ended.is_some_and(|session| session.is_tapped() && session.recognised) {
                     self.job(None, |supervisor| supervisor.fit_tap_ring());
+                }
+            }
+            Report::ServesMcp { server } => {
+                self.job(None, move |supervisor| supervisor.on_serves_mcp(server))
+            }
+            Report::Query {
+                server,
+                ticket,
+                query,
+            } => {
+                // Not a job, since a reload waits until none runs, and callers need never stop coming.
+                let supervisor = Arc::clone(self);
+                let answer = move || supervisor.answer_query(server, ticket, query);
+                if thread::Builder::new().spawn(answer).is_err() {
+                    let finding = link::Finding::Nothing;
+                    self.worker.tell(&Order::Finding { ticket, finding }, &[]);
                 }
             }
             Report::Ask { session, question } => {

@@ -10,7 +10,10 @@ mod shared_memory;
 
 use std::{
     io,
-    os::{fd::OwnedFd, unix::process::CommandExt},
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
     process::Command,
 };
 
@@ -60,6 +63,15 @@ pub fn peer_pid(socket: &OwnedFd) -> Option<i32> {
     getsockopt(socket, PeerCredentials)
         .ok()
         .map(|peer| peer.pid())
+}
+
+/// The network namespace that a socket belongs to.
+pub fn network_of(socket: &OwnedFd) -> io::Result<OwnedFd> {
+    const SIOCGSKNS: libc::Ioctl = 0x894C;
+    // SAFETY: this request takes no argument.
+    let namespace = nix::Error::result(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSKNS) })?;
+    // SAFETY: it returns a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(namespace) })
 }
 
 /// The ids that a process runs with.

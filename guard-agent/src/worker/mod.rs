@@ -2,6 +2,7 @@
 
 mod kernel_counters;
 mod records;
+mod servers;
 mod tap;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
     },
     rc::Rc,
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, bail};
@@ -29,7 +31,7 @@ use tokio::{
 
 use crate::{
     identity::{Identity, lookup},
-    link::{self, Coverage, Handover, Order, Reply, Report, Request},
+    link::{self, Coverage, Finding, Handover, Order, Reply, Report, Request},
     metrics,
     policy_file::{Loaded, Update},
     receipts::Queue,
@@ -41,6 +43,9 @@ use crate::{
 /// The account that a package creates. Without it the worker runs as nobody.
 const ACCOUNT: &str = "guard-agent";
 pub const NOBODY: u32 = 65534;
+
+/// How long the requests on steered connections get to finish once the agent has gone.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
 
 type Orders = UnboundedReceiver<(Order, Vec<OwnedFd>)>;
 
@@ -118,6 +123,7 @@ struct Worker {
     relays: HashMap<u64, UnboundedSender<Command>>,
     reports: UnboundedSender<Report>,
     tap: UnboundedSender<tap::Command>,
+    servers: Rc<servers::Servers>,
     services: Vec<JoinHandle<()>>,
     supervised: bool,
 }
@@ -132,6 +138,7 @@ async fn serve(
     let tap = tap::start(reports.clone());
     let relays = HashMap::new();
     let mut worker = Worker {
+        servers: servers::Servers::new(Rc::clone(&shared), reports.clone()),
         shared,
         socket,
         relays,
@@ -155,6 +162,7 @@ async fn serve(
             Some(report) = outgoing.recv() => worker.report(report),
         }
     }
+    let _ = tokio::time::timeout(DRAIN_PATIENCE, worker.servers.drained()).await;
 }
 
 impl Worker {
@@ -193,6 +201,28 @@ impl Worker {
                     tapping,
                     pidfd,
                 });
+            }
+            Order::Steer { server } => {
+                let [listener] = expect(descriptors)?;
+                self.servers.steer(server, listener)?;
+            }
+            Order::Retire { server } => self.servers.retire(server),
+            Order::ServerGone { server } => self.servers.remove(server),
+            Order::Watch {
+                stream,
+                server,
+                identity,
+                reason,
+            } => {
+                let watcher = Box::new(self.servers.watcher(server, *identity, reason));
+                self.tell_tap(tap::Command::Watch {
+                    session: stream,
+                    watcher,
+                });
+            }
+            Order::Finding { ticket, finding } => {
+                self.servers
+                    .deliver(ticket, finding, descriptors.into_iter().next());
             }
             Order::Forget { session } => {
                 if !self.tell_relay(session, Command::Stop) {
@@ -308,6 +338,9 @@ impl Worker {
         let delivered = link::send(&self.socket, &report, &[]).is_ok();
         match report {
             Report::Ended { session } => drop(self.relays.remove(&session)),
+            Report::Query { ticket, .. } if !delivered => {
+                self.servers.deliver(ticket, Finding::Nothing, None);
+            }
             Report::Ask { session, .. } if !delivered => {
                 self.tell_relay(session, Command::Answer(Answer::Failed));
             }
@@ -318,6 +351,7 @@ impl Worker {
     /// Frees the listeners for the next agent, and carries on the sessions that are left.
     fn lose_supervisor(&mut self) {
         self.supervised = false;
+        self.servers.close();
         // They were blocked so that a stop of the whole service left time to undo the splices.
         let _ = SigSet::empty().thread_set_mask();
         self.services.drain(..).for_each(|service| service.abort());

@@ -10,6 +10,7 @@ mod metrics;
 mod mock;
 pub mod needs;
 mod offline;
+pub mod port;
 mod process;
 mod receipts;
 mod scratch;

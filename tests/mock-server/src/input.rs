@@ -42,7 +42,7 @@ fn drain(
     }
 }
 
-fn read_once(style: ReadStyle, fd: BorrowedFd, buffer: &mut [u8]) -> io::Result<usize> {
+pub fn read_once(style: ReadStyle, fd: BorrowedFd, buffer: &mut [u8]) -> io::Result<usize> {
     match style {
         ReadStyle::Read | ReadStyle::EpollThread => io::read(fd, buffer),
         ReadStyle::ByteAtATime => io::read(fd, buffer.split_at_mut(1).0),

@@ -10,12 +10,16 @@ use serde::{Deserialize, Serialize};
 pub const RECEIVED: &str = "received";
 /// The record of the tools that the server ran, one name a line.
 pub const ACTED: &str = "acted";
+/// Where the server listens, as one line, once it does.
+pub const ADDRESS: &str = "address";
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     pub read_style: ReadStyle,
     pub write_style: WriteStyle,
+    /// Serve HTTP on this address, or on a Unix socket at this path, in place of stdio.
+    pub listen: Option<String>,
     pub quirks: Vec<Quirk>,
     /// Performed before the first read.
     pub on_start: Vec<Step>,

@@ -4,6 +4,7 @@
 //! records: it ends a line at CR too, repairs invalid UTF-8, lets the last duplicate key win, and
 //! runs batches, notifications and a last line with no LF.
 
+mod http;
 mod input;
 mod methods;
 mod output;
@@ -39,6 +40,9 @@ fn main() -> Result<()> {
     output::STYLE.get_or_init(|| options.write_style);
     options.quirks.into_iter().try_for_each(quirks::adopt)?;
     methods::perform(options.on_start)?;
+    if let Some(address) = options.listen {
+        return http::serve(&address, &folder, options.read_style, &received, methods);
+    }
     let mut line = Vec::new();
     input::read_all(options.read_style, |chunk| {
         received.write_all(chunk)?;

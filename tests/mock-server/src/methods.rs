@@ -47,6 +47,13 @@ impl Methods {
     }
 
     pub fn serve_line(&mut self, line: &[u8]) -> Result<()> {
+        match self.answer(line)? {
+            Some(reply) => output::write_all(format!("{reply}\n").as_bytes()),
+            None => Ok(()),
+        }
+    }
+
+    pub fn answer(&mut self, line: &[u8]) -> Result<Option<Value>> {
         let text = String::from_utf8_lossy(line);
         let reply = match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
             Ok(Value::Array(batch)) => {
@@ -58,10 +65,7 @@ impl Methods {
             Ok(message) => self.serve(message)?,
             Err(_) => None,
         };
-        match reply {
-            Some(reply) => output::write_all(format!("{reply}\n").as_bytes()),
-            None => Ok(()),
-        }
+        Ok(reply)
     }
 
     fn serve(&mut self, message: Value) -> Result<Option<Value>> {

@@ -1,4 +1,4 @@
-//! Writing standard output with a chosen system call.
+//! Writing with a chosen system call.
 
 use std::io::{IoSlice, Write, pipe, stdout};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -17,11 +17,15 @@ use crate::input::CURRENT_POSITION;
 pub static STYLE: OnceLock<WriteStyle> = OnceLock::new();
 static TURN: Mutex<()> = Mutex::new(());
 
-/// A blocking write is never continued: no signal cuts it here, so a short one is the guard's fault.
 pub fn write_all(bytes: &[u8]) -> Result<()> {
+    write_to(stdout().as_fd(), bytes)
+}
+
+/// A blocking write is never continued: no signal cuts it here, so a short one is the guard's fault.
+pub fn write_to(fd: BorrowedFd, bytes: &[u8]) -> Result<()> {
     let _turn = TURN.lock().map_err(|_| anyhow!("a writer panicked"))?;
-    let (output, (head, tail)) = (stdout(), bytes.split_at(bytes.len() / 3));
-    let (fd, vectors) = (output.as_fd(), [head, &[], tail].map(IoSlice::new));
+    let (head, tail) = bytes.split_at(bytes.len() / 3);
+    let vectors = [head, &[], tail].map(IoSlice::new);
     let written = match STYLE.get().copied().unwrap_or_default() {
         WriteStyle::Write => io::write(fd, bytes)?,
         WriteStyle::Writev => io::writev(fd, &vectors)?,

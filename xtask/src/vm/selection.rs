@@ -18,6 +18,7 @@ const INCLUDED: &[&str] = &[
     "hard_splices::",
     "launch::",
     "leaks::",
+    "steering::",
     "tap::",
     "worker::",
 ];
@@ -28,8 +29,12 @@ const LEFT_OUT: &[&str] = &[
     "adoption::a_node_server",
     "adoption::a_python_server",
     "adoption::an_idle_server_that_sounds_like_one",
+    "http_tap::an_official",
     "launch::a_package_is_denied",
+    "steering::the_official",
     "tap::large_messages_between",
+    // Nor the veth module.
+    "steering::a_remote_caller",
     // Too slow on an emulated CPU.
     "first_frame::an_allowed_opening",
     "leaks::a_thousand_sessions_spliced_at_exec",

@@ -3,6 +3,7 @@
 //! Records are taken strictly in order, even if that means waiting to hear what a new stream is, so
 //! that a wrapper's copy of a message always comes before the server's.
 
+mod connection;
 mod stream;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 };
 
 use aya::maps::{Map, MapData, RingBuf};
+use connection::Connection;
 use guard_common::TapHeader;
 use stream::Stream;
 use tokio::{
@@ -24,6 +26,7 @@ use tokio::{
 };
 
 use crate::{
+    http::Watcher,
     link::{Report, Tapping},
     session::Judge,
     sys::Polled,
@@ -49,6 +52,10 @@ pub enum Command {
         tapping: Tapping,
         pidfd: Option<OwnedFd>,
     },
+    Watch {
+        session: u64,
+        watcher: Box<Watcher>,
+    },
     /// Takes effect once the records that are in the ring have been read.
     Close {
         session: u64,
@@ -66,6 +73,7 @@ struct Tap {
     /// How many of them the probes have stopped writing to.
     retired_rings: usize,
     streams: HashMap<u64, Stream>,
+    connections: HashMap<u64, Connection>,
     closing: Vec<(u64, time::Instant)>,
     closed: VecDeque<u64>,
     commands: UnboundedReceiver<Command>,
@@ -80,6 +88,7 @@ pub fn start(reports: UnboundedSender<Report>) -> UnboundedSender<Command> {
         rings: VecDeque::new(),
         retired_rings: 0,
         streams: HashMap::new(),
+        connections: HashMap::new(),
         closing: Vec::new(),
         closed: VecDeque::new(),
         commands,
@@ -146,7 +155,7 @@ impl Tap {
     async fn deliver(&mut self, header: TapHeader) {
         let session = header.stream;
         let deadline = time::Instant::now() + ANNOUNCEMENT_PATIENCE;
-        while !self.streams.contains_key(&session) && !self.closed.contains(&session) {
+        while !self.is_open(session) && !self.closed.contains(&session) {
             match time::timeout_at(deadline, self.commands.recv()).await {
                 Ok(Some(command)) => self.obey(command).await,
                 _ => self.remember_closed(session),
@@ -154,7 +163,15 @@ impl Tap {
         }
         if let Some(stream) = self.streams.get_mut(&session) {
             stream.feed(header.flow, header.offset, &self.record).await;
+        } else if let Some(connection) = self.connections.get_mut(&session) {
+            connection
+                .feed(header.flow, header.offset, &self.record)
+                .await;
         }
+    }
+
+    fn is_open(&self, session: u64) -> bool {
+        self.streams.contains_key(&session) || self.connections.contains_key(&session)
     }
 
     async fn obey(&mut self, command: Command) {
@@ -184,7 +201,10 @@ impl Tap {
                 let stream = Stream::open(session, *judge, tapping, exit_watch, reports).await;
                 self.streams.insert(session, stream);
             }
-            Command::Close { session } if self.streams.contains_key(&session) => {
+            Command::Watch { session, watcher } => {
+                self.connections.insert(session, Connection::new(*watcher));
+            }
+            Command::Close { session } if self.is_open(session) => {
                 self.closing.push((session, time::Instant::now()));
             }
             Command::Close { session } => self.remember_closed(session),
@@ -194,8 +214,10 @@ impl Tap {
     async fn close(&mut self, session: u64) {
         if let Some(stream) = self.streams.remove(&session) {
             stream.finish().await;
-            self.remember_closed(session);
+        } else if let Some(connection) = self.connections.remove(&session) {
+            connection.finish().await;
         }
+        self.remember_closed(session);
     }
 
     fn remember_closed(&mut self, session: u64) {

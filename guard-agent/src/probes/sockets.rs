@@ -1,0 +1,133 @@
+//! The maps of steering and the socket tap.
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    sync::Mutex,
+    time::Duration,
+};
+
+use aya::{
+    Ebpf,
+    maps::{HashMap, MapData, RingBuf, SockHash},
+    programs::{ProgramError, SkLookup, sk_lookup::SkLookupLink},
+};
+use aya_obj::generated::{BPF_ANY, BPF_EXIST, BPF_NOEXIST};
+use bytemuck::{Pod, Zeroable};
+use guard_common::{Connection, Listener, Phase, Place, Route, SocketEvent};
+use nix::unistd::Pid;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::{Probes, take};
+use crate::{runtime::lock, sys::Plain};
+
+/// A hash map that the probes may change at any moment.
+pub struct Table<K, V>(Mutex<HashMap<MapData, Plain<K>, Plain<V>>>);
+
+impl<K: Pod, V: Pod> Table<K, V> {
+    fn take(ebpf: &mut Ebpf, name: &str) -> anyhow::Result<Self> {
+        Ok(Self(Mutex::new(take(ebpf, name)?)))
+    }
+
+    pub fn get(&self, key: K) -> Option<V> {
+        lock(&self.0).get(&Plain(key), 0).ok().map(|it| it.0)
+    }
+
+    pub fn set(&self, key: K, value: V) -> io::Result<()> {
+        self.store(key, value, BPF_ANY)
+    }
+
+    fn store(&self, key: K, value: V, flags: u32) -> io::Result<()> {
+        let stored = lock(&self.0).insert(Plain(key), Plain(value), flags.into());
+        stored.map_err(io::Error::other)
+    }
+
+    pub fn remove(&self, key: K) {
+        // The probes may have got there first.
+        let _ = lock(&self.0).remove(&Plain(key));
+    }
+}
+
+/// `guard-ebpf` says what each holds.
+pub struct Sockets {
+    pub routes: Table<Place, Route>,
+    pub dialling: Table<Place, u32>,
+    pub relayed: Table<Place, u32>,
+    pub listening: Table<u64, u32>,
+    pub listeners: Table<u64, Listener>,
+    pub callers: Table<u64, u32>,
+    connections: Table<u64, Connection>,
+    serving: Table<u32, u32>,
+    relays: Mutex<SockHash<MapData, u64>>,
+    events: Mutex<RingBuf<MapData>>,
+    waker: OwnedFd,
+}
+
+impl Sockets {
+    pub(super) fn take(ebpf: &mut Ebpf) -> anyhow::Result<Self> {
+        let events: RingBuf<_> = take(ebpf, "SOCKET_EVENTS")?;
+        Ok(Self {
+            routes: Table::take(ebpf, "ROUTES")?,
+            dialling: Table::take(ebpf, "DIALLING")?,
+            relayed: Table::take(ebpf, "RELAYED")?,
+            listening: Table::take(ebpf, "LISTENING")?,
+            listeners: Table::take(ebpf, "LISTENERS")?,
+            callers: Table::take(ebpf, "CALLERS")?,
+            connections: Table::take(ebpf, "CONNECTIONS")?,
+            serving: Table::take(ebpf, "SERVING")?,
+            relays: Mutex::new(take(ebpf, "RELAYS")?),
+            waker: events.as_fd().try_clone_to_owned()?,
+            events: Mutex::new(events),
+        })
+    }
+
+    /// The kernel removes the entry when the socket closes.
+    pub fn add_relay(&self, inode: u64, socket: BorrowedFd<'_>) -> io::Result<()> {
+        (lock(&self.relays).insert(inode, socket.as_raw_fd(), 0)).map_err(io::Error::other)
+    }
+
+    /// Has the probes look at a connection that was accepted before they were attached.
+    pub fn adopt_connection(&self, pid: Pid, inode: u64, listener: u64) {
+        let connection = Connection {
+            listener,
+            phase: Phase::WAITING,
+            ..Connection::zeroed()
+        };
+        let _ = self.connections.store(inode, connection, BPF_NOEXIST);
+        let _ = self.serving.set(pid.as_raw() as u32, 1);
+    }
+
+    /// Ends a stream. If its connection lives on, the next request starts another.
+    pub fn stop_copying(&self, inode: u64, stream: u64) {
+        if let Some(mut connection) = self.connections.get(inode).filter(|it| it.stream == stream) {
+            connection.phase = Phase::WAITING;
+            let _ = self.connections.store(inode, connection, BPF_EXIST);
+        }
+    }
+
+    pub fn next_event(&self, patience: Duration) -> Option<SocketEvent> {
+        let next = || {
+            let mut events = lock(&self.events);
+            bytemuck::try_pod_read_unaligned(&events.next()?).ok()
+        };
+        next().or_else(|| {
+            let mut ring = [PollFd::new(&self.waker, PollFlags::IN)];
+            let _ = poll(&mut ring, Timespec::try_from(patience).ok().as_ref());
+            next()
+        })
+    }
+}
+
+impl Probes {
+    /// Steers in a network namespace until the link is dropped, or this process dies.
+    pub fn attach_lane(&self, lane: u16, namespace: BorrowedFd) -> anyhow::Result<SkLookupLink> {
+        let mut ebpf = lock(&self.programs);
+        let program: &mut SkLookup = super::program(&mut ebpf, &format!("steer_{lane}"))?;
+        match program.load() {
+            Ok(()) | Err(ProgramError::AlreadyLoaded) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let link = program.attach(namespace)?;
+        Ok(program.take_link(link)?)
+    }
+}

@@ -1,0 +1,267 @@
+//! Learns of listeners: as they bind or listen, from their traffic, or by a scan at the start.
+
+use std::{
+    collections::HashMap,
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    sync::Arc,
+};
+
+use guard_common::{Event, Process, Restraint, State};
+use nix::{
+    sys::socket::{getsockopt, sockopt::BindToDevice},
+    unistd::Pid,
+};
+use rustix::{
+    net::{self, SocketAddrAny, SocketType, sockopt},
+    process::{PidfdGetfdFlags, pidfd_getfd},
+};
+
+use super::{
+    Held, Listener, Server, Servers, Supervisor,
+    network::{Network, plain},
+};
+use crate::{
+    identity::Identity,
+    runtime::lock,
+    splice::{Error, Result, Seized},
+    supervisor::{adopt::log_failure, followers, sentinel::Notice, sessions, target::Target},
+};
+
+impl Supervisor {
+    /// Deals with a process that may be a named server, and has bound a socket.
+    pub(in crate::supervisor) fn at_bind(&self, event: &Event) {
+        let pid = Pid::from_raw(event.pid as i32);
+        let [descriptor, ..] = event.syscall.args;
+        if event.restraint != Restraint::STOPPED {
+            return self.note_listener(pid, descriptor as i32);
+        }
+        self.sentinel.tell(&Notice::Holding(pid.as_raw()));
+        // Seized only to restart the waits that the stop has broken off.
+        drop(Seized::after_stop(pid, Pid::from_raw(event.tid as i32)));
+        self.note_listener(pid, descriptor as i32);
+        if let Some(entry) = self.probes.process(pid) {
+            let held_at_bind = 0;
+            let released = Process {
+                held_at_bind,
+                ..entry
+            };
+            self.probes.update(pid, released);
+        }
+        // Another thread may have read a first frame, and that hold is not this one's to end.
+        let is_held = || (self.probes.process(pid)).is_some_and(|it| it.state == State::HELD);
+        match Target::open(pid, 0, 0) {
+            _ if is_held() => {}
+            Ok(target) => followers::resume(&target, &self.scope, is_held),
+            Err(_) => drop(nix::sys::signal::kill(pid, nix::sys::signal::SIGCONT)),
+        }
+        self.sentinel.tell(&Notice::Released(pid.as_raw()));
+    }
+
+    pub(super) fn note_listener(&self, pid: Pid, descriptor: i32) {
+        let enrolled = Target::open(pid, 0, 0).and_then(|it| self.enrol(&it, descriptor));
+        log_failure(pid, enrolled.map(drop));
+    }
+
+    /// Takes on the listeners and the connections that are older than the probes.
+    pub(in crate::supervisor) fn adopt_listeners(self: &Arc<Self>) {
+        let mut processes = self.scope.processes();
+        processes.retain(|pid| !sockets_of(*pid).is_empty());
+        self.examine_each(&processes, |supervisor, pid| {
+            supervisor.adopt_sockets(&Target::open(pid, 0, 0)?)
+        });
+    }
+
+    fn adopt_sockets(&self, target: &Target) -> Result<()> {
+        let (mut listeners, mut connections) = (HashMap::new(), Vec::new());
+        for held in sockets_of(target.pid) {
+            let Ok(socket) = copy_of(target, held.descriptor) else {
+                continue;
+            };
+            let Ok(name) = net::getsockname(&socket).map(Name::of) else {
+                continue;
+            };
+            if !sockopt::socket_acceptconn(&socket)? {
+                connections.push((name, held.inode));
+                continue;
+            }
+            if matches!(name, Name::Port(_)) {
+                log_failure(target.pid, self.enrol(target, held.descriptor).map(drop));
+            }
+            listeners.insert(name, held.inode);
+        }
+        for (name, inode) in connections {
+            if let Some(listener) = listeners.get(&name) {
+                (self.probes.sockets).adopt_connection(target.pid, inode, *listener);
+            }
+        }
+        Ok(())
+    }
+
+    /// The server whose connection a process reads. It need not hold the listener itself.
+    pub(super) fn server_behind(&self, pid: Pid, listener: u64) -> Result<u64> {
+        if let Some(id) = lock(&self.servers).with_listener(listener) {
+            return Ok(id);
+        }
+        let target = Target::open(pid, 0, 0)?;
+        if let Some(held) = sockets_of(pid).iter().find(|it| it.inode == listener) {
+            return self.enrol(&target, held.descriptor);
+        }
+        let identity = examine(&target)?;
+        let mut servers = lock(&self.servers);
+        let is_same = |it: &Server| it.listeners.is_empty() && it.target.pid == pid;
+        let id = add(&mut servers, is_same, &target, &identity, None);
+        self.reconsider(&mut servers, id);
+        Ok(id)
+    }
+
+    /// Records a socket that listens or is about to, and steers it if its server is known.
+    fn enrol(&self, target: &Target, descriptor: i32) -> Result<u64> {
+        // While this copy is open the socket cannot close, so the probes cannot miss that it does.
+        let socket = copy_of(target, descriptor)?;
+        let listener = describe(target.pid, descriptor, &socket).map_err(|_| Error::Gone)?;
+        let inode = listener.held.inode;
+        let known = lock(&self.servers).with_listener(inode);
+        let identity = known.is_none().then(|| examine(target)).transpose()?;
+        let port = listener.addresses.first().map(SocketAddr::port);
+        let network = port.map(|_| Network::of(&socket)).transpose()?;
+
+        let mut servers = lock(&self.servers);
+        let listening = &self.probes.sockets.listening;
+        if port.is_some() {
+            if listening.get(inode).is_none() {
+                listening.set(inode, 0)?;
+            }
+            if sockopt::socket_acceptconn(&socket)? {
+                listening.set(inode, 1)?;
+            }
+        }
+        if let Some(id) = servers.with_listener(inode) {
+            self.install_routes(&mut servers);
+            return Ok(id);
+        }
+        let identity = identity.ok_or(Error::Gone)?;
+        let network_id = network.as_ref().map(|it| it.id);
+        let is_same = |other: &Server| {
+            let is_sibling = other.identity.uid == identity.uid
+                && other.identity.instance() == identity.instance();
+            let shares_port = other.network.as_ref().map(|it| it.id) == network_id
+                && other.addresses().any(|it| Some(it.port()) == port);
+            shares_port && is_sibling && !other.target.has_exited()
+        };
+        let id = add(&mut servers, is_same, target, &identity, network);
+        (servers.all.entry(id)).and_modify(|server| server.listeners.push(listener));
+        self.reconsider(&mut servers, id);
+        self.install_routes(&mut servers);
+        let is_new = (servers.all.get(&id)).is_some_and(|it| it.is_known && !it.is_recognised);
+        drop((servers, socket));
+        // In observe mode its launch has been reported already.
+        if is_new && self.current_policy().mode() == guard_engine::Mode::Enforce {
+            self.refuse_if_denied(target, &identity);
+        }
+        Ok(id)
+    }
+}
+
+/// What an accepted connection has in common with its listener.
+#[derive(PartialEq, Eq, Hash)]
+enum Name {
+    Port(u16),
+    Other(SocketAddrAny),
+}
+
+impl Name {
+    fn of(address: SocketAddrAny) -> Self {
+        SocketAddr::try_from(address.clone())
+            .map_or(Self::Other(address), |it| Self::Port(it.port()))
+    }
+}
+
+/// The id of the server that `is_same` picks, or else of a new one.
+fn add(
+    servers: &mut Servers,
+    is_same: impl Fn(&Server) -> bool,
+    target: &Target,
+    identity: &Identity,
+    network: Option<Network>,
+) -> u64 {
+    if let Some((id, _)) = servers.all.iter().find(|(_, it)| is_same(it)) {
+        return *id;
+    }
+    let server = Server {
+        target: target.clone(),
+        identity: identity.clone(),
+        network: network.map(Arc::new),
+        listeners: Vec::new(),
+        is_known: false,
+        is_recognised: false,
+        has_been_watched: false,
+        relay: None,
+        is_steered: false,
+        obstacle: None,
+        callers: Default::default(),
+        users: Default::default(),
+    };
+    let id = sessions::new_id(target.pid);
+    servers.all.insert(id, server);
+    id
+}
+
+/// The agent's own program is passed over: its relay and its gateway judge what they serve.
+fn examine(target: &Target) -> Result<Identity> {
+    let file = |path: &str| fs::metadata(path).map(|it| (it.dev(), it.ino()));
+    let link = format!("/proc/{}/exe", target.pid);
+    // The name comes first, since a look at a user's own file system could hang.
+    let is_own = fs::read_link(&link)? == fs::read_link("/proc/self/exe")?
+        && file(&link)? == file("/proc/self/exe")?;
+    let identity = (!is_own).then(|| Identity::of(target.pid, &[], None));
+    (identity.transpose()?.filter(|_| !target.has_exited())).ok_or(Error::Gone)
+}
+
+fn copy_of(target: &Target, descriptor: i32) -> Result<OwnedFd> {
+    pidfd_getfd(&*target.pidfd, descriptor, PidfdGetfdFlags::empty()).map_err(|error| match error {
+        rustix::io::Errno::BADF => Error::Gone,
+        other => other.into(),
+    })
+}
+
+/// Fails if a running process has put something else under that descriptor.
+fn describe(pid: Pid, descriptor: i32, socket: &OwnedFd) -> std::io::Result<Listener> {
+    let is_stream = sockopt::socket_type(socket)? == SocketType::STREAM;
+    let address = SocketAddr::try_from(net::getsockname(socket)?).ok();
+    if !is_stream || net::getpeername(socket).is_ok() || address.is_some_and(|it| it.port() == 0) {
+        return Err(std::io::ErrorKind::InvalidInput.into());
+    }
+    let mut addresses = Vec::from_iter(address.map(plain));
+    if let Some(SocketAddr::V6(any)) = address.filter(|it| it.ip().is_unspecified())
+        && !sockopt::ipv6_v6only(socket)?
+    {
+        addresses.push((Ipv4Addr::UNSPECIFIED, any.port()).into());
+    }
+    let inode = rustix::fs::fstat(socket)?.st_ino;
+    Ok(Listener {
+        held: Held {
+            pid,
+            descriptor,
+            inode,
+        },
+        addresses,
+        is_bound_to_device: getsockopt(socket, BindToDevice).is_ok_and(|name| !name.is_empty()),
+    })
+}
+
+pub(super) fn sockets_of(pid: Pid) -> Vec<Held> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd"));
+    let socket = |entry: fs::DirEntry| {
+        let link = fs::read_link(entry.path()).ok()?;
+        let inode = link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?;
+        Some(Held {
+            pid,
+            descriptor: entry.file_name().to_str()?.parse().ok()?,
+            inode: inode.parse().ok()?,
+        })
+    };
+    let entries = entries.into_iter().flatten().flatten();
+    entries.filter_map(socket).collect()
+}

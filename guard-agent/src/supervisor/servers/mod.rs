@@ -1,0 +1,187 @@
+//! The servers in scope that listen on a socket: which are steered, and which connections are tapped.
+
+mod callers;
+mod discovery;
+mod network;
+mod steering;
+mod watching;
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::SocketAddr,
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use guard_common::{Interest, Place};
+use guard_engine::{Launch, Mode, Policy};
+use network::Network;
+use nix::unistd::Pid;
+use steering::{Lane, Relay};
+
+use super::{Supervisor, target::Target};
+use crate::{identity::Identity, link::Order, runtime::lock};
+
+/// A socket as one process holds it. A copy here would keep it open.
+#[derive(Clone, Copy)]
+struct Held {
+    pid: Pid,
+    descriptor: i32,
+    inode: u64,
+}
+
+impl Held {
+    fn is_open(self) -> bool {
+        let link = std::fs::read_link(format!("/proc/{}/fd/{}", self.pid, self.descriptor));
+        link.is_ok_and(|link| link.as_os_str() == format!("socket:[{}]", self.inode).as_str())
+    }
+}
+
+struct Listener {
+    held: Held,
+    /// None for a Unix socket, and two for one that takes both IPv4 and IPv6.
+    addresses: Vec<SocketAddr>,
+    is_bound_to_device: bool,
+}
+
+/// One program's listeners on one port.
+struct Server {
+    target: Target,
+    identity: Identity,
+    network: Option<Arc<Network>>,
+    listeners: Vec<Listener>,
+    /// The policy names it, or its traffic has shown it to serve MCP.
+    is_known: bool,
+    is_recognised: bool,
+    has_been_watched: bool,
+    /// Made when it is first steered, and kept for the connections that are on their way.
+    relay: Option<Relay>,
+    is_steered: bool,
+    /// Why it could not be steered.
+    obstacle: Option<String>,
+    /// Its recent callers, by user and process.
+    callers: HashMap<(u32, i32), (Instant, Identity)>,
+    users: HashSet<u32>,
+}
+
+impl Server {
+    fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        (self.listeners.iter()).flat_map(|it| it.addresses.iter().copied())
+    }
+}
+
+/// A connection that the tap copies.
+struct Watched {
+    held: Held,
+    stream: u64,
+    server: u64,
+}
+
+#[derive(Default)]
+pub struct Servers {
+    /// `None` until the agent has started, and once it is leaving.
+    policy: Option<Arc<Policy>>,
+    all: HashMap<u64, Server>,
+    /// By inode.
+    watched: HashMap<u64, Watched>,
+    /// By network namespace.
+    lanes: HashMap<u64, Weak<Lane>>,
+    routes: HashSet<Place>,
+}
+
+impl Servers {
+    fn with_listener(&self, inode: u64) -> Option<u64> {
+        let has_it = |server: &Server| server.listeners.iter().any(|it| it.held.inode == inode);
+        (self.all.iter()).find_map(|(id, server)| has_it(server).then_some(*id))
+    }
+
+    pub fn users(&self) -> HashSet<u32> {
+        self.all
+            .values()
+            .flat_map(|it| &it.users)
+            .copied()
+            .collect()
+    }
+
+    pub fn needs_full_ring(&self) -> bool {
+        (self.all.values()).any(|it| it.is_known && it.has_been_watched)
+    }
+}
+
+impl Supervisor {
+    /// With no policy, nothing is steered any more.
+    pub(super) fn reconsider_servers(&self, policy: Option<Arc<Policy>>) {
+        let mut servers = lock(&self.servers);
+        servers.policy = policy;
+        for id in servers.all.keys().copied().collect::<Vec<_>>() {
+            self.reconsider(&mut servers, id);
+        }
+        self.install_routes(&mut servers);
+    }
+
+    /// Brings the tap and the relay in line with what is known of a server. Routes come next.
+    fn reconsider(&self, servers: &mut Servers, id: u64) {
+        let Some(server) = servers.all.get_mut(&id) else {
+            return;
+        };
+        let policy = servers.policy.as_deref();
+        let is_named = policy.is_some_and(|it| server.identity.name_under(it).is_program);
+        server.is_known = is_named || server.is_recognised;
+        let is_wanted = server.is_known && policy.is_some_and(|it| it.mode() == Mode::Enforce);
+        if is_wanted {
+            self.prepare_relay(id, server, &mut servers.lanes);
+        } else if server.is_steered {
+            self.worker.tell(&Order::Retire { server: id }, &[]);
+        }
+        server.is_steered = is_wanted && server.relay.is_some();
+        let known = guard_common::Listener {
+            interest: match policy {
+                None => Interest::NONE,
+                Some(_) if server.is_known => Interest::ALL,
+                Some(_) => Interest::IF_MARKED,
+            },
+            lane: server.relay.as_ref().map_or(0, |it| it.lane.number.into()),
+        };
+        for listener in &server.listeners {
+            if let Err(error) = self
+                .probes
+                .sockets
+                .listeners
+                .set(listener.held.inode, known)
+            {
+                log::warn!("too many sockets listen to follow them all: {error}");
+            }
+        }
+    }
+
+    pub(super) fn on_serves_mcp(&self, id: u64) {
+        let mut servers = lock(&self.servers);
+        let Some(server) = servers.all.get_mut(&id).filter(|it| !it.is_recognised) else {
+            return;
+        };
+        server.is_recognised = true;
+        if !server.is_known {
+            let (target, identity) = (server.target.clone(), server.identity.clone());
+            self.reconsider(&mut servers, id);
+            self.install_routes(&mut servers);
+            drop(servers);
+            self.refuse_if_denied(&target, &identity);
+            self.fit_tap_ring();
+        }
+    }
+
+    fn refuse_if_denied(&self, target: &Target, identity: &Identity) {
+        let policy = self.current_policy();
+        if policy.launch(&identity.name_under(&policy).name) == Launch::Deny {
+            self.refuse(target, identity, policy.mode() == Mode::Enforce);
+        }
+    }
+
+    /// Gives a new worker the relays' listeners. Tapped connections start afresh.
+    pub(super) fn hand_over_servers(&self, servers: &mut Servers) {
+        for (id, server) in &servers.all {
+            (server.relay.iter()).for_each(|relay| self.hand_over_relay(*id, relay));
+        }
+        self.end_watches(servers, |_| true);
+    }
+}

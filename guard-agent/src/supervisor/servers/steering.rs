@@ -1,0 +1,175 @@
+//! Steers a server's port to the relay, and makes the relay's own connections to it.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    os::fd::{AsFd, OwnedFd},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use anyhow::Context;
+use aya::programs::sk_lookup::SkLookupLink;
+use guard_common::{Interest, LANES, Place, Route};
+use guard_engine::safe;
+use rustix::net::{self, AddressFamily, sockopt};
+
+use super::{
+    Server, Servers, Supervisor,
+    network::{self, Network, place_of},
+};
+use crate::{link::Order, runtime::lock};
+
+/// The kernel lowers it to its own limit.
+const BACKLOG: i32 = 4096;
+const DIAL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The steering program of one network namespace.
+pub struct Lane {
+    pub number: u16,
+    _link: SkLookupLink,
+}
+
+/// The relay's listener for one server. It is held here too, so that callers wait for a new worker.
+pub struct Relay {
+    socket: OwnedFd,
+    pub inode: u64,
+    pub lane: Arc<Lane>,
+}
+
+type Lanes = HashMap<u64, Weak<Lane>>;
+
+impl Supervisor {
+    pub(super) fn prepare_relay(&self, id: u64, server: &mut Server, lanes: &mut Lanes) {
+        let Some(network) = server.network.as_ref().filter(|_| server.relay.is_none()) else {
+            return;
+        };
+        match self.open_relay(network, lanes) {
+            Ok(relay) => {
+                self.hand_over_relay(id, &relay);
+                (server.relay, server.obstacle) = (Some(relay), None);
+            }
+            Err(error) => {
+                let (name, pid) = (safe(&server.identity.program), server.target.pid);
+                log::warn!("cannot steer {name} (process {pid}): {error:#}; it goes on unenforced");
+                server.obstacle = Some(format!("its port could not be steered: {error}"));
+            }
+        }
+    }
+
+    pub(super) fn hand_over_relay(&self, server: u64, relay: &Relay) {
+        let order = Order::Steer { server };
+        self.worker.tell(&order, &[relay.socket.as_fd()]);
+    }
+
+    fn open_relay(&self, network: &Network, lanes: &mut Lanes) -> anyhow::Result<Relay> {
+        let lane = self.lane_for(network, lanes)?;
+        // One that takes both families, unless the kernel has no IPv6.
+        let (socket, address) = match network.tcp_socket(AddressFamily::INET6) {
+            Ok(socket) => {
+                sockopt::set_ipv6_v6only(&socket, false)?;
+                (socket, Ipv4Addr::LOCALHOST.to_ipv6_mapped().into())
+            }
+            Err(_) => (
+                network.tcp_socket(AddressFamily::INET)?,
+                Ipv4Addr::LOCALHOST.into(),
+            ),
+        };
+        // A container's loopback may not be up yet.
+        sockopt::set_ip_freebind(&socket, true)?;
+        net::bind(&socket, &SocketAddr::new(address, 0))?;
+        // Its connections have the server's port, and must not keep a restarted server from it.
+        sockopt::set_socket_reuseaddr(&socket, true)?;
+        net::listen(&socket, BACKLOG)?;
+        let inode = rustix::fs::fstat(&socket)?.st_ino;
+        self.probes.sockets.add_relay(inode, socket.as_fd())?;
+        // The worker may be in the scope.
+        let (interest, sockets) = (Interest::NONE, &self.probes.sockets);
+        (sockets.listeners).set(inode, guard_common::Listener { interest, lane: 0 })?;
+        Ok(Relay {
+            socket,
+            inode,
+            lane,
+        })
+    }
+
+    fn lane_for(&self, network: &Network, lanes: &mut Lanes) -> anyhow::Result<Arc<Lane>> {
+        if let Some(lane) = lanes.get(&network.id).and_then(Weak::upgrade) {
+            return Ok(lane);
+        }
+        lanes.retain(|_, lane| lane.strong_count() > 0);
+        let taken: Vec<_> = lanes.values().filter_map(Weak::upgrade).collect();
+        let number = (1..=LANES).find(|number| taken.iter().all(|it| it.number != *number));
+        let number =
+            number.with_context(|| format!("{LANES} network namespaces are steered already"))?;
+        let link = self.probes.attach_lane(number, network.namespace.as_fd());
+        let lane = Arc::new(Lane {
+            number,
+            _link: link.context("the kernel refused the steering program")?,
+        });
+        lanes.insert(network.id, Arc::downgrade(&lane));
+        Ok(lane)
+    }
+
+    /// Makes the kernel's routes those of the servers that are steered.
+    pub(super) fn install_routes(&self, servers: &mut Servers) {
+        let sockets = &self.probes.sockets;
+        let mut wanted: HashMap<Place, Vec<_>> = HashMap::new();
+        for server in servers.all.values().filter(|it| it.is_steered) {
+            let Some(relay) = &server.relay else { continue };
+            // Another program may have the same address on another device.
+            for listener in server.listeners.iter().filter(|it| !it.is_bound_to_device) {
+                let inode = listener.held.inode;
+                let is_live = sockets.listening.get(inode) == Some(1);
+                for address in &listener.addresses {
+                    let claims = wanted.entry(place_of(*address, relay.lane.number));
+                    claims.or_default().push((!is_live, relay.inode, inode));
+                }
+            }
+        }
+        for stale in servers.routes.extract_if(|it| !wanted.contains_key(it)) {
+            sockets.routes.remove(stale);
+        }
+        for (place, mut claims) in wanted {
+            // Two programs may bind one address. The one that listens has it.
+            claims.sort_unstable();
+            let relay = claims.first().map_or(0, |(_, relay, _)| *relay);
+            let mut own = claims.iter().filter(|(_, other, _)| *other == relay);
+            let listeners = std::array::from_fn(|_| own.next().map_or(0, |(.., inode)| *inode));
+            match sockets.routes.set(place, Route { relay, listeners }) {
+                Ok(()) => drop(servers.routes.insert(place)),
+                Err(error) => log::warn!("cannot steer port {}: {error}", place.port),
+            }
+        }
+    }
+
+    /// The network and lane in which a steered server listens on `address`, if it does.
+    pub(super) fn way_to(&self, id: u64, address: SocketAddr) -> Option<(Arc<Network>, u16)> {
+        let servers = lock(&self.servers);
+        let server = servers.all.get(&id)?;
+        let covers = |own: SocketAddr| {
+            let is_any = own.ip().is_unspecified() && own.is_ipv4() == address.is_ipv4();
+            own.port() == address.port() && (is_any || own.ip() == address.ip())
+        };
+        let way = (server.network.clone()?, server.relay.as_ref()?.lane.number);
+        server.addresses().any(covers).then_some(way)
+    }
+
+    /// Connects to a server past the steering. The socket owns its source port while it is exempt.
+    pub(super) fn dial(&self, id: u64, to: SocketAddr) -> io::Result<OwnedFd> {
+        let (network, lane) = self.way_to(id, to).ok_or(io::ErrorKind::NotFound)?;
+        let socket = network.tcp_socket(network::family(to))?;
+        // This fails unless the address is the host's own.
+        net::bind(&socket, &SocketAddr::new(to.ip(), 0))?;
+        let source = place_of(net::getsockname(&socket)?.try_into()?, lane);
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(DIAL_PATIENCE))?;
+        let sockets = &self.probes.sockets;
+        let connected = (sockets.relayed.set(source, 1))
+            .and_then(|()| sockets.dialling.set(source, 1))
+            .and_then(|()| Ok(net::connect(&socket, &to)?));
+        sockets.dialling.remove(source);
+        connected.inspect_err(|_| sockets.relayed.remove(source))?;
+        Ok(socket)
+    }
+}

@@ -1,0 +1,183 @@
+//! Tells the worker whose each tapped connection is, and notices what has closed.
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use guard_common::{Change, SocketEvent};
+use nix::unistd::Pid;
+
+use super::{Held, Servers, Supervisor, Watched, discovery::sockets_of, network::address_of};
+use crate::{
+    identity::{Client, Identity},
+    link::{Coverage, Order},
+    runtime::lock,
+    supervisor::target::Target,
+};
+
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+
+impl Supervisor {
+    /// Never returns.
+    pub(in crate::supervisor) fn follow_sockets(self: &Arc<Self>) {
+        let mut last_sweep = Instant::now();
+        loop {
+            let event = self.probes.sockets.next_event(SWEEP_INTERVAL);
+            match event {
+                Some(event) if event.change == Change::COPYING => self.watch(&event),
+                Some(event) if event.change == Change::LISTENING => {
+                    let pid = Pid::from_raw(event.pid as i32);
+                    self.job(Some(pid), move |supervisor| {
+                        supervisor.note_listener(pid, event.descriptor as i32);
+                    });
+                }
+                _ => {}
+            }
+            let has_closed = event.is_some_and(|event| event.change == Change::CLOSED);
+            if has_closed || last_sweep.elapsed() >= SWEEP_INTERVAL {
+                self.sweep();
+                last_sweep = Instant::now();
+            }
+        }
+    }
+
+    /// The tap waits for one of the two orders.
+    fn watch(self: &Arc<Self>, event: &SocketEvent) {
+        if self.announce_watch(event).is_none() {
+            let session = event.stream;
+            self.probes.sockets.stop_copying(event.inode, session);
+            self.worker.tell(&Order::Forget { session }, &[]);
+        }
+    }
+
+    fn announce_watch(self: &Arc<Self>, event: &SocketEvent) -> Option<()> {
+        let pid = Pid::from_raw(event.pid as i32);
+        let id = self.server_behind(pid, event.listener).ok()?;
+        let (identity, reason) = self.meet(id, event)?;
+        let mut servers = lock(&self.servers);
+        let had_full_ring = servers.needs_full_ring();
+        servers.policy.as_ref()?;
+        servers.all.get_mut(&id)?.has_been_watched = true;
+        let watched = Watched {
+            held: Held {
+                pid,
+                descriptor: event.descriptor as i32,
+                inode: event.inode,
+            },
+            stream: event.stream,
+            server: id,
+        };
+        if let Some(Watched { stream, .. }) = servers.watched.insert(event.inode, watched) {
+            self.worker.tell(&Order::Forget { session: stream }, &[]);
+        }
+        let order = Order::Watch {
+            stream: event.stream,
+            server: id,
+            identity: Box::new(identity),
+            reason,
+        };
+        self.worker.tell(&order, &[]);
+        if servers.needs_full_ring() != had_full_ring {
+            self.job(None, |supervisor| supervisor.fit_tap_ring());
+        }
+        Some(())
+    }
+
+    /// Who a connection is judged as, and why it is only observed.
+    fn meet(&self, id: u64, event: &SocketEvent) -> Option<(Identity, String)> {
+        if event.is_unix != 0 {
+            let caller = (event.peer_uid, Some(Pid::from_raw(event.peer_pid as i32)));
+            let reason = "a Unix socket cannot be steered";
+            return Some((self.called_by(id, caller)?, reason.into()));
+        }
+        let (network, uid, obstacle) = {
+            let servers = lock(&self.servers);
+            let server = servers.all.get(&id)?;
+            let is_on_device = server.listeners.iter().any(|it| it.is_bound_to_device);
+            let device = is_on_device.then(|| "its listener is bound to a device".into());
+            let obstacle = server.obstacle.clone().or(device);
+            (server.network.clone(), server.identity.uid, obstacle)
+        };
+        let (from, to) = (address_of(event.peer), address_of(event.local));
+        let is_local = from.ip().is_loopback() || to.ip().is_loopback() || from.ip() == to.ip();
+        let (reason, stranger) = match is_local {
+            true => (obstacle.unwrap_or(Coverage::UNSTEERED.into()), "(unknown)"),
+            false => ("the caller is remote".into(), "(remote)"),
+        };
+        let network = network.filter(|_| is_local);
+        if let Some(caller) = network.and_then(|it| self.caller(&it, from, to)) {
+            return Some((self.called_by(id, caller)?, reason));
+        }
+        let mut identity = self.called_by(id, (uid, None))?;
+        identity.client = Some(Client::unseen(stranger));
+        Some((identity, reason))
+    }
+
+    pub(in crate::supervisor) fn stop_watching(&self) {
+        self.end_watches(&mut lock(&self.servers), |_| true);
+    }
+
+    pub(super) fn end_watches(&self, servers: &mut Servers, is_over: impl Fn(Held) -> bool) {
+        for (inode, watched) in servers.watched.extract_if(|_, it| is_over(it.held)) {
+            let session = watched.stream;
+            self.probes.sockets.stop_copying(inode, session);
+            self.worker.tell(&Order::Forget { session }, &[]);
+        }
+    }
+
+    /// Lets go of the connections, listeners and servers that have gone.
+    fn sweep(self: &Arc<Self>) {
+        let (servers, sockets) = (&mut *lock(&self.servers), &self.probes.sockets);
+        let (had_full_ring, mut has_changed) = (servers.needs_full_ring(), false);
+        self.end_watches(servers, |held| !held.is_open());
+        for server in servers.all.values_mut() {
+            server.listeners.retain_mut(|listener| {
+                let inode = listener.held.inode;
+                let has_closed =
+                    !listener.addresses.is_empty() && sockets.listening.get(inode).is_none();
+                let holder = (!has_closed).then(|| self.holder(listener.held)).flatten();
+                listener.held = holder.unwrap_or(listener.held);
+                if holder.is_none() {
+                    sockets.listening.remove(inode);
+                    sockets.listeners.remove(inode);
+                    has_changed = true;
+                }
+                holder.is_some()
+            });
+            // A daemon leaves its listener to a child.
+            if let Some(heir) = server.listeners.first().map(|it| it.held.pid)
+                && server.target.has_exited()
+                && let Ok(target) = Target::open(heir, 0, 0)
+            {
+                (server.target, server.identity.pid) = (target, heir.as_raw());
+            }
+        }
+        if has_changed {
+            self.install_routes(servers);
+        }
+        let watched: HashSet<_> = servers.watched.values().map(|it| it.server).collect();
+        let all = &mut servers.all;
+        for (id, gone) in all.extract_if(|id, it| it.listeners.is_empty() && !watched.contains(id))
+        {
+            (gone.relay).inspect(|relay| sockets.listeners.remove(relay.inode));
+            self.worker.tell(&Order::ServerGone { server: id }, &[]);
+        }
+        if servers.needs_full_ring() != had_full_ring {
+            self.job(None, |supervisor| supervisor.fit_tap_ring());
+        }
+    }
+
+    /// A process in scope that holds the socket, which is usually the last one to have held it.
+    fn holder(&self, last: Held) -> Option<Held> {
+        let search = || {
+            let mut sockets = self.scope.processes().into_iter().flat_map(sockets_of);
+            sockets.find(|it| it.inode == last.inode)
+        };
+        // A daemon may fork and exit between the listing and the look, so one miss proves nothing.
+        (last.is_open().then_some(last))
+            .or_else(search)
+            .or_else(search)
+    }
+}

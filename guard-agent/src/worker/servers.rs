@@ -1,0 +1,223 @@
+//! The listening servers: carries their steered connections, and makes watchers for the tapped.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    io,
+    net::SocketAddr,
+    os::fd::OwnedFd,
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use guard_engine::{Answer, Question, safe};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc::UnboundedSender, oneshot, watch},
+    task::{JoinHandle, spawn_local},
+    time,
+};
+
+use crate::{
+    http::{Allowance, Site, Watcher, relay},
+    identity::{Identity, lookup},
+    link::{Coverage, Finding, Query, Report},
+    session::{Resolver, Shared},
+};
+
+const MAX_CONNECTIONS_PER_USER: usize = 512;
+/// Of one server's new connections. The rest wait in the kernel's backlog.
+const MAX_UNIDENTIFIED: usize = 32;
+/// After a failed accept, which usually means that descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+type Found = (Finding, Option<OwnedFd>);
+
+#[derive(Default)]
+struct Server {
+    /// By the reason why their connections are only observed.
+    sites: HashMap<Option<String>, Rc<Site>>,
+    acceptor: Option<JoinHandle<()>>,
+    /// Each of its steered connections subscribes.
+    retirement: watch::Sender<()>,
+}
+
+#[derive(Clone)]
+struct User {
+    allowance: Allowance,
+    connections: Arc<Semaphore>,
+}
+
+pub struct Servers {
+    shared: Rc<Shared>,
+    reports: UnboundedSender<Report>,
+    all: RefCell<HashMap<u64, Server>>,
+    users: RefCell<HashMap<u32, User>>,
+    asked: RefCell<HashMap<u64, oneshot::Sender<Found>>>,
+    next_ticket: Cell<u64>,
+}
+
+impl Server {
+    fn retire(&self) {
+        self.sites.values().for_each(|site| site.interrupt_holds());
+        self.retirement.send_replace(());
+    }
+
+    fn close(&self) {
+        self.acceptor.iter().for_each(JoinHandle::abort);
+        self.retire();
+    }
+}
+
+impl Servers {
+    pub fn new(shared: Rc<Shared>, reports: UnboundedSender<Report>) -> Rc<Self> {
+        Rc::new(Self {
+            shared,
+            reports,
+            all: RefCell::default(),
+            users: RefCell::default(),
+            asked: RefCell::default(),
+            next_ticket: Cell::new(0),
+        })
+    }
+
+    pub fn steer(self: &Rc<Self>, id: u64, listener: OwnedFd) -> io::Result<()> {
+        rustix::io::ioctl_fionbio(&listener, true)?;
+        let listener = TcpListener::from_std(listener.into())?;
+        let acceptor = spawn_local(Rc::clone(self).accept(id, listener));
+        self.all.borrow_mut().entry(id).or_default().acceptor = Some(acceptor);
+        Ok(())
+    }
+
+    /// Refuses what is held, and closes each connection once its request is answered.
+    pub fn retire(&self, id: u64) {
+        self.all.borrow().get(&id).inspect(|server| server.retire());
+    }
+
+    pub fn remove(&self, id: u64) {
+        self.all.borrow_mut().remove(&id).inspect(Server::close);
+    }
+
+    /// For when the supervisor has gone, and the steering with it.
+    pub fn close(&self) {
+        self.asked.borrow_mut().clear();
+        self.all.borrow().values().for_each(Server::close);
+    }
+
+    /// Returns once every steered connection has ended.
+    pub async fn drained(&self) {
+        for server in self.all.take().into_values() {
+            server.retirement.closed().await;
+        }
+    }
+
+    pub fn watcher(self: &Rc<Self>, id: u64, who: Identity, reason: String) -> Watcher {
+        let allowance = self.user(who.uid).allowance;
+        Watcher::new(self.site(id, Coverage::Observed(reason)), who, allowance)
+    }
+
+    pub fn deliver(&self, ticket: u64, finding: Finding, socket: Option<OwnedFd>) {
+        if let Some(asker) = self.asked.borrow_mut().remove(&ticket) {
+            let _ = asker.send((finding, socket));
+        }
+    }
+
+    async fn ask(&self, server: u64, query: Query) -> Found {
+        let ticket = self.next_ticket.replace(self.next_ticket.get() + 1);
+        let (asker, found) = oneshot::channel();
+        self.asked.borrow_mut().insert(ticket, asker);
+        let _ = self.reports.send(Report::Query {
+            server,
+            ticket,
+            query,
+        });
+        found.await.unwrap_or((Finding::Nothing, None))
+    }
+
+    fn user(&self, uid: u32) -> User {
+        let mut users = self.users.borrow_mut();
+        let user = users.entry(uid).or_insert_with(|| User {
+            allowance: Allowance::default(),
+            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_USER)),
+        });
+        user.clone()
+    }
+
+    fn site(self: &Rc<Self>, server: u64, coverage: Coverage) -> Rc<Site> {
+        let mut all = self.all.borrow_mut();
+        let sites = &mut all.entry(server).or_default().sites;
+        let site = sites.entry(coverage.reason().map(Into::into));
+        Rc::clone(site.or_insert_with(|| {
+            let (shared, reports) = (Rc::clone(&self.shared), self.reports.clone());
+            let tell = move || drop(reports.send(Report::ServesMcp { server }));
+            Site::new(shared, coverage, self.resolver(server), tell)
+        }))
+    }
+
+    fn resolver(self: &Rc<Self>, id: u64) -> Resolver {
+        let servers = Rc::clone(self);
+        Rc::new(move |question| {
+            let servers = Rc::clone(&servers);
+            Box::pin(async move {
+                if matches!(question, Question::Addresses(_)) {
+                    return lookup::answer_here(question).await;
+                }
+                match servers.ask(id, Query::Fact(question)).await {
+                    (Finding::Fact(answer), _) => answer,
+                    _ => Answer::Failed,
+                }
+            })
+        })
+    }
+
+    fn connector(self: &Rc<Self>, id: u64, to: SocketAddr) -> relay::Connector {
+        let servers = Rc::clone(self);
+        Rc::new(move || {
+            let servers = Rc::clone(&servers);
+            Box::pin(async move {
+                let (_, socket) = servers.ask(id, Query::Connection(to)).await;
+                let socket = socket.ok_or(io::ErrorKind::ConnectionRefused)?;
+                rustix::io::ioctl_fionbio(&socket, true)?;
+                TcpStream::from_std(socket.into())
+            })
+        })
+    }
+
+    async fn accept(self: Rc<Self>, id: u64, listener: TcpListener) {
+        let unidentified = Arc::new(Semaphore::new(MAX_UNIDENTIFIED));
+        while let Ok(turn) = Arc::clone(&unidentified).acquire_owned().await {
+            match listener.accept().await {
+                Ok((client, from)) => {
+                    spawn_local(Rc::clone(&self).serve(id, client, from, turn));
+                }
+                Err(_) => time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    }
+
+    /// A caller whom the kernel cannot name is turned away, as is one who did not call the server.
+    async fn serve(
+        self: Rc<Self>,
+        id: u64,
+        client: TcpStream,
+        from: SocketAddr,
+        turn: OwnedSemaphorePermit,
+    ) -> Option<()> {
+        let to = client.local_addr().ok()?;
+        let (Finding::Caller(who), _) = self.ask(id, Query::Caller { from, to }).await else {
+            return None;
+        };
+        drop(turn);
+        let user = self.user(who.uid);
+        let Ok(_place) = user.connections.try_acquire() else {
+            log::debug!("{} has too many steered connections", safe(&who.user));
+            return None;
+        };
+        let mut retirement = self.all.borrow().get(&id)?.retirement.subscribe();
+        let (connect, site) = (self.connector(id, to), self.site(id, Coverage::Enforced));
+        let retire = async { drop(retirement.changed().await) };
+        relay::carry(client, connect, site, *who, user.allowance, retire).await;
+        Some(())
+    }
+}
