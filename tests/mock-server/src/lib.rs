@@ -19,6 +19,7 @@ pub struct Options {
     pub read_style: ReadStyle,
     pub write_style: WriteStyle,
     /// Serve HTTP on this address, or on a Unix socket at this path, in place of stdio.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub listen: Option<String>,
     pub quirks: Vec<Quirk>,
     /// Performed before the first read.
