@@ -18,6 +18,7 @@ servers:
     match: {package: "@modelcontextprotocol/server-everything"}
     tools: {deny: [get-env], approve: [get-sum]}
     pii: {ssn: {request: warn, response: redact}}
+    sampling: {action: allow, max_tokens: 10}
 "#;
 
 #[derive(Clone, Copy)]
@@ -145,7 +146,7 @@ fn every_official_client_is_guarded(everything: &Everything) {
         assert_eq!(text(2), "Echo: Ada's SSN is [REDACTED:ssn].", "{seen}");
         // The server reports the answer that the guard gave it in the client's place.
         assert!(
-            results[3]["isError"] == true && text(3).contains("sampling"),
+            results[3]["isError"] == true && text(3).contains("sampling.max_tokens"),
             "{seen}"
         );
         assert_eq!(seen["samples"], 0, "{seen}");

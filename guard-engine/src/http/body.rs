@@ -203,3 +203,30 @@ pub fn failure(id: Option<&RawId>, code: i32, text: &str) -> Bytes {
     .concat()
     .into()
 }
+
+/// The error that the stateless revisions prescribe for a method that they no longer have.
+///
+/// It goes before any other objection, since it is how a client learns to use the method's heir.
+pub fn answer_to_removed_method(headers: &HeaderMap, message: &[u8]) -> Option<Bytes> {
+    #[derive(serde::Deserialize)]
+    struct Request {
+        id: serde_json::Value,
+        method: String,
+    }
+    const REMOVED: [&str; 4] = [
+        "ping",
+        "logging/setLevel",
+        "resources/subscribe",
+        "resources/unsubscribe",
+    ];
+    let revision = headers.get("mcp-protocol-version")?.to_str().ok()?;
+    if revision < "2026-07-28" || message.len() > SNIFF_BYTES {
+        return None;
+    }
+    let Request { id, method } = serde_json::from_slice(message).ok()?;
+    let error = serde_json::json!({"code": -32601, "message": "Method not found"});
+    let answer = serde_json::json!({"jsonrpc": "2.0", "id": id, "error": error});
+    REMOVED
+        .contains(&&*method)
+        .then(|| answer.to_string().into())
+}

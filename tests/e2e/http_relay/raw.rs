@@ -14,7 +14,7 @@ const POLICY: &str = r#"version: 1
 servers:
   lax:
     match: {command: "*lax_http_server.py"}
-    tools: {deny: [write_file]}
+    tools: {deny: [write_file], approve: [deploy]}
     pii: {ssn: {request: redact, response: redact}}
 "#;
 
@@ -180,6 +180,29 @@ fn a_call_cannot_hide_behind_or_inside_another_request() {
     let mut socket = unguarded.connect();
     socket.ask(nested);
     assert_eq!(socket.receive().json()["id"], 2);
+}
+
+#[test]
+fn each_call_of_a_batch_has_its_own_fate_and_hanging_up_drops_a_held_one() {
+    require!(Kernel);
+    let (agent, server) = guarded();
+    let calls = [
+        message::denied_call(1),
+        message::call(2, "deploy", json!({})),
+        message::echo(3, "three"),
+    ];
+    let mut socket = server.connect();
+    let reply = socket.ask(post(format!("[{}]", calls.join(","))));
+    assert!(reply.head.contains("text/event-stream"), "{reply:?}");
+    assert!(socket.read_through("three").contains("tools.deny"));
+    let mut alone = server.connect();
+    alone.send(post(message::call(4, "deploy", json!({}))));
+    agent.metrics().assert_count("held_messages", &[], 2);
+    drop((socket, alone));
+    agent
+        .metrics()
+        .assert_count("approvals_total", &[("outcome", "cancelled")], 2);
+    assert_eq!(acted(&server), json!(["echo"]));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use guard_engine::{
     Frame, Pending, Side,
-    http::{event_of, failure, mirror_edits},
+    http::{answer_to_removed_method, event_of, failure, mirror_edits},
     is_json_message,
 };
 use hyper::{
@@ -96,7 +96,10 @@ impl Exchange {
                 Outflow::accepted()
             }
             (None, Some(refusal), None) if is_simple => {
-                Outflow::json(self.refusal_status(), refusal)
+                match answer_to_removed_method(&self.head.headers, &self.message) {
+                    Some(answer) => Outflow::json(StatusCode::NOT_FOUND, answer),
+                    None => Outflow::json(self.refusal_status(), refusal),
+                }
             }
             _ => {
                 let (outlet, response) = Outflow::event_stream();
