@@ -1,12 +1,14 @@
 //! The command line, as typed.
 
 mod approve;
+mod gateway;
 mod validate;
 
 use std::{ffi::OsString, net::SocketAddr, net::ToSocketAddrs, path::PathBuf, time::SystemTime};
 
 pub use approve::Approve;
 use clap::{ArgGroup, Args, Parser, Subcommand};
+pub use gateway::Gateway;
 pub use validate::Validate;
 
 /// Guards every MCP server on a Linux host, with no change to any client's configuration.
@@ -23,6 +25,8 @@ pub enum Command {
     Run(Run),
     /// Guard one server, with no root and no eBPF
     Wrap(Wrap),
+    /// Serve several servers, guarded, behind one endpoint
+    Gateway(Gateway),
     /// Decide on recorded traffic, starting nothing
     Replay(Replay),
     /// Check a policy

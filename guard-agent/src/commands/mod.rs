@@ -2,10 +2,13 @@
 
 mod approve;
 pub mod audit;
+mod gateway;
 mod replay;
 mod rotate_key;
 mod sign_policy;
+mod standalone;
 mod status;
+mod stdio;
 mod validate;
 mod verify;
 mod wrap;
@@ -24,6 +27,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     let result = match command {
         Command::Run(options) => supervisor::run(&options),
         Command::Wrap(options) => wrap::run(&options),
+        Command::Gateway(options) => gateway::run(&options),
         Command::Replay(options) => replay::run(&options),
         Command::Validate(options) => validate::run(&options),
         Command::Status(options) => status::run(&options),

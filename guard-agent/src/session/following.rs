@@ -7,10 +7,13 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use guard_engine::{Launch, Mode, receipt::Event, safe};
 use tokio::sync::mpsc::{self, UnboundedSender};
 
 use super::Shared;
 use crate::{
+    identity::Identity,
+    receipts::note,
     policy_file::{Audience, Loaded, Loader, Reloader, Update, UserFiles, UserPolicy, Whereabouts},
     runtime::lock,
 };
@@ -70,6 +73,21 @@ impl Shared {
             // A file may fit the new policy that did not fit the old.
             own.iter().for_each(|own| own.refresh(uid));
         })
+    }
+
+    pub fn denies_launch(&self, server: &str) -> bool {
+        let policy = self.policy();
+        policy.mode() == Mode::Enforce && policy.launch(server) == Launch::Deny
+    }
+
+    /// Fails, with a receipt, if the command must not start this server.
+    pub fn refuse_launch(&self, identity: &Identity, server: &str) -> anyhow::Result<()> {
+        if self.denies_launch(server) {
+            let draft = note(Event::Launch, self.subject_of(identity, server));
+            self.record(draft.denied().under_rule("launch.deny"));
+            anyhow::bail!("the policy denies the launch of {}", safe(server));
+        }
+        Ok(())
     }
 
     fn take_up(&self, change: Change) {

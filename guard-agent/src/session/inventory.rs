@@ -23,6 +23,8 @@ pub struct Entry {
     pub naming: RefCell<Naming>,
     /// The name was given on the command line, so no policy changes it.
     is_declared: bool,
+    /// What it shares provenance under, where that is not its client's process.
+    pub(super) client: Option<String>,
     /// What its tools are pinned under.
     pub(super) instance: Cell<Digest>,
     /// What the session gets when the mode is enforce.
@@ -46,6 +48,7 @@ impl Entry {
             behind: RefCell::default(),
             naming: RefCell::new(naming),
             is_declared: false,
+            client: None,
             best_coverage: coverage,
             listed: Cell::new(false),
             server_info: RefCell::default(),
@@ -67,6 +70,13 @@ impl Entry {
         Self {
             is_declared: true,
             ..Self::new(process, naming, Coverage::Enforced)
+        }
+    }
+
+    pub fn of_client(self, client: &str) -> Self {
+        Self {
+            client: Some(client.into()),
+            ..self
         }
     }
 

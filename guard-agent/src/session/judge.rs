@@ -61,7 +61,7 @@ impl Judge {
         let peers = Peers {
             server: server.clone(),
             user: process.user.clone(),
-            client,
+            client: entry.client.clone().unwrap_or(client),
         };
         let mut engine = Session::new(Arc::clone(&in_force.policy), peers, shared.ledger.clone());
         engine.set_groups(process.groups.clone());
@@ -69,6 +69,11 @@ impl Judge {
         if let Some(recorder) = &recorder {
             engine.keep_receipts(recorder.session.clone(), recorder.digest_key());
         }
+        // No other session of a gateway feeds this one.
+        let position = match entry.client {
+            Some(_) => Position::Outermost,
+            None => Position::default(),
+        };
         let mut judge = Self {
             inventory_key: shared.inventory.add(&entry),
             engine: Some(engine),
@@ -77,7 +82,7 @@ impl Judge {
             entry,
             in_force,
             server,
-            position: Position::default(),
+            position,
             observing: false,
         };
         judge.describe();

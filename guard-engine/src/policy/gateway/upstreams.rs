@@ -1,24 +1,223 @@
 //! `gateway.upstreams`.
 
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::policy::error::Fault;
-use crate::policy::typed::Spanned;
+use crate::policy::typed::{Named, Spanned};
+
+const MAX_NAME_BYTES: usize = 48;
+const MAX_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
+/// The gateway writes these itself, and every `mcp-*`.
+const OWN_HEADERS: [&str; 7] = [
+    "accept",
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "content-type",
+    "last-event-id",
+    "transfer-encoding",
+];
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct UpstreamSource {}
+pub(super) struct UpstreamSource {
+    /// A stdio server: its program and arguments.
+    command: Option<Vec<String>>,
+    /// The variables that the command gets, besides a few such as PATH and HOME.
+    env: Option<Named<Option<SettingSource>>>,
+    /// Whether all callers use one process. The default is one for each session.
+    shared: Option<bool>,
+    /// A Streamable HTTP server.
+    url: Option<Spanned<String>>,
+    /// The headers that are sent to the URL. None of a caller's is.
+    headers: Option<Named<Option<SettingSource>>>,
+    /// The absolute path of the PEM certificates to trust for the URL, in place of the system's.
+    ca_file: Option<Spanned<String>>,
+    /// With false, its tools and prompts keep their own names. Only one upstream may have that.
+    prefix: Option<bool>,
+    /// The revisions to speak to it. The default is the caller's, or else the other kind.
+    protocol: Option<Era>,
+    /// How long a list waits for it. The default is 10.
+    list_timeout_seconds: Option<Spanned<u64>>,
+    /// How long any other request may go with no reply or progress. The default is 600.
+    call_timeout_seconds: Option<Spanned<u64>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected a text, {env: NAME} or {file: PATH}"
+)]
+enum SettingSource {
+    Text(String),
+    Number(i64),
+    Flag(bool),
+    /// From the gateway's environment, after `prefix`.
+    Env { env: String, prefix: Option<String> },
+    /// From the file at this absolute path, after `prefix`.
+    File {
+        file: String,
+        prefix: Option<String>,
+    },
+}
+
+/// The two kinds of MCP revision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Era {
+    /// Up to 2025-11-25.
+    Handshake,
+    /// 2026-07-28.
+    Stateless,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upstream {
     pub name: String,
+    pub reach: Reach,
+    /// Its variables or its headers.
+    pub settings: Vec<Setting>,
+    pub is_shared: bool,
+    pub is_prefixed: bool,
+    pub era: Option<Era>,
+    pub list_timeout: Duration,
+    pub call_timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Command(Vec<String>),
+    Url {
+        url: String,
+        ca_file: Option<String>,
+    },
+}
+
+/// A variable or header, whose value is `text` and then the secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Setting {
+    pub name: String,
+    pub text: String,
+    pub secret: Option<SecretPlace>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SecretPlace {
+    Env(String),
+    File(String),
+}
+
+fn require<T>(holds: bool, at: &Spanned<T>, cause: &str) -> Result<(), Fault> {
+    holds.then_some(()).ok_or_else(|| Fault::at(at, cause))
 }
 
 impl Upstream {
-    pub(super) fn compile(name: &Spanned<String>, _: &UpstreamSource) -> Result<Self, Fault> {
+    pub(super) fn compile(name: &Spanned<String>, source: &UpstreamSource) -> Result<Self, Fault> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+        require(
+            (1..=MAX_NAME_BYTES).contains(&name.value.len()) && name.value.bytes().all(is_plain),
+            name,
+            "an upstream's name starts its tools' names: use up to 48 letters, digits, `_`, `-` and `.`",
+        )?;
+        let reach = Reach::compile(name, source)?;
+        let settings = source.env.iter().chain(&source.headers);
+        let settings = (settings.flat_map(|it| &it.0))
+            .map(|(name, value)| Setting::compile(name, value.as_ref(), &reach));
         Ok(Self {
             name: name.value.clone(),
+            settings: settings.collect::<Result<_, _>>()?,
+            reach,
+            is_shared: source.shared == Some(true),
+            is_prefixed: source.prefix != Some(false),
+            era: source.protocol,
+            list_timeout: timeout(source.list_timeout_seconds.as_ref(), 10)?,
+            call_timeout: timeout(source.call_timeout_seconds.as_ref(), 600)?,
         })
     }
+}
+
+fn timeout(given: Option<&Spanned<u64>>, default: u64) -> Result<Duration, Fault> {
+    if let Some(given) = given {
+        let is_sane = (1..=MAX_TIMEOUT_SECONDS).contains(&given.value);
+        require(is_sane, given, "expected 1 to 86400 seconds")?;
+    }
+    Ok(Duration::from_secs(given.map_or(default, |it| it.value)))
+}
+
+impl Reach {
+    fn compile(name: &Spanned<String>, source: &UpstreamSource) -> Result<Self, Fault> {
+        match (&source.command, &source.url) {
+            (Some(command), None) => {
+                let has_program = command.first().is_some_and(|it| !it.is_empty());
+                require(has_program, name, "`command` names no program")?;
+                let fits = source.headers.is_none() && source.ca_file.is_none();
+                require(fits, name, "`headers` and `ca_file` go with `url`")?;
+                Ok(Self::Command(command.clone()))
+            }
+            (None, Some(url)) => {
+                let fits = source.env.is_none() && source.shared.is_none();
+                require(fits, name, "`env` and `shared` go with `command`")?;
+                let parsed = url::Url::parse(&url.value).ok();
+                let parsed = parsed.filter(|it| matches!(it.scheme(), "http" | "https"));
+                let parsed = parsed.ok_or_else(|| Fault::at(url, "expected an http or https URL"))?;
+                let is_bare = parsed.username().is_empty() && parsed.password().is_none();
+                require(is_bare, url, "put credentials in `headers`, not in the URL")?;
+                if let Some(file) = &source.ca_file {
+                    require(file.value.starts_with('/'), file, "expected an absolute path")?;
+                }
+                Ok(Self::Url {
+                    url: parsed.into(),
+                    ca_file: source.ca_file.as_ref().map(|it| it.value.clone()),
+                })
+            }
+            _ => Err(Fault::at(name, "an upstream needs either `command` or `url`")),
+        }
+    }
+}
+
+impl Setting {
+    fn compile(
+        name: &Spanned<String>,
+        value: Option<&SettingSource>,
+        reach: &Reach,
+    ) -> Result<Self, Fault> {
+        let (text, secret) = match value.ok_or_else(|| Fault::at(name, "this has no value"))? {
+            SettingSource::Text(text) => (Some(text.clone()), None),
+            SettingSource::Number(number) => (Some(number.to_string()), None),
+            SettingSource::Flag(flag) => (Some(flag.to_string()), None),
+            SettingSource::Env { env, prefix } => {
+                require(is_variable(env), name, "`env` is not a variable's name")?;
+                (prefix.clone(), Some(SecretPlace::Env(env.clone())))
+            }
+            SettingSource::File { file, prefix } => {
+                require(file.starts_with('/'), name, "`file` must be an absolute path")?;
+                (prefix.clone(), Some(SecretPlace::File(file.clone())))
+            }
+        };
+        let text = text.unwrap_or_default();
+        if let Reach::Command(_) = reach {
+            require(is_variable(&name.value), name, "this is not a variable's name")?;
+        } else {
+            let header = HeaderName::try_from(&name.value);
+            let header = header.map_err(|_| Fault::at(name, "this is not a header's name"))?;
+            let is_own = OWN_HEADERS.contains(&header.as_str()) || header.as_str().starts_with("mcp-");
+            require(!is_own, name, "the gateway sets this header itself")?;
+            let is_valid = HeaderValue::try_from(&text).is_ok();
+            require(is_valid, name, "a header cannot hold a control character")?;
+        }
+        Ok(Self {
+            name: name.value.clone(),
+            text,
+            secret,
+        })
+    }
+}
+
+fn is_variable(name: &str) -> bool {
+    !name.is_empty() && !name.contains(['=', '\0'])
 }

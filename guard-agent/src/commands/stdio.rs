@@ -1,4 +1,4 @@
-//! Makes `wrap`'s own standard streams usable by the relay, whatever they are.
+//! Makes a command's own standard streams usable by the relay, whatever they are.
 
 use std::{
     fs::File,
@@ -20,6 +20,11 @@ pub fn open(stream: BorrowedFd<'_>, flow: Flow) -> io::Result<(OwnedFd, Option<J
     if let Ok(direct) = reopen(stream, flow) {
         return Ok((direct, None));
     }
+    through_pipe(stream, flow).map(|(ours, copier)| (ours, Some(copier)))
+}
+
+/// A pipe that never blocks, and the thread that copies between it and the stream.
+pub fn through_pipe(stream: BorrowedFd<'_>, flow: Flow) -> io::Result<(OwnedFd, JoinHandle<()>)> {
     let (outside, (reader, writer)) = (stream.try_clone_to_owned()?, io::pipe()?);
     let (ours, from, to): (OwnedFd, OwnedFd, OwnedFd) = if flow == Flow::READ {
         (reader.into(), outside, writer.into())
@@ -29,7 +34,7 @@ pub fn open(stream: BorrowedFd<'_>, flow: Flow) -> io::Result<(OwnedFd, Option<J
     fcntl_setfl(&ours, OFlags::NONBLOCK)?;
     // An error ends the copy, which the relay sees as the end of the stream.
     let copier = thread::spawn(move || drop(copy(&from.into(), &to.into())));
-    Ok((ours, Some(copier)))
+    Ok((ours, copier))
 }
 
 /// Unlike `io::copy`, it waits on a descriptor that someone else has made non-blocking.

@@ -1,19 +1,14 @@
 //! `guard-agent wrap`.
 
-mod stdio;
-
 use std::{
-    fs::File,
     io,
     os::fd::AsFd,
-    path::PathBuf,
     process::{ExitCode, Stdio},
     rc::Rc,
 };
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use guard_common::Flow;
-use guard_engine::{Audit, Launch, Mode, OnAuditError, receipt::Event, safe};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -25,13 +20,12 @@ use tokio::{
     task::spawn_local,
 };
 
+use super::{standalone, stdio};
 use crate::{
     cli::Wrap,
     identity::{self, Identity},
     link::Report,
-    metrics,
-    policy_file::{self, Loader, Reloader},
-    receipts::{self, Local, Writer},
+    policy_file::{Loader, Reloader},
     relay::{Command, Ends, Relay, Start},
     runtime,
     session::{Entry, Judge, Shared},
@@ -46,80 +40,22 @@ const FORWARDED: [Signal; 4] = [
 ];
 
 pub fn run(options: &Wrap) -> anyhow::Result<ExitCode> {
-    let state = StateDir::of_caller(options.state.state_dir.as_deref()).ok();
-    let loader = Loader::start(options.policy.path.as_deref(), state)?;
-    let host = loader.in_force();
-    let (pins, writer) = open_state(options, host.policy.audit())?;
-    let (local, queue) = writer.map(Local::start).transpose()?.unzip();
-    let shared = Shared::new(host, pins, queue)?;
-    shared.record_policy_load();
-    let result = match refuse_launch(options, &shared) {
-        Ok(()) => runtime::block_on(wrap(options, shared, loader))?,
-        Err(refusal) => {
-            drop(shared);
-            Err(refusal)
-        }
-    };
-    if let Some(Err(error)) = local.map(Local::finish) {
-        log::error!("{error:#}");
-    }
-    result
-}
-
-fn open_state(options: &Wrap, audit: &Audit) -> anyhow::Result<(File, Option<Writer>)> {
-    let given = options.state.state_dir.as_deref();
-    let open = |state: StateDir| {
-        Ok((
-            state.open_pins()?,
-            Some(Writer::open(&state, audit.clone(), false)?),
-        ))
-    };
-    match StateDir::of_caller(given).and_then(open) {
-        // A client may start its servers with no usable home, and they should still be guarded.
-        Err(error) if given.is_none() && audit.on_error == OnAuditError::Continue => {
-            log::warn!("keeping no receipts, and pins only for this session: {error:#}");
-            Ok((
-                rustix::fs::memfd_create("pins", rustix::fs::MemfdFlags::CLOEXEC)?.into(),
-                None,
-            ))
-        }
-        opened => opened,
-    }
-}
-
-fn refuse_launch(options: &Wrap, shared: &Shared) -> anyhow::Result<()> {
-    let policy = shared.policy();
-    if policy.mode() == Mode::Enforce && policy.launch(&options.server) == Launch::Deny {
-        let subject = shared.subject_of(
-            &Identity::wrapped(Pid::this(), &options.command),
-            &options.server,
-        );
-        shared.record(
-            receipts::note(Event::Launch, subject)
-                .denied()
-                .under_rule("launch.deny"),
-        );
-        bail!("the policy denies the launch of {}", safe(&options.server));
-    }
-    Ok(())
+    standalone::run(&options.policy, &options.state, |shared, loader| {
+        let identity = Identity::wrapped(Pid::this(), &options.command);
+        shared.refuse_launch(&identity, &options.server)?;
+        runtime::block_on(wrap(options, shared, loader))?
+    })
 }
 
 async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Result<ExitCode> {
-    if let Some(address) = options.metrics {
-        let listener = metrics::server::bind(address)?;
-        spawn_local(metrics::server::serve(
-            listener,
-            Rc::clone(&shared),
-            Rc::new(|| ()),
-        )?);
-    }
+    standalone::serve_metrics(options.metrics, &shared)?;
     if let Ok(state) = StateDir::of_caller(options.state.state_dir.as_deref()) {
         spawn_local(crate::control::serve_once_needed(
             state.path().into(),
             Rc::clone(&shared),
         ));
     }
-    let signals = watch_signals(&shared.follow(loader, own_policy(options))?)?;
+    let signals = watch_signals(&shared.follow(loader, standalone::own_policy(&options.policy))?)?;
     let (program, args) = options
         .command
         .split_first()
@@ -178,17 +114,6 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Res
         let _ = copier.join();
     }
     Ok(super::exit_code(status))
-}
-
-/// The user's own layer, unless that very file is given as the policy.
-fn own_policy(options: &Wrap) -> Option<PathBuf> {
-    let own = policy_file::user_policy_path(&std::path::absolute(std::env::home_dir()?).ok()?);
-    let given = options
-        .policy
-        .path
-        .as_ref()
-        .and_then(|path| path.canonicalize().ok());
-    (given.is_none() || given != own.canonicalize().ok()).then_some(own)
 }
 
 /// Does for the relay what the supervisor does under `run`.

@@ -1,0 +1,93 @@
+//! `guard-agent gateway`.
+
+use std::{io, os::fd::AsFd, process::ExitCode, rc::Rc};
+
+use guard_common::Flow;
+use nix::unistd::Pid;
+use tokio::{
+    net::unix::pipe,
+    signal::unix::{SignalKind, signal},
+    task::spawn_local,
+};
+
+use super::{standalone, stdio};
+use crate::{
+    cli, control,
+    gateway::{self, Gateway, Limits, endpoint, front::{Caller, Front}},
+    identity::Identity,
+    policy_file::Loader,
+    runtime,
+    session::Shared,
+    state::StateDir,
+};
+
+pub fn run(options: &cli::Gateway) -> anyhow::Result<ExitCode> {
+    standalone::run(&options.policy, &options.state, |shared, loader| {
+        runtime::block_on(serve(options, shared, loader))?
+    })
+}
+
+async fn serve(options: &cli::Gateway, shared: Rc<Shared>, loader: Loader) -> anyhow::Result<ExitCode> {
+    let limits = Limits {
+        sessions: options.max_sessions as usize,
+        processes: options.max_processes as usize,
+        idle: options.idle_session,
+    };
+    let gateway = Gateway::new(Rc::clone(&shared), limits)?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let reloader = shared.follow(loader, standalone::own_policy(&options.policy))?;
+    spawn_local(async move {
+        while hangup.recv().await.is_some() {
+            reloader.reload();
+        }
+    });
+    standalone::serve_metrics(options.metrics, &shared)?;
+    let state = StateDir::of_caller(options.state.state_dir.as_deref());
+    let control = match state.and_then(|state| control::Listener::bind(state.path())) {
+        Ok(control) => {
+            spawn_local(control::serve(control.socket.try_clone()?, Rc::clone(&shared))?);
+            Some(control)
+        }
+        Err(error) => {
+            log::warn!("`status` and `approve` cannot reach this gateway: {error:#}");
+            None
+        }
+    };
+    let served = async {
+        let front = options.listen.as_ref().map(|address| Front::bind(address, &shared)).transpose()?;
+        shared.metrics.ready.set(true);
+        match front {
+            Some(front) => front.serve(Rc::clone(&shared), endpoint::handler(Rc::clone(&gateway))).await,
+            None => serve_stdio(&gateway).await,
+        }
+    };
+    let result = tokio::select! {
+        result = served => result,
+        () = gateway.sweep() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    shared.metrics.ready.set(false);
+    gateway.shut_down().await;
+    control.iter().for_each(control::Listener::remove);
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+async fn serve_stdio(gateway: &Gateway) -> anyhow::Result<()> {
+    let (input, _) = stdio::through_pipe(io::stdin().as_fd(), Flow::READ)?;
+    let (output, copier) = stdio::through_pipe(io::stdout().as_fd(), Flow::WRITE)?;
+    super::release_stdio()?;
+    let own = Identity::wrapped(Pid::this(), &[]);
+    let caller = Caller {
+        key: "stdio".into(),
+        uid: Some(own.uid),
+        pid: own.client.map(|client| client.pid),
+        user: own.user,
+        groups: own.groups,
+    };
+    let (input, output) = (pipe::Receiver::from_owned_fd(input)?, pipe::Sender::from_owned_fd(output)?);
+    gateway::stdio::serve(gateway, caller, input, output).await;
+    let _ = tokio::task::spawn_blocking(|| copier.join()).await;
+    Ok(())
+}

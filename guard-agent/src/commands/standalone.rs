@@ -1,0 +1,78 @@
+//! The set-up of a command that runs its sessions in its own process: `wrap` and `gateway`.
+
+use std::{fs::File, net::SocketAddr, path::{Path, PathBuf}, process::ExitCode, rc::Rc};
+
+use guard_engine::{Audit, OnAuditError};
+use tokio::task::spawn_local;
+
+use crate::{
+    cli::{PolicyFlag, StateFlag},
+    metrics,
+    policy_file::{self, Loader},
+    receipts::{Local, Writer},
+    session::Shared,
+    state::StateDir,
+};
+
+/// Seals the receipts after `work`, which must have dropped all that it was given.
+pub fn run(
+    policy: &PolicyFlag,
+    state: &StateFlag,
+    work: impl FnOnce(Rc<Shared>, Loader) -> anyhow::Result<ExitCode>,
+) -> anyhow::Result<ExitCode> {
+    let given = state.state_dir.as_deref();
+    let loader = Loader::start(policy.path.as_deref(), StateDir::of_caller(given).ok())?;
+    let host = loader.in_force();
+    let (pins, writer) = open_state(given, host.policy.audit())?;
+    let (local, queue) = writer.map(Local::start).transpose()?.unzip();
+    let shared = Shared::new(host, pins, queue)?;
+    shared.record_policy_load();
+    let result = work(shared, loader);
+    if let Some(Err(error)) = local.map(Local::finish) {
+        log::error!("{error:#}");
+    }
+    result
+}
+
+fn open_state(given: Option<&Path>, audit: &Audit) -> anyhow::Result<(File, Option<Writer>)> {
+    let open = |state: StateDir| {
+        Ok((
+            state.open_pins()?,
+            Some(Writer::open(&state, audit.clone(), false)?),
+        ))
+    };
+    match StateDir::of_caller(given).and_then(open) {
+        // A client may start its servers with no usable home, and they should still be guarded.
+        Err(error) if given.is_none() && audit.on_error == OnAuditError::Continue => {
+            log::warn!("keeping no receipts, and pins only for this session: {error:#}");
+            Ok((
+                rustix::fs::memfd_create("pins", rustix::fs::MemfdFlags::CLOEXEC)?.into(),
+                None,
+            ))
+        }
+        opened => opened,
+    }
+}
+
+pub fn serve_metrics(address: Option<SocketAddr>, shared: &Rc<Shared>) -> anyhow::Result<()> {
+    if let Some(address) = address {
+        let listener = metrics::server::bind(address)?;
+        spawn_local(metrics::server::serve(
+            listener,
+            Rc::clone(shared),
+            Rc::new(|| ()),
+        )?);
+    }
+Ok(())
+}
+
+/// The user's own layer, unless that very file is given as the policy.
+pub fn own_policy(policy: &PolicyFlag) -> Option<PathBuf> {
+    let own = policy_file::user_policy_path(&std::path::absolute(std::env::home_dir()?).ok()?);
+    let given = policy
+        .path
+        .as_ref()
+        .and_then(|path| path.canonicalize().ok());
+    (given.is_none() || given != own.canonicalize().ok()).then_some(own)
+}
+
