@@ -13,7 +13,10 @@ use tokio::{
 use super::{standalone, stdio};
 use crate::{
     cli, control,
-    gateway::{self, Gateway, Limits, endpoint, front::{Caller, Front}},
+    gateway::{
+        self, Gateway, Limits, endpoint,
+        front::{Caller, Front},
+    },
     identity::Identity,
     policy_file::Loader,
     runtime,
@@ -27,14 +30,21 @@ pub fn run(options: &cli::Gateway) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn serve(options: &cli::Gateway, shared: Rc<Shared>, loader: Loader) -> anyhow::Result<ExitCode> {
+async fn serve(
+    options: &cli::Gateway,
+    shared: Rc<Shared>,
+    loader: Loader,
+) -> anyhow::Result<ExitCode> {
     let limits = Limits {
         sessions: options.max_sessions as usize,
         processes: options.max_processes as usize,
         idle: options.idle_session,
     };
     let gateway = Gateway::new(Rc::clone(&shared), limits)?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let mut hangup = signal(SignalKind::hangup())?;
     let reloader = shared.follow(loader, standalone::own_policy(&options.policy))?;
     spawn_local(async move {
@@ -46,7 +56,10 @@ async fn serve(options: &cli::Gateway, shared: Rc<Shared>, loader: Loader) -> an
     let state = StateDir::of_caller(options.state.state_dir.as_deref());
     let control = match state.and_then(|state| control::Listener::bind(state.path())) {
         Ok(control) => {
-            spawn_local(control::serve(control.socket.try_clone()?, Rc::clone(&shared))?);
+            spawn_local(control::serve(
+                control.socket.try_clone()?,
+                Rc::clone(&shared),
+            )?);
             Some(control)
         }
         Err(error) => {
@@ -55,10 +68,18 @@ async fn serve(options: &cli::Gateway, shared: Rc<Shared>, loader: Loader) -> an
         }
     };
     let served = async {
-        let front = options.listen.as_ref().map(|address| Front::bind(address, &shared)).transpose()?;
+        let front = options
+            .listen
+            .as_ref()
+            .map(|address| Front::bind(address, &shared))
+            .transpose()?;
         shared.metrics.ready.set(true);
         match front {
-            Some(front) => front.serve(Rc::clone(&shared), endpoint::handler(Rc::clone(&gateway))).await,
+            Some(front) => {
+                front
+                    .serve(Rc::clone(&shared), endpoint::handler(Rc::clone(&gateway)))
+                    .await
+            }
             None => serve_stdio(&gateway).await,
         }
     };
@@ -86,7 +107,10 @@ async fn serve_stdio(gateway: &Gateway) -> anyhow::Result<()> {
         user: own.user,
         groups: own.groups,
     };
-    let (input, output) = (pipe::Receiver::from_owned_fd(input)?, pipe::Sender::from_owned_fd(output)?);
+    let (input, output) = (
+        pipe::Receiver::from_owned_fd(input)?,
+        pipe::Sender::from_owned_fd(output)?,
+    );
     gateway::stdio::serve(gateway, caller, input, output).await;
     let _ = tokio::task::spawn_blocking(|| copier.join()).await;
     Ok(())

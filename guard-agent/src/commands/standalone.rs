@@ -1,6 +1,12 @@
 //! The set-up of a command that runs its sessions in its own process: `wrap` and `gateway`.
 
-use std::{fs::File, net::SocketAddr, path::{Path, PathBuf}, process::ExitCode, rc::Rc};
+use std::{
+    fs::File,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    rc::Rc,
+};
 
 use guard_engine::{Audit, OnAuditError};
 use tokio::task::spawn_local;
@@ -63,7 +69,7 @@ pub fn serve_metrics(address: Option<SocketAddr>, shared: &Rc<Shared>) -> anyhow
             Rc::new(|| ()),
         )?);
     }
-Ok(())
+    Ok(())
 }
 
 /// The user's own layer, unless that very file is given as the policy.
@@ -75,4 +81,3 @@ pub fn own_policy(policy: &PolicyFlag) -> Option<PathBuf> {
         .and_then(|path| path.canonicalize().ok());
     (given.is_none() || given != own.canonicalize().ok()).then_some(own)
 }
-

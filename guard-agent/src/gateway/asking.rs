@@ -15,7 +15,9 @@ use super::{
     json::{Object, raw},
     leg::Leg,
     link::Link,
-    protocol::{INTERNAL_ERROR, Replied, answering, failure, message, serial, success, unknown_method},
+    protocol::{
+        INTERNAL_ERROR, Replied, answering, failure, message, serial, success, unknown_method,
+    },
     session::{Session, Sink},
 };
 
@@ -35,7 +37,10 @@ pub struct Asked {
 }
 
 pub fn is_input(method: &str) -> bool {
-    matches!(method, "sampling/createMessage" | "elicitation/create" | "roots/list")
+    matches!(
+        method,
+        "sampling/createMessage" | "elicitation/create" | "roots/list"
+    )
 }
 
 impl Leg {
@@ -59,14 +64,24 @@ impl Session {
         let is_input = is_input(&method);
         let asked = match self.era {
             _ if method == "ping" => Err(success(Object::default())),
-            _ if leg.upstream.is_shared || !(is_input || self.has_one_upstream()) => Err(unknown_method()),
+            _ if leg.upstream.is_shared || !(is_input || self.has_one_upstream()) => {
+                Err(unknown_method())
+            }
             Era::Handshake => {
                 let sink = audience.map(|it| it.sink).filter(|it| !it.is_closed());
-                self.ask(leg, link, question.clone(), sink.as_ref().unwrap_or(&self.standalone))
+                self.ask(
+                    leg,
+                    link,
+                    question.clone(),
+                    sink.as_ref().unwrap_or(&self.standalone),
+                )
             }
             Era::Stateless => match call.filter(|_| is_input) {
                 Some(call) => return drop(call.try_send(Event::Question(question))),
-                None => Err(failure(INTERNAL_ERROR, "this client can be asked only during a call")),
+                None => Err(failure(
+                    INTERNAL_ERROR,
+                    "this client can be asked only during a call",
+                )),
             },
         };
         let (leg, link) = (Rc::clone(leg), Rc::clone(link));
@@ -103,9 +118,17 @@ impl Session {
         if asked.own_token.is_some() {
             question.edit_meta(|meta| meta.set("progressToken", raw(id)));
         }
-        let open = self.asked.borrow().values().filter(|it| Rc::ptr_eq(&it.leg, leg)).count();
+        let open = self
+            .asked
+            .borrow()
+            .values()
+            .filter(|it| Rc::ptr_eq(&it.leg, leg))
+            .count();
         if open >= MAX_QUESTIONS || sink.try_send(question.into()).is_err() {
-            return Err(failure(INTERNAL_ERROR, "the client cannot take another request"));
+            return Err(failure(
+                INTERNAL_ERROR,
+                "the client cannot take another request",
+            ));
         }
         self.asked.borrow_mut().insert(id, asked);
         Ok(answered)
@@ -117,8 +140,13 @@ impl Session {
     }
 
     pub fn take_progress(&self, mut notice: Object) {
-        let (asked, id) = (self.asked.borrow(), serial(notice.object("params").get("progressToken")));
-        if let Some(asked) = id.and_then(|id| asked.get(&id)).filter(|it| !it.link.is_stateless())
+        let (asked, id) = (
+            self.asked.borrow(),
+            serial(notice.object("params").get("progressToken")),
+        );
+        if let Some(asked) = id
+            .and_then(|id| asked.get(&id))
+            .filter(|it| !it.link.is_stateless())
             && let Some(token) = asked.own_token.clone()
         {
             notice.edit("params", |params| params.set("progressToken", token));
@@ -135,7 +163,9 @@ impl Session {
 
     pub fn expire_questions(&self) {
         self.withdraw(|it| {
-            it.since.elapsed() > ANSWER_TIMEOUT || it.answer.is_closed() || it.link.end_reason().is_some()
+            it.since.elapsed() > ANSWER_TIMEOUT
+                || it.answer.is_closed()
+                || it.link.end_reason().is_some()
         });
         (self.parked.borrow_mut()).retain(|_, it| it.since.elapsed() < ANSWER_TIMEOUT);
     }
@@ -143,7 +173,11 @@ impl Session {
     fn withdraw(&self, is_over: impl Fn(&Asked) -> bool) {
         for (id, asked) in self.asked.borrow_mut().extract_if(|_, it| is_over(it)) {
             let params = Object::default().with("requestId", raw(id));
-            let sink = if asked.sink.is_closed() { &self.standalone } else { &asked.sink };
+            let sink = if asked.sink.is_closed() {
+                &self.standalone
+            } else {
+                &asked.sink
+            };
             let _ = sink.try_send(message("notifications/cancelled", params).into());
         }
     }

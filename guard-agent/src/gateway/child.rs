@@ -13,6 +13,7 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     process::{Child, Command},
     sync::{mpsc, watch},
+    task::spawn_local,
     time::timeout,
 };
 
@@ -28,7 +29,9 @@ const GRACE: Duration = Duration::from_secs(1);
 pub fn spawn(upstream: &Upstream, words: &[String]) -> anyhow::Result<(Child, Pid)> {
     let (program, arguments) = words.split_first().context("it has no command")?;
     let mut command = Command::new(program);
-    let inherited = INHERITED.iter().filter_map(|it| Some((it, env::var_os(it)?)));
+    let inherited = INHERITED
+        .iter()
+        .filter_map(|it| Some((it, env::var_os(it)?)));
     command.args(arguments).env_clear().envs(inherited);
     for setting in &upstream.settings {
         command.env(&setting.name, value_of(setting)?);
@@ -52,7 +55,9 @@ pub async fn attend(
         let mut output = Lines::new(output);
         let mut reading = std::pin::pin!(async {
             while let Some(frame) = output.next().await {
-                link.receive(frame, None).await;
+                // A reply that has been read is still owed if the link ends meanwhile.
+                let link = Rc::clone(&link);
+                let _ = spawn_local(async move { link.receive(frame, None).await }).await;
             }
         });
         tokio::select! {

@@ -9,7 +9,11 @@ use hyper::{
     header::{ACCEPT, ALLOW, HeaderValue},
     http::request,
 };
-use tokio::{sync::mpsc, task::{AbortHandle, spawn_local}, time::{sleep, timeout}};
+use tokio::{
+    sync::mpsc,
+    task::{AbortHandle, spawn_local},
+    time::{sleep, timeout},
+};
 
 use super::{
     Gateway,
@@ -18,8 +22,8 @@ use super::{
     mirror::{self, VERSION_HEADER},
     names,
     protocol::{
-        self, HANDSHAKES, HEADER_MISMATCH, INVALID_REQUEST, MAX_BATCH, METHOD_NOT_FOUND, MISSING_CAPABILITY,
-        STATELESS, UNSUPPORTED_VERSION, answering, failure,
+        self, HANDSHAKES, HEADER_MISMATCH, INVALID_REQUEST, MAX_BATCH, METHOD_NOT_FOUND,
+        MISSING_CAPABILITY, STATELESS, UNSUPPORTED_VERSION, answering, failure,
     },
     session::{Answer, QUEUED_MESSAGES, Session},
 };
@@ -36,21 +40,33 @@ pub fn handler(gateway: Rc<Gateway>) -> Handler {
     Rc::new(move |caller, head, body| Box::pin(handle(Rc::clone(&gateway), caller, head, body)))
 }
 
-async fn handle(gateway: Rc<Gateway>, caller: Caller, head: request::Parts, body: Bytes) -> Response<Outflow> {
+async fn handle(
+    gateway: Rc<Gateway>,
+    caller: Caller,
+    head: request::Parts,
+    body: Bytes,
+) -> Response<Outflow> {
     let headers = &head.headers;
     let handled = match head.method {
         Method::POST => post(&gateway, &caller, headers, &body).await,
         Method::GET if headers.contains_key(SESSION_ID) => listen(&gateway, &caller, headers).await,
-        Method::DELETE if headers.contains_key(SESSION_ID) => session_of(&gateway, &caller, headers).map(|it| {
-            gateway.end(&it);
-            Response::default()
-        }),
-        _ => Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "use POST, or GET or DELETE with an Mcp-Session-Id")),
+        Method::DELETE if headers.contains_key(SESSION_ID) => {
+            session_of(&gateway, &caller, headers).map(|it| {
+                gateway.end(&it);
+                Response::default()
+            })
+        }
+        _ => Err(refusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "use POST, or GET or DELETE with an Mcp-Session-Id",
+        )),
     };
     handled.unwrap_or_else(|(status, reply)| {
         let mut response = Outflow::json(status, reply.into());
         if status == StatusCode::METHOD_NOT_ALLOWED {
-            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, POST, DELETE"));
+            response
+                .headers_mut()
+                .insert(ALLOW, HeaderValue::from_static("GET, POST, DELETE"));
         }
         response
     })
@@ -60,17 +76,37 @@ fn refusal(status: StatusCode, text: &str) -> Refusal {
     (status, failure(INVALID_REQUEST, text))
 }
 
-fn session_of(gateway: &Gateway, caller: &Caller, headers: &HeaderMap) -> Result<Rc<Session>, Refusal> {
+fn session_of(
+    gateway: &Gateway,
+    caller: &Caller,
+    headers: &HeaderMap,
+) -> Result<Rc<Session>, Refusal> {
     let id = headers.get(SESSION_ID);
-    let id = id.ok_or_else(|| refusal(StatusCode::BAD_REQUEST, "Mcp-Session-Id is missing: send initialize first"))?;
-    if headers.get(VERSION_HEADER).is_some_and(|given| HANDSHAKES.iter().all(|it| given != it)) {
-        return Err(refusal(StatusCode::BAD_REQUEST, "Unsupported MCP-Protocol-Version"));
+    let id = id.ok_or_else(|| {
+        refusal(
+            StatusCode::BAD_REQUEST,
+            "Mcp-Session-Id is missing: send initialize first",
+        )
+    })?;
+    if headers
+        .get(VERSION_HEADER)
+        .is_some_and(|given| HANDSHAKES.iter().all(|it| given != it))
+    {
+        return Err(refusal(
+            StatusCode::BAD_REQUEST,
+            "Unsupported MCP-Protocol-Version",
+        ));
     }
     let session = id.to_str().ok().and_then(|id| gateway.find(caller, id));
     session.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "Session not found"))
 }
 
-async fn post(gateway: &Gateway, caller: &Caller, headers: &HeaderMap, body: &Bytes) -> Result<Response<Outflow>, Refusal> {
+async fn post(
+    gateway: &Gateway,
+    caller: &Caller,
+    headers: &HeaderMap,
+    body: &Bytes,
+) -> Result<Response<Outflow>, Refusal> {
     let body = frame_of(body).bytes().cloned().unwrap_or_default();
     let (sink, related) = mpsc::channel(QUEUED_MESSAGES);
     let Some(message) = Object::parse(&body) else {
@@ -84,8 +120,15 @@ async fn post(gateway: &Gateway, caller: &Caller, headers: &HeaderMap, body: &By
         move |reply| (status, answering(message, reply))
     };
     let is_request = message.has("method") && message.has("id");
-    let is_stateless = protocol::is_stateless(&message) || headers.get(VERSION_HEADER).is_some_and(|it| it == STATELESS);
-    let (mut new_id, bad, full) = (None, refuse(StatusCode::BAD_REQUEST), refuse(StatusCode::TOO_MANY_REQUESTS));
+    let is_stateless = protocol::is_stateless(&message)
+        || headers
+            .get(VERSION_HEADER)
+            .is_some_and(|it| it == STATELESS);
+    let (mut new_id, bad, full) = (
+        None,
+        refuse(StatusCode::BAD_REQUEST),
+        refuse(StatusCode::TOO_MANY_REQUESTS),
+    );
     let session = if is_stateless && !is_request {
         // Such a caller cancels by closing its stream, and is never asked anything.
         return Ok(Outflow::accepted());
@@ -101,7 +144,9 @@ async fn post(gateway: &Gateway, caller: &Caller, headers: &HeaderMap, body: &By
         }
         session
     } else if is_request && message.text("method").as_deref() == Some("initialize") {
-        let (id, session) = gateway.open(caller, message.object("params")).map_err(full)?;
+        let (id, session) = gateway
+            .open(caller, message.object("params"))
+            .map_err(full)?;
         new_id = HeaderValue::try_from(id).ok();
         session
     } else {
@@ -177,7 +222,11 @@ fn status_of(reply: &Bytes, is_stateless: bool) -> StatusCode {
 }
 
 /// Sends messages as events until `end`, or until the caller hangs up.
-async fn stream<T>(outlet: &Outlet, messages: &mut mpsc::Receiver<Bytes>, end: impl Future<Output = T>) -> Option<T> {
+async fn stream<T>(
+    outlet: &Outlet,
+    messages: &mut mpsc::Receiver<Bytes>,
+    end: impl Future<Output = T>,
+) -> Option<T> {
     let mut end = std::pin::pin!(end);
     loop {
         let event = tokio::select! {
@@ -191,10 +240,15 @@ async fn stream<T>(outlet: &Outlet, messages: &mut mpsc::Receiver<Bytes>, end: i
     }
 }
 
-async fn listen(gateway: &Gateway, caller: &Caller, headers: &HeaderMap) -> Result<Response<Outflow>, Refusal> {
+async fn listen(
+    gateway: &Gateway,
+    caller: &Caller,
+    headers: &HeaderMap,
+) -> Result<Response<Outflow>, Refusal> {
     let session = session_of(gateway, caller, headers)?;
     let unsent = timeout(HANDOVER, Arc::clone(&session.unsent).lock_owned()).await;
-    let mut unsent = unsent.map_err(|_| refusal(StatusCode::CONFLICT, "this session has a stream already"))?;
+    let mut unsent =
+        unsent.map_err(|_| refusal(StatusCode::CONFLICT, "this session has a stream already"))?;
     let (outlet, response) = Outflow::event_stream();
     spawn_local(async move {
         // Some clients do not see the head until a byte of the body comes.

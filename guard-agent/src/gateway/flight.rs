@@ -96,14 +96,18 @@ pub async fn settle(mut passage: Passage, mut on_progress: impl AsyncFnMut(Bytes
 pub async fn tell(conversation: &Rc<Conversation>, link: &Rc<Link>, message: Object) {
     let frame = Frame::Line(message.into());
     let passage = conversation.pass(Side::Client, frame).await;
-    if let Some(line) = settle(passage.unwrap_or_default(), async |_| {}).await.onward {
+    if let Some(line) = settle(passage.unwrap_or_default(), async |_| {})
+        .await
+        .onward
+    {
         link.send(line, HeaderMap::new(), None).await;
     }
 }
 
 pub fn lost(link: &Link, reason: &str) -> Object {
     let name = &link.upstream.name;
-    let text = format!("upstream {name} gave no reply: {reason}. The request may or may not have run.");
+    let text =
+        format!("upstream {name} gave no reply: {reason}. The request may or may not have run.");
     failure(INTERNAL_ERROR, &text)
 }
 
@@ -115,14 +119,20 @@ impl Flight {
         mut request: Object,
         audience: Option<Audience>,
     ) -> Replied<Self> {
-        let (id, method) = (leg.pool.next_serial(), request.text("method").unwrap_or_default());
+        let (id, method) = (
+            leg.pool.next_serial(),
+            request.text("method").unwrap_or_default(),
+        );
         request.set("id", raw(id));
         request.edit_meta(|meta| {
             if meta.has("progressToken") {
                 meta.set("progressToken", raw(id));
             }
         });
-        let passage = leg.conversation.pass(Side::Client, Frame::Line(request.into())).await;
+        let passage = leg
+            .conversation
+            .pass(Side::Client, Frame::Line(request.into()))
+            .await;
         let passage = settle(passage.unwrap_or_default(), async |line| {
             if let Some((audience, notice)) = audience.as_ref().zip(Object::parse(&line))
                 && let Some(notice) = audience.progress(notice)
@@ -130,7 +140,12 @@ impl Flight {
                 let _ = audience.sink.try_send(notice.into());
             }
         });
-        let Passage { onward, back, opened, .. } = passage.await;
+        let Passage {
+            onward,
+            back,
+            opened,
+            ..
+        } = passage.await;
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
         let mut flight = Self {
             id,
@@ -143,7 +158,10 @@ impl Flight {
         };
         let Some(line) = onward else {
             let unjudged = || failure(UNINSPECTABLE, "guard-agent could not inspect this request");
-            return Err(back.as_ref().and_then(Object::parse).unwrap_or_else(unjudged));
+            return Err(back
+                .as_ref()
+                .and_then(Object::parse)
+                .unwrap_or_else(unjudged));
         };
         if let Some(reason) = link.end_reason() {
             return Err(leg.unavailable(&reason));
@@ -158,8 +176,11 @@ impl Flight {
             last_sign: Instant::now(),
         };
         link.awaited.borrow_mut().insert(id, awaited);
-        let mirrored = (link.mirrors() || method == "server/discover").then(|| mirrored(leg, &line));
-        flight.post = link.send(line, mirrored.unwrap_or_default(), Some(id)).await;
+        let mirrored =
+            (link.mirrors() || method == "server/discover").then(|| mirrored(leg, &line));
+        flight.post = link
+            .send(line, mirrored.unwrap_or_default(), Some(id))
+            .await;
         // A stateless request over HTTP is cancelled by closing its stream.
         flight.is_cancellable = link.greeting.get().is_some() && !link.mirrors();
         Ok(flight)
@@ -231,7 +252,12 @@ impl Drop for Flight {
             let params = Object::default().with("requestId", raw(self.id));
             let (conversation, link) = (Rc::clone(&self.conversation), Rc::clone(&self.link));
             spawn_local(async move {
-                tell(&conversation, &link, message("notifications/cancelled", params)).await;
+                tell(
+                    &conversation,
+                    &link,
+                    message("notifications/cancelled", params),
+                )
+                .await;
             });
         } else {
             (self.opened.drain(..)).for_each(|pending| self.conversation.forget(pending));

@@ -14,8 +14,8 @@ use super::{
     lists::TOOLS,
     pool::random_token,
     protocol::{
-        CAPABILITIES_KEY, CLIENT_KEY, INTERNAL_ERROR, INVALID_PARAMS, LEVEL_KEY, RESOURCE_NOT_FOUND,
-        Replied, VERSION_KEY, failure, message, result_of, success,
+        CAPABILITIES_KEY, CLIENT_KEY, INTERNAL_ERROR, INVALID_PARAMS, LEVEL_KEY,
+        RESOURCE_NOT_FOUND, Replied, VERSION_KEY, failure, message, result_of, success,
     },
     session::Session,
 };
@@ -56,8 +56,16 @@ impl Session {
         result_of(flight.reply(leg.upstream.list_timeout).await)
     }
 
-    pub async fn forward(self: &Rc<Self>, leg: &Rc<Leg>, request: Object, audience: Audience) -> Replied {
-        let (link, method) = (leg.link().await?, request.text("method").unwrap_or_default());
+    pub async fn forward(
+        self: &Rc<Self>,
+        leg: &Rc<Leg>,
+        request: Object,
+        audience: Audience,
+    ) -> Replied {
+        let (link, method) = (
+            leg.link().await?,
+            request.text("method").unwrap_or_default(),
+        );
         if method == "tools/call" && link.mirrors() && !leg.known.borrow().has_all_tools {
             self.read_whole_list(leg, &TOOLS).await;
             leg.known.borrow_mut().has_all_tools = true;
@@ -73,19 +81,33 @@ impl Session {
             leg.note_links(result);
             leg.expose_tasks(&method, result);
         });
-        if self.era == Era::Stateless && reply.object("error").read("code") == Some(RESOURCE_NOT_FOUND) {
+        if self.era == Era::Stateless
+            && reply.object("error").read("code") == Some(RESOURCE_NOT_FOUND)
+        {
             reply.edit("error", |error| error.set("code", raw(INVALID_PARAMS)));
         }
         Ok(reply)
     }
 
-    async fn call(&self, leg: &Rc<Leg>, link: &Rc<Link>, request: Object, audience: Audience) -> Replied {
+    async fn call(
+        &self,
+        leg: &Rc<Leg>,
+        link: &Rc<Link>,
+        request: Object,
+        audience: Audience,
+    ) -> Replied {
         let progress_token = audience.progress_token.clone();
         let makes_task = progress_token.is_some() && request.object("params").has("task");
         let flight = Flight::launch(leg, link, request, Some(audience)).await?;
         if makes_task {
             let audiences = &mut leg.known.borrow_mut().task_audiences;
-            audiences.insert(flight.id, Audience { progress_token, ..self.audience() });
+            audiences.insert(
+                flight.id,
+                Audience {
+                    progress_token,
+                    ..self.audience()
+                },
+            );
             if audiences.len() > MAX_TASK_AUDIENCES {
                 audiences.pop_first();
             }
@@ -94,9 +116,17 @@ impl Session {
     }
 
     /// Turns each `input_required` result into requests to the caller, and retries with the answers.
-    async fn call_in_rounds(&self, leg: &Rc<Leg>, link: &Rc<Link>, mut request: Object, audience: Audience) -> Replied {
+    async fn call_in_rounds(
+        &self,
+        leg: &Rc<Leg>,
+        link: &Rc<Link>,
+        mut request: Object,
+        audience: Audience,
+    ) -> Replied {
         for _ in 0..MAX_ROUNDS {
-            let reply = self.call(leg, link, request.clone(), audience.clone()).await?;
+            let reply = self
+                .call(leg, link, request.clone(), audience.clone())
+                .await?;
             let result = reply.object("result");
             if result.text("resultType").as_deref() != Some("input_required") {
                 return Ok(reply);
@@ -104,7 +134,9 @@ impl Session {
             let mut answers = Object::default();
             for (key, input) in result.object("inputRequests").members() {
                 let input = Object::parse(input).unwrap_or_default();
-                let method = input.text("method").filter(|it| super::asking::is_input(it));
+                let method = input
+                    .text("method")
+                    .filter(|it| super::asking::is_input(it));
                 let method = method.ok_or_else(|| lost(link, "it asked for an unknown input"))?;
                 let question = message(&method, input.object("params"));
                 let answer = self.ask(leg, link, question, &audience.sink)?.await;
@@ -123,16 +155,28 @@ impl Session {
     }
 
     /// Turns each of the upstream's requests into an `input_required` result.
-    async fn call_or_resume(&self, leg: &Rc<Leg>, link: &Rc<Link>, request: Object, audience: Audience) -> Replied {
+    async fn call_or_resume(
+        &self,
+        leg: &Rc<Leg>,
+        link: &Rc<Link>,
+        request: Object,
+        audience: Audience,
+    ) -> Replied {
         let params = request.object("params");
         let mut flight = match params.text("requestState") {
             None => Flight::launch(leg, link, request, Some(audience)).await?,
             Some(state) => {
                 let parked = self.parked.borrow_mut().remove(&state);
                 let parked = parked.filter(|it| Rc::ptr_eq(&it.flight.link, link));
-                let Parked { flight, question, .. } =
-                    parked.ok_or_else(|| failure(INVALID_PARAMS, "Invalid or expired requestState"))?;
-                let Some(answer) = params.object("inputResponses").get(INPUT_KEY).and_then(Object::parse) else {
+                let Parked {
+                    flight, question, ..
+                } = parked
+                    .ok_or_else(|| failure(INVALID_PARAMS, "Invalid or expired requestState"))?;
+                let Some(answer) = params
+                    .object("inputResponses")
+                    .get(INPUT_KEY)
+                    .and_then(Object::parse)
+                else {
                     return self.park(flight, question);
                 };
                 flight.redirect(Some(audience));
@@ -152,7 +196,8 @@ impl Session {
 
     fn park(&self, flight: Flight, question: Object) -> Replied {
         let state = random_token().filter(|_| self.parked.borrow().len() < MAX_QUESTIONS);
-        let state = state.ok_or_else(|| failure(INTERNAL_ERROR, "too many calls are waiting for input"))?;
+        let state =
+            state.ok_or_else(|| failure(INTERNAL_ERROR, "too many calls are waiting for input"))?;
         let mut input = question.clone();
         drop((input.remove("jsonrpc"), input.remove("id")));
         let result = Object::default()
@@ -161,7 +206,14 @@ impl Session {
             .with("requestState", raw(&*state));
         flight.redirect(None);
         let since = Instant::now();
-        self.parked.borrow_mut().insert(state, Parked { flight, question, since });
+        self.parked.borrow_mut().insert(
+            state,
+            Parked {
+                flight,
+                question,
+                since,
+            },
+        );
         Ok(success(result))
     }
 }

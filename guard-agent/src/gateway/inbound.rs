@@ -92,27 +92,44 @@ impl Link {
         }
         // Stdio does not say, so it is taken for the newest call, if all calls are one session's.
         let awaited = self.awaited.borrow();
-        let mut calls = awaited.iter().filter(|(_, it)| it.takes_input && it.audience.is_some());
+        let mut calls = awaited
+            .iter()
+            .filter(|(_, it)| it.takes_input && it.audience.is_some());
         let (id, newest) = calls.next_back()?;
-        calls.all(|(_, it)| it.leg.ptr_eq(&newest.leg)).then_some(*id)
+        calls
+            .all(|(_, it)| it.leg.ptr_eq(&newest.leg))
+            .then_some(*id)
     }
 
     /// The legs that may see a message which belongs to no request.
     fn concerned(&self, message: &Object) -> Vec<Rc<Leg>> {
         let mut legs = self.members();
         if self.upstream.is_shared {
-            let (method, params) = (message.text("method").unwrap_or_default(), message.object("params"));
+            let (method, params) = (
+                message.text("method").unwrap_or_default(),
+                message.object("params"),
+            );
             legs.retain(|leg| match method.as_str() {
                 _ if message.has("id") => false,
-                "notifications/resources/updated" => params.text("uri").is_some_and(|it| leg.watches(&it)),
-                "notifications/tasks/status" => params.text("taskId").is_some_and(|it| leg.owns_task(&it)),
+                "notifications/resources/updated" => {
+                    params.text("uri").is_some_and(|it| leg.watches(&it))
+                }
+                "notifications/tasks/status" => {
+                    params.text("taskId").is_some_and(|it| leg.owns_task(&it))
+                }
                 _ => CHANGES.iter().any(|(_, change, _)| *change == method),
             });
         }
         legs
     }
 
-    async fn dispatch(self: &Rc<Self>, leg: &Rc<Leg>, line: Bytes, request: Option<u64>, is_delivered: bool) {
+    async fn dispatch(
+        self: &Rc<Self>,
+        leg: &Rc<Leg>,
+        line: Bytes,
+        request: Option<u64>,
+        is_delivered: bool,
+    ) {
         let Some(mut message) = Object::parse(&line) else {
             return;
         };
@@ -131,7 +148,9 @@ impl Link {
             let awaited = request.and_then(|id| awaited.get(&id));
             let events = awaited.filter(|it| it.takes_input || it.is_subscription);
             // The last place is kept for the reply.
-            let events = events.map(|it| it.events.clone()).filter(|it| it.capacity() > 1);
+            let events = events
+                .map(|it| it.events.clone())
+                .filter(|it| it.capacity() > 1);
             (awaited.and_then(|it| it.audience.clone()), events)
         };
         if !is_delivered && !message.has("id") {
@@ -155,7 +174,9 @@ impl Link {
             }
             "notifications/cancelled" => session.withdraw_question(self, &message),
             "notifications/message" => {
-                let Audience { sink, log_level, .. } = audience.unwrap_or_else(|| session.audience());
+                let Audience {
+                    sink, log_level, ..
+                } = audience.unwrap_or_else(|| session.audience());
                 let level = message.object("params").text("level");
                 let level = level.as_deref().and_then(severity).unwrap_or(usize::MAX);
                 if log_level.is_some_and(|least| level >= least) {
@@ -167,7 +188,8 @@ impl Link {
             }
             _ => {
                 leg.note_change(&method);
-                let is_broadcast = method.ends_with("/list_changed") || method.ends_with("/updated");
+                let is_broadcast =
+                    method.ends_with("/list_changed") || method.ends_with("/updated");
                 match audience.filter(|_| !is_broadcast) {
                     Some(audience) => self.deliver(&audience.sink, message).await,
                     None => session.announce(message),

@@ -152,7 +152,10 @@ impl Object {
     }
 
     pub fn to_bytes(&self) -> Bytes {
-        let size = self.0.iter().map(|(key, value)| key.len() + value.len() + 4);
+        let size = self
+            .0
+            .iter()
+            .map(|(key, value)| key.len() + value.len() + 4);
         let mut json = Vec::with_capacity(size.sum::<usize>() + 2);
         json.push(b'{');
         for (index, (key, value)) in self.members().enumerate() {

@@ -181,7 +181,11 @@ impl Leg {
             };
             log::warn!("upstream {name} is down: {reason}; trying again in {back_off:?}");
             let is_first = back_off == FIRST_BACK_OFF;
-            let patience = if is_first { self.upstream.list_timeout } else { Duration::ZERO };
+            let patience = if is_first {
+                self.upstream.list_timeout
+            } else {
+                Duration::ZERO
+            };
             let starting = State::Starting(Instant::now() + patience);
             // Requests wait for the first restart, which is quick.
             if !is_first {
@@ -204,7 +208,10 @@ impl Leg {
             State::Up(link) => link.end_reason().is_none(),
             _ => true,
         };
-        let settled = timeout_at(Instant::now() + self.upstream.call_timeout, state.wait_for(is_settled));
+        let settled = timeout_at(
+            Instant::now() + self.upstream.call_timeout,
+            state.wait_for(is_settled),
+        );
         match settled.await.map(|it| it.map(|it| it.clone())) {
             Ok(Ok(State::Up(link))) => Ok(link),
             Ok(Ok(State::Down(reason))) => Err(self.unavailable(&reason)),

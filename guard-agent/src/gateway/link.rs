@@ -114,13 +114,16 @@ impl Link {
     ) -> Option<Task> {
         match (&self.transport, request) {
             (Transport::Child(_, lines), _) => {
-                if !matches!(timeout(self.upstream.call_timeout, lines.send(line)).await, Ok(Ok(()))) {
+                if !matches!(
+                    timeout(self.upstream.call_timeout, lines.send(line)).await,
+                    Ok(Ok(()))
+                ) {
                     self.close("its process has stopped reading");
                 }
                 None
             }
             (Transport::Remote(remote), None) => {
-                let post = remote.post(self, line, mirrored, None);
+                let post = Box::pin(remote.post(self, line, mirrored, None));
                 let _ = timeout(self.upstream.list_timeout, post).await;
                 None
             }

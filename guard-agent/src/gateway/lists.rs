@@ -1,6 +1,9 @@
 //! Merges the upstreams' lists. Each page holds the next page of every upstream that has one.
 
-use std::{collections::{BTreeMap, HashSet}, rc::Rc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    rc::Rc,
+};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use guard_engine::{Era, safe};
@@ -27,13 +30,28 @@ pub struct List {
     key: &'static str,
 }
 
-const fn list(method: &'static str, capability: &'static str, items: &'static str, key: &'static str) -> List {
-    List { method, capability, items, key }
+const fn list(
+    method: &'static str,
+    capability: &'static str,
+    items: &'static str,
+    key: &'static str,
+) -> List {
+    List {
+        method,
+        capability,
+        items,
+        key,
+    }
 }
 
 pub const TOOLS: List = list("tools/list", "tools", "tools", "name");
 pub const RESOURCES: List = list("resources/list", "resources", "resources", "uri");
-pub const TEMPLATES: List = list("resources/templates/list", "resources", "resourceTemplates", "uriTemplate");
+pub const TEMPLATES: List = list(
+    "resources/templates/list",
+    "resources",
+    "resourceTemplates",
+    "uriTemplate",
+);
 pub const LISTS: [&List; 5] = [
     &TOOLS,
     &RESOURCES,
@@ -46,9 +64,12 @@ pub const LISTS: [&List; 5] = [
 type Cursors = BTreeMap<String, String>;
 
 fn read_cursor(params: &Object) -> Replied<Option<Cursors>> {
-    let decode = || serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(params.text("cursor")?).ok()?).ok();
+    let decode = || {
+        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(params.text("cursor")?).ok()?).ok()
+    };
     let is_given = params.get("cursor").is_some_and(|it| it != "\"\"");
-    (is_given.then(|| decode().ok_or_else(|| failure(INVALID_PARAMS, "Invalid cursor")))).transpose()
+    (is_given.then(|| decode().ok_or_else(|| failure(INVALID_PARAMS, "Invalid cursor"))))
+        .transpose()
 }
 
 impl Session {
@@ -64,9 +85,12 @@ impl Session {
         });
         let pages = Vec::from_iter(task::all(pages).await.into_iter().flatten());
         // A refusal is passed on if nothing else is to be had. An upstream that is lost is left out.
-        let is_refusal = |reply: &Object| reply.object("error").read("code") != Some(INTERNAL_ERROR);
+        let is_refusal =
+            |reply: &Object| reply.object("error").read("code") != Some(INTERNAL_ERROR);
         if let Some((Err(reply), _)) = pages.first()
-            && pages.iter().all(|(page, _)| page.as_ref().is_err_and(is_refusal))
+            && pages
+                .iter()
+                .all(|(page, _)| page.as_ref().is_err_and(is_refusal))
         {
             return Err(reply.clone());
         }
@@ -74,10 +98,17 @@ impl Session {
         let mut result = Object::default();
         for (page, leg) in pages {
             let Ok(mut page) = page else {
-                log::warn!("upstream {} is left out of {}", leg.upstream.name, list.method);
+                log::warn!(
+                    "upstream {} is left out of {}",
+                    leg.upstream.name,
+                    list.method
+                );
                 continue;
             };
-            next.extend(page.text("nextCursor").map(|it| (leg.upstream.name.clone(), it)));
+            next.extend(
+                page.text("nextCursor")
+                    .map(|it| (leg.upstream.name.clone(), it)),
+            );
             for item in page.list(list.items).iter().filter_map(Object::parse) {
                 let item = self.present(&legs, &leg, list, item);
                 let is_new = |it: &Object| seen.insert(it.text(list.key));
@@ -89,13 +120,22 @@ impl Session {
             }
         }
         if !next.is_empty() {
-            result.set("nextCursor", raw(BASE64_URL_SAFE_NO_PAD.encode(json!(next).to_string())));
+            result.set(
+                "nextCursor",
+                raw(BASE64_URL_SAFE_NO_PAD.encode(json!(next).to_string())),
+            );
         }
         Ok(success(result.with(list.items, array(items))))
     }
 
     /// An item as the caller sees it, unless its name would lead to another upstream.
-    fn present(&self, legs: &[Rc<Leg>], leg: &Rc<Leg>, list: &List, mut item: Object) -> Option<Object> {
+    fn present(
+        &self,
+        legs: &[Rc<Leg>],
+        leg: &Rc<Leg>,
+        list: &List,
+        mut item: Object,
+    ) -> Option<Object> {
         let name = item.text(list.key)?;
         if list.capability == "resources" {
             return Some(item);
@@ -104,17 +144,27 @@ impl Session {
         let (owner, _) = names::resolve(legs, &exposed)?;
         if !Rc::ptr_eq(&owner, leg) {
             let (own, other) = (&leg.upstream.name, &owner.upstream.name);
-            log::warn!("hiding {} of upstream {own}: that name belongs to {other}", safe(&exposed));
+            log::warn!(
+                "hiding {} of upstream {own}: that name belongs to {other}",
+                safe(&exposed)
+            );
             return None;
         }
         if self.era == Era::Stateless && leg.link_now().is_some_and(|it| !it.is_stateless()) {
             item.remove("execution");
         }
-        (list.capability != "tasks" || leg.owns_task(&name)).then(|| item.with(list.key, raw(exposed)))
+        (list.capability != "tasks" || leg.owns_task(&name))
+            .then(|| item.with(list.key, raw(exposed)))
     }
 
     /// Nothing if the upstream is down, or has no such list.
-    async fn page(&self, leg: &Rc<Leg>, list: &List, mut request: Object, cursor: Option<String>) -> Option<Replied> {
+    async fn page(
+        &self,
+        leg: &Rc<Leg>,
+        list: &List,
+        mut request: Object,
+        cursor: Option<String>,
+    ) -> Option<Replied> {
         let link = leg.link_soon().await?;
         link.capability(list.capability)?;
         request.edit("params", |params| match cursor {
@@ -145,7 +195,9 @@ impl Session {
     pub async fn read_whole_list(&self, leg: &Rc<Leg>, list: &List) {
         let mut cursor = None;
         for _ in 0..MAX_PAGES {
-            let page = self.page(leg, list, message(list.method, Object::default()), cursor).await;
+            let page = self
+                .page(leg, list, message(list.method, Object::default()), cursor)
+                .await;
             cursor = page.and_then(|it| it.ok()?.text("nextCursor"));
             if cursor.is_none() {
                 return;

@@ -54,7 +54,8 @@ fn expected(message: &Object, mirrors: &[Mirror]) -> Vec<(HeaderName, Option<Str
     headers.extend(name.map(|name| (HeaderName::from_static("mcp-name"), Some(name))));
     for Mirror { path, header } in mirrors {
         let value = path.split_last().and_then(|(last, parents)| {
-            let holder = (parents.iter()).fold(params.object("arguments"), |it, key| it.object(key));
+            let holder =
+                (parents.iter()).fold(params.object("arguments"), |it, key| it.object(key));
             let json = holder.get(last)?;
             let is_scalar = !matches!(json.first(), Some(b'{' | b'['));
             (holder.text(last)).or_else(|| is_scalar.then(|| String::from_utf8_lossy(json).into()))

@@ -26,7 +26,9 @@ fn strip<'a>(upstream: &Upstream, exposed: &'a str) -> Option<&'a str> {
 
 /// The longest prefix wins, so the policy alone says whose a name is, and no list can change that.
 pub fn resolve(legs: &[Rc<Leg>], exposed: &str) -> Option<(Rc<Leg>, String)> {
-    let fitting = legs.iter().filter_map(|leg| Some((leg, strip(&leg.upstream, exposed)?)));
+    let fitting = legs
+        .iter()
+        .filter_map(|leg| Some((leg, strip(&leg.upstream, exposed)?)));
     let (leg, name) = fitting.min_by_key(|(_, name)| name.len())?;
     Some((Rc::clone(leg), name.into()))
 }

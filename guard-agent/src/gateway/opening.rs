@@ -36,7 +36,9 @@ impl Leg {
             }
             link.close("its start was given up");
         }
-        if let Some((_, reason)) = (berth.last_failure.as_ref()).filter(|(at, _)| at.elapsed() < back_off / 2) {
+        if let Some((_, reason)) =
+            (berth.last_failure.as_ref()).filter(|(at, _)| at.elapsed() < back_off / 2)
+        {
             return Err(reason.clone());
         }
         let started = self.open(session, &mut berth).await;
@@ -47,7 +49,11 @@ impl Leg {
         started
     }
 
-    async fn open(self: &Rc<Self>, session: &Session, berth: &mut Berth) -> Result<Rc<Link>, String> {
+    async fn open(
+        self: &Rc<Self>,
+        session: &Session,
+        berth: &mut Berth,
+    ) -> Result<Rc<Link>, String> {
         let name = &self.upstream.name;
         let link = Link::open(&self.pool, &self.upstream).map_err(|error| {
             log::error!("upstream {name}: {}", printable(&format!("{error:#}")));
@@ -55,10 +61,15 @@ impl Leg {
         })?;
         link.join(self);
         berth.link = Some(Rc::clone(&link));
-        let (handshake, discovery) = ((Era::Handshake, START_TIMEOUT), (Era::Stateless, START_TIMEOUT));
+        let (handshake, discovery) = (
+            (Era::Handshake, START_TIMEOUT),
+            (Era::Stateless, START_TIMEOUT),
+        );
         let attempts = match self.upstream.era {
             Some(era) => vec![(era, START_TIMEOUT)],
-            None if session.era == Era::Handshake || berth.skips_discovery => vec![handshake, discovery],
+            None if session.era == Era::Handshake || berth.skips_discovery => {
+                vec![handshake, discovery]
+            }
             None => vec![(Era::Stateless, PROBE_TIMEOUT), handshake, discovery],
         };
         for (era, patience) in attempts {
@@ -74,7 +85,10 @@ impl Leg {
                 }
                 (Err(reply), None) if patience == START_TIMEOUT => {
                     let text = reply.object("error").text("message").unwrap_or_default();
-                    log::info!("upstream {name}, {era:?}: {}", guard_engine::scrub(&printable(&text)));
+                    log::info!(
+                        "upstream {name}, {era:?}: {}",
+                        guard_engine::scrub(&printable(&text))
+                    );
                 }
                 (Err(_), None) => {}
             }
@@ -82,7 +96,12 @@ impl Leg {
         Err("it did not complete the handshake".into())
     }
 
-    async fn shake_hands(self: &Rc<Self>, session: &Session, link: &Rc<Link>, patience: Duration) -> Replied<()> {
+    async fn shake_hands(
+        self: &Rc<Self>,
+        session: &Session,
+        link: &Rc<Link>,
+        patience: Duration,
+    ) -> Replied<()> {
         let mut hello = session.hello_for(&self.upstream, Era::Handshake);
         hello.set_default("protocolVersion", raw(LAST_HANDSHAKE));
         let flight = Flight::launch(self, link, message("initialize", hello), None).await?;
@@ -105,7 +124,12 @@ impl Leg {
         Ok(())
     }
 
-    async fn discover(self: &Rc<Self>, session: &Session, link: &Rc<Link>, patience: Duration) -> Replied<()> {
+    async fn discover(
+        self: &Rc<Self>,
+        session: &Session,
+        link: &Rc<Link>,
+        patience: Duration,
+    ) -> Replied<()> {
         let mut request = message("server/discover", Object::default());
         request.edit_meta(|meta| session.stamp(&self.upstream, meta));
         let flight = Flight::launch(self, link, request, None).await?;

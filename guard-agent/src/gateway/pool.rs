@@ -118,8 +118,9 @@ pub fn value_of(setting: &Setting) -> anyhow::Result<String> {
         None => String::new(),
         Some(SecretPlace::File(path)) => read_file(path)?,
         // The error of a value that is not UTF-8 would quote it.
-        Some(SecretPlace::Env(name)) => (std::env::var(name).ok())
-            .with_context(|| format!("the variable {name} is not set"))?,
+        Some(SecretPlace::Env(name)) => {
+            (std::env::var(name).ok()).with_context(|| format!("the variable {name} is not set"))?
+        }
     };
     Ok(format!("{}{secret}", setting.text))
 }

@@ -30,13 +30,32 @@ pub const MAX_BATCH: usize = 1024;
 
 /// For each kind of list: its capability, its notification, and its key in a listener's filter.
 pub const CHANGES: [(&str, &str, &str); 3] = [
-    ("tools", "notifications/tools/list_changed", "toolsListChanged"),
-    ("prompts", "notifications/prompts/list_changed", "promptsListChanged"),
-    ("resources", "notifications/resources/list_changed", "resourcesListChanged"),
+    (
+        "tools",
+        "notifications/tools/list_changed",
+        "toolsListChanged",
+    ),
+    (
+        "prompts",
+        "notifications/prompts/list_changed",
+        "promptsListChanged",
+    ),
+    (
+        "resources",
+        "notifications/resources/list_changed",
+        "resourcesListChanged",
+    ),
 ];
 
 const LEVELS: [&str; 8] = [
-    "debug", "info", "notice", "warning", "error", "critical", "alert", "emergency",
+    "debug",
+    "info",
+    "notice",
+    "warning",
+    "error",
+    "critical",
+    "alert",
+    "emergency",
 ];
 
 /// A whole reply either way, so that `?` can return an early one.
@@ -48,7 +67,10 @@ pub fn severity(level: &str) -> Option<usize> {
 
 /// Whether a server may ask for input, or log, on behalf of such a request.
 pub fn takes_input(method: &str) -> bool {
-    matches!(method, "tools/call" | "prompts/get" | "resources/read" | "tasks/result")
+    matches!(
+        method,
+        "tools/call" | "prompts/get" | "resources/read" | "tasks/result"
+    )
 }
 
 pub fn own_info() -> Bytes {
@@ -61,7 +83,9 @@ fn envelope() -> Object {
 
 /// A notification, or a request that has yet to get its id.
 pub fn message(method: &str, params: Object) -> Object {
-    envelope().with("method", raw(method)).with("params", params)
+    envelope()
+        .with("method", raw(method))
+        .with("params", params)
 }
 
 pub fn success(result: Object) -> Object {
@@ -84,7 +108,10 @@ pub fn unknown_method() -> Object {
 }
 
 pub fn unreadable() -> Object {
-    failure(crate::http::PARSE_ERROR, "Parse error: expected a JSON-RPC message")
+    failure(
+        crate::http::PARSE_ERROR,
+        "Parse error: expected a JSON-RPC message",
+    )
 }
 
 pub fn result_of(reply: Object) -> Replied {
@@ -129,7 +156,8 @@ pub fn check_version(version: &str) -> Replied<()> {
 /// Adds what a stateless caller needs of every result.
 pub fn complete_result(method: &str, result: &mut Object) {
     result.set_default("resultType", raw("complete"));
-    let is_cacheable = method.ends_with("/list") || matches!(method, "resources/read" | "server/discover");
+    let is_cacheable =
+        method.ends_with("/list") || matches!(method, "resources/read" | "server/discover");
     if is_cacheable && result.text("resultType").as_deref() == Some("complete") {
         result.set_default("ttlMs", "0");
         // The policy may give each caller another answer.

@@ -104,7 +104,11 @@ impl Remote {
         if status == StatusCode::NOT_FOUND && has_session {
             link.close("it has ended the session");
         }
-        if let Some(id) = response.headers().get(SESSION_ID).filter(|_| !has_session && status.is_success()) {
+        if let Some(id) = response
+            .headers()
+            .get(SESSION_ID)
+            .filter(|_| !has_session && status.is_success())
+        {
             self.headers.borrow_mut().insert(SESSION_ID, id.clone());
         }
         let Some(request) = request else {
@@ -138,7 +142,9 @@ impl Remote {
 
     async fn open_stream(&self, link: &Link, bookmark: &Bookmark) -> anyhow::Result<Response> {
         let last = (bookmark.id.clone()).map(|id| (HeaderName::from_static("last-event-id"), id));
-        let get = self.request(Method::GET).headers(last.into_iter().collect());
+        let get = self
+            .request(Method::GET)
+            .headers(last.into_iter().collect());
         self.send(link, get).await
     }
 

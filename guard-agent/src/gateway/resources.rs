@@ -31,7 +31,9 @@ fn fits(template: &str, uri: &str) -> bool {
     };
     parts.all(|part| {
         let literal = part.split_once('}').map_or("", |(_, literal)| literal);
-        rest.split_once(literal).map(|(_, after)| rest = after).is_some()
+        rest.split_once(literal)
+            .map(|(_, after)| rest = after)
+            .is_some()
     })
 }
 
@@ -45,7 +47,12 @@ impl Known {
         } else if self.links.contains(uri) {
             Some(Claim::Linked)
         } else {
-            (self.resources.iter().chain(self.templates.iter()).any(has_scheme)).then_some(Claim::Scheme)
+            (self
+                .resources
+                .iter()
+                .chain(self.templates.iter())
+                .any(has_scheme))
+            .then_some(Claim::Scheme)
         }
     }
 }
@@ -53,7 +60,10 @@ impl Known {
 impl Leg {
     pub fn note_links(&self, result: &Object) {
         for block in result.list("content").iter().filter_map(Object::parse) {
-            if let Some(uri) = block.text("uri").or_else(|| block.object("resource").text("uri")) {
+            if let Some(uri) = block
+                .text("uri")
+                .or_else(|| block.object("resource").text("uri"))
+            {
                 self.known.borrow_mut().links.insert(uri);
             }
         }
@@ -63,17 +73,25 @@ impl Leg {
 impl Session {
     /// The upstream for `holder`'s `uri`. Between equal claims, the policy's order decides.
     pub async fn owner_of(self: &Rc<Self>, holder: &Object) -> Replied<Rc<Leg>> {
-        let uri = holder.text("uri").ok_or_else(|| failure(INVALID_PARAMS, "`uri` is missing"))?;
+        let uri = holder
+            .text("uri")
+            .ok_or_else(|| failure(INVALID_PARAMS, "`uri` is missing"))?;
         let mut legs = self.legs();
         if let [only] = &*legs {
             return Ok(Rc::clone(only));
         }
         let best = |legs: &[Rc<Leg>]| {
-            let claims = legs.iter().filter_map(|leg| Some((leg.known.borrow().claim(&uri)?, leg)));
-            claims.min_by_key(|(claim, _)| *claim).map(|(claim, leg)| (claim, Rc::clone(leg)))
+            let claims = legs
+                .iter()
+                .filter_map(|leg| Some((leg.known.borrow().claim(&uri)?, leg)));
+            claims
+                .min_by_key(|(claim, _)| *claim)
+                .map(|(claim, leg)| (claim, Rc::clone(leg)))
         };
         let is_claimed = best(&legs).is_some_and(|(claim, _)| claim < Claim::Scheme);
-        let stale = legs.iter().filter(|leg| !is_claimed || !leg.known.borrow().has_all_resources);
+        let stale = legs
+            .iter()
+            .filter(|leg| !is_claimed || !leg.known.borrow().has_all_resources);
         task::all(stale.cloned().map(|leg| {
             let session = Rc::clone(self);
             async move {
@@ -86,11 +104,24 @@ impl Session {
         if let Some((_, leg)) = best(&legs) {
             return Ok(leg);
         }
-        legs.retain(|leg| leg.link_now().is_some_and(|it| it.capability("resources").is_some()));
-        let fallback = legs.iter().find(|it| legs.len() == 1 || !it.upstream.is_prefixed);
+        legs.retain(|leg| {
+            leg.link_now()
+                .is_some_and(|it| it.capability("resources").is_some())
+        });
+        let fallback = legs
+            .iter()
+            .find(|it| legs.len() == 1 || !it.upstream.is_prefixed);
         fallback.cloned().ok_or_else(|| {
-            let code = if self.era == Era::Stateless { INVALID_PARAMS } else { RESOURCE_NOT_FOUND };
-            failure_with(code, "Resource not found", Object::default().with("uri", raw(uri)))
+            let code = if self.era == Era::Stateless {
+                INVALID_PARAMS
+            } else {
+                RESOURCE_NOT_FOUND
+            };
+            failure_with(
+                code,
+                "Resource not found",
+                Object::default().with("uri", raw(uri)),
+            )
         })
     }
 }

@@ -12,7 +12,10 @@ use super::{
     link::Link,
     lists::LISTS,
     names,
-    protocol::{CHANGES, INVALID_PARAMS, Replied, STATELESS, failure, message, own_info, severity, success, unknown_method},
+    protocol::{
+        CHANGES, INVALID_PARAMS, Replied, STATELESS, failure, message, own_info, severity, success,
+        unknown_method,
+    },
     session::Session,
     task,
 };
@@ -20,7 +23,12 @@ use super::{
 const MAX_CAPABILITY_DEPTH: usize = 8;
 
 impl Session {
-    pub async fn route(self: &Rc<Self>, method: &str, mut request: Object, audience: Audience) -> Replied {
+    pub async fn route(
+        self: &Rc<Self>,
+        method: &str,
+        mut request: Object,
+        audience: Audience,
+    ) -> Replied {
         let (legs, mut params) = (self.legs(), request.object("params"));
         let shakes_hands = self.era == Era::Handshake;
         if let Some(list) = LISTS.into_iter().find(|it| it.method == method) {
@@ -33,9 +41,16 @@ impl Session {
             "logging/setLevel" if shakes_hands => return self.set_level(&params).await,
             "resources/subscribe" if shakes_hands => return self.subscribe(&params).await,
             "resources/unsubscribe" if shakes_hands => return self.unsubscribe(&params).await,
-            "subscriptions/listen" if !shakes_hands => return self.listen(&request, audience).await,
-            "initialize" | "server/discover" | "ping" | "logging/setLevel" | "resources/subscribe"
-            | "resources/unsubscribe" | "subscriptions/listen" => return Err(unknown_method()),
+            "subscriptions/listen" if !shakes_hands => {
+                return self.listen(&request, audience).await;
+            }
+            "initialize"
+            | "server/discover"
+            | "ping"
+            | "logging/setLevel"
+            | "resources/subscribe"
+            | "resources/unsubscribe"
+            | "subscriptions/listen" => return Err(unknown_method()),
             "tools/call" => unprefix(&legs, &mut params, "name", "tool")?,
             "prompts/get" => unprefix(&legs, &mut params, "name", "prompt")?,
             "resources/read" => self.owner_of(&params).await?,
@@ -52,14 +67,20 @@ impl Session {
             "tasks/get" | "tasks/result" | "tasks/cancel" | "tasks/update" => {
                 let leg = unprefix(&legs, &mut params, "taskId", "task")?;
                 let is_own = params.text("taskId").is_some_and(|id| leg.owns_task(&id));
-                is_own.then_some(leg).ok_or_else(|| failure(INVALID_PARAMS, "Unknown task"))?
+                is_own
+                    .then_some(leg)
+                    .ok_or_else(|| failure(INVALID_PARAMS, "Unknown task"))?
             }
             _ => {
-                let fallback = legs.iter().find(|it| legs.len() == 1 || !it.upstream.is_prefixed);
+                let fallback = legs
+                    .iter()
+                    .find(|it| legs.len() == 1 || !it.upstream.is_prefixed);
                 // A lax server could take it for a method whose checks above it has missed.
                 let is_plain = method.bytes().all(|it| it.is_ascii_graphic());
                 let is_routed = method.to_ascii_lowercase().starts_with("tasks/");
-                let leg = fallback.filter(|_| is_plain && !is_routed).ok_or_else(unknown_method)?;
+                let leg = fallback
+                    .filter(|_| is_plain && !is_routed)
+                    .ok_or_else(unknown_method)?;
                 return self.forward(leg, request, audience).await;
             }
         };
@@ -70,23 +91,35 @@ impl Session {
 
     /// The links that are up, or come up soon.
     pub async fn links(self: &Rc<Self>) -> Vec<(Rc<Leg>, Rc<Link>)> {
-        let waits = self.legs().into_iter().map(async |leg| Some((Rc::clone(&leg), leg.link_soon().await?)));
+        let waits = self
+            .legs()
+            .into_iter()
+            .map(async |leg| Some((Rc::clone(&leg), leg.link_soon().await?)));
         task::all(waits).await.into_iter().flatten().collect()
     }
 
     /// The result of `initialize` or `server/discover`.
     async fn introduce(self: &Rc<Self>) -> Object {
-        let (links, mut capabilities, mut instructions) = (self.links().await, Object::default(), Vec::new());
-        for (leg, greeting) in links.iter().filter_map(|(leg, link)| Some((leg, link.greeting.get()?))) {
+        let (links, mut capabilities, mut instructions) =
+            (self.links().await, Object::default(), Vec::new());
+        for (leg, greeting) in links
+            .iter()
+            .filter_map(|(leg, link)| Some((leg, link.greeting.get()?)))
+        {
             let mut offered = greeting.capabilities.clone();
             if greeting.era != self.era {
                 // The two kinds of revision have different tasks, which are not translated.
                 drop((offered.remove("tasks"), offered.remove("extensions")));
             }
             unite(&mut capabilities, &offered, MAX_CAPABILITY_DEPTH);
-            instructions.extend(greeting.instructions.iter().map(|text| match leg.upstream.is_prefixed {
-                true => format!("# {0} (its tools and prompts start with {0}_)\n\n{text}", leg.upstream.name),
-                false => text.clone(),
+            instructions.extend(greeting.instructions.iter().map(|text| {
+                match leg.upstream.is_prefixed {
+                    true => format!(
+                        "# {0} (its tools and prompts start with {0}_)\n\n{text}",
+                        leg.upstream.name
+                    ),
+                    false => text.clone(),
+                }
             }));
         }
         // What a missing upstream will offer is not known, and cannot be declared later.
@@ -97,7 +130,9 @@ impl Session {
             }
         }
         let mut result = match self.hello.get("protocolVersion") {
-            Some(version) => Object::default().with("protocolVersion", version.clone()).with("serverInfo", own_info()),
+            Some(version) => Object::default()
+                .with("protocolVersion", version.clone())
+                .with("serverInfo", own_info()),
             None => Object::default().with("supportedVersions", raw(json!([STATELESS]))),
         };
         if !instructions.is_empty() {
@@ -120,19 +155,29 @@ impl Session {
 
     /// A shared process keeps its own level, and the gateway filters for each caller.
     pub async fn pass_level_on(&self, leg: &Rc<Leg>, link: &Rc<Link>) {
-        let takes_it = !link.is_stateless() && !leg.upstream.is_shared && link.capability("logging").is_some();
+        let takes_it =
+            !link.is_stateless() && !leg.upstream.is_shared && link.capability("logging").is_some();
         let level = self.log_level.borrow().clone();
         if let Some(level) = level.filter(|_| takes_it) {
             let params = Object::default().with("level", raw(level));
-            let _ = self.query(leg, link, message("logging/setLevel", params)).await;
+            let _ = self
+                .query(leg, link, message("logging/setLevel", params))
+                .await;
         }
     }
 }
 
 /// Gives `holder` the upstream's own name for a thing. The name need not be in any list.
 fn unprefix(legs: &[Rc<Leg>], holder: &mut Object, key: &str, kind: &str) -> Replied<Rc<Leg>> {
-    let found = holder.text(key).and_then(|name| names::resolve(legs, &name));
-    let unknown = || failure(INVALID_PARAMS, &format!("Unknown {kind}: `{key}` must start with an upstream's name and `_`"));
+    let found = holder
+        .text(key)
+        .and_then(|name| names::resolve(legs, &name));
+    let unknown = || {
+        failure(
+            INVALID_PARAMS,
+            &format!("Unknown {kind}: `{key}` must start with an upstream's name and `_`"),
+        )
+    };
     let (leg, name) = found.ok_or_else(unknown)?;
     holder.set(key, raw(name));
     Ok(leg)

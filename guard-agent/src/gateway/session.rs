@@ -95,8 +95,12 @@ impl Session {
         let upstreams = policy.gateway().into_iter().flat_map(|it| &it.upstreams);
         let legs = Vec::from_iter(upstreams.map(|upstream| {
             let is_denied = self.pool.shared.denies_launch(&upstream.name);
-            let kept = (old.iter()).position(|it| it.upstream == *upstream && it.is_denied == is_denied);
-            kept.map_or_else(|| Leg::start(self, upstream, is_late), |at| old.swap_remove(at))
+            let kept =
+                (old.iter()).position(|it| it.upstream == *upstream && it.is_denied == is_denied);
+            kept.map_or_else(
+                || Leg::start(self, upstream, is_late),
+                |at| old.swap_remove(at),
+            )
         }));
         self.legs.replace(Some(legs.clone()));
         if !old.is_empty() {
@@ -144,7 +148,11 @@ impl Session {
     pub fn hello_for(&self, upstream: &Upstream, era: Era) -> Object {
         // A shared process's requests could not be told apart by caller, so it is offered nothing.
         let is_anonymous = upstream.is_shared && era == Era::Handshake;
-        let mut hello = if is_anonymous { Object::default() } else { self.hello.clone() };
+        let mut hello = if is_anonymous {
+            Object::default()
+        } else {
+            self.hello.clone()
+        };
         hello.set_default("capabilities", "{}");
         hello.set_default("clientInfo", own_info());
         if era != self.era || !self.has_one_upstream() {
@@ -180,13 +188,18 @@ impl Session {
             _ if is_reply => self.take_answer(message),
             (Some(method), None) => self.take_notice(&method, message),
             (Some(_), Some(_)) if self.requests_under_way() >= MAX_REQUESTS => {
-                return refuse(INTERNAL_ERROR, "this session has too many requests under way");
+                return refuse(
+                    INTERNAL_ERROR,
+                    "this session has too many requests under way",
+                );
             }
             (Some(method), Some(id)) if is_id(&id) => {
                 let answer = spawn_local(Rc::clone(self).answer(method, message, sink.clone()));
                 // A slice would keep the whole request in memory.
                 let id = Bytes::copy_from_slice(&id);
-                self.running.borrow_mut().push((Some(id), answer.abort_handle()));
+                self.running
+                    .borrow_mut()
+                    .push((Some(id), answer.abort_handle()));
                 return Some(answer);
             }
             _ => return refuse(INVALID_REQUEST, "Invalid Request"),
@@ -212,7 +225,9 @@ impl Session {
         let meta = request.meta();
         let audience = Audience {
             sink,
-            progress_token: meta.get("progressToken").map(|it| Bytes::copy_from_slice(it)),
+            progress_token: meta
+                .get("progressToken")
+                .map(|it| Bytes::copy_from_slice(it)),
             log_level: match self.era {
                 Era::Handshake => self.audience().log_level,
                 Era::Stateless => meta.text(LEVEL_KEY).as_deref().and_then(severity),
@@ -224,7 +239,9 @@ impl Session {
             reply = self.route(&method, request.clone(), audience) => reply.unwrap_or_else(|it| it),
         };
         if self.era == Era::Stateless && reply.has("result") {
-            reply.edit("result", |result| protocol::complete_result(&method, result));
+            reply.edit("result", |result| {
+                protocol::complete_result(&method, result)
+            });
         }
         self.last_used.set(Instant::now());
         Some(answering(&request, reply).into())
@@ -241,12 +258,22 @@ impl Session {
             // Each link has had its own.
             "notifications/initialized" => {}
             // A call with no id is not among these: its name would not have been routed.
-            _ if method.starts_with("notifications/") && self.requests_under_way() < MAX_REQUESTS => {
-                let is_for_all = method == "notifications/roots/list_changed" || self.has_one_upstream();
-                for leg in self.legs().into_iter().filter(|it| is_for_all && !it.upstream.is_shared) {
+            _ if method.starts_with("notifications/")
+                && self.requests_under_way() < MAX_REQUESTS =>
+            {
+                let is_for_all =
+                    method == "notifications/roots/list_changed" || self.has_one_upstream();
+                for leg in self
+                    .legs()
+                    .into_iter()
+                    .filter(|it| is_for_all && !it.upstream.is_shared)
+                {
                     if let Some(link) = leg.link_now().filter(|it| !it.is_stateless()) {
                         let notice = notice.clone();
-                        let told = spawn_local(async move { tell(&leg.conversation, &link, notice).await });
+                        let told =
+                            spawn_local(
+                                async move { tell(&leg.conversation, &link, notice).await },
+                            );
                         self.running.borrow_mut().push((None, told.abort_handle()));
                     }
                 }

@@ -10,7 +10,9 @@ use super::{
     front::Caller,
     json::{Object, raw},
     pool::{Pool, random_token, value_of},
-    protocol::{CAPABILITIES_KEY, CLIENT_KEY, HANDSHAKES, INTERNAL_ERROR, LAST_HANDSHAKE, Replied, failure},
+    protocol::{
+        CAPABILITIES_KEY, CLIENT_KEY, HANDSHAKES, INTERNAL_ERROR, LAST_HANDSHAKE, Replied, failure,
+    },
     session::Session,
 };
 use crate::session::Shared;
@@ -45,9 +47,14 @@ impl Gateway {
     pub fn new(shared: Rc<Shared>, limits: Limits) -> anyhow::Result<Rc<Self>> {
         let policy = shared.policy();
         let gateway = policy.gateway().filter(|it| !it.upstreams.is_empty());
-        let upstreams = &gateway.context("the policy has no gateway.upstreams")?.upstreams;
+        let upstreams = &gateway
+            .context("the policy has no gateway.upstreams")?
+            .upstreams;
         let unprefixed = upstreams.iter().filter(|it| !it.is_prefixed);
-        anyhow::ensure!(unprefixed.count() <= 1, "only one upstream may have `prefix: false`");
+        anyhow::ensure!(
+            unprefixed.count() <= 1,
+            "only one upstream may have `prefix: false`"
+        );
         for upstream in upstreams {
             for setting in &upstream.settings {
                 value_of(setting).with_context(|| format!("upstream {}", upstream.name))?;
@@ -64,9 +71,14 @@ impl Gateway {
     pub(super) fn open(&self, caller: &Caller, params: Object) -> Replied<(String, Rc<Session>)> {
         let id = random_token().ok_or_else(|| failure(INTERNAL_ERROR, "no randomness"))?;
         let asked = params.text("protocolVersion");
-        let version = HANDSHAKES.into_iter().find(|it| asked.as_deref() == Some(it));
+        let version = HANDSHAKES
+            .into_iter()
+            .find(|it| asked.as_deref() == Some(it));
         let hello = params.with("protocolVersion", raw(version.unwrap_or(LAST_HANDSHAKE)));
-        Ok((id.clone(), self.add(caller, Name::Id(id), Era::Handshake, hello)?))
+        Ok((
+            id.clone(),
+            self.add(caller, Name::Id(id), Era::Handshake, hello)?,
+        ))
     }
 
     pub(super) fn find(&self, caller: &Caller, id: &str) -> Option<Rc<Session>> {
@@ -75,7 +87,11 @@ impl Gateway {
 
     /// A session ends when its caller's roles change, since its rules were chosen by them.
     fn get(&self, caller: &Caller, name: Name) -> Option<Rc<Session>> {
-        let session = self.sessions.borrow().get(&(caller.key.clone(), name)).cloned()?;
+        let session = self
+            .sessions
+            .borrow()
+            .get(&(caller.key.clone(), name))
+            .cloned()?;
         if (&session.caller.user, &session.caller.groups) != (&caller.user, &caller.groups) {
             self.end(&session);
             return None;
@@ -107,7 +123,8 @@ impl Gateway {
     fn make_room(&self, caller: &Caller) -> Replied<()> {
         let policy = self.pool.shared.policy();
         let upstreams = policy.gateway().into_iter().flat_map(|it| &it.upstreams);
-        let processes = upstreams.filter(|it| matches!(it.reach, Reach::Command(_)) && !it.is_shared);
+        let processes =
+            upstreams.filter(|it| matches!(it.reach, Reach::Command(_)) && !it.is_shared);
         let by_processes = self.limits.processes.checked_div(processes.count());
         let most = self.limits.sessions.min(by_processes.unwrap_or(usize::MAX));
         let full = || failure(INTERNAL_ERROR, "too many sessions or processes are in use");
@@ -117,7 +134,9 @@ impl Gateway {
             let idle = own.iter().filter(|it| !is_in_use(it));
             self.end(idle.min_by_key(|it| it.last_used.get()).ok_or_else(full)?);
         }
-        (self.sessions.borrow().len() < MAX_SESSIONS).then_some(()).ok_or_else(full)
+        (self.sessions.borrow().len() < MAX_SESSIONS)
+            .then_some(())
+            .ok_or_else(full)
     }
 
     fn all(&self) -> Vec<Rc<Session>> {
@@ -125,7 +144,9 @@ impl Gateway {
     }
 
     pub(super) fn end(&self, session: &Rc<Session>) {
-        self.sessions.borrow_mut().retain(|_, it| !Rc::ptr_eq(it, session));
+        self.sessions
+            .borrow_mut()
+            .retain(|_, it| !Rc::ptr_eq(it, session));
         session.end();
     }
 
@@ -147,7 +168,10 @@ impl Gateway {
 
     /// Ends every session, and waits for the children.
     pub async fn shut_down(&self) {
-        self.sessions.take().values().for_each(|session| session.end());
+        self.sessions
+            .take()
+            .values()
+            .for_each(|session| session.end());
         let _ = timeout(SHUTDOWN_TIMEOUT, self.pool.running.closed()).await;
     }
 }

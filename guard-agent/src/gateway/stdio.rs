@@ -37,7 +37,13 @@ struct Client<'a> {
 pub async fn serve(gateway: &Gateway, caller: Caller, input: pipe::Receiver, output: pipe::Sender) {
     let (sink, lines) = mpsc::channel(QUEUED_MESSAGES);
     let mut writer = spawn_local(write_lines(output, lines));
-    let mut client = Client { gateway, caller, sink, handshake: None, last: None };
+    let mut client = Client {
+        gateway,
+        caller,
+        sink,
+        handshake: None,
+        last: None,
+    };
     let (mut input, mut owed) = (Lines::new(input), JoinSet::new());
     loop {
         let frame = tokio::select! {
@@ -48,7 +54,9 @@ pub async fn serve(gateway: &Gateway, caller: Caller, input: pipe::Receiver, out
         let message = frame.bytes().and_then(Object::parse);
         let method = message.as_ref().and_then(|it| it.text("method"));
         let taken = match (frame.bytes(), message) {
-            (_, Some(message)) => client.take(message.clone()).map_err(|it| answering(&message, it)),
+            (_, Some(message)) => client
+                .take(message.clone())
+                .map_err(|it| answering(&message, it)),
             (Some(line), None) => client.take_other(line),
             (None, None) => Err(failure(UNINSPECTABLE, "the message is larger than 64 MiB")),
         };
@@ -102,7 +110,10 @@ impl Client<'_> {
 
     /// Like most servers, it also serves a client that skips the handshake.
     fn session(&mut self, hello: Option<Object>) -> Replied<Rc<Session>> {
-        let open = self.handshake.as_ref().and_then(|(id, _)| self.gateway.find(&self.caller, id));
+        let open = self
+            .handshake
+            .as_ref()
+            .and_then(|(id, _)| self.gateway.find(&self.caller, id));
         if let Some(session) = open {
             return Ok(session);
         }

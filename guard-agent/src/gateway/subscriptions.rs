@@ -50,7 +50,11 @@ impl Leg {
     }
 
     /// Asks a new link for what the last one had. The flight brings the changes to its lists.
-    pub(super) async fn restore(self: &Rc<Self>, session: &Session, link: &Rc<Link>) -> Option<Flight> {
+    pub(super) async fn restore(
+        self: &Rc<Self>,
+        session: &Session,
+        link: &Rc<Link>,
+    ) -> Option<Flight> {
         session.pass_level_on(self, link).await;
         let uris = Vec::from_iter(self.watched.borrow().keys().cloned());
         for uri in uris {
@@ -59,7 +63,9 @@ impl Leg {
         let mut filter = Object::default();
         for (kind, change, key) in CHANGES {
             self.note_change(change);
-            if link.is_stateless() && link.capability(kind).and_then(|it| it.read("listChanged")) == Some(true) {
+            if link.is_stateless()
+                && link.capability(kind).and_then(|it| it.read("listChanged")) == Some(true)
+            {
                 filter.set(key, "true");
             }
         }
@@ -72,7 +78,10 @@ impl Leg {
 
 impl Session {
     async fn listen_to(&self, leg: &Rc<Leg>, link: &Rc<Link>, filter: Object) -> Replied<Flight> {
-        let request = message("subscriptions/listen", Object::default().with("notifications", filter));
+        let request = message(
+            "subscriptions/listen",
+            Object::default().with("notifications", filter),
+        );
         let mut flight = Flight::launch(leg, link, self.adapt(link, request), None).await?;
         match flight.next(leg.upstream.list_timeout).await {
             Event::Reply(reply) => Err(reply),
@@ -83,13 +92,17 @@ impl Session {
 
     async fn watch(&self, leg: &Rc<Leg>, link: &Rc<Link>, uri: &str) -> Replied<()> {
         if leg.watched.borrow().len() >= MAX_WATCHED && !leg.watched.borrow().contains_key(uri) {
-            return Err(failure(INVALID_PARAMS, "this session has too many subscriptions"));
+            return Err(failure(
+                INVALID_PARAMS,
+                "this session has too many subscriptions",
+            ));
         }
         let watch = if link.is_stateless() {
             let filter = Object::default().with(RESOURCES_KEY, raw(json!([uri])));
             Some(self.listen_to(leg, link, filter).await?)
         } else {
-            self.query(leg, link, message("resources/subscribe", about(uri))).await?;
+            self.query(leg, link, message("resources/subscribe", about(uri)))
+                .await?;
             None
         };
         leg.watched.borrow_mut().insert(uri.into(), watch);
@@ -98,22 +111,39 @@ impl Session {
 
     async fn unwatch(&self, leg: &Rc<Leg>, uri: &str) -> Replied<()> {
         leg.watched.borrow_mut().remove(uri);
-        let is_wanted = |link: &Link| link.members().iter().any(|it| it.watched.borrow().contains_key(uri));
-        if let Some(link) = leg.link_now().filter(|it| !it.is_stateless() && !is_wanted(it)) {
-            self.query(leg, &link, message("resources/unsubscribe", about(uri))).await?;
+        let is_wanted = |link: &Link| {
+            link.members()
+                .iter()
+                .any(|it| it.watched.borrow().contains_key(uri))
+        };
+        if let Some(link) = leg
+            .link_now()
+            .filter(|it| !it.is_stateless() && !is_wanted(it))
+        {
+            self.query(leg, &link, message("resources/unsubscribe", about(uri)))
+                .await?;
         }
         Ok(())
     }
 
     pub async fn subscribe(self: &Rc<Self>, params: &Object) -> Replied {
         let leg = self.owner_of(params).await?;
-        self.watch(&leg, &leg.link().await?, &params.text("uri").unwrap_or_default()).await?;
+        self.watch(
+            &leg,
+            &leg.link().await?,
+            &params.text("uri").unwrap_or_default(),
+        )
+        .await?;
         Ok(success(Object::default()))
     }
 
     pub async fn unsubscribe(self: &Rc<Self>, params: &Object) -> Replied {
         let uri = params.text("uri").unwrap_or_default();
-        let leg = match self.legs().into_iter().find(|it| it.watched.borrow().contains_key(&uri)) {
+        let leg = match self
+            .legs()
+            .into_iter()
+            .find(|it| it.watched.borrow().contains_key(&uri))
+        {
             Some(leg) => leg,
             None => self.owner_of(params).await?,
         };
@@ -123,12 +153,24 @@ impl Session {
 
     /// Acknowledges what can be had, and goes on until the request is cancelled.
     pub async fn listen(self: &Rc<Self>, request: &Object, audience: Audience) -> Replied {
-        let wanted = request.object("params").get("notifications").and_then(Object::parse);
+        let wanted = request
+            .object("params")
+            .get("notifications")
+            .and_then(Object::parse);
         let wanted = wanted.ok_or_else(|| failure(INVALID_PARAMS, "`notifications` is missing"))?;
         self.links().await;
         let serial = self.pool.next_serial();
-        let mut listening = Listening { session: Rc::clone(self), serial, watched: Vec::new() };
-        for uri in wanted.read::<Vec<String>>(RESOURCES_KEY).unwrap_or_default().into_iter().take(MAX_WATCHED) {
+        let mut listening = Listening {
+            session: Rc::clone(self),
+            serial,
+            watched: Vec::new(),
+        };
+        for uri in wanted
+            .read::<Vec<String>>(RESOURCES_KEY)
+            .unwrap_or_default()
+            .into_iter()
+            .take(MAX_WATCHED)
+        {
             if let Ok(leg) = self.owner_of(&about(&uri)).await
                 && let Some(link) = leg.link_now()
                 && self.watch(&leg, &link, &uri).await.is_ok()
@@ -136,8 +178,14 @@ impl Session {
                 listening.watched.push((leg, uri));
             }
         }
-        let (mut filter, uris) = (Object::default(), Vec::from_iter(listening.watched.iter().map(|it| it.1.clone())));
-        for (.., key) in CHANGES.into_iter().filter(|(.., key)| wanted.read(key) == Some(true)) {
+        let (mut filter, uris) = (
+            Object::default(),
+            Vec::from_iter(listening.watched.iter().map(|it| it.1.clone())),
+        );
+        for (.., key) in CHANGES
+            .into_iter()
+            .filter(|(.., key)| wanted.read(key) == Some(true))
+        {
             filter.set(key, "true");
         }
         if !uris.is_empty() {
@@ -145,7 +193,13 @@ impl Session {
         }
         let params = Object::default().with("notifications", filter.clone());
         let id = request.get("id").cloned().unwrap_or_default();
-        let listener = Listener { serial, id, filter, uris, sink: audience.sink };
+        let listener = Listener {
+            serial,
+            id,
+            filter,
+            uris,
+            sink: audience.sink,
+        };
         listener.send(message("notifications/subscriptions/acknowledged", params));
         self.listeners.borrow_mut().push(listener);
         std::future::pending().await
@@ -158,10 +212,15 @@ impl Session {
             return drop(self.standalone.try_send(notice.into()));
         }
         let method = notice.text("method").unwrap_or_default();
-        let uri = notice.object("params").text("uri").filter(|_| method == UPDATED);
+        let uri = notice
+            .object("params")
+            .text("uri")
+            .filter(|_| method == UPDATED);
         let key = CHANGES.iter().find(|(_, change, _)| *change == method);
         for listener in self.listeners.borrow().iter() {
-            let is_watched = uri.as_ref().is_some_and(|uri| listener.uris.iter().any(|it| uri.starts_with(it)));
+            let is_watched = uri
+                .as_ref()
+                .is_some_and(|uri| listener.uris.iter().any(|it| uri.starts_with(it)));
             if is_watched || key.is_some_and(|(.., key)| listener.filter.has(key)) {
                 listener.send(notice.clone());
             }

@@ -13,8 +13,8 @@ use tokio::sync::mpsc::{self, UnboundedSender};
 use super::Shared;
 use crate::{
     identity::Identity,
-    receipts::note,
     policy_file::{Audience, Loaded, Loader, Reloader, Update, UserFiles, UserPolicy, Whereabouts},
+    receipts::note,
     runtime::lock,
 };
 

@@ -58,7 +58,10 @@ enum SettingSource {
     Number(i64),
     Flag(bool),
     /// From the gateway's environment, after `prefix`.
-    Env { env: String, prefix: Option<String> },
+    Env {
+        env: String,
+        prefix: Option<String>,
+    },
     /// From the file at this absolute path, after `prefix`.
     File {
         file: String,
@@ -164,18 +167,26 @@ impl Reach {
                 require(fits, name, "`env` and `shared` go with `command`")?;
                 let parsed = url::Url::parse(&url.value).ok();
                 let parsed = parsed.filter(|it| matches!(it.scheme(), "http" | "https"));
-                let parsed = parsed.ok_or_else(|| Fault::at(url, "expected an http or https URL"))?;
+                let parsed =
+                    parsed.ok_or_else(|| Fault::at(url, "expected an http or https URL"))?;
                 let is_bare = parsed.username().is_empty() && parsed.password().is_none();
                 require(is_bare, url, "put credentials in `headers`, not in the URL")?;
                 if let Some(file) = &source.ca_file {
-                    require(file.value.starts_with('/'), file, "expected an absolute path")?;
+                    require(
+                        file.value.starts_with('/'),
+                        file,
+                        "expected an absolute path",
+                    )?;
                 }
                 Ok(Self::Url {
                     url: parsed.into(),
                     ca_file: source.ca_file.as_ref().map(|it| it.value.clone()),
                 })
             }
-            _ => Err(Fault::at(name, "an upstream needs either `command` or `url`")),
+            _ => Err(Fault::at(
+                name,
+                "an upstream needs either `command` or `url`",
+            )),
         }
     }
 }
@@ -195,17 +206,26 @@ impl Setting {
                 (prefix.clone(), Some(SecretPlace::Env(env.clone())))
             }
             SettingSource::File { file, prefix } => {
-                require(file.starts_with('/'), name, "`file` must be an absolute path")?;
+                require(
+                    file.starts_with('/'),
+                    name,
+                    "`file` must be an absolute path",
+                )?;
                 (prefix.clone(), Some(SecretPlace::File(file.clone())))
             }
         };
         let text = text.unwrap_or_default();
         if let Reach::Command(_) = reach {
-            require(is_variable(&name.value), name, "this is not a variable's name")?;
+            require(
+                is_variable(&name.value),
+                name,
+                "this is not a variable's name",
+            )?;
         } else {
             let header = HeaderName::try_from(&name.value);
             let header = header.map_err(|_| Fault::at(name, "this is not a header's name"))?;
-            let is_own = OWN_HEADERS.contains(&header.as_str()) || header.as_str().starts_with("mcp-");
+            let is_own =
+                OWN_HEADERS.contains(&header.as_str()) || header.as_str().starts_with("mcp-");
             require(!is_own, name, "the gateway sets this header itself")?;
             let is_valid = HeaderValue::try_from(&text).is_ok();
             require(is_valid, name, "a header cannot hold a control character")?;
