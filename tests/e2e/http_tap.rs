@@ -1,10 +1,12 @@
 //! The socket tap sees MCP on accepted connections, and changes nothing.
 
+use std::process::Command;
+
 use mock_server::{ReadStyle, WriteStyle};
 
 use crate::harness::message::{denied_call, echo, filler, text_of};
-use crate::harness::port::{Everything, Port};
-use crate::harness::{Agent, Mock, POLICY, Scratch, eventually, observing};
+use crate::harness::port::{Caller, Everything, Port};
+use crate::harness::{Agent, Cgroup, Mock, POLICY, Scratch, Wire, eventually, observing};
 
 const LOOPBACK: &str = "127.0.0.1:0";
 
@@ -21,10 +23,8 @@ fn assert_seen(agent: &Agent, messages: u64, blocked: u64) -> serde_json::Value 
 #[test]
 fn every_way_to_read_and_write_a_socket_is_seen() {
     require!(Kernel);
-    let agent = Agent::guarding_cgroup(&observing(&format!(
-        "{POLICY}servers:\n  mock-server: {{}}\n"
-    )));
-    for (read, write) in [
+    let scope = Cgroup::new();
+    let ports = [
         (ReadStyle::Read, WriteStyle::Write),
         (ReadStyle::Readv, WriteStyle::Writev),
         (ReadStyle::Preadv2, WriteStyle::Pwritev2),
@@ -32,25 +32,19 @@ fn every_way_to_read_and_write_a_socket_is_seen() {
         (ReadStyle::Recvmsg, WriteStyle::Sendmsg),
         (ReadStyle::Recvmmsg, WriteStyle::Sendmmsg),
         (ReadStyle::ByteAtATime, WriteStyle::Write),
-    ] {
+    ]
+    .map(|(read, write)| {
         let mut mock = Mock::new();
         (mock.options.read_style, mock.options.write_style) = (read, write);
-        let port = Port::start(mock, LOOPBACK, |server| agent.scope().enter(server));
-        // A server that is not held at its bind is known a moment after it listens.
-        let mut caller = eventually(|| {
-            let mut caller = port.call();
-            caller.ask(echo(1, "hello"));
-            let sessions = agent.metrics().count("sessions", &[]);
-            (sessions == 1)
-                .then_some(caller)
-                .ok_or(format!("{read:?} is not seen"))
-        });
+        Port::start(mock, LOOPBACK, |server| scope.enter(server))
+    });
+    let policy = observing(&format!("{POLICY}servers:\n  mock-server: {{}}\n"));
+    let agent = Agent::guarding(scope, &policy, |_| {});
+    for port in ports {
+        let mut caller = port.call();
+        caller.ask(echo(1, "hello"));
         assert_eq!(text_of(&caller.ask(denied_call(2))), "done");
-        eventually(|| {
-            let session = agent.session();
-            let is_all = session["blocked"] == 1 && session["messages"].as_u64().unwrap() % 2 == 0;
-            is_all.then_some(()).ok_or(format!("{read:?}: {session}"))
-        });
+        assert_seen(&agent, 4, 1);
         drop((caller, port));
         agent.sessions(0);
     }
@@ -89,6 +83,25 @@ fn other_requests_are_not_copied_and_judging_resumes_after_a_gap() {
     }
     assert_seen(&agent, 3, 3);
     assert!(agent.metrics().count("lost_bytes_total", &[]) > 0);
+}
+
+#[test]
+fn a_worker_that_is_handed_its_connections_is_seen() {
+    require!(Kernel, NodeSdk);
+    const CLUSTER: &str = r#"
+        const cluster = require("node:cluster");
+        const reply = JSON.stringify({ jsonrpc: "2.0", id: 1, result: { content: [] } });
+        const answer = (request, response) => request.resume().on("end", () => response.end(reply));
+        if (cluster.isPrimary) cluster.fork().on("listening", ({ port }) => console.log(`${port}`));
+        else require("node:http").createServer(answer).listen(0, "127.0.0.1");
+    "#;
+    let (agent, folder) = (Agent::guarding_cgroup(&observing(POLICY)), Scratch::new());
+    let mut node = Command::new("node");
+    node.arg(folder.write("cluster.cjs", CLUSTER));
+    let (primary, mut output) = agent.spawn(&node, Wire::Pipes);
+    let mut caller = Caller::to(&format!("127.0.0.1:{}", output.receive()));
+    caller.ask(denied_call(1));
+    assert_eq!(assert_seen(&agent, 2, 1)["pid"], primary.pid().as_raw_pid());
 }
 
 fn check_official_session(transport: &str, path: &str) {

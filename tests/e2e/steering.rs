@@ -3,7 +3,8 @@
 use std::fs::{self, File, Permissions};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Command;
 use std::thread;
 
 use rustix::process::{Pid, Signal, Uid, kill_process};
@@ -12,7 +13,7 @@ use rustix::thread::{move_into_link_name_space, set_thread_uid};
 use crate::harness::message::{assert_refused, call, denied_call, echo, text_of};
 use crate::harness::port::{Caller, Everything, Port};
 use crate::harness::{
-    Agent, Cgroup, Mock, POLICY, eventually, observing, offline, run_to_end, shell,
+    Agent, Cgroup, Mock, POLICY, Scratch, eventually, observing, offline, run_to_end, shell,
 };
 
 const LOOPBACK: &str = "127.0.0.1:0";
@@ -37,7 +38,6 @@ fn await_steering(port: &Port) {
 fn a_named_server_is_guarded_from_its_first_connection_on_every_address() {
     require!(Kernel);
     let agent = Agent::guarding_cgroup(&naming());
-    let mut calls = 0;
     for (address, hosts) in [
         (LOOPBACK, &["127.0.0.1"][..]),
         ("0.0.0.0:0", &["127.0.0.1", "127.0.0.9"]),
@@ -50,13 +50,11 @@ fn a_named_server_is_guarded_from_its_first_connection_on_every_address() {
             assert_refused(&caller.ask(denied_call(1)), 1, "tools.deny");
             assert_eq!(text_of(&caller.ask(echo(2, "hello"))), "hello");
             assert_eq!(caller.post("/other", "", "as it is"), b"as it is");
-            calls += 1;
         }
         assert_eq!(port.mock.acted(), vec!["echo"; hosts.len()]);
         // The tap would list the relay's own connections as a second session.
         assert_eq!(agent.session()["coverage"], "enforced");
     }
-    assert_eq!(calls, 7);
     agent.sessions(0);
 }
 
@@ -184,14 +182,27 @@ fn each_caller_is_judged_as_its_own_user() {
 }
 
 #[test]
-fn a_server_that_may_not_run_is_killed_once_it_is_recognised() {
+fn a_server_that_may_not_run_is_killed_unless_it_could_be_a_proxy() {
     require!(Kernel);
     let agent = Agent::guarding_cgroup("version: 1\ndefaults: {launch: deny}\n");
-    let mut port = Port::open(agent.scope(), LOOPBACK);
-    let mut caller = port.call();
-    assert_eq!(caller.post("/other", "", "no sign of it"), b"no sign of it");
-    caller.ask(echo(1, "hello"));
-    assert!(!port.process.wait().success());
+    let doubtful = Port::open(agent.scope(), LOOPBACK);
+    doubtful.call().ask(echo(1, "hello"));
+    eventually(|| {
+        let log = agent.process.stderr();
+        log.contains("would refuse the launch")
+            .then_some(())
+            .ok_or(log)
+    });
+
+    let folder = Scratch::new();
+    let mut plain = Port::start(Mock::new(), LOOPBACK, |server| {
+        symlink(server.get_program(), folder.path("notes-mcp")).unwrap();
+        let mut renamed = Command::new(folder.path("notes-mcp"));
+        agent.scope().enter(renamed.args(server.get_args()))
+    });
+    plain.call().ask(echo(1, "hello"));
+    assert!(!plain.process.wait().success());
+    assert!(!doubtful.process.has_exited());
 }
 
 #[test]

@@ -78,7 +78,8 @@ impl Servers {
             all: RefCell::default(),
             users: RefCell::default(),
             asked: RefCell::default(),
-            next_ticket: Cell::new(0),
+            // The answer to a dead worker's query may reach this one.
+            next_ticket: Cell::new(u64::from(std::process::id()) << 32),
         })
     }
 

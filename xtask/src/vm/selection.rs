@@ -29,6 +29,7 @@ const LEFT_OUT: &[&str] = &[
     "adoption::a_node_server",
     "adoption::a_python_server",
     "adoption::an_idle_server_that_sounds_like_one",
+    "http_tap::a_worker",
     "http_tap::an_official",
     "launch::a_package_is_denied",
     "steering::the_official",

@@ -158,7 +158,7 @@ impl Supervisor {
         drop((servers, socket));
         // In observe mode its launch has been reported already.
         if is_new && self.current_policy().mode() == guard_engine::Mode::Enforce {
-            self.refuse_if_denied(target, &identity);
+            self.refuse_if_denied(target, &identity, true);
         }
         Ok(id)
     }

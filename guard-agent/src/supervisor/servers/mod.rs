@@ -165,15 +165,16 @@ impl Supervisor {
             self.reconsider(&mut servers, id);
             self.install_routes(&mut servers);
             drop(servers);
-            self.refuse_if_denied(&target, &identity);
+            // Any caller can make a proxy, or a server that echoes, seem to serve MCP.
+            self.refuse_if_denied(&target, &identity, identity.sounds_like_a_server());
             self.fit_tap_ring();
         }
     }
 
-    fn refuse_if_denied(&self, target: &Target, identity: &Identity) {
+    fn refuse_if_denied(&self, target: &Target, identity: &Identity, is_sure: bool) {
         let policy = self.current_policy();
         if policy.launch(&identity.name_under(&policy).name) == Launch::Deny {
-            self.refuse(target, identity, policy.mode() == Mode::Enforce);
+            self.refuse(target, identity, is_sure && policy.mode() == Mode::Enforce);
         }
     }
 

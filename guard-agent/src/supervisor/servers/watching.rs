@@ -176,7 +176,7 @@ impl Supervisor {
             sockets.find(|it| it.inode == last.inode)
         };
         // A daemon may fork and exit between the listing and the look, so one miss proves nothing.
-        (last.is_open().then_some(last))
+        ((self.scope.contains(last.pid) && last.is_open()).then_some(last))
             .or_else(search)
             .or_else(search)
     }
