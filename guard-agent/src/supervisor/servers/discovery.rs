@@ -104,16 +104,22 @@ impl Supervisor {
         if let Some(id) = lock(&self.servers).with_listener(listener) {
             return Ok(id);
         }
-        let target = Target::open(pid, 0, 0)?;
-        if let Some(held) = sockets_of(pid).iter().find(|it| it.inode == listener) {
-            return self.enrol(&target, held.descriptor);
+        let own = sockets_of(pid).into_iter().find(|it| it.inode == listener);
+        if let Some(held) = own.or_else(|| self.holder_of(listener)) {
+            return self.enrol(&Target::open(held.pid, 0, 0)?, held.descriptor);
         }
+        let target = Target::open(pid, 0, 0)?;
         let identity = examine(&target)?;
         let mut servers = lock(&self.servers);
         let is_same = |it: &Server| it.listeners.is_empty() && it.target.pid == pid;
         let id = add(&mut servers, is_same, &target, &identity, None);
         self.reconsider(&mut servers, id);
         Ok(id)
+    }
+
+    pub(super) fn holder_of(&self, inode: u64) -> Option<Held> {
+        let mut sockets = self.scope.processes().into_iter().flat_map(sockets_of);
+        sockets.find(|it| it.inode == inode)
     }
 
     /// Records a socket that listens or is about to, and steers it if its server is known.
@@ -251,7 +257,7 @@ fn describe(pid: Pid, descriptor: i32, socket: &OwnedFd) -> std::io::Result<List
     })
 }
 
-pub(super) fn sockets_of(pid: Pid) -> Vec<Held> {
+fn sockets_of(pid: Pid) -> Vec<Held> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd"));
     let socket = |entry: fs::DirEntry| {
         let link = fs::read_link(entry.path()).ok()?;

@@ -9,7 +9,7 @@ use std::{
 use guard_common::{Change, SocketEvent};
 use nix::unistd::Pid;
 
-use super::{Held, Servers, Supervisor, Watched, discovery::sockets_of, network::address_of};
+use super::{Held, Servers, Supervisor, Watched, network::address_of};
 use crate::{
     identity::{Client, Identity},
     link::{Coverage, Order},
@@ -171,10 +171,7 @@ impl Supervisor {
 
     /// A process in scope that holds the socket, which is usually the last one to have held it.
     fn holder(&self, last: Held) -> Option<Held> {
-        let search = || {
-            let mut sockets = self.scope.processes().into_iter().flat_map(sockets_of);
-            sockets.find(|it| it.inode == last.inode)
-        };
+        let search = || self.holder_of(last.inode);
         // A daemon may fork and exit between the listing and the look, so one miss proves nothing.
         ((self.scope.contains(last.pid) && last.is_open()).then_some(last))
             .or_else(search)
