@@ -41,6 +41,10 @@ lanes! {
     33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63 64
 }
 
+#[expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a key that is moved is copied on the small stack"
+)]
 #[inline(never)]
 fn steer(lookup: *mut bpf_sk_lookup, lane: u16) {
     macro_rules! get {
