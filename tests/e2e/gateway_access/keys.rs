@@ -113,12 +113,11 @@ fn it_does_not_listen_beyond_loopback_without_credentials() {
 
 #[test]
 fn an_emptied_list_of_keys_admits_nobody() {
-    for keys in [json!([]), json!(null)] {
-        assert_eq!(
-            Rig::new(json!({"api_keys": keys})).send(hello("")).status,
-            401
-        );
-    }
+    assert_eq!(
+        Rig::new(json!({"api_keys": []})).send(hello("")).status,
+        401
+    );
+    Rig::assert_does_not_start("127.0.0.1:0", json!({"api_keys": null}), "expected a list");
 }
 
 #[test]

@@ -80,7 +80,8 @@ pub fn admit(
             biased;
             () = connection.place.visitor.evicted.notified() => Some(Reason::Connections),
             result = connection.serve(stream) => result.err(),
-            reason = connection.watch() => reason,
+            // Noted before the request is dropped, while its user is still known.
+            () = async { connection.watch().await.into_iter().for_each(|it| connection.note(it)) } => None,
         };
         if let Some(reason) = cut {
             connection.note(reason);
