@@ -123,7 +123,6 @@ impl Object {
     /// Changes a member that is an object, or makes one. Any other value is left as it is.
     pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
         let old = self.get(key).map(Self::parse);
-        let is_new = old.is_none();
         if let Some(mut inner) = old.unwrap_or(Some(Self::default())) {
             let before = inner.0.clone();
             change(&mut inner);
@@ -132,7 +131,7 @@ impl Object {
             };
             let is_unchanged =
                 before.len() == inner.0.len() && before.iter().zip(&inner.0).all(is_same);
-            if !is_unchanged && !(is_new && inner.is_empty()) {
+            if !is_unchanged {
                 self.set(key, inner);
             }
         }

@@ -31,6 +31,9 @@ impl Session {
     ) -> Replied {
         let (legs, mut params) = (self.legs(), request.object("params"));
         let shakes_hands = self.era == Era::Handshake;
+        if !shakes_hands && matches!(method, "tasks/list" | "tasks/result") {
+            return Err(unknown_method());
+        }
         if let Some(list) = LISTS.into_iter().find(|it| it.method == method) {
             return self.list(list, request).await;
         }
