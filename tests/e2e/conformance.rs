@@ -15,6 +15,15 @@ const REVISIONS: [&str; 2] = ["2025-11-25", "2026-07-28"];
 const SAMPLING_ALLOWED: &str = "version: 1\ndefaults: {sampling: allow}\n";
 const SERVER_NAMED: &str = "servers: {sample: {match: {command: \"*conformance/server.mjs\"}}}\n";
 
+/// Where the gateway's answer is its own. No revision requires these, and docs/http.md has why.
+const GATEWAY_OWN: [&str; 5] = [
+    "server-sse-priming-event",
+    "server-sse-retry-field",
+    "sep-2663-tasks-get-invalid-task-id-32602",
+    "sep-2663-tasks-result-removed-method-not-found",
+    "tasks-removed-tasks-list",
+];
+
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Check {
     scenario: String,
@@ -89,20 +98,20 @@ fn run_suite(url: &str, selection: &[&str]) -> Checks {
 }
 
 #[track_caller]
-fn assert_same_as_direct(url: &str) {
+fn assert_same_as_direct(url: &str, except: &[&str]) {
     let mut differences = Vec::new();
     for (revision, direct) in REVISIONS.iter().zip(&*DIRECT) {
         let guarded = run_suite(url, &["--requirements", revision]);
-        differences.extend(
-            direct
-                .difference(&guarded)
-                .map(|it| format!("{revision} lost {it:?}")),
-        );
-        differences.extend(
-            guarded
-                .difference(direct)
-                .map(|it| format!("{revision} gained {it:?}")),
-        );
+        for check in direct.symmetric_difference(&guarded) {
+            let run = if direct.contains(check) {
+                "direct"
+            } else {
+                "guarded"
+            };
+            if !except.contains(&&*check.id.0) {
+                differences.push(format!("{revision}, only {run}: {check:?}"));
+            }
+        }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
@@ -117,7 +126,7 @@ fn the_relay_changes_no_result() {
     require!(Kernel, Conformance);
     let agent = Agent::guarding_cgroup(&format!("{SAMPLING_ALLOWED}{SERVER_NAMED}"));
     let server = Listening::steered(&agent, &server());
-    assert_same_as_direct(&server.url);
+    assert_same_as_direct(&server.url, &[]);
     assert!(
         agent
             .metrics()
@@ -174,9 +183,12 @@ impl Gateway {
 
 /// The suite calls `test_simple_text`, so an upstream named `test` offers `simple_text`.
 #[test]
-fn the_gateway_changes_only_names() {
+fn the_gateway_changes_only_names_in_what_a_revision_requires() {
     require!(Conformance);
-    assert_same_as_direct(&Gateway::start(&[("test", "test_"), ("json", "json_")]).url);
+    assert_same_as_direct(
+        &Gateway::start(&[("test", "test_"), ("json", "json_")]).url,
+        &GATEWAY_OWN,
+    );
     assert!(!passes(
         &Gateway::start(&[("other", "test_")]).url,
         "tools-call-image"
