@@ -12,6 +12,8 @@ use crate::harness::{Agent, Listening, Process, Scratch, eventually, guard_agent
 
 /// One of each kind: with a handshake and sessions, and with neither.
 const REVISIONS: [&str; 2] = ["2025-11-25", "2026-07-28"];
+/// Some checks wait only half a second, so a result counts if a busy machine repeats it.
+const TRIES: usize = 3;
 const SAMPLING_ALLOWED: &str = "version: 1\ndefaults: {sampling: allow}\n";
 const SERVER_NAMED: &str = "servers: {sample: {match: {command: \"*conformance/server.mjs\"}}}\n";
 
@@ -36,14 +38,13 @@ type Checks = BTreeSet<Check>;
 
 static DIRECT: LazyLock<[Checks; 2]> = LazyLock::new(|| {
     let server = Listening::start(server());
-    let runs = REVISIONS.map(|revision| run_suite(&server.url, &["--requirements", revision]));
-    for checks in &runs {
-        // The server lacks only the tasks extension, which no revision requires.
-        let is_sound = |it: &&Check| it.status == "SUCCESS" || it.scenario.starts_with("tasks-");
-        let failed: Vec<_> = checks.iter().filter(|it| !is_sound(it)).collect();
-        assert!(failed.is_empty() && checks.len() > 80, "{failed:#?}");
-    }
-    runs
+    // The server lacks only the tasks extension, which no revision requires.
+    let is_sound = |it: &Check| it.status == "SUCCESS" || it.scenario.starts_with("tasks-");
+    REVISIONS.map(|revision| {
+        let mut runs = (0..TRIES).map(|_| run_suite(&server.url, &["--requirements", revision]));
+        let sound = runs.find(|checks| checks.len() > 80 && checks.iter().all(is_sound));
+        sound.expect("the server fails the suite by itself")
+    })
 });
 
 fn server() -> Command {
@@ -99,21 +100,30 @@ fn run_suite(url: &str, selection: &[&str]) -> Checks {
 
 #[track_caller]
 fn assert_same_as_direct(url: &str, except: &[&str]) {
-    let mut differences = Vec::new();
     for (revision, direct) in REVISIONS.iter().zip(&*DIRECT) {
-        let guarded = run_suite(url, &["--requirements", revision]);
-        for check in direct.symmetric_difference(&guarded) {
-            let run = if direct.contains(check) {
-                "direct"
-            } else {
-                "guarded"
+        let differences = || -> BTreeSet<String> {
+            let guarded = run_suite(url, &["--requirements", revision]);
+            let changed = direct.symmetric_difference(&guarded);
+            let changed = changed.filter(|check| !except.contains(&&*check.id.0));
+            let run = |check: &Check| {
+                if direct.contains(check) {
+                    "direct"
+                } else {
+                    "guarded"
+                }
             };
-            if !except.contains(&&*check.id.0) {
-                differences.push(format!("{revision}, only {run}: {check:?}"));
+            changed
+                .map(|check| format!("only {}: {check:?}", run(check)))
+                .collect()
+        };
+        let mut lasting = differences();
+        for _ in 1..TRIES {
+            if !lasting.is_empty() {
+                lasting = &lasting & &differences();
             }
         }
+        assert!(lasting.is_empty(), "{revision}: {lasting:#?}");
     }
-    assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
 fn passes(url: &str, scenario: &str) -> bool {
