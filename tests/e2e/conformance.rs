@@ -18,9 +18,10 @@ const SAMPLING_ALLOWED: &str = "version: 1\ndefaults: {sampling: allow}\n";
 const SERVER_NAMED: &str = "servers: {sample: {match: {command: \"*conformance/server.mjs\"}}}\n";
 
 /// Where the gateway's answer is its own. No revision requires these, and docs/http.md has why.
-const GATEWAY_OWN: [&str; 5] = [
+const GATEWAY_OWN: [&str; 6] = [
     "server-sse-priming-event",
     "server-sse-retry-field",
+    "server-sse-disconnect-resume",
     "sep-2663-tasks-get-invalid-task-id-32602",
     "sep-2663-tasks-result-removed-method-not-found",
     "tasks-removed-tasks-list",
