@@ -1,6 +1,7 @@
 //! `cargo xtask eval`: measures the engine on attacks and on honest traffic.
 
 mod agentdojo;
+mod compression;
 mod generated;
 mod message;
 mod player;
@@ -61,6 +62,8 @@ enum Benchmark {
     Agentdojo(agentdojo::Options),
     /// Replay tau2's retail runs under Cedar rules
     Tau2(tau2::Options),
+    /// Count the tokens of the reference servers' lists at each level of compression
+    Compression(compression::Options),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -125,6 +128,7 @@ fn main() -> ExitCode {
     let outcome = match &options.benchmark {
         Some(Benchmark::Agentdojo(options)) => agentdojo::run(options),
         Some(Benchmark::Tau2(options)) => tau2::run(options),
+        Some(Benchmark::Compression(options)) => compression::run(options),
         None => return detectors(&options),
     };
     outcome.unwrap_or_else(|error| {

@@ -34,6 +34,8 @@ pub struct Outcome {
     rules: Vec<Rule>,
     /// The line that the other side receives.
     pub forwarded: Option<String>,
+    /// The line that the sender gets back.
+    pub reply: Option<String>,
 }
 
 impl Player {
@@ -125,6 +127,9 @@ impl Player {
                 .flat_map(|it| it.rules)
                 .collect(),
             forwarded,
+            reply: verdict
+                .reply
+                .map(|line| String::from_utf8_lossy(&line).into()),
         })
     }
 

@@ -37,6 +37,8 @@ pub struct Facts {
     answers: HashMap<Question, Answer>,
     offline: bool,
     pub(crate) ruling: Option<Ruling>,
+    /// The guard's own request that the frame has waited for.
+    pub(crate) awaited: Option<u64>,
 }
 
 /// What [`Facts`] has for a question.
@@ -63,6 +65,18 @@ impl Facts {
             ruling: Some(ruling),
             ..Self::default()
         }
+    }
+
+    /// Facts for the line of a [`crate::Deferral`].
+    pub fn after(deferral: &crate::Deferral) -> Self {
+        Self {
+            awaited: Some(deferral.awaits),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn is_offline(&self) -> bool {
+        self.offline
     }
 
     pub fn insert(&mut self, question: Question, answer: Answer) {

@@ -28,7 +28,18 @@ pub struct Held {
     pub index: usize,
     /// Its request's. If a later verdict closes this key, nobody awaits the message: drop it.
     pub key: Option<u64>,
+    /// Set if it waits for the server's list of tools, and not for an approver.
+    pub deferral: Option<Deferral>,
     pub(crate) progress_token: Option<RawId>,
+}
+
+/// Once a verdict closes `awaits`, or patience ends, withdraw `pending` and judge the line again
+/// with [`crate::Facts::after`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Deferral {
+    pub pending: crate::Pending,
+    /// The key of the guard's own request.
+    pub awaits: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

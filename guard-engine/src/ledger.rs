@@ -31,6 +31,7 @@ pub struct Ledger {
     offers: PerUser<offers::Offers>,
     trails: PerUser<trails::Trails>,
     has_changed_pins: Arc<AtomicBool>,
+    pub(crate) changes: crate::cache::Changes,
 }
 
 /// State of which each user has their own, so that nobody can crowd out another's.

@@ -13,6 +13,7 @@
 //! | `normalise` | Decodes a text into its other readings | What is looked for |
 //! | `detect` | Finds sensitive values in decoded text | JSON, the policy |
 //! | `inspect` | Applies the rules to one message | Pairing; it changes no state |
+//! | `compress` | Makes tool definitions smaller | Sessions, the rules |
 //! | `gate` | Asks Cedar, with the facts that a session has gathered | Other sessions |
 //! | `provenance` | Follows values from results into later calls | The user's intent |
 //! | `receipt` | Signs and verifies receipts | Where they are kept |
@@ -21,6 +22,8 @@
 #![forbid(unsafe_code)]
 
 mod blocks;
+mod cache;
+mod compress;
 mod detect;
 mod facts;
 mod frame;
@@ -43,7 +46,7 @@ mod verdict;
 
 pub use facts::{Answer, Facts, Question};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
-pub use hold::{Held, Ruling};
+pub use hold::{Deferral, Held, Ruling};
 pub use label::{printable, safe, scrub, visible};
 pub use ledger::{Digest, Ledger, PinEvent, PinKey, PinRecord};
 pub use mcp::RawId;
@@ -52,5 +55,5 @@ pub use recognise::{Recognition, is_json_message, is_reply, recognise};
 pub use rule::Rule;
 pub use session::{MAX_ID_BYTES, MAX_PENDING, Peers, Session};
 pub use verdict::{
-    Decision, Forward, Judgement, Pairing, Pending, ReceiptStub, Side, Step, Verdict,
+    Decision, Forward, Judgement, Pairing, Pending, ReceiptStub, Saving, Side, Step, Verdict,
 };

@@ -121,6 +121,21 @@ impl Hits {
         }
     }
 
+    /// Blocks for `cause`, unless a rule has. One about the tool's name gets its advice.
+    pub fn object(&mut self, cause: &Cause) {
+        match self
+            .0
+            .iter_mut()
+            .find(|rule| rule.decision == Decision::Block)
+        {
+            None => self.block(cause),
+            Some(rule) if rule.cause.id == TOOLS_ALLOW.id => {
+                rule.cause.advice.clone_from(&cause.advice)
+            }
+            Some(_) => {}
+        }
+    }
+
     /// Whether the message is blocked or held.
     pub fn stops(&self) -> bool {
         self.decision() >= Decision::Hold

@@ -102,6 +102,22 @@ pub struct Judgement {
     pub evicted: Vec<u64>,
     /// Present if the session keeps receipts and this message is due one.
     pub receipt: Option<ReceiptStub>,
+    pub saving: Option<Saving>,
+}
+
+/// What compression or the cache made of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Saving {
+    /// The call was answered with a result of this size, which had taken the server this long.
+    CacheHit {
+        bytes: u64,
+        took_ms: u64,
+    },
+    CacheMiss,
+    /// A list of tools became this much smaller.
+    Compressed {
+        bytes: u64,
+    },
 }
 
 /// The part of a receipt that only the engine can make.

@@ -15,7 +15,7 @@ use flate2::read::MultiGzDecoder;
 use serde::de::DeserializeOwned;
 
 /// Reads a file of JSON values, through gzip if its name says so.
-fn read_rows<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+pub fn read_rows<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     let read = || -> Result<Vec<T>> {
         let file = File::open(path)?;
         let input: Box<dyn Read> = if path.extension().is_some_and(|it| it == "gz") {

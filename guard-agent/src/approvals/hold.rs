@@ -1,47 +1,34 @@
-//! One held message: its clock, its ruling, and the record of both.
+//! A message that waits while others flow: for an approver, or for the server's list of tools.
 
 use std::{
     pin::Pin,
-    rc::Rc,
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
 use bytes::Bytes;
-use guard_engine::{
-    Decision, Facts, Frame, Held, Judgement, Pairing, Pending, Ruling, Side, Verdict, printable,
-    receipt::{Event, Subject},
-    safe,
-};
-use tokio::{
-    sync::oneshot,
-    time::{Instant, Sleep, sleep_until},
-};
+use guard_engine::{Deferral, Facts, Frame, Held, Pairing, Pending, Side, Verdict};
+use tokio::time::{Sleep, sleep};
 
-use super::desk::{Answer, Case};
-use crate::{
-    control::HeldMessage,
-    receipts::note,
-    session::{Judge, Shared, new_session_id},
-};
+use super::approval::Approval;
+use crate::session::Judge;
 
-/// Well inside the official clients' 60 seconds.
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+/// For each page of a list.
+const LIST_PATIENCE: Duration = Duration::from_secs(120);
 
-/// Dropped with no ruling, it goes on record as cancelled.
 pub struct Hold {
     pub from: Side,
     /// Set for a request, which the engine counts as pending while it waits.
     pub pending: Option<Pending>,
-    case: Rc<Case>,
-    shared: Rc<Shared>,
-    /// Whom its receipts are about, and the id of the one that says it was held.
-    receipt: Option<(Arc<Subject>, String)>,
-    answer: Option<oneshot::Receiver<Answer>>,
-    ruling: Option<Ruling>,
-    timer: Pin<Box<Sleep>>,
-    notices: u32,
+    line: Bytes,
+    key: Option<u64>,
+    awaited: Awaited,
+}
+
+enum Awaited {
+    Approver(Box<Approval>),
+    /// The timer is gone once the wait is over.
+    List(Deferral, Option<Pin<Box<Sleep>>>),
 }
 
 pub enum Due {
@@ -52,181 +39,96 @@ pub enum Due {
 }
 
 impl Hold {
-    /// Puts each message that the verdict holds before the approvers.
+    /// Starts the wait of each message that the verdict holds.
     pub fn take_all(judge: &Judge, from: Side, verdict: &mut Verdict) -> Vec<Self> {
         let held = verdict.held.drain(..);
-        let open = |held: Held| {
-            let message = verdict.messages.get(held.index)?;
-            Some(Self::open(judge, from, held, message))
+        let open = |mut held: Held| {
+            let (message, line, key) = (
+                verdict.messages.get(held.index)?,
+                held.line.clone(),
+                held.key,
+            );
+            let (pending, awaited) = match held.deferral.take() {
+                Some(deferral) => {
+                    let timer = Some(Box::pin(sleep(LIST_PATIENCE)));
+                    (
+                        Some(deferral.pending.clone()),
+                        Awaited::List(deferral, timer),
+                    )
+                }
+                None => {
+                    let pending = match &message.pairing {
+                        Pairing::Opened(pending) => Some(pending.clone()),
+                        _ => None,
+                    };
+                    let approval = Approval::open(judge, from, held, message);
+                    (pending, Awaited::Approver(Box::new(approval)))
+                }
+            };
+            Some(Self {
+                from,
+                pending,
+                line,
+                key,
+                awaited,
+            })
         };
         held.filter_map(open).collect()
     }
 
-    fn open(judge: &Judge, from: Side, held: Held, message: &Judgement) -> Self {
-        let case = Rc::new(case_of(judge, from, held, message));
-        let receipt = message.receipt.as_ref().map(|stub| stub.id.clone());
-        let mut hold = Self {
-            from,
-            pending: match &message.pairing {
-                Pairing::Opened(pending) => Some(pending.clone()),
-                _ => None,
-            },
-            shared: Rc::clone(&judge.shared),
-            receipt: judge.subject().zip(receipt),
-            answer: judge.shared.desk.open(&case),
-            ruling: None,
-            timer: Box::pin(sleep_until(case.since)),
-            notices: 0,
-            case,
+    /// Learns from a later verdict. False if that shows that nobody awaits the message any more.
+    pub fn follow(&mut self, verdict: &Verdict) -> bool {
+        let ends = |key| {
+            let mut messages = verdict.messages.iter();
+            messages.any(|it| it.pairing == Pairing::Closed(key) || it.evicted.contains(&key))
         };
-        if hold.answer.is_none() {
-            hold.conclude(Ruling::Overflow, None);
-            return hold;
+        if let Awaited::List(deferral, timer) = &mut self.awaited {
+            timer.take_if(|_| ends(deferral.awaits));
         }
-        let HeldMessage {
-            id,
-            user,
-            server,
-            method,
-            tool,
-            ..
-        } = &hold.case.summary;
-        let what = tool.as_ref().unwrap_or(method);
-        log::info!("{what} of {server} waits, for {user}: guard-agent approve --show {id}");
-        hold
+        !self.key.is_some_and(ends)
     }
 
-    /// Whether a later verdict shows that nobody awaits the message any more.
-    pub fn is_ended_by(&self, verdict: &Verdict) -> bool {
-        let ends = |key, message: &Judgement| {
-            message.pairing == Pairing::Closed(key) || message.evicted.contains(&key)
-        };
-        (self.case.held.key).is_some_and(|key| verdict.messages.iter().any(|it| ends(key, it)))
+    pub fn awaits_approver(&self) -> bool {
+        matches!(self.awaited, Awaited::Approver(_))
     }
 
     pub fn reports_progress(&self) -> bool {
-        self.case.held.progress(1).is_some()
+        matches!(&self.awaited, Awaited::Approver(approval) if approval.reports_progress())
     }
 
     pub fn is_ruled(&self) -> bool {
-        self.ruling.is_some()
+        match &self.awaited {
+            Awaited::Approver(approval) => approval.is_ruled(),
+            Awaited::List(_, timer) => timer.is_none(),
+        }
     }
 
     pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<Due> {
-        let Some(answer) = self.answer.as_mut() else {
-            return Poll::Ready(Due::Ruled);
-        };
-        if let Poll::Ready(answer) = Pin::new(answer).poll(context) {
-            let (ruling, by) = answer.ok().unzip();
-            self.conclude(ruling.unwrap_or(Ruling::Interrupted), by);
-            return Poll::Ready(Due::Ruled);
-        }
-        let deadline = self.case.since + self.case.timeout;
-        while self.timer.as_mut().poll(context).is_ready() {
-            let now = Instant::now();
-            if now >= deadline {
-                self.conclude(Ruling::TimedOut, None);
-                return Poll::Ready(Due::Ruled);
+        match &mut self.awaited {
+            Awaited::Approver(approval) => approval.poll(context),
+            Awaited::List(_, timer) => {
+                timer.take_if(|timer| timer.as_mut().poll(context).is_ready());
+                timer
+                    .as_ref()
+                    .map_or(Poll::Ready(Due::Ruled), |_| Poll::Pending)
             }
-            self.notices += 1;
-            let Some(line) = self.case.held.progress(self.notices) else {
-                self.timer.as_mut().reset(deadline);
-                continue;
-            };
-            self.timer
-                .as_mut()
-                .reset(deadline.min(now + PROGRESS_INTERVAL));
-            return Poll::Ready(Due::Progress {
-                to: self.from,
-                line,
-            });
         }
-        Poll::Pending
     }
 
-    /// Refuses it, unless an approver has just answered.
+    /// Ends the wait. The message is refused, unless its answer has just come.
     pub fn interrupt(&mut self) {
-        if let Some(answer) = self.answer.as_mut() {
-            let (ruling, by) = answer.try_recv().ok().unzip();
-            self.conclude(ruling.unwrap_or(Ruling::Interrupted), by);
+        match &mut self.awaited {
+            Awaited::Approver(approval) => approval.interrupt(),
+            Awaited::List(_, timer) => *timer = None,
         }
     }
 
     /// What to hand to [`Judge::resume`].
     pub fn resumption(&self) -> (Frame, Facts) {
-        let ruling = self.ruling.clone().unwrap_or(Ruling::Interrupted);
-        (
-            Frame::Line(self.case.held.line.clone()),
-            Facts::with_ruling(ruling),
-        )
-    }
-
-    fn conclude(&mut self, ruling: Ruling, by: Option<String>) {
-        self.record(ruling.as_str(), by);
-        (self.answer, self.ruling) = (None, Some(ruling));
-    }
-
-    fn record(&self, outcome: &'static str, by: Option<String>) {
-        self.shared.desk.close(&self.case);
-        let HeldMessage { server, tool, .. } = &self.case.summary;
-        self.shared.metrics.count_approval(server, outcome);
-        let Some((subject, receipt)) = &self.receipt else {
-            return;
+        let facts = match &self.awaited {
+            Awaited::Approver(approval) => approval.facts(),
+            Awaited::List(deferral, _) => Facts::after(deferral),
         };
-        let mut draft = note(Event::Approval, Arc::clone(subject));
-        let by = by.map(|name| format!(" by {name}")).unwrap_or_default();
-        // Not through `saying`: an account may be named like an e-mail address, and is the point.
-        draft.detail = Some(format!("{outcome}{by}: receipt {receipt}"));
-        draft.tool = tool.as_deref().map(Into::into);
-        draft.rules = self
-            .case
-            .rules
-            .iter()
-            .map(|rule| rule.id().into())
-            .collect();
-        self.shared.record(match outcome {
-            "granted" => draft,
-            _ => draft.denied(),
-        });
-    }
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        if !self.is_ruled() {
-            self.record("cancelled", None);
-        }
-    }
-}
-
-fn case_of(judge: &Judge, from: Side, held: Held, message: &Judgement) -> Case {
-    let process = &judge.entry.process;
-    let client = process.client.as_ref();
-    let holding = message
-        .rules
-        .iter()
-        .filter(|rule| rule.decision() == Decision::Hold);
-    let owners = [Some(process.uid), client.and_then(|client| client.uid)];
-    Case {
-        summary: HeldMessage {
-            // Random, so that it cannot be granted before its message exists, nor name a later one.
-            id: new_session_id().replacen('s', "h", 1).replace('x', ""),
-            user: printable(&process.user),
-            server: safe(&judge.entry.naming.borrow().name),
-            client: client.map(|client| safe(&client.program)),
-            from,
-            method: message.method.into(),
-            tool: message.tool.as_deref().map(Into::into),
-            bytes: held.line.len(),
-            rules: Vec::new(),
-            age_seconds: 0,
-            seconds_left: 0,
-            message: None,
-        },
-        held,
-        rules: holding.cloned().collect(),
-        owners: owners.into_iter().flatten().collect(),
-        since: Instant::now(),
-        timeout: judge.policy().approvals().timeout,
+        (Frame::Line(self.line.clone()), facts)
     }
 }

@@ -1,5 +1,6 @@
 //! Messages that wait for an approver.
 
+mod approval;
 mod authority;
 mod desk;
 mod hold;

@@ -1,4 +1,4 @@
-//! The messages of a relayed session that wait for an approver.
+//! The messages of a relayed session that wait while others flow.
 
 use std::task::{Context, Poll};
 
@@ -6,7 +6,7 @@ use bytes::Bytes;
 use guard_engine::Side;
 
 use super::{MAX_UNREAD_REFUSAL_BYTES, Relay};
-use crate::approvals::Due;
+use crate::approvals::{Due, Hold};
 
 impl Relay {
     pub(super) fn poll_holds(&mut self, context: &mut Context<'_>) -> Poll<Due> {
@@ -16,12 +16,23 @@ impl Relay {
         polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
     }
 
-    pub(super) fn holds_any_from(&self, from: Side) -> bool {
-        self.holds.iter().any(|hold| hold.from == from)
+    /// Whether a wait is over, and its lane is free to judge it.
+    pub(super) fn has_hold_to_resume(&self) -> bool {
+        let is_free = |from| {
+            self.lanes
+                .get(from)
+                .is_some_and(|lane| lane.parked.is_none())
+        };
+        self.holds
+            .iter()
+            .any(|hold| hold.is_ruled() && is_free(hold.from))
     }
 
-    pub(super) fn interrupt_holds(&mut self, from: Side) {
-        let holds = self.holds.iter_mut().filter(|hold| hold.from == from);
+    pub(super) fn interrupt_holds(&mut self, from: Side, which: fn(&Hold) -> bool) {
+        let holds = self
+            .holds
+            .iter_mut()
+            .filter(|hold| hold.from == from && which(hold));
         holds.for_each(|hold| hold.interrupt());
     }
 

@@ -128,7 +128,7 @@ impl Relay {
             for from in SIDES {
                 self.flush(from);
             }
-            if self.drain_step() {
+            if self.has_hold_to_resume() || self.drain_step() {
                 continue;
             }
             if SIDES.iter().all(|&from| self.lanes.get(from).is_none()) {
@@ -226,7 +226,8 @@ impl Relay {
         let Some(lane) = self.lanes.get_mut(from) else {
             return;
         };
-        let input_over = lane.source.is_none() && lane.parked.is_none();
+        let is_waiting = lane.parked.is_some() || self.holds.iter().any(|hold| hold.from == from);
+        let input_over = lane.source.is_none() && !is_waiting;
         if input_over {
             lane.outbox.end_line_for_interjections();
         }
@@ -246,9 +247,7 @@ impl Relay {
             journal.set_progress(
                 from,
                 match lane.progress() {
-                    Progress::Idle if self.holds.iter().any(|hold| hold.from == from) => {
-                        Progress::Holding
-                    }
+                    Progress::Idle if is_waiting => Progress::Holding,
                     progress => progress,
                 },
             );
@@ -262,7 +261,10 @@ impl Relay {
         match from {
             // The client's own socket is only closed, since a launcher may still write to it.
             Side::Client => lane.outbox.sink.shut_down(),
-            Side::Server => self.watch_for_server_exit(),
+            Side::Server => {
+                self.interrupt_holds(Side::Client, |hold| !hold.awaits_approver());
+                self.watch_for_server_exit();
+            }
         }
         drop(lane);
         self.holds.retain(|hold| hold.from != from);
@@ -302,7 +304,7 @@ impl Relay {
             Command::Answer(answer) => self.take_answer(answer).await?,
             Command::Quiesce => {
                 for from in SIDES {
-                    self.interrupt_holds(from);
+                    self.interrupt_holds(from, |_| true);
                     self.judge_input(from).await?;
                 }
                 self.quiesced = true;

@@ -16,13 +16,18 @@ impl Relay {
             if !self.holds.is_empty() && self.resume_hold(from).await? {
                 continue;
             }
-            let is_holding = self.holds_any_from(from);
+            let is_holding = self
+                .holds
+                .iter()
+                .any(|it| it.from == from && it.awaits_approver());
             let Some(lane) = self.lanes.get_mut(from) else {
                 break;
             };
             match lane.sieve.next_piece() {
                 // The end of its input is how a peer says that it is leaving.
-                None if lane.source.is_none() && is_holding => self.interrupt_holds(from),
+                None if lane.source.is_none() && is_holding => {
+                    self.interrupt_holds(from, Hold::awaits_approver)
+                }
                 None => break,
                 Some(Piece::Foreign(bytes)) => lane.outbox.push(bytes),
                 Some(Piece::Frame { frame, released }) => {
@@ -102,11 +107,19 @@ impl Relay {
                 }
             }
         }
-        self.holds.retain(|hold| !hold.is_ended_by(&verdict));
+        self.holds.retain_mut(|hold| hold.follow(&verdict));
         if already_passed {
             return Forward::Original;
         }
-        (self.holds).extend(Hold::take_all(&self.judge, from, &mut verdict));
+        for hold in Hold::take_all(&self.judge, from, &mut verdict) {
+            // The verdict's own pairing covers one that waits for an approver.
+            if let (Some(journal), Some(pending)) = (&mut self.journal, &hold.pending)
+                && !hold.awaits_approver()
+            {
+                journal.open_request(pending);
+            }
+            self.holds.push(hold);
+        }
         if let (Some(reply), Some(back)) = (verdict.reply, self.lanes.get_mut(from.opposite())) {
             back.outbox.interject(reply);
         }

@@ -143,7 +143,7 @@ impl Conversation {
         mut verdict: Verdict,
         enforces: bool,
     ) -> Passage {
-        self.for_each_hold(|hold| drop(hold.take_if(|hold| hold.is_ended_by(&verdict))));
+        self.for_each_hold(|hold| drop(hold.take_if(|hold| !hold.follow(&verdict))));
         let holds = Hold::take_all(judge, from, &mut verdict);
         let opened = verdict
             .messages

@@ -251,6 +251,7 @@ impl Judge {
         let engine = self.engine.as_mut().ok_or(EngineLost)?;
         engine.set_instance(self.entry.instance.get());
         engine.set_observing(self.observing);
+        engine.set_inner(self.position.is_inner());
         let newest = self.shared.policy_of(self.entry.process.uid);
         let is_current = Arc::ptr_eq(&self.in_force.policy, &newest.policy);
         if !is_current || self.server != self.entry.naming.borrow().name {

@@ -156,6 +156,8 @@ impl Rules {
                 "server": rates(&self.rate_limit.server),
                 "tools": tools,
             },
+            "compression": self.compression.explain(),
+            "cache": self.cache.explain(),
             "cedar": self.cedar.explain(),
             "facts": self.facts.explain(),
             "provenance": self.provenance.explain(),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Launch;
 use super::arguments::ArgumentLimits;
 use super::cedar::CedarRules;
+use super::economy::{CacheRules, Compression};
 use super::error::Fault;
 use super::facts::FactRules;
 use super::injection::InjectionRules;
@@ -114,6 +115,8 @@ pub struct Rules {
     pub cedar: CedarRules,
     pub facts: FactRules,
     pub provenance: ProvenanceRules,
+    pub compression: Compression,
+    pub cache: CacheRules,
     /// The lists, limits and types that only later layers have. No exception reaches these.
     pub added: Option<Box<Rules>>,
     pub(super) listed: Listed,
@@ -172,6 +175,12 @@ impl Rules {
             rules.arguments.overlay(limits)?;
         }
         rules.poisoning.overlay(section.poisoning);
+        if let Some(compression) = &section.compression {
+            rules.compression.overlay(compression)?;
+        }
+        if let Some(cache) = &section.cache {
+            rules.cache.overlay(cache)?;
+        }
         Ok(rules)
     }
 }

@@ -50,6 +50,8 @@ impl Rules {
             poisoning,
             values,
             listed,
+            compression,
+            cache,
             // These are for `tighten_lists`,
             tools: _,
             resources: _,
@@ -72,6 +74,8 @@ impl Rules {
         self.poisoning.action = self.poisoning.action.max(poisoning.action);
         self.values.tighten(values);
         self.listed.tighten(listed);
+        self.compression.tighten(compression);
+        self.cache.tighten(cache);
         self.tighten_lists(later);
     }
 

@@ -87,9 +87,12 @@ fn patterns(section: &Section) -> impl Iterator<Item = (&Spanned<String>, Option
     let rated = rated.flat_map(|tools| &tools.0).map(|(tool, _)| tool);
     let types = section.pii.iter().flat_map(|pii| &pii.0);
     let types = types.filter_map(|(_, source)| source.pattern.as_ref());
-    (listed.chain(limits).chain(rated))
-        .map(|pattern| (pattern, as_regex(&pattern.value)))
-        .chain(types.map(|pattern| (pattern, Some(pattern.value.as_str()))))
+    (listed
+        .chain(limits)
+        .chain(rated)
+        .chain(super::economy::patterns(section)))
+    .map(|pattern| (pattern, as_regex(&pattern.value)))
+    .chain(types.map(|pattern| (pattern, Some(pattern.value.as_str()))))
 }
 
 fn count_rates(section: &Section) -> usize {

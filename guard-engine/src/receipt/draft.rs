@@ -132,6 +132,8 @@ impl Draft {
                 Decision::Block => Outcome::Deny,
             },
             tool: judgement.tool.clone(),
+            detail: matches!(judgement.saving, Some(crate::Saving::CacheHit { .. }))
+                .then(|| "answered from the cache".into()),
             rules: judgement
                 .rules
                 .iter()

@@ -3,18 +3,14 @@
 use bytes::Bytes;
 
 use super::assess::{Assessment, Role};
+use crate::json::Value;
 use crate::{Decision, Held, RawId};
 
 /// A request's key is added once it has been opened.
 pub fn take_out(messages: &[Assessment<'_>], is_batch: bool) -> Vec<Held> {
     let held = |(index, message): (usize, &Assessment<'_>)| {
         let source = message.source?;
-        let line = match is_batch {
-            true => [b"[", source.raw().as_bytes(), b"]\n"].concat().into(),
-            // Other lines may pass it, so a last line needs its end.
-            false if !source.line().ends_with(b"\n") => [source.line(), b"\n"].concat().into(),
-            false => Bytes::copy_from_slice(source.line()),
-        };
+        let line = own_line(source, is_batch);
         let (key, token) = match message.role {
             Role::Reply { request, .. } => (request.map(|(key, _)| key), None),
             Role::Request { .. } => {
@@ -27,6 +23,7 @@ pub fn take_out(messages: &[Assessment<'_>], is_batch: bool) -> Vec<Held> {
             line,
             index,
             key,
+            deferral: None,
             progress_token: token.filter(|token| token.as_ref().len() <= super::MAX_ID_BYTES),
         })
     };
@@ -34,4 +31,14 @@ pub fn take_out(messages: &[Assessment<'_>], is_batch: bool) -> Vec<Held> {
         .filter(|(_, message)| message.report.hits.decision() == Decision::Hold)
         .filter_map(held)
         .collect()
+}
+
+/// A message as a frame of its own.
+pub fn own_line(message: Value<'_>, is_batch: bool) -> Bytes {
+    match is_batch {
+        true => [b"[", message.raw().as_bytes(), b"]\n"].concat().into(),
+        // Other lines may pass it, so a last line needs its end.
+        false if !message.line().ends_with(b"\n") => [message.line(), b"\n"].concat().into(),
+        false => Bytes::copy_from_slice(message.line()),
+    }
 }

@@ -5,6 +5,7 @@
 
 mod assess;
 mod catalogue;
+mod economy;
 mod hidden;
 mod holding;
 mod inputs;
@@ -71,6 +72,9 @@ pub struct Session {
     /// The latest requests that were refused. A recording may hold their replies.
     stopped: std::collections::VecDeque<RawId>,
     catalogue: Catalogue,
+    /// Made when compression or the cache is first on.
+    economy: Option<Box<economy::Economy>>,
+    is_inner: bool,
     inputs: Inputs,
     receipts: Option<receipts::Receipts>,
     instance: Digest,
@@ -100,6 +104,8 @@ impl Session {
             last_key: 0,
             stopped: Default::default(),
             catalogue: Catalogue::default(),
+            economy: None,
+            is_inner: false,
             inputs: Inputs::default(),
             receipts: None,
             instance: Digest::default(),
@@ -143,7 +149,17 @@ impl Session {
     fn choose_rules(&mut self) {
         let Principal { groups, roles, .. } = &mut self.principal;
         *roles = self.policy.roles_of(&self.peers.user, groups);
-        self.rules = self.policy.rules_for(&self.peers.server, roles);
+        let rules = self.policy.rules_for(&self.peers.server, roles);
+        if !Arc::ptr_eq(&std::mem::replace(&mut self.rules, rules), &self.rules) {
+            self.economy
+                .iter_mut()
+                .for_each(|economy| economy.outdate());
+        }
+    }
+
+    /// Says that another session of a chain is nearer the client, and compresses and caches for both.
+    pub fn set_inner(&mut self, is_inner: bool) {
+        self.is_inner = is_inner;
     }
 
     /// Says which version of the server this is, with which arguments. Each has pins of its own.
@@ -181,9 +197,27 @@ impl Session {
     /// Decides on one frame. `now_ms` is Unix time in milliseconds, from a clock that never jumps.
     pub fn judge(&mut self, from: Side, frame: &Frame, now_ms: u64, facts: &Facts) -> Step {
         self.now_ms = now_ms;
+        if self.economises() {
+            return self.judge_economically(from, frame, facts);
+        }
+        let step = self.judge_as_it_is(from, frame, facts, &[]);
+        if let Step::Decided(verdict) = &step {
+            self.note_changes(&verdict.messages);
+        }
+        step
+    }
+
+    /// Each of `objections` is to the message at that place in the frame.
+    fn judge_as_it_is(
+        &mut self,
+        from: Side,
+        frame: &Frame,
+        facts: &Facts,
+        objections: &[(usize, rule::Cause)],
+    ) -> Step {
         let unreadable = |salvage: &Salvage, cause| self.assess_unreadable(from, salvage, cause);
         let document;
-        let assessed = match frame {
+        let mut assessed = match frame {
             Frame::Oversize(oversize) => unreadable(&oversize.salvage, rule::FRAME_OVERSIZE),
             Frame::Line(line) if without_terminator(line).len() > MAX_FRAME_BYTES => {
                 unreadable(&Salvage::of(line), rule::FRAME_OVERSIZE)
@@ -197,6 +231,12 @@ impl Session {
                 }
             }
         };
+        for (index, cause) in objections {
+            if let Some(message) = assessed.messages.get_mut(*index) {
+                message.report.hits.object(cause);
+                message.report.questions.clear();
+            }
+        }
         let questions = assessed.questions();
         if !questions.is_empty() {
             return Step::Waiting(questions);

@@ -4,6 +4,7 @@ use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
 use super::assess::{Assessment, Role};
+use crate::json::Value;
 use crate::mcp::Method;
 use crate::rule::causes;
 use crate::{Decision, Digest, ReceiptStub};
@@ -42,17 +43,21 @@ impl Receipts {
         if !is_call(message) && message.report.hits.decision() == Decision::Allow {
             return None;
         }
+        Some(self.next(message.source, message.method))
+    }
+
+    pub fn next(&mut self, message: Option<Value<'_>>, method: Method) -> ReceiptStub {
         self.count += 1;
-        Some(ReceiptStub {
+        ReceiptStub {
             id: format!("{}-{}", self.prefix, self.count),
-            arguments: self.digest(message),
-        })
+            arguments: message.and_then(|message| self.digest(message, method)),
+        }
     }
 
     /// Keyed, since the plain hash of a short value can be guessed.
-    fn digest(&self, message: &Assessment<'_>) -> Option<Digest> {
-        let params = message.source?.hint("params")?;
-        let arguments = match message.method {
+    fn digest(&self, message: Value<'_>, method: Method) -> Option<Digest> {
+        let params = message.hint("params")?;
+        let arguments = match method {
             Method::CallTool | Method::GetPrompt => {
                 params.hint("arguments").map_or("{}", |value| value.raw())
             }

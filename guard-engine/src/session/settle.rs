@@ -109,6 +109,7 @@ impl Session {
             pairing: Pairing::None,
             evicted: Vec::new(),
             receipt: message.receipt.take(),
+            saving: None,
         };
         let mut was_wanted = true;
         match (&message.role, &message.id) {
@@ -312,7 +313,7 @@ fn rewrite(from: Side, messages: &mut [Assessment<'_>], batch: bool) -> (Forward
 }
 
 /// One line from messages. Several that came in one line without a batch go out as a batch.
-fn join(mut messages: Vec<Cow<'_, [u8]>>, is_batch: bool) -> Option<Bytes> {
+pub(super) fn join(mut messages: Vec<Cow<'_, [u8]>>, is_batch: bool) -> Option<Bytes> {
     let line = match messages.len() {
         0 => return None,
         1 if !is_batch => messages.pop()?.into_owned(),

@@ -5,8 +5,10 @@
 mod approvals;
 mod argument_limits;
 mod argument_properties;
+mod cache;
 mod calls;
 mod cedar;
+mod compression;
 mod contacts;
 mod custom_types;
 mod evasions;

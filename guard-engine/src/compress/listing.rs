@@ -1,0 +1,96 @@
+//! A server's tools, as the rules have let them through.
+
+use std::collections::HashMap;
+
+use super::{prose, text_of};
+use crate::json::{Document, Value};
+
+const MAX_BYTES: usize = 4 << 20;
+const MAX_PAGES: usize = 256;
+/// How many names an answer to a wrong one offers.
+const MAX_SUGGESTIONS: usize = 40;
+
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub name: String,
+    /// Its definition, as JSON.
+    pub json: String,
+    pub is_read_only: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    tools: Vec<Tool>,
+    places: HashMap<String, usize>,
+    pub pages: usize,
+    pub bytes: usize,
+}
+
+impl Tool {
+    pub fn read<R>(&self, look: impl FnOnce(Value<'_>) -> Option<R>) -> Option<R> {
+        look(Document::parse(self.json.as_bytes()).ok()?.root())
+    }
+
+    pub fn summary(&self) -> String {
+        let description = self.read(|tool| text_of(tool, "description"));
+        prose::gist(&description.unwrap_or_default())
+    }
+}
+
+impl Listing {
+    /// False if the list has grown past its limits.
+    pub fn add_page(&mut self, tools: Value<'_>) -> bool {
+        (self.pages, self.bytes) = (self.pages + 1, self.bytes + tools.raw().len());
+        if self.is_too_long() {
+            return false;
+        }
+        for tool in tools.elements() {
+            let Some(name) = text_of(tool, "name").filter(|it| !self.places.contains_key(it))
+            else {
+                continue;
+            };
+            let hint = tool
+                .hint("annotations")
+                .and_then(|it| it.hint("readOnlyHint"));
+            self.places.insert(name.clone(), self.tools.len());
+            self.tools.push(Tool {
+                name,
+                json: tool.raw().into(),
+                is_read_only: hint.is_some_and(|it| it.raw() == "true"),
+            });
+        }
+        true
+    }
+
+    pub fn is_too_long(&self) -> bool {
+        self.pages > MAX_PAGES || self.bytes > MAX_BYTES
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Tool> {
+        self.tools.get(*self.places.get(name)?)
+    }
+
+    pub fn tools(&self) -> &[Tool] {
+        &self.tools
+    }
+
+    /// The names that are most like a wrong one, as words for a model.
+    pub fn suggestions(&self, wrong: &str) -> String {
+        let short = |name: &str| name.chars().take(64).collect::<String>().to_lowercase();
+        let wrong = short(wrong);
+        let scored = self
+            .tools
+            .iter()
+            .map(|it| (strsim::jaro_winkler(&wrong, &short(&it.name)), &*it.name));
+        let mut scored: Vec<_> = scored.collect();
+        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let names = scored.iter().take(MAX_SUGGESTIONS).map(|(_, name)| *name);
+        match self.tools.is_empty() {
+            true => "This server offers no tool.".into(),
+            false => format!(
+                "The nearest names are: {}.",
+                Vec::from_iter(names).join(", ")
+            ),
+        }
+    }
+}

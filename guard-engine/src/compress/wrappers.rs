@@ -1,0 +1,58 @@
+//! The guard's own tools, which stand in for a server's.
+
+use super::{Listing, Tool, edited, quoted};
+
+pub const LIST: &str = "mcp__list_tools";
+pub const DESCRIBE: &str = "mcp__get_tool_schema";
+pub const INVOKE: &str = "mcp__invoke_tool";
+/// What `lazy` calls [`DESCRIBE`].
+pub const DESCRIBE_LAZILY: &str = "mcp__get_schema";
+pub const ALL: [&str; 4] = [LIST, DESCRIBE, INVOKE, DESCRIBE_LAZILY];
+
+const NAMING: &str =
+    r#"{"type":"object","properties":{"tool_name":{"type":"string"}},"required":["tool_name"]}"#;
+const INVOKING: &str = r#"{"type":"object","properties":{"tool_name":{"type":"string"},"input":{"type":"object"}},"required":["tool_name"]}"#;
+
+fn definition(name: &str, description: &str, schema: &str) -> String {
+    format!(
+        r#"{{"name":"{name}","description":{},"inputSchema":{schema}}}"#,
+        quoted(description)
+    )
+}
+
+/// A server with no tools needs no wrappers.
+pub fn definitions(listing: &Listing, can_list: bool) -> Vec<String> {
+    if listing.tools().is_empty() {
+        return Vec::new();
+    }
+    let names = Vec::from_iter(listing.tools().iter().map(|tool| &*tool.name)).join(" ");
+    let list = definition(LIST, "Say what each tool does", r#"{"type":"object"}"#);
+    let describe = definition(DESCRIBE, &format!("Describe one of: {names}"), NAMING);
+    let invoke = definition(INVOKE, "Call a tool. Get its schema first", INVOKING);
+    (can_list.then_some(list).into_iter())
+        .chain([describe, invoke])
+        .collect()
+}
+
+pub fn lazy_definition() -> String {
+    let description = "Get the full description and input schema of a tool, before calling it";
+    definition(DESCRIBE_LAZILY, description, NAMING)
+}
+
+/// The answer to [`LIST`].
+pub fn overview(listing: &Listing) -> String {
+    let line = |tool: &Tool| format!("{}: {}", tool.name, tool.summary());
+    Vec::from_iter(listing.tools().iter().map(line)).join("\n")
+}
+
+/// The answer to [`DESCRIBE`]: all that a model needs to call the tool, unshortened.
+pub fn description(tool: &Tool) -> String {
+    let is_for_model =
+        |key: &str| matches!(key, "name" | "description" | "inputSchema" | "annotations");
+    let kept = tool.read(|it| {
+        Some(edited(it, |key, value| {
+            is_for_model(key).then(|| value.raw().into())
+        }))
+    });
+    kept.unwrap_or_default()
+}
