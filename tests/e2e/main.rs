@@ -15,6 +15,7 @@ mod bystanders;
 mod cedar;
 mod cli;
 mod clients;
+mod compression;
 mod conformance;
 mod containers;
 mod examples;

@@ -10,8 +10,8 @@ use crate::harness::message::SSN;
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{Agent, Client, Launcher, Scratch};
 
-const HANDSHAKE: &str = "handshake";
-const STATELESS: &str = "2026-07-28";
+pub const HANDSHAKE: &str = "handshake";
+pub const STATELESS: &str = "2026-07-28";
 
 const POLICY: &str = r#"version: 1
 servers:
@@ -45,13 +45,13 @@ pairs! {
     python_2026_with_time: check_time(python, STATELESS);
 }
 
-fn typescript() -> Command {
+pub fn typescript() -> Command {
     let mut node = Command::new("node");
     node.arg(installed("node/client.mjs"));
     node
 }
 
-fn python() -> Command {
+pub fn python() -> Command {
     let mut python = Command::new(installed("python/bin/python"));
     python.arg(checkout("tests/fixtures/client.py"));
     python

@@ -2,6 +2,7 @@
 
 mod labels;
 mod policy;
+mod savings;
 pub mod server;
 
 use std::cell::Cell;
@@ -29,6 +30,7 @@ pub struct Metrics {
     launches_denied: IntCounterVec,
     splice_failures: IntCounterVec,
     approvals: IntCounterVec,
+    savings: savings::Savings,
     unread_connections: IntCounterVec,
     pub gateway_refusals: IntCounterVec,
     pub gateway_connections: IntGaugeVec,
@@ -99,6 +101,7 @@ impl Metrics {
                 "Steered connections in a protocol that the relay cannot read",
                 &["server", "protocol"],
             )?,
+            savings: savings::Savings::new(&registry)?,
             approvals: counters(
                 "approvals_total",
                 "Held messages, by what became of them",
@@ -177,6 +180,10 @@ impl Metrics {
                     .with_label_values(&[&*server, &tool, rule.id()])
                     .inc();
             }
+        }
+        if let Some(saving) = message.saving {
+            let tool = self.tools.get(message.tool.as_deref().unwrap_or_default());
+            self.savings.count(&server, &tool, saving);
         }
         if !enforced && message.decision > Decision::Warn {
             self.unenforced

@@ -31,6 +31,13 @@ impl Tool {
         look(Document::parse(self.json.as_bytes()).ok()?.root())
     }
 
+    /// Whether a client has to see its schema, to mirror an argument in an HTTP header.
+    pub fn has_header(&self) -> bool {
+        let has_header =
+            |tool: Value<'_>| Some(super::schema::has_header(tool.hint("inputSchema")?));
+        self.json.contains("x-mcp-header") && self.read(has_header) == Some(true)
+    }
+
     pub fn summary(&self) -> String {
         let description = self.read(|tool| text_of(tool, "description"));
         prose::gist(&description.unwrap_or_default())

@@ -127,7 +127,9 @@ impl<'a> Writer<'a> {
                     format!("[{}]", self.each(items, ", ")?)
                 }
                 ("array", Some(items)) => match self.type_of(items)? {
-                    item if item.contains(['|', '&']) => format!("({item})[]"),
+                    item if item.contains(['|', '&']) && items.hint("properties").is_none() => {
+                        format!("({item})[]")
+                    }
                     item => item + "[]",
                 },
                 ("object", _) => match self.fields(schema)? {

@@ -14,8 +14,14 @@ const NAMING: &str =
 const INVOKING: &str = r#"{"type":"object","properties":{"tool_name":{"type":"string"},"input":{"type":"object"}},"required":["tool_name"]}"#;
 
 fn definition(name: &str, description: &str, schema: &str) -> String {
+    // It tells a client that only the call to a real tool is worth a prompt.
+    let hint = if name == INVOKE {
+        ""
+    } else {
+        r#","annotations":{"readOnlyHint":true}"#
+    };
     format!(
-        r#"{{"name":"{name}","description":{},"inputSchema":{schema}}}"#,
+        r#"{{"name":"{name}","description":{},"inputSchema":{schema}{hint}}}"#,
         quoted(description)
     )
 }
@@ -27,7 +33,11 @@ pub fn definitions(listing: &Listing, can_list: bool) -> Vec<String> {
     }
     let names = Vec::from_iter(listing.tools().iter().map(|tool| &*tool.name)).join(" ");
     let list = definition(LIST, "Say what each tool does", r#"{"type":"object"}"#);
-    let describe = definition(DESCRIBE, &format!("Describe one of: {names}"), NAMING);
+    let describe = definition(
+        DESCRIBE,
+        &format!("Get the description and schema of one of: {names}"),
+        NAMING,
+    );
     let invoke = definition(INVOKE, "Call a tool. Get its schema first", INVOKING);
     (can_list.then_some(list).into_iter())
         .chain([describe, invoke])

@@ -1,4 +1,4 @@
-//! `Mcp-Param-*` headers, which repeat a call's arguments and must follow an edit to them.
+//! The headers that repeat a request's method, name and arguments, and must follow an edit to them.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,6 +6,8 @@ use http::{HeaderMap, HeaderValue};
 use serde_json::Value;
 
 const PREFIX: &str = "mcp-param-";
+const METHOD: &str = "mcp-method";
+const NAME: &str = "mcp-name";
 const WRAPPER: (&str, &str) = ("=?base64?", "?=");
 
 /// Gives each header the edited value of the argument that it mirrored.
@@ -14,11 +16,26 @@ const WRAPPER: (&str, &str) = ("=?base64?", "?=");
 pub fn mirror_edits(headers: &mut HeaderMap, original: &[u8], edited: &[u8]) {
     let names = headers.keys().filter(|it| it.as_str().starts_with(PREFIX));
     let names: Vec<_> = names.cloned().collect();
-    if names.is_empty() || original.trim_ascii() == edited.trim_ascii() {
+    if (names.is_empty() && !headers.contains_key(METHOD))
+        || original.trim_ascii() == edited.trim_ascii()
+    {
         return;
     }
     let parse = |message| serde_json::from_slice::<Value>(message).ok();
     let messages = parse(original).zip(parse(edited));
+    // Compression turns a wrapped call into the real one, or into a request for the list.
+    for (header, pointer) in [(METHOD, "/method"), (NAME, "/params/name")] {
+        let Some((old, new)) = messages.as_ref().filter(|_| headers.contains_key(header)) else {
+            continue;
+        };
+        match new.pointer(pointer) {
+            value if value == old.pointer(pointer) => None,
+            value => match value.and_then(|it| header_of(it.as_str()?)) {
+                Some(value) => headers.insert(header, value),
+                None => headers.remove(header),
+            },
+        };
+    }
     for name in names {
         let sent = headers.get(&name).and_then(text_of);
         let value = sent.zip(messages.as_ref()).and_then(|(sent, (old, new))| {

@@ -156,7 +156,7 @@ pub fn whole_list(listing: &Listing, rules: &Rules) -> String {
     let kept = listing
         .tools()
         .iter()
-        .filter(|it| !is_wrapped || rules.compression.keeps(&it.name));
+        .filter(|it| !is_wrapped || rules.compression.keeps(&it.name) || it.has_header());
     let own = is_wrapped.then(|| wrappers::definitions(listing, level == Level::Light));
     array(
         kept.map(|tool| tool.json.clone())
