@@ -17,17 +17,14 @@ const TRIES: usize = 3;
 const SAMPLING_ALLOWED: &str = "version: 1\ndefaults: {sampling: allow}\n";
 const SERVER_NAMED: &str = "servers: {sample: {match: {command: \"*conformance/server.mjs\"}}}\n";
 
-/// Where the gateway's answer is its own. No revision requires these, and docs/http.md has why.
-const GATEWAY_OWN: [&str; 6] = [
-    "server-sse-priming-event",
-    "server-sse-retry-field",
-    "server-sse-disconnect-resume",
+/// The checks that the server fails by itself, and that must pass through the gateway.
+const MENDED_BY_GATEWAY: [&str; 1] = [
+    // The server has no tasks, and says -32601. The gateway routes by the id's prefix, and gives
+    // the required -32602 for one that names no upstream.
     "sep-2663-tasks-get-invalid-task-id-32602",
-    "sep-2663-tasks-result-removed-method-not-found",
-    "tasks-removed-tasks-list",
 ];
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Check {
     scenario: String,
     /// Its id, and how many of the scenario's checks had that id before it.
@@ -100,12 +97,19 @@ fn run_suite(url: &str, selection: &[&str]) -> Checks {
 }
 
 #[track_caller]
-fn assert_same_as_direct(url: &str, except: &[&str]) {
+fn assert_same_as_direct(url: &str, mended: &[&str]) {
     for (revision, direct) in REVISIONS.iter().zip(&*DIRECT) {
+        let expect = |mut check: Check| {
+            if mended.contains(&&*check.id.0) {
+                assert_eq!(check.status, "FAILURE", "{check:?} needs no mending");
+                check.status = "SUCCESS".into();
+            }
+            check
+        };
+        let direct = Checks::from_iter(direct.iter().cloned().map(expect));
         let differences = || -> BTreeSet<String> {
             let guarded = run_suite(url, &["--requirements", revision]);
             let changed = direct.symmetric_difference(&guarded);
-            let changed = changed.filter(|check| !except.contains(&&*check.id.0));
             let run = |check: &Check| {
                 if direct.contains(check) {
                     "direct"
@@ -194,11 +198,11 @@ impl Gateway {
 
 /// The suite calls `test_simple_text`, so an upstream named `test` offers `simple_text`.
 #[test]
-fn the_gateway_changes_only_names_in_what_a_revision_requires() {
+fn the_gateway_changes_only_names() {
     require!(Conformance);
     assert_same_as_direct(
         &Gateway::start(&[("test", "test_"), ("json", "json_")]).url,
-        &GATEWAY_OWN,
+        &MENDED_BY_GATEWAY,
     );
     assert!(!passes(
         &Gateway::start(&[("other", "test_")]).url,

@@ -2,7 +2,9 @@
 
 mod callers;
 mod clients;
+mod economy;
 mod failures;
+mod resumption;
 mod routing;
 
 use std::process::Command;
@@ -27,6 +29,15 @@ fn fixture(name: &str) -> Command {
     node.arg(checkout("tests/fixtures/gateway_upstream.mjs"))
         .arg(name);
     node
+}
+
+/// The fixture over HTTP, and its URL.
+fn web_fixture() -> (Process, String) {
+    let mut server = fixture("web");
+    server.arg("http");
+    let (server, mut output) = Client::spawn(server, Wire::Pipes);
+    let url = String::from_utf8(output.receive_line()).unwrap();
+    (server, url.trim().into())
 }
 
 fn upstream(name: &str, era: &str) -> Value {

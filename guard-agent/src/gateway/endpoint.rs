@@ -3,7 +3,10 @@
 use std::{rc::Rc, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use guard_engine::http::{SESSION_ID, event_of, frame_of};
+use guard_engine::{
+    Era,
+    http::{SESSION_ID, event_of, frame_of},
+};
 use hyper::{
     HeaderMap, Method, Response, StatusCode,
     header::{ACCEPT, ALLOW, HeaderValue},
@@ -12,7 +15,7 @@ use hyper::{
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, spawn_local},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -25,12 +28,13 @@ use super::{
         self, HANDSHAKES, HEADER_MISMATCH, INVALID_REQUEST, MAX_BATCH, METHOD_NOT_FOUND,
         MISSING_CAPABILITY, STATELESS, UNSUPPORTED_VERSION, answering, failure,
     },
-    session::{Answer, QUEUED_MESSAGES, Session},
+    session::{Answer, QUEUED_MESSAGES, Session, Sink},
+    streams::{COMMENT, EventId, KEEP_ALIVE, STANDALONE},
 };
-use crate::http::{Outflow, Outlet};
+use crate::http::Outflow;
 
-/// Proxies close a silent stream, and only a write shows that a caller has gone.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// A reply that takes longer comes on a stream, which the caller can resume.
+const PROMPT: Duration = Duration::from_secs(1);
 /// How long a new stream waits for the one that its caller has just dropped.
 const HANDOVER: Duration = Duration::from_millis(500);
 
@@ -112,8 +116,9 @@ async fn post(
     let Some(message) = Object::parse(&body) else {
         let batch = elements(&body).filter(|it| (1..=MAX_BATCH).contains(&it.len()));
         let batch = batch.ok_or_else(|| (StatusCode::BAD_REQUEST, protocol::unreadable()))?;
-        let answer = session_of(gateway, caller, headers)?.receive_batch(&batch, &sink);
-        return Ok(respond(headers, answer, related, false).await);
+        let session = session_of(gateway, caller, headers)?;
+        let answer = session.receive_batch(&batch, &sink);
+        return Ok(respond(session, headers, answer, (sink, related)).await);
     };
     let refuse = |status| {
         let message = &message;
@@ -153,7 +158,7 @@ async fn post(
         session_of(gateway, caller, headers)?
     };
     let answer = session.receive(message, &sink);
-    let mut response = respond(headers, answer, related, is_stateless).await;
+    let mut response = respond(session, headers, answer, (sink, related)).await;
     if let Some(id) = new_id {
         response.headers_mut().insert(SESSION_ID, id);
     }
@@ -171,11 +176,12 @@ impl Drop for Hangup {
 
 /// Plain JSON if the reply comes first and soon, and otherwise a stream.
 async fn respond(
+    session: Rc<Session>,
     headers: &HeaderMap,
     answer: Option<Answer>,
-    mut related: mpsc::Receiver<Bytes>,
-    is_stateless: bool,
+    (sink, mut related): (Sink, mpsc::Receiver<Bytes>),
 ) -> Response<Outflow> {
+    let is_stateless = session.era == Era::Stateless;
     let Some(mut answer) = answer else {
         return Outflow::accepted();
     };
@@ -187,6 +193,7 @@ async fn respond(
         related.close();
     }
     let mut first = None;
+    let patience = if is_stateless { KEEP_ALIVE } else { PROMPT };
     if is_stateless || !accept.starts_with("text/event-stream") {
         tokio::select! {
             biased;
@@ -196,17 +203,51 @@ async fn respond(
                 None if takes_stream => Outflow::event_stream().1,
                 None => Outflow::accepted(),
             },
-            () = sleep(KEEP_ALIVE), if takes_stream => {}
+            () = sleep(patience), if takes_stream => {}
         }
     }
+    if is_stateless {
+        return stream_once(first, related, answer, hangup);
+    }
+    let stream = session.streams.open(Some(&sink));
+    let response = session.streams.connect(stream, None);
+    spawn_local(async move {
+        let streams = &session.streams;
+        if let Some(message) = first {
+            streams.send(stream, &message).await;
+        }
+        if let Ok(Some(reply)) = streams.carry(stream, &mut related, answer).await {
+            streams.send(stream, &reply).await;
+        }
+        streams.close(stream);
+    });
+    response.unwrap_or_default()
+}
+
+/// A stateless request's stream ends with its connection.
+fn stream_once(
+    first: Option<Bytes>,
+    mut related: mpsc::Receiver<Bytes>,
+    mut answer: Answer,
+    hangup: Hangup,
+) -> Response<Outflow> {
     let (outlet, response) = Outflow::event_stream();
     spawn_local(async move {
         let _hangup = hangup;
-        if let Some(message) = first {
-            let _ = outlet.send(Ok(event_of(&message))).await;
-        }
-        if let Some(Ok(Some(reply))) = stream(&outlet, &mut related, answer).await {
-            let _ = outlet.send(Ok(event_of(&reply))).await;
+        let mut event = first.map_or(COMMENT, |it| event_of(&it));
+        while outlet.send(Ok(event)).await.is_ok() {
+            event = tokio::select! {
+                biased;
+                () = outlet.closed() => return,
+                Some(message) = related.recv() => event_of(&message),
+                reply = &mut answer => {
+                    if let Ok(Some(reply)) = reply {
+                        let _ = outlet.send(Ok(event_of(&reply))).await;
+                    }
+                    return;
+                }
+                () = sleep(KEEP_ALIVE) => COMMENT,
+            };
         }
     });
     response
@@ -221,39 +262,50 @@ fn status_of(reply: &Bytes, is_stateless: bool) -> StatusCode {
     }
 }
 
-/// Sends messages as events until `end`, or until the caller hangs up.
-async fn stream<T>(
-    outlet: &Outlet,
-    messages: &mut mpsc::Receiver<Bytes>,
-    end: impl Future<Output = T>,
-) -> Option<T> {
-    let mut end = std::pin::pin!(end);
-    loop {
-        let event = tokio::select! {
-            biased;
-            () = outlet.closed() => return None,
-            Some(message) = messages.recv() => event_of(&message),
-            output = &mut end => return Some(output),
-            () = sleep(KEEP_ALIVE) => Bytes::from_static(b":\n\n"),
-        };
-        outlet.send(Ok(event)).await.ok()?;
-    }
-}
-
 async fn listen(
     gateway: &Gateway,
     caller: &Caller,
     headers: &HeaderMap,
 ) -> Result<Response<Outflow>, Refusal> {
     let session = session_of(gateway, caller, headers)?;
+    let lost = || {
+        refusal(
+            StatusCode::BAD_REQUEST,
+            "Last-Event-ID names no stream that this session still has",
+        )
+    };
+    let last = headers.get("last-event-id").filter(|it| !it.is_empty());
+    let last = last.map(|it| it.to_str().ok().and_then(EventId::parse).ok_or_else(lost));
+    let (last, streams) = (last.transpose()?, &session.streams);
+    session.last_used.set(Instant::now());
+    match last.map(|it| it.stream) {
+        None => {}
+        // The caller knows that the old connection is broken, though the gateway may not.
+        Some(STANDALONE) => streams.close(STANDALONE),
+        Some(stream) if streams.knows(stream) => {
+            return Ok(streams.connect(stream, last).unwrap_or_else(nothing_more));
+        }
+        Some(_) => return Err(lost()),
+    }
     let unsent = timeout(HANDOVER, Arc::clone(&session.unsent).lock_owned()).await;
     let mut unsent =
         unsent.map_err(|_| refusal(StatusCode::CONFLICT, "this session has a stream already"))?;
-    let (outlet, response) = Outflow::event_stream();
+    let response = streams.connect(streams.open(None), last);
     spawn_local(async move {
-        // Some clients do not see the head until a byte of the body comes.
-        let _ = outlet.send(Ok(Bytes::from_static(b":\n\n"))).await;
-        stream(&outlet, &mut unsent, session.ended()).await;
+        let streams = &session.streams;
+        tokio::select! {
+            biased;
+            () = streams.disconnected(STANDALONE) => {}
+            () = streams.carry(STANDALONE, &mut unsent, session.ended()) => {}
+        }
+        streams.close(STANDALONE);
     });
-    Ok(response)
+    Ok(response.unwrap_or_default())
+}
+
+/// Tells a client of event streams not to reconnect.
+fn nothing_more() -> Response<Outflow> {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    response
 }

@@ -18,6 +18,7 @@ use super::{
     json::{Object, raw},
     leg::Leg,
     link::Link,
+    lists::TOOLS,
     mirror,
     protocol::{INTERNAL_ERROR, Replied, VERSION_KEY, failure, message, takes_input},
     session::Sink,
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::{
     http::UNINSPECTABLE,
-    session::{Conversation, Passage, Waited},
+    session::{Conversation, Passage, Wait, Waited},
 };
 
 const QUEUED_EVENTS: usize = 32;
@@ -62,6 +63,8 @@ pub struct Awaited {
     pub audience: Option<Audience>,
     pub takes_input: bool,
     pub is_subscription: bool,
+    /// For a request of the engine's own, the id that it expects in the reply.
+    pub engine_id: Option<Bytes>,
     /// The reply has come, and the engine has it or holds it.
     pub is_answered: bool,
     pub last_sign: Instant,
@@ -80,16 +83,20 @@ pub struct Flight {
 
 /// Waits for the ruling on a held message. Nothing passes if the wait is called off.
 pub async fn settle(mut passage: Passage, mut on_progress: impl AsyncFnMut(Bytes)) -> Passage {
-    while let Some(mut wait) = passage.held.pop() {
-        passage = loop {
-            match wait.next().await {
-                Ok(Waited::Progress(line)) => on_progress(line).await,
-                Ok(Waited::Ruled(ruled)) => break ruled,
-                Ok(Waited::Cancelled) | Err(_) => break Passage::default(),
-            }
-        };
+    while let Some(wait) = passage.held.pop() {
+        passage = ruling(wait, &mut on_progress).await;
     }
     passage
+}
+
+async fn ruling(mut wait: Wait, on_progress: &mut impl AsyncFnMut(Bytes)) -> Passage {
+    loop {
+        match wait.next().await {
+            Ok(Waited::Progress(line)) => on_progress(line).await,
+            Ok(Waited::Ruled(ruled)) => return ruled,
+            Ok(Waited::Cancelled) | Err(_) => return Passage::default(),
+        }
+    }
 }
 
 /// Sends a notification or a reply through the engine.
@@ -112,17 +119,15 @@ pub fn lost(link: &Link, reason: &str) -> Object {
 }
 
 impl Flight {
-    /// An error is the reply that the caller gets in place of the upstream's.
+    /// An error is the engine's or the gateway's own reply, which may be a result.
     pub async fn launch(
         leg: &Rc<Leg>,
         link: &Rc<Link>,
         mut request: Object,
         audience: Option<Audience>,
     ) -> Replied<Self> {
-        let (id, method) = (
-            leg.pool.next_serial(),
-            request.text("method").unwrap_or_default(),
-        );
+        let id = leg.pool.next_serial();
+        let method = request.text("method").unwrap_or_default();
         request.set("id", raw(id));
         request.edit_meta(|meta| {
             if meta.has("progressToken") {
@@ -133,35 +138,65 @@ impl Flight {
             .conversation
             .pass(Side::Client, Frame::Line(request.into()))
             .await;
-        let passage = settle(passage.unwrap_or_default(), async |line| {
+        let mut passage = passage.unwrap_or_default();
+        let mut on_progress = async |line: Bytes| {
             if let Some((audience, notice)) = audience.as_ref().zip(Object::parse(&line))
                 && let Some(notice) = audience.progress(notice)
             {
                 let _ = audience.sink.try_send(notice.into());
             }
-        });
-        let Passage {
-            onward,
-            back,
-            opened,
-            ..
-        } = passage.await;
+        };
+        while let Some(wait) = passage.held.pop() {
+            if passage.onward.is_some() {
+                Self::fetch_page(leg, link, passage).await?;
+            }
+            passage = ruling(wait, &mut on_progress).await;
+        }
+        let mut flight = Self::send(leg, link, (id, &method), passage, audience, None).await?;
+        // A stateless request over HTTP is cancelled by closing its stream.
+        flight.is_cancellable = link.greeting.get().is_some() && !link.mirrors();
+        Ok(flight)
+    }
+
+    /// Sends the `tools/list` that the engine asks for itself, and waits until it has the reply.
+    async fn fetch_page(leg: &Rc<Leg>, link: &Rc<Link>, mut passage: Passage) -> Replied<()> {
+        let request = passage.onward.as_ref().and_then(Object::parse);
+        let (request, id) = (request.unwrap_or_default(), leg.pool.next_serial());
+        // The engine's id is unique only in its own conversation, and a link may carry several.
+        let engine_id = request.get("id").cloned();
+        passage.onward = Some(request.with("id", raw(id)).into());
+        let mut flight =
+            Self::send(leg, link, (id, TOOLS.method), passage, None, engine_id).await?;
+        // It goes on if the caller cancels, or the engine would take its reply for a stray one.
+        let patience = leg.upstream.list_timeout;
+        match spawn_local(async move { flight.next(patience).await }).await {
+            Ok(Event::Lost(reason)) => Err(leg.unavailable(&reason)),
+            _ => Ok(()),
+        }
+    }
+
+    async fn send(
+        leg: &Rc<Leg>,
+        link: &Rc<Link>,
+        (id, method): (u64, &str),
+        passage: Passage,
+        audience: Option<Audience>,
+        engine_id: Option<Bytes>,
+    ) -> Replied<Self> {
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
         let mut flight = Self {
             id,
             link: Rc::clone(link),
             conversation: Rc::clone(&leg.conversation),
             events,
-            opened,
+            opened: passage.opened,
             is_cancellable: false,
             post: None,
         };
-        let Some(line) = onward else {
+        let Some(line) = passage.onward else {
             let unjudged = || failure(UNINSPECTABLE, "guard-agent could not inspect this request");
-            return Err(back
-                .as_ref()
-                .and_then(Object::parse)
-                .unwrap_or_else(unjudged));
+            let reply = passage.back.as_ref().and_then(Object::parse);
+            return Err(reply.unwrap_or_else(unjudged));
         };
         if let Some(reason) = link.end_reason() {
             return Err(leg.unavailable(&reason));
@@ -170,7 +205,8 @@ impl Flight {
             leg: Rc::downgrade(leg),
             events: sender,
             audience,
-            takes_input: takes_input(&method),
+            takes_input: takes_input(method),
+            engine_id,
             is_subscription: method == "subscriptions/listen",
             is_answered: false,
             last_sign: Instant::now(),
@@ -181,8 +217,6 @@ impl Flight {
         flight.post = link
             .send(line, mirrored.unwrap_or_default(), Some(id))
             .await;
-        // A stateless request over HTTP is cancelled by closing its stream.
-        flight.is_cancellable = link.greeting.get().is_some() && !link.mirrors();
         Ok(flight)
     }
 

@@ -52,8 +52,12 @@ impl Session {
 
     /// For a request that should be quick, and needs no input.
     pub async fn query(&self, leg: &Rc<Leg>, link: &Rc<Link>, request: Object) -> Replied {
-        let flight = Flight::launch(leg, link, self.adapt(link, request), None).await?;
-        result_of(flight.reply(leg.upstream.list_timeout).await)
+        result_of(
+            match Flight::launch(leg, link, self.adapt(link, request), None).await {
+                Ok(flight) => flight.reply(leg.upstream.list_timeout).await,
+                Err(reply) => reply,
+            },
+        )
     }
 
     pub async fn forward(

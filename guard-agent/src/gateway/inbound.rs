@@ -35,17 +35,23 @@ impl Link {
         }
     }
 
-    async fn receive_one(self: &Rc<Self>, frame: Frame, stream: Option<u64>) {
+    async fn receive_one(self: &Rc<Self>, mut frame: Frame, stream: Option<u64>) {
         let message = frame.bytes().and_then(Object::parse).unwrap_or_default();
         let is_reply = !message.has("method");
         let request = self.request_of(&message, stream);
+        let mut engine_id = None;
         let owner = request.and_then(|id| {
             let mut awaited = self.awaited.borrow_mut();
             let awaited = awaited.get_mut(&id)?;
             awaited.is_answered |= is_reply;
             awaited.last_sign = Instant::now();
+            engine_id = awaited.engine_id.clone().filter(|_| is_reply);
             awaited.leg.upgrade()
         });
+        let is_for_engine = engine_id.is_some();
+        if let Some(id) = engine_id {
+            frame = Frame::Line(message.clone().with("id", id).into());
+        }
         let legs = owner.map_or_else(|| self.concerned(&message), |leg| vec![leg]);
         // What concerns no caller is still judged and recorded.
         let witness = legs.is_empty().then(|| self.members().into_iter().next());
@@ -64,7 +70,11 @@ impl Link {
                     link.dispatch(&leg, line, request, is_delivered).await;
                 }
                 if let Some(id) = request.filter(|_| is_reply) {
-                    link.finish(id, Event::Lost("its reply cannot be inspected".into()));
+                    let event = match is_for_engine {
+                        true => Event::Reply(Object::default()),
+                        false => Event::Lost("its reply cannot be inspected".into()),
+                    };
+                    link.finish(id, event);
                 }
                 if let Some(line) = back {
                     link.send(line, HeaderMap::new(), None).await;

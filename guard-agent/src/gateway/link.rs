@@ -144,6 +144,16 @@ impl Link {
         (self.awaited.borrow().get(&id)).is_some_and(|it| !it.is_answered)
     }
 
+    /// The upstream wants to be polled for a request's reply, so the caller is told the same.
+    pub fn pause(&self, id: u64) {
+        if let Some(awaited) = self.awaited.borrow().get(&id)
+            && let Some(audience) = &awaited.audience
+            && let Some(session) = awaited.leg.upgrade().and_then(|it| it.session.upgrade())
+        {
+            session.streams.pause(&audience.sink);
+        }
+    }
+
     pub fn finish(&self, id: u64, event: Event) {
         if let Some(awaited) = self.awaited.borrow_mut().remove(&id) {
             let _ = awaited.events.try_send(event);

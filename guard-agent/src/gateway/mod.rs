@@ -26,6 +26,7 @@ mod route;
 mod session;
 mod sessions;
 pub mod stdio;
+mod streams;
 mod subscriptions;
 mod task;
 

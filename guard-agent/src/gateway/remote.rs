@@ -130,6 +130,7 @@ impl Remote {
             read_events(link, response, Some(request), &mut bookmark).await?;
             let can_resume = link.awaits(request) && bookmark.id.is_some();
             ensure!(can_resume, "its stream ended with no reply");
+            link.pause(request);
             bookmark.pause().await;
             response = self.open_stream(link, &bookmark).await?;
             ensure!(is_stream(&response), "its stream cannot be resumed");

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use guard_engine::Era;
+use guard_engine::{Era, Mode, printable, receipt::Event};
 use serde_json::json;
 
 use super::{
@@ -19,6 +19,7 @@ use super::{
     session::Session,
     task,
 };
+use crate::receipts::note;
 
 const MAX_CAPABILITY_DEPTH: usize = 8;
 
@@ -54,7 +55,7 @@ impl Session {
             | "resources/subscribe"
             | "resources/unsubscribe"
             | "subscriptions/listen" => return Err(unknown_method()),
-            "tools/call" => unprefix(&legs, &mut params, "name", "tool")?,
+            "tools/call" => self.owner_of_tool(&legs, &mut params)?,
             "prompts/get" => unprefix(&legs, &mut params, "name", "prompt")?,
             "resources/read" => self.owner_of(&params).await?,
             "completion/complete" => {
@@ -90,6 +91,26 @@ impl Session {
         leg.restore_tasks(&mut params);
         request.set("params", params);
         self.forward(&leg, request, audience).await
+    }
+
+    /// A call that no engine will see gets its receipt here.
+    fn owner_of_tool(&self, legs: &[Rc<Leg>], params: &mut Object) -> Replied<Rc<Leg>> {
+        let owner = unprefix(legs, params, "name", "tool");
+        let (rule, server) = match &owner {
+            Ok(leg) if leg.is_denied => ("launch.deny", Some(leg.upstream.name.clone())),
+            Ok(_) => return owner,
+            Err(_) => ("gateway.unknown_tool", None),
+        };
+        let mut subject = self.pool.shared.policy_subject();
+        (subject.user, subject.server) = (Some(printable(&self.caller.user)), server);
+        // It is refused in observe mode too.
+        subject.mode = Some(Mode::Enforce.as_str().into());
+        let draft = note(Event::Message, subject).denied().under_rule(rule);
+        self.pool.shared.record(match params.text("name") {
+            Some(name) => draft.about_tool(&name),
+            None => draft,
+        });
+        owner
     }
 
     /// The links that are up, or come up soon.

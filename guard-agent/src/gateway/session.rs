@@ -24,9 +24,10 @@ use super::{
     leg::Leg,
     pool::Pool,
     protocol::{
-        self, CAPABILITIES_KEY, CLIENT_KEY, INTERNAL_ERROR, INVALID_REQUEST, LEVEL_KEY, STATELESS,
-        VERSION_KEY, answering, failure, is_id, own_info, severity,
+        self, CAPABILITIES_KEY, CLIENT_KEY, INTERNAL_ERROR, INVALID_REQUEST, LAST_HANDSHAKE,
+        LEVEL_KEY, STATELESS, VERSION_KEY, answering, failure, is_id, own_info, severity,
     },
+    streams::Streams,
     subscriptions::Listener,
 };
 
@@ -51,6 +52,7 @@ pub struct Session {
     /// For messages that belong to no request. They wait here until the caller opens a stream.
     pub standalone: Sink,
     pub unsent: Arc<Mutex<mpsc::Receiver<Bytes>>>,
+    pub streams: Streams,
     running: RefCell<Vec<(Option<Bytes>, AbortHandle)>>,
     pub asked: RefCell<HashMap<u64, Asked>>,
     pub parked: RefCell<HashMap<String, Parked>>,
@@ -71,6 +73,7 @@ impl Session {
             caller,
             era,
             client,
+            streams: Streams::new(hello.text("protocolVersion").as_deref() == Some(LAST_HANDSHAKE)),
             hello,
             log_level: RefCell::default(),
             legs: RefCell::default(),

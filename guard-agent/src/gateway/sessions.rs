@@ -50,11 +50,6 @@ impl Gateway {
         let upstreams = &gateway
             .context("the policy has no gateway.upstreams")?
             .upstreams;
-        let unprefixed = upstreams.iter().filter(|it| !it.is_prefixed);
-        anyhow::ensure!(
-            unprefixed.count() <= 1,
-            "only one upstream may have `prefix: false`"
-        );
         for upstream in upstreams {
             for setting in &upstream.settings {
                 value_of(setting).with_context(|| format!("upstream {}", upstream.name))?;
@@ -162,6 +157,7 @@ impl Gateway {
                 }
                 session.legs();
                 session.expire_questions();
+                session.streams.expire();
             }
         }
     }

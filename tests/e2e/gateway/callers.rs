@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use super::{ERAS, await_exit, command, fixture, policy, shown, stateless, upstream};
+use super::{ERAS, await_exit, command, fixture, policy, shown, stateless, upstream, web_fixture};
 use crate::harness::message::{call, initialize, request};
 use crate::harness::{Client, Process, State, Wire, eventually};
 
@@ -19,7 +19,7 @@ fn key_of(user: &str) -> String {
     format!("the-test-key-that-belongs-to-{user}")
 }
 
-fn with_keys(upstreams: Value) -> String {
+pub fn with_keys(upstreams: Value) -> String {
     let entry = |user| json!({"user": user, "sha256": hex::encode(digest(&SHA256, key_of(user).as_bytes()))});
     policy(
         upstreams,
@@ -47,21 +47,30 @@ impl Listening {
         }
     }
 
-    /// The status, the session's header line and the body.
-    fn send(&self, verb: &str, user: &str, headers: &str, body: &str) -> (u16, String, Value) {
-        let (mut stream, mut response) =
-            (TcpStream::connect(&self.address).unwrap(), String::new());
+    /// Sends a request, and leaves its response to be read.
+    pub fn begin(&self, verb: &str, user: &str, headers: &str, body: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
         stream
             .set_read_timeout(Some(std::time::Duration::from_secs(60)))
             .unwrap();
         let request = format!(
-            "{verb} /mcp HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\nAccept: application/json\r\n\
+            "{verb} /mcp HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\n\
              Content-Type: application/json\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n{body}",
             self.address,
             key_of(user),
             body.len(),
         );
         stream.write_all(request.as_bytes()).unwrap();
+        stream
+    }
+
+    /// The status, the session's header line and the body.
+    pub fn send(&self, verb: &str, user: &str, headers: &str, body: &str) -> (u16, String, Value) {
+        let (headers, mut response) = (
+            format!("Accept: application/json\r\n{headers}"),
+            String::new(),
+        );
+        let mut stream = self.begin(verb, user, &headers, body);
         stream.read_to_string(&mut response).unwrap();
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
         let session = head.lines().find(|line| line.starts_with("mcp-session-id"));
@@ -73,7 +82,7 @@ impl Listening {
         )
     }
 
-    fn open(&self, user: &str) -> String {
+    pub fn open(&self, user: &str) -> String {
         self.send("POST", user, "", &initialize("2025-11-25")).1
     }
 
@@ -139,16 +148,12 @@ fn an_idle_session_expires_with_its_process() {
 #[test]
 fn an_upstream_gets_its_own_secrets_and_nothing_of_the_callers() {
     require!(NodeSdk);
-    let mut server = fixture("web");
-    server.arg("http");
-    let (_server, mut output) = Client::spawn(server, Wire::Pipes);
-    let url = String::from_utf8(output.receive_line()).unwrap();
+    let (_server, url) = web_fixture();
     let secret = json!({"env": "GATEWAY_TEST_SECRET", "prefix": "Bearer "});
     let mut upstreams =
         json!({"local": {"command": super::words(&fixture("local")), "env": {"OWN": 1}}});
     for era in ERAS {
-        upstreams[era] =
-            json!({"url": url.trim(), "protocol": era, "headers": {"Authorization": secret}});
+        upstreams[era] = json!({"url": url, "protocol": era, "headers": {"Authorization": secret}});
     }
     let gateway = Listening::start(&with_keys(upstreams), &[]);
     let headers =

@@ -24,7 +24,7 @@ fn a_dead_or_hung_upstream_fails_alone_and_comes_back() {
     assert_eq!(tools.as_array().unwrap().len(), 2, "{tools}");
     assert_eq!(caller.call("missing_show")["error"]["code"], -32603);
     assert_eq!(caller.call("banned_show")["error"]["code"], -31001);
-    caller.state.await_audit(&["--rule", "launch.deny"], 1);
+    caller.state.await_audit(&["--rule", "launch.deny"], 2);
 
     let before = ["a_show", "b_show"].map(|tool| shown(&caller.call(tool))["pid"].take());
     assert_eq!(caller.call("a_exit")["error"]["code"], -32603);

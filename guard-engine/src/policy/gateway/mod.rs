@@ -56,6 +56,13 @@ pub struct Gateway {
 impl Gateway {
     pub(super) fn compile(source: &GatewaySource) -> Result<Self, Fault> {
         let upstreams = source.upstreams.iter().flat_map(|it| &it.0);
+        let mut unprefixed = upstreams.clone().filter(|(_, it)| !it.is_prefixed());
+        if let Some((name, _)) = unprefixed.nth(1) {
+            return Err(Fault::at(
+                name,
+                "only one upstream may have `prefix: false`",
+            ));
+        }
         let upstreams = upstreams.map(|(name, source)| Upstream::compile(name, source));
         Ok(Self {
             access: GatewayAccess::compile(source)?,

@@ -119,6 +119,12 @@ fn require<T>(holds: bool, at: &Spanned<T>, cause: &str) -> Result<(), Fault> {
     holds.then_some(()).ok_or_else(|| Fault::at(at, cause))
 }
 
+impl UpstreamSource {
+    pub(super) fn is_prefixed(&self) -> bool {
+        self.prefix != Some(false)
+    }
+}
+
 impl Upstream {
     pub(super) fn compile(name: &Spanned<String>, source: &UpstreamSource) -> Result<Self, Fault> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
@@ -136,7 +142,7 @@ impl Upstream {
             settings: settings.collect::<Result<_, _>>()?,
             reach,
             is_shared: source.shared == Some(true),
-            is_prefixed: source.prefix != Some(false),
+            is_prefixed: source.is_prefixed(),
             era: source.protocol,
             list_timeout: timeout(source.list_timeout_seconds.as_ref(), 10)?,
             call_timeout: timeout(source.call_timeout_seconds.as_ref(), 600)?,
