@@ -70,7 +70,9 @@ fn run_suite(url: &str, selection: &[&str]) -> Checks {
     let mut checks = Checks::new();
     for folder in fs::read_dir(results.root()).unwrap() {
         let name = folder.unwrap().file_name().into_string().unwrap();
-        let scenario = &name["server-".len()..name.len() - "-2026-01-01T00-00-00-000Z".len()];
+        let scenario = name
+            .get("server-".len()..name.len() - "-2026-01-01T00-00-00-000Z".len())
+            .unwrap();
         let report = results.read(&format!("{name}/checks.json"));
         let report: Vec<Value> = serde_json::from_slice(&report).unwrap();
         for (index, check) in report
