@@ -159,7 +159,9 @@ fn every_official_client_is_guarded(everything: &Everything) {
         ("rule", "tools.deny"),
     ];
     metrics.assert_count("blocked_total", &denied, 3);
-    metrics.assert_count("blocked_total", &[], 6);
+    // Three requests for sampling, and the one that showed the port to be steered.
+    metrics.assert_count("blocked_total", &[("rule", "frame.http")], 1);
+    metrics.assert_count("blocked_total", &[], 7);
     let redacted = [("method", "tools/call"), ("decision", "redact")];
     metrics.assert_count("messages_total", &redacted, 3);
     let state = State::at(everything.agent.state_dir());

@@ -205,6 +205,11 @@ impl Metrics {
             .inc();
     }
 
+    pub fn count_unreadable_request(&self, server: &str) {
+        let labels = [&*self.servers.get(server), "", "frame.http"];
+        self.blocked.with_label_values(&labels).inc();
+    }
+
     pub fn count_unread_connection(&self, server: &str, protocol: &'static str) {
         self.unread_connections
             .with_label_values(&[&self.servers.get(server), protocol])

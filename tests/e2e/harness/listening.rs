@@ -39,7 +39,7 @@ impl Listening {
     }
 
     pub fn connect(&self) -> Socket {
-        let stream = TcpStream::connect(&self.url["http://".len()..]).unwrap();
+        let stream = TcpStream::connect(self.url.strip_prefix("http://").unwrap()).unwrap();
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
         stream.set_write_timeout(Some(DEADLINE)).unwrap();
         stream.set_nodelay(true).unwrap();

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, POLICY, guard_agent, observing};
 pub use cgroup::Cgroup;
 pub use client::{Client, Wire};
-pub use listening::{Listening, Reply, Socket};
+pub use listening::{Listening, Reply};
 pub use metrics::Metrics;
 pub use mock::Mock;
 pub use offline::{Service, at_home, offline};

@@ -60,7 +60,9 @@ pub async fn answer(link: Rc<Link>, request: Request<Incoming>) -> Response<Outf
         Err(refusal) => refusal,
     };
     let shared = &link.site.shared;
-    let subject = shared.subject_of(&link.who, &link.who.name_under(&shared.policy()).name);
+    let server = link.who.name_under(&shared.policy()).name;
+    shared.metrics.count_unreadable_request(&server);
+    let subject = shared.subject_of(&link.who, &server);
     let receipt = note(Event::Message, subject)
         .under_rule("frame.http")
         .denied();
