@@ -33,7 +33,8 @@ pub fn cargo() -> Command {
 
 /// Builds the binary of one workspace package and returns its path.
 pub fn build_binary(package: &str) -> Result<PathBuf> {
-    build_executable(&["build", "--package", package], package)
+    // With the whole workspace's features, so that the tasks share one build of each dependency.
+    build_executable(&["build", "--workspace", "--bin", package], package)
 }
 
 /// Runs cargo with `args`, and returns the path of what it built for `target`.

@@ -22,8 +22,7 @@ pub fn all(args: &[OsString]) -> Result<()> {
     let runner = serde_json::json!([env::current_exe()?, "test-runner", "--"]);
     cargo()
         .args(["test", "--workspace", "--no-fail-fast"])
-        // The demo is checked by running it, and has no tests to pay for compiling it.
-        .args(["--exclude", "guard-demo", "--config"])
+        .arg("--config")
         .arg(format!("target.'cfg(unix)'.runner={runner}"))
         .arg("--")
         .args(args)

@@ -88,11 +88,16 @@ impl UserFiles {
     }
 
     fn follow(&self, uid: u32, file: &Mutex<UserFile>, mut watch: Watch) {
-        while watch.wait(None) {
+        loop {
+            // It also wakes with no change, so that a user who has left holds no thread.
+            let has_changed = watch.wait_until(None, Some(Instant::now() + ARRIVAL));
             let mut file = lock(file);
             let is_arriving = file.last_asked.is_some_and(|at| at.elapsed() < ARRIVAL);
             if !is_arriving && !self.audience.has_sessions(uid) {
                 return file.is_followed = false;
+            }
+            if !has_changed {
+                continue;
             }
             watch = Watch::blind();
             self.read(uid, &mut file, Some(&mut watch));

@@ -131,6 +131,11 @@ impl Watch {
 
     /// True once a change has settled, and false as soon as `bell` can be read.
     pub fn wait(&mut self, bell: Option<BorrowedFd<'_>>) -> bool {
+        self.wait_until(bell, None)
+    }
+
+    /// The same, and false at the deadline.
+    pub fn wait_until(&mut self, bell: Option<BorrowedFd<'_>>, deadline: Option<Instant>) -> bool {
         let since = *self.first_wait.get_or_insert_with(Instant::now);
         let blind_due = self.is_blind.then_some(since + BLIND_INTERVAL);
         loop {
@@ -141,6 +146,11 @@ impl Watch {
                 self.being_written.clear();
                 return true;
             }
+            let patience = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            if patience == Some(Duration::ZERO) {
+                return false;
+            }
+            let left = left.into_iter().chain(patience).min();
             let inotify = self.inotify.as_ref().map(AsFd::as_fd);
             let mut sources: Vec<_> = (bell.into_iter().chain(inotify))
                 .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))

@@ -67,7 +67,7 @@ pub fn test(options: Options) -> Result<()> {
 fn build() -> Result<Programs> {
     let mock_server = build_binary("mock-server")?;
     // The same packages as `cargo xtask test` names, so that cargo reuses that build.
-    let build_tests = "test --no-run --workspace --exclude guard-demo --test e2e";
+    let build_tests = "test --no-run --workspace --test e2e";
     let build_tests: Vec<_> = build_tests.split(' ').collect();
     Ok(Programs {
         mock_server,

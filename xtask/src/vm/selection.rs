@@ -18,7 +18,10 @@ const INCLUDED: &[&str] = &[
     "hard_splices::",
     "launch::",
     "leaks::",
-    "steering::",
+    "steering::a_named_server",
+    "steering::a_port_is_steered",
+    "steering::an_unnamed_server",
+    "steering::each_caller",
     "tap::",
     "worker::",
 ];
@@ -32,10 +35,7 @@ const LEFT_OUT: &[&str] = &[
     "http_tap::a_worker",
     "http_tap::an_official",
     "launch::a_package_is_denied",
-    "steering::the_official",
     "tap::large_messages_between",
-    // Nor the veth module.
-    "steering::a_remote_caller",
     // Too slow on an emulated CPU.
     "first_frame::an_allowed_opening",
     "leaks::a_thousand_sessions_spliced_at_exec",
