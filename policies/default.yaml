@@ -34,6 +34,9 @@ defaults:
   # A call whose destination or target came from a result, or that carries another server's secret.
   provenance: {destination: warn, instruction: warn, secret: warn}
 
+  # A server's own connections to cloud metadata and link-local addresses: allow, warn or block.
+  confine: {metadata: warn}
+
   # Whether a server may send its own prompts to the client's model.
   sampling: block
 

@@ -28,6 +28,9 @@ defaults:
   # Put the usual destinations on a list under `known`, or an approver will be kept busy.
   provenance: {destination: hold, instruction: hold, secret: block}
 
+  # A server that uses the instance's credentials needs `confine: {metadata: warn}` of its own.
+  confine: {metadata: block}
+
   sampling: block
   pins: block
   rate_limit:

@@ -53,7 +53,7 @@ pub use mcp::RawId;
 pub use policy::*;
 pub use recognise::{Recognition, is_json_message, is_reply, recognise};
 pub use rule::Rule;
-pub use session::{MAX_ID_BYTES, MAX_PENDING, Peers, Session};
+pub use session::{Egress, MAX_ID_BYTES, MAX_PENDING, Peers, Session};
 pub use verdict::{
     Decision, Forward, Judgement, Pairing, Pending, ReceiptStub, Saving, Side, Step, Verdict,
 };

@@ -156,6 +156,7 @@ impl Rules {
                 "server": rates(&self.rate_limit.server),
                 "tools": tools,
             },
+            "confine": self.confine.explain(),
             "compression": self.compression.explain(),
             "cache": self.cache.explain(),
             "cedar": self.cedar.explain(),

@@ -115,6 +115,7 @@ pub struct Rules {
     pub cedar: CedarRules,
     pub facts: FactRules,
     pub provenance: ProvenanceRules,
+    pub confine: super::Confinement,
     pub compression: Compression,
     pub cache: CacheRules,
     /// The lists, limits and types that only later layers have. No exception reaches these.
@@ -175,6 +176,9 @@ impl Rules {
             rules.arguments.overlay(limits)?;
         }
         rules.poisoning.overlay(section.poisoning);
+        if let Some(confine) = &section.confine {
+            rules.confine.overlay(confine)?;
+        }
         if let Some(compression) = &section.compression {
             rules.compression.overlay(compression)?;
         }

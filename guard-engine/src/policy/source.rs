@@ -131,6 +131,8 @@ pub(super) struct Section {
     pub facts: Option<FactsSource>,
     /// Rules on where the values in a call came from.
     pub provenance: Option<ProvenanceSource>,
+    /// What the kernel lets the server's own code open and connect to.
+    pub confine: Option<super::confine::ConfineSource>,
     /// How much smaller the list of tools is made for the model.
     pub compression: Option<super::economy::CompressionSource>,
     /// Whether a repeated call that only reads is answered with its last result.

@@ -72,6 +72,14 @@ impl Tier {
             let cause = "`match` belongs under a server: `defaults` applies to all of them";
             return Err(Fault::at(selector, cause));
         }
+        let confine = defaults.confine.iter();
+        if let Some(list) = confine
+            .flat_map(|it| it.read.iter().chain(&it.write))
+            .next()
+        {
+            let cause = "files are confined from a server's first instruction, so it has to be named: put this under `servers`";
+            return Err(Fault::at(list, cause));
+        }
         let defaults = entry(floor, defaults)?;
         let servers = servers.unwrap_or_default().0.into_iter();
         let servers = servers

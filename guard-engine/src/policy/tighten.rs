@@ -28,6 +28,7 @@ impl Rules {
             pins: Pins(Enforcement::Allow),
             injection: InjectionRules::LOOSEST,
             ssrf: SsrfRules::loosest(),
+            confine: super::Confinement::LOOSEST,
             paths: PathRules::loosest(),
             poisoning: PoisoningRules {
                 action: Enforcement::Allow,
@@ -50,6 +51,7 @@ impl Rules {
             poisoning,
             values,
             listed,
+            confine,
             compression,
             cache,
             // These are for `tighten_lists`,
@@ -74,6 +76,7 @@ impl Rules {
         self.poisoning.action = self.poisoning.action.max(poisoning.action);
         self.values.tighten(values);
         self.listed.tighten(listed);
+        self.confine.tighten(confine);
         self.compression.tighten(compression);
         self.cache.tighten(cache);
         self.tighten_lists(later);

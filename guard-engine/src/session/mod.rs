@@ -3,8 +3,10 @@
 //! A frame is judged in two steps. `assess` reads it and changes nothing, so it can be repeated
 //! once a question is answered. `settle` then updates the session and builds the verdict.
 
+mod amend;
 mod assess;
 mod catalogue;
+mod confined;
 mod economy;
 mod hidden;
 mod holding;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use confined::Egress;
 pub(crate) use hidden::HiddenTools;
 pub(crate) use passed::Passed;
 pub use pending::{MAX_ID_BYTES, MAX_PENDING};
@@ -75,6 +78,7 @@ pub struct Session {
     /// Made when compression or the cache is first on.
     economy: Option<Box<economy::Economy>>,
     is_inner: bool,
+    confined: confined::Confined,
     inputs: Inputs,
     receipts: Option<receipts::Receipts>,
     instance: Digest,
@@ -106,6 +110,7 @@ impl Session {
             catalogue: Catalogue::default(),
             economy: None,
             is_inner: false,
+            confined: Default::default(),
             inputs: Inputs::default(),
             receipts: None,
             instance: Digest::default(),
@@ -197,12 +202,18 @@ impl Session {
     /// Decides on one frame. `now_ms` is Unix time in milliseconds, from a clock that never jumps.
     pub fn judge(&mut self, from: Side, frame: &Frame, now_ms: u64, facts: &Facts) -> Step {
         self.now_ms = now_ms;
-        if self.economises() {
-            return self.judge_economically(from, frame, facts);
-        }
-        let step = self.judge_as_it_is(from, frame, facts, &[]);
-        if let Step::Decided(verdict) = &step {
-            self.note_changes(&verdict.messages);
+        let economises = self.economises();
+        let mut step = match economises {
+            true => self.judge_economically(from, frame, facts),
+            false => self.judge_as_it_is(from, frame, facts, &[]),
+        };
+        if let Step::Decided(verdict) = &mut step {
+            if !economises {
+                self.note_changes(&verdict.messages);
+            }
+            if from == Side::Server {
+                self.explain_failure(frame, verdict);
+            }
         }
         step
     }

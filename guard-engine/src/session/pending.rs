@@ -80,6 +80,15 @@ impl Requests {
         alike.find(|request| request.id == *id).or(Some(first))
     }
 
+    /// The tools of the calls that the other side has.
+    pub fn running_tools(&self) -> impl Iterator<Item = &Tool> {
+        let running = self
+            .queue
+            .iter()
+            .filter(|it| matches!(it.standing, Standing::Forwarded | Standing::Blocked));
+        running.filter_map(|request| request.tool.as_ref())
+    }
+
     pub fn close(&mut self, key: u64) -> Option<Request> {
         let position = self.queue.binary_search_by_key(&key, |request| request.key);
         let request = self.queue.remove(position.ok()?)?;

@@ -9,6 +9,7 @@ mod cache;
 mod calls;
 mod cedar;
 mod compression;
+mod confine;
 mod contacts;
 mod custom_types;
 mod evasions;

@@ -11,12 +11,12 @@ mod reuse;
 use std::collections::VecDeque;
 
 use super::Session;
+use super::amend::{messages_of, parse};
 use crate::cache::Cache;
 use crate::compress::{Listing, wrappers};
-use crate::json::{Document, Kind, Value, without_terminator};
-use crate::mcp::{MAX_BATCH, Method};
+use crate::mcp::Method;
 use crate::policy::Level;
-use crate::{Facts, Frame, Judgement, Launch, MAX_FRAME_BYTES, MAX_PENDING, RawId, Side, Step};
+use crate::{Facts, Frame, Judgement, Launch, MAX_PENDING, RawId, Side, Step};
 use fetch::Fetch;
 
 /// A list that is older is fetched again before a name is called unknown.
@@ -140,25 +140,6 @@ impl Session {
         if messages.into_iter().any(changes) {
             self.ledger.changes.note(&self.peers.server);
         }
-    }
-}
-
-/// A frame that is valid JSON. Any other is for the rules to refuse.
-fn parse(frame: &Frame) -> Option<Document<'_>> {
-    let line = frame
-        .bytes()
-        .filter(|it| without_terminator(it).len() <= MAX_FRAME_BYTES)?;
-    let document = Document::parse(line).ok()?;
-    let fits = document.root().elements().nth(MAX_BATCH).is_none();
-    fits.then_some(document)
-}
-
-/// A frame's messages, and whether they are a batch.
-fn messages_of<'a>(document: &'a Document<'_>) -> (Vec<Value<'a>>, bool) {
-    let root = document.root();
-    match root.kind() {
-        Kind::Array => (root.elements().collect(), true),
-        _ => (vec![root], false),
     }
 }
 

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use super::fetch::next_cursor;
 use super::{Economy, Known, Watched, has_wrappers, is_wrapping, messages_of, parse};
-use crate::compress::{self, Listing, array, edited, quoted, text_of, wrappers};
+use crate::compress::{self, Listing, array, edited, text_of, wrappers};
 use crate::json::{Kind, Value};
 use crate::mcp::Method;
 use crate::policy::{Level, Rules};
+use crate::session::amend::{passed_on, with_words};
 use crate::session::{Session, settle::join};
 use crate::{
     Decision, Facts, Forward, Frame, Judgement, Pairing, RawId, Saving, Side, Step, Verdict,
@@ -54,11 +55,9 @@ impl Session {
             .partition(|it| answered.contains(&it.key));
         economy.calls.extend(open);
         let may_list = is_of(&verdict, Method::ListTools) || is_of(&verdict, Method::Unknown);
-        let passed = match &verdict.forward {
-            _ if calls.is_empty() && !may_list => return Step::Decided(verdict),
-            Forward::Original => frame.clone(),
-            Forward::Replaced(line) => Frame::Line(line.clone()),
-            Forward::Nothing => return Step::Decided(verdict),
+        let Some(passed) = passed_on(frame, &verdict).filter(|_| may_list || !calls.is_empty())
+        else {
+            return Step::Decided(verdict);
         };
         // What an approver let through once is not for keeping.
         let may_keep = facts.ruling.is_none() && verdict.decision < Decision::Hold;
@@ -205,24 +204,5 @@ fn with_schema(
         "The input schema is {}",
         tool.read(|it| Some(it.hint("inputSchema")?.raw().to_owned()))?
     );
-    let has_failed =
-        |result: Value<'_>| result.hint("isError").is_some_and(|it| it.raw() == "true");
-    let part = reply
-        .hint("error")
-        .or(reply.hint("result").filter(|it| has_failed(*it)))?;
-    let amended = edited(part, |key, value| match (key, value.as_str()) {
-        ("message", Some(words)) => Some(quoted(&format!("{} {hint}", words.decode()))),
-        ("content", None) if value.kind() == Kind::Array => {
-            let added = format!(r#"{{"type":"text","text":{}}}"#, quoted(&hint));
-            Some(array(value.elements().map(Value::raw).chain([&*added])))
-        }
-        _ => Some(value.raw().into()),
-    });
-    Some(edited(reply, |_, value| {
-        Some(if value.start() == part.start() {
-            amended.clone()
-        } else {
-            value.raw().into()
-        })
-    }))
+    with_words(reply, &hint)
 }
