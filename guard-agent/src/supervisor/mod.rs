@@ -3,6 +3,7 @@
 mod adopt;
 mod candidate;
 mod command;
+mod egress;
 mod followers;
 mod intercept;
 mod jobs;
