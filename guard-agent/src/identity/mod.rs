@@ -41,6 +41,10 @@ pub struct Identity {
     pub runs_container: bool,
     /// It runs with other ids than those of the user who started it.
     pub is_setuid: bool,
+    /// It runs under the policy's Landlock rulesets.
+    pub files_confined: bool,
+    /// Why it does not, though the policy has some for it.
+    pub unconfined: Option<String>,
     /// May hold tokens: see [`Self::masked_command`].
     words: Vec<String>,
     /// Which words say what runs, as opposed to what it is given.
@@ -105,6 +109,8 @@ impl Identity {
             is_launcher: false,
             runs_container: false,
             is_setuid: false,
+            files_confined: false,
+            unconfined: None,
             words: vec![program.into()],
             program_words: vec![0],
             launchers: Vec::new(),
