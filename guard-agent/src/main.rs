@@ -3,6 +3,7 @@
 mod approvals;
 mod cli;
 mod commands;
+mod confine;
 mod control;
 mod gateway;
 mod http;

@@ -39,6 +39,15 @@ pub fn run(options: &cli::Status) -> anyhow::Result<ExitCode> {
                 .collect::<Vec<_>>(),
         )?;
     }
+    for session in &status.sessions {
+        if let Some(reason) = &session.unconfined {
+            let (server, pid) = (&session.server, session.pid);
+            writeln!(
+                out,
+                "the files of {server} (process {pid}) are not confined: {reason}"
+            )?;
+        }
+    }
     let errors = status.sessions.iter();
     let errors = errors.filter_map(|it| Some((&it.user, it.policy_error.as_ref()?)));
     for (user, error) in errors.collect::<std::collections::BTreeSet<_>>() {
@@ -72,7 +81,13 @@ fn row(session: &SessionStatus) -> [String; HEADINGS.len()] {
         session.pid.to_string(),
         session.messages.to_string(),
         session.blocked.to_string(),
-        session.coverage.clone() + &note(&session.reason),
+        session.coverage.clone()
+            + &note(&session.reason)
+            + if session.files_confined {
+                ", files confined"
+            } else {
+                ""
+            },
     ]
 }
 

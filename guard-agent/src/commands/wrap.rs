@@ -28,7 +28,7 @@ use crate::{
     policy_file::{Loader, Reloader},
     relay::{Command, Ends, Relay, Start},
     runtime,
-    session::{Entry, Judge, Shared},
+    session::{Entry, Inherits, Judge, Shared},
     state::StateDir,
 };
 
@@ -61,12 +61,12 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Res
         .split_first()
         .context("no command was given")?;
     let mut command = tokio::process::Command::new(program);
-    let mut child = match command
+    command
         .args(args)
         .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-    {
+        .stdout(Stdio::piped());
+    shared.await_own_policy().await;
+    let mut child = match shared.spawn_confined(&options.server, &mut command, Inherits::All)? {
         Ok(child) => child,
         Err(error) => return Ok(super::failed_start(program, &error)),
     };

@@ -94,6 +94,11 @@ pub struct SessionStatus {
     /// Why the user's own policy is not in force as it stands.
     #[serde(default)]
     pub policy_error: Option<String>,
+    #[serde(default)]
+    pub files_confined: bool,
+    /// Why its files are not confined, though the policy says that they should be.
+    #[serde(default)]
+    pub unconfined: Option<String>,
 }
 
 /// Goes through a descriptor, since a socket's path may have only 107 bytes.

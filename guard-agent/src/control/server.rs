@@ -9,6 +9,7 @@ use tokio::{
 };
 
 use crate::{
+    confine,
     control::{Query, SessionStatus, Status},
     link::Coverage,
     session::{Entry, Shared},
@@ -82,7 +83,12 @@ fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
     };
     let server = behind.as_ref().unwrap_or(outer);
     let package = server.package.as_ref().or(outer.package.as_ref());
+    let is_owed = !server.files_confined
+        && !(shared.file_grants(outer, &entry.naming.borrow().name)).is_empty();
+    let cause = server.unconfined.as_ref().or(outer.unconfined.as_ref());
     SessionStatus {
+        files_confined: server.files_confined,
+        unconfined: is_owed.then(|| printable(cause.map_or(confine::NOT_AT_START, |it| it))),
         server: safe(&entry.naming.borrow().name),
         coverage: coverage.label().into(),
         reason: coverage.reason().map(Into::into),

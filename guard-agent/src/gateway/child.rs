@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use super::{link::Link, pool::value_of, task::Task};
+use crate::session::{Inherits, Shared};
 
 /// All else in the gateway's environment may be another upstream's secret.
 const INHERITED: [&str; 10] = [
@@ -37,7 +38,9 @@ pub fn spawn(upstream: &Upstream, words: &[String]) -> anyhow::Result<(Child, Pi
         command.env(&setting.name, value_of(setting)?);
     }
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
-    let child = command.process_group(0).kill_on_drop(true).spawn();
+    command.process_group(0).kill_on_drop(true);
+    let shared = Shared::current().context("the gateway is stopping")?;
+    let child = shared.spawn_confined(&upstream.name, &mut command, Inherits::Nothing)?;
     let child = child.with_context(|| format!("cannot start {program}"))?;
     let pid = child.id().context("it has no pid")?;
     Ok((child, Pid::from_raw(pid as i32)))

@@ -7,7 +7,10 @@ use std::{
     ffi::OsStr,
     fs,
     io::{self, Read},
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     path::{Component, Path, PathBuf},
     process::Command,
     time::Duration,
@@ -29,9 +32,15 @@ use super::{
     package_files::{self, Environment},
     resolver,
 };
-use crate::sys::Credentials;
+use crate::{
+    confine::{Plan, Rulesets},
+    link,
+    sys::Credentials,
+};
 
 pub const DEADLINE: Duration = Duration::from_secs(2);
+/// A server that misses this is not confined, which is worse than a late start.
+const RULESETS_DEADLINE: Duration = Duration::from_secs(10);
 const TASK_VARIABLE: &str = "GUARD_AGENT_LOOKUP";
 const MAX_ANSWER_BYTES: u64 = 64 * 1024;
 /// The kernel's own limit for one path.
@@ -50,6 +59,44 @@ enum Query {
     Package(Code, Environment),
     /// A path, and the home that a `~` in it stands for.
     RealPath(String, Option<PathBuf>),
+    Rulesets(Plan),
+}
+
+/// The answer to [`Query::Rulesets`].
+#[derive(Serialize, Deserialize)]
+enum Built {
+    /// It comes with the ruleset.
+    Layer,
+    End {
+        left_out: Vec<String>,
+    },
+}
+
+impl link::Message for Built {
+    const MAX_BYTES: usize = 16 * MAX_ANSWER_BYTES as usize;
+}
+
+/// Builds the plan's rulesets in the view of process `pid`.
+pub fn rulesets(pid: Pid, plan: Plan) -> anyhow::Result<Rulesets> {
+    run_child(pid, Query::Rulesets(plan), |answers| {
+        answers.set_read_timeout(Some(RULESETS_DEADLINE))?;
+        let mut layers = Vec::new();
+        loop {
+            match link::receive(answers)?.context("the look-up ended early")? {
+                (Built::Layer, ruleset) => layers.extend(ruleset),
+                (Built::End { left_out }, _) => return Ok(Rulesets { layers, left_out }),
+            }
+        }
+    })
+}
+
+fn send_rulesets(plan: &Plan) -> anyhow::Result<()> {
+    let Rulesets { layers, left_out } = plan.rulesets()?;
+    let socket = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
+    for layer in layers {
+        link::send(&socket, &Built::Layer, &[layer.as_fd()])?;
+    }
+    Ok(link::send(&socket, &Built::End { left_out }, &[])?)
 }
 
 pub(super) fn package(pid: Pid, code: Code) -> Option<Package> {
@@ -90,12 +137,23 @@ pub fn answer_for(pid: Pid, question: Question) -> Answer {
 }
 
 fn ask<T: DeserializeOwned>(pid: Pid, query: Query) -> Option<T> {
-    run_child(pid, query)
+    let read = |mut answers: &UnixStream| {
+        // One read, so that a child which its user slows down cannot stretch the deadline.
+        let mut answer = vec![0; MAX_ANSWER_BYTES as usize];
+        let len = answers.read(&mut answer)?;
+        answer.truncate(len);
+        Ok(serde_json::from_slice(&answer)?)
+    };
+    run_child(pid, query, read)
         .inspect_err(|error| log::debug!("a look-up for process {pid} failed: {error:#}"))
         .ok()
 }
 
-fn run_child<T: DeserializeOwned>(pid: Pid, query: Query) -> anyhow::Result<T> {
+fn run_child<T>(
+    pid: Pid,
+    query: Query,
+    read: impl FnOnce(&UnixStream) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let status = Process::new(pid.as_raw())?.status()?;
     let task = Task {
         uid: status.ruid,
@@ -120,14 +178,11 @@ fn run_child<T: DeserializeOwned>(pid: Pid, query: Query) -> anyhow::Result<T> {
         .stderr(folder("cwd")?)
         .stdout(OwnedFd::from(their_end))
         .spawn()?;
-    // One read, so that a child which its user slows down cannot stretch the deadline.
-    let mut answer = vec![0; MAX_ANSWER_BYTES as usize];
-    let len = (&answers).read(&mut answer);
+    let answer = read(&answers);
     child.kill()?;
     // A child that is stuck in a file system may take any time to die.
     std::thread::Builder::new().spawn(move || child.wait())?;
-    answer.truncate(len?);
-    Ok(serde_json::from_slice(&answer)?)
+    answer
 }
 
 /// The child. Its standard input is the server's root, and its standard error the server's folder.
@@ -169,6 +224,7 @@ pub fn serve() -> anyhow::Result<()> {
             serde_json::to_vec(&package_files::find(&code, &environment))
         }
         Query::RealPath(path, home) => serde_json::to_vec(&answer_path(&path, home)),
+        Query::Rulesets(plan) => return send_rulesets(&plan),
     };
     rustix::io::write(io::stdout(), &answer?)?;
     Ok(())

@@ -4,11 +4,11 @@ mod client;
 mod command_line;
 mod container;
 pub mod groups;
-mod invocation;
+pub mod invocation;
 pub mod lookup;
 mod mask;
 mod naming;
-mod package_files;
+pub mod package_files;
 mod resolver;
 
 pub use client::Client;
@@ -17,6 +17,8 @@ pub use naming::Naming;
 use nix::unistd::{Pid, Uid, User};
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
+
+use crate::confine::standing;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Package {
@@ -83,6 +85,8 @@ impl Identity {
             is_launcher: invocation.is_launcher,
             runs_container: invocation.runs_container,
             is_setuid: status.ruid != status.euid || status.rgid != status.egid,
+            files_confined: standing::confined_as(pid).is_some(),
+            unconfined: standing::why_unconfined(pid),
             program_words: invocation.program_words.clone(),
             launchers: launchers.iter().map(|words| words.join(" ")).collect(),
             words,
@@ -159,6 +163,8 @@ impl Identity {
         Self {
             package,
             client,
+            files_confined: standing::confined_as(pid).is_some(),
+            unconfined: standing::why_unconfined(pid),
             program_words: invocation.program_words,
             words,
             ..bare
@@ -178,6 +184,33 @@ impl Identity {
             None => program.last().cloned().unwrap_or_default(),
         };
         guard_engine::Digest::of(format!("{code}\0{}", mask::mask(arguments)))
+    }
+
+    /// They may hold tokens, so they are not for showing.
+    pub fn words(&self) -> &[String] {
+        &self.words
+    }
+
+    /// Like `runs_container`, but also for a server of `wrap` or `gateway`.
+    pub fn starts_container(&self) -> bool {
+        Invocation::parse(&self.words).runs_container
+    }
+
+    /// Whether npx, uvx or the like has started it, on its own streams.
+    pub fn is_under_package_launcher(&self) -> bool {
+        self.launchers.iter().any(|command| {
+            let words: Vec<_> = command.split(' ').map(String::from).collect();
+            let launcher = Invocation::parse(&words);
+            launcher.is_launcher && launcher.package.is_some()
+        })
+    }
+
+    /// Whether it is a package launcher, or the `sh -c` or `env` by which one starts the server.
+    pub fn only_passes_on(&self) -> bool {
+        let is_shell = (self.words.first()).is_some_and(|it| invocation::is_shell(it));
+        let is_step = self.program == "env" || (is_shell && self.program_words.len() == 1);
+        (self.is_launcher && !is_shell && !self.runs_container)
+            || (is_step && self.is_under_package_launcher())
     }
 
     pub fn masked_command(&self) -> String {

@@ -161,7 +161,7 @@ fn module_folders(interpreter: &str, environment: &Environment) -> Vec<PathBuf> 
         .collect()
 }
 
-fn site_folders(prefix: &Path) -> Vec<PathBuf> {
+pub fn site_folders(prefix: &Path) -> Vec<PathBuf> {
     let is_python = |folder: &PathBuf| {
         folder
             .file_name()
@@ -174,7 +174,7 @@ fn site_folders(prefix: &Path) -> Vec<PathBuf> {
     .collect()
 }
 
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder)
         .into_iter()
         .flatten()
@@ -183,15 +183,19 @@ fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 fn read(path: &Path) -> Option<String> {
+    read_start(path, MAX_FILE_BYTES)
+}
+
+pub fn read_start(path: &Path, max_bytes: u64) -> Option<String> {
     // Opening a FIFO would otherwise wait for a writer.
     let file = File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK)
         .open(path)
         .ok()?;
-    let mut text = String::new();
-    file.take(MAX_FILE_BYTES).read_to_string(&mut text).ok()?;
-    Some(text)
+    let mut bytes = Vec::new();
+    file.take(max_bytes).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 #[cfg(test)]

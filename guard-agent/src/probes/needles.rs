@@ -11,6 +11,9 @@ const MIN_BYTES: usize = 4;
 /// A package may call its program anything, so one that must never run widens the search to these.
 const PACKAGE_RUNNERS: [&str; 2] = ["node_modules/.bin/", "/bin/python"];
 
+/// The other ways to run an installed package. Only confinement is worth a stop for each.
+const MODULE_RUNNERS: [&str; 2] = ["python -m ", "python3 -m "];
+
 pub fn of(policy: &Policy) -> BTreeMap<Vec<u8>, Hold> {
     let mut needles = BTreeMap::new();
     let mut add = |text: &str, hold: Hold| {
@@ -32,8 +35,19 @@ pub fn of(policy: &Policy) -> BTreeMap<Vec<u8>, Hold> {
     };
     for server in policy.servers() {
         let denied = policy.launch(server.name()) == Launch::Deny;
+        let confined = policy.may_confine(server.name());
         for text in literals(server) {
-            add(text, if denied { Hold::ALWAYS } else { Hold::IF_PIPED });
+            add(
+                text,
+                if denied || confined {
+                    Hold::ALWAYS
+                } else {
+                    Hold::IF_PIPED
+                },
+            );
+        }
+        if confined {
+            (PACKAGE_RUNNERS.iter().chain(&MODULE_RUNNERS)).for_each(|it| add(it, Hold::ALWAYS));
         }
         if denied
             && server

@@ -1,6 +1,7 @@
 //! What the relay and the tap share: one way to judge a frame, and one record of the result.
 
 mod chain;
+mod confining;
 mod conversation;
 mod following;
 mod inventory;
@@ -11,6 +12,7 @@ mod sieve;
 
 use std::{cell::RefCell, collections::HashMap, fs::File, rc::Rc, time::Instant};
 
+pub use confining::Inherits;
 pub use conversation::{Conversation, Passage, Resolver, Wait, Waited};
 use guard_engine::Ledger;
 pub use inventory::{Entry, Inventory};

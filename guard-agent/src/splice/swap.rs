@@ -47,7 +47,8 @@ pub fn swap(
     let (pid, memory) = (seized.pid(), seized.memory());
     let mut guest = Guest::enter(Injector::new(seized)?, memory)?;
     guest.make_room(table)?;
-    let received = guest.receive(pidfd.as_fd(), swaps)?;
+    let replacements: Vec<_> = swaps.iter().map(|swap| swap.replacement).collect();
+    let received = guest.receive(pidfd.as_fd(), &replacements)?;
     let mut moves = swaps.iter().zip(received);
     moves
         .try_for_each(|(swap, source)| guest.replace(table, swap.inode, source))
@@ -57,17 +58,17 @@ pub fn swap(
 }
 
 /// What the swap keeps inside the process. Dropping it leaves no trace there.
-struct Guest<'a> {
-    injector: Injector<'a>,
-    memory: Memory,
+pub(super) struct Guest<'a> {
+    pub injector: Injector<'a>,
+    pub memory: Memory,
     /// A page of our own, since a goroutine's stack has no room below it.
-    scratch: u64,
-    temporary: Vec<u64>,
+    pub scratch: u64,
+    pub temporary: Vec<u64>,
     limit_to_restore: Option<[u64; 2]>,
 }
 
 impl<'a> Guest<'a> {
-    fn enter(mut injector: Injector<'a>, memory: Memory) -> Result<Self> {
+    pub fn enter(mut injector: Injector<'a>, memory: Memory) -> Result<Self> {
         let access = (libc::PROT_READ | libc::PROT_WRITE) as u64;
         let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
         let scratch = injector.call(MMAP, &[0, SCRATCH_BYTES, access, flags, u64::MAX])?;
@@ -81,7 +82,7 @@ impl<'a> Guest<'a> {
     }
 
     /// Raises the soft descriptor limit if it is near. From outside, that needs a capability.
-    fn make_room(&mut self, table: &Descriptors) -> Result<()> {
+    pub fn make_room(&mut self, table: &Descriptors) -> Result<()> {
         self.injector
             .call(PRLIMIT, &[0, libc::RLIMIT_NOFILE.into(), 0, self.scratch])?;
         let [soft, hard]: [u64; 2] = self.memory.read(self.scratch)?;
@@ -104,8 +105,8 @@ impl<'a> Guest<'a> {
             .map(drop)
     }
 
-    /// Sends the replacements in, and returns the numbers that they got.
-    fn receive(&mut self, pidfd: BorrowedFd<'_>, swaps: &[Swap<'_>]) -> Result<Vec<u64>> {
+    /// Sends descriptors in, and returns the numbers that they got.
+    pub fn receive(&mut self, pidfd: BorrowedFd<'_>, sent: &[BorrowedFd<'_>]) -> Result<Vec<u64>> {
         let kind = (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC) as u64;
         self.injector
             .call(SOCKETPAIR, &[libc::AF_UNIX as u64, kind, 0, self.scratch])?;
@@ -116,13 +117,13 @@ impl<'a> Guest<'a> {
         if net::getpeername(&socket)?.is_some_and(|peer| peer.addr_len() > 2) {
             return Err(Error::Interfered);
         }
-        send(socket.as_fd(), swaps)?;
+        send(socket.as_fd(), sent)?;
 
         // A `msghdr` with no data buffer, and after it the room for one control message.
         const HEADER_BYTES: u64 = 56;
         const CONTROL_HEADER_BYTES: u64 = 16;
         let control = self.scratch + HEADER_BYTES;
-        let control_len = CONTROL_HEADER_BYTES + 4 * swaps.len() as u64;
+        let control_len = CONTROL_HEADER_BYTES + 4 * sent.len() as u64;
         self.memory.write(
             self.scratch,
             bytemuck::bytes_of(&[0, 0, 0, 0, control, control_len, 0]),
@@ -136,7 +137,7 @@ impl<'a> Guest<'a> {
             .map(|address| self.memory.read::<u32>(address).map(u64::from))
             .collect::<Result<Vec<_>>>()?;
         self.temporary.extend(&received);
-        if received.len() != swaps.len() {
+        if received.len() != sent.len() {
             return Err(Error::Injected {
                 call: RECVMSG.0,
                 errno: nix::errno::Errno::EMFILE,
@@ -206,11 +207,10 @@ impl Drop for Guest<'_> {
     }
 }
 
-fn send(socket: BorrowedFd<'_>, swaps: &[Swap<'_>]) -> Result<()> {
-    let replacements: Vec<_> = swaps.iter().map(|swap| swap.replacement).collect();
+fn send(socket: BorrowedFd<'_>, sent: &[BorrowedFd<'_>]) -> Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    if !control.push(SendAncillaryMessage::ScmRights(&replacements)) {
+    if !control.push(SendAncillaryMessage::ScmRights(sent)) {
         return Err(Error::UnsupportedStream);
     }
     let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;

@@ -28,6 +28,7 @@ const BATCH: usize = 8;
 impl Supervisor {
     /// Looks at every process in scope that has no session.
     pub(super) fn adopt_running(self: &Arc<Self>) {
+        self.find_unconfined();
         let known: Vec<_> = self
             .sessions_where(|_| true)
             .into_iter()

@@ -1,5 +1,7 @@
 //! Deals with a process that the probes have reported, and usually stopped.
 
+mod files;
+
 use std::{ffi::CStr, time::Duration};
 
 use guard_common::{Event, Flow, Moment, Process, Restraint, State};
@@ -14,6 +16,7 @@ use super::{
     target::Target,
 };
 use crate::{
+    confine,
     identity::Identity,
     link::{Coverage, Handover, Presumption, Reply, Request, Tapping},
     splice::{Error, Memory, Result, Seized},
@@ -52,12 +55,14 @@ impl Supervisor {
     }
 
     fn at_exec(&self, event: &Event, target: &Target) -> Result<()> {
-        let candidate = self.examine(target)?;
-        if !candidate.naming.is_program {
+        let mut candidate = self.examine(target)?;
+        if candidate.is_denied && candidate.naming.is_program {
+            self.refuse_launch(&candidate, true);
             return Ok(());
         }
-        if candidate.is_denied {
-            self.refuse_launch(&candidate, true);
+        let mut seized = None;
+        self.confine(&mut candidate, &mut seized)?;
+        if !candidate.naming.is_program {
             return Ok(());
         }
         let piped = target.watched(false).state == State::WATCHED;
@@ -65,7 +70,8 @@ impl Supervisor {
             return Ok(());
         }
         let (id, presumption) = (event.process.stream, Presumption::Known);
-        let spliced = Seized::after_stop(target.pid, target.pid).and_then(|mut seized| {
+        let seized = seized.map_or_else(|| Seized::after_stop(target.pid, target.pid), Ok);
+        let spliced = seized.and_then(|mut seized| {
             self.relay(
                 id,
                 &candidate,
@@ -100,11 +106,14 @@ impl Supervisor {
             return Ok(());
         }
         let is_mcp = kind == Some(Reply::Mcp);
-        let candidate = self.examine(target)?;
+        let mut candidate = self.examine(target)?;
         let is_server = candidate.naming.is_program || (is_mcp && !candidate.may_be_filter());
         if candidate.is_denied && is_server {
             self.refuse_launch(&candidate, true);
             return Ok(());
+        }
+        if is_server {
+            self.check_server_confined(&mut candidate, confine::NOT_AT_START)?;
         }
         let coverage = match candidate.obstacle() {
             Some(reason) => Some(Coverage::Observed(reason.into())),
@@ -166,13 +175,24 @@ impl Supervisor {
         );
     }
 
-    fn note_unstopped(&self, event: &Event, candidate: Result<Candidate>) {
+    fn note_unstopped(&self, event: &Event, mut candidate: Result<Candidate>) {
         let enforcing = event.restraint != Restraint::OBSERVING;
         if let Ok(candidate) = &candidate
             && candidate.is_denied
             && candidate.naming.is_program
         {
             self.refuse_launch(candidate, enforcing);
+        }
+        let hindrance = match event.restraint {
+            Restraint::TRACED => "a debugger or tracer is attached to it",
+            Restraint::JOB_CONTROL => "it is a shell's job, which a stop would suspend",
+            _ => "the kernel refused to stop it",
+        };
+        if enforcing
+            && let Ok(candidate) = &mut candidate
+            && self.check_confined(candidate, hindrance).is_err()
+        {
+            return;
         }
         if event.moment == Moment::EXEC {
             return;
@@ -182,13 +202,10 @@ impl Supervisor {
             event.restraint,
             candidate.as_ref().ok().and_then(Candidate::obstacle),
         ) {
-            (Restraint::TRACED, _) => observed("a debugger or tracer is attached to it"),
+            (Restraint::TRACED, _) => observed(hindrance),
             (_, Some(reason)) => observed(reason),
             (Restraint::OBSERVING, _) => Coverage::observe_mode(),
-            (Restraint::JOB_CONTROL, _) => {
-                observed("it is a shell's job, which a stop would suspend")
-            }
-            _ => observed("the kernel refused to stop it"),
+            _ => observed(hindrance),
         };
         let (id, tapping) = (
             event.process.stream,
