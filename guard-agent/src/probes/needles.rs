@@ -11,8 +11,8 @@ const MIN_BYTES: usize = 4;
 /// A package may call its program anything, so one that must never run widens the search to these.
 const PACKAGE_RUNNERS: [&str; 2] = ["node_modules/.bin/", "/bin/python"];
 
-/// The other ways to run an installed package. Only confinement is worth a stop for each.
-const MODULE_RUNNERS: [&str; 2] = ["python -m ", "python3 -m "];
+/// Any script or module may belong to a package. Only confinement is worth a stop for each.
+const INTERPRETERS: [&str; 3] = ["node ", "python ", "python3"];
 
 pub fn of(policy: &Policy) -> BTreeMap<Vec<u8>, Hold> {
     let mut needles = BTreeMap::new();
@@ -46,17 +46,17 @@ pub fn of(policy: &Policy) -> BTreeMap<Vec<u8>, Hold> {
                 },
             );
         }
-        if confined {
-            (PACKAGE_RUNNERS.iter().chain(&MODULE_RUNNERS)).for_each(|it| add(it, Hold::ALWAYS));
+        let by_package = server.selector().is_none_or(|it| it.package.is_some());
+        if confined || (denied && by_package) {
+            let hold = if confined {
+                Hold::ALWAYS
+            } else {
+                Hold::IF_PIPED
+            };
+            PACKAGE_RUNNERS.iter().for_each(|it| add(it, hold));
         }
-        if denied
-            && server
-                .selector()
-                .is_none_or(|selector| selector.package.is_some())
-        {
-            PACKAGE_RUNNERS
-                .iter()
-                .for_each(|runner| add(runner, Hold::IF_PIPED));
+        if confined && by_package {
+            INTERPRETERS.iter().for_each(|it| add(it, Hold::ALWAYS));
         }
     }
     // The map gives only the longest match, which must hold whatever a shorter one would.
