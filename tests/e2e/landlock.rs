@@ -32,18 +32,30 @@ fn command(program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Command 
     command
 }
 
-fn check_filesystem_server(mut server: Command) {
+/// The server is rooted at `~/site`, or with `at_the_top` at the home and `~/site/work`.
+fn check_filesystem_server(mut server: Command, at_the_top: bool) {
     let home = home();
-    // The rules on arguments would refuse some of these calls before the kernel could.
-    let agent = Agent::guarding_cgroup(&format!(
-        "version: 1\nservers:\n  files:\n    {CONFINE}\n    \
-         match: {{package: '@modelcontextprotocol/server-filesystem'}}"
-    ));
-    let server = offline(&at_home(&home, server.arg(home.root())));
+    fs::create_dir(home.path("site")).unwrap();
+    for folder in ["docs", "private", "work"] {
+        fs::rename(home.path(folder), home.path("site").join(folder)).unwrap();
+    }
+    symlink(installed("node/node_modules"), home.path("node_modules")).unwrap();
+    fs::copy(installed("node/package.json"), home.path("package.json")).unwrap();
+    let roots: &[_] = if at_the_top {
+        &["", "site/work"]
+    } else {
+        &["site"]
+    };
+    server.args(roots.iter().map(|root| home.path(root)));
+    let agent = Agent::guarding_cgroup(
+        "version: 1\nservers:\n  files:\n    confine: {read: ['~/site/docs'], write: [site/work]}\n    \
+         match: {package: '@modelcontextprotocol/server-filesystem'}",
+    );
+    let server = offline(&at_home(&home, &server));
     let (_server, mut client) = agent.spawn(&server, Wire::Pipes);
     client.ask(message::initialize("2025-06-18"));
     let mut call = |tool, path| {
-        let mut arguments = json!({"path": home.path(path)});
+        let mut arguments = json!({"path": home.path("site").join(path)});
         if tool == "write_file" {
             arguments["content"] = "new".into();
         }
@@ -52,13 +64,15 @@ fn check_filesystem_server(mut server: Command) {
 
     assert_eq!(call("read_text_file", "docs/note"), "a note");
     for path in ["work/draft", "work/fresh"] {
-        call("write_file", path);
-        assert_eq!(home.read_text(path), "new");
+        assert!(
+            call("write_file", path).starts_with("Successfully"),
+            "{path}"
+        );
+        assert_eq!(home.read_text(&format!("site/{path}")), "new");
     }
     for (tool, path) in [
         ("read_text_file", "private/diary"),
         ("read_text_file", "work/link/diary"),
-        ("list_directory", "private"),
         ("write_file", "private/fresh"),
         ("write_file", "work/link/fresh"),
         ("write_file", "work/link/diary"),
@@ -67,9 +81,13 @@ fn check_filesystem_server(mut server: Command) {
         let reply = call(tool, path);
         assert!(reply.contains("EACCES"), "{tool} {path}: {reply}");
     }
-    assert_eq!(fs::read_dir(home.path("private")).unwrap().count(), 1);
-    assert_eq!(home.read_text("private/diary"), "mine");
-    assert_eq!(home.read_text("docs/note"), "a note");
+    assert_eq!(
+        call("list_directory", "private").contains("EACCES"),
+        at_the_top
+    );
+    assert_eq!(fs::read_dir(home.path("site/private")).unwrap().count(), 1);
+    assert_eq!(home.read_text("site/private/diary"), "mine");
+    assert_eq!(home.read_text("site/docs/note"), "a note");
     let session = agent.session();
     assert_eq!(session["files_confined"], true, "{session}");
     assert_eq!(session["coverage"], "enforced");
@@ -79,16 +97,16 @@ fn check_filesystem_server(mut server: Command) {
 fn the_filesystem_server_keeps_to_the_policy() {
     require!(Kernel, Offline, NodeSdk);
     let server = installed("node/node_modules/.bin/mcp-server-filesystem");
-    check_filesystem_server(Command::new(server));
+    for at_the_top in [false, true] {
+        check_filesystem_server(Command::new(&server), at_the_top);
+    }
 }
 
 #[test]
 fn the_filesystem_server_keeps_to_the_policy_through_npx() {
     require!(Kernel, Offline, NodeSdk);
-    let mut npx = command("npx", &["--offline", "--prefix"]);
-    npx.arg(installed("node").canonicalize().unwrap());
-    npx.arg("@modelcontextprotocol/server-filesystem");
-    check_filesystem_server(npx);
+    let arguments = ["--offline", "@modelcontextprotocol/server-filesystem"];
+    check_filesystem_server(command("npx", &arguments), false);
 }
 
 /// A user whose launchers find the snooping servers in a registry of the test's own.

@@ -77,11 +77,11 @@ impl Plan {
     /// Resolves every path in this process's own view.
     pub fn rulesets(&self) -> io::Result<Rulesets> {
         let (handled, mut left_out) = (landlock::handled_rights()?, Vec::new());
-        let needed = [system::paths(), needs::of(self)].concat();
         let writable = self.grants.iter().flat_map(|grant| &grant.write);
         let writable: Vec<_> = writable
             .filter_map(|path| fs::canonicalize(self.expand(path).ok()?).ok())
             .collect();
+        let needed = [system::paths(), needs::of(self, &writable)].concat();
         let mut layers = Vec::new();
         for grant in &self.grants {
             let ruleset = landlock::create_ruleset(handled)?;

@@ -30,7 +30,7 @@ pub fn reads_variable(name: &str) -> bool {
     CODE_VARIABLES.contains(&name) || names.any(|it| it == name)
 }
 
-pub fn of(plan: &Plan) -> Vec<(PathBuf, u64)> {
+pub fn of(plan: &Plan, writable: &[PathBuf]) -> Vec<(PathBuf, u64)> {
     let mut needs = Needs {
         plan,
         commons: Commons::of(plan),
@@ -42,6 +42,13 @@ pub fn of(plan: &Plan) -> Vec<(PathBuf, u64)> {
     let entries = |name| plan.variable(name).into_iter().flat_map(|it| it.split(':'));
     (FILE_VARIABLES.split(' ').flat_map(entries)).for_each(|it| needs.read(it));
     (CODE_VARIABLES.into_iter().flat_map(entries)).for_each(|it| needs.contents(it.as_ref()));
+    // To make a file, server-filesystem lists each folder from its root down.
+    let arguments = plan.words.iter().skip(1);
+    for root in arguments.filter_map(|it| fs::canonicalize(plan.expand(it).ok()?).ok()) {
+        if writable.iter().any(|it| it.starts_with(&root)) {
+            needs.add(&root, READ_DIR);
+        }
+    }
     needs.found.into_iter().collect()
 }
 

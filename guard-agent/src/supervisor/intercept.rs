@@ -62,7 +62,10 @@ impl Supervisor {
         }
         let mut seized = None;
         self.confine(&mut candidate, &mut seized)?;
-        if !candidate.naming.is_program {
+        // Once it is spliced, the probes would not stop the server that it goes on to run.
+        let is_step = candidate.identity.only_passes_on()
+            && self.current_policy().may_confine(&candidate.naming.name);
+        if !candidate.naming.is_program || is_step {
             return Ok(());
         }
         let piped = target.watched(false).state == State::WATCHED;
