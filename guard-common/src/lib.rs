@@ -3,6 +3,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod egress;
 mod layout;
 mod prefilter;
 mod records;
@@ -10,6 +11,7 @@ mod sockets;
 mod transfer;
 pub mod x86_64;
 
+pub use egress::{Act, Deed, Effect, EgressRule, MAX_RULES, MAX_WARDS, Ward};
 pub use layout::{Field, Layout};
 pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
 pub use records::{

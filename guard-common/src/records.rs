@@ -79,6 +79,8 @@ codes! {
         LOST_BYTES = 0,
         /// Processes that could not be reported or tracked because a map was full.
         MISSED_EVENTS = 1,
+        /// Connections and programs of servers that could not be reported.
+        LOST_DEEDS = 2,
     }
 }
 

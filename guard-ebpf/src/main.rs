@@ -1,4 +1,5 @@
-//! The probes: BTF tracepoints that find servers, stop them and tap them, and the steering program.
+//! The probes: BTF tracepoints that find servers, stop them and tap them, and the programs
+//! for steering and egress.
 //!
 //! Nothing of a process is read before it has passed the scope test.
 
@@ -6,6 +7,7 @@
 #![no_main]
 
 mod connections;
+mod egress;
 mod first_frame;
 mod kernel;
 mod launch;
@@ -25,6 +27,7 @@ use crate::kernel::{SavedRegisters, Socket, Task};
 #[btf_tracepoint(function = "sched_process_exec")]
 fn on_exec(_: BtfTracePointContext) -> i32 {
     if maps::in_scope() {
+        egress::exec();
         track::exec(Task::current());
     }
     0
@@ -33,7 +36,9 @@ fn on_exec(_: BtfTracePointContext) -> i32 {
 #[btf_tracepoint(function = "sched_process_fork")]
 fn on_fork(context: BtfTracePointContext) -> i32 {
     if maps::in_scope() {
-        track::fork(Task::current(), Task::at(context.arg(1)));
+        let child = Task::at(context.arg(1));
+        egress::fork(child);
+        track::fork(Task::current(), child);
     }
     0
 }

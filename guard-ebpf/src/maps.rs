@@ -29,7 +29,7 @@ pub static TAP: ArrayOfMaps<TapRing, 1> = ArrayOfMaps::new();
 pub type TapRing = RingBuf<TapHeader, 4096>;
 
 #[btf_map]
-static COUNTERS: PerCpuArray<u64, 2> = PerCpuArray::new();
+static COUNTERS: PerCpuArray<u64, 3> = PerCpuArray::new();
 
 #[inline(always)]
 pub fn in_scope() -> bool {

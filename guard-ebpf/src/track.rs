@@ -4,7 +4,7 @@ use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use guard_common::{Process, State};
 
 use crate::{
-    connections,
+    connections, egress,
     kernel::{self, Task},
     launch,
     maps::{self, PROCESSES},
@@ -54,9 +54,11 @@ pub fn fork(parent: Task, child: Task) {
 #[inline(always)]
 pub fn exit() {
     let pid = kernel::current_pid();
-    let is_tracked = maps::process(pid).is_some() || connections::is_serving(pid);
+    let is_tracked =
+        maps::process(pid).is_some() || connections::is_serving(pid) || egress::is_member(pid);
     if is_tracked && Task::current().is_last_thread() {
         connections::stop_serving(pid);
+        egress::leave(pid);
         // Failure means that the supervisor has just deleted it.
         let _ = PROCESSES.remove(pid);
     }

@@ -1,1 +1,337 @@
-//! To be written.
+//! The kernel keeps a server's own connections to what the policy allows.
+//!
+//! Each test has a network of its own, in which every address is on loopback.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, UdpSocket};
+use std::os::fd::AsFd;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use mock_server::Step;
+use rustix::thread::move_into_link_name_space;
+use serde_json::{Value, json};
+
+use crate::harness::message::{call, initialize};
+use crate::harness::port::Port;
+use crate::harness::{
+    Agent, Cgroup, Client, Launcher, Mock, Process, Scratch, State, Wire, eventually, observing,
+    offline, run_to_end, shell,
+};
+
+const ALLOWED: &str = "203.0.113.1";
+const UNLISTED: &str = "203.0.113.2";
+const METADATA: &str = "169.254.169.254";
+const METADATA_V6: &str = "[fd00:ec2::254]";
+const NAME_SERVER: &str = "169.254.169.253";
+
+fn policy(confine: &str) -> String {
+    format!("version: 1\ndefaults:\n  confine: {confine}\n")
+}
+
+/// Runs `test` on a thread that has moved to a new network, as has all that it starts.
+fn in_own_network(test: fn()) {
+    require!(Kernel, Offline);
+    let setup = format!(
+        "for address in {ALLOWED} {UNLISTED} {METADATA} {NAME_SERVER} fd00:ec2::254; do \
+         ip address add $address dev lo || exit; done; echo; exec cat"
+    );
+    let (holder, mut output) = Client::spawn(offline(&shell(&setup)), Wire::Pipes);
+    output.receive_line();
+    let network = File::open(format!("/proc/{}/ns/net", holder.pid().as_raw_pid())).unwrap();
+    let moved = thread::spawn(move || {
+        move_into_link_name_space(network.as_fd(), None).unwrap();
+        test();
+    });
+    moved.join().unwrap();
+}
+
+/// Listens on every address, and counts its visitors.
+struct Site {
+    port: u16,
+    visits: Arc<AtomicUsize>,
+}
+
+impl Site {
+    fn new(redirect: Option<String>) -> Self {
+        let listener = TcpListener::bind("[::]:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let visits = Arc::new(AtomicUsize::new(0));
+        let count = Arc::clone(&visits);
+        let reply = match redirect {
+            Some(url) => format!("HTTP/1.0 302 Found\r\nlocation: {url}\r\n\r\n"),
+            None => "HTTP/1.0 200 OK\r\n\r\n".into(),
+        };
+        thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                count.fetch_add(1, Ordering::SeqCst);
+                let mut lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                lines.find(String::is_empty);
+                stream.write_all(reply.as_bytes()).unwrap();
+            }
+        });
+        Self { port, visits }
+    }
+
+    fn url(&self, host: &str) -> String {
+        format!("http://{host}:{}/", self.port)
+    }
+
+    fn step(&self, host: &str) -> Step {
+        Step::Fetch(self.url(host))
+    }
+
+    fn visits(&self) -> usize {
+        self.visits.load(Ordering::SeqCst)
+    }
+}
+
+/// An agent and a server that share an `/etc` of the test's.
+struct Rig {
+    client: Client,
+    _server: Process,
+    agent: Agent,
+    mock: Mock,
+    etc: Scratch,
+}
+
+impl Rig {
+    fn start(policy: &str, mock: Mock) -> Self {
+        let etc = Scratch::new();
+        etc.write("passwd", "root:x:0:0::/:/bin/sh\n");
+        etc.write("nsswitch.conf", "passwd: files\nhosts: files\n");
+        etc.write("host.conf", "multi on\n");
+        etc.write("resolv.conf", format!("nameserver {NAME_SERVER}\n"));
+        let with_etc = |command: &Command| {
+            let mut mount = shell(r#"mount -n --bind "$1" /etc && shift && exec "$@""#);
+            mount.arg(etc.root());
+            let mut unshare = Command::new("unshare");
+            unshare.arg("--mount");
+            unshare.launching(&mount.launching(command))
+        };
+        let agent = Agent::guarding(Cgroup::new(), policy, |run| *run = with_etc(run));
+        let (server, mut client) = agent.spawn(&with_etc(&mock.command()), Wire::Pipes);
+        client.ask(initialize("2025-06-18"));
+        Self {
+            client,
+            _server: server,
+            agent,
+            mock,
+            etc,
+        }
+    }
+
+    fn fetch(&mut self, url: &str) -> Value {
+        self.client.ask(call(1, "fetch", json!({"url": url})))
+    }
+
+    fn attempt(&mut self, steps: &[Step]) -> Value {
+        self.client.ask(attempt(&self.mock, steps))
+    }
+
+    fn receipts(&self, rule: &str, count: usize) -> Vec<Value> {
+        State::at(self.agent.state_dir()).await_audit(&["--rule", rule], count)
+    }
+
+    fn assert_counted(&self, outcome: &str, count: u32) {
+        let labels = [
+            ("server", Mock::NAME),
+            ("tool", "fetch"),
+            ("outcome", outcome),
+        ];
+        (self.agent.metrics()).assert_count("server_connections_total", &labels, count);
+    }
+}
+
+fn attempt(mock: &Mock, steps: &[Step]) -> String {
+    let steps = [Step::Include(mock.output(json!(steps).to_string()))];
+    call(1, "fetch", json!({"steps": steps}))
+}
+
+#[track_caller]
+fn assert_done(reply: &Value) {
+    assert_eq!(reply["result"]["content"][0]["text"], "done", "{reply}");
+}
+
+#[track_caller]
+fn assert_stopped(reply: &Value, rule: &str) {
+    assert_eq!(reply["result"]["isError"], true, "{reply}");
+    assert!(
+        reply.to_string().contains(&format!("(rule {rule})")),
+        "{reply}"
+    );
+}
+
+#[test]
+fn neither_a_redirect_nor_a_changed_answer_reaches_metadata() {
+    in_own_network(|| {
+        let secret = Site::new(None);
+        let redirecting = Site::new(Some(secret.url(METADATA)));
+        let mut rig = Rig::start(
+            &policy("{metadata: block, connect: ['0.0.0.0/0', '::/0']}"),
+            Mock::new(),
+        );
+        assert_stopped(&rig.fetch(&redirecting.url(ALLOWED)), "confine.metadata");
+        assert_eq!(redirecting.visits(), 1);
+
+        rig.mock.clear_records();
+        rig.etc
+            .write("hosts", format!("{ALLOWED} rebind.example.com\n"));
+        let steps = [Step::WaitFor(rig.mock.files.path("rebound"))];
+        let arguments = json!({"url": secret.url("rebind.example.com"), "steps": steps});
+        rig.client.send(call(1, "fetch", arguments));
+        eventually(|| {
+            rig.mock
+                .acted()
+                .pop()
+                .ok_or("the call has not passed".into())
+        });
+        rig.etc
+            .write("hosts", format!("{METADATA} rebind.example.com\n"));
+        rig.mock.files.write("rebound", "");
+        assert_stopped(&rig.client.receive(), "confine.metadata");
+
+        for host in [METADATA_V6, &format!("[::ffff:{METADATA}]")] {
+            assert_stopped(&rig.attempt(&[secret.step(host)]), "confine.metadata");
+        }
+        assert_eq!(secret.visits(), 0);
+        rig.assert_counted("refused", 4);
+        let receipt = &rig.receipts("confine.metadata", 4)[0];
+        let said = ["event", "tool_name", "decision", "detail"].map(|key| &receipt[key]);
+        let detail = format!("TCP to {METADATA}:{}", secret.port);
+        assert_eq!(said, ["connection", "fetch", "deny", &detail]);
+
+        let exact = format!("{{metadata: block, connect: [{METADATA}]}}");
+        rig.agent.reload_and_wait(&policy(&exact));
+        assert_done(&rig.attempt(&[secret.step(METADATA)]));
+        assert_stopped(&rig.attempt(&[secret.step(ALLOWED)]), "confine.connect");
+        rig.agent.stop();
+        assert_done(&rig.attempt(&[secret.step(ALLOWED)]));
+    });
+}
+
+#[test]
+fn a_list_binds_every_descendant_and_no_bystander() {
+    in_own_network(|| {
+        let (open, closed) = (Site::new(None), Site::new(None));
+        let mut mock = Mock::new();
+        let later = |name| {
+            let report = Step::Report(vec![closed.step(UNLISTED)], mock.files.write(name, ""));
+            Step::Detach(vec![Step::WaitFor(mock.files.path("go")), report])
+        };
+        let (elder, daemon) = (later("elder"), Step::InChild(vec![later("daemon")]));
+        mock.options.on_start = vec![elder];
+        let list = format!(
+            "{{connect: ['{ALLOWED}:{0}', '127.0.0.1:{0}', '::/0']}}",
+            open.port
+        );
+        let mut rig = Rig::start(&policy(&list), mock);
+
+        for host in [ALLOWED, &format!("[::ffff:{ALLOWED}]"), "0.0.0.0"] {
+            assert_done(&rig.attempt(&[open.step(host)]));
+            assert_stopped(&rig.attempt(&[closed.step(host)]), "confine.connect");
+        }
+        let in_child = |step| [Step::InChild(vec![step])];
+        assert_done(&rig.attempt(&in_child(open.step(ALLOWED))));
+        assert_stopped(
+            &rig.attempt(&in_child(closed.step(UNLISTED))),
+            "confine.connect",
+        );
+        let labels = [("tool", "fetch")];
+        (rig.agent.metrics()).assert_count("server_programs_total", &labels, 2);
+        let receipts = State::at(rig.agent.state_dir());
+        eventually(|| {
+            let found = receipts.audit(&["--tool", "fetch"]);
+            let started = found.iter().any(|it| it["detail"] == "started mock-server");
+            started.then_some(()).ok_or(format!("{found:?}"))
+        });
+
+        assert_done(&rig.attempt(&[daemon]));
+        rig.mock.files.write("go", "");
+        for name in ["elder", "daemon"] {
+            let report = || Some(rig.mock.files.read_text(name)).filter(|it| !it.is_empty());
+            let report = eventually(|| report().ok_or("no report".into()));
+            assert!(report.contains("not permitted"), "{name}: {report}");
+        }
+        assert_eq!(closed.visits(), 0);
+
+        let mut bystander = Mock::new();
+        bystander.options.on_start = vec![closed.step(UNLISTED), closed.step(METADATA)];
+        run_to_end(rig.agent.scope().enter(&bystander.command()), "");
+        assert_eq!(closed.visits(), 2);
+    });
+}
+
+#[test]
+fn datagrams_are_judged_and_names_still_resolve() {
+    in_own_network(|| {
+        let (site, socket) = (Site::new(None), UdpSocket::bind("[::]:5300").unwrap());
+        let list = format!("{{metadata: block, connect: [{ALLOWED}]}}");
+        let mut rig = Rig::start(&policy(&list), Mock::new());
+        // The resolver connects a UDP socket to each answer, to sort them.
+        rig.etc.write(
+            "hosts",
+            format!("{METADATA} two.example\n{ALLOWED} two.example\n"),
+        );
+        assert_done(&rig.attempt(&[site.step("two.example")]));
+        let to = |host: &str, port: u16| format!("{host}:{port}").parse().unwrap();
+        assert_done(&rig.attempt(&[Step::ConnectAndSend(to(NAME_SERVER, 53))]));
+        for host in [NAME_SERVER, METADATA_V6, &format!("[::ffff:{METADATA}]")] {
+            for step in [Step::Send, Step::ConnectAndSend] {
+                assert_stopped(&rig.attempt(&[step(to(host, 5300))]), "confine.metadata");
+            }
+        }
+        assert_done(&rig.attempt(&[Step::Send(to(ALLOWED, 5300))]));
+        let (_, first) = socket.recv_from(&mut [0]).unwrap();
+        assert_eq!(first.ip().to_canonical().to_string(), ALLOWED);
+        rig.assert_counted("refused", 6);
+
+        let refused = Step::Report(vec![Step::Send(to(METADATA, 5300))], "/dev/null".into());
+        assert_done(&rig.attempt(&vec![refused; 1000]));
+        let metrics = rig.agent.metrics();
+        let lost = metrics.count("lost_server_events_total", &[]) as u32;
+        rig.assert_counted("refused", 1006 - lost);
+        rig.agent.stop();
+        rig.receipts("confine.metadata", 60);
+    });
+}
+
+#[test]
+fn a_warning_and_observe_mode_record_and_refuse_nothing() {
+    in_own_network(|| {
+        let site = Site::new(None);
+        let mut rig = Rig::start("version: 1\n", Mock::new());
+        assert_done(&rig.attempt(&[site.step(METADATA), site.step(UNLISTED)]));
+        rig.assert_counted("recorded", 1);
+        assert_eq!(rig.receipts("confine.metadata", 1)[0]["decision"], "allow");
+
+        let mut rig = Rig::start(&observing(&policy("{connect: []}")), Mock::new());
+        // Nothing waits for an agent that observes, so the first attempts may come before it.
+        let receipts = State::at(rig.agent.state_dir());
+        let receipt = eventually(|| {
+            assert_done(&rig.attempt(&[site.step(UNLISTED)]));
+            let mut found = receipts.audit(&["--rule", "confine.connect", "--tool", "fetch"]);
+            found.pop().ok_or("no receipt".into())
+        });
+        assert_eq!(
+            [&receipt["decision"], &receipt["mode"]],
+            ["deny", "observe"]
+        );
+    });
+}
+
+#[test]
+fn a_listening_server_is_confined_too() {
+    in_own_network(|| {
+        let site = Site::new(None);
+        let named = "version: 1\nservers:\n  mock-server:\n    confine: {metadata: block}\n";
+        let agent = Agent::guarding_cgroup(named);
+        let port = Port::open(agent.scope(), "127.0.0.1:0");
+        let reply = port.call().ask(attempt(&port.mock, &[site.step(METADATA)]));
+        assert_stopped(&reply, "confine.metadata");
+        assert_eq!(site.visits(), 0);
+    });
+}

@@ -15,7 +15,7 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// The first order. With it come the metrics and control listeners, the probes' counters,
-    /// the syscall probe, the pins and the signer's socket.
+    /// the syscall probe, the pins, the signer's socket and the wards' ring.
     Start {
         policy: PolicySource,
         last_load_failed: bool,
@@ -77,6 +77,15 @@ pub enum Order {
         killed: bool,
     },
     SpliceFailed {
+        identity: Box<Identity>,
+        cause: String,
+    },
+    /// The servers, outermost first, that a ward of the kernel's stands for. None if it has ended.
+    Ward {
+        ward: u32,
+        servers: Vec<Identity>,
+    },
+    EgressFailed {
         identity: Box<Identity>,
         cause: String,
     },

@@ -1,5 +1,6 @@
 //! The Prometheus metrics. Label values that others choose are made printable and capped in number.
 
+mod conduct;
 mod labels;
 mod policy;
 mod savings;
@@ -31,6 +32,7 @@ pub struct Metrics {
     splice_failures: IntCounterVec,
     approvals: IntCounterVec,
     savings: savings::Savings,
+    pub conduct: conduct::ConductMetrics,
     unread_connections: IntCounterVec,
     pub gateway_refusals: IntCounterVec,
     pub gateway_connections: IntGaugeVec,
@@ -102,6 +104,7 @@ impl Metrics {
                 &["server", "protocol"],
             )?,
             savings: savings::Savings::new(&registry)?,
+            conduct: conduct::ConductMetrics::new(&registry)?,
             approvals: counters(
                 "approvals_total",
                 "Held messages, by what became of them",

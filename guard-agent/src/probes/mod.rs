@@ -1,6 +1,7 @@
 //! Loads the probes and holds their maps.
 
 mod btf;
+mod egress;
 mod needles;
 mod sockets;
 
@@ -17,12 +18,13 @@ use aya::{
     Ebpf, EbpfLoader, Endianness,
     maps::{
         Array, ArrayOfMaps, CgroupArray, HashMap, IterableMap, LpmTrie, Map, MapData, MapError,
-        PerCpuArray, RingBuf, lpm_trie::Key,
+        RingBuf, lpm_trie::Key,
     },
     programs::{BtfTracePoint, Program, ProgramError},
 };
 use aya_log::EbpfLogger;
 use aya_obj::generated::{BPF_EXIST, bpf_map_type::BPF_MAP_TYPE_RINGBUF};
+pub use egress::EgressMaps;
 use guard_common::{Event, Hold, Needle, Process, Settings};
 use guard_engine::Policy;
 use nix::unistd::Pid;
@@ -54,6 +56,7 @@ pub struct Probes {
     /// Copies of the two rings' descriptors, to wait on without holding their locks.
     wakers: [OwnedFd; 2],
     pub sockets: sockets::Sockets,
+    pub egress: EgressMaps,
     pub counters: OwnedFd,
     /// The syscall probe, whose `fdinfo` counts the runs that the kernel skipped.
     pub syscall_probe: OwnedFd,
@@ -84,9 +87,9 @@ impl Probes {
         }
         take::<CgroupArray<_>>(&mut ebpf, "SCOPE")?.set(0, scope, 0)?;
         let events: RingBuf<_> = take(&mut ebpf, "EVENTS")?;
-        let counters: PerCpuArray<_, u64> = take(&mut ebpf, "COUNTERS")?;
         Ok(Self {
             sockets: sockets::Sockets::take(&mut ebpf)?,
+            egress: EgressMaps::take(&mut ebpf)?,
             processes: Mutex::new(take(&mut ebpf, "PROCESSES")?),
             settings: Mutex::new(take(&mut ebpf, "SETTINGS")?),
             needles: Mutex::new(take(&mut ebpf, "NEEDLES")?),
@@ -95,7 +98,7 @@ impl Probes {
                 events.as_fd().try_clone_to_owned()?,
                 log.as_fd().try_clone_to_owned()?,
             ],
-            counters: counters.map().fd().as_fd().try_clone_to_owned()?,
+            counters: descriptor(&ebpf, "COUNTERS")?,
             syscall_probe: program::<BtfTracePoint>(&mut ebpf, "on_syscall")?
                 .fd()?
                 .as_fd()
@@ -233,6 +236,14 @@ where
         .program_mut(name)
         .with_context(|| format!("the probes have no {name}"))?
         .try_into()?)
+}
+
+/// For the worker. The map stays where it is, since programs that are loaded later refer to it.
+fn descriptor(ebpf: &Ebpf, name: &str) -> anyhow::Result<OwnedFd> {
+    let Some(Map::PerCpuArray(map) | Map::RingBuf(map)) = ebpf.map(name) else {
+        anyhow::bail!("the probes have no map {name}");
+    };
+    Ok(map.fd().as_fd().try_clone_to_owned()?)
 }
 
 fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> anyhow::Result<T> {

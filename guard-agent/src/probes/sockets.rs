@@ -25,12 +25,16 @@ use crate::{runtime::lock, sys::Plain};
 pub struct Table<K, V>(Mutex<HashMap<MapData, Plain<K>, Plain<V>>>);
 
 impl<K: Pod, V: Pod> Table<K, V> {
-    fn take(ebpf: &mut Ebpf, name: &str) -> anyhow::Result<Self> {
+    pub(super) fn take(ebpf: &mut Ebpf, name: &str) -> anyhow::Result<Self> {
         Ok(Self(Mutex::new(take(ebpf, name)?)))
     }
 
     pub fn get(&self, key: K) -> Option<V> {
         lock(&self.0).get(&Plain(key), 0).ok().map(|it| it.0)
+    }
+
+    pub fn values(&self) -> Vec<V> {
+        lock(&self.0).iter().flatten().map(|(_, it)| it.0).collect()
     }
 
     pub fn set(&self, key: K, value: V) -> io::Result<()> {

@@ -9,7 +9,7 @@ use std::{
 
 use guard_engine::{Digest, Mode, Policy};
 
-use super::chain::Trail;
+use super::{chain::Trail, conduct::Calls};
 use crate::{
     identity::{Identity, Naming},
     link::Coverage,
@@ -38,6 +38,7 @@ pub struct Entry {
     pub blocked: Cell<u64>,
     pub lost_bytes: Cell<u64>,
     pub(super) trail: RefCell<Trail>,
+    pub(super) calls: Calls,
 }
 
 impl Entry {
@@ -57,6 +58,7 @@ impl Entry {
             blocked: Cell::new(0),
             lost_bytes: Cell::new(0),
             trail: RefCell::default(),
+            calls: Calls::default(),
         }
     }
 

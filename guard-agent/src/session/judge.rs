@@ -94,6 +94,7 @@ impl Judge {
         if let Some(recorder) = &mut self.recorder {
             recorder.describe(&self.shared, &self.entry, &self.in_force.digest, observing);
         }
+        self.entry.calls.subject.replace(self.subject());
     }
 
     /// Puts it on record that some of the session's traffic was not judged.
@@ -169,6 +170,9 @@ impl Judge {
         self.shared
             .await_policy_of(self.entry.process.uid, self.observing)
             .await;
+        // Before a reply ends the call, and before a request starts one that is not to blame.
+        self.shared
+            .take_up_deeds((from == Side::Server).then_some(&*self.entry));
         self.catch_up()?;
         let start = Instant::now();
         self.shared
@@ -206,6 +210,8 @@ impl Judge {
                 }
             }
         };
+        let tools = self.engine()?.tools_in_flight();
+        self.entry.calls.tools.replace(tools);
         self.shared.pins.borrow_mut().keep(&verdict.pins);
         if let Some(took) = took {
             self.shared
@@ -252,6 +258,16 @@ impl Judge {
         engine.set_instance(self.entry.instance.get());
         engine.set_observing(self.observing);
         engine.set_inner(self.position.is_inner());
+        let behind = self
+            .entry
+            .behind
+            .borrow()
+            .as_ref()
+            .map(|it| it.files_confined);
+        engine.set_files_confined(self.entry.process.files_confined || behind == Some(true));
+        if let Some(why) = self.entry.calls.refusal.take() {
+            engine.note_refused_connection(why);
+        }
         let newest = self.shared.policy_of(self.entry.process.uid);
         let is_current = Arc::ptr_eq(&self.in_force.policy, &newest.policy);
         if !is_current || self.server != self.entry.naming.borrow().name {

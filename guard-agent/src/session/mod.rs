@@ -1,6 +1,7 @@
 //! What the relay and the tap share: one way to judge a frame, and one record of the result.
 
 mod chain;
+mod conduct;
 mod confining;
 mod conversation;
 mod following;
@@ -34,6 +35,7 @@ pub struct Shared {
     /// The same moment twice: the engine gets Unix time that a change of the clock cannot move.
     started: Instant,
     started_ms: u64,
+    conduct: RefCell<conduct::Conduct>,
     pub metrics: Metrics,
     pub inventory: Inventory,
     pub desk: crate::approvals::Desk,
@@ -53,6 +55,7 @@ impl Shared {
             pins: RefCell::new(pins),
             started: Instant::now(),
             started_ms: crate::runtime::unix_ms(),
+            conduct: RefCell::default(),
             metrics,
             inventory: Inventory::default(),
             desk: Default::default(),

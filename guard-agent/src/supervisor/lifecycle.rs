@@ -113,6 +113,7 @@ impl Supervisor {
             *policy = new;
         }
         self.refresh_users();
+        self.reconsider_egress();
         self.fit_tap_ring();
         if let Err(error) = self.configure_probes() {
             log::error!("{error:#}");

@@ -66,6 +66,7 @@ struct Supervisor {
     /// For the next worker.
     user_policies: Mutex<HashMap<u32, UserPolicy>>,
     servers: Mutex<servers::Servers>,
+    wards: Mutex<egress::Wards>,
     worker: worker_link::WorkerLink,
     ready: AtomicBool,
     /// The worker is not to be replaced any more.

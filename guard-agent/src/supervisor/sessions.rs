@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use super::{Supervisor, target::Target};
 use crate::{
     identity::Identity,
-    link::{Handover, Order, Tapping},
+    link::{Handover, Order, Presumption, Tapping},
     relay::reopen,
     runtime::lock,
 };
@@ -59,6 +59,13 @@ impl Supervisor {
     /// Records a session and gives it to the worker. It replaces any tap on the same process.
     pub(super) fn open_session(&self, id: u64, session: Session) {
         self.refresh_user(session.identity.uid);
+        match &session.means {
+            Means::Relay { .. } => self.confine_egress(&session.identity),
+            Means::Tap(tapping) if tapping.presumption == Presumption::Known => {
+                self.ward_recognised(&session.identity)
+            }
+            Means::Tap(_) => {}
+        }
         let mut sessions = lock(&self.sessions);
         for (stale, _) in
             sessions.extract_if(|_, old| old.is_tapped() && old.pid() == session.pid())

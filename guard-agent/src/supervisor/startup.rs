@@ -125,6 +125,7 @@ impl Supervisor {
             policy: Mutex::new(policy),
             sessions: Mutex::default(),
             servers: Mutex::default(),
+            wards: Mutex::default(),
             worker: Default::default(),
             ready: Default::default(),
             finished: Default::default(),
@@ -212,6 +213,7 @@ impl Supervisor {
             .context("the worker did not start")?;
         self.resize_tap_ring()?;
         self.configure_probes()?;
+        self.start_egress()?;
         let supervisor = Arc::clone(self);
         thread::Builder::new().spawn(move || {
             while supervisor.probes.wait_for_events().is_ok() {

@@ -56,6 +56,7 @@ impl Supervisor {
             self.probes.syscall_probe.as_fd(),
             self.pins.as_fd(),
             signer.as_fd(),
+            self.probes.egress.deeds.as_fd(),
         ];
         self.worker.tell(
             &Order::Start {
@@ -82,6 +83,7 @@ impl Supervisor {
             }
         }
         self.hand_over_servers(&mut servers);
+        self.hand_over_wards();
         if self.ready.load(Ordering::SeqCst) {
             self.worker.tell(&Order::Ready, &[]);
         }
@@ -176,7 +178,11 @@ impl Supervisor {
             Means::Tap(tapping) => {
                 (tapping.from_client, tapping.needs_reply) = (Vec::new(), false);
                 tapping.presumption = link::Presumption::Known;
-                self.job(None, |supervisor| supervisor.fit_tap_ring());
+                let identity = session.identity.clone();
+                self.job(None, move |supervisor| {
+                    supervisor.ward_recognised(&identity);
+                    supervisor.fit_tap_ring();
+                });
             }
         }
     }
@@ -189,6 +195,7 @@ impl Supervisor {
             return;
         };
         self.job(Some(pid), move |supervisor| {
+            supervisor.lift_egress(pid);
             if !tapped {
                 return supervisor.release(id, Afterwards::Ignore);
             }

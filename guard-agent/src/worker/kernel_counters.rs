@@ -39,6 +39,11 @@ pub fn importer(map: OwnedFd, probe: OwnedFd, shared: Rc<Shared>) -> anyhow::Res
                 "events that the probes could not report",
             ),
             (
+                &metrics.conduct.lost,
+                total(Counter::LOST_DEEDS)?,
+                "connections and programs that the probes could not report",
+            ),
+            (
                 &metrics.skipped_probe_runs,
                 skipped_runs(&probe)?,
                 "probe runs that the kernel skipped",

@@ -65,13 +65,22 @@ pub fn main() -> anyhow::Result<()> {
     else {
         bail!("the worker is started only by `guard-agent run`");
     };
-    let [metrics, control, counters, syscall_probe, pins, signer] = expect(descriptors)?;
+    let [
+        metrics,
+        control,
+        counters,
+        syscall_probe,
+        pins,
+        signer,
+        deeds,
+    ] = expect(descriptors)?;
     let (queue, pump) = Queue::start(digest_key, records::to_signer(signer.into()))?;
     let shared = Shared::new(Loaded::compile(policy)?, pins.into(), Some(queue))?;
     records::start(&shared, last_load_failed, restarts);
     let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;
     let orders = read_orders(socket.try_clone()?);
     let served = crate::runtime::block_on(async move {
+        spawn_local(shared.follow_deeds(deeds)?);
         let services = vec![
             spawn_local(metrics::server::serve(
                 metrics.into(),
@@ -81,7 +90,8 @@ pub fn main() -> anyhow::Result<()> {
             spawn_local(kernel_counters::poll(Rc::clone(&refresh))),
             spawn_local(crate::control::serve(control.into(), Rc::clone(&shared))?),
         ];
-        serve(shared, socket, services, orders).await;
+        serve(Rc::clone(&shared), socket, services, orders).await;
+        shared.settle_deeds();
         refresh();
         anyhow::Ok(())
     });
@@ -234,6 +244,10 @@ impl Worker {
             }
             Order::SpliceFailed { identity, cause } => {
                 records::failed_splice(&self.shared, &identity, &cause)
+            }
+            Order::Ward { ward, servers } => self.shared.set_ward(ward, servers),
+            Order::EgressFailed { identity, cause } => {
+                records::failed_egress(&self.shared, &identity, &cause)
             }
             Order::Answer { session, answer } => {
                 self.tell_relay(session, Command::Answer(answer));

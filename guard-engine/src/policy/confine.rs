@@ -1,5 +1,7 @@
 //! `confine`: what the kernel lets a server's own code open and connect to.
 
+mod egress;
+
 use std::fmt;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -9,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::egress::Treatment;
 use super::error::Fault;
 use super::typed::Spanned;
 use super::{Enforcement, Policy};
@@ -60,6 +63,8 @@ pub struct Confinement {
     pub connect: Option<Vec<Destination>>,
     /// Allow, warn or block.
     pub metadata: Decision,
+    /// Metadata addresses that `connect` names, in every layer that has a rule on metadata.
+    exempt: Vec<Destination>,
 }
 
 impl Default for Confinement {
@@ -76,6 +81,7 @@ impl Confinement {
         files: Vec::new(),
         connect: None,
         metadata: Decision::Allow,
+        exempt: Vec::new(),
     };
 
     pub(super) fn overlay(&mut self, source: &ConfineSource) -> Result<(), Fault> {
@@ -87,6 +93,8 @@ impl Confinement {
         }
         self.connect =
             entries(source.connect.as_ref(), Destination::parse)?.or(self.connect.take());
+        let listed = self.connect.iter().flatten();
+        self.exempt = listed.filter(|it| it.names_metadata()).cloned().collect();
         self.metadata = source.metadata.map_or(self.metadata, |action| {
             Decision::from(match action {
                 MetadataAction::Allow => Enforcement::Allow,
@@ -97,21 +105,20 @@ impl Confinement {
         Ok(())
     }
 
-    pub(super) fn tighten(&mut self, later: &Self) {
+    pub fn tighten(&mut self, later: &Self) {
         for grant in &later.files {
             if !self.files.contains(grant) {
                 self.files.push(grant.clone());
             }
         }
+        self.exempt = match (self.metadata, later.metadata) {
+            (_, Decision::Allow) => std::mem::take(&mut self.exempt),
+            (Decision::Allow, _) => later.exempt.clone(),
+            _ => shared(&self.exempt, &later.exempt),
+        };
         self.metadata = self.metadata.max(later.metadata);
         self.connect = match (self.connect.take(), &later.connect) {
-            (Some(own), Some(later)) => {
-                let shared = own
-                    .iter()
-                    .flat_map(|own| later.iter().filter_map(|it| own.shared_with(it)));
-                // Leaving some out only refuses more.
-                Some(shared.take(4 * MAX_ENTRIES).collect())
-            }
+            (Some(own), Some(later)) => Some(shared(&own, later)),
             (own, later) => own.or_else(|| later.clone()),
         };
     }
@@ -140,6 +147,12 @@ impl Policy {
         let confine = &self.rules_for(server, &self.role_names()).confine;
         !confine.files.is_empty() || confine.connect.is_some()
     }
+}
+
+fn shared(first: &[Destination], second: &[Destination]) -> Vec<Destination> {
+    let both = (first.iter()).flat_map(|own| second.iter().filter_map(|it| own.shared_with(it)));
+    // Leaving some out only refuses more.
+    both.take(4 * MAX_ENTRIES).collect()
 }
 
 fn entries<T>(

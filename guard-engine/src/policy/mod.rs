@@ -53,7 +53,7 @@ use serde::{Deserialize, Serialize};
 pub use approvals::Approvals;
 pub(crate) use arguments::Limit;
 pub use audit::{Audit, AuditCopy, OnAuditError};
-pub use confine::{Confinement, Destination, FileGrant};
+pub use confine::{Confinement, Destination, FileGrant, Treatment};
 pub(crate) use economy::Level;
 pub use error::PolicyError;
 pub(crate) use exceptions::Exception;

@@ -25,6 +25,10 @@ pub enum Event {
     FileDeletion,
     /// The gateway turned a caller away.
     Access,
+    /// A server's own connection, which the kernel refused or recorded.
+    Connection,
+    /// A server started a program.
+    Program,
 }
 
 impl Event {
@@ -43,6 +47,8 @@ impl Event {
             Self::FileRotation => "<file_rotation>",
             Self::FileDeletion => "<file_deletion>",
             Self::Access => "<access>",
+            Self::Connection => "<connection>",
+            Self::Program => "<program>",
         }
     }
 }

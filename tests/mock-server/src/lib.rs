@@ -2,6 +2,7 @@
 //!
 //! The server runs as `mock-server FOLDER [OPTIONS_AS_JSON]` and keeps its records in `FOLDER`.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -90,4 +91,16 @@ pub enum Step {
     /// Do nothing, not even read, until this file exists.
     WaitFor(PathBuf),
     Exit(i32),
+    /// Get a URL of the form `http://HOST:PORT/`.
+    Fetch(String),
+    Send(SocketAddr),
+    ConnectAndSend(SocketAddr),
+    /// Have a child take these steps, and fail if it does.
+    InChild(Vec<Step>),
+    /// The same, without waiting for it.
+    Detach(Vec<Step>),
+    /// Take these steps, and write `done` or the error to this file.
+    Report(Vec<Step>, PathBuf),
+    /// Take the steps in this JSON file, which no rule on arguments sees.
+    Include(PathBuf),
 }

@@ -7,6 +7,7 @@
 mod http;
 mod input;
 mod methods;
+mod network;
 mod output;
 mod quirks;
 

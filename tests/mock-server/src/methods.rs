@@ -6,12 +6,12 @@ use std::path::Path;
 use std::time::Duration;
 use std::{process, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use mock_server::Step;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::output;
+use crate::{network, output};
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
@@ -34,6 +34,7 @@ struct Params {
 #[serde(default)]
 struct Arguments {
     text: String,
+    url: Option<String>,
     steps: Vec<Step>,
 }
 
@@ -91,6 +92,18 @@ impl Methods {
         self.acted.write_all(format!("{tool}\n").as_bytes())?;
         let text = match tool {
             "perform" => return perform(arguments.steps).map(|()| None),
+            "fetch" => {
+                let steps = arguments
+                    .steps
+                    .into_iter()
+                    .chain(arguments.url.map(Step::Fetch));
+                let failure = perform(steps.collect()).err().map(|it| it.to_string());
+                let text = failure.as_deref().unwrap_or("done");
+                let content = json!([{"type": "text", "text": text}]);
+                return Ok(Some(
+                    json!({"content": content, "isError": failure.is_some()}),
+                ));
+            }
             "echo" => arguments.text,
             _ => "done".to_owned(),
         };
@@ -112,6 +125,18 @@ pub fn perform(steps: Vec<Step>) -> Result<()> {
                 }
             }
             Step::Exit(code) => process::exit(code),
+            Step::Fetch(url) => network::fetch(&url)?,
+            Step::Send(to) => network::send(to, false)?,
+            Step::ConnectAndSend(to) => network::send(to, true)?,
+            Step::InChild(steps) => {
+                ensure!(network::spawn(steps)?.wait()?.success(), "the child failed");
+            }
+            Step::Detach(steps) => drop(network::spawn(steps)?),
+            Step::Report(steps, path) => {
+                let outcome = perform(steps).map_or_else(|it| it.to_string(), |()| "done".into());
+                fs::write(path, outcome)?;
+            }
+            Step::Include(path) => perform(serde_json::from_slice(&fs::read(path)?)?)?,
         }
     }
     Ok(())

@@ -160,6 +160,14 @@ impl Supervisor {
         (servers.all.entry(id)).and_modify(|server| server.listeners.push(listener));
         self.reconsider(&mut servers, id);
         self.install_routes(&mut servers);
+        // It may be a sibling of the process that the server was first known by.
+        if servers
+            .all
+            .get(&id)
+            .is_some_and(|it| it.is_known && it.target.pid != target.pid)
+        {
+            self.ward_recognised(&identity);
+        }
         let is_new = (servers.all.get(&id)).is_some_and(|it| it.is_known && !it.is_recognised);
         drop((servers, socket));
         // In observe mode its launch has been reported already.

@@ -127,6 +127,9 @@ impl Supervisor {
         let policy = servers.policy.as_deref();
         let is_named = policy.is_some_and(|it| server.identity.name_under(it).is_program);
         server.is_known = is_named || server.is_recognised;
+        if server.is_known && policy.is_some() && !server.target.has_exited() {
+            self.ward_recognised(&server.identity);
+        }
         let is_wanted = server.is_known && policy.is_some_and(|it| it.mode() == Mode::Enforce);
         if is_wanted {
             self.prepare_relay(id, server, &mut servers.lanes);

@@ -4,7 +4,7 @@ mod address;
 mod host;
 mod target;
 
-pub use address::Zone;
+pub use address::{Zone, metadata_networks};
 pub use host::{Host, MAX_NAME_BYTES};
 pub use target::{Scheme, Target, embedded};
 

@@ -1,0 +1,238 @@
+//! Tells the kernel where each server may connect. A ward is a server with its descendants.
+
+mod family;
+mod lists;
+
+use std::{collections::HashMap, io, net::IpAddr, os::fd::AsFd, sync::Arc, thread, time::Duration};
+
+use bytemuck::Zeroable;
+use guard_engine::{Confinement, Policy};
+use nix::unistd::Pid;
+
+use super::{Supervisor, target::Target};
+use crate::{identity::Identity, link::Order, runtime::lock};
+
+/// How soon a new name server is allowed, and what has ended is forgotten.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
+/// A server that is nested deeper stays in the ward above it.
+const MAX_NESTING: usize = 8;
+
+#[derive(Clone)]
+struct Claim {
+    identity: Identity,
+    /// False if it may be a filter or a proxy, whose connections are only recorded.
+    is_sure: bool,
+}
+
+struct Ward {
+    root: Target,
+    /// The servers that it descends from, then its own. It is under the rules of them all.
+    claims: Vec<Claim>,
+    name_servers: Vec<IpAddr>,
+    list: u32,
+    seemed_empty: bool,
+}
+
+#[derive(Default)]
+pub struct Wards {
+    /// `None` until the agent has started.
+    policy: Option<Arc<Policy>>,
+    /// Why the kernel confines nothing.
+    obstacle: Option<String>,
+    all: HashMap<u32, Ward>,
+    last_id: u32,
+    lists: lists::Lists,
+}
+
+impl Supervisor {
+    pub(super) fn start_egress(self: &Arc<Self>) -> io::Result<()> {
+        if let Err(error) = self.probes.attach_egress(self.scope.as_fd()) {
+            log::error!("no server's connections will be confined: {error:#}");
+            lock(&self.wards).obstacle = Some(error.to_string());
+        }
+        self.reconsider_egress();
+        let supervisor = Arc::clone(self);
+        let upkeep = move || {
+            loop {
+                thread::sleep(UPKEEP_INTERVAL);
+                supervisor.forget_empty_wards();
+                supervisor.follow_name_servers();
+            }
+        };
+        thread::Builder::new().spawn(upkeep).map(drop)
+    }
+
+    /// Puts the process `identity.pid` and its descendants under the egress rules of their server.
+    pub(super) fn confine_egress(&self, identity: &Identity) {
+        self.ward(identity, true);
+    }
+
+    /// The same for a process that only its traffic shows to be a server.
+    pub(super) fn ward_recognised(&self, identity: &Identity) {
+        let policy = lock(&self.wards).policy.clone();
+        let is_named = policy.is_some_and(|it| identity.name_under(&it).is_program);
+        self.ward(identity, is_named || identity.sounds_like_a_server());
+    }
+
+    fn ward(&self, identity: &Identity, is_sure: bool) {
+        let root = Target::open(Pid::from_raw(identity.pid), 0, 0);
+        let Some(root) = root.ok().filter(|it| self.scope.contains(it.pid)) else {
+            return;
+        };
+        let identity = identity.clone();
+        let claim = Claim { identity, is_sure };
+        if let Err(error) = self.enter(root, claim.clone()) {
+            let (identity, cause) = (Box::new(claim.identity), error.to_string());
+            log::error!("cannot confine process {}: {cause}", identity.pid);
+            (self.worker).tell(&Order::EgressFailed { identity, cause }, &[]);
+        }
+    }
+
+    fn enter(&self, root: Target, claim: Claim) -> io::Result<()> {
+        let name_servers = family::name_servers(root.pid);
+        let wards = &mut *lock(&self.wards);
+        if let Some(obstacle) = &wards.obstacle {
+            return Err(io::Error::other(obstacle.clone()));
+        }
+        let before = self.probes.egress.members.get(root.pid.as_raw() as u32);
+        let outer = before.and_then(|id| wards.all.get(&id));
+        let is_root = outer.is_some_and(|it| it.root.pid == root.pid && !it.root.has_exited());
+        let mut claims = outer.map(|it| it.claims.clone()).unwrap_or_default();
+        // A server must not shed its rules by starting, or becoming, one that has looser rules.
+        let is_same = |known: &Claim| {
+            let (known, new) = (&known.identity, &claim.identity);
+            (known.pid, known.uid, known.instance()) == (new.pid, new.uid, new.instance())
+        };
+        let was_sure = claims.pop_if(|it| is_same(it)).is_some_and(|it| it.is_sure);
+        if claims.len() == MAX_NESTING {
+            return Ok(());
+        }
+        let is_sure = was_sure || claim.is_sure;
+        claims.push(Claim { is_sure, ..claim });
+        let id = before.filter(|_| is_root).unwrap_or_else(|| {
+            wards.last_id += 1;
+            wards.last_id
+        });
+        let ward = Ward {
+            root: root.clone(),
+            claims,
+            name_servers,
+            list: 0,
+            seemed_empty: false,
+        };
+        self.announce_ward(id, &ward);
+        wards.all.insert(id, ward);
+        self.install(wards, id)?;
+        if is_root {
+            return Ok(());
+        }
+        self.enlist_family(root, before, id)
+    }
+
+    /// For a process that has turned out to be no server.
+    pub(super) fn lift_egress(&self, pid: Pid) {
+        let wards = &mut *lock(&self.wards);
+        let Some(id) = self.probes.egress.members.get(pid.as_raw() as u32) else {
+            return;
+        };
+        // A named server keeps its rules whatever it goes on to say.
+        let is_mistaken = |it: &mut Claim| {
+            let is_named = |policy: &Policy| it.identity.name_under(policy).is_program;
+            it.identity.pid == pid.as_raw() && !wards.policy.as_deref().is_some_and(is_named)
+        };
+        if let Some(ward) = wards.all.get_mut(&id)
+            && ward.claims.pop_if(is_mistaken).is_some()
+        {
+            self.announce_ward(id, ward);
+            self.reinstall(wards, id);
+        }
+    }
+
+    pub(super) fn reconsider_egress(&self) {
+        let policy = self.current_policy();
+        let wards = &mut *lock(&self.wards);
+        wards.policy = Some(policy);
+        for id in Vec::from_iter(wards.all.keys().copied()) {
+            self.reinstall(wards, id);
+        }
+    }
+
+    pub(super) fn hand_over_wards(&self) {
+        for (id, ward) in &lock(&self.wards).all {
+            self.announce_ward(*id, ward);
+        }
+    }
+
+    fn announce_ward(&self, ward: u32, Ward { claims, .. }: &Ward) {
+        let servers = claims.iter().map(|it| it.identity.clone()).collect();
+        self.worker.tell(&Order::Ward { ward, servers }, &[]);
+    }
+
+    fn reinstall(&self, wards: &mut Wards, id: u32) {
+        if let Err(error) = self.install(wards, id) {
+            log::error!("a server keeps its old egress rules: {error}");
+        }
+    }
+
+    fn install(&self, wards: &mut Wards, id: u32) -> io::Result<()> {
+        let (Some(policy), Some(ward)) = (&wards.policy, wards.all.get_mut(&id)) else {
+            return Ok(());
+        };
+        let enforcing = ward.claims.iter().any(|it| it.is_sure);
+        let binding = ward.claims.iter().filter(|it| it.is_sure == enforcing);
+        let each = binding.map(|Claim { identity, .. }| {
+            let name = identity.name_under(policy).name;
+            policy.confinement(&name, &identity.user, &identity.groups)
+        });
+        let confinement = each.reduce(|mut outer: Confinement, inner| {
+            if outer != inner {
+                outer.tighten(&inner);
+            }
+            outer
+        });
+        let maps = &self.probes.egress;
+        let list = confinement.map(|it| wards.lists.id_of(maps, &it, &ward.name_servers));
+        ward.list = list.transpose()?.unwrap_or(0);
+        let entry = guard_common::Ward {
+            list: ward.list,
+            enforcing: enforcing.into(),
+            ..Zeroable::zeroed()
+        };
+        maps.wards.set(id, entry)
+    }
+
+    fn follow_name_servers(&self) {
+        let roots =
+            Vec::from_iter((lock(&self.wards).all.iter()).map(|(id, it)| (*id, it.root.clone())));
+        for (id, root) in roots.into_iter().filter(|(_, root)| !root.has_exited()) {
+            let current = family::name_servers(root.pid);
+            let wards = &mut *lock(&self.wards);
+            if let Some(ward) = wards.all.get_mut(&id)
+                && ward.name_servers != current
+                && !root.has_exited()
+            {
+                ward.name_servers = current;
+                self.reinstall(wards, id);
+            }
+        }
+    }
+
+    /// A scan can miss a process that forks and exits, so it takes two.
+    fn forget_empty_wards(&self) {
+        let (maps, wards) = (&self.probes.egress, &mut *lock(&self.wards));
+        let mut occupied = None;
+        wards.all.retain(|&id, ward| {
+            let is_empty = ward.root.has_exited()
+                && !(occupied.get_or_insert_with(|| maps.members.values())).contains(&id);
+            let has_ended = std::mem::replace(&mut ward.seemed_empty, is_empty) && is_empty;
+            if has_ended {
+                maps.wards.remove(id);
+                let (ward, servers) = (id, Vec::new());
+                self.worker.tell(&Order::Ward { ward, servers }, &[]);
+            }
+            !has_ended
+        });
+        let in_use = wards.all.values().map(|it| it.list).collect();
+        wards.lists.retire_all_but(maps, &in_use);
+    }
+}

@@ -1,0 +1,71 @@
+//! Map values and records for egress. A ward is a server with its descendants.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::records::codes;
+
+pub const MAX_WARDS: usize = 4096;
+/// In one list. The policy's own limits keep a list shorter.
+pub const MAX_RULES: u32 = 4096;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Ward {
+    /// Its list of rules, or 0 if the process turned out to be no server.
+    pub list: u32,
+    /// Zero if what the rules refuse is only recorded.
+    pub enforcing: u32,
+    /// The second in which `reported` was counted.
+    pub second: u64,
+    /// Connections, and programs.
+    pub reported: [u32; 2],
+}
+
+codes! {
+    /// What a rule does with a destination that it covers. One that none allows is refused.
+    Effect {
+        ALLOW = 0,
+        /// Report it as metadata if a later rule allows it.
+        NOTE = 1,
+        /// Refuse it as metadata.
+        REFUSE = 2,
+    }
+}
+
+/// Keyed by its list and its place there. Addresses are as in a [`crate::Place`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct EgressRule {
+    pub network: [u32; 4],
+    pub mask: [u32; 4],
+    pub first_port: u16,
+    pub last_port: u16,
+    /// So that `::/0` does not take in the mapped addresses.
+    pub is_v4: u32,
+    pub effect: Effect,
+}
+
+codes! {
+    /// What a ward has done.
+    Act {
+        /// It tried to reach a metadata or link-local address, which the rules only note.
+        NOTED = 0,
+        /// The same, against the rules.
+        METADATA = 1,
+        UNLISTED = 2,
+        PROGRAM = 3,
+    }
+}
+
+/// A record of the wards' ring.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Deed {
+    pub ward: u32,
+    pub act: Act,
+    /// The address, or the program's name.
+    pub object: [u32; 4],
+    pub port: u16,
+    pub is_datagram: u8,
+    pub was_refused: u8,
+}

@@ -1,0 +1,251 @@
+//! Judges where a server and its descendants connect, and reports the programs that they start.
+
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_F_NO_PREALLOC, bpf_sock, bpf_sock_addr},
+    btf_maps::{HashMap, RingBuf},
+    helpers::{bpf_get_current_comm, bpf_ktime_get_ns},
+    macros::{btf_map, cgroup_sock_addr},
+    programs::SockAddrContext,
+};
+use bytemuck::Zeroable;
+use guard_common::{
+    Act, Counter, Deed, Effect, EgressRule, MAX_PROCESSES, MAX_RULES, MAX_WARDS, Place, Ward,
+};
+
+use crate::{
+    kernel::{self, Task, repeat},
+    maps, report,
+};
+
+const SOCK_DGRAM: u32 = 2;
+const LOOPBACK: u32 = 0x7F00_0001_u32.to_be();
+const PASS: i32 = 1;
+/// For each ward and each kind of deed, so that one server's loop leaves the ring to the others.
+const REPORTS_PER_SECOND: u32 = 200;
+
+/// Each process's ward, by pid.
+#[btf_map]
+static MEMBERS: HashMap<u32, u32, MAX_PROCESSES> = HashMap::new();
+
+#[btf_map]
+static WARDS: HashMap<u32, Ward, MAX_WARDS> = HashMap::new();
+
+#[btf_map]
+static EGRESS_RULES: HashMap<[u32; 2], EgressRule, 65_536, { BPF_F_NO_PREALLOC as usize }> =
+    HashMap::new();
+
+/// Apart from the control ring, so that a flood of these cannot crowd out a stop.
+#[btf_map]
+static DEEDS: RingBuf<Deed, { 256 * 1024 }> = RingBuf::new();
+
+macro_rules! get {
+    ($pointer:expr, $($member:tt)*) => {
+        // SAFETY: the kernel passes a valid context, with a socket. It allows only loads of whole
+        // members.
+        unsafe { (&raw const (*$pointer).$($member)*).read_volatile() }
+    };
+}
+
+#[cgroup_sock_addr(connect4)]
+fn on_connect4(context: SockAddrContext) -> i32 {
+    let call = context.sock_addr;
+    let socket = socket_of(call);
+    let source = get!(socket, src_ip4);
+    judge(call, reached_v4(get!(call, user_ip4), source), true)
+}
+
+#[cgroup_sock_addr(sendmsg4)]
+fn on_send4(context: SockAddrContext) -> i32 {
+    let call = context.sock_addr;
+    let source = get!(call, msg_src_ip4);
+    judge(call, reached_v4(get!(call, user_ip4), source), false)
+}
+
+#[cgroup_sock_addr(connect6)]
+fn on_connect6(context: SockAddrContext) -> i32 {
+    judge(context.sock_addr, reached_v6(context.sock_addr), true)
+}
+
+#[cgroup_sock_addr(sendmsg6)]
+fn on_send6(context: SockAddrContext) -> i32 {
+    judge(context.sock_addr, reached_v6(context.sock_addr), false)
+}
+
+#[inline(always)]
+fn socket_of(call: *mut bpf_sock_addr) -> *mut bpf_sock {
+    get!(call, __bindgen_anon_1.sk)
+}
+
+/// Linux sends what is meant for 0.0.0.0 to the sender's own address, if it has one.
+#[inline(always)]
+fn reached_v4(address: u32, source: u32) -> [u32; 4] {
+    Place::mapped(match (address, source) {
+        (0, 0) => LOOPBACK,
+        (0, own) => own,
+        (given, _) => given,
+    })
+}
+
+#[inline(always)]
+fn reached_v6(call: *mut bpf_sock_addr) -> [u32; 4] {
+    let socket = socket_of(call);
+    let address = [
+        get!(call, user_ip6[0]),
+        get!(call, user_ip6[1]),
+        get!(call, user_ip6[2]),
+        get!(call, user_ip6[3]),
+    ];
+    let source = [
+        get!(socket, src_ip6[0]),
+        get!(socket, src_ip6[1]),
+        get!(socket, src_ip6[2]),
+        get!(socket, src_ip6[3]),
+    ];
+    if is_v4(&address) {
+        reached_v4(address[3], if is_v4(&source) { source[3] } else { 0 })
+    } else if address[0] | address[1] | address[2] | address[3] != 0 {
+        address
+    } else if is_v4(&source) {
+        Place::mapped(LOOPBACK)
+    } else {
+        [0, 0, 0, 1_u32.to_be()]
+    }
+}
+
+#[inline(always)]
+fn is_v4(address: &[u32; 4]) -> bool {
+    address[0] | address[1] | (address[2] ^ Place::mapped(0)[2]) == 0
+}
+
+#[inline(always)]
+fn judge(call: *mut bpf_sock_addr, address: [u32; 4], is_connect: bool) -> i32 {
+    let is_datagram = get!(call, type_) == SOCK_DGRAM;
+    let socket = socket_of(call);
+    let is_bound = get!(socket, src_port) != 0;
+    let mut deed = Deed {
+        object: address,
+        port: u16::from_be(get!(call, user_port) as u16),
+        is_datagram: is_datagram.into(),
+        ..Deed::zeroed()
+    };
+    // This is how a resolver sorts addresses. It is judged, since no hook sees a later `send`.
+    let is_sorting = is_connect && is_datagram && !is_bound;
+    decide(&mut deed, !is_sorting);
+    if deed.was_refused == 0 { PASS } else { 0 }
+}
+
+#[inline(never)]
+fn decide(deed: &mut Deed, is_attempt: bool) {
+    let Some(id) = ward_of(kernel::current_pid()) else {
+        return;
+    };
+    let Some(ward) = ward(id) else {
+        // It hid from the supervisor, which took the ward for empty.
+        deed.was_refused = maps::enforcing().into();
+        return maps::count(Counter::LOST_DEEDS, 1);
+    };
+    let list = ward.list;
+    if list == 0 {
+        return;
+    }
+    let (mut last, mut is_noted) = (Effect::NOTE, false);
+    repeat(MAX_RULES.into(), |index| {
+        let Some(rule) = EGRESS_RULES.get_ptr([list, index as u32]) else {
+            return false;
+        };
+        // SAFETY: the supervisor deletes a list only long after its last ward has left it.
+        let rule = unsafe { &*rule };
+        if covers(rule, deed) {
+            last = rule.effect;
+            is_noted |= last == Effect::NOTE;
+        }
+        last == Effect::NOTE
+    });
+    deed.act = match last {
+        Effect::ALLOW if !is_noted => return,
+        Effect::ALLOW => Act::NOTED,
+        Effect::REFUSE => Act::METADATA,
+        _ => Act::UNLISTED,
+    };
+    deed.ward = id;
+    deed.was_refused = (last != Effect::ALLOW && ward.enforcing != 0 && maps::enforcing()).into();
+    if is_attempt {
+        tell(ward, 0, deed);
+    }
+}
+
+#[inline(always)]
+fn covers(rule: &EgressRule, deed: &Deed) -> bool {
+    let differs = |word: usize| (deed.object[word] & rule.mask[word]) ^ rule.network[word];
+    differs(0) | differs(1) | differs(2) | differs(3) == 0
+        && u32::from(is_v4(&deed.object)) == rule.is_v4
+        && (rule.first_port..=rule.last_port).contains(&deed.port)
+}
+
+#[inline(always)]
+fn tell(ward: &mut Ward, kind: usize, deed: &Deed) {
+    // SAFETY: the helper has no precondition.
+    let second = unsafe { bpf_ktime_get_ns() } / 1_000_000_000;
+    if ward.second != second {
+        (ward.second, ward.reported) = (second, [0; 2]);
+    }
+    if ward.reported[kind] < REPORTS_PER_SECOND && DEEDS.output(deed, 0).is_ok() {
+        ward.reported[kind] += 1;
+    } else {
+        maps::count(Counter::LOST_DEEDS, 1);
+    }
+}
+
+#[inline(always)]
+fn ward_of(pid: u32) -> Option<u32> {
+    // SAFETY: the map is preallocated, so the value stays valid memory even if it is deleted.
+    MEMBERS.get_ptr(pid).map(|id| unsafe { *id })
+}
+
+#[inline(always)]
+fn ward(id: u32) -> Option<&'static mut Ward> {
+    // SAFETY: as above. A write by another thread can only make the count of reports inexact.
+    WARDS.get_ptr_mut(id).map(|ward| unsafe { &mut *ward })
+}
+
+#[inline(never)]
+pub fn exec() {
+    if let Some(id) = ward_of(kernel::current_pid())
+        && let Some(ward) = ward(id).filter(|it| it.list != 0)
+    {
+        let deed = Deed {
+            ward: id,
+            act: Act::PROGRAM,
+            object: bytemuck::cast(bpf_get_current_comm().unwrap_or_default()),
+            ..Deed::zeroed()
+        };
+        tell(ward, 1, &deed);
+    }
+}
+
+#[inline(never)]
+pub fn fork(child: Task) {
+    let (parent, pid) = (kernel::current_pid(), child.pid());
+    match ward_of(parent) {
+        _ if pid == parent => {}
+        Some(id) if MEMBERS.insert(pid, id, BPF_ANY.into()).is_err() => {
+            report::table_full();
+        }
+        Some(_) => {}
+        // The supervisor may have added the pid's last owner just as it exited.
+        None => leave(pid),
+    }
+}
+
+#[inline(always)]
+pub fn is_member(pid: u32) -> bool {
+    ward_of(pid).is_some()
+}
+
+#[inline(always)]
+pub fn leave(pid: u32) {
+    if is_member(pid) {
+        // Failure means that the supervisor has just deleted it.
+        let _ = MEMBERS.remove(pid);
+    }
+}
