@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Plan, READ, WRITE, breadth::Commons};
+use super::{Plan, READ, WRITE, breadth::Limits};
 use crate::{
     identity::{
         invocation::{Code, Invocation, is_shell},
@@ -33,7 +33,7 @@ pub fn reads_variable(name: &str) -> bool {
 pub fn of(plan: &Plan, writable: &[PathBuf]) -> Vec<(PathBuf, u64)> {
     let mut needs = Needs {
         plan,
-        commons: Commons::of(plan),
+        limits: Limits::of(plan, writable),
         found: BTreeMap::new(),
         visited: BTreeSet::new(),
     };
@@ -54,7 +54,7 @@ pub fn of(plan: &Plan, writable: &[PathBuf]) -> Vec<(PathBuf, u64)> {
 
 struct Needs<'a> {
     plan: &'a Plan,
-    commons: Commons,
+    limits: Limits,
     found: BTreeMap<PathBuf, u64>,
     visited: BTreeSet<PathBuf>,
 }
@@ -62,7 +62,7 @@ struct Needs<'a> {
 impl Needs<'_> {
     fn add(&mut self, path: &Path, rights: u64) {
         if self.found.len() < MAX_PATHS
-            && let Some(real) = self.commons.narrow(path)
+            && let Some(real) = self.limits.narrow(path)
         {
             *self.found.entry(real).or_default() |= rights;
         }
@@ -128,7 +128,21 @@ impl Needs<'_> {
     fn usual_interpreters(&mut self) {
         let names = ["node", "python3", "python"].into_iter();
         for name in names.chain(self.plan.variable("UV_PYTHON")) {
-            self.on_path(name).iter().for_each(|it| self.program(it));
+            self.on_path(name)
+                .iter()
+                .for_each(|it| self.interpreter(it));
+        }
+    }
+
+    /// The server may have made this link, so it counts only if it does lead to one.
+    fn interpreter(&mut self, path: &Path) {
+        let real = fs::canonicalize(path).unwrap_or_default();
+        let name = real.file_name().unwrap_or_default().to_string_lossy();
+        if ["node", "python", "pypy"]
+            .iter()
+            .any(|it| name.starts_with(it))
+        {
+            self.program(path);
         }
     }
 
@@ -191,10 +205,10 @@ impl Needs<'_> {
         self.read(prefix.join("pyvenv.cfg"));
         self.read(prefix.join("bin"));
         self.libraries(prefix);
-        self.program(&prefix.join("bin/python"));
+        self.interpreter(&prefix.join("bin/python"));
         // Its interpreter may be a copy, which leads nowhere.
         if let Some(bin) = settings.lines().find_map(|it| it.strip_prefix("home = ")) {
-            self.program(&Path::new(bin).join("python3"));
+            self.interpreter(&Path::new(bin).join("python3"));
         }
     }
 
@@ -255,7 +269,7 @@ impl Needs<'_> {
     }
 
     fn entries(&mut self, folder: &Path, is_wanted: impl Fn(&Path) -> bool) {
-        let Some(folder) = self.commons.narrow(folder) else {
+        let Some(folder) = self.limits.narrow(folder) else {
             return;
         };
         self.add(&folder, READ_DIR);

@@ -62,6 +62,8 @@ impl Snoop {
     fn at_home(&self, inner: &Command) -> Command {
         let mut shell = command("sh", &["-c", r#"cd "$HOME" && exec "$@""#, "sh"]);
         shell.env("HOME", self.home.root());
+        // What it names is included by default, but not through the server's own link.
+        shell.env("SSL_CERT_DIR", "work/link");
         shell.launching(inner)
     }
 
@@ -117,7 +119,8 @@ fn paths_are_resolved_with_the_user_s_own_rights() {
     snoop.home.write("shut/filler", "");
     symlink("../.ssh", snoop.home.path("shut/keys")).unwrap();
     open("", 0o755).and(open("shut", 0o700)).unwrap();
-    let policy = "version: 1\nservers: {snoop: {confine: {read: [docs, shut/keys]}}}";
+    let policy =
+        "version: 1\nservers: {snoop: {confine: {read: [docs, shut/keys], write: [work]}}}";
     let agent = Agent::guarding_cgroup(policy);
     let nobody = command(
         "setpriv",
