@@ -16,7 +16,20 @@ pub fn safe(text: &str) -> String {
 
 /// A name gives no context to tell a number by, so doubtful personal data goes too.
 pub(crate) fn safe_with(text: &str, custom: &[Arc<CustomType>]) -> String {
-    printable(&without_values(text, custom, Purpose::Name))
+    match is_version(text) {
+        true => text.into(),
+        false => printable(&without_values(text, custom, Purpose::Name)),
+    }
+}
+
+/// One such as 2026.8.31, which could otherwise pass for a telephone number.
+fn is_version(text: &str) -> bool {
+    let mut parts = text.split('.');
+    let mut fits = |most: usize| {
+        let part = parts.next().unwrap_or_default();
+        (1..=most).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit())
+    };
+    fits(4) && fits(2) && fits(2) && parts.next().is_none()
 }
 
 /// The text with control, bidirectional and invisible characters escaped, cut to 128 characters.

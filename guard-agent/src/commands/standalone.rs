@@ -32,7 +32,6 @@ pub fn run(
     let (pins, writer) = open_state(given, host.policy.audit())?;
     let (local, queue) = writer.map(Local::start).transpose()?.unzip();
     let shared = Shared::new(host, pins, queue)?;
-    shared.make_current();
     shared.record_policy_load();
     let result = work(shared, loader);
     if let Some(Err(error)) = local.map(Local::finish) {

@@ -27,7 +27,11 @@ const INHERITED: [&str; 10] = [
 /// How long a process gets after the end of its input, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
 
-pub fn spawn(upstream: &Upstream, words: &[String]) -> anyhow::Result<(Child, Pid)> {
+pub fn spawn(
+    shared: &Shared,
+    upstream: &Upstream,
+    words: &[String],
+) -> anyhow::Result<(Child, Pid)> {
     let (program, arguments) = words.split_first().context("it has no command")?;
     let mut command = Command::new(program);
     let inherited = INHERITED
@@ -39,7 +43,6 @@ pub fn spawn(upstream: &Upstream, words: &[String]) -> anyhow::Result<(Child, Pi
     }
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
     command.process_group(0).kill_on_drop(true);
-    let shared = Shared::current().context("the gateway is stopping")?;
     let child = shared.spawn_confined(&upstream.name, &mut command, Inherits::Nothing)?;
     let child = child.with_context(|| format!("cannot start {program}"))?;
     let pid = child.id().context("it has no pid")?;

@@ -67,7 +67,7 @@ impl Link {
         let running = pool.running.subscribe();
         match &upstream.reach {
             Reach::Command(words) => {
-                let process = child::spawn(upstream, words)?;
+                let process = child::spawn(&pool.shared, upstream, words)?;
                 let (sender, lines) = mpsc::channel(QUEUED_LINES);
                 let link = over(Transport::Child(process.1, sender));
                 spawn_local(child::attend(Rc::clone(&link), process, lines, running));

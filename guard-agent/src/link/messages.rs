@@ -85,7 +85,8 @@ pub enum Order {
         ward: u32,
         servers: Vec<Identity>,
     },
-    EgressFailed {
+    /// Its files or its connections, as the words of `cause` say.
+    Unconfined {
         identity: Box<Identity>,
         cause: String,
     },

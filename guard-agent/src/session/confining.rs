@@ -1,12 +1,6 @@
 //! Confines the files of a server that this process starts itself, which needs no root.
 
-use std::{
-    cell::RefCell,
-    env,
-    ffi::OsString,
-    io,
-    rc::{Rc, Weak},
-};
+use std::{env, ffi::OsString, io};
 
 use anyhow::ensure;
 use guard_engine::{FileGrant, Mode, OnFailure, receipt::Event, safe};
@@ -21,10 +15,6 @@ use crate::{
     sys::landlock,
 };
 
-thread_local! {
-    static CURRENT: RefCell<Weak<Shared>> = const { RefCell::new(Weak::new()) };
-}
-
 /// Which variables a command passes on, besides those set on it.
 #[derive(PartialEq, Eq)]
 pub enum Inherits {
@@ -33,14 +23,6 @@ pub enum Inherits {
 }
 
 impl Shared {
-    pub fn make_current(self: &Rc<Self>) {
-        CURRENT.set(Rc::downgrade(self));
-    }
-
-    pub fn current() -> Option<Rc<Self>> {
-        CURRENT.with_borrow(Weak::upgrade)
-    }
-
     pub async fn await_own_policy(&self) {
         self.await_policy_of(getuid().as_raw(), false).await;
     }

@@ -246,8 +246,8 @@ impl Worker {
                 records::failed_splice(&self.shared, &identity, &cause)
             }
             Order::Ward { ward, servers } => self.shared.set_ward(ward, servers),
-            Order::EgressFailed { identity, cause } => {
-                records::failed_egress(&self.shared, &identity, &cause)
+            Order::Unconfined { identity, cause } => {
+                records::unconfined(&self.shared, &identity, &cause)
             }
             Order::Answer { session, answer } => {
                 self.tell_relay(session, Command::Answer(answer));

@@ -67,10 +67,7 @@ pub fn failed_splice(shared: &Shared, identity: &Identity, cause: &str) {
     );
 }
 
-pub fn failed_egress(shared: &Shared, identity: &Identity, cause: &str) {
+pub fn unconfined(shared: &Shared, identity: &Identity, cause: &str) {
     let name = identity.name_under(&shared.policy()).name;
-    shared.record(
-        note(Event::Gap, shared.subject_of(identity, &name))
-            .saying(&format!("its connections are not confined: {cause}")),
-    );
+    shared.record(note(Event::Gap, shared.subject_of(identity, &name)).saying(cause));
 }

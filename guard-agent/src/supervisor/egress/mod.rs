@@ -82,9 +82,10 @@ impl Supervisor {
         let identity = identity.clone();
         let claim = Claim { identity, is_sure };
         if let Err(error) = self.enter(root, claim.clone()) {
-            let (identity, cause) = (Box::new(claim.identity), error.to_string());
-            log::error!("cannot confine process {}: {cause}", identity.pid);
-            (self.worker).tell(&Order::EgressFailed { identity, cause }, &[]);
+            let identity = Box::new(claim.identity);
+            log::error!("cannot confine process {}: {error}", identity.pid);
+            let cause = format!("its connections are not confined: {error}");
+            (self.worker).tell(&Order::Unconfined { identity, cause }, &[]);
         }
     }
 

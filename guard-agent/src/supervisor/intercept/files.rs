@@ -115,7 +115,7 @@ impl Supervisor {
         let cause = format!("its files are not confined: {reason}; {outcome}");
         log::warn!("{} (process {pid}): {cause}", safe(&candidate.naming.name));
         let identity = Box::new(identity.clone());
-        (self.worker).tell(&Order::SpliceFailed { identity, cause }, &[]);
+        (self.worker).tell(&Order::Unconfined { identity, cause }, &[]);
         if kill {
             candidate.target.signal(Signal::KILL);
             return Err(Error::Gone);
