@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 use std::{fs, io, thread};
 
-use super::{DEADLINE, Launcher, shell};
+use super::{Launcher, deadline, shell};
 
 pub struct Cgroup {
     path: PathBuf,
@@ -53,7 +53,7 @@ impl Drop for Cgroup {
     fn drop(&mut self) {
         let start = Instant::now();
         // A cgroup cannot be removed until the killed have left it.
-        while self.path.exists() && start.elapsed() < DEADLINE {
+        while self.path.exists() && start.elapsed() < deadline() {
             let killed = fs::write(self.path.join("cgroup.kill"), "1");
             if killed.and_then(|()| remove_tree(&self.path)).is_err() {
                 thread::sleep(std::time::Duration::from_millis(5));

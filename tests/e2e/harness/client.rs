@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::net::Shutdown;
 use serde_json::{Value, json};
 
-use super::{DEADLINE, Process, excerpt, message};
+use super::{Process, deadline, excerpt, message};
 
 /// How long a pipe must stay full to count as blocked.
 const STALL: Duration = Duration::from_millis(500);
@@ -69,7 +69,7 @@ impl Client {
             if !self.at_eof {
                 ends.push(PollFd::new(&self.from_server, PollFlags::IN));
             }
-            assert!(is_ready(&mut ends, DEADLINE), "the server takes no input");
+            assert!(is_ready(&mut ends, deadline()), "the server takes no input");
             self.read_available();
             rest = &rest[self.write_available(rest)..];
         }
@@ -169,7 +169,7 @@ impl Client {
     fn read_more(&mut self) {
         let mut end = [PollFd::new(&self.from_server, PollFlags::IN)];
         assert!(!self.at_eof, "EOF after: {}", excerpt(&self.unread));
-        let arrived = is_ready(&mut end, DEADLINE);
+        let arrived = is_ready(&mut end, deadline());
         assert!(arrived, "silence after: {}", excerpt(&self.unread));
         self.read_available();
     }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Agent, Client, DEADLINE, Process, Wire, eventually};
+use super::{Agent, Client, Process, Wire, deadline, eventually};
 
 pub struct Listening {
     pub url: String,
@@ -40,8 +40,8 @@ impl Listening {
 
     pub fn connect(&self) -> Socket {
         let stream = TcpStream::connect(self.url.strip_prefix("http://").unwrap()).unwrap();
-        stream.set_read_timeout(Some(DEADLINE)).unwrap();
-        stream.set_write_timeout(Some(DEADLINE)).unwrap();
+        stream.set_read_timeout(Some(deadline())).unwrap();
+        stream.set_write_timeout(Some(deadline())).unwrap();
         stream.set_nodelay(true).unwrap();
         Socket(BufReader::new(stream))
     }

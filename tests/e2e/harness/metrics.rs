@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use super::{DEADLINE, eventually};
+use super::{deadline, eventually};
 
 pub struct Metrics(pub SocketAddr);
 
@@ -11,7 +11,7 @@ impl Metrics {
     /// The status code and the body.
     pub fn get(&self, path: &str) -> io::Result<(u16, String)> {
         let mut stream = TcpStream::connect(self.0)?;
-        stream.set_read_timeout(Some(DEADLINE))?;
+        stream.set_read_timeout(Some(deadline()))?;
         // HTTP/1.0, so the answer is not chunked and ends with the connection.
         stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
         let mut response = String::new();

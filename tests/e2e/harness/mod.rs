@@ -34,7 +34,11 @@ pub use session::{Session, Via};
 pub use site::Site;
 
 /// Only a hang takes this long, even on a busy or emulated machine.
-const DEADLINE: Duration = Duration::from_secs(60);
+fn deadline() -> Duration {
+    // An emulated CPU takes over a minute to start npx.
+    static IS_SLOW: std::sync::LazyLock<bool> = std::sync::LazyLock::new(needs::is_test_guest);
+    Duration::from_secs(if *IS_SLOW { 240 } else { 60 })
+}
 
 pub const MIB: usize = 1024 * 1024;
 
@@ -90,7 +94,7 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(complaint) => assert!(start.elapsed() < DEADLINE, "gave up: {complaint}"),
+            Err(complaint) => assert!(start.elapsed() < deadline(), "gave up: {complaint}"),
         }
         thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(50));

@@ -10,7 +10,7 @@ use mock_server::ADDRESS;
 use serde_json::Value;
 
 use super::needs::{checkout, installed};
-use super::{Agent, Cgroup, Client, DEADLINE, Mock, Process, Scratch, Wire};
+use super::{Agent, Cgroup, Client, Mock, Process, Scratch, Wire, deadline};
 use super::{at_home, eventually, offline};
 
 /// The mock server in its HTTP mode.
@@ -68,7 +68,7 @@ impl Caller {
 
     fn on(socket: OwnedFd) -> Self {
         use rustix::net::sockopt::{Timeout, set_socket_timeout};
-        set_socket_timeout(&socket, Timeout::Recv, Some(DEADLINE)).unwrap();
+        set_socket_timeout(&socket, Timeout::Recv, Some(deadline())).unwrap();
         Self(BufReader::new(socket.into()))
     }
 

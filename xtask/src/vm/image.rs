@@ -20,11 +20,19 @@ pub struct Programs {
     pub tests: PathBuf,
 }
 
-pub fn build(scratch: &Path, programs: &Programs, selection: &Selection) -> Result<PathBuf> {
+pub fn build(
+    scratch: &Path,
+    programs: &Programs,
+    selection: &Selection,
+    has_runtimes: bool,
+) -> Result<PathBuf> {
     let tree = Tree(scratch.join("root"));
     tree.add_program(&find_on_path("busybox")?, "/bin/busybox")?;
     for tool in TOOLS {
         tree.add_program(&find_on_path(tool)?, format!("/usr/bin/{tool}"))?;
+    }
+    if has_runtimes {
+        super::runtimes::add(&tree)?;
     }
     // The agent's path is compiled into the tests.
     tree.add_program(&programs.agent, &programs.agent)?;
@@ -42,21 +50,25 @@ pub fn build(scratch: &Path, programs: &Programs, selection: &Selection) -> Resu
 }
 
 /// The folder that becomes the guest's root.
-struct Tree(PathBuf);
+pub struct Tree(PathBuf);
 
 impl Tree {
     /// Where a path of the guest is on this machine. Its parent exists.
-    fn place(&self, in_guest: impl AsRef<Path>) -> Result<PathBuf> {
+    pub fn place(&self, in_guest: impl AsRef<Path>) -> Result<PathBuf> {
         let path = self.0.join(in_guest.as_ref().strip_prefix("/")?);
         fs::create_dir_all(path.parent().unwrap_or(&self.0))?;
         Ok(path)
     }
 
-    fn add_program(&self, program: &Path, in_guest: impl AsRef<Path>) -> Result<()> {
+    pub fn add_program(&self, program: &Path, in_guest: impl AsRef<Path>) -> Result<()> {
         Command::new("strip")
             .args(["--strip-debug", "-o"])
             .args([&self.place(in_guest)?, program])
             .run()?;
+        self.add_libraries(program)
+    }
+
+    pub fn add_libraries(&self, program: &Path) -> Result<()> {
         for library in libraries(program)? {
             fs::copy(&library, self.place(&library)?)?;
         }
@@ -85,7 +97,7 @@ fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths.map(PathBuf::from).collect())
 }
 
-fn find_on_path(name: &str) -> Result<PathBuf> {
+pub fn find_on_path(name: &str) -> Result<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .map(|folder| folder.join(name))
         .find(|path| path.is_file())

@@ -3,6 +3,7 @@
 mod image;
 mod kernel;
 mod qemu;
+mod runtimes;
 mod selection;
 
 use std::panic::resume_unwind;
@@ -24,6 +25,9 @@ pub struct Options {
     /// Add to the kernel command line, whose NAME=VALUE words also reach the tests' environment
     #[arg(long, value_name = "WORDS", default_value = "")]
     append: String,
+    /// Put Node, Python and the installed fixtures in the guest too, for the tests named after `--`
+    #[arg(long, requires = "filters")]
+    runtimes: bool,
     /// Run the tests whose names contain one of these, in place of the usual selection
     #[arg(last = true)]
     filters: Vec<String>,
@@ -41,7 +45,7 @@ pub fn test(options: Options) -> Result<()> {
     let programs = build()?;
     let selection = Selection::new(&programs.tests, &options.filters)?;
     let scratch = tempfile::tempdir()?;
-    let initramfs = image::build(scratch.path(), &programs, &selection)?;
+    let initramfs = image::build(scratch.path(), &programs, &selection, options.runtimes)?;
 
     let test_on = |kernel: &PathBuf| {
         let name = kernel.file_name().unwrap_or_default().to_string_lossy();

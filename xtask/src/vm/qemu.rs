@@ -27,7 +27,7 @@ pub fn boot(kernel: &Path, initramfs: &Path, more_words: &str, label: &str) -> R
         .args(["--foreground", "--kill-after=10s", DEADLINE, QEMU])
         .args(accelerators())
         .args(["-nodefaults", "-no-reboot", "-display", "none"])
-        .args(["-smp", "2", "-m", "2G", "-nic", "none", "-serial", "stdio"])
+        .args(["-smp", "2", "-m", "3G", "-nic", "none", "-serial", "stdio"])
         .arg("-kernel")
         .arg(kernel)
         .arg("-initrd")
