@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::needs::{checkout, installed};
-use crate::harness::{Agent, Client, Launcher, Scratch, State, Wire, guard_agent, run_to_end};
+use crate::harness::{
+    Agent, Client, Launcher, Listening, Scratch, State, Wire, guard_agent, run_to_end,
+};
 use crate::sdk::{HANDSHAKE, STATELESS, python, typescript};
 
 pub fn policy(rules: &str) -> String {
@@ -234,4 +236,42 @@ fn a_repeated_read_is_answered_by_the_guard_until_a_write() {
     metrics.assert_count("cache_misses_total", &[("tool", "get")], 2);
     let receipts = State::at(agent.state_dir()).await_audit(&["--tool", "get"], 3);
     assert_eq!(receipts[1]["detail"], "answered from the cache");
+}
+
+#[test]
+fn wrappers_work_on_a_steered_port_with_and_without_mirrored_headers() {
+    require!(Kernel, NodeSdk, Conformance);
+    let named = "servers: {sample: {match: {command: '*conformance/server.mjs'}}}";
+    let agent = Agent::guarding_cgroup(&(policy("compression: normal") + named));
+    let mut server = Command::new("node");
+    let server = Listening::steered(&agent, server.arg(installed("conformance/server.mjs")));
+    let calls = ["mcp__get_tool_schema", "mcp__invoke_tool"]
+        .map(|name| json!({"name": name, "arguments": {"tool_name": "test_simple_text"}}));
+    // The second speaks 2026-07-28, whose server checks the headers against the body.
+    for major in ["1", "2"] {
+        let mut node = Command::new("node");
+        node.arg(checkout("tests/fixtures/http_client.mjs"))
+            .arg(installed("node"))
+            .arg(major);
+        node.arg(format!("{}/mcp", server.url))
+            .arg(json!(calls).to_string());
+        let (_client, mut report) = Client::spawn(node, Wire::Pipes);
+        let seen = report.receive();
+        let tools = seen["tools"].as_array().unwrap();
+        assert!(
+            tools.contains(&"mcp__invoke_tool".into())
+                && !tools.contains(&"test_simple_text".into()),
+            "{seen}"
+        );
+        let [schema, result] = [0, 1].map(|at| {
+            seen["results"][at]["content"][0]["text"]
+                .as_str()
+                .unwrap_or_default()
+        });
+        assert!(
+            schema.contains("inputSchema") && result == "Some plain text.",
+            "{seen}"
+        );
+        assert_eq!(seen["errors"], json!([]));
+    }
 }

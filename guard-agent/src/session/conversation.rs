@@ -34,6 +34,8 @@ pub struct Passage {
     pub onward: Option<Bytes>,
     /// Whether `onward` is the frame itself.
     pub is_original: bool,
+    /// It answered a request of the guard's own, so nothing is owed to the other side.
+    pub is_consumed: bool,
     /// For the sender.
     pub back: Option<Bytes>,
     /// The requests in `onward`.
@@ -145,6 +147,7 @@ impl Conversation {
     ) -> Passage {
         self.for_each_hold(|hold| drop(hold.take_if(|hold| !hold.follow(&verdict))));
         let holds = Hold::take_all(judge, from, &mut verdict);
+        let closes = (verdict.messages.iter()).any(|it| matches!(it.pairing, Pairing::Closed(_)));
         let opened = verdict
             .messages
             .into_iter()
@@ -159,7 +162,10 @@ impl Conversation {
                 onward: Some(line),
                 ..Passage::default()
             },
-            Forward::Nothing if enforces => Passage::default(),
+            Forward::Nothing if enforces => Passage {
+                is_consumed: closes,
+                ..Passage::default()
+            },
             _ => Passage::unchanged(frame),
         };
         Passage {

@@ -209,7 +209,9 @@ impl Supervisor {
     fn start(self: &Arc<Self>) -> anyhow::Result<thread::JoinHandle<()>> {
         let (worker, supervisor) = (self.start_worker(0)?, Arc::clone(self));
         let keeper = thread::Builder::new().spawn(move || supervisor.keep_worker(worker))?;
-        self.sync_with_worker()
+        // On a busy host it may need several times the usual patience.
+        (0..6)
+            .find_map(|_| self.sync_with_worker())
             .context("the worker did not start")?;
         self.resize_tap_ring()?;
         self.configure_probes()?;

@@ -192,6 +192,9 @@ async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: 
         Passage {
             onward: Some(line), ..
         } => Whole::Replaced(line),
+        Passage {
+            is_consumed: true, ..
+        } => Whole::Replaced(Bytes::new()),
         _ => withheld(&"it could not be inspected"),
     }
 }
