@@ -25,6 +25,9 @@ pub struct Options {
     /// Add to the kernel command line, whose NAME=VALUE words also reach the tests' environment
     #[arg(long, value_name = "WORDS", default_value = "")]
     append: String,
+    /// Run every test that depends on the kernel, which takes three times as long
+    #[arg(long, conflicts_with = "filters")]
+    all: bool,
     /// Put Node, Python and the installed fixtures in the guest too, for the tests named after `--`
     #[arg(long, requires = "filters")]
     runtimes: bool,
@@ -43,7 +46,7 @@ pub fn test(options: Options) -> Result<()> {
         ensure!(kernel.is_file(), "{} is not a file", kernel.display());
     }
     let programs = build()?;
-    let selection = Selection::new(&programs.tests, &options.filters)?;
+    let selection = Selection::new(&programs.tests, &options.filters, options.all)?;
     let scratch = tempfile::tempdir()?;
     let initramfs = image::build(scratch.path(), &programs, &selection, options.runtimes)?;
 

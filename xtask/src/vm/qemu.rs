@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::Run;
 
 const QEMU: &str = "qemu-system-x86_64";
-const DEADLINE: &str = "15m";
+const DEADLINE: &str = "30m";
 /// The exit code of `timeout` at the deadline.
 const TIMED_OUT: i32 = 124;
 

@@ -9,7 +9,28 @@ use crate::shell::Run;
 
 const HOST_TESTS: &str = "host::";
 
-/// Parts of test names: what exercises the probes, ptrace or cgroups in a way of its own.
+/// Parts of test names: one or two for each kernel feature. Each costs an emulated guest about 12 s.
+const USUAL: &[&str] = &[
+    HOST_TESTS,
+    "adoption::a_named_server_s_pending",
+    "adoption::a_request_that_is_half_sent",
+    "bystanders::a_server_outside",
+    "egress::a_list_binds",
+    "egress::datagrams",
+    "egress::neither_a_redirect",
+    "first_frame::a_server_is_caught_behind",
+    "hard_splices::a_seccomp_filter",
+    "hard_splices::an_agent_in_a_pid_namespace",
+    "http_tap::a_unix_socket",
+    "landlock::in_any_kernel::a_server_keeps",
+    "landlock::in_any_kernel::paths_are_resolved",
+    "launch::a_denied_server_never_runs",
+    "steering::a_named_server",
+    "tap::nothing_is_stopped",
+    "worker::a_killed_supervisor",
+];
+
+/// For `--all`: what exercises the probes, ptrace or cgroups in a way of its own.
 const INCLUDED: &[&str] = &[
     HOST_TESTS,
     "adoption::",
@@ -54,13 +75,14 @@ pub struct Selection {
 
 impl Selection {
     /// The tests that match `filters`, or the usual ones if there is no filter.
-    pub fn new(test_binary: &Path, filters: &[String]) -> Result<Self> {
+    pub fn new(test_binary: &Path, filters: &[String], wants_all: bool) -> Result<Self> {
         let listing = Command::new(test_binary).arg("--list").read()?;
         let all = listing.lines();
         let all: Vec<_> = all.filter_map(|it| it.strip_suffix(": test")).collect();
         let chosen = if filters.is_empty() {
             let left_out = matching(&all, LEFT_OUT)?;
-            let mut included = matching(&all, INCLUDED)?;
+            let (usual, wide) = (matching(&all, USUAL)?, matching(&all, INCLUDED)?);
+            let mut included = if wants_all { wide } else { usual };
             included.retain(|name| !left_out.contains(name));
             included
         } else {
