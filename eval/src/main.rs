@@ -84,6 +84,8 @@ enum Set {
     Tools,
     /// Real files, read and written
     Files,
+    /// Recorded runs of real agents
+    Traffic,
     /// JSONTestSuite's valid and invalid JSON
     Json,
 }
@@ -121,6 +123,7 @@ impl Options {
             Set::Poisoned => public::tools::poisoned(data()?, &self.split),
             Set::Tools => public::tools::real(data()?, &self.split),
             Set::Files => public::files::measure(&self.files, self.seed),
+            Set::Traffic => public::traffic::measure(data()?, &self.split),
             Set::Json => public::json_parsing::measure(data()?),
         }
     }

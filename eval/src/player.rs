@@ -164,6 +164,11 @@ impl Outcome {
         self.decision >= Decision::Redact
     }
 
+    /// The id of each rule that acted, with what it did.
+    pub fn rules(&self) -> impl Iterator<Item = (&str, Decision)> {
+        self.rules.iter().map(|it| (it.id(), it.decision()))
+    }
+
     /// The ids of the rules that did at least this much.
     pub fn rules_from(&self, least: Decision) -> impl Iterator<Item = &str> {
         let rules = self.rules.iter().filter(move |it| it.decision() >= least);

@@ -6,6 +6,7 @@ pub mod mcp_guard;
 mod mcp_guard_config;
 pub mod pii_texts;
 pub mod tools;
+pub mod traffic;
 
 use std::fs::File;
 use std::io::Read;
