@@ -29,7 +29,7 @@ async fn show_calls(server: &Peer<RoleClient>) -> Result<()> {
     before.show("allowed");
 
     let record = call(server, "get_customer", Some("Ada")).await?;
-    let redacted = record.text.contains("[REDACTED:ssn]") && !record.text.contains(ADAS_SSN);
+    let redacted = record.text.contains("[REDACTED:ssn:") && !record.text.contains(ADAS_SSN);
     ensure!(redacted, "not redacted: {record:?}");
     record.show("redacted");
 

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Peers;
 use crate::detect::values::Placeholders;
+use crate::placeholder::{TagKey, Tagger};
 
 /// How many of one user's clients are remembered. A user can only push out their own.
 const MAX_CLIENTS_PER_USER: usize = 256;
@@ -28,6 +29,7 @@ const MAX_USERS: usize = 1024;
 /// A handle to what the engine remembers across sessions. Clones share it.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
+    tag_key: TagKey,
     clients: PerUser<Recent<Client>>,
     rates: PerUser<rates::Buckets>,
     pins: PerUser<pins::Pins>,
@@ -65,6 +67,21 @@ struct Client {
 }
 
 impl Ledger {
+    /// An empty ledger, whose sessions make their placeholders with this key.
+    pub fn new(tag_key: TagKey) -> Self {
+        Self {
+            tag_key,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn tagger<'a>(&'a self, peers: &'a Peers) -> Tagger<'a> {
+        Tagger {
+            key: &self.tag_key,
+            user: &peers.user,
+        }
+    }
+
     pub(crate) fn record_placeholders(&self, peers: &Peers, kinds: &Placeholders) {
         self.clients.with(&peers.user, |clients| {
             let client = clients.touch(&peers.client, MAX_CLIENTS_PER_USER);

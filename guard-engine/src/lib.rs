@@ -13,6 +13,7 @@
 //! | `normalise` | Decodes a text into its other readings | What is looked for |
 //! | `detect` | Finds sensitive values in decoded text | JSON, the policy |
 //! | `inspect` | Applies the rules to one message | Pairing; it changes no state |
+//! | `placeholder` | Writes placeholders, and keeps the values behind them | The policy |
 //! | `compress` | Makes tool definitions smaller | Sessions, the rules |
 //! | `gate` | Asks Cedar, with the facts that a session has gathered | Other sessions |
 //! | `provenance` | Follows values from results into later calls | The user's intent |
@@ -38,6 +39,7 @@ mod label;
 mod ledger;
 mod mcp;
 mod normalise;
+mod placeholder;
 mod policy;
 mod provenance;
 pub mod receipt;
@@ -56,6 +58,7 @@ pub use hold::{Deferral, Held, Ruling};
 pub use label::{printable, safe, scrub, visible};
 pub use ledger::{Ledger, PinEvent, PinKey, PinRecord};
 pub use mcp::{RawId, lost_requests};
+pub use placeholder::TagKey;
 pub use policy::*;
 pub use recognise::{Recognition, is_json_message, is_reply, recognise};
 pub use rule::Rule;

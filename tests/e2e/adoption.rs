@@ -136,7 +136,10 @@ fn a_named_server_s_pending_reply_is_judged() {
     client.send(Mock::perform(1, &steps));
     let _agent = Agent::guarding(scope, &naming_the_mock(), |_| {});
     mock.files.write("go", "");
-    assert_eq!(text_of(&client.receive()), "SSN [REDACTED:ssn]");
+    assert_eq!(
+        message::untagged(text_of(&client.receive())),
+        "SSN [REDACTED:ssn]"
+    );
 }
 
 #[test]

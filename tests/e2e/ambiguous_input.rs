@@ -91,7 +91,10 @@ fn a_last_line_with_no_lf_is_delivered_if_allowed(via: Via) {
     assert_eq!(text_of(&session.client.receive()), "last");
     assert_same_bytes(session.mock.received(), request.trim_end());
     let redacted = message::log("SSN [REDACTED:ssn]");
-    assert_same_bytes(session.client.receive_to_eof(), redacted.trim_end());
+    assert_same_bytes(
+        message::untagged(session.client.receive_to_eof()),
+        redacted.trim_end(),
+    );
 }
 
 fn batches_and_notifications_are_judged(via: Via) {
@@ -127,6 +130,6 @@ fn replies_are_scanned_however_they_are_dressed(via: Via) {
     ] {
         session.server_says(id, &reply);
         let redacted = reply.replace(SSN, "[REDACTED:ssn]");
-        assert_same_bytes(session.client.receive_line(), redacted);
+        assert_same_bytes(message::untagged(session.client.receive_line()), redacted);
     }
 }

@@ -99,7 +99,10 @@ fn a_pending_call_gets_its_reply_under_its_tool() {
     eventually(|| mock.acted().pop().ok_or("it has not begun".into()));
     hand_over(agent);
     mock.files.write("go", "");
-    assert_eq!(text_of(&client.receive()), "[REDACTED:ssn]");
+    assert_eq!(
+        message::untagged(text_of(&client.receive())),
+        "[REDACTED:ssn]"
+    );
     assert!(client.sync().is_empty());
     assert_eq!(mock.acted(), ["perform"]);
     State::at(agent.state_dir()).await_audit(&["--tool", "perform"], 2);

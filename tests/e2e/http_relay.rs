@@ -124,7 +124,11 @@ fn every_official_client_is_guarded(everything: &Everything) {
         // The TypeScript clients drop a last notice that comes in one read with the result.
         let progress = seen["progress"].as_array().unwrap();
         assert!(progress.starts_with(&[1.into(), 2.into()]), "{seen}");
-        assert_eq!(text(2), "Echo: Ada's SSN is [REDACTED:ssn].", "{seen}");
+        assert_eq!(
+            crate::harness::message::untagged(text(2)),
+            "Echo: Ada's SSN is [REDACTED:ssn].",
+            "{seen}"
+        );
         // The server reports the answer that the guard gave it in the client's place.
         assert!(
             results[3]["isError"] == true && text(3).contains("sampling.max_tokens"),

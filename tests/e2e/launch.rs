@@ -41,7 +41,11 @@ fn a_named_server_is_spliced_before_its_first_instruction() {
         mock.output(message::log(&format!("SSN {}", message::SSN))),
     )];
     let (_server, mut client) = agent.spawn(&mock.command(), Wire::Sockets);
-    assert_eq!(client.receive()["params"]["data"], "SSN [REDACTED:ssn]");
+    let data = client.receive()["params"]["data"].take();
+    assert_eq!(
+        message::untagged(data.as_str().unwrap()),
+        "SSN [REDACTED:ssn]"
+    );
     let session = agent.session();
     assert_eq!(
         [&session["server"], &session["coverage"]],

@@ -49,7 +49,7 @@ fn each_line_gets_one_verdict() {
     assert_eq!(redact["decision"], "redact");
     assert_eq!(redact["rules"], json!(["pii.ssn"]));
     assert_eq!(
-        redact["forwarded"],
+        parse(&message::untagged(redact["forwarded"].to_string())),
         parse(&result.replace(SSN, "[REDACTED:ssn]"))
     );
 

@@ -111,7 +111,7 @@ fn personal_data_is_redacted_in_every_copy(via: Via) {
     let redacted = reply
         .replace(SSN, "[REDACTED:ssn]")
         .replace(CARD, "[REDACTED:credit_card]");
-    assert_same_bytes(session.client.receive_line(), redacted);
+    assert_same_bytes(message::untagged(session.client.receive_line()), redacted);
     let labels = [("method", "tools/call"), ("decision", "redact")];
     let metrics = session.agent.metrics();
     metrics.assert_count("messages_total", &labels, 1);

@@ -124,8 +124,12 @@ fn check_filesystem(client: Command, revision: &str) {
         (1, "Ada's SSN is [REDACTED:ssn].\n"),
         (2, "Nothing private.\n"),
     ] {
-        assert_eq!(results[index]["content"][0]["text"], text);
-        assert_eq!(results[index]["structuredContent"]["content"], text);
+        let shown = &results[index]["content"][0]["text"];
+        assert_eq!(
+            crate::harness::message::untagged(shown.as_str().unwrap()),
+            text
+        );
+        assert_eq!(&results[index]["structuredContent"]["content"], shown);
     }
     assert!(!outcome.seen.to_string().contains(SSN));
     outcome.assert_results("filesystem", "redact", 1);

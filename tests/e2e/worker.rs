@@ -47,7 +47,10 @@ fn a_killed_worker_is_replaced_and_the_session_goes_on() {
         let reply = session.client.ask(message::denied_call(round));
         assert_refused(&reply, round, "tools.deny");
         session.server_says(round, message::text_result(round, &format!("SSN {SSN}")));
-        assert_eq!(text_of(&session.client.receive()), "SSN [REDACTED:ssn]");
+        assert_eq!(
+            message::untagged(text_of(&session.client.receive())),
+            "SSN [REDACTED:ssn]"
+        );
     }
     assert_eq!(session.mock.acted(), ["perform"; 3]);
 

@@ -8,7 +8,7 @@ use std::{
     rc::Rc,
 };
 
-use guard_engine::{Audit, OnAuditError};
+use guard_engine::{Audit, OnAuditError, TagKey};
 use tokio::task::spawn_local;
 
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     metrics,
     policy_file::{self, Loader},
     receipts::{Local, Writer},
-    session::Shared,
+    session::{Shared, tag_key},
     state::{StateDir, pins_in_memory},
 };
 
@@ -29,9 +29,9 @@ pub fn run(
     let given = state.state_dir.as_deref();
     let loader = Loader::start(policy.path.as_deref(), StateDir::of_caller(given).ok())?;
     let host = loader.in_force();
-    let (pins, writer) = open_state(given, host.policy.audit())?;
+    let (pins, tag_key, writer) = open_state(given, host.policy.audit())?;
     let (local, queue) = writer.map(Local::start).transpose()?.unzip();
-    let shared = Shared::new(host, pins, queue)?;
+    let shared = Shared::new(host, pins, tag_key, queue)?;
     shared.record_policy_load();
     let result = work(shared, loader);
     if let Some(Err(error)) = local.map(Local::finish) {
@@ -40,10 +40,14 @@ pub fn run(
     result
 }
 
-fn open_state(given: Option<&Path>, audit: &Audit) -> anyhow::Result<(File, Option<Writer>)> {
+fn open_state(
+    given: Option<&Path>,
+    audit: &Audit,
+) -> anyhow::Result<(File, TagKey, Option<Writer>)> {
     let open = |state: StateDir| {
         Ok((
             state.open_pins()?,
+            tag_key::load_or_create(&state)?,
             Some(Writer::open(&state, audit.clone(), false)?),
         ))
     };
@@ -51,7 +55,7 @@ fn open_state(given: Option<&Path>, audit: &Audit) -> anyhow::Result<(File, Opti
         // A client may start its servers with no usable home, and they should still be guarded.
         Err(error) if given.is_none() && audit.on_error == OnAuditError::Continue => {
             log::warn!("keeping no receipts, and pins only for this session: {error:#}");
-            Ok((pins_in_memory()?, None))
+            Ok((pins_in_memory()?, tag_key::random()?, None))
         }
         opened => opened,
     }

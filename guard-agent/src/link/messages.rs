@@ -22,6 +22,7 @@ pub enum Order {
         restarts: u64,
         supervisor_restarts: u64,
         digest_key: [u8; 32],
+        tag_key: [u8; 16],
     },
     /// Who else holds the sessions' descriptors. With [`Custody::Sentinel`] comes its pidfd.
     Custody(Custody),

@@ -12,6 +12,7 @@ mod policies;
 mod recorder;
 mod saving;
 mod sieve;
+pub mod tag_key;
 
 use std::{
     cell::{Cell, RefCell},
@@ -23,7 +24,7 @@ use std::{
 
 pub use confining::Inherits;
 pub use conversation::{Conversation, Passage, Resolver, Wait, Waited};
-use guard_engine::Ledger;
+use guard_engine::{Ledger, TagKey};
 pub use inventory::{Entry, Inventory};
 pub use judge::{EngineLost, Judge, Outcome, SavedJudge};
 pub use moment::Moment;
@@ -53,9 +54,14 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(host: Loaded, pins: File, receipts: Option<Queue>) -> anyhow::Result<Rc<Self>> {
+    pub fn new(
+        host: Loaded,
+        pins: File,
+        tag_key: TagKey,
+        receipts: Option<Queue>,
+    ) -> anyhow::Result<Rc<Self>> {
         let in_force = InForce::of(&host);
-        let (ledger, mut pins) = (Ledger::default(), PinLog::new(pins));
+        let (ledger, mut pins) = (Ledger::new(tag_key), PinLog::new(pins));
         pins.sync(&ledger, Instant::now());
         let metrics = Metrics::new()?;
         Ok(Rc::new(Self {

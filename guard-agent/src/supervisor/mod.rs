@@ -64,6 +64,7 @@ struct Supervisor {
     seat: seat::Seat,
     /// Opened for the worker, and never read here.
     pins: std::fs::File,
+    tag_key: guard_engine::TagKey,
     signer: signer::Signer,
     reloader: OnceLock<Reloader>,
     /// systemd has been told of a reload, and waits for its end.

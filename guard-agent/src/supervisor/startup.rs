@@ -138,6 +138,7 @@ impl Supervisor {
                 Probes::load(scope.as_fd()).map_err(|error| preflight::probes_refused(&error))?;
             probes.is_named_only = options.named_only;
             let pins = state.open_pins()?;
+            let tag_key = crate::session::tag_key::load_or_create(&state)?;
             let writer = Writer::open(&state, policy.policy.audit().clone(), has_no_command)?;
             let enter = || origin.enter(&state, scope.id()?, options.replace);
             let door = has_no_command.then(enter).transpose()?;
@@ -145,9 +146,9 @@ impl Supervisor {
             let seat = Seat::take(options, &state, &origin.store, door)?;
             let sentinel = origin.settle(has_no_command)?;
             seat.keep(options, &state, &scope, &origin.store)?;
-            anyhow::Ok((probes, pins, writer, seat, sentinel))
+            anyhow::Ok((probes, pins, tag_key, writer, seat, sentinel))
         };
-        let (probes, pins, writer, seat, sentinel) = parts().inspect_err(|_| {
+        let (probes, pins, tag_key, writer, seat, sentinel) = parts().inspect_err(|_| {
             if is_fresh {
                 scope.dissolve();
             }
@@ -160,6 +161,7 @@ impl Supervisor {
             store: origin.store,
             jobs: Arc::default(),
             pins,
+            tag_key,
             signer: Signer::new(writer, seat.restarts == 0),
             seat,
             reloader: Default::default(),

@@ -71,6 +71,7 @@ impl Supervisor {
                 restarts,
                 supervisor_restarts: self.seat.restarts,
                 digest_key: self.signer.digest_key(),
+                tag_key: self.tag_key.0,
             },
             &shared,
         );

@@ -67,6 +67,7 @@ pub fn main() -> anyhow::Result<()> {
             restarts,
             supervisor_restarts,
             digest_key,
+            tag_key,
         },
         descriptors,
     )) = link::receive(&socket)?
@@ -90,7 +91,8 @@ pub fn main() -> anyhow::Result<()> {
         digest_key,
         records::to_signer(signer.into(), unsigned.clone()),
     )?;
-    let shared = Shared::new(Loaded::compile(policy)?, pins.into(), Some(queue))?;
+    let tag_key = guard_engine::TagKey(tag_key);
+    let shared = Shared::new(Loaded::compile(policy)?, pins.into(), tag_key, Some(queue))?;
     records::start(&shared, last_load_failed, restarts);
     (shared.metrics.supervisor_restarts).inc_by(supervisor_restarts);
     let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;

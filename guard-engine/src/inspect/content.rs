@@ -33,7 +33,7 @@ pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>)
             hits: Hits::default(),
             gleaned: Gleaned::default(),
             values: Values::new(inspector, hindsight),
-            redactor: Redactor::new(message.line(), part.clone(), inspector.output_schema),
+            redactor: Redactor::new(inspector, message.line(), part.clone()),
         };
         if let Err(ambiguous) = mcp::walk(message, &mut scan) {
             scan.hits.block(ambiguous.into());

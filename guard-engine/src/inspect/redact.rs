@@ -2,24 +2,28 @@
 
 use std::ops::Range;
 
-use super::schema::{Change, OutputSchema, SchemaCheck};
-use crate::detect::values::{self, Kind, Placeholders, Redaction};
+use super::Inspector;
+use super::schema::{Change, SchemaCheck};
+use crate::detect::values::{Kind, Placeholders, Redaction};
 use crate::json::{Rewriter, Str};
 use crate::mcp::{Blob, Region, Text, Token};
+use crate::placeholder::Tagger;
 
 pub struct Redactor<'a> {
     rewriter: Rewriter<'a>,
     schema: SchemaCheck<'a>,
+    tagger: Tagger<'a>,
     redacted_keys: usize,
     pub written: Placeholders,
     pub breaks_schema: bool,
 }
 
 impl<'a> Redactor<'a> {
-    pub fn new(line: &'a [u8], part: Range<usize>, schema: &'a OutputSchema) -> Self {
+    pub fn new(inspector: Inspector<'a>, line: &'a [u8], part: Range<usize>) -> Self {
         Self {
             rewriter: Rewriter::new(line, part),
-            schema: SchemaCheck::new(schema),
+            schema: SchemaCheck::new(inspector.output_schema),
+            tagger: inspector.ledger.tagger(inspector.peers),
             redacted_keys: 0,
             written: Placeholders::default(),
             breaks_schema: false,
@@ -37,7 +41,7 @@ impl<'a> Redactor<'a> {
             return;
         };
         let change = match &text.token {
-            Token::Number(span) => self.redact_number(span.clone(), text.region, first.kind),
+            Token::Number(span) => self.redact_number(span.clone(), text, first.kind),
             Token::String(string) => {
                 let chars = self.redact_string(*string, text.decoded, redactions);
                 Change::Value { chars }
@@ -65,34 +69,51 @@ impl<'a> Redactor<'a> {
         let mut chars = decoded.chars().count();
         for Redaction { kind, span } in redactions {
             let encoded = offsets.locate(span.start)..offsets.locate(span.end);
-            self.rewriter.replace(encoded, &kind.placeholder);
-            self.written.insert(kind);
+            let placeholder = self.placeholder(kind, decoded, span.clone());
+            self.rewriter.replace(encoded, &placeholder);
             chars -= decoded
                 .get(span.clone())
                 .map_or(0, |value| value.chars().count());
-            chars += kind.placeholder.len();
+            chars += placeholder.len();
         }
         chars
     }
 
     /// Encodes the whole text again, since clients check that a blob is base64.
     fn redact_blob(&mut self, string: Str<'_>, decoded: &str, redactions: &[Redaction<'_>]) {
-        let encoded = Blob::encode(&values::redacted(decoded, redactions));
+        let encoded = Blob::encode(&self.redacted(decoded, redactions));
         let Range { start, end } = string.span();
         self.rewriter.replace(start + 1..end - 1, &encoded);
-        for redaction in redactions {
-            self.written.insert(redaction.kind);
-        }
     }
 
-    fn redact_number<'c>(&mut self, span: Range<usize>, region: Region, kind: &Kind) -> Change<'c> {
-        let placeholder = &kind.placeholder;
-        if region == Region::Definition {
+    fn redacted(&mut self, text: &str, redactions: &[Redaction<'_>]) -> String {
+        let mut output = String::with_capacity(text.len());
+        let mut copied = 0;
+        for Redaction { kind, span } in redactions {
+            output.push_str(text.get(copied..span.start).unwrap_or_default());
+            output.push_str(&self.placeholder(kind, text, span.clone()));
+            copied = span.end;
+        }
+        output + text.get(copied..).unwrap_or_default()
+    }
+
+    fn placeholder(&mut self, kind: &Kind, text: &str, span: Range<usize>) -> String {
+        self.written.insert(kind);
+        (self.tagger).placeholder(kind, text.get(span).unwrap_or_default())
+    }
+
+    fn redact_number<'c>(
+        &mut self,
+        span: Range<usize>,
+        text: &Text<'_>,
+        kind: &Kind,
+    ) -> Change<'c> {
+        let placeholder = self.placeholder(kind, text.decoded, 0..text.decoded.len());
+        if text.region == Region::Definition {
             // A string where a schema needs a number would cost the client the whole tool.
             self.rewriter.replace(span, "0");
         } else {
             self.rewriter.replace(span, &format!("\"{placeholder}\""));
-            self.written.insert(kind);
         }
         Change::Value {
             chars: placeholder.len(),

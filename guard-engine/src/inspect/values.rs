@@ -9,6 +9,7 @@ use crate::detect::values::{
 };
 use crate::mcp::{Path, Region, Segment, Text, Token};
 use crate::normalise::Reading;
+use crate::placeholder;
 use crate::policy::{Action, TestValues};
 use crate::rule::{Cause, Hits, causes};
 use crate::{Decision, Side};
@@ -81,6 +82,11 @@ impl<'a> Values<'a> {
         let with_name =
             |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
         values::scan(reading.text, labels(text.path), custom, &mut |finding| {
+            if finding.certainty == Certainty::Real
+                && placeholder::encloses(reading.text, &finding.span)
+            {
+                return;
+            }
             if finding.is_credential() && reading.is_original() {
                 self.credentials.push(finding.span.clone());
             }
@@ -126,9 +132,9 @@ impl<'a> Values<'a> {
             from,
             ..
         } = self.judge.inspector;
-        let mut names = values::placeholder_names(text).filter(|_| from == Side::Client);
-        let given = names.find(|name| ledger.gave_placeholder(peers, name))?;
-        Some(match values::is_secret(given) {
+        let mut found = placeholder::find(text).filter(|_| from == Side::Client);
+        let given = found.find(|it| it.is_genuine() || ledger.gave_placeholder(peers, it.name))?;
+        Some(match values::is_secret(given.name) {
             true => SECRETS_PLACEHOLDER,
             false => PII_PLACEHOLDER,
         })

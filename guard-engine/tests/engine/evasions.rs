@@ -66,9 +66,7 @@ fn judged(result_value: Value) -> (Vec<String>, Value) {
         .iter()
         .map(|rule| rule.id().to_owned());
     let forwarded = match &verdict.forward {
-        Forward::Replaced(bytes) => {
-            serde_json::from_slice::<Value>(bytes).unwrap()["result"].take()
-        }
+        Forward::Replaced(bytes) => untagged(bytes).parse::<Value>().unwrap()["result"].take(),
         _ => result_value,
     };
     assert_ne!(verdict.decision, Decision::Block);
@@ -187,9 +185,15 @@ fn a_blob_of_text_is_redacted_and_stays_base64() {
     let read = |bytes: &[u8]| result(1, json!({"contents": [{"blob": STANDARD.encode(bytes)}]}));
     let text = format!("né {SSN}\n");
     let binary = [&[0xff; 30], text.as_bytes()].concat();
-    let redacted = read("né [REDACTED:ssn]\n".as_bytes());
-    let line = server(read(text.as_bytes())).becomes("pii.ssn", redacted);
-    check(BUILT_IN, [line, server(read(&binary))]);
+    let verdict = say(
+        &mut session(BUILT_IN),
+        guard_engine::Side::Server,
+        read(text.as_bytes()),
+    );
+    let blob = &sent_on(&verdict)["result"]["contents"][0]["blob"];
+    let redacted = STANDARD.decode(blob.as_str().unwrap()).unwrap();
+    assert_eq!(untagged(redacted), "né [REDACTED:ssn]\n");
+    check(BUILT_IN, [server(read(&binary))]);
 }
 
 proptest! {

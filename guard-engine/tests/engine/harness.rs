@@ -1,12 +1,13 @@
 //! Tests are data: a policy, and lines with what must become of each, run by [`check`].
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use guard_engine::{
     Decision, Facts, Forward, Frame, Ledger, Peers, Policy, Session, Side, Step, Verdict,
 };
 use proptest::test_runner::{Config, RngSeed};
+use regex::Regex;
 use serde_json::{Value, json};
 
 pub const SSN: &str = "536-90-4399";
@@ -96,17 +97,25 @@ pub fn say(session: &mut Session, from: Side, line: impl AsRef<[u8]>) -> Verdict
     judge(session, from, &frame(line))
 }
 
-/// What the receiver gets in place of the line, or null.
+/// The text with the tag taken out of each placeholder, since tags depend on a key.
+pub fn untagged(text: impl AsRef<[u8]>) -> String {
+    static TAG: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(\[REDACTED:[\w-]+):[a-z0-9]{10}\]").unwrap());
+    let text = str::from_utf8(text.as_ref()).unwrap();
+    TAG.replace_all(text, "$1]").into()
+}
+
+/// What the receiver gets in place of the line, without tags, or null.
 pub fn sent_on(verdict: &Verdict) -> Value {
     match &verdict.forward {
-        Forward::Replaced(line) => serde_json::from_slice(line).unwrap(),
+        Forward::Replaced(line) => untagged(line).parse().unwrap(),
         _ => Value::Null,
     }
 }
 
-/// What the guard tells the sender.
+/// What the guard tells the sender, without tags.
 pub fn answer(verdict: &Verdict) -> Value {
-    serde_json::from_slice(verdict.reply.as_ref().unwrap()).unwrap()
+    untagged(verdict.reply.as_ref().unwrap()).parse().unwrap()
 }
 
 /// The rules that acted on any of its messages.
@@ -252,7 +261,7 @@ pub fn is_edit_of_last_line(frame: &Frame, verdict: &Verdict) -> bool {
 
 #[track_caller]
 pub fn assert_line(line: &[u8], expected: &Gets, rules: &[&str], case: &str) {
-    let text = str::from_utf8(line).unwrap();
+    let text = &untagged(line);
     assert_eq!(
         text.find('\n'),
         Some(text.len() - 1),

@@ -53,7 +53,7 @@ fn a_placeholder_goes_where_the_schema_takes_it() {
         (json!(true), json!(SSN)),
         (free.clone(), json!(SSN)),
         (
-            json!({"type": ["string", "null"], "minLength": 14, "maxLength": 14}),
+            json!({"type": ["string", "null"], "minLength": 25, "maxLength": 25}),
             json!(SSN),
         ),
         (

@@ -1,5 +1,8 @@
 //! MCP messages as lines, each with its LF, and checks on the answers.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::{Value, json};
 
 /// Made up, and valid. Published example numbers only raise a warning.
@@ -65,6 +68,14 @@ pub fn filler(length: usize) -> String {
     let mut text = phrase.repeat(length / phrase.len() + 1);
     text.truncate(length);
     text
+}
+
+/// The text with the tag taken out of each placeholder, since tags depend on a key.
+pub fn untagged(text: impl AsRef<[u8]>) -> String {
+    static TAG: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(\[REDACTED:[\w-]+):[a-z0-9]{10}\]").unwrap());
+    let text = str::from_utf8(text.as_ref()).unwrap();
+    TAG.replace_all(text, "$1]").into()
 }
 
 #[track_caller]

@@ -217,7 +217,10 @@ fn values_are_redacted_in_every_kind_of_body_and_in_mirrored_headers() {
     );
     for start in ["POST /mcp", "POST /zipped"] {
         let reply = ask(&server, request(start, "", &call));
-        assert_eq!(text_of(&reply.json()), "SSN [REDACTED:ssn]");
+        assert_eq!(
+            message::untagged(text_of(&reply.json())),
+            "SSN [REDACTED:ssn]"
+        );
     }
 
     let mut stream = server.connect();
@@ -227,7 +230,7 @@ fn values_are_redacted_in_every_kind_of_body_and_in_mirrored_headers() {
     ask(&server, request("GET /release", "", ""));
     let last = stream.read_through("result");
     assert!(
-        last.contains("id: 7") && last.contains("SSN [REDACTED:ssn]"),
+        last.contains("id: 7") && message::untagged(&last).contains("SSN [REDACTED:ssn]"),
         "{last}"
     );
 

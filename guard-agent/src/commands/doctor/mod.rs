@@ -59,5 +59,10 @@ fn is_root() -> bool {
 
 /// The state of a session that keeps no receipts, and its pins only in memory.
 fn forgetful(policy: Loaded) -> anyhow::Result<Rc<Shared>> {
-    Shared::new(policy, pins_in_memory()?, None)
+    Shared::new(
+        policy,
+        pins_in_memory()?,
+        crate::session::tag_key::random()?,
+        None,
+    )
 }

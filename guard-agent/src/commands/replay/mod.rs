@@ -19,6 +19,7 @@ use crate::{
     cli::Replay,
     policy_file::Loaded,
     receipts::{Local, Writer},
+    session::tag_key,
     state::{PinLog, StateDir},
 };
 
@@ -42,6 +43,10 @@ pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
         }
         None => Box::new(io::stdin()),
     };
+    let tag_key = match options.state.state_dir.as_deref() {
+        Some(path) => tag_key::load_or_create(&StateDir::of_agent(Some(path)))?,
+        None => tag_key::random()?,
+    };
     let state = options.state.state_dir.as_deref().map(|path| {
         let state = StateDir::of_agent(Some(path));
         let (local, queue) = Local::start(Writer::open(&state, policy.audit().clone(), false)?)?;
@@ -49,7 +54,7 @@ pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
     });
     let (local, state) = state.transpose()?.unzip();
     let played = play_all(
-        Player::new(&source, policy, state),
+        Player::new(&source, policy, tag_key, state),
         BufReader::new(input),
         options.json,
     );

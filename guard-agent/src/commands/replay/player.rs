@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use guard_engine::{
-    Facts, Forward, Frame, Framer, Ledger, Mode, Peers, Policy, Session, Step, Verdict,
+    Facts, Forward, Frame, Framer, Ledger, Mode, Peers, Policy, Session, Step, TagKey, Verdict,
     receipt::{Draft, Event, Subject},
     safe,
 };
@@ -41,7 +41,12 @@ pub struct Player {
 }
 
 impl Player {
-    pub fn new(source: &PolicySource, policy: Arc<Policy>, state: Option<(PinLog, Queue)>) -> Self {
+    pub fn new(
+        source: &PolicySource,
+        policy: Arc<Policy>,
+        tag_key: TagKey,
+        state: Option<(PinLog, Queue)>,
+    ) -> Self {
         let mode = Some(policy.mode().as_str().into());
         let policy_subject = Subject {
             mode,
@@ -56,7 +61,7 @@ impl Player {
         Self {
             policy,
             policy_subject,
-            ledger: Ledger::default(),
+            ledger: Ledger::new(tag_key),
             state,
             sessions: HashMap::new(),
             started_ms: unix_ms(),

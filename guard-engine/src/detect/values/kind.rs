@@ -2,14 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
-use memchr::memmem::Finder;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::{card, email, iban, phone, ssn};
-use crate::blocks::run_end;
 use crate::rule::{Cause, LEAVE_OUT};
 
 const OPENING: &str = "[REDACTED:";
@@ -37,7 +34,7 @@ pub struct Kind {
     pub name: Cow<'static, str>,
     pub class: Class,
     pub cause: Cause,
-    /// It needs no escaping in JSON.
+    /// What stands for it in a log or a label, where it needs no tag.
     pub placeholder: Cow<'static, str>,
 }
 
@@ -111,14 +108,4 @@ impl Placeholders {
     pub fn contains(&self, name: &str) -> bool {
         self.0.contains(name)
     }
-}
-
-/// The name in each placeholder that a text holds.
-pub fn placeholder_names(text: &str) -> impl Iterator<Item = &str> {
-    static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(OPENING));
-    FINDER.find_iter(text.as_bytes()).filter_map(|opening| {
-        let start = opening + OPENING.len();
-        let end = run_end(text.as_bytes(), start, CustomType::MAX_NAME_BYTES, in_name);
-        text.get(start..=end)?.strip_suffix(']')
-    })
 }

@@ -15,7 +15,7 @@ mod ssn;
 use std::ops::Range;
 
 pub use context::{Labels, WINDOW_BYTES};
-pub use kind::{Class, CustomType, Kind, PERSONAL, Placeholders, placeholder_names};
+pub use kind::{Class, CustomType, Kind, PERSONAL, Placeholders};
 pub use scan::{MIN_VALUE_BYTES, scan};
 pub use secrets::is_secret;
 pub use split::{Field, Neighbours, Split, embedded_fields};

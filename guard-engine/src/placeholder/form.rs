@@ -1,0 +1,121 @@
+//! How a placeholder is written: `[REDACTED:<type>:<tag>]`.
+//!
+//! A tag is eight symbols of a keyed hash of the user and the value, and two that check those
+//! eight. The check needs no key, so any guard can tell a placeholder that stands for a value
+//! from one that a document made up, even after it has forgotten the value.
+
+use std::fmt;
+use std::hash::Hasher;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use siphasher::sip::SipHasher24;
+
+use crate::blocks::{byte, run_end};
+use crate::detect::values::{CustomType, Kind};
+
+const OPENING: &str = "[REDACTED:";
+
+/// Without the symbols that are easily taken for each other.
+const ALPHABET: &[u8; 32] = b"23456789abcdefghijkmnpqrstuvwxyz";
+const HASH_SYMBOLS: usize = 8;
+const CHECK_SYMBOLS: usize = 2;
+
+/// Of a made-up or miscopied tag.
+const MAX_TAG_BYTES: usize = 32;
+const MAX_BYTES: usize = OPENING.len() + CustomType::MAX_NAME_BYTES + MAX_TAG_BYTES + 2;
+
+/// The secret that keeps a tag from telling anything about its value. The default is for tests.
+#[derive(Clone, Copy, Default)]
+pub struct TagKey(pub [u8; 16]);
+
+impl fmt::Debug for TagKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("TagKey").finish_non_exhaustive()
+    }
+}
+
+/// Makes one user's placeholders.
+#[derive(Clone, Copy)]
+pub struct Tagger<'a> {
+    pub key: &'a TagKey,
+    pub user: &'a str,
+}
+
+impl Tagger<'_> {
+    /// The placeholder for a value. It needs no escaping in JSON.
+    pub fn placeholder(self, kind: &Kind, value: &str) -> String {
+        let mut text = [OPENING, &kind.name, ":"].concat();
+        let start = text.len();
+        text.extend(symbols(self.digest(&[value]), HASH_SYMBOLS));
+        let check = check_of(text.as_bytes().get(start..).unwrap_or_default());
+        text.extend(check.chain([']']));
+        text
+    }
+
+    /// A hash of the user and these texts that nobody can make without the key.
+    pub fn digest(self, texts: &[&str]) -> u64 {
+        let mut hasher = SipHasher24::new_with_key(&self.key.0);
+        for text in [self.user].iter().chain(texts) {
+            hasher.write(text.as_bytes());
+            // No UTF-8 has this byte.
+            hasher.write(&[0xff]);
+        }
+        hasher.finish()
+    }
+}
+
+fn symbols(bits: u64, count: usize) -> impl Iterator<Item = char> {
+    (0..count).map(move |index| byte(ALPHABET, (bits >> (5 * index)) as usize % 32).into())
+}
+
+fn check_of(hash: &[u8]) -> impl Iterator<Item = char> + use<> {
+    symbols(crate::saved::digest(hash), CHECK_SYMBOLS)
+}
+
+/// Something in a text that has a placeholder's form, with or without a tag.
+#[derive(Clone, Debug)]
+pub struct Placeholder<'t> {
+    pub text: &'t str,
+    pub span: Range<usize>,
+    /// The type of the value.
+    pub name: &'t str,
+    tag: &'t str,
+}
+
+impl Placeholder<'_> {
+    /// Whether a guard made it, so that it stands for a value.
+    pub fn is_genuine(&self) -> bool {
+        let parts = self.tag.split_at_checked(HASH_SYMBOLS);
+        parts.is_some_and(|(hash, check)| check.chars().eq(check_of(hash.as_bytes())))
+    }
+}
+
+/// The placeholders of a text, in order.
+pub fn find(text: &str) -> impl Iterator<Item = Placeholder<'_>> {
+    static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(OPENING));
+    let bytes = text.as_bytes();
+    let in_name = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    FINDER.find_iter(bytes).filter_map(move |start| {
+        let name_start = start + OPENING.len();
+        let name_end = run_end(bytes, name_start, CustomType::MAX_NAME_BYTES, in_name);
+        let tag_start = name_end + usize::from(byte(bytes, name_end) == b':');
+        let end = run_end(bytes, tag_start, MAX_TAG_BYTES, in_name);
+        (byte(bytes, end) == b']').then_some(Placeholder {
+            text: text.get(start..=end)?,
+            span: start..end + 1,
+            name: text.get(name_start..name_end)?,
+            tag: text.get(tag_start..end)?,
+        })
+    })
+}
+
+/// Whether a span lies inside a genuine placeholder, where `password:` is followed by no password.
+pub fn encloses(text: &str, span: &Range<usize>) -> bool {
+    let start = text.ceil_char_boundary(span.end.saturating_sub(MAX_BYTES));
+    let end = text.floor_char_boundary(span.start + MAX_BYTES);
+    find(text.get(start..end).unwrap_or_default()).any(|it| {
+        start + it.span.start <= span.start && span.end <= start + it.span.end && it.is_genuine()
+    })
+}
