@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{Plan, resolve};
+use crate::identity::WorkingFolder;
 
 const SHARED: &str = "/boot /dev/shm /etc /home /media /mnt /opt /proc /root /run /srv /sys /tmp \
     /usr/local /var/lib /var/tmp";
@@ -18,6 +19,7 @@ pub struct Limits {
     /// Folders that hold much else besides any one server.
     commons: Vec<PathBuf>,
     writable: Vec<PathBuf>,
+    working_folder: WorkingFolder,
 }
 
 impl Limits {
@@ -29,12 +31,13 @@ impl Limits {
         Self {
             commons: all.filter_map(|it| fs::canonicalize(it).ok()).collect(),
             writable: writable.into(),
+            working_folder: plan.working_folder,
         }
     }
 
     /// Where `path` leads, unless that is too much to grant.
     pub fn narrow(&self, path: &Path) -> Option<PathBuf> {
-        let real = resolve(&std::path::absolute(path).ok()?, &self.writable).ok()?;
+        let real = resolve(&self.working_folder.absolute(path).ok()?, &self.writable).ok()?;
         let is_secret = |name| CREDENTIALS.split_whitespace().any(|it| name == it);
         let is_wide = self.commons.iter().any(|common| common.starts_with(&real))
             || real.parent() == Some(Path::new("/home"))

@@ -17,12 +17,17 @@ use std::{
 };
 
 use guard_engine::{FileGrant, printable};
+pub use needs::reads_variable;
 use nix::unistd::{Uid, User};
 use rustix::fs::{FileType, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::landlock::{
-    self, EXECUTE, IOCTL_DEV, MAKE_DEVICES, READ_DIR, READ_FILE, RESOLVE_UNIX, TRUNCATE, WRITE_FILE,
+use crate::{
+    identity::WorkingFolder,
+    sys::landlock::{
+        self, EXECUTE, IOCTL_DEV, MAKE_DEVICES, READ_DIR, READ_FILE, RESOLVE_UNIX, TRUNCATE,
+        WRITE_FILE,
+    },
 };
 
 const READ: u64 = READ_FILE | READ_DIR | EXECUTE;
@@ -44,6 +49,9 @@ pub struct Plan {
     pub executable: Option<PathBuf>,
     variables: BTreeMap<String, String>,
     account_home: Option<PathBuf>,
+    /// Only the process that builds the rulesets knows.
+    #[serde(skip)]
+    pub working_folder: WorkingFolder,
 }
 
 /// One ruleset for each layer of the policy.
@@ -63,7 +71,7 @@ impl Plan {
         let variables = environment
             .into_iter()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .filter(|(name, value)| needs::reads_variable(name) && !value.is_empty());
+            .filter(|(name, value)| reads_variable(name) && !value.is_empty());
         let account = User::from_uid(Uid::from_raw(uid)).ok().flatten();
         Self {
             grants,
@@ -71,6 +79,7 @@ impl Plan {
             executable: None,
             variables: variables.collect(),
             account_home: account.map(|account| account.dir),
+            working_folder: WorkingFolder::Entered,
         }
     }
 
@@ -79,7 +88,7 @@ impl Plan {
         let (handled, mut left_out) = (landlock::handled_rights()?, Vec::new());
         let writable = self.grants.iter().flat_map(|grant| &grant.write);
         let writable: Vec<_> = writable
-            .filter_map(|path| fs::canonicalize(self.expand(path).ok()?).ok())
+            .filter_map(|path| fs::canonicalize(self.listed(path).ok()?).ok())
             .collect();
         let needed = [system::paths(), needs::of(self, &writable)].concat();
         let mut layers = Vec::new();
@@ -91,7 +100,7 @@ impl Plan {
             }
             for (paths, rights) in [(&grant.read, READ), (&grant.write, WRITE)] {
                 for path in paths {
-                    let real = self.expand(path).and_then(|it| resolve(&it, &writable));
+                    let real = self.listed(path).and_then(|it| resolve(&it, &writable));
                     if let Err(error) = real.and_then(|it| allow(&ruleset, &it, rights & handled)) {
                         left_out.push(format!("{}: {error}", printable(path)));
                     }
@@ -111,11 +120,22 @@ impl Plan {
     }
 
     fn expand(&self, path: &str) -> io::Result<PathBuf> {
-        match Path::new(path).strip_prefix("~") {
-            Ok(below) => (self.home().map(|home| home.join(below)))
-                .ok_or_else(|| io::Error::other("the user has no home")),
-            Err(_) => std::path::absolute(path),
+        self.working_folder
+            .absolute(&match Path::new(path).strip_prefix("~") {
+                Ok(below) => (self.home().map(|home| home.join(below)))
+                    .ok_or_else(|| io::Error::other("the user has no home"))?,
+                Err(_) => path.into(),
+            })
+    }
+
+    /// A path of the policy's. Desktop clients start servers in `/`, and that is the home of some
+    /// accounts, but whoever writes `.` or `~` does not mean every file.
+    fn listed(&self, path: &str) -> io::Result<PathBuf> {
+        let expanded = self.expand(path)?;
+        if Path::new(path).is_relative() && fs::canonicalize(&expanded)? == Path::new("/") {
+            return Err(io::Error::other("it stands for the whole file system"));
         }
+        Ok(expanded)
     }
 }
 

@@ -13,12 +13,16 @@ use std::{
     path::PathBuf,
     process::Command,
     rc::Rc,
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use guard_engine::{Answer, Question};
-use nix::unistd::{Gid, Pid, Uid};
+use nix::{
+    sys::signal::kill,
+    unistd::{Gid, Pid, Uid},
+};
 use rustix::{
     fs::{Mode, OFlags},
     thread::{CapabilitySet, CapabilitySets},
@@ -26,9 +30,9 @@ use rustix::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    Package,
+    WorkingFolder,
     invocation::Code,
-    package_files::{self, Environment},
+    package_files::{self, Environment, Installed},
     process, real_path, resolver,
 };
 use crate::{
@@ -41,6 +45,10 @@ use crate::{
 pub const DEADLINE: Duration = Duration::from_secs(2);
 /// A server that misses this is not confined, which is worse than a late start.
 const RULESETS_DEADLINE: Duration = Duration::from_secs(10);
+/// For all attempts together. A server that misses this may miss its own rules.
+const PACKAGE_DEADLINE: Duration = Duration::from_secs(5);
+const PACKAGE_ATTEMPTS: u32 = 3;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const TASK_VARIABLE: &str = "GUARD_AGENT_LOOKUP";
 const MAX_ANSWER_BYTES: u64 = 64 * 1024;
 
@@ -76,8 +84,7 @@ impl link::Message for Built {
 
 /// Builds the plan's rulesets in the view of process `pid`.
 pub fn rulesets(pid: Pid, plan: Plan) -> anyhow::Result<Rulesets> {
-    run_child(pid, Query::Rulesets(plan), |answers| {
-        answers.set_read_timeout(Some(RULESETS_DEADLINE))?;
+    run_child(pid, Query::Rulesets(plan), RULESETS_DEADLINE, |answers| {
         let mut layers = Vec::new();
         loop {
             match link::receive(answers)?.context("the look-up ended early")? {
@@ -97,26 +104,41 @@ fn send_rulesets(plan: &Plan) -> anyhow::Result<()> {
     Ok(link::send(&socket, &Built::End { left_out }, &[])?)
 }
 
-pub(super) fn package(pid: Pid, code: Code) -> Option<Package> {
-    let variables = process::environment(pid).unwrap_or_default();
-    let get = |name| {
-        variables
-            .get(OsStr::new(name))
-            .map(|value| value.to_string_lossy().into_owned())
+/// `None` if the code belongs to no package, and an error if that could not be found out.
+pub(super) fn package(pid: Pid, code: &Code) -> anyhow::Result<Option<Installed>> {
+    let (deadline, mut attempts) = (Instant::now() + PACKAGE_DEADLINE, 1);
+    loop {
+        // A slow attempt gets all the time that is left, since a new one would be no faster.
+        let left = deadline.saturating_duration_since(Instant::now());
+        let found = ask_for_package(pid, code, left.max(RETRY_INTERVAL));
+        let is_late = Instant::now() + RETRY_INTERVAL >= deadline;
+        let has_gone =
+            || process::stat(pid).is_ok_and(|it| it.state == 'Z') || kill(pid, None).is_err();
+        if found.is_ok() || attempts == PACKAGE_ATTEMPTS || is_late || has_gone() {
+            return found;
+        }
+        thread::sleep(RETRY_INTERVAL);
+        attempts += 1;
+    }
+}
+
+fn ask_for_package(pid: Pid, code: &Code, patience: Duration) -> anyhow::Result<Option<Installed>> {
+    const NAMES: [&str; 3] = ["PATH", "PYTHONPATH", "HOME"];
+    let variables = match code {
+        Code::PythonModule { .. } => process::environment(pid, |name| NAMES.contains(&name))?,
+        _ => Default::default(),
     };
-    let [path, python_path, home] =
-        ["PATH", "PYTHONPATH", "HOME"].map(|name| get(name).unwrap_or_default());
-    ask(
-        pid,
-        Query::Package(
-            code,
-            Environment {
-                path,
-                python_path,
-                home,
-            },
-        ),
-    )?
+    let [path, python_path, home] = NAMES.map(|name| {
+        let value = variables.get(OsStr::new(name));
+        value.map_or_else(String::new, |it| it.to_string_lossy().into_owned())
+    });
+    let environment = Environment {
+        path,
+        python_path,
+        home,
+    };
+    let found: Result<_, String> = ask(pid, Query::Package(code.clone(), environment), patience)?;
+    found.map_err(anyhow::Error::msg)
 }
 
 /// Answers one of the engine's questions in the view of process `pid`.
@@ -126,32 +148,38 @@ pub fn answer_for(pid: Pid, question: Question) -> Answer {
         return Answer::Failed;
     };
     let home = path.starts_with('~').then(|| {
-        let mut variables = process::environment(pid).ok()?;
-        variables.remove(OsStr::new("HOME")).map(PathBuf::from)
+        let variables = process::environment(pid, |name| name == "HOME").ok()?;
+        variables.into_values().next().map(PathBuf::from)
     });
-    ask(pid, Query::RealPath(path, home.flatten())).unwrap_or(Answer::Failed)
+    ask(pid, Query::RealPath(path, home.flatten()), DEADLINE)
+        .inspect_err(|error| log::debug!("a look-up for process {pid} failed: {error:#}"))
+        .unwrap_or(Answer::Failed)
 }
 
-fn ask<T: DeserializeOwned>(pid: Pid, query: Query) -> Option<T> {
-    let read = |mut answers: &UnixStream| {
+fn ask<T: DeserializeOwned>(pid: Pid, query: Query, patience: Duration) -> anyhow::Result<T> {
+    run_child(pid, query, patience, |mut answers| {
         // One read, so that a child which its user slows down cannot stretch the deadline.
         let mut answer = vec![0; MAX_ANSWER_BYTES as usize];
-        let len = answers.read(&mut answer)?;
-        answer.truncate(len);
+        match answers.read(&mut answer) {
+            Ok(0) => bail!("the look-up ended early"),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                bail!("the file system did not answer in time")
+            }
+            len => answer.truncate(len?),
+        }
         Ok(serde_json::from_slice(&answer)?)
-    };
-    run_child(pid, query, read)
-        .inspect_err(|error| log::debug!("a look-up for process {pid} failed: {error:#}"))
-        .ok()
+    })
 }
 
 fn run_child<T>(
     pid: Pid,
     query: Query,
+    patience: Duration,
     read: impl FnOnce(&UnixStream) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let status = process::status(pid)?;
-    let place = ChildPlace::wait(status.ruid, DEADLINE).inspect_err(|it| log::warn!("{it}"))?;
+    let place = ChildPlace::wait(status.ruid, patience.min(DEADLINE));
+    let place = place.inspect_err(|it| log::warn!("{it}"))?;
     let task = Task {
         uid: status.ruid,
         gid: status.rgid,
@@ -166,7 +194,7 @@ fn run_child<T>(
         )
     };
     let (answers, their_end) = UnixStream::pair()?;
-    answers.set_read_timeout(Some(DEADLINE))?;
+    answers.set_read_timeout(Some(patience))?;
     let mut child = Command::new("/proc/self/exe")
         .arg("__lookup")
         .env_clear()
@@ -178,7 +206,7 @@ fn run_child<T>(
     let answer = read(&answers);
     child.kill()?;
     // A child that is stuck in a file system may take any time to die.
-    std::thread::Builder::new().spawn(move || drop((child.wait(), place)))?;
+    thread::Builder::new().spawn(move || drop((child.wait(), place)))?;
     answer
 }
 
@@ -193,8 +221,10 @@ pub fn serve() -> anyhow::Result<()> {
     } = serde_json::from_str(&task)?;
     rustix::process::fchdir(io::stdin())?;
     rustix::process::chroot(".")?;
-    // A folder that root cannot enter leaves relative paths unresolved, and nothing worse.
-    let _ = rustix::process::fchdir(io::stderr());
+    // Only root can enter the folder that `sudo -u` leaves a server in, and only its user can enter
+    // one on their own FUSE mount, or on NFS with `root_squash`.
+    let enter = || rustix::process::fchdir(io::stderr());
+    let entered_as_root = enter();
     let groups = groups.into_iter().map(Gid::from_raw).collect();
     Credentials {
         uid: Uid::from_raw(uid),
@@ -216,12 +246,20 @@ pub fn serve() -> anyhow::Result<()> {
             },
         )?;
     }
+    let folder = match entered_as_root.or_else(|_| enter()) {
+        Ok(()) => WorkingFolder::Entered,
+        Err(_) => WorkingFolder::Unreachable,
+    };
     let answer = match query {
         Query::Package(code, environment) => {
-            serde_json::to_vec(&package_files::find(&code, &environment))
+            let found = package_files::search(&code, &environment, folder);
+            serde_json::to_vec(&found.map_err(|error| error.to_string()))
         }
-        Query::RealPath(path, home) => serde_json::to_vec(&real_path::answer(&path, home)),
-        Query::Rulesets(plan) => return send_rulesets(&plan),
+        Query::RealPath(path, home) => serde_json::to_vec(&real_path::answer(&path, home, folder)),
+        Query::Rulesets(mut plan) => {
+            plan.working_folder = folder;
+            return send_rulesets(&plan);
+        }
     };
     rustix::io::write(io::stdout(), &answer?)?;
     Ok(())
@@ -234,8 +272,8 @@ pub async fn answer_here(question: Question, asker: Option<Rc<User>>) -> Answer 
             Question::Addresses(host) => resolver::addresses(host, asker).await,
             Question::RealPath(path) => {
                 let home = env::var_os("HOME").map(PathBuf::from);
-                let lookup = tokio::task::spawn_blocking(move || real_path::answer(&path, home));
-                lookup.await.ok()
+                let look_up = move || real_path::answer(&path, home, WorkingFolder::Entered);
+                tokio::task::spawn_blocking(look_up).await.ok()
             }
         }
     };

@@ -12,13 +12,17 @@ pub mod package_files;
 pub mod process;
 mod real_path;
 mod resolver;
+mod sdk;
+mod working_folder;
 
 pub use client::Client;
-use invocation::Invocation;
+use invocation::{Code, Invocation};
 pub use naming::Naming;
 use nix::unistd::{Pid, Uid, User};
+use package_files::Installed;
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
+pub use working_folder::WorkingFolder;
 
 use crate::confine::standing;
 
@@ -37,6 +41,12 @@ pub struct Identity {
     /// The script, module or binary, without its folder.
     pub program: String,
     pub package: Option<Package>,
+    /// Why it is not known which installed package it runs, if any.
+    #[serde(default)]
+    pub lookup_failure: Option<String>,
+    /// Its package's own metadata names an official MCP SDK or FastMCP. So does that of a client.
+    #[serde(default)]
+    pub depends_on_mcp_sdk: bool,
     pub container: Option<String>,
     pub client: Option<Client>,
     /// It starts the server, and does not itself read the client's messages.
@@ -61,7 +71,7 @@ impl Identity {
     /// `launchers` are the ancestors that share the process's streams, nearest first.
     pub fn of(pid: Pid, launchers: &[Pid], client: Option<Client>) -> procfs::ProcResult<Self> {
         let process = Process::new(pid.as_raw())?;
-        let status = process.status()?;
+        let status = process::status_of(&process)?;
         let words = command_line::of(pid);
         let invocation = Invocation::parse(&words);
         let launchers: Vec<_> = launchers
@@ -73,15 +83,11 @@ impl Identity {
                 .iter()
                 .find_map(|words| Invocation::parse(words).package)
         };
-        let installed = || lookup::package(pid, invocation.code.clone()?);
+        let installed = Self::code_to_look_up(&invocation).map(|code| lookup::package(pid, code));
         let held = [&status.groups[..], &[status.rgid]].concat();
         let program = Some(invocation.program.as_str()).filter(|name| !name.is_empty());
-        Ok(Self {
-            package: invocation
-                .package
-                .clone()
-                .or_else(installed)
-                .or_else(requested),
+        let identity = Self {
+            package: invocation.package.clone().or_else(requested),
             container: container::of(&process),
             client,
             is_launcher: invocation.is_launcher,
@@ -93,7 +99,25 @@ impl Identity {
             launchers: launchers.iter().map(|words| words.join(" ")).collect(),
             words,
             ..Self::holding(pid, status.ruid, &held, program.unwrap_or(&status.name))
-        })
+        };
+        Ok(identity.with_installed(installed))
+    }
+
+    /// A launcher's package is the one that it has been asked for, and not its own.
+    fn code_to_look_up(invocation: &Invocation) -> Option<&Code> {
+        (invocation.code.as_ref()).filter(|_| invocation.package.is_none())
+    }
+
+    fn with_installed(mut self, found: Option<anyhow::Result<Option<Installed>>>) -> Self {
+        match found.unwrap_or(Ok(None)) {
+            Ok(Some(installed)) => {
+                self.package = Some(installed.package);
+                self.depends_on_mcp_sdk = installed.depends_on_mcp_sdk;
+            }
+            Ok(None) => {}
+            Err(error) => self.lookup_failure = Some(format!("{error:#}")),
+        }
+        self
     }
 
     /// For a process that cannot be examined, or need not be.
@@ -110,6 +134,8 @@ impl Identity {
             user: account.map_or_else(|| uid.to_string(), |account| account.name),
             program: program.into(),
             package: None,
+            lookup_failure: None,
+            depends_on_mcp_sdk: false,
             container: None,
             client: None,
             is_launcher: false,
@@ -153,24 +179,26 @@ impl Identity {
             .map(|word| word.to_string_lossy().into())
             .collect();
         let invocation = Invocation::parse(&words);
-        let installed = || package_files::find(invocation.code.as_ref()?, &Default::default());
+        let search =
+            |code| package_files::search(code, &Default::default(), WorkingFolder::Entered);
+        let installed = Self::code_to_look_up(&invocation).map(|code| Ok(search(code)?));
         let bare = Self::holding(
             pid,
             nix::unistd::getuid().as_raw(),
             &groups::own(),
             &invocation.program,
         );
-        let package = invocation.package.clone().or_else(installed);
         let client = Some(Client::of(nix::unistd::getppid()));
-        Self {
-            package,
+        let identity = Self {
+            package: invocation.package,
             client,
             files_confined: standing::confined_as(pid).is_some(),
             unconfined: standing::why_unconfined(pid),
             program_words: invocation.program_words,
             words,
             ..bare
-        }
+        };
+        identity.with_installed(installed)
     }
 
     /// The same for two processes whose tools should be defined alike.

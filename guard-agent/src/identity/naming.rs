@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use guard_engine::{Launch, Policy, Selector, ServerPolicy};
 
-use super::Identity;
+use super::{Identity, Package};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Naming {
@@ -47,6 +47,24 @@ impl Identity {
             in_policy: !best.is_empty(),
             is_program: best.values().any(|((fit, _), _)| *fit == Fit::Program),
         }
+    }
+
+    /// Why the package look-up failed, if an entry of the policy might have matched had it worked.
+    pub fn lookup_failure_under(&self, policy: &Policy) -> Option<&str> {
+        let failure = self.lookup_failure.as_deref()?;
+        let might_match = |server: &ServerPolicy| match (server.selector(), &self.package) {
+            // An entry with no `match` goes by the package's name, too.
+            (None, package) => package.is_none() && self.program != server.name(),
+            (Some(selector), _) if selector.package.is_none() => false,
+            (Some(it), _) if it.command.is_some() && self.command_fit(it).is_none() => false,
+            (Some(_), None) => true,
+            // A launcher above it has named the package, but perhaps no version.
+            (Some(selector), Some(Package { name, version })) => {
+                selector.matches_package(name)
+                    && selector.matches_version(version.as_deref()).is_none()
+            }
+        };
+        policy.servers().any(might_match).then_some(failure)
     }
 
     fn fit(&self, server: &ServerPolicy, denies: bool) -> Option<Fit> {
@@ -107,7 +125,7 @@ mod tests {
     use nix::unistd::Pid;
 
     use super::*;
-    use crate::identity::{Invocation, Package};
+    use crate::identity::Invocation;
 
     const POLICY: &str = "
 version: 1
@@ -212,6 +230,31 @@ servers:
         ] {
             let later = format!("{{version: 1, servers: {{{entry}}}}}");
             assert_eq!(name_in(&[&base, &later], command, None).0, expected);
+        }
+    }
+
+    #[test]
+    fn a_failed_look_up_counts_only_if_an_entry_needs_its_answer() {
+        for (entry, requested, counts) in [
+            ("{match: {package: notes}}", false, true),
+            ("{}", false, true),
+            ("{match: {command: '*'}}", false, false),
+            ("{match: {package: notes, command: 'other'}}", false, false),
+            ("{match: {package: notes}}", true, false),
+            ("{match: {package: notes, version: '<2'}}", true, true),
+        ] {
+            let text = format!("{{version: 1, servers: {{notes: {entry}}}}}");
+            let policy = Policy::parse("test", text.as_bytes()).unwrap();
+            let (name, version) = ("notes".into(), None);
+            let mut identity = Identity::bare(Pid::this(), 0, "index");
+            identity.package = requested.then_some(Package { name, version });
+            assert_eq!(identity.lookup_failure_under(&policy), None);
+            identity.lookup_failure = Some("slow".into());
+            assert_eq!(
+                identity.lookup_failure_under(&policy).is_some(),
+                counts,
+                "{entry}"
+            );
         }
     }
 

@@ -3,175 +3,232 @@
 //! The files are the user's, so this runs only with that user's rights.
 
 use std::{
+    cell::OnceCell,
     fs::{self, File},
-    io::Read,
+    io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{Package, invocation::Code};
+use super::{Package, WorkingFolder, invocation::Code, sdk};
 
 const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
 const MAX_NAME_BYTES: usize = 214;
+/// Errors that say that a file is not there, for the server either.
+const ABSENT: [Errno; 9] = [
+    Errno::NOENT,
+    Errno::NOTDIR,
+    Errno::ISDIR,
+    Errno::ACCESS,
+    Errno::PERM,
+    Errno::LOOP,
+    Errno::NAMETOOLONG,
+    Errno::NXIO,
+    Errno::AGAIN,
+];
 
 /// The server's own settings that decide where Python looks.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Environment {
     pub path: String,
     pub python_path: String,
     pub home: String,
 }
 
+/// A package, as its own metadata describes it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Installed {
+    pub package: Package,
+    pub depends_on_mcp_sdk: bool,
+}
+
+/// For callers to whom a failure is as good as no package.
 pub fn find(code: &Code, environment: &Environment) -> Option<Package> {
-    let package = match code {
-        Code::NodeScript(script) => node_package(Path::new(script)),
-        Code::PythonScript(script) => script_distribution(&fs::canonicalize(script).ok()?),
-        Code::PythonModule {
-            interpreter,
-            module,
-        } => {
-            let module = module.split('.').next()?;
-            let folders = module_folders(interpreter, environment);
-            folders
-                .iter()
-                .find_map(|folder| module_distribution(folder, module))
-        }
-    }?;
-    let too_long = |text: &String| text.len() > MAX_NAME_BYTES;
-    (!too_long(&package.name) && !package.version.iter().any(too_long)).then_some(package)
+    let installed = search(code, environment, WorkingFolder::Entered);
+    Some(installed.ok()??.package)
 }
 
-fn node_package(script: &Path) -> Option<Package> {
-    let script =
-        fs::canonicalize(script).or_else(|_| fs::canonicalize(script.with_extension("js")));
-    // A `package.json` with no name only sets the module type of a subfolder.
-    script.ok()?.ancestors().find_map(|folder| {
-        serde_json::from_str(read(&folder.join("package.json"))?.trim_start_matches('\u{feff}'))
-            .ok()
-    })
+/// `None` if the code belongs to no package, and an error if that could not be found out.
+pub fn search(
+    code: &Code,
+    environment: &Environment,
+    folder: WorkingFolder,
+) -> io::Result<Option<Installed>> {
+    let search = Search {
+        folder,
+        failure: OnceCell::new(),
+    };
+    let found = search.package(code, environment).filter(|it| {
+        let mut texts = it.package.version.iter().chain([&it.package.name]);
+        texts.all(|text| text.len() <= MAX_NAME_BYTES)
+    });
+    search.failure.into_inner().map_or(Ok(found), Err)
 }
 
-fn script_distribution(script: &Path) -> Option<Package> {
-    let is_site =
-        |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
-    if let Some(site) = script.ancestors().find(is_site) {
-        let top = Path::new(script.strip_prefix(site).ok()?.iter().next()?);
-        return module_distribution(site, top.file_stem()?.to_str()?);
+/// Most files that a search tries are not there. It notes any other error, since the package that
+/// it then finds, or fails to find, may be the wrong answer.
+struct Search {
+    folder: WorkingFolder,
+    failure: OnceCell<io::Error>,
+}
+
+impl Search {
+    fn check<T>(&self, result: io::Result<T>) -> Option<T> {
+        let note = |error: io::Error| {
+            let is_absent = Errno::from_io_error(&error).is_some_and(|it| ABSENT.contains(&it));
+            if !is_absent && error.kind() != io::ErrorKind::InvalidInput {
+                self.failure.get_or_init(|| error);
+            }
+        };
+        result.map_err(note).ok()
     }
-    let (name, bin) = (script.file_name()?.to_str()?, script.parent()?);
-    let declares = |text: &str| {
-        text.lines()
-            .any(|line| line.split('=').next().map(str::trim) == Some(name))
-    };
-    let sites = if bin.ends_with("bin") {
-        site_folders(bin.parent()?)
-    } else {
-        Vec::new()
-    };
-    sites
-        .iter()
-        .find_map(|site| distribution(site, name, "entry_points.txt", declares))
-}
 
-fn module_distribution(site: &Path, module: &str) -> Option<Package> {
-    let installs = |record: &str| {
-        record
-            .lines()
-            .filter_map(|line| line.strip_prefix(module))
-            .any(|rest| rest.starts_with(['/', '.']))
-    };
-    distribution(site, module, "RECORD", installs)
-}
+    fn absolute(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        self.check(self.folder.absolute(path.as_ref()))
+    }
 
-/// The distribution whose metadata `file` passes `test`. One that is called `hint` is tried first.
-fn distribution(
-    site: &Path,
-    hint: &str,
-    file: &str,
-    test: impl Fn(&str) -> bool,
-) -> Option<Package> {
-    let normal = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
-    let mut installed: Vec<_> = children(site)
-        .filter_map(|folder| {
-            let (name, version) = folder
-                .file_name()?
-                .to_str()?
-                .strip_suffix(".dist-info")?
-                .rsplit_once('-')?;
-            Some((
-                Package {
-                    name: normal(name),
-                    version: Some(version.into()),
-                },
-                folder,
-            ))
+    fn real(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        self.check(fs::canonicalize(self.absolute(path)?))
+    }
+
+    fn read(&self, path: &Path) -> Option<String> {
+        self.check(read_text(path, MAX_FILE_BYTES))
+    }
+
+    fn children(&self, folder: &Path) -> Vec<PathBuf> {
+        let entries = self.check(fs::read_dir(folder)).into_iter().flatten();
+        (entries.map_while(|entry| Some(self.check(entry)?.path()))).collect()
+    }
+
+    fn site_folders(&self, prefix: &Path) -> Vec<PathBuf> {
+        sites_among(prefix, |folder| self.children(folder))
+    }
+
+    fn package(&self, code: &Code, environment: &Environment) -> Option<Installed> {
+        match code {
+            Code::NodeScript(script) => self.node_package(Path::new(script)),
+            Code::PythonScript(script) => self.script_distribution(&self.real(script)?),
+            Code::PythonModule {
+                interpreter,
+                module,
+            } => {
+                let module = module.split('.').next()?;
+                let folders = self.module_folders(interpreter, environment);
+                (folders.iter()).find_map(|folder| self.module_distribution(folder, module))
+            }
+        }
+    }
+
+    fn node_package(&self, script: &Path) -> Option<Installed> {
+        let script = (self.real(script)).or_else(|| self.real(script.with_extension("js")))?;
+        // A `package.json` with no name only sets the module type of a subfolder.
+        script.ancestors().find_map(|folder| {
+            let text = self.read(&folder.join("package.json"))?;
+            let manifest = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+            Some(Installed {
+                depends_on_mcp_sdk: sdk::is_in_package_json(&manifest),
+                package: serde_json::from_value(manifest).ok()?,
+            })
         })
-        .collect();
-    installed.sort_by_key(|(package, _)| package.name != normal(hint));
-    let owns = |folder: &Path| read(&folder.join(file)).is_some_and(|text| test(&text));
-    installed
-        .into_iter()
-        .find(|(_, folder)| owns(folder))
-        .map(|(package, _)| package)
-}
+    }
 
-fn module_folders(interpreter: &str, environment: &Environment) -> Vec<PathBuf> {
-    let on_path = || {
-        let candidates = environment
-            .path
-            .split(':')
-            .map(|folder| Path::new(folder).join(interpreter));
-        candidates.into_iter().find(|candidate| candidate.is_file())
-    };
-    let interpreter = if interpreter.contains('/') {
-        Some(interpreter.into())
-    } else {
-        on_path()
-    };
-    let prefix_of = |path: PathBuf| {
-        Some(
-            std::path::absolute(path)
-                .ok()?
-                .parent()?
-                .parent()?
-                .to_owned(),
-        )
-    };
-    // A virtual environment's interpreter is a link to the system's, and is searched first.
-    let prefixes = [
-        interpreter.clone().and_then(prefix_of),
-        Some(Path::new(&environment.home).join(".local")),
-        Some("/usr/local".into()),
-        interpreter.and_then(|path| prefix_of(fs::canonicalize(path).ok()?)),
-    ];
-    let listed = environment
-        .python_path
-        .split(':')
-        .filter(|folder| !folder.is_empty())
-        .map(PathBuf::from);
-    listed
-        .chain(
-            prefixes
-                .iter()
-                .flatten()
-                .flat_map(|prefix| site_folders(prefix)),
-        )
-        .collect()
+    fn script_distribution(&self, script: &Path) -> Option<Installed> {
+        let is_site =
+            |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
+        if let Some(site) = script.ancestors().find(is_site) {
+            let top = Path::new(script.strip_prefix(site).ok()?.iter().next()?);
+            return self.module_distribution(site, top.file_stem()?.to_str()?);
+        }
+        let name = script.file_name()?.to_str()?;
+        let bin = script.parent().filter(|it| it.ends_with("bin"))?;
+        let declares = |text: &str| {
+            text.lines()
+                .any(|line| line.split('=').next().map(str::trim) == Some(name))
+        };
+        (self.site_folders(bin.parent()?).iter())
+            .find_map(|site| self.distribution(site, name, "entry_points.txt", declares))
+    }
+
+    fn module_distribution(&self, site: &Path, module: &str) -> Option<Installed> {
+        let installs = |record: &str| {
+            record
+                .lines()
+                .filter_map(|line| line.strip_prefix(module))
+                .any(|rest| rest.starts_with(['/', '.']))
+        };
+        self.distribution(site, module, "RECORD", installs)
+    }
+
+    /// The distribution whose metadata `file` passes `test`. One called `hint` is tried first.
+    fn distribution(
+        &self,
+        site: &Path,
+        hint: &str,
+        file: &str,
+        test: impl Fn(&str) -> bool,
+    ) -> Option<Installed> {
+        let normal = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
+        let described = |folder: PathBuf| {
+            let stem = folder.file_name()?.to_str()?.strip_suffix(".dist-info")?;
+            let (name, version) = stem.rsplit_once('-')?;
+            let (name, version) = (normal(name), Some(version.into()));
+            Some((Package { name, version }, folder))
+        };
+        let mut all = Vec::from_iter(self.children(site).into_iter().filter_map(described));
+        all.sort_by_key(|(package, _)| package.name != normal(hint));
+        let owns = |folder: &Path| self.read(&folder.join(file)).is_some_and(|it| test(&it));
+        let (package, folder) = all.into_iter().find(|(_, folder)| owns(folder))?;
+        let metadata = self.read(&folder.join("METADATA")).unwrap_or_default();
+        Some(Installed {
+            package,
+            depends_on_mcp_sdk: sdk::is_in_python_metadata(&metadata),
+        })
+    }
+
+    fn module_folders(&self, interpreter: &str, environment: &Environment) -> Vec<PathBuf> {
+        let is_file = |path: &PathBuf| self.check(path.metadata()).is_some_and(|it| it.is_file());
+        let interpreter = if interpreter.contains('/') {
+            self.absolute(interpreter)
+        } else {
+            (environment.path.split(':'))
+                .filter_map(|folder| self.absolute(Path::new(folder).join(interpreter)))
+                .find(is_file)
+        };
+        let prefix_of = |path: PathBuf| Some(path.parent()?.parent()?.to_owned());
+        let home = Some(Path::new(&environment.home)).filter(|it| it.is_absolute());
+        // A virtual environment's interpreter is a link to the system's, and is searched first.
+        let prefixes = [
+            interpreter.clone().and_then(prefix_of),
+            home.map(|home| home.join(".local")),
+            Some("/usr/local".into()),
+            interpreter.and_then(|path| prefix_of(self.real(path)?)),
+        ];
+        let listed = (environment.python_path.split(':'))
+            .filter(|folder| !folder.is_empty())
+            .filter_map(|folder| self.absolute(folder));
+        let sites = (prefixes.iter().flatten()).flat_map(|prefix| self.site_folders(prefix));
+        listed.chain(sites).collect()
+    }
 }
 
 pub fn site_folders(prefix: &Path) -> Vec<PathBuf> {
+    sites_among(prefix, |folder| children(folder).collect())
+}
+
+fn sites_among(prefix: &Path, list: impl Fn(&Path) -> Vec<PathBuf>) -> Vec<PathBuf> {
     let is_python = |folder: &PathBuf| {
         folder
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"py"))
     };
-    (children(&prefix.join("lib"))
-        .chain(children(&prefix.join("lib64")))
-        .filter(is_python))
-    .flat_map(|folder| [folder.join("site-packages"), folder.join("dist-packages")])
-    .collect()
+    (["lib", "lib64"].iter())
+        .flat_map(|name| list(&prefix.join(name)))
+        .filter(is_python)
+        .flat_map(|folder| [folder.join("site-packages"), folder.join("dist-packages")])
+        .collect()
 }
 
 pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -182,20 +239,19 @@ pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .map(|entry| entry.path())
 }
 
-fn read(path: &Path) -> Option<String> {
-    read_start(path, MAX_FILE_BYTES)
+pub fn read_start(path: &Path, max_bytes: u64) -> Option<String> {
+    read_text(path, max_bytes).ok()
 }
 
-pub fn read_start(path: &Path, max_bytes: u64) -> Option<String> {
+fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
     // Opening a FIFO would otherwise wait for a writer.
     let file = File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK)
-        .open(path)
-        .ok()?;
+        .open(path)?;
     let mut bytes = Vec::new();
-    file.take(max_bytes).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    file.take(max_bytes).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 #[cfg(test)]
@@ -242,6 +298,24 @@ mod tests {
             "srv",
             "1.2.3",
         );
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_a_failure_and_not_the_package_above() {
+        let root = tree(&[
+            ("package.json", r#"{"name":"project"}"#),
+            ("srv/index.js", ""),
+        ]);
+        let script = Code::NodeScript(root.path().join("srv/index.js").to_str().unwrap().into());
+        let run = |code, folder| search(code, &Environment::default(), folder);
+        assert!(run(&script, WorkingFolder::Unreachable).unwrap().is_some());
+        // Reading it gives EIO.
+        std::os::unix::fs::symlink("/proc/self/mem", root.path().join("srv/package.json")).unwrap();
+        assert!(run(&script, WorkingFolder::Entered).is_err());
+
+        let relative = Code::NodeScript("missing.js".into());
+        assert!(run(&relative, WorkingFolder::Entered).unwrap().is_none());
+        assert!(run(&relative, WorkingFolder::Unreachable).is_err());
     }
 
     #[test]

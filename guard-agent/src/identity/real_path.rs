@@ -7,26 +7,28 @@ use std::{
 
 use guard_engine::Answer;
 
+use super::WorkingFolder;
+
 /// The kernel's own limit for one path.
 const MAX_SYMLINKS: usize = 40;
 
 /// `home` is what a `~` stands for.
-pub(super) fn answer(path: &str, home: Option<PathBuf>) -> Answer {
+pub(super) fn answer(path: &str, home: Option<PathBuf>, folder: WorkingFolder) -> Answer {
     let path = match Path::new(path).strip_prefix("~") {
         Ok(below) => home.map(|home| home.join(below)),
         // Some servers expand `~user`, and only they know to what.
         Err(_) if path.starts_with('~') && path.contains('/') => None,
         Err(_) => Some(PathBuf::from(path)),
     };
-    let real = path.and_then(|path| real_path(&path).ok());
+    let real = path.and_then(|path| real_path(&folder.absolute(&path).ok()?).ok());
     real.map_or(Answer::Failed, |real| {
         Answer::Path(real.to_string_lossy().into_owned())
     })
 }
 
-/// Like `canonicalize`, but the path, or the target of a link in it, need not exist yet.
+/// Like `canonicalize`, but the absolute path, or the target of a link in it, need not exist yet.
 fn real_path(path: &Path) -> io::Result<PathBuf> {
-    let mut rest = std::path::absolute(path)?;
+    let mut rest = path.to_owned();
     let mut real = PathBuf::new();
     let mut links = 0;
     loop {

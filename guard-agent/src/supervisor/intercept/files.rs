@@ -135,7 +135,7 @@ fn restrict(
     ensure!(landlock::handled_rights().is_ok(), confine::NO_LANDLOCK);
     // Seized first, so that nobody's SIGCONT lets it run while its paths are looked up.
     let seized = seized.insert(Seized::after_stop(target.pid, target.pid)?);
-    let environment = process::environment(target.pid)?;
+    let environment = process::environment(target.pid, confine::reads_variable)?;
     let mut plan = Plan::new(grants, identity.words().into(), identity.uid, environment);
     plan.executable = fs::read_link(format!("/proc/{}/exe", target.pid)).ok();
     let rulesets =
