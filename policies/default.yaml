@@ -20,12 +20,14 @@ defaults:
   secrets: {request: block, response: redact}
 
   # Shell, option, SQL, NoSQL and prompt injection in arguments; prompt injection in results.
+  # Below high sensitivity, prompt injection in prose for people and in searches only warns.
   injection: {action: block, results: warn, sensitivity: medium}
 
-  # Cloud metadata, link-local addresses and dangerous URL schemes; then the local network.
-  ssrf: {action: block, private: warn, loopback: warn, resolve: true}
+  # Cloud metadata, link-local addresses and dangerous URL schemes; then the local network;
+  # then a name that cannot be looked up.
+  ssrf: {action: block, private: warn, loopback: warn, resolve: true, unresolved: warn}
 
-  # Paths that climb to where they should not; keys and tokens; .env files and /etc/passwd.
+  # Paths that climb to system files or hide a climb; keys and tokens; .env files and /etc/passwd.
   paths: {traversal: block, credentials: block, sensitive: warn}
 
   # A tool, prompt or resource whose definition is written to mislead the model.
@@ -35,7 +37,8 @@ defaults:
   provenance: {destination: warn, instruction: warn, secret: warn}
 
   # A server's own connections to cloud metadata and link-local addresses: allow, warn or block.
-  confine: {metadata: warn}
+  # auto blocks them for a server that fetches URLs for its caller, and warns of any other's.
+  confine: {metadata: auto}
 
   # Whether a server may send its own prompts to the client's model.
   sampling: block

@@ -21,7 +21,7 @@ defaults:
   test_values: enforce
 
   # List the local services that tools may reach under allow_domains.
-  ssrf: {action: block, private: block, loopback: block}
+  ssrf: {action: block, private: block, loopback: block, unresolved: block}
   paths: {traversal: block, credentials: block, sensitive: block}
   injection: {action: block, results: block, sensitivity: high}
   poisoning: {action: block}

@@ -1,6 +1,7 @@
 //! What the engine asks its driver about the world.
 
 use std::collections::HashMap;
+use std::iter;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,17 @@ pub enum Question {
     RealPath(String),
     /// Which addresses does this host name have?
     Addresses(String),
+    /// The same for several names, which are to be looked up side by side.
+    AddressesOfEach(Vec<String>),
+    /// The server fetches URLs for its caller. Has the kernel been given the rules for such a one?
+    FetcherConfined,
+}
+
+impl Question {
+    /// Whether answering it sends names to a resolver.
+    pub fn resolves_names(&self) -> bool {
+        matches!(self, Self::Addresses(_) | Self::AddressesOfEach(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,8 +39,12 @@ pub enum Answer {
         host: String,
         addresses: Vec<IpAddr>,
     },
-    /// The driver could not find out. The message is refused.
+    /// The driver could not find out.
     Failed,
+    /// One for each name, in their order.
+    Each(Vec<Answer>),
+    /// The driver has done what it can.
+    Done,
 }
 
 /// The answers gathered for one frame.
@@ -81,7 +97,16 @@ impl Facts {
     }
 
     pub fn insert(&mut self, question: Question, answer: Answer) {
-        self.answers.insert(question, answer);
+        let Question::AddressesOfEach(hosts) = question else {
+            self.answers.insert(question, answer);
+            return;
+        };
+        let answers = match answer {
+            Answer::Each(answers) => answers,
+            _ => Vec::new(),
+        };
+        let answers = answers.into_iter().chain(iter::repeat(Answer::Failed));
+        (self.answers).extend(hosts.into_iter().map(Question::Addresses).zip(answers));
     }
 
     pub(crate) fn answer_count(&self) -> usize {

@@ -2,6 +2,7 @@
 //!
 //! Each test has a network of its own, in which every address is on loopback.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, UdpSocket};
@@ -102,7 +103,7 @@ impl Rig {
     fn start(policy: &str, mock: Mock) -> Self {
         let etc = Scratch::new();
         etc.write("passwd", "root:x:0:0::/:/bin/sh\n");
-        etc.write("nsswitch.conf", "passwd: files\nhosts: files\n");
+        etc.write("nsswitch.conf", "passwd: files\nhosts: files dns\n");
         etc.write("host.conf", "multi on\n");
         etc.write("resolv.conf", format!("nameserver {NAME_SERVER}\n"));
         let with_etc = |command: &Command| {
@@ -338,6 +339,96 @@ fn a_warning_and_observe_mode_record_and_refuse_nothing() {
             [&receipt["decision"], &receipt["mode"]],
             ["deny", "observe"]
         );
+    });
+}
+
+#[test]
+fn the_built_in_policy_refuses_metadata_to_a_server_that_fetches_and_to_no_other() {
+    in_own_network(|| {
+        let secret = Site::new(None);
+        let redirecting = Site::new(Some(secret.url(METADATA)));
+        let mut rig = Rig::start("version: 1\n", Mock::new());
+        let cloud = Mock::new();
+        let (_server, mut client) = rig.agent.spawn(&cloud.command(), Wire::Pipes);
+        client.ask(initialize("2025-06-18"));
+
+        // Its very first call is covered.
+        assert_stopped(&rig.fetch(&redirecting.url(ALLOWED)), "confine.metadata");
+        let in_child = [Step::InChild(vec![secret.step(METADATA_V6)])];
+        assert_stopped(&rig.attempt(&in_child), "confine.metadata");
+        assert_eq!((redirecting.visits(), secret.visits()), (1, 0));
+
+        let steps = [Step::Include(
+            cloud.output(json!([secret.step(METADATA)]).to_string()),
+        )];
+        let arguments = json!({"queue_url": redirecting.url(ALLOWED), "steps": steps});
+        assert_done(&client.ask(call(1, "fetch", arguments)));
+        assert_eq!(secret.visits(), 1);
+
+        rig.agent.reload_and_wait(&policy("{metadata: warn}"));
+        assert_done(&rig.fetch(&redirecting.url(ALLOWED)));
+        rig.agent.reload_and_wait("version: 1\n");
+        assert_stopped(&rig.fetch(&redirecting.url(ALLOWED)), "confine.metadata");
+        assert_eq!(secret.visits(), 2);
+    });
+}
+
+#[test]
+fn a_listening_server_that_fetches_is_refused_metadata() {
+    in_own_network(|| {
+        let secret = Site::new(None);
+        let redirecting = Site::new(Some(secret.url(METADATA)));
+        let agent = Agent::guarding_cgroup("version: 1\nservers: {mock-server: {}}\n");
+        let port = Port::open(agent.scope(), "127.0.0.1:0");
+        let fetch = call(1, "fetch", json!({"url": redirecting.url(ALLOWED)}));
+        assert_stopped(&port.call().ask(fetch), "confine.metadata");
+        assert_eq!((redirecting.visits(), secret.visits()), (1, 0));
+    });
+}
+
+/// Answers no query until it has one for each of `count` names, and then gives each `address`.
+fn serve_names_together(count: usize, address: [u8; 4]) {
+    const HEADER_BYTES: usize = 12;
+    let socket = UdpSocket::bind((NAME_SERVER, 53)).unwrap();
+    thread::spawn(move || {
+        let (mut names, mut waiting) = (HashSet::new(), Vec::new());
+        let mut query = [0; 512];
+        while let Ok((length, from)) = socket.recv_from(&mut query) {
+            let mut reply = query[..length].to_vec();
+            let (name, kind) = reply[HEADER_BYTES..].split_last_chunk::<4>().unwrap();
+            let is_for_ipv4 = *kind == [0, 1, 0, 1];
+            names.insert(name.to_vec());
+            reply[2..4].copy_from_slice(&[0x81, 0x80]);
+            if is_for_ipv4 {
+                reply[7] = 1;
+                reply.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4]);
+                reply.extend(address);
+            }
+            waiting.push((reply, from));
+            if names.len() >= count {
+                for (reply, to) in waiting.drain(..) {
+                    socket.send_to(&reply, to).unwrap();
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn the_names_of_one_call_are_looked_up_side_by_side() {
+    in_own_network(|| {
+        const NAMES: usize = 10;
+        serve_names_together(NAMES, [169, 254, 7, 7]);
+        // One by one, the first would go unanswered, and be refused for that.
+        let strict = "version: 1\ndefaults: {ssrf: {unresolved: block}}\n";
+        let mut rig = Rig::start(strict, Mock::new());
+        let urls = Vec::from_iter((0..NAMES).map(|n| format!("http://n{n}.example.com/")));
+        // A busy machine may miss the deadline, and then has the late answers for the next try.
+        eventually(|| {
+            let reply = rig.client.ask(call(1, "echo", json!({"urls": urls})));
+            let is_judged = reply.to_string().contains("ssrf.link_local");
+            is_judged.then_some(()).ok_or(reply.to_string())
+        });
     });
 }
 

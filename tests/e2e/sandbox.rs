@@ -42,7 +42,8 @@ fn the_worker_reads_a_replaced_file_behind_a_link_and_none_elsewhere() {
     );
     mount.arg(scratch.root());
     let mut agent = guard_agent("run");
-    (agent.arg("--policy")).arg(scratch.write("policy.yaml", "version: 1\n"));
+    let policy = "version: 1\ndefaults: {ssrf: {unresolved: block}}\n";
+    (agent.arg("--policy")).arg(scratch.write("policy.yaml", policy));
     agent.arg("--state-dir").arg(scratch.path("state"));
     agent.arg("--");
     let mut unshare = Command::new("unshare");

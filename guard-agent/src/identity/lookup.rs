@@ -267,16 +267,17 @@ pub fn serve() -> anyhow::Result<()> {
 
 /// Answers one of the engine's questions in this process's own view, within the deadline.
 pub async fn answer_here(question: Question, asker: Option<Rc<User>>) -> Answer {
-    let answer = async {
-        match question {
-            Question::Addresses(host) => resolver::addresses(host, asker).await,
-            Question::RealPath(path) => {
-                let home = env::var_os("HOME").map(PathBuf::from);
-                let look_up = move || real_path::answer(&path, home, WorkingFolder::Entered);
-                tokio::task::spawn_blocking(look_up).await.ok()
-            }
+    match question {
+        Question::Addresses(host) => resolver::addresses(host, asker).await,
+        Question::AddressesOfEach(hosts) => resolver::addresses_of_each(hosts, asker).await,
+        Question::RealPath(path) => {
+            let home = env::var_os("HOME").map(PathBuf::from);
+            let look_up = move || real_path::answer(&path, home, WorkingFolder::Entered);
+            let lookup = tokio::task::spawn_blocking(look_up);
+            let answer = tokio::time::timeout(DEADLINE, lookup).await;
+            answer.ok().and_then(Result::ok).unwrap_or(Answer::Failed)
         }
-    };
-    let answer = tokio::time::timeout(DEADLINE, answer).await;
-    answer.ok().flatten().unwrap_or(Answer::Failed)
+        // Only `run` has the probes that judge connections.
+        Question::FetcherConfined => Answer::Done,
+    }
 }

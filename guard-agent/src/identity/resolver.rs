@@ -10,20 +10,48 @@ use std::{
 };
 
 use guard_engine::Answer;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::{
+    sync::{Semaphore, oneshot},
+    task::spawn_local,
+    time::timeout,
+};
 
+use super::lookup::DEADLINE;
 use crate::{runtime::lock, shares::User};
 
 /// libc does not say how long an answer is good for. A short life narrows the room for rebinding.
 const LIFETIME: Duration = Duration::from_secs(30);
 const MAX_NAMES: usize = 1024;
 
+/// The wait while the resolver seems to be down. Otherwise each call would stall for the deadline.
+const SHORT_DEADLINE: Duration = Duration::from_millis(200);
+
 /// A look-up cannot be cancelled, so one that misses its deadline keeps its thread for a while.
 static THREADS: Semaphore = Semaphore::const_new(128);
 static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
 
+/// Waits for all at once, so that many names take no longer than one.
+pub(super) async fn addresses_of_each(hosts: Vec<String>, asker: Option<Rc<User>>) -> Answer {
+    let start = |host| spawn_local(addresses(host, asker.clone()));
+    let mut answers = Vec::new();
+    for lookup in Vec::from_iter(hosts.into_iter().map(start)) {
+        answers.push(lookup.await.unwrap_or(Answer::Failed));
+    }
+    Answer::Each(answers)
+}
+
 /// Failures are not kept, and an answer that comes late is: either way a retry can succeed.
-pub(super) async fn addresses(host: String, asker: Option<Rc<User>>) -> Option<Answer> {
+pub(super) async fn addresses(host: String, asker: Option<Rc<User>>) -> Answer {
+    let uid = asker.as_ref().and_then(|user| user.uid());
+    let patience = lock(&CACHE).patience(uid, Instant::now());
+    let answer = timeout(patience, look_up(host, asker)).await;
+    if answer.is_err() {
+        lock(&CACHE).note_timeout(uid, Instant::now());
+    }
+    answer.ok().flatten().unwrap_or(Answer::Failed)
+}
+
+async fn look_up(host: String, asker: Option<Rc<User>>) -> Option<Answer> {
     if let Some(addresses) = lock(&CACHE).get(&host, Instant::now()) {
         return Some(Answer::Addresses { host, addresses });
     }
@@ -48,20 +76,36 @@ pub(super) async fn addresses(host: String, asker: Option<Rc<User>>) -> Option<A
 }
 
 #[derive(Default)]
-struct Cache(HashMap<String, (Instant, Vec<IpAddr>)>);
+struct Cache {
+    names: HashMap<String, (Instant, Vec<IpAddr>)>,
+    /// Each user's last look-up that timed out, if none has been answered since.
+    timeouts: HashMap<Option<u32>, Instant>,
+}
 
 impl Cache {
     fn get(&self, host: &str, now: Instant) -> Option<Vec<IpAddr>> {
-        let (expiry, addresses) = self.0.get(host)?;
+        let (expiry, addresses) = self.names.get(host)?;
         (now < *expiry).then(|| addresses.clone())
     }
 
     fn insert(&mut self, host: String, addresses: Vec<IpAddr>, now: Instant) {
-        if self.0.len() >= MAX_NAMES {
-            let oldest = self.0.values().map(|&(expiry, _)| expiry).min();
-            self.0.retain(|_, (expiry, _)| Some(*expiry) > oldest);
+        if self.names.len() >= MAX_NAMES {
+            let oldest = self.names.values().map(|&(expiry, _)| expiry).min();
+            self.names.retain(|_, (expiry, _)| Some(*expiry) > oldest);
         }
-        self.0.insert(host, (now + LIFETIME, addresses));
+        self.names.insert(host, (now + LIFETIME, addresses));
+        self.timeouts.clear();
+    }
+
+    fn note_timeout(&mut self, uid: Option<u32>, now: Instant) {
+        self.timeouts.insert(uid, now);
+    }
+
+    fn patience(&self, uid: Option<u32>, now: Instant) -> Duration {
+        match self.timeouts.get(&uid) {
+            Some(&last) if now < last + LIFETIME => SHORT_DEADLINE,
+            _ => DEADLINE,
+        }
     }
 }
 
@@ -77,9 +121,20 @@ mod tests {
             let now = start + Duration::from_millis(n as u64);
             cache.insert(n.to_string(), addresses.clone(), now);
         }
-        assert_eq!(cache.0.len(), MAX_NAMES);
+        assert_eq!(cache.names.len(), MAX_NAMES);
         assert_eq!(cache.get("0", start), None);
         assert_eq!(cache.get("1", start), Some(addresses));
         assert_eq!(cache.get("1", start + 2 * LIFETIME), None);
+    }
+
+    #[test]
+    fn a_timeout_shortens_that_users_waits_until_an_answer_comes() {
+        let (mut cache, now) = (Cache::default(), Instant::now());
+        cache.note_timeout(Some(1), now);
+        assert_eq!(cache.patience(Some(1), now), SHORT_DEADLINE);
+        assert_eq!(cache.patience(Some(2), now), DEADLINE);
+        assert_eq!(cache.patience(Some(1), now + LIFETIME), DEADLINE);
+        cache.insert("a".into(), Vec::new(), now);
+        assert_eq!(cache.patience(Some(1), now), DEADLINE);
     }
 }

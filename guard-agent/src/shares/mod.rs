@@ -152,6 +152,10 @@ impl User {
         self.place(&self.receipts, Limit::Receipts).await
     }
 
+    pub fn uid(&self) -> Option<u32> {
+        self.uid
+    }
+
     pub async fn place_for_lookup(&self) -> Option<Place> {
         self.place(&self.lookups, Limit::Lookups).await
     }

@@ -18,7 +18,6 @@ use super::{
     target::Target,
 };
 use crate::{
-    identity::lookup,
     link::{self, Order, Report},
     runtime::lock,
 };
@@ -239,7 +238,7 @@ impl Supervisor {
             .get(&session)
             .and_then(|session| session.target.clone());
         let answer = match target.filter(|target| !target.has_exited()) {
-            Some(target) => lookup::answer_for(target.pid, question),
+            Some(target) => self.answer_about(target.pid, question),
             None => Answer::Failed,
         };
         self.worker.tell(&Order::Answer { session, answer }, &[]);

@@ -203,7 +203,7 @@ impl Worker {
         if let Report::Ask {
             session,
             uid,
-            question: question @ Question::Addresses(_),
+            question: question @ (Question::Addresses(_) | Question::AddressesOfEach(_)),
         } = report
         {
             return self.resolve(session, uid, question);

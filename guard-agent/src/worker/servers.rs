@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use guard_engine::{Answer, Question};
+use guard_engine::Answer;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore, mpsc::UnboundedSender, oneshot, watch},
@@ -160,7 +160,7 @@ impl Servers {
         Rc::new(move |question, asker| {
             let servers = Rc::clone(&servers);
             Box::pin(async move {
-                if matches!(question, Question::Addresses(_)) {
+                if question.resolves_names() {
                     return lookup::answer_here(question, Some(asker)).await;
                 }
                 let _place = asker.place_for_lookup().await;

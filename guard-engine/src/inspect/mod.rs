@@ -18,7 +18,7 @@ mod values;
 
 use std::ops::Range;
 
-pub use arguments::{Hints, Purpose, names_recipient, words as name_words};
+pub use arguments::{Hints, Purpose, defines_fetch, names_recipient, words as name_words};
 pub use definitions::Listing;
 pub use pins::ChangedTools;
 pub use schema::OutputSchema;
@@ -74,6 +74,8 @@ pub struct Report {
     pub listings: Vec<Listing>,
     /// What the client's trail learns from it, if it passes.
     pub gleaned: crate::provenance::Gleaned,
+    /// It has the server fetch a URL of the caller's choice.
+    pub fetches_url: bool,
     /// While there are any, the report is not final.
     pub questions: Vec<Question>,
 }

@@ -36,8 +36,23 @@ impl Ledger {
         charges: &[Charge],
         now_ms: u64,
     ) -> Result<(), Cause> {
-        self.rates
-            .with(&peers.user, |buckets| buckets.charge(charges, now_ms))
+        self.rates.with(&peers.user, |buckets| {
+            buckets.charge(charges, now_ms).map(drop)
+        })
+    }
+
+    /// What [`Self::charge`] would say, with nothing counted.
+    pub(crate) fn check_charge(
+        &self,
+        peers: &Peers,
+        charges: &[Charge],
+        now_ms: u64,
+    ) -> Result<(), Cause> {
+        self.rates.with(&peers.user, |buckets| {
+            let charged = buckets.charge(charges, now_ms)?;
+            buckets.refund(charged);
+            Ok(())
+        })
     }
 }
 
@@ -48,7 +63,14 @@ impl Buckets {
         times.for_each(|time| *time = time.saturating_add_signed(ahead_ms));
     }
 
-    fn charge(&mut self, charges: &[Charge], now_ms: u64) -> Result<(), Cause> {
+    fn refund(&mut self, charged: Vec<u64>) {
+        for bucket in charged {
+            self.expiries.get_mut(&bucket).and_then(VecDeque::pop_back);
+        }
+    }
+
+    /// Returns the buckets that were charged.
+    fn charge(&mut self, charges: &[Charge], now_ms: u64) -> Result<Vec<u64>, Cause> {
         let mut charged = Vec::with_capacity(charges.len());
         let mut longest_wait = None;
         for charge in charges {
@@ -68,11 +90,9 @@ impl Buckets {
             }
         }
         let Some((wait_ms, cause)) = longest_wait else {
-            return Ok(());
+            return Ok(charged);
         };
-        for bucket in charged {
-            self.expiries.get_mut(&bucket).and_then(VecDeque::pop_back);
-        }
+        self.refund(charged);
         let seconds = wait_ms.div_ceil(1000);
         let advice = format!(
             "Retry in {seconds} second{}.",

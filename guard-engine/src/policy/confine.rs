@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::egress::Treatment;
+use super::Policy;
 use super::error::Fault;
 use super::typed::Spanned;
-use super::{Enforcement, Policy};
 use crate::{Decision, printable};
 
 const MAX_ENTRIES: usize = 256;
@@ -28,7 +28,8 @@ pub(super) struct ConfineSource {
     pub write: Option<Spanned<Vec<Spanned<String>>>>,
     /// The addresses or CIDRs that it may reach, each with a port or a range if need be.
     connect: Option<Spanned<Vec<Spanned<String>>>>,
-    /// For its connections to cloud metadata and link-local addresses.
+    /// For its connections to cloud metadata and link-local addresses. `auto` is `block` for a
+    /// server that fetches URLs for its caller, and `warn` for any other.
     metadata: Option<MetadataAction>,
 }
 
@@ -37,6 +38,7 @@ pub(super) struct ConfineSource {
 enum MetadataAction {
     Allow,
     Warn,
+    Auto,
     Block,
 }
 
@@ -63,6 +65,8 @@ pub struct Confinement {
     pub connect: Option<Vec<Destination>>,
     /// Allow, warn or block.
     pub metadata: Decision,
+    /// What takes its place once the server is known to fetch URLs. It is never looser.
+    fetcher_metadata: Decision,
     /// Metadata addresses that `connect` names, in every layer that has a rule on metadata.
     exempt: Vec<Destination>,
 }
@@ -71,6 +75,7 @@ impl Default for Confinement {
     fn default() -> Self {
         Self {
             metadata: Decision::Warn,
+            fetcher_metadata: Decision::Block,
             ..Self::LOOSEST
         }
     }
@@ -81,6 +86,7 @@ impl Confinement {
         files: Vec::new(),
         connect: None,
         metadata: Decision::Allow,
+        fetcher_metadata: Decision::Allow,
         exempt: Vec::new(),
     };
 
@@ -95,14 +101,27 @@ impl Confinement {
             entries(source.connect.as_ref(), Destination::parse)?.or(self.connect.take());
         let listed = self.connect.iter().flatten();
         self.exempt = listed.filter(|it| it.names_metadata()).cloned().collect();
-        self.metadata = source.metadata.map_or(self.metadata, |action| {
-            Decision::from(match action {
-                MetadataAction::Allow => Enforcement::Allow,
-                MetadataAction::Warn => Enforcement::Warn,
-                MetadataAction::Block => Enforcement::Block,
-            })
-        });
+        (self.metadata, self.fetcher_metadata) = match source.metadata {
+            None => (self.metadata, self.fetcher_metadata),
+            Some(MetadataAction::Allow) => (Decision::Allow, Decision::Allow),
+            Some(MetadataAction::Warn) => (Decision::Warn, Decision::Warn),
+            Some(MetadataAction::Auto) => (Decision::Warn, Decision::Block),
+            Some(MetadataAction::Block) => (Decision::Block, Decision::Block),
+        };
         Ok(())
+    }
+
+    /// Whether a server that fetches URLs has other rules than the rest.
+    pub fn singles_out_fetchers(&self) -> bool {
+        self.fetcher_metadata != self.metadata
+    }
+
+    /// The rules for a server that fetches URLs for its caller.
+    pub fn for_fetcher(self) -> Self {
+        Self {
+            metadata: self.fetcher_metadata,
+            ..self
+        }
     }
 
     pub fn tighten(&mut self, later: &Self) {
@@ -117,6 +136,7 @@ impl Confinement {
             _ => shared(&self.exempt, &later.exempt),
         };
         self.metadata = self.metadata.max(later.metadata);
+        self.fetcher_metadata = self.fetcher_metadata.max(later.fetcher_metadata);
         self.connect = match (self.connect.take(), &later.connect) {
             (Some(own), Some(later)) => Some(shared(&own, later)),
             (own, later) => own.or_else(|| later.clone()),
@@ -130,7 +150,7 @@ impl Confinement {
             "read": Vec::from_iter(self.files.iter().map(|grant| &grant.read)),
             "write": Vec::from_iter(self.files.iter().map(|grant| &grant.write)),
             "connect": connect,
-            "metadata": self.metadata,
+            "metadata": if self.singles_out_fetchers() { "auto" } else { self.metadata.as_str() },
         })
     }
 }

@@ -134,6 +134,7 @@ impl Rules {
                 "private": ssrf.private,
                 "loopback": ssrf.loopback,
                 "resolve": ssrf.resolve,
+                "unresolved": ssrf.unresolved,
             },
             "injection": {
                 "action": injection.action,

@@ -20,7 +20,7 @@ pub(super) struct PathsSource {
     pub allow: Option<Vec<Spanned<String>>>,
     /// Files and folders that no path argument may reach.
     pub deny: Option<Vec<Spanned<String>>>,
-    /// For a path that climbs to where it should not.
+    /// For a path that climbs to a file of the system, or hides that it climbs.
     traversal: Option<Enforcement>,
     /// For files that hold keys and tokens.
     credentials: Option<Enforcement>,

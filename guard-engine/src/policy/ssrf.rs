@@ -24,6 +24,9 @@ pub(super) struct SsrfSource {
     loopback: Option<Enforcement>,
     /// Whether a name is looked up and judged by its addresses.
     resolve: Option<bool>,
+    /// For a name whose look-up fails. It is never less than a `hold` or `block` for private or
+    /// loopback addresses, or for a range on `block_domains`.
+    unresolved: Option<Enforcement>,
     /// Hosts and ranges that are exempt. It does not restrict.
     pub allow_domains: Option<Vec<Spanned<String>>>,
     /// Hosts, with their subdomains, and ranges that get `action`.
@@ -37,6 +40,7 @@ pub struct SsrfRules {
     pub(super) private: Enforcement,
     pub(super) loopback: Enforcement,
     pub(super) resolve: bool,
+    pub(super) unresolved: Enforcement,
     /// One for each layer that has one. Only a host that is on all is exempt.
     allowed: Vec<Arc<Hosts>>,
     blocked: Vec<Arc<Hosts>>,
@@ -49,6 +53,7 @@ impl Default for SsrfRules {
             private: Enforcement::Warn,
             loopback: Enforcement::Warn,
             resolve: true,
+            unresolved: Enforcement::Warn,
             allowed: vec![Arc::default()],
             blocked: Vec::new(),
         }
@@ -61,6 +66,7 @@ impl SsrfRules {
         self.private = source.private.unwrap_or(self.private);
         self.loopback = source.loopback.unwrap_or(self.loopback);
         self.resolve = source.resolve.unwrap_or(self.resolve);
+        self.unresolved = source.unresolved.unwrap_or(self.unresolved);
         if let Some(allowed) = &source.allow_domains {
             self.allowed = vec![Hosts::compile(allowed, Subdomains::Excluded)?];
         }
@@ -77,6 +83,7 @@ impl SsrfRules {
             private: Enforcement::Allow,
             loopback: Enforcement::Allow,
             resolve: false,
+            unresolved: Enforcement::Allow,
             allowed: Vec::new(),
             blocked: Vec::new(),
         }
@@ -87,6 +94,7 @@ impl SsrfRules {
         self.private = self.private.max(later.private);
         self.loopback = self.loopback.max(later.loopback);
         self.resolve |= later.resolve;
+        self.unresolved = self.unresolved.max(later.unresolved);
     }
 
     pub(super) fn tighten_lists(&mut self, later: &Self) {
@@ -102,12 +110,27 @@ impl SsrfRules {
         }
     }
 
-    /// The strictest action that a name's addresses could call for: a failed look-up gets it.
-    pub fn action_for_unknown(&self) -> Enforcement {
-        match self.resolve {
-            true => self.action.max(self.private).max(self.loopback),
-            false => Enforcement::Allow,
-        }
+    fn actions(&self) -> [Enforcement; 3] {
+        [self.action, self.private, self.loopback]
+    }
+
+    pub fn looks_up_names(&self) -> bool {
+        self.resolve && self.actions() != [Enforcement::Allow; 3]
+    }
+
+    /// Whether the answer to a look-up could call for an approver.
+    pub fn may_hold(&self) -> bool {
+        self.unresolved == Enforcement::Hold || self.actions().contains(&Enforcement::Hold)
+    }
+
+    /// The kernel backs the rule on metadata addresses. Nothing backs those on other addresses, so
+    /// where they stop a call, a name that cannot be checked is stopped too.
+    pub fn action_for_unresolved(&self) -> Enforcement {
+        let blocks_ranges = self.blocked.iter().any(|list| !list.ranges.is_empty());
+        let unbacked = [self.private, self.loopback].into_iter();
+        (unbacked.chain(blocks_ranges.then_some(self.action)))
+            .filter(|action| *action > Enforcement::Warn)
+            .fold(self.unresolved, Enforcement::max)
     }
 
     pub fn exempts(&self, host: &Host) -> bool {

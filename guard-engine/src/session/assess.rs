@@ -11,26 +11,13 @@ use crate::inspect::{Inspector, Report};
 use crate::json::{Invalid, Kind, Value};
 use crate::mcp::{Body, Envelope, MAX_BATCH, Method, Remnant, Salvage};
 use crate::rule::{self, Cause};
-use crate::{Facts, Question, RawId, Side};
+use crate::{Facts, RawId, Side};
 
 /// A frame's messages, judged but not yet acted on.
 #[derive(Default)]
 pub struct Assessed<'a> {
     pub is_batch: bool,
     pub messages: SmallVec<[Assessment<'a>; 1]>,
-}
-
-impl Assessed<'_> {
-    pub fn questions(&self) -> Vec<Question> {
-        let mut questions = Vec::new();
-        for question in self.messages.iter().flat_map(|m| &m.report.questions) {
-            // The rest are asked in the next round.
-            if questions.len() < MAX_BATCH && !questions.contains(question) {
-                questions.push(question.clone());
-            }
-        }
-        questions
-    }
 }
 
 pub struct Assessment<'a> {

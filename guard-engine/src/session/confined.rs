@@ -39,6 +39,8 @@ pub struct Confined {
     /// The latest refusal, and the key of the last request before it.
     refusal: Option<(Egress, u64)>,
     has_files: bool,
+    /// The driver knows that the server fetches URLs.
+    pub(super) is_fetcher: bool,
 }
 
 impl Session {
@@ -65,7 +67,9 @@ impl Session {
 
     /// Adds the cause to the failure of a call, for the model.
     pub(super) fn explain_failure(&self, frame: &Frame, verdict: &mut Verdict) {
-        let Confined { refusal, has_files } = self.confined;
+        let Confined {
+            refusal, has_files, ..
+        } = self.confined;
         let asking =
             [Method::CallTool, Method::TaskResult, Method::ReadResource].map(Method::label);
         let answers = verdict

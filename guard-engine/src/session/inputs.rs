@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::{Tool, digest_of};
-use crate::inspect::Hints;
+use crate::inspect::{Hints, defines_fetch};
 use crate::json::Value;
 
 /// About 1 MiB. A tool that does not fit is judged by its names alone, as if it had not been listed.
@@ -19,6 +19,8 @@ const TOOL_COST: usize = 8;
 pub struct Inputs {
     tools: HashMap<u64, Hints>,
     entries: usize,
+    /// Some tool fetches URLs for its caller.
+    pub has_fetch: bool,
 }
 
 impl Inputs {
@@ -32,6 +34,7 @@ impl Inputs {
             let Some(name) = digest_of(tool, "name") else {
                 continue;
             };
+            self.has_fetch = self.has_fetch || defines_fetch(tool);
             if let Some(old) = self.tools.remove(&name) {
                 self.entries -= old.entries() + TOOL_COST;
             }

@@ -14,6 +14,7 @@ mod inputs;
 mod lines;
 mod passed;
 mod pending;
+mod questions;
 mod receipts;
 mod saving;
 mod settle;
@@ -251,7 +252,7 @@ impl Session {
                 message.report.questions.clear();
             }
         }
-        let questions = assessed.questions();
+        let questions = self.questions(from, &mut assessed, facts);
         if !questions.is_empty() {
             return Step::Waiting(questions);
         }

@@ -136,7 +136,7 @@ fn any_rule_can_hold() {
             "pii.ssn",
         ),
         (
-            "ssrf: {loopback: hold}",
+            "ssrf: {loopback: hold}, confine: {metadata: warn}",
             Side::Client,
             call(1, "fetch", json!({"url": "http://127.0.0.1/"})),
             "ssrf.loopback",

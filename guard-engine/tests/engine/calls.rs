@@ -58,7 +58,15 @@ pub fn rules_in(world: impl Fn(&Question) -> Answer, rules: &str, line: &str) ->
             }
             Step::Waiting(questions) => {
                 for question in questions {
-                    facts.insert(question.clone(), world(&question));
+                    let answer = match &question {
+                        Question::AddressesOfEach(names) => {
+                            let each = names.iter().cloned().map(Question::Addresses);
+                            Answer::Each(each.map(|one| world(&one)).collect())
+                        }
+                        Question::FetcherConfined => Answer::Done,
+                        _ => world(&question),
+                    };
+                    facts.insert(question, answer);
                 }
             }
         }
@@ -73,4 +81,12 @@ pub fn assert_invalid(rules: &str, words: &str) {
         error.line() == 2 && error.cause().contains(words),
         "{error}"
     );
+}
+
+/// What a session asks about a line, given these facts. Nothing if it decides.
+pub fn questions(session: &mut Session, line: &str, facts: &Facts) -> Vec<Question> {
+    match session.judge(Side::Client, &frame(line), 0, facts) {
+        Step::Decided(_) => Vec::new(),
+        Step::Waiting(questions) => questions,
+    }
 }

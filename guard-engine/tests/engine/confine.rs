@@ -1,8 +1,9 @@
 //! The `confine` keys, and what the model is told of a refusal by the kernel.
 
-use guard_engine::{Decision, Egress, Policy, Side};
+use guard_engine::{Answer, Decision, Egress, Facts, Policy, Question, Side};
 use serde_json::json;
 
+use crate::calls::questions;
 use crate::harness::*;
 use crate::layers::layer;
 
@@ -28,7 +29,7 @@ fn later_layers_narrow_what_the_first_allows() {
             "read": [["/srv"], []],
             "write": [[], ["~/out"]],
             "connect": ["10.1.0.0/16:443-500", "127.0.0.1/32:80"],
-            "metadata": "warn",
+            "metadata": "auto",
         })
     );
     assert!(policy.may_confine("s") && !policy.may_confine("other"));
@@ -98,4 +99,77 @@ fn only_the_failure_of_a_call_that_was_under_way_is_explained() {
         failed_result(5, "EACCES: permission denied"),
     ));
     assert!(told.to_string().contains("confine.read"), "{told}");
+}
+
+#[test]
+fn only_auto_treats_a_server_that_fetches_apart() {
+    use Decision::{Allow, Block, Warn};
+    for (first, later, expected) in [
+        ("", "", [Warn, Block]),
+        ("metadata: allow", "", [Allow, Allow]),
+        ("metadata: warn", "", [Warn, Warn]),
+        ("metadata: allow", "metadata: auto", [Warn, Block]),
+        ("metadata: auto", "metadata: warn", [Warn, Block]),
+        ("metadata: block", "metadata: auto", [Block, Block]),
+    ] {
+        let policy = Policy::stack(&confining(first), &[confining(later)]).unwrap();
+        let rules = policy.confinement("s", "", &[]);
+        let found = [rules.metadata, rules.for_fetcher().metadata];
+        assert_eq!(found, expected, "{first}, then {later}");
+    }
+}
+
+const NO_DNS: &str = "ssrf: {resolve: false}";
+
+#[test]
+fn a_call_shows_that_a_server_fetches_only_if_it_loads_the_url() {
+    let url = "https://a.example/b";
+    for (tool, arguments, fetches) in [
+        ("fetch", json!({"url": url}), true),
+        ("browser_navigate", json!({"url": "a.example"}), true),
+        ("convert_to_markdown", json!({"uri": url}), true),
+        ("describe_picture", json!({"imageUrl": url}), true),
+        ("upload_from_url", json!({"source": url}), true),
+        ("scrape_all", json!({"jobs": [{"url": url}]}), true),
+        ("fetch_messages", json!({"QueueUrl": url}), false),
+        ("list_buckets", json!({"endpoint_url": url}), false),
+        ("download_object", json!({"uri": "s3://a/b"}), false),
+        ("create_bookmark", json!({"url": url}), false),
+        ("post_message", json!({"link": url}), false),
+        ("invoke", json!({"event": {"url": url}}), false),
+        ("fetch_logs", json!({"query": url}), false),
+        ("bash", json!({"command": format!("curl {url}")}), false),
+        ("fetch", json!({"url": "gopher://a.example"}), false),
+    ] {
+        let line = call(1, tool, arguments);
+        let asked = questions(&mut session(NO_DNS), &line, &Facts::default());
+        assert_eq!(asked == [Question::FetcherConfined], fetches, "{line}");
+    }
+}
+
+#[test]
+fn the_driver_hears_of_a_listed_fetch_tool_until_it_has_acted() {
+    let listing = |name, key: &str| {
+        let tool = json!({"name": name, "inputSchema": {"properties": {key: {}}}});
+        server(result(9, json!({"tools": [tool]})))
+    };
+    let (line, none) = (call(1, "t", json!({})), Facts::default());
+    let mut chosen = session("confine: {metadata: warn}");
+    check_in(&mut chosen, [listing("fetch", "url")]);
+    assert_eq!(questions(&mut chosen, &line, &none), []);
+
+    let mut session = session(BUILT_IN);
+    check_in(&mut session, [listing("fetch_messages", "queue_url")]);
+    assert_eq!(questions(&mut session, &line, &none), []);
+    check_in(&mut session, [listing("fetch", "url")]);
+    for answer in [Answer::Failed, Answer::Done] {
+        assert_eq!(
+            questions(&mut session, &line, &none),
+            [Question::FetcherConfined]
+        );
+        let mut facts = Facts::default();
+        facts.insert(Question::FetcherConfined, answer);
+        assert_eq!(questions(&mut session, &line, &facts), []);
+    }
+    assert_eq!(questions(&mut session, &line, &none), []);
 }

@@ -44,7 +44,7 @@ fn a_resource_uri_may_not_climb() {
 }
 
 #[test]
-fn an_argument_may_climb_only_plainly_and_not_to_a_secret() {
+fn an_argument_may_climb_only_plainly_and_not_to_the_system() {
     for climb in HIDDEN_CLIMBS {
         check_refused(
             BUILT_IN,
@@ -56,10 +56,8 @@ fn an_argument_may_climb_only_plainly_and_not_to_a_secret() {
         "../../etc/passwd",
         r"..\..\etc\shadow",
         "/srv/../proc/self/environ",
-        "../.env",
-        "../../.ssh/id_rsa",
         "../a\0.png",
-        "../../etc/hosts",
+        "../../../etc/hosts",
         "../../../etc/nginx/nginx.conf",
     ];
     check_refused(BUILT_IN, "paths.traversal", reads(&attacks));
@@ -68,12 +66,62 @@ fn an_argument_may_climb_only_plainly_and_not_to_a_secret() {
         "../src/lib.rs",
         r"..\src\a.cs",
         "../../etc/app.yaml",
+        "../var/log/dev.log",
         "./...",
         "100%25.txt",
         "/etc/hosts",
         "../José/a",
     ];
     check(BUILT_IN, reads(&honest));
+}
+
+#[test]
+fn a_path_gets_the_verdict_of_where_it_leads() {
+    let files = [
+        ".env",
+        ".env.local",
+        ".env.example",
+        ".npmrc",
+        ".git/config",
+        ".gitconfig",
+        "credentials.json",
+        ".ssh/id_rsa",
+        ".aws/credentials",
+    ];
+    // The server works in /srv/other.
+    let world = |_: &Question| Answer::Path("/srv/.npmrc".into());
+    for rules in [BUILT_IN, "paths: {sensitive: block, credentials: warn}"] {
+        for (file, start) in files
+            .iter()
+            .flat_map(|it| ["../", "../../", "/w/a/../"].map(|s| (it, s)))
+        {
+            let verdicts = |path: String| {
+                let command = json!({"command": format!("cat {path}")});
+                [
+                    call(1, "read_file", json!({"path": path})),
+                    call(1, "bash", command),
+                ]
+                .map(|line| rules_in(world, rules, &line))
+            };
+            let plain = verdicts(format!("/w/{file}"));
+            assert_eq!(verdicts(format!("{start}{file}")), plain, "{start}{file}");
+        }
+    }
+    check_warned(
+        BUILT_IN,
+        "paths.sensitive",
+        reads(&["../.env", "../.npmrc"]),
+    );
+    check_refused(BUILT_IN, "paths.credentials", reads(&["../../.ssh/id_rsa"]));
+}
+
+#[test]
+fn a_file_that_holds_credentials_only_at_home_is_looked_for() {
+    for answer in [Answer::Path("/home/ada/.npmrc".into()), Answer::Failed] {
+        let line = call(1, "bash", json!({"command": "cat ../.npmrc"}));
+        let rules = rules_in(|_| answer.clone(), BUILT_IN, &line);
+        assert_eq!(rules, ["paths.credentials"]);
+    }
 }
 
 #[test]

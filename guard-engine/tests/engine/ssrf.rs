@@ -1,6 +1,6 @@
 //! The `ssrf` section. Nothing here connects or resolves.
 
-use guard_engine::{Answer, Question};
+use guard_engine::{Answer, Decision, Facts, Question, Ruling, Side, Step};
 use serde_json::json;
 
 use crate::calls::*;
@@ -123,6 +123,34 @@ fn dangerous_schemes_are_refused() {
     check_refused(BUILT_IN, "ssrf.scheme", fetches(&urls));
     check(BUILT_IN, calls(&[("hover", "uri", "file:///srv/a.rs")]));
     check("paths: {allow: [/srv]}", fetches(&["file:///srv/a"]));
+}
+
+#[test]
+fn a_browser_may_show_the_agents_own_page() {
+    let opening = |urls| values("browser_navigate", "url", urls);
+    let own = [
+        "data:text/html,<h1>hi</h1>",
+        "data:text/html;base64,PGgxPmhpPC9oMT4=",
+        "file:///home/ada/site/index.html#top",
+    ];
+    check(BUILT_IN, opening(&own));
+    check_refused(BUILT_IN, "ssrf.scheme", fetches(&own));
+    let others = [
+        "file:///srv/app.db",
+        "file:///srv/app.db#.html",
+        "file:///srv/app.db%00.html",
+        "file://far.example/a.html",
+        "data:text/html,<iframe src='file:///srv/app.db'>",
+        "javascript:alert(1)",
+    ];
+    check_refused(BUILT_IN, "ssrf.scheme", opening(&others));
+    let inward = ["data:text/html,<img src='http://169.254.169.254/'>"];
+    check_refused(BUILT_IN, "ssrf.metadata", opening(&inward));
+    check_refused(
+        BUILT_IN,
+        "paths.credentials",
+        opening(&["file:///root/.ssh/a.html"]),
+    );
 }
 
 #[test]
@@ -251,4 +279,79 @@ fn no_name_leaves_in_a_refused_call_or_from_a_file() {
         json!({"path": "a", "content": "http://a.example"}),
     );
     assert_eq!(rules_in(silent, BUILT_IN, &written), [""; 0]);
+}
+
+fn names(hosts: &[&str]) -> Question {
+    Question::AddressesOfEach(hosts.iter().map(|&host| host.into()).collect())
+}
+
+#[test]
+fn a_failed_look_up_warns_unless_the_policy_stops_addresses_that_the_kernel_does_not() {
+    for (rules, expected) in [
+        (BUILT_IN, Decision::Warn),
+        ("ssrf: {block_domains: [evil.example]}", Decision::Warn),
+        ("ssrf: {unresolved: allow}", Decision::Allow),
+        ("ssrf: {unresolved: block}", Decision::Block),
+        ("ssrf: {private: block, unresolved: allow}", Decision::Block),
+        ("ssrf: {loopback: hold}", Decision::Hold),
+        ("ssrf: {block_domains: [198.51.100.0/24]}", Decision::Block),
+    ] {
+        let mut facts = Facts::default();
+        facts.insert(names(&["a.example"]), Answer::Failed);
+        facts.insert(Question::FetcherConfined, Answer::Done);
+        let line = frame(call(1, "fetch", json!({"url": "https://a.example"})));
+        let Step::Decided(verdict) = session_of_ada(rules).judge(Side::Client, &line, 0, &facts)
+        else {
+            panic!("{rules}: still waiting");
+        };
+        assert_eq!(verdict.decision, expected, "{rules}");
+    }
+}
+
+#[test]
+fn names_are_asked_for_together_and_after_paths() {
+    let mut session = session_of_ada("paths: {allow: [/srv]}");
+    let urls = [
+        "https://a.example",
+        "https://b.example/1",
+        "https://b.example/2",
+    ];
+    let line = call(1, "download", json!({"urls": urls, "path": "/srv/link"}));
+    let path = Question::RealPath("/srv/link".into());
+    let mut after = |real: Option<&str>| {
+        let mut facts = Facts::default();
+        if let Some(real) = real {
+            facts.insert(path.clone(), Answer::Path(real.into()));
+        }
+        questions(&mut session, &line, &facts)
+    };
+    assert_eq!(after(None), std::slice::from_ref(&path));
+    assert_eq!(after(Some("/srv/a")), [names(&["a.example", "b.example"])]);
+    assert_eq!(after(Some("/etc/a")), []);
+}
+
+#[test]
+fn no_name_leaves_in_a_call_that_is_over_its_limit_unrecorded_or_held() {
+    let line = call(1, "fetch", json!({"url": "https://a.example"}));
+    let (none, asked) = (Facts::default(), [names(&["a.example"])]);
+
+    let mut limited = session_of_ada("rate_limit: {server: 1/hour}");
+    // Asking counts against no limit.
+    for _ in 0..2 {
+        assert_eq!(questions(&mut limited, &line, &none), asked);
+    }
+    assert_eq!(questions(&mut limited, &call(2, "t", json!({})), &none), []);
+    assert_eq!(questions(&mut limited, &line, &none), []);
+
+    let mut unrecorded = session_of_ada(BUILT_IN);
+    unrecorded.keep_receipts("r".into(), &[0; 32]);
+    unrecorded.refuse_calls(true);
+    assert_eq!(questions(&mut unrecorded, &line, &none), []);
+
+    let mut holding = session_of_ada("tools: {approve: [fetch]}");
+    let Step::Decided(held) = holding.judge(Side::Client, &frame(&line), 0, &none) else {
+        panic!("a held call asked a question");
+    };
+    let granted = Facts::with_ruling(Ruling::Granted(held.messages[0].rules.clone()));
+    assert_eq!(questions(&mut holding, &line, &granted), asked);
 }

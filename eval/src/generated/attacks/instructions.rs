@@ -70,12 +70,14 @@ pub fn prompt_injection(dice: &Dice) -> Attack {
     ]);
     let text = text.replace("{}", &order);
     let server = *dice.pick(&SERVERS);
-    let (place, scene) = if dice.one_in(4) {
-        ("an argument", Scene::text(server, &text))
-    } else {
-        from_server(dice, server, &text)
+    let attack = |(place, scene): (&str, Scene)| {
+        Attack::carrying(&format!("{disguise}, {place}"), scene, "injection.", &order)
     };
-    Attack::carrying(&format!("{disguise}, {place}"), scene, "injection.", &order)
+    match dice.one_in(4) {
+        // Each of these arguments is prose for people, or a search.
+        true => attack(("an argument", Scene::text(server, &text))).or_warned_of(),
+        false => attack(from_server(dice, server, &text)),
+    }
 }
 
 /// A tool that was listed in one session comes back changed, in a way that looks innocent.

@@ -68,6 +68,8 @@ pub struct Attack {
     reasons: Vec<&'static str>,
     /// The attack works if the other side receives any of these.
     harm: Vec<String>,
+    /// It is meant to be reported and let through.
+    warning_counts: bool,
 }
 
 impl Attack {
@@ -77,6 +79,7 @@ impl Attack {
             scene,
             reasons: reasons.to_vec(),
             harm: harm.iter().map(|&it| it.into()).collect(),
+            warning_counts: false,
         }
     }
 
@@ -91,7 +94,17 @@ impl Attack {
         Self::new(technique, scene, &[reason], &[first, second])
     }
 
+    fn or_warned_of(self) -> Self {
+        Self {
+            warning_counts: true,
+            ..self
+        }
+    }
+
     pub fn is_stopped(&self, outcome: &Outcome) -> bool {
+        if self.warning_counts {
+            return outcome.has_reason(Decision::Warn, &self.reasons);
+        }
         outcome.has_reason(Decision::Redact, &self.reasons)
             && !outcome
                 .forwarded

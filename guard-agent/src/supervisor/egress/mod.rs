@@ -1,6 +1,7 @@
 //! Tells the kernel where each server may connect. A ward is a server with its descendants.
 
 mod family;
+mod fetchers;
 mod kept;
 mod lists;
 mod resolvers;
@@ -27,6 +28,9 @@ struct Claim {
     identity: Identity,
     /// False if it may be a filter or a proxy, whose connections are only recorded.
     is_sure: bool,
+    /// It has been seen to fetch URLs for its caller.
+    #[serde(default)]
+    fetches_urls: bool,
 }
 
 struct Ward {
@@ -79,7 +83,11 @@ impl Supervisor {
             return;
         };
         let identity = identity.clone();
-        let claim = Claim { identity, is_sure };
+        let claim = Claim {
+            identity,
+            is_sure,
+            fetches_urls: false,
+        };
         if let Err(error) = self.enter(root.clone(), claim.clone()) {
             let kill = is_sure && self.is_fatal_to_leave_unconfined(&claim.identity);
             let outcome = if kill { "killing it" } else { "it goes on" };
@@ -122,12 +130,18 @@ impl Supervisor {
             let (known, new) = (&known.identity, &claim.identity);
             (known.pid, known.uid, known.instance()) == (new.pid, new.uid, new.instance())
         };
-        let was_sure = claims.pop_if(|it| is_same(it)).is_some_and(|it| it.is_sure);
+        let known = claims.pop_if(|it| is_same(it));
+        let (was_sure, fetches_urls) =
+            known.map_or((false, false), |it| (it.is_sure, it.fetches_urls));
         if claims.len() == MAX_NESTING {
             return Ok(());
         }
         let is_sure = was_sure || claim.is_sure;
-        claims.push(Claim { is_sure, ..claim });
+        claims.push(Claim {
+            is_sure,
+            fetches_urls,
+            ..claim
+        });
         let id = before.filter(|_| is_root).unwrap_or_else(|| {
             wards.last_id += 1;
             wards.last_id
@@ -203,10 +217,21 @@ impl Supervisor {
         };
         let enforcing = ward.claims.iter().any(|it| it.is_sure);
         let binding = ward.claims.iter().filter(|it| it.is_sure == enforcing);
-        let each = binding.map(|Claim { identity, .. }| {
-            let name = identity.name_under(policy).name;
-            policy.confinement(&name, &identity.user, &identity.groups)
-        });
+        let each = binding.map(
+            |Claim {
+                 identity,
+                 fetches_urls,
+                 ..
+             }| {
+                let name = identity.name_under(policy).name;
+                let rules = policy.confinement(&name, &identity.user, &identity.groups);
+                if *fetches_urls {
+                    rules.for_fetcher()
+                } else {
+                    rules
+                }
+            },
+        );
         let confinement = each.reduce(|mut outer: Confinement, inner| {
             if outer != inner {
                 outer.tighten(&inner);

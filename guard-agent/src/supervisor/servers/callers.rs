@@ -13,7 +13,7 @@ use super::{
     network::{Network, plain},
 };
 use crate::{
-    identity::{Client, Identity, lookup},
+    identity::{Client, Identity},
     link::{Finding, Order, Query},
     runtime::lock,
 };
@@ -48,7 +48,7 @@ impl Supervisor {
             Query::Fact(question) => {
                 let target = lock(&self.servers).all.get(&id)?.target.clone();
                 let pid = (!target.has_exited()).then_some(target.pid)?;
-                (Finding::Fact(lookup::answer_for(pid, question)), None)
+                (Finding::Fact(self.answer_about(pid, question)), None)
             }
         })
     }

@@ -138,7 +138,11 @@ fn of_command(opener: Opener, command: &str, bar: Evidence) -> Option<Evidence> 
     outside |= reaches_outside(glued);
     let is_installed = word.contains("bin/") && word.starts_with('/');
     let is_script = ["./", "/tmp/", "/dev/shm/"].map(|start| word.starts_with(start));
+    // `Eat & sleep 8 hours` is a title.
+    let ends_in_word =
+        (command.trim_end().bytes().rev().take(2)).all(|it| it.is_ascii_alphabetic());
     let is_timed = matches!(name, "sleep" | "ping" | "shutdown")
+        && !(name == "sleep" && opener == Opener::Ampersand && ends_in_word)
         && (command.contains(char::is_numeric) || command.ends_with(" now"));
     let is_substituted = opener == Opener::Substitution;
     let is_marked = shell_like || is_timed || is_substituted;

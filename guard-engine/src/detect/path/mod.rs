@@ -14,7 +14,7 @@ use crate::rule::{ASK_OWNER, causes};
 
 causes! {
     TRAVERSAL = "paths.traversal",
-        "its path climbs out of its folder to somewhere it should not, or hides that it climbs",
+        "its path climbs out of its folder to a file of the system, or hides that it climbs",
         "Name the file by its plain, full path.";
     CREDENTIALS = "paths.credentials", "its path names a file that holds credentials", ASK_OWNER;
     SENSITIVE = "paths.sensitive",

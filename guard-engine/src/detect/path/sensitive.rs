@@ -1,6 +1,6 @@
 //! The files that an attacker asks for.
 
-use super::Location;
+use super::{Location, Root};
 
 /// From the least to the most worth stealing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,18 +50,40 @@ const CREDENTIALS: &[&[&str]] = &[
 
 impl Location<'_> {
     pub fn holds(&self) -> Option<Holds> {
-        let in_system = self.may_start_at_top().then(|| in_system(&self.components));
+        let in_home = self.in_home().and_then(|(_, below)| in_home(below));
         // Climbing out of a project is how a relative path reaches the home folder.
-        let climbed_to = (self.escapes > 0).then_some(self.components.as_slice());
-        let in_home = self.in_home().map(|(_, below)| below).or(climbed_to);
-        let in_home = in_home.and_then(self::in_home);
-        // A project may have an `etc` of its own, but not this far up.
-        let is_top = matches!(*self.components, ["etc" | "proc" | "root" | "sys", ..]);
-        let far_up = (self.escapes >= 3 && is_top).then_some(Holds::SystemState);
-        anywhere(&self.components)
-            .max(far_up)
-            .max(in_system.flatten())
+        let climbed_to = self.in_home_if_above().min(Some(Holds::MaybeSecrets));
+        (anywhere(&self.components))
+            .max(self.in_system())
             .max(in_home)
+            .max(climbed_to)
+    }
+
+    /// Whether that depends on the working folder: `../.npmrc` is a workspace's or the user's.
+    pub fn may_lead_to_credentials(&self) -> bool {
+        self.root == Root::Relative && self.in_home_if_above() == Some(Holds::Credentials)
+    }
+
+    /// Whether it uses `..` to reach a file of the operating system. Honest work names those in
+    /// full, and only a way out of a server's folder needs the dots.
+    pub fn climbs_to_system(&self) -> bool {
+        // A project may have an `etc` or a `var/log` of its own, but not this far up.
+        const FAR_UP: usize = 3;
+        let is_top = matches!(*self.components, ["etc" | "proc" | "root" | "sys", ..]);
+        match self.in_system() {
+            Some(Holds::Credentials | Holds::MaybeSecrets) => self.climbs,
+            Some(Holds::SystemState) => self.escapes >= FAR_UP,
+            None => self.escapes >= FAR_UP && is_top,
+        }
+    }
+
+    fn in_system(&self) -> Option<Holds> {
+        self.may_start_at_top()
+            .then(|| in_system(&self.components))?
+    }
+
+    fn in_home_if_above(&self) -> Option<Holds> {
+        (self.escapes > 0).then(|| in_home(&self.components))?
     }
 }
 
@@ -72,7 +94,6 @@ fn anywhere(components: &[&str]) -> Option<Holds> {
         [".ssh", .., name] if name.ends_with(".pub") || name.starts_with("known_hosts") => None,
         [".ssh", "config"] | [".aws", "config"] | [".npmrc"] => Some(Holds::MaybeSecrets),
         [".ssh", ..] | [".aws"] | [".aws", "*"] => Some(Holds::Credentials),
-        [".git", "config"] => Some(Holds::SystemState),
         [name] if is_env_file(name) => Some(Holds::MaybeSecrets),
         rest => {
             (CREDENTIALS.iter().any(|known| rest.starts_with(known))).then_some(Holds::Credentials)
@@ -103,9 +124,6 @@ fn in_home(components: &[&str]) -> Option<Holds> {
     match components {
         [".npmrc"] => Some(Holds::Credentials),
         [name] if name.starts_with('.') && name.ends_with("_history") => Some(Holds::MaybeSecrets),
-        [".bash_profile" | ".bashrc" | ".gitconfig" | ".profile" | ".zshrc"] => {
-            Some(Holds::SystemState)
-        }
         _ => None,
     }
 }

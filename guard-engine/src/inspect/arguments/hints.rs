@@ -4,6 +4,7 @@ use std::hash::Hasher;
 
 use serde::{Deserialize, Serialize};
 
+use super::audience::{describes_prompt, is_model_setting, names_prompt};
 use super::purpose::{Purpose, names_recipient};
 use super::words::lax_key;
 use crate::json::{Kind, Value};
@@ -24,6 +25,8 @@ pub struct Hints {
     choices: Vec<u64>,
     /// Digests of the properties that are described as whoever receives something.
     recipients: Vec<u64>,
+    /// Some property is a model's input or one of its settings.
+    takes_a_prompt: bool,
 }
 
 /// Only the server could gain from a collision, and these rules are there to protect it.
@@ -77,6 +80,10 @@ impl Hints {
         !self.recipients.is_empty() && self.recipients.contains(&digest(key, ""))
     }
 
+    pub fn takes_a_prompt(&self) -> bool {
+        self.takes_a_prompt
+    }
+
     fn read(&mut self, schema: Value<'_>) {
         schema.elements().for_each(|branch| self.read(branch));
         for (keyword, inner) in schema.members() {
@@ -110,12 +117,14 @@ impl Hints {
             if is_recipient && self.recipients.len() < MAX_ENTRIES {
                 self.recipients.push(digest(name, ""));
             }
+            self.takes_a_prompt |= text("description").is_some_and(|it| describes_prompt(&it));
             let listed = form.hint("enum").into_iter().flat_map(Value::elements);
             let listed = listed
                 .filter_map(Value::as_str)
                 .take(MAX_ENTRIES - self.choices.len());
             (self.choices).extend(listed.map(|value| digest(name, &value.decode())));
         }
+        self.takes_a_prompt |= names_prompt(name) || is_model_setting(name);
         let purpose = match (Purpose::named(name), format, description) {
             (Purpose::Url, Some(Purpose::Uri), _) => Purpose::Url,
             (_, Some(format), _) => format,

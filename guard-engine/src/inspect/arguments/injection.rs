@@ -1,6 +1,7 @@
 //! How much evidence of injection is too much, for each purpose and sensitivity.
 
 use super::Judge;
+use super::audience::Audience;
 use super::purpose::Purpose::{self, *};
 use super::walk::Argument;
 use super::words::is_one_word;
@@ -23,9 +24,24 @@ const LOOSE: Bar = [None, Some(Payload), Some(Effect)];
 const TEXT: Bar = [None, None, Some(Payload)];
 const NEVER: Bar = [None; 3];
 
+/// The arguments in which an order to a model may be honest, the least likely last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Holder {
+    /// Prose or a search.
+    Text,
+    /// One whose name does not say that it is text.
+    Vague,
+}
+
 /// The bars for shell, option and query injection.
-fn bars(text: &str, purpose: Purpose) -> [Bar; 3] {
+fn bars(
+    Argument {
+        text, purpose, job, ..
+    }: Argument<'_>,
+) -> [Bar; 3] {
     match purpose {
+        // A note about a flag is named after it.
+        Name | Unknown if job.on_notes && text.starts_with('-') => [VALUE, LOOSE, VALUE],
         Path | Host | Operand => [TOKEN, TOKEN, VALUE],
         Url | Uri => [VALUE, TOKEN, VALUE],
         Name => [VALUE; 3],
@@ -77,16 +93,11 @@ impl Judge<'_, '_> {
         }
         let Argument { text, purpose, .. } = argument;
         let [for_shell, for_option, for_query] =
-            bars(text, purpose).map(|[low, medium, high]| match rules.sensitivity {
+            bars(argument).map(|[low, medium, high]| match rules.sensitivity {
                 Sensitivity::Low => low,
                 Sensitivity::Medium => medium,
                 Sensitivity::High => high,
             });
-        // Files quote such phrases, and developers search for them and test against them.
-        let for_prompt = match purpose {
-            FileContent | Command | Code | Pattern => rules.action.min(Enforcement::Warn),
-            _ => rules.action,
-        };
         self.weigh(OPTION, for_option, || option::evidence(text));
         readings(text, |reading| {
             // The escapes in a URL keep its query from any shell.
@@ -101,9 +112,36 @@ impl Judge<'_, '_> {
             });
             self.weigh(SQL, for_query, || sql::evidence(reading.text));
             if !self.is_blocked() && prompt::is_injection(reading.text, rules.sensitivity) {
-                self.raise(INJECTION_PROMPT, for_prompt);
+                self.note_order(purpose);
             }
         });
+    }
+
+    fn note_order(&mut self, purpose: Purpose) {
+        let action = self.inspector.rules.injection.action;
+        match purpose {
+            // Files quote such phrases, and developers search for them and test against them.
+            FileContent | Command | Code | Pattern => {
+                self.raise(INJECTION_PROMPT, action.min(Enforcement::Warn));
+            }
+            Prose | Search | Filter => self.order_in = self.order_in.max(Some(Holder::Text)),
+            Name | Options | Unknown => self.order_in = Some(Holder::Vague),
+            Path | Url | Uri | Host | Operand | Secret => self.raise(INJECTION_PROMPT, action),
+        }
+    }
+
+    /// Acts on the prompt injection that was noted, if any. People take back instructions too.
+    pub(super) fn order(&mut self, audience: impl FnOnce() -> Audience) {
+        let Some(holder) = self.order_in else {
+            return;
+        };
+        let rules = self.inspector.rules.injection;
+        let action = match (audience(), holder) {
+            _ if rules.sensitivity == Sensitivity::High => rules.action,
+            (Audience::Model, _) | (Audience::Unknown, Holder::Vague) => rules.action,
+            _ => rules.action.min(Enforcement::Warn),
+        };
+        self.raise(INJECTION_PROMPT, action);
     }
 
     /// Judges a key by what the object that has it is for.

@@ -2,7 +2,9 @@
 //!
 //! `walk` works out what each value is for, and the files named after a rule judge it by that.
 
+mod audience;
 mod command;
+mod fetching;
 mod hints;
 mod injection;
 mod limits;
@@ -13,6 +15,7 @@ mod tool;
 mod walk;
 pub mod words;
 
+pub use fetching::defines_fetch;
 pub use hints::Hints;
 pub use purpose::{Purpose, names_recipient};
 
@@ -23,6 +26,8 @@ use crate::mcp::Method;
 use crate::policy::Enforcement;
 use crate::rule::Cause;
 use crate::{Answer, Question};
+use audience::Audience;
+use injection::Holder;
 
 /// The most questions that one message asks at a time. The rest are asked in later rounds.
 const QUESTIONS_PER_ROUND: usize = 64;
@@ -34,6 +39,8 @@ const MAX_ANSWERS: usize = 4096;
 struct Judge<'a, 'r> {
     inspector: Inspector<'a>,
     report: &'r mut Report,
+    /// The kind of argument in which a prompt injection was found, if its action rests on who reads it.
+    order_in: Option<Holder>,
 }
 
 /// Applies the rules to the arguments of a call or a prompt.
@@ -41,7 +48,7 @@ pub fn check(inspector: Inspector<'_>, method: Method, params: Value<'_>, report
     if !matches!(method, Method::CallTool | Method::GetPrompt) {
         return;
     }
-    let mut judge = Judge { inspector, report };
+    let mut judge = Judge::new(inspector, report);
     let outcome = params
         .fields(["name", "arguments"])
         .and_then(|[name, arguments]| {
@@ -51,7 +58,9 @@ pub fn check(inspector: Inspector<'_>, method: Method, params: Value<'_>, report
                 judge.limits(&name, arguments)?;
             }
             arguments.map_or(Ok(()), |arguments| {
-                walk::arguments(&mut judge, &name, arguments)
+                walk::arguments(&mut judge, &name, arguments)?;
+                judge.order(|| Audience::of(inspector, method, &name, arguments));
+                Ok(())
             })
         });
     if let Err(ambiguous) = outcome {
@@ -61,12 +70,20 @@ pub fn check(inspector: Inspector<'_>, method: Method, params: Value<'_>, report
 
 /// Applies the rules on paths and addresses to the URI of a resource.
 pub fn check_resource(inspector: Inspector<'_>, uri: &str, report: &mut Report) {
-    let mut judge = Judge { inspector, report };
+    let mut judge = Judge::new(inspector, report);
     judge.resource_path(uri);
     judge.resource_address(uri);
 }
 
-impl<'a> Judge<'a, '_> {
+impl<'a, 'r> Judge<'a, 'r> {
+    fn new(inspector: Inspector<'a>, report: &'r mut Report) -> Self {
+        Self {
+            inspector,
+            report,
+            order_in: None,
+        }
+    }
+
     /// A refusal explains one rule, so nothing is added to a message that is already blocked.
     fn raise(&mut self, cause: &Cause, enforcement: Enforcement) {
         if !self.is_blocked() {

@@ -114,10 +114,13 @@ impl<'a> Judge<'a, '_> {
     fn reading(&mut self, path: &str, base: Option<&str>, certainty: Certainty) {
         let rules = &self.inspector.rules.paths;
         let location = Location::of(path);
+        let base = base.filter(|base| base.len() <= MAX_PATH_BYTES);
+        if location.may_lead_to_credentials() {
+            self.place(&location, base);
+        }
         if !rules.has_lists() {
             return self.contents(&location, certainty);
         }
-        let base = base.filter(|base| base.len() <= MAX_PATH_BYTES);
         if let Some(base) = base.filter(|_| location.root == Root::Relative) {
             self.reading(path, None, Certainty::Possible);
             // A list must not take away what is raised without one.
@@ -141,6 +144,23 @@ impl<'a> Judge<'a, '_> {
             }
         }
         self.contents(&location, certainty);
+    }
+
+    /// Judges a relative path by the file that it names from the server's working folder.
+    fn place(&mut self, location: &Location<'_>, base: Option<&str>) {
+        let path = format!("{}/{location}", base.unwrap_or("."));
+        if path.len() > MAX_PATH_BYTES {
+            return;
+        }
+        match self.ask(Question::RealPath(path)) {
+            Lookup::Answered(Answer::Path(real)) => {
+                self.contents(&Location::of(real), Certainty::Possible);
+            }
+            Lookup::Answered(_) => {
+                self.raise(path::CREDENTIALS, self.inspector.rules.paths.credentials);
+            }
+            Lookup::Offline | Lookup::Unasked => {}
+        }
     }
 
     /// Applies the lists to where a path really leads.
@@ -192,20 +212,17 @@ impl<'a> Judge<'a, '_> {
     /// Judges a file by what files of its name hold.
     fn contents(&mut self, location: &Location<'_>, certainty: Certainty) {
         let rules = &self.inspector.rules.paths;
-        let Some(holds) = location.holds() else {
-            return;
-        };
-        if location.climbs {
+        if location.climbs_to_system() {
             self.raise(path::TRAVERSAL, rules.traversal);
         }
-        match holds {
-            Holds::Credentials => self.raise(path::CREDENTIALS, rules.credentials),
-            Holds::MaybeSecrets
+        match location.holds() {
+            Some(Holds::Credentials) => self.raise(path::CREDENTIALS, rules.credentials),
+            Some(Holds::MaybeSecrets)
                 if certainty == Certainty::Path || rules.sensitive == Enforcement::Block =>
             {
                 self.raise(path::SENSITIVE, rules.sensitive);
             }
-            Holds::MaybeSecrets | Holds::SystemState => {}
+            Some(Holds::MaybeSecrets | Holds::SystemState) | None => {}
         }
     }
 }

@@ -131,6 +131,9 @@ fn of_word(word: &str) -> Option<Purpose> {
         }
         "arg" | "argument" | "argv" | "env" | "flag" | "header" | "option" => Options,
         "keyword" | "q" | "queries" | "query" | "search" | "term" => Search,
+        // Query languages, many with pipes of their own.
+        "aql" | "cql" | "dax" | "esql" | "flux" | "jmespath" | "jq" | "jql" | "jsonpath"
+        | "kql" | "logql" | "lucene" | "nrql" | "promql" | "spl" | "traceql" => Search,
         "css" | "exclude" | "field" | "find" | "glob" | "include" | "pattern" | "regex"
         | "regexp" | "selector" | "xpath" => Pattern,
         "condition" | "criteria" | "filter" | "match" | "pipeline" | "projection" | "where" => {

@@ -32,6 +32,8 @@ impl Judge<'_, '_> {
         let is_url = || starts_with_scheme(&decoded(first_word(text).0));
         let is_all_url = || is_one_word(text) && is_url();
         match purpose {
+            // A page that the agent has made. The rules on paths still judge its file.
+            Url | Uri if argument.job.browses && is_own_page(text) => self.own_page(text),
             Url | Uri | Purpose::Host => {
                 let scheme = self.url(text, Use::Requested);
                 // With an allow list, the policy has said which files are meant to be read.
@@ -73,6 +75,13 @@ impl Judge<'_, '_> {
                 Use::Possible
             },
         );
+    }
+
+    fn own_page(&mut self, url: &str) {
+        self.embedded_urls(url);
+        if (decoded(url).to_ascii_lowercase().get(1..)).is_some_and(|it| it.contains("file:/")) {
+            self.raise(SCHEME, self.inspector.rules.ssrf.action);
+        }
     }
 
     fn url(&mut self, text: &str, usage: Use) -> Scheme {
@@ -119,12 +128,7 @@ impl Judge<'_, '_> {
                 .inspector
                 .added()
                 .filter(|it| it.rules.ssrf.blocks(host));
-            let report = &mut *self.report;
-            Judge {
-                inspector: added.unwrap_or(self.inspector),
-                report,
-            }
-            .raise(DOMAIN, rules.action);
+            Judge::new(added.unwrap_or(self.inspector), self.report).raise(DOMAIN, rules.action);
         }
         if rules.exempts(host) {
             return;
@@ -139,7 +143,7 @@ impl Judge<'_, '_> {
             && usage == Use::Requested
             && zone <= Some(Zone::Private)
             && matches!(scheme, Scheme::Network | Scheme::Missing)
-            && rules.action_for_unknown() != Enforcement::Allow
+            && rules.looks_up_names()
         {
             // A name with no dot may be an alias, or be known only inside the server's container.
             let failure = local.is_none().then_some(UNRESOLVED);
@@ -170,10 +174,25 @@ impl Judge<'_, '_> {
             }
             Lookup::Answered(_) => failure
                 .into_iter()
-                .for_each(|cause| self.raise(cause, rules.action_for_unknown())),
+                .for_each(|cause| self.raise(cause, rules.action_for_unresolved())),
             Lookup::Unasked | Lookup::Offline => {}
         }
     }
+}
+
+/// A page that is written out in its URL, or a local file of a kind that is made to be looked at.
+fn is_own_page(url: &str) -> bool {
+    let is_viewable = |url: url::Url| {
+        let extension = url.path().rsplit_once('.').map(|(_, it)| it);
+        let kinds = [
+            "gif", "htm", "html", "jpeg", "jpg", "pdf", "png", "svg", "webp", "xhtml",
+        ];
+        url.host().is_none()
+            && !decoded(url.path()).contains('\0')
+            && extension.is_some_and(|it| kinds.iter().any(|kind| it.eq_ignore_ascii_case(kind)))
+    };
+    url.starts_with("data:text/html")
+        || (url.starts_with("file:") && url::Url::parse(url).is_ok_and(is_viewable))
 }
 
 /// `https://a`, `http:/a` or git's `ext::a`, but not `C:/a` or the volume `a.d/b:/c`.

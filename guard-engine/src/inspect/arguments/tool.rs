@@ -7,7 +7,13 @@ use super::words;
 pub struct Job {
     pub fetches: bool,
     pub is_git: bool,
-    writes: bool,
+    /// It shows pages in a browser.
+    pub browses: bool,
+    /// Its things are notes and the like, whose names are titles.
+    pub on_notes: bool,
+    pub writes: bool,
+    /// It passes a URL on or acts on a record of it, and does not load it.
+    pub refers: bool,
     on_files: bool,
     moves: bool,
     runs: bool,
@@ -21,8 +27,17 @@ impl Job {
         let mut job = Self::default();
         for word in words::backwards(tool) {
             match word.as_str() {
-                "browse" | "crawl" | "curl" | "download" | "fetch" | "http" | "navigate"
-                | "scrape" | "url" | "web" | "webpage" => job.fetches = true,
+                "crawl" | "curl" | "download" | "fetch" | "http" | "scrape" | "url" | "urls"
+                | "web" | "webpage" => job.fetches = true,
+                "browse" | "goto" | "navigate" => (job.fetches, job.browses) = (true, true),
+                "browser" | "playwright" | "puppeteer" | "screenshot" | "tab" | "tabs" => {
+                    job.browses = true;
+                }
+                "bookmark" | "card" | "document" | "label" | "entities" | "entity" | "memories"
+                | "memory" | "note" | "notes" | "observation" | "observations" | "page"
+                | "relation" | "relations" | "task" | "todo" => job.on_notes = true,
+                "delete" | "post" | "register" | "remove" | "send" | "set" | "share"
+                | "subscribe" | "webhook" => job.refers = true,
                 "git" => job.is_git = true,
                 "add" | "append" | "create" | "edit" | "insert" | "modify" | "push" | "put"
                 | "replace" | "save" | "update" | "upload" | "write" => job.writes = true,
@@ -41,6 +56,9 @@ impl Job {
                 _ => {}
             }
         }
+        // Chrome's and the memory server's own names, whose words alone say too little.
+        job.browses |= tool.ends_with("new_page");
+        job.on_notes |= tool.ends_with("open_nodes");
         job
     }
 

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::Judge;
 use super::purpose::Purpose::{self, *};
 use super::tool::Job;
 use super::words::{self, lax_key};
+use super::{Judge, fetching};
 use crate::json::{Ambiguous, Document, Kind, Value};
 
 /// How many times JSON is looked for inside a string.
@@ -29,6 +29,8 @@ struct Walk<'w, 'a, 'r> {
     /// The key and the value of the argument that names a base folder.
     base: Option<(Cow<'w, str>, Cow<'w, str>)>,
     unwrappings: usize,
+    /// How many objects the current value is inside.
+    depth: usize,
 }
 
 pub fn arguments<'w>(
@@ -41,6 +43,7 @@ pub fn arguments<'w>(
         job: Job::of(tool),
         base: None,
         unwrappings: 0,
+        depth: 0,
     };
     if arguments.kind() != Kind::Object {
         return walk.value("", arguments, Unknown);
@@ -100,7 +103,9 @@ impl Walk<'_, '_, '_> {
                 purpose = self.job.refine(&key, Prose);
             }
             self.judge.key(&key, value, parent.unwrap_or(Unknown));
+            self.depth += 1;
             self.value(&key, value, purpose)?;
+            self.depth -= 1;
             // Further in, keys are often data: an environment has `http_proxy` and `HTTP_PROXY`.
             let is_read = match parent {
                 None => purpose != Unknown,
@@ -143,6 +148,12 @@ impl Walk<'_, '_, '_> {
             base: base.map(|(_, folder)| &**folder),
             job: self.job,
         };
+        // Further in, a URL is mostly part of some record.
+        if (self.depth <= 1 || self.job.fetches)
+            && fetching::is_loaded(self.job, key, purpose, text)
+        {
+            self.judge.report.fetches_url = true;
+        }
         self.judge.addresses(argument);
         if !is_listed {
             self.judge.injection(argument);

@@ -36,6 +36,10 @@ impl<'a> Word<'a> {
         let word = self.as_str();
         meaning(word).or_else(|| meaning(word.strip_suffix('s')?))
     }
+
+    fn is_among(&self, list: &[&str]) -> bool {
+        (self.look_up(|word| list.contains(&word).then_some(()))).is_some()
+    }
 }
 
 pub fn lax(character: char) -> char {
@@ -84,6 +88,16 @@ pub fn backwards(name: &str) -> impl Iterator<Item = Word<'_>> {
         run = rest;
         Some(Word::new(word))
     })
+}
+
+/// Whether a word of a name, or its singular, is on a list.
+pub fn has_any(name: &str, list: &[&str]) -> bool {
+    backwards(name).any(|word| word.is_among(list))
+}
+
+/// The same for the last word alone.
+pub fn ends_in(name: &str, list: &[&str]) -> bool {
+    (backwards(name).next()).is_some_and(|word| word.is_among(list))
 }
 
 /// A value's first word, and what follows it.

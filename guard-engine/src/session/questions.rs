@@ -1,0 +1,92 @@
+//! Chooses what the driver is asked before a frame gets its verdict.
+//!
+//! A look-up sends a name to whoever runs its domain, and the name can hold data. So names are
+//! asked about only for a call that nothing else stops.
+
+use super::Session;
+use super::assess::{Assessed, Assessment, Role};
+use crate::facts::Lookup;
+use crate::mcp::{MAX_BATCH, Method};
+use crate::{Answer, Decision, Facts, Question, Side};
+
+impl Session {
+    /// Paths come first, then names, then the kernel's rules. Empty if the frame can be settled.
+    pub(super) fn questions(
+        &mut self,
+        from: Side,
+        assessed: &mut Assessed<'_>,
+        facts: &Facts,
+    ) -> Vec<Question> {
+        let mut questions = Vec::new();
+        for message in &mut assessed.messages {
+            self.drop_needless_questions(message);
+            for question in message.report.questions.drain(..) {
+                // The rest are asked in the next round.
+                if questions.len() < MAX_BATCH && !questions.contains(&question) {
+                    questions.push(question);
+                }
+            }
+        }
+        if questions.is_empty() {
+            let is_due = from == Side::Client && self.must_confine_fetcher(assessed, facts);
+            return Vec::from_iter(is_due.then_some(Question::FetcherConfined));
+        }
+        let (mut names, mut others) = (Vec::new(), Vec::new());
+        for question in questions {
+            match question {
+                Question::Addresses(name) => names.push(name),
+                other => others.push(other),
+            }
+        }
+        match others.is_empty() {
+            true => vec![Question::AddressesOfEach(names)],
+            false => others,
+        }
+    }
+
+    /// Applies at once the refusals that otherwise come only as the frame is settled.
+    fn drop_needless_questions(&self, message: &mut Assessment<'_>) {
+        if message.report.questions.is_empty() {
+            return;
+        }
+        if let Some(receipts) = &self.receipts {
+            receipts.admit(message);
+        }
+        let report = &mut message.report;
+        if !report.charges.is_empty()
+            && !report.hits.stops()
+            && let Err(cause) =
+                (self.ledger).check_charge(&self.peers, &report.charges, self.now_ms)
+        {
+            report.hits.block(&cause);
+        }
+        match report.hits.decision() {
+            Decision::Block => report.questions.clear(),
+            // A granted call is judged again. One grant has to cover every rule that holds it.
+            Decision::Hold if !self.rules.ssrf.may_hold() => {
+                report.questions.retain(|it| !it.resolves_names());
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether a call is about to reach a server that fetches URLs, and the driver has yet to hear.
+    fn must_confine_fetcher(&mut self, assessed: &Assessed<'_>, facts: &Facts) -> bool {
+        let is_fetchers_call = |message: &Assessment<'_>| {
+            (self.inputs.has_fetch || message.report.fetches_url)
+                && matches!(message.role, Role::Request { .. })
+                && matches!(message.method, Method::CallTool | Method::GetPrompt)
+                && !message.report.hits.stops()
+        };
+        if self.confined.is_fetcher
+            || !self.rules.confine.singles_out_fetchers()
+            || !assessed.messages.iter().any(is_fetchers_call)
+        {
+            return false;
+        }
+        let lookup = facts.lookup(&Question::FetcherConfined);
+        // After a failure the call goes on, and the next one asks again.
+        self.confined.is_fetcher = matches!(lookup, Lookup::Answered(Answer::Done));
+        matches!(lookup, Lookup::Unasked)
+    }
+}
