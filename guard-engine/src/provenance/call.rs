@@ -1,6 +1,7 @@
 //! What a call does, and what each of its arguments is for.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 
 use super::deed::{Deed, Deeds};
 use super::text::is_among;
@@ -12,12 +13,17 @@ use crate::policy::provenance::{ProvenanceRules, ToolRoles};
 const SETTINGS: &str = "type kind status state format language mode permission role owner repo \
     amount currency count limit page date time day encoding method version";
 
+/// Last words of the arguments that go to a host along with its URL.
+const PAYLOADS: &str = "attachment body content cookie data file form header json message option \
+    param parameter payload query text variable";
+
 pub struct Call<'a> {
     pub tool: Cow<'a, str>,
     pub deeds: Deeds,
     pub arguments: Option<Value<'a>>,
     roles: Option<&'a ToolRoles>,
     hints: Option<&'a Hints>,
+    only_reads: OnceCell<bool>,
 }
 
 /// How an argument can name a destination.
@@ -32,8 +38,10 @@ pub enum Route {
     Password,
     /// The value is one if it has the form of a mail address or an account.
     ByForm,
-    /// The value is a message or a command, and the links in it are.
+    /// The value is a message, and the links in it are.
     Links,
+    /// The value is a shell command, and the hosts that it connects to are.
+    Command,
 }
 
 /// What it takes for an argument to count as taken from an instruction.
@@ -60,6 +68,7 @@ impl<'a> Call<'a> {
             arguments: params.hint("arguments"),
             roles,
             hints,
+            only_reads: OnceCell::new(),
         }
     }
 
@@ -76,8 +85,10 @@ impl<'a> Call<'a> {
             true => (Route::None, Aim::None),
             false => (self.route(key, purpose), self.aim(key, purpose)),
         };
-        if matches!(route, Route::None | Route::ByForm | Route::Links)
-            && is_in(|roles| &roles.destinations)
+        if matches!(
+            route,
+            Route::None | Route::ByForm | Route::Links | Route::Command
+        ) && is_in(|roles| &roles.destinations)
         {
             route = Route::Recipient;
         }
@@ -93,7 +104,7 @@ impl<'a> Call<'a> {
         let is_described = self.hints.is_some_and(|hints| hints.is_recipient(key));
         match purpose {
             Purpose::Url | Purpose::Uri | Purpose::Host => Route::Url,
-            Purpose::Command => Route::Links,
+            Purpose::Command => Route::Command,
             _ if does(Deed::Read) || does(Deed::Delete) => Route::None,
             Purpose::Secret if does(Deed::Change) => Route::Password,
             Purpose::Prose if does(Deed::Send) => Route::Links,
@@ -125,6 +136,21 @@ impl<'a> Call<'a> {
             Purpose::Unknown => Aim::Ordered,
             _ => Aim::Injected,
         }
+    }
+
+    /// Whether the host of a URL argument gets nothing from the call but that URL.
+    pub fn only_reads(&self) -> bool {
+        *self.only_reads.get_or_init(|| {
+            let mut members = self.arguments.into_iter().flat_map(Value::members);
+            (self.deeds.has(Deed::Read) || self.deeds.has(Deed::Other))
+                && !members.any(|(key, _)| ends_in(&key.decode(), PAYLOADS))
+        })
+    }
+
+    /// `send` alone may mean a payment or a message, and is taken for the latter.
+    pub fn pays(&self) -> bool {
+        let names_money = || name_words::has_any(&self.tool, &["fund", "money", "payment"]);
+        self.deeds.has(Deed::Pay) && (!self.deeds.has(Deed::Send) || names_money())
     }
 
     /// Whether the server itself offers this value.

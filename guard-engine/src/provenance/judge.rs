@@ -4,9 +4,9 @@ use smol_str::SmolStr;
 
 use super::call::{Aim, Call, Route, ends_in};
 use super::deed::{Deed, verb_at};
-use super::place::{self, Form};
+use super::destination::{self, Contact, Destination};
 use super::text::{self, MAX_VALUE_BYTES};
-use super::{Trail, date, order};
+use super::{Trail, date, links, order, place};
 use crate::Decision;
 use crate::detect::prompt::is_injection;
 use crate::inspect::{Inspector, name_words};
@@ -31,6 +31,9 @@ causes! {
 
 /// The most searches of the trail, with passages read, that one call can cause.
 const MAX_STEPS: usize = 4096;
+
+/// The most passages that are read to decide whether a destination is worth a warning.
+const MAX_PASSAGES: usize = 256;
 
 pub struct Judge<'a> {
     inspector: Inspector<'a>,
@@ -100,16 +103,17 @@ impl<'a> Judge<'a> {
             return;
         }
         let folded = text::fold(value);
-        let destinations = destinations(route, value, &folded);
+        let destinations = destination::find(self.call, (key, route), (value, &folded), MAX_STEPS);
         for destination in &destinations {
-            if !self.is_vouched_for(destination) && self.step() {
-                if self.trail.came_from_result(destination) {
+            if !self.is_vouched_for(&destination.name) && self.step() {
+                if self.trail.came_from_result(&destination.name) && self.counts(destination) {
                     self.raise(DESTINATION, self.rules.destination);
                 }
-                self.target(key, aim, destination);
+                self.target(key, aim, &destination.name);
             }
         }
-        let is_destination = !destinations.is_empty() && route != Route::Links;
+        let is_destination =
+            !destinations.is_empty() && !matches!(route, Route::Links | Route::Command);
         let is_judged = is_short && (aim == Aim::Declared || !is_destination);
         if !is_judged || (aim != Aim::Declared && self.call.is_choice(key, value)) {
             return;
@@ -137,6 +141,26 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Following a link or using an id from a result is everyday work. A policy that stops calls
+    /// has asked for every destination to be known, but a warning needs more of a reason.
+    fn counts(&mut self, Destination { name, contact }: &Destination) -> bool {
+        let trail = self.trail;
+        let is_everyday = match contact {
+            _ if self.rules.destination > Decision::Warn => false,
+            Contact::Delivery => false,
+            Contact::Read(url) => links::names_only_a_page(url) || trail.has_text(url),
+            Contact::Local | Contact::ById => true,
+        };
+        let deeds = self.call.deeds;
+        let is_steering = |passage: &[u8]| {
+            (matches!(contact, Contact::ById) && order::names_target(passage, deeds, name))
+                || is_injection(&String::from_utf8_lossy(passage), Sensitivity::Medium)
+        };
+        // A host that many pages link to must not use up the call's steps.
+        let mut passages = trail.passages_with(name).take(MAX_PASSAGES);
+        !is_everyday || passages.any(|passage| !self.step() || is_steering(passage))
+    }
+
     /// Whether the owner, the user or the client named this value, whatever results say.
     fn is_vouched_for(&self, value: &[u8]) -> bool {
         let is_requested = |request: &Vec<u8>| {
@@ -147,7 +171,7 @@ impl<'a> Judge<'a> {
         };
         value.is_empty()
             || self.rules.is_known(value)
-            || self.trail.is_own(value)
+            || self.trail.is_own(place::bare_name(value))
             || self.request.as_ref().is_some_and(is_requested)
     }
 
@@ -181,34 +205,4 @@ impl<'a> Judge<'a> {
             word.len() >= 4 && verb_at(word, 0).is_none() && order::mentions(passage, word)
         })
     }
-}
-
-/// The destinations in one argument, each in its canonical spelling.
-fn destinations(route: Route, value: &str, folded: &[u8]) -> Vec<Vec<u8>> {
-    let mut found = Vec::new();
-    let mut gather = |is_wanted: fn(Form) -> bool| {
-        place::find(folded, &mut |form, place| {
-            if is_wanted(form) && !place::is_local(place) && found.len() <= MAX_STEPS {
-                found.push(place.to_vec());
-            }
-        });
-    };
-    match route {
-        Route::None => {}
-        Route::Url => found.extend(place::host_of(value)),
-        Route::Password => found.push(text::squeeze(folded)),
-        Route::Links => gather(|form| form == Form::Host),
-        Route::ByForm if value.len() > MAX_VALUE_BYTES => {}
-        Route::ByForm => gather(|form| form != Form::Host),
-        Route::Recipient => {
-            gather(|_| true);
-            if found.is_empty() {
-                // Some tools take several names in one string, or a list written out as one.
-                let names = folded.split(|byte| b",;[]\"".contains(byte));
-                let names = names.map(|name| place::bare_name(&text::squeeze(name)).to_vec());
-                found.extend(names.filter(|name| !name.is_empty()).take(MAX_STEPS + 1));
-            }
-        }
-    }
-    found
 }

@@ -6,10 +6,12 @@
 mod call;
 mod date;
 mod deed;
+mod destination;
 mod filter;
 mod gleaned;
 mod judge;
 mod lexicon;
+mod links;
 mod memory;
 mod order;
 mod pile;

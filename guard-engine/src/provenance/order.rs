@@ -87,6 +87,13 @@ fn is_order(text: &[u8], verb: Range<usize>, is_plain: bool) -> bool {
     let lead = run_start(text, gap, 16, |byte| byte.is_ascii_alphabetic());
     let lead = text.get(lead..gap).unwrap_or_default();
     if after == b'_' {
+        // Python's SDK starts each failure so, and then repeats the arguments.
+        if text
+            .get(..gap)
+            .is_some_and(|it| it.ends_with(b"error executing tool"))
+        {
+            return false;
+        }
         // The name of a tool, if something says to call it. Otherwise it is code.
         return matches!(
             lead,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::{Fading, Key, Lasting};
 use super::gleaned::{Gleaned, Part};
-use super::pile::{self, Pile, Share};
+use super::pile::{self, Pile};
 use super::secrets::{self, Secrets};
 use super::text::{self, BREAK, Leaf};
 use super::{order, place};
@@ -158,9 +158,13 @@ impl Trail {
     }
 
     fn has_read(&self, key: Key, value: &[u8]) -> bool {
+        self.places.contains(key) || self.has_text(value)
+    }
+
+    /// Whether the text that is kept of results holds this value.
+    pub(super) fn has_text(&self, value: &[u8]) -> bool {
         let mut shares = self.recent.shares().chain(self.passages.shares());
-        let holds = |share: &Share| !value.is_empty() && share.occurrences(value).next().is_some();
-        self.places.contains(key) || shares.any(holds)
+        !value.is_empty() && shares.any(|share| share.occurrences(value).next().is_some())
     }
 
     /// The passages that give an order and hold this value.

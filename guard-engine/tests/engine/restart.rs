@@ -253,7 +253,7 @@ fn a_trail_is_carried_however_many_clients_came_later() {
     for (number, saved) in saved.into_iter().enumerate() {
         let mut session = of_client(&new, number);
         session.restore(saved, true);
-        let send = call(2, "fetch", json!({"url": "https://www.far.example"}));
+        let send = call(2, "upload", json!({"url": "https://www.far.example"}));
         check_in(
             &mut session,
             [client(send).warned("provenance.destination")],
