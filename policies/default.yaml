@@ -5,8 +5,8 @@ version: 1
 # enforce, or observe: decide and record everything, change nothing.
 mode: enforce
 
-# When a server cannot be put behind the relay: observe it, or kill it.
-on_failure: observe
+# When a server cannot be put behind the relay: observe it, refuse to let a new one start, or kill it.
+on_failure: refuse
 
 # These rules apply to every server, listed or not.
 defaults:

@@ -38,9 +38,9 @@ codes! {
 codes! {
     /// Why the probes reported a process.
     Moment {
-        /// It read something like JSON-RPC from its standard input.
+        /// It read what is, or may become, an MCP request from its standard input.
         FIRST_FRAME = 0,
-        /// Its command line holds a [`Needle`].
+        /// Its command line holds a [`Needle`], or it may be a server that no stop could catch.
         EXEC = 1,
         /// The same, and it has bound a TCP socket.
         BIND = 2,
@@ -55,10 +55,60 @@ codes! {
         OBSERVING = 1,
         /// A debugger holds it, so it could not be seized.
         TRACED = 2,
-        /// A shell would take the stop for a suspended job.
+        /// Its parent is a shell that would take the stop for a suspended job.
         JOB_CONTROL = 3,
         /// The kernel refused the signal.
         UNSIGNALLED = 4,
+        /// Its input comes from a shell's pipeline, and nothing suggests that it is a server.
+        PIPELINE = 5,
+    }
+}
+
+codes! {
+    /// What kind of program a process runs, going by the name of its executable file.
+    Role {
+        /// Not looked up yet.
+        UNKNOWN = 0,
+        OTHER = 1,
+        /// An interpreter, or a program that has answered as a server before.
+        RUNTIME = 2,
+        /// A standard tool for text or files, which is no server whatever it reads.
+        FILTER = 3,
+        /// A filter that passes its input on unchanged, such as `tee`.
+        COPIER = 4,
+        /// One executable for many tools, each known by the name that it was called by.
+        MULTI_CALL = 5,
+        /// A shell that sees a child stop only if that is a job with a process group of its own.
+        SHELL = 6,
+        /// A shell that sees any child stop if it is interactive.
+        ZSH = 7,
+        /// A shell that sees any child stop.
+        FISH = 8,
+    }
+}
+
+impl Role {
+    pub const fn is_shell(self) -> bool {
+        matches!(self, Self::SHELL | Self::ZSH | Self::FISH)
+    }
+}
+
+pub const PROGRAM_NAME_BYTES: usize = 16;
+
+/// The start of an executable's name, padded with zeros, as a key of a longest-prefix map.
+pub type ProgramName = [u8; PROGRAM_NAME_BYTES];
+
+codes! {
+    /// Where a process's standard input comes from.
+    Source {
+        /// Not worked out yet.
+        UNKNOWN = 0,
+        /// A shell has set it up.
+        PIPELINE = 1,
+        /// An ancestor that is no shell has set it up.
+        CLIENT = 2,
+        /// A [`Role::COPIER`] passes on what a client sends.
+        COPIED = 3,
     }
 }
 
@@ -102,10 +152,17 @@ pub struct Settings {
     pub enforcing: u32,
     /// The widest hold of any needle, which spares most execs the search.
     pub widest_hold: Hold,
+    /// The monotonic time in nanoseconds after which nothing is stopped any more.
+    pub stops_until: u64,
 }
+
+/// Goes up whenever [`Event`] or [`Process`] changes, since a restart hands both to a successor.
+pub const RECORDS_VERSION: u32 = 1;
 
 /// How many processes in scope the probes can track at once.
 pub const MAX_PROCESSES: usize = 32_768;
+/// How many of those may be of one user other than root.
+pub const MAX_PROCESSES_EACH: u64 = 8_192;
 
 /// A process in scope, keyed by its pid in the agent's pid namespace.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -129,12 +186,16 @@ pub struct Process {
     pub joined_late: u32,
     /// Stops after which the stream turned out not to be MCP.
     pub false_alarms: u32,
+    pub role: Role,
+    /// Only ever [`Source::PIPELINE`], for a shell that has redirected its own input and run this
+    /// program, or [`Source::CLIENT`], for what the supervisor knows to be a server.
+    pub source: Source,
     /// Non-zero while it is stopped for [`Moment::BIND`], which leaves `state` as it is.
     pub held_at_bind: u64,
 }
 
 impl Process {
-    /// Enough for a byte-at-a-time reader to pass some noise ahead of the first frame.
+    /// Enough to pass some noise ahead of the first frame.
     const FRESH_READS: u32 = 64;
     /// Enough to reach the end of a 64 MiB frame that was already under way.
     const LATE_READS: u32 = 16_384;
@@ -160,6 +221,8 @@ impl Process {
             mid_line: 0,
             joined_late: joined_late as u32,
             false_alarms: 0,
+            role: Role::UNKNOWN,
+            source: Source::UNKNOWN,
             held_at_bind: 0,
         }
     }
@@ -179,6 +242,11 @@ pub struct Event {
     pub restraint: Restraint,
     pub pid: u32,
     pub tid: u32,
+    pub source: Source,
+    /// Non-zero if the read held one of MCP's own words.
+    pub has_mcp_word: u16,
+    /// Non-zero if its parent was stopped already, and so not because of this stop.
+    pub parent_was_stopped: u16,
     /// With `name`, all that is known of a process that has exited before anyone could look.
     pub uid: u64,
     pub name: [u8; 16],

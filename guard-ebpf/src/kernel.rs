@@ -12,7 +12,7 @@ use aya_ebpf::{
 };
 use bytemuck::Pod;
 use guard_common::{
-    Field, Layout, Place, Syscall, UserMemory,
+    Field, Layout, Place, ProgramName, Syscall, UserMemory,
     x86_64::{NATIVE_CODE_SEGMENT, saved},
 };
 
@@ -28,6 +28,10 @@ const UPID_BYTES: u64 = 16;
 const MAX_NAMESPACE_DEPTH: u64 = 32;
 const PIDTYPE_PGID: u64 = 2;
 const PIDTYPE_SID: u64 = 3;
+const SIGNAL_STOP_STOPPED: u32 = 1;
+const SIGTERM: u64 = 15;
+const SIGACTION_BYTES: u64 = 32;
+const SIG_IGN: u64 = 1;
 const AF_UNIX: u16 = 1;
 pub const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
@@ -78,6 +82,11 @@ impl Task {
     #[inline(always)]
     pub fn at(address: u64) -> Self {
         Self(address)
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0
     }
 
     #[inline(always)]
@@ -160,19 +169,39 @@ impl Task {
         read::<u32>(read(self.0, Field::TaskSignal), Field::SignalLiveThreads) == 0
     }
 
-    /// Whether the process is a job that its parent would report as suspended after a stop.
-    ///
-    /// Having a terminal or a group of its own is not enough: real servers have both.
     #[inline(always)]
-    pub fn is_job(self) -> bool {
-        let parent = Self(read(self.0, Field::TaskParent));
-        let group = self.id(PIDTYPE_PGID);
-        if group == parent.id(PIDTYPE_PGID) {
-            return false;
+    pub fn parent(self) -> Self {
+        Self(read(self.0, Field::TaskParent))
+    }
+
+    #[inline(always)]
+    pub fn is_stopped(self) -> bool {
+        read::<u32>(read(self.0, Field::TaskSignal), Field::SignalFlags) & SIGNAL_STOP_STOPPED != 0
+    }
+
+    #[inline(always)]
+    pub fn ignores_sigterm(self) -> bool {
+        let actions = member(read(self.0, Field::TaskHandlers), Field::HandlersActions);
+        load::<u64>(actions + (SIGTERM - 1) * SIGACTION_BYTES) == SIG_IGN
+    }
+
+    #[inline(always)]
+    pub fn process_group(self) -> u64 {
+        self.id(PIDTYPE_PGID)
+    }
+
+    #[inline(always)]
+    pub fn session(self) -> u64 {
+        self.id(PIDTYPE_SID)
+    }
+
+    /// The process group that its terminal belongs to just now, or 0 if it has no terminal.
+    #[inline(always)]
+    pub fn foreground_group(self) -> u64 {
+        match read(read(self.0, Field::TaskSignal), Field::SignalTerminal) {
+            0 => 0,
+            terminal => read(terminal, Field::TerminalGroup),
         }
-        let terminal: u64 = read(read(self.0, Field::TaskSignal), Field::SignalTerminal);
-        let in_foreground = terminal != 0 && read::<u64>(terminal, Field::TerminalGroup) == group;
-        in_foreground || (self.id(PIDTYPE_SID) == parent.id(PIDTYPE_SID) && parent.is_shell())
     }
 
     #[inline(always)]
@@ -180,14 +209,26 @@ impl Task {
         load(member(read(self.0, Field::TaskSignal), Field::SignalPids) + kind * POINTER_BYTES)
     }
 
-    /// Whether the name is `sh`, or ends in it after one or two letters, like `zsh` and `bash`.
+    /// The name of its executable file. For a script, that is the interpreter's.
     #[inline(always)]
-    fn is_shell(self) -> bool {
-        const ENDING: u64 = u64::from_le_bytes(*b"sh\0\0\0\0\0\0");
-        let name: u64 = read(self.0, Field::TaskComm);
-        let ends_after = |letters: u64| (name >> (8 * letters)) & 0xFF_FFFF == ENDING;
-        ends_after(0) || ends_after(1) || ends_after(2)
+    pub fn copy_executable_name(self, into: &mut ProgramName) {
+        let file = read(read(self.0, Field::TaskMemory), Field::MemoryExecutable);
+        copy_name(read(read(file, Field::FileDentry), Field::DentryName), into);
     }
+
+    /// The name by which it was started.
+    #[inline(always)]
+    pub fn copy_command_name(self, into: &mut ProgramName) {
+        copy_name(member(self.0, Field::TaskComm), into);
+    }
+}
+
+#[inline(always)]
+fn copy_name(address: u64, into: &mut ProgramName) {
+    *into = ProgramName::default();
+    let (start, len) = (into.as_mut_ptr().cast(), into.len() as u32);
+    // SAFETY: `into` has room for `len` bytes, and the helper checks the address.
+    unsafe { generated::bpf_probe_read_kernel_str(start, len, address as _) };
 }
 
 /// The address of a `struct sock`.

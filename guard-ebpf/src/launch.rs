@@ -7,9 +7,10 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use bytemuck::Zeroable;
-use guard_common::{Hold, Moment, NEEDLE_BYTES, Needle, Process, State, Syscall};
+use guard_common::{Hold, Moment, NEEDLE_BYTES, Needle, Process, Role, Source, State, Syscall};
 
 use crate::{
+    ancestry,
     kernel::{Task, User, repeat},
     maps::{self, NEEDLES},
     report,
@@ -36,9 +37,21 @@ pub fn examine(task: Task, pid: u32, process: &mut Process) {
     } else {
         Hold::ALWAYS
     };
-    if maps::widest_hold().0 >= needed.0 && mentions_server(task, needed, 0) {
+    let is_mentioned = maps::widest_hold().0 >= needed.0 && mentions_server(task, needed, 0);
+    if is_mentioned || is_out_of_reach(task, process) {
         report::hold(Moment::EXEC, pid, process, &Syscall::zeroed());
     }
+}
+
+/// Whether it may be a client's server and cannot be stopped at its first frame. The supervisor
+/// then has the time that its runtime takes to start.
+#[inline(always)]
+fn is_out_of_reach(task: Task, process: &Process) -> bool {
+    process.state == State::WATCHED
+        && process.role == Role::RUNTIME
+        && maps::enforcing()
+        && ancestry::parent_sees_stop(task)
+        && ancestry::source(task.parent()) == Source::CLIENT
 }
 
 #[inline(always)]

@@ -5,7 +5,12 @@
 
 #![no_std]
 #![no_main]
+// The target has atomic addition, which `core` offers for it in no other way.
+#![feature(core_intrinsics)]
+#![expect(internal_features)]
 
+mod accounts;
+mod ancestry;
 mod connections;
 mod egress;
 mod first_frame;
@@ -84,7 +89,8 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
     let Some(process) = track::entry(pid) else {
         return 0;
     };
-    if process.state == State::WATCHED {
+    // One that is held gets here only if somebody else has continued it.
+    if matches!(process.state, State::WATCHED | State::HELD) {
         first_frame::examine(pid, process, &call);
     }
     // A first frame that could not be held is the start of the tap.

@@ -3,6 +3,7 @@
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
     btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LpmTrie, PerCpuArray, RingBuf},
+    helpers::bpf_ktime_get_ns,
     macros::btf_map,
 };
 use guard_common::{
@@ -23,7 +24,9 @@ pub static NEEDLES: LpmTrie<Needle, Hold, 4096> = LpmTrie::new();
 
 /// Apart from the tap's ring, so that a flood of traffic cannot crowd out a stop.
 #[btf_map]
-pub static EVENTS: RingBuf<Event, { 256 * 1024 }> = RingBuf::new();
+pub static EVENTS: RingBuf<Event, EVENTS_BYTES> = RingBuf::new();
+
+pub const EVENTS_BYTES: usize = 512 * 1024;
 
 /// A slot, so that the supervisor can swap in a ring of the size that the mode needs.
 #[btf_map]
@@ -55,6 +58,14 @@ pub fn enforcing() -> bool {
     SETTINGS
         .get(0)
         .is_some_and(|settings| settings.enforcing != 0)
+}
+
+/// False once the supervisor has handed over, and no successor has come in time.
+#[inline(always)]
+pub fn may_stop() -> bool {
+    // SAFETY: the helper has no precondition.
+    let now = unsafe { bpf_ktime_get_ns() };
+    (SETTINGS.get(0)).is_some_and(|it| it.enforcing != 0 && now < it.stops_until)
 }
 
 #[inline(always)]
@@ -98,7 +109,8 @@ pub fn process(pid: u32) -> Option<&'static mut Process> {
         .map(|process| unsafe { &mut *process })
 }
 
+/// False if the table, or the current user's share of it, is full.
 #[inline(always)]
 pub fn store(pid: u32, process: &Process, flags: u32) -> bool {
-    PROCESSES.insert(pid, process, flags.into()).is_ok()
+    crate::accounts::charge(pid) != 0 && PROCESSES.insert(pid, process, flags.into()).is_ok()
 }

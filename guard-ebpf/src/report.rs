@@ -1,72 +1,128 @@
 //! Stops a process and tells the supervisor.
 
-use aya_ebpf::helpers::{
-    bpf_get_current_comm, bpf_get_current_uid_gid, bpf_ktime_get_ns, bpf_send_signal_thread,
+use aya_ebpf::{
+    bindings::BPF_RB_AVAIL_DATA,
+    helpers::{
+        bpf_get_current_comm, bpf_get_current_uid_gid, bpf_ktime_get_ns, bpf_ringbuf_query,
+        bpf_send_signal_thread,
+    },
 };
 use aya_log_ebpf::warn;
 use guard_common::{
-    Counter, Event, MAX_PROCESSES, Moment, Process, Restraint, State, Syscall, stream_id,
+    Counter, Event, Moment, Process, Restraint, Role, Source, State, Syscall, stream_id,
 };
 
 use crate::{
+    ancestry,
     kernel::Task,
-    maps::{self, EVENTS},
+    maps::{self, EVENTS, EVENTS_BYTES},
 };
 
 const SIGSTOP: u32 = 19;
 
-/// The record is reserved before the signal is sent: a stop that nobody hears of would never end.
-#[inline(never)]
+/// For an exec or a bind.
+#[inline(always)]
 pub fn hold(moment: Moment, pid: u32, process: &mut Process, syscall: &Syscall) {
-    let Some(mut record) = EVENTS.reserve(0) else {
-        ring_full(pid);
-        return;
+    // SAFETY: both pointers come from references.
+    unsafe { report_process(moment.0, pid, process, syscall, 0) };
+}
+
+#[inline(always)]
+pub fn first_frame(pid: u32, process: &mut Process, read: &Syscall, has_mcp_word: bool) {
+    // SAFETY: both pointers come from references.
+    unsafe {
+        report_process(
+            Moment::FIRST_FRAME.0,
+            pid,
+            process,
+            read,
+            has_mcp_word.into(),
+        )
     };
-    let task = Task::current();
-    let restraint = restrain(task);
+}
+
+/// The record is reserved before the signal is sent: a stop that nobody hears of would never end.
+/// Exported, so that the verifier checks it once.
+///
+/// # Safety
+///
+/// Each pointer is null or valid as a reference.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn report_process(
+    moment: u32,
+    pid: u32,
+    process: *mut Process,
+    syscall: *const Syscall,
+    has_mcp_word: u32,
+) -> u32 {
+    // SAFETY: the caller's promise.
+    let (Some(process), Some(syscall)) = (unsafe { (process.as_mut(), syscall.as_ref()) }) else {
+        return 0;
+    };
+    let (moment, task) = (Moment(moment), Task::current());
+    let source = ancestry::source_of(task, process);
+    let mut restraint = restraint(task, moment, source, process.role);
+    // A process that goes on can report again at once, so those get only half of the ring.
+    if restraint != Restraint::STOPPED && is_ring_half_full() {
+        return ring_full(pid);
+    }
+    let Some(mut record) = EVENTS.reserve(0) else {
+        return ring_full(pid);
+    };
+    let parent_was_stopped = task.parent().is_stopped();
+    // Sent to this thread, so that it is this thread that cannot return to user space.
+    // SAFETY: the helper has no precondition.
+    if restraint == Restraint::STOPPED && unsafe { bpf_send_signal_thread(SIGSTOP) } != 0 {
+        restraint = Restraint::UNSIGNALLED;
+    }
     if moment == Moment::BIND {
         process.held_at_bind = (restraint == Restraint::STOPPED).into();
     } else {
         // SAFETY: the helper has no precondition.
         process.stream = stream_id(unsafe { bpf_ktime_get_ns() }, pid);
         process.owner = pid;
+        process.joined_late |= u32::from(process.state == State::HELD);
         if restraint == Restraint::STOPPED {
             process.state = State::HELD;
         } else if moment == Moment::FIRST_FRAME {
             process.state = State::TAPPED;
         }
     }
-    record.write(Event {
-        moment,
-        restraint,
-        pid,
-        tid: task.tid(),
-        uid: (bpf_get_current_uid_gid() as u32).into(),
-        name: bpf_get_current_comm().unwrap_or_default(),
-        process: *process,
-        syscall: *syscall,
-    });
+    // SAFETY: ring memory is always initialised, and any bytes are a valid `Event`.
+    let event: &mut Event = unsafe { record.assume_init_mut() };
+    (event.moment, event.restraint, event.source) = (moment, restraint, source);
+    (event.pid, event.tid) = (pid, task.tid());
+    event.has_mcp_word = has_mcp_word as u16;
+    event.parent_was_stopped = parent_was_stopped.into();
+    event.uid = (bpf_get_current_uid_gid() as u32).into();
+    event.name = bpf_get_current_comm().unwrap_or_default();
+    (event.process, event.syscall) = (*process, *syscall);
     record.submit(0);
     maps::have_counters_read();
+    0
 }
 
 #[inline(always)]
-fn restrain(task: Task) -> Restraint {
-    if !maps::enforcing() {
-        return Restraint::OBSERVING;
+fn restraint(task: Task, moment: Moment, source: Source, role: Role) -> Restraint {
+    if !maps::may_stop() {
+        Restraint::OBSERVING
+    } else if task.is_traced() {
+        Restraint::TRACED
+    } else if ancestry::parent_sees_stop(task) {
+        Restraint::JOB_CONTROL
+    } else if moment == Moment::FIRST_FRAME && source == Source::PIPELINE && role != Role::RUNTIME {
+        Restraint::PIPELINE
+    } else {
+        Restraint::STOPPED
     }
-    if task.is_traced() {
-        return Restraint::TRACED;
-    }
-    if task.is_job() {
-        return Restraint::JOB_CONTROL;
-    }
-    // Sent to this thread, so that it is this thread that cannot return to user space.
-    // SAFETY: the helper has no precondition.
-    match unsafe { bpf_send_signal_thread(SIGSTOP) } {
-        0 => Restraint::STOPPED,
-        _ => Restraint::UNSIGNALLED,
-    }
+}
+
+#[inline(always)]
+fn is_ring_half_full() -> bool {
+    let ring = (&raw const EVENTS).cast_mut().cast();
+    // SAFETY: the address of a map's static stands for the map, and this one is a ring.
+    unsafe { bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) > EVENTS_BYTES as u64 / 2 }
 }
 
 // Logging is long and full of branches. These two are exported so that the verifier checks each
@@ -89,7 +145,7 @@ pub extern "C" fn table_full() -> u32 {
     maps::count(Counter::MISSED_EVENTS, 1);
     warn!(
         (),
-        "more than {} processes are in scope; one is not tracked", MAX_PROCESSES
+        "the scope, or one user, has too many processes; one is not tracked"
     );
     0
 }

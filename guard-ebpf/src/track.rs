@@ -1,10 +1,10 @@
 //! Keeps an entry for each process in scope, through exec, fork and exit.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
-use guard_common::{Chore, Process, State};
+use guard_common::{Chore, Process, Source, State};
 
 use crate::{
-    connections, egress,
+    accounts, ancestry, connections, egress,
     kernel::{self, Task},
     launch,
     maps::{self, LEADS, PROCESSES},
@@ -17,15 +17,25 @@ pub fn exec(task: Task) {
     if pid == 0 {
         return;
     }
-    let fresh = Process::watched(pid, task.stream_inode(0), task.stream_inode(1), false);
-    // A helper that shares a server's streams is part of that server's session.
-    let in_session = maps::process(pid).is_some_and(|known| {
-        matches!(known.state, State::TAPPED | State::RELAYED)
+    let mut fresh = Process::watched(pid, task.stream_inode(0), task.stream_inode(1), false);
+    if let Some(known) = maps::process(pid) {
+        // A helper that shares a server's streams is part of that server's session.
+        if matches!(known.state, State::TAPPED | State::RELAYED)
             && (known.stdin == fresh.stdin || known.stdout == fresh.stdout)
-    });
-    if in_session {
-        return;
+        {
+            return;
+        }
+        // A shell may become the last command of its own pipeline, which leaves no ancestor to ask.
+        let is_from_pipeline = if known.stdin == fresh.stdin {
+            known.source == Source::PIPELINE
+        } else {
+            known.role.is_shell()
+        };
+        if is_from_pipeline {
+            fresh.source = Source::PIPELINE;
+        }
     }
+    fresh.role = ancestry::role(task);
     if !maps::store(pid, &fresh, BPF_ANY) {
         report::table_full();
     } else if let Some(process) = maps::process(pid) {
@@ -66,9 +76,13 @@ pub fn exit() {
     let pid = kernel::current_pid();
     let state = maps::process(pid).map(|process| process.state);
     let is_lead = LEADS.get_ptr(pid).is_some();
-    let is_tracked =
-        state.is_some() || is_lead || connections::is_serving(pid) || egress::is_member(pid);
+    let is_tracked = state.is_some()
+        || is_lead
+        || accounts::is_charged(pid)
+        || connections::is_serving(pid)
+        || egress::is_member(pid);
     if is_tracked && Task::current().is_last_thread() {
+        accounts::refund(pid);
         connections::stop_serving(pid);
         egress::leave(pid);
         // Failure means that the supervisor has just deleted it.

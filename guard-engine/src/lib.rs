@@ -57,10 +57,13 @@ pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
 pub use hold::{Deferral, Held, Ruling};
 pub use label::{printable, safe, scrub, visible};
 pub use ledger::{Ledger, PinEvent, PinKey, PinRecord};
-pub use mcp::{RawId, lost_requests};
+pub use mcp::{RawId, lost_requests, refusal::of_unguarded as refuse_unguarded};
 pub use placeholder::TagKey;
 pub use policy::*;
-pub use recognise::{Recognition, is_json_message, is_reply, recognise};
+pub use recognise::{
+    Recognition, RequestIds, is_json_message, is_reply, recognise, recognise_answer,
+    recognise_strictly,
+};
 pub use rule::Rule;
 pub use saved::Saved;
 pub use session::{Egress, MAX_ID_BYTES, MAX_PENDING, Peers, Session};

@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
+use mock_server::Step;
 use serde_json::json;
 
 use crate::harness::message::{self, SSN, assert_refused, text_of};
 use crate::harness::{Agent, Client, Mock, POLICY, Process, Scratch, Wire};
-use crate::harness::{assert_same_bytes, eventually, shell};
+use crate::harness::{assert_same_bytes, command, eventually, shell};
 
 #[test]
 fn a_server_outside_the_scope_is_untouched() {
@@ -58,7 +59,7 @@ fn streams_that_are_not_mcp_arrive_whole_and_are_not_stalled() {
     for opening in openings {
         for wire in [Wire::Pipes, Wire::Sockets] {
             println!("{wire:?}: {:.80}", opening.escape_ascii().to_string());
-            let (mut cat, mut client) = agent.spawn(&Command::new("cat"), wire);
+            let (mut echo, mut client) = agent.spawn(&suspect(), wire);
             // Each part must come back before the next is sent.
             for part in [&opening, format!("SSN {SSN}\r").as_bytes(), b"\n"] {
                 client.send(part);
@@ -66,7 +67,7 @@ fn streams_that_are_not_mcp_arrive_whole_and_are_not_stalled() {
             }
             client.close_input();
             assert_same_bytes(client.receive_to_eof(), "");
-            assert!(cat.wait().success());
+            assert!(echo.wait().success());
         }
     }
     agent.metrics().assert_count("blocked_total", &[], 0);
@@ -94,25 +95,76 @@ fn a_pipeline_that_filters_a_recording_is_unchanged() {
     }
 }
 
+/// Echoes its input, and has in its memory the word that any server has.
+fn suspect() -> Command {
+    command(
+        "perl",
+        &[
+            "-e",
+            "$w = 'jsonrpc'; syswrite STDOUT, $_ while sysread STDIN, $_, 65536",
+        ],
+    )
+}
+
 #[test]
 fn a_stream_that_was_spliced_on_suspicion_gets_its_own_pipes_back() {
     require!(Kernel);
     let agent = Agent::guarding_cgroup(POLICY);
-    let (cat, mut client) = agent.spawn(&Command::new("cat"), Wire::Pipes);
+    let (echo, mut client) = agent.spawn(&suspect(), Wire::Pipes);
     let streams = client.pipes();
     client.send("{");
     assert_same_bytes(client.receive_bytes(1), "{");
-    assert_ne!(cat.streams(), streams);
+    assert_ne!(echo.streams(), streams);
 
     let rest = "\n  \"key\": 1,".repeat(40);
     client.send(&rest);
     assert_same_bytes(client.receive_bytes(rest.len()), &rest);
     eventually(|| {
-        (cat.streams() == streams)
+        (echo.streams() == streams)
             .then_some(())
             .ok_or("still spliced".into())
     });
     client.send("{");
     assert_same_bytes(client.receive_bytes(1), "{");
     agent.sessions(0);
+}
+
+#[test]
+fn the_output_of_a_process_that_has_not_answered_is_never_dropped() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let (echo, mut client) = agent.spawn(&suspect(), Wire::Pipes);
+    let requests = message::initialize("2025-06-18") + &message::echo(1, "hello");
+    client.send(&requests);
+    assert_same_bytes(client.receive_bytes(requests.len()), &requests);
+    assert_ne!(echo.streams(), client.pipes());
+
+    let mut mock = Mock::new();
+    let banner = mock.output("starting up\n");
+    mock.options.on_eof = vec![Step::Emit(banner.clone())];
+    let (_server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+    client.send(Mock::perform(1, &[Step::Emit(banner)]));
+    assert_same_bytes(client.receive_line(), "starting up\n");
+    // From its first answer on, it is a server.
+    assert!(client.sync().is_empty());
+    client.close_input();
+    assert_same_bytes(client.receive_to_eof(), "");
+}
+
+#[test]
+fn nothing_is_stopped_for_plain_json_or_as_a_standard_tool() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let long = message::line(json!({"n": message::filler(3000)}));
+    for (program, input) in [
+        (suspect(), r#"{"n":1}"#.into()),
+        (suspect(), long.repeat(3)),
+        (suspect(), message::request(1, "ping", json!({}))),
+        (Command::new("cat"), message::denied_call(1)),
+    ] {
+        let (process, mut client) = agent.spawn(&program, Wire::Pipes);
+        client.send(&input);
+        assert_same_bytes(client.receive_bytes(input.len()), &input);
+        assert!(!process.was_ever_stopped(), "{input}");
+    }
 }

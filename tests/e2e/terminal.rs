@@ -1,15 +1,11 @@
 //! An interactive shell on a terminal, where a stop shows as a suspended job.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::harness::editor::{self, EXIT};
 use crate::harness::message::{self, SSN, assert_refused};
-use crate::harness::{Agent, Cgroup, Client, Mock, POLICY, Process, Scratch, Wire, words};
-use crate::harness::{assert_same_bytes, at_home, observing};
-
-const PROMPT: &str = "prompt";
+use crate::harness::{Agent, Cgroup, Mock, POLICY, Scratch, Terminal, words};
+use crate::harness::{assert_same_bytes, observing, rounds};
 
 /// Each reads the file `$f`. Those that end in `&` go on in the background.
 const PIPELINES: [&str; 10] = [
@@ -26,40 +22,8 @@ const PIPELINES: [&str; 10] = [
     "grep id < <(cat $f) > >(cat >out; echo >done) &",
 ];
 
-struct Terminal {
-    screen: Client,
-    _script: Process,
-}
-
-impl Terminal {
-    /// An interactive bash in `cgroup`. What plays the terminal stays outside.
-    fn open(home: &Scratch, cgroup: &Cgroup) -> Self {
-        let bash = format!(
-            "echo $$ > '{}/cgroup.procs' && PS1='{PROMPT}\\n' exec bash --norc --noediting -i",
-            cgroup.path().display()
-        );
-        let mut script = Command::new("script");
-        script.args(["--quiet", "--echo=never", "--command", &bash, "/dev/null"]);
-        let (_script, screen) = Client::spawn(at_home(home, &script), Wire::Pipes);
-        let mut terminal = Self { screen, _script };
-        assert_eq!(terminal.until_prompt(), "");
-        terminal
-    }
-
-    fn enter(&mut self, line: &str) -> String {
-        self.screen.send(format!("{line}\n"));
-        self.until_prompt()
-    }
-
-    fn until_prompt(&mut self) -> String {
-        let lines = std::iter::repeat_with(|| self.screen.receive_line());
-        let lines = lines.map(|line| String::from_utf8(line).unwrap());
-        lines.take_while(|line| line.trim() != PROMPT).collect()
-    }
-}
-
-/// Types 1,000 pipelines, and returns the output and status of each.
-fn type_pipelines(cgroup: &Cgroup) -> String {
+/// Types each pipeline for each file, `times` over, and returns the output and status of each.
+fn type_pipelines(cgroup: &Cgroup, times: usize) -> String {
     let home = Scratch::new();
     let files = [
         message::line(json!({"id": 1, "ssn": SSN})),
@@ -70,12 +34,12 @@ fn type_pipelines(cgroup: &Cgroup) -> String {
     for (number, content) in files.iter().enumerate() {
         home.write(&format!("file{number}"), content);
     }
-    let mut terminal = Terminal::open(&home, cgroup);
+    let mut terminal = Terminal::open("bash", &home, cgroup);
     // Reports a job's change of state at once.
     terminal.enter("set -b; mkfifo done");
 
     let mut transcript = String::new();
-    for round in 0..1000 / PIPELINES.len() {
+    for round in 0..times * files.len() {
         for pipeline in PIPELINES {
             let ending = match pipeline {
                 _ if pipeline.contains(">done") => " wait $!; echo $?; cat done out",
@@ -101,12 +65,16 @@ fn type_pipelines(cgroup: &Cgroup) -> String {
 #[test]
 fn a_thousand_json_pipelines_give_the_same_output_and_no_job_is_stopped() {
     require!(Kernel);
-    let expected = type_pipelines(&Cgroup::new());
-    assert_eq!(expected.lines().filter(|line| *line == "0").count(), 1000);
-    assert_eq!(expected.matches(SSN).count(), 675);
+    let times = rounds(25) as usize;
+    let expected = type_pipelines(&Cgroup::new(), times);
+    assert_eq!(
+        expected.lines().filter(|line| *line == "0").count(),
+        40 * times
+    );
+    assert_eq!(expected.matches(SSN).count(), 27 * times);
     for policy in [POLICY.into(), observing(POLICY)] {
         let agent = Agent::guarding_cgroup(&policy);
-        assert_same_bytes(type_pipelines(agent.scope()), &expected);
+        assert_same_bytes(type_pipelines(agent.scope(), times), &expected);
         agent.sessions(0);
         agent.metrics().assert_count("messages_total", &[], 0);
     }
@@ -117,10 +85,11 @@ fn a_server_that_a_client_starts_in_a_terminal_is_enforced() {
     require!(Kernel, PythonSdk);
     let agent = Agent::guarding_cgroup("version: 1\ndefaults: {tools: {deny: [secret]}}\n");
     let (home, mock) = (Scratch::new(), Mock::new());
-    let mut terminal = Terminal::open(&home, agent.scope());
+    let mut terminal = Terminal::open("bash", &home, agent.scope());
     let client = editor::command(EXIT, &mock.command());
     let line = String::from_iter(words(&client).iter().map(|word| format!("'{word}' ")));
-    let seen = terminal.screen.ask(line + "\n");
+    terminal.begin(&line);
+    let seen = terminal.screen.receive();
     assert_refused(&seen["secret"], 2, "tools.deny");
 
     let session = agent.session();
@@ -131,6 +100,7 @@ fn a_server_that_a_client_starts_in_a_terminal_is_enforced() {
     let pid = i32::try_from(session["pid"].as_i64().unwrap()).unwrap();
     let stat = procfs::process::Process::new(pid).unwrap().stat().unwrap();
     assert!(stat.tty_nr != 0 && stat.pgrp == pid, "{stat:?}");
-    let end: Value = serde_json::from_str(&terminal.enter("")).unwrap();
+    terminal.screen.send("\n");
+    let end: Value = serde_json::from_str(&terminal.finish()).unwrap();
     assert_eq!(end["status"], 7);
 }

@@ -33,6 +33,9 @@ enum Task {
     },
     /// Install what the tests need and run them all; ARGS go to each test binary
     Test {
+        /// Repeat the tests of races and leaks twenty times as often
+        #[arg(long)]
+        full: bool,
         #[arg(last = true)]
         args: Vec<OsString>,
     },
@@ -100,7 +103,7 @@ fn perform() -> Result<()> {
     match Task::parse() {
         Task::Run { args } if args.is_empty() => run::demo(),
         Task::Run { args } => run::agent(&args),
-        Task::Test { args } => test::all(&args),
+        Task::Test { full, args } => test::all(full, &args),
         Task::TestRunner { binary, args } => test::start_binary(&binary, &args),
         Task::TestClients => test::clients(),
         Task::TestVm(options) => vm::test(options),

@@ -11,7 +11,7 @@ use crate::fixtures;
 use crate::privilege::{as_root, can_get_root};
 use crate::shell::{Run, build_binary, cargo};
 
-pub fn all(args: &[OsString]) -> Result<()> {
+pub fn all(full: bool, args: &[OsString]) -> Result<()> {
     fixtures::install_node_packages()?;
     fixtures::install_python_packages()?;
     fixtures::install_python_launchers()?;
@@ -29,13 +29,14 @@ pub fn all(args: &[OsString]) -> Result<()> {
         .arg("--")
         .args(args)
         .env("GUARD_MOCK_SERVER", mock_server)
+        .envs(full.then_some(("GUARD_TEST_FULL", "1")))
         .run()
 }
 
 /// The tests with real AI clients, which are too large a download for every run.
 pub fn clients() -> Result<()> {
     fixtures::install_ai_clients()?;
-    all(&["--ignored".into(), "clients::".into()])
+    all(false, &["--ignored".into(), "clients::".into()])
 }
 
 /// Gives root to the end-to-end tests alone. Without it, they report what they cannot run.

@@ -127,8 +127,10 @@ pub enum Custody {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Is this first read MCP?
+    /// Is the start of this input MCP?
     Classify(Vec<u8>),
+    /// Answer the requests in the start of an input with an error that has these words.
+    Refusal { input: Vec<u8>, words: String },
     /// Stop reading from the client, and pass on what has been read.
     Quiesce,
     /// Pass on all that the server has written.
@@ -137,9 +139,12 @@ pub enum Request {
     Resume,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reply {
     Mcp,
+    /// It has a request and its reply, as a log of a session does.
+    Recording,
+    Refusal(Vec<u8>),
     NotMcp,
     Undecided,
     Done,
@@ -228,6 +233,13 @@ impl Coverage {
     /// Why a local caller's connection is observed.
     pub const UNSTEERED: &str = "the connection was opened before the port was steered";
 
+    /// Why a process that reads MCP is not spliced before it has answered.
+    pub const UNPROVEN: &str = "until it answered, nothing showed it to be a server";
+
+    pub fn unproven() -> Self {
+        Self::Observed(Self::UNPROVEN.into())
+    }
+
     pub fn observe_mode() -> Self {
         Self::Observed("the policy's mode is observe".into())
     }
@@ -258,6 +270,10 @@ pub enum Report {
     },
     /// The stream has shown itself to be MCP.
     Recognised {
+        session: u64,
+    },
+    /// The process has answered like a server.
+    Answered {
         session: u64,
     },
     /// The stream is something else, and should be let go.

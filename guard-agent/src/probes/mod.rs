@@ -2,7 +2,9 @@
 
 pub mod btf;
 mod egress;
+mod inherited;
 mod needles;
+mod roles;
 mod sockets;
 mod table;
 
@@ -14,12 +16,13 @@ use std::{
         unix::fs::MetadataExt,
     },
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use anyhow::Context;
 use aya::{
     Ebpf, EbpfLoader, Endianness,
-    maps::{Array, ArrayOfMaps, CgroupArray, Map, MapData, MapError, RingBuf},
+    maps::{Array, ArrayOfMaps, CgroupArray, IterableMap, Map, MapData, MapError, RingBuf},
     programs::{BtfTracePoint, Program, ProgramError},
 };
 use aya_log::EbpfLogger;
@@ -27,6 +30,7 @@ use aya_obj::generated::{BPF_EXIST, bpf_map_type::BPF_MAP_TYPE_RINGBUF};
 pub use egress::EgressMaps;
 use guard_common::{Chore, Event, Hold, Process, Settings};
 use guard_engine::Policy;
+pub use inherited::InheritedProbes;
 pub use needles::reach_every_server;
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -46,7 +50,7 @@ const TRACKERS: [(&str, &str); 3] = [
     ("on_fork", "sched_process_fork"),
     ("on_tcp_state", "inet_sock_set_state"),
 ];
-/// These stop processes, so their links must end with the supervisor.
+/// These stop processes, so their links outlive the supervisor only in [`Probes::hand_over`].
 const INTERCEPTORS: [(&str, &str); 2] = [("on_exec", "sched_process_exec"), SYSCALL_PROBE];
 const SYSCALL_PROBE: (&str, &str) = ("on_syscall", "sys_exit");
 pub const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -60,8 +64,10 @@ pub struct Probes {
     processes: Table<u32, Process>,
     settings: Mutex<Array<MapData, Plain<Settings>>>,
     needles: Mutex<needles::Trie>,
+    roles: Mutex<roles::Trie>,
     tap_slot: Mutex<ArrayOfMaps<MapData, MapData>>,
-    events: Mutex<RingBuf<MapData>>,
+    /// `None` once it has been left to a successor.
+    events: Mutex<Option<RingBuf<MapData>>>,
     log: Mutex<EbpfLogger<&'static dyn log::Log>>,
     /// Copies of the two rings' descriptors, to wait on without holding their locks.
     wakers: [OwnedFd; 2],
@@ -104,7 +110,10 @@ impl Probes {
         }
         take::<CgroupArray<_>>(&mut ebpf, "SCOPE")?.set(0, scope, 0)?;
         let events: RingBuf<_> = take(&mut ebpf, "EVENTS")?;
+        let mut roles = take(&mut ebpf, "ROLES")?;
+        roles::install(&mut roles)?;
         Ok(Self {
+            roles: Mutex::new(roles),
             is_named_only: false,
             chores_waker: descriptor(&ebpf, "CHORES")?,
             chores: Mutex::new(take(&mut ebpf, "CHORES")?),
@@ -125,7 +134,7 @@ impl Probes {
                 .fd()?
                 .as_fd()
                 .try_clone_to_owned()?,
-            events: Mutex::new(events),
+            events: Mutex::new(Some(events)),
             log: Mutex::new(log),
             programs: Mutex::new(ebpf),
             lasting_links: Mutex::default(),
@@ -166,9 +175,37 @@ impl Probes {
         std::iter::from_fn(next).collect()
     }
 
+    /// Reads no more events, and returns what a successor needs for [`InheritedProbes`]. For as
+    /// long as that is held, the probes stop processes until the monotonic time `stops_until`.
+    pub fn hand_over(&self, stops_until: Duration) -> anyhow::Result<inherited::Descriptors> {
+        self.follow_syscalls(true)?;
+        let mut settings = lock(&self.settings);
+        let Plain(mut limited) = settings.get(&0, 0)?;
+        limited.stops_until = stops_until.as_nanos() as u64;
+        settings.set(0, Plain(limited), 0)?;
+        let [events, _] = &self.wakers;
+        let maps = [
+            (inherited::EVENTS, events.try_clone()?),
+            (inherited::PROCESSES, self.processes.descriptor()?),
+            (
+                inherited::SETTINGS,
+                settings.map().fd().as_fd().try_clone_to_owned()?,
+            ),
+        ];
+        *lock(&self.events) = None;
+        let links = std::mem::take(&mut *lock(&self.intercepting_links));
+        let all = maps.into_iter().chain(links);
+        Ok(all.map(|(name, it)| (name.into(), it.into())).collect())
+    }
+
     /// Unlike `enforce(None)`, this leaves the egress rules in force.
     pub fn stop_intercepting(&self) {
         lock(&self.intercepting_links).clear();
+    }
+
+    /// From now on a process whose executable has this name is looked at as an interpreter's is.
+    pub fn add_runtime(&self, name: &[u8]) -> Result<(), MapError> {
+        roles::add_runtime(&mut lock(&self.roles), name)
     }
 
     /// The links that may outlive this process, by their program's name.
@@ -199,6 +236,7 @@ impl Probes {
         let settings = Settings {
             enforcing: policy.is_some().into(),
             widest_hold,
+            stops_until: u64::MAX,
         };
         lock(&self.settings).set(0, Plain(settings), 0)
     }
@@ -213,18 +251,19 @@ impl Probes {
         lock(&self.tap_slot).set(0, ring, 0)
     }
 
-    pub fn wait_for_events(&self) -> rustix::io::Result<()> {
+    /// False if no more will come.
+    pub fn wait_for_events(&self) -> bool {
         let mut rings = self
             .wakers
             .each_ref()
             .map(|ring| PollFd::new(ring, PollFlags::IN));
-        rustix::io::retry_on_intr(|| poll(&mut rings, None)).map(drop)
+        rustix::io::retry_on_intr(|| poll(&mut rings, None)).is_ok() && lock(&self.events).is_some()
     }
 
     /// Once this returns, every event that was in the ring has been handed to some caller's `handle`.
     pub fn drain_events(&self, mut handle: impl FnMut(Event)) {
         let mut events = lock(&self.events);
-        while let Some(record) = events.next() {
+        while let Some(record) = events.as_mut().and_then(RingBuf::next) {
             bytemuck::try_pod_read_unaligned(&record)
                 .into_iter()
                 .for_each(&mut handle);

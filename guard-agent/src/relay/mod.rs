@@ -100,6 +100,8 @@ pub struct Relay {
     presumed: bool,
     joined_late: bool,
     recognised: bool,
+    /// The supervisor knows that it is a server.
+    has_answered: bool,
     given_up: bool,
     /// The client's side is no longer read, because the splice is being undone.
     quiesced: bool,

@@ -2,7 +2,7 @@
 
 use guard_engine::Side;
 
-use super::{Relay, SIDES, journal::Field};
+use super::{Lane, Relay, SIDES, journal::Field};
 use crate::{link::Report, session::Expect};
 
 impl Relay {
@@ -39,8 +39,15 @@ impl Relay {
         }
     }
 
-    /// Acts on what the client's side has shown the stream to be.
+    /// Acts on what either side has shown the stream to be.
     pub(super) fn follow_recognition(&mut self) {
+        let has_answered = |lane: &Lane| lane.sieve.is_recognised();
+        if !self.has_answered && self.lanes.get(Side::Server).is_some_and(has_answered) {
+            self.has_answered = true;
+            self.report(Report::Answered {
+                session: self.session,
+            });
+        }
         let Some(lane) = self.lanes.get(Side::Client).filter(|_| !self.recognised) else {
             return;
         };
@@ -53,7 +60,10 @@ impl Relay {
             if let Some(journal) = &mut self.journal {
                 journal.set_recognised();
             }
-            let expect = if self.joined_late {
+            // The output of what may yet be a filter is left alone.
+            let expect = if !self.presumed {
+                Expect::Answer
+            } else if self.joined_late {
                 Expect::MessageOrSecondLine
             } else {
                 Expect::AnyLine

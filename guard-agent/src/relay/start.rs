@@ -122,7 +122,11 @@ impl Relay {
             Expect::Nothing
         };
         let lanes = [
-            lane(ends.from_client, Side::Client, Expect::Request)?,
+            lane(
+                ends.from_client,
+                Side::Client,
+                Expect::first_request(handover.presumption),
+            )?,
             lane(ends.from_server, Side::Server, from_server)?,
         ];
         if handover.presumption > Presumption::None || strict {
@@ -140,6 +144,7 @@ impl Relay {
             presumed,
             joined_late: handover.joined_late,
             recognised: false,
+            has_answered: presumed,
             given_up: false,
             quiesced: false,
             reply_after: None,

@@ -5,8 +5,13 @@
 //! only what could still become such a line.
 
 use bytes::{Bytes, BytesMut};
-use guard_engine::{Frame, Framer, MAX_FRAME_BYTES, Recognition, is_json_message, recognise};
+use guard_engine::{
+    Frame, Framer, MAX_FRAME_BYTES, Recognition, is_json_message, recognise, recognise_answer,
+    recognise_strictly,
+};
 use serde::{Deserialize, Serialize};
+
+use crate::link::Presumption;
 
 /// The line that ends the opening of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,11 +19,26 @@ pub enum Expect {
     Nothing,
     /// An MCP request.
     Request,
+    /// One that no other protocol has.
+    OwnRequest,
+    /// What only a server writes.
+    Answer,
     /// Any JSON-RPC message.
     Message,
     /// Any JSON-RPC message, or else whatever follows the first line end.
     MessageOrSecondLine,
     AnyLine,
+}
+
+impl Expect {
+    /// A ping proves a stream to be MCP only if its reader is known to be a server.
+    pub fn first_request(presumption: Presumption) -> Self {
+        if presumption == Presumption::Known {
+            Self::Request
+        } else {
+            Self::OwnRequest
+        }
+    }
 }
 
 pub enum Piece {
@@ -73,7 +93,7 @@ impl Sieve {
 
     /// What the first read of a stream says about it.
     pub fn classify(first_read: &[u8]) -> Recognition {
-        let mut sieve = Self::expecting(Expect::Request);
+        let mut sieve = Self::expecting(Expect::OwnRequest);
         sieve.push(first_read);
         while let Some(Piece::Foreign(_)) = sieve.next_piece() {}
         match &sieve.opening {
@@ -219,16 +239,21 @@ impl Opening {
 
     fn classify(&mut self, len: usize, complete: bool) -> Recognition {
         let line = self.buffer.get(..len).unwrap_or_default();
+        let mut search = |recognise: fn(&[u8]) -> Recognition| {
+            // Looking only when the line has doubled keeps the work linear.
+            if !complete && len < 2 * self.classified {
+                return Recognition::Undecided;
+            }
+            self.classified = len;
+            recognise(line)
+        };
         match self.expect {
             Expect::Nothing => Recognition::Other,
             Expect::AnyLine => Recognition::Mcp,
             Expect::MessageOrSecondLine if self.foreign_lines > 0 => Recognition::Mcp,
-            // Looking only when the line has doubled keeps the work linear.
-            Expect::Request if !complete && len < 2 * self.classified => Recognition::Undecided,
-            Expect::Request => {
-                self.classified = len;
-                recognise(line)
-            }
+            Expect::Request => search(recognise),
+            Expect::OwnRequest => search(recognise_strictly),
+            Expect::Answer => search(recognise_answer),
             _ if complete && is_json_message(line) => Recognition::Mcp,
             _ => match line.trim_ascii_start().first() {
                 None | Some(b'{' | b'[') => Recognition::Undecided,

@@ -2,10 +2,19 @@
 //!
 //! Nothing here stats an open file, which could hang on a user's own file system.
 
-use std::{fs, io, os::unix::ffi::OsStrExt};
+use std::{
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Read},
+    os::unix::ffi::OsStrExt,
+};
 
 use nix::unistd::Pid;
 use rustix::fs::OFlags;
+
+/// A descriptor's flags and inode come first in its `fdinfo`, and the rest has no bound.
+const INFO_BYTES: u64 = 256;
+/// For one stream, over all of a process's epoll descriptors.
+const MAX_REGISTRATIONS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -53,7 +62,6 @@ pub struct Registration {
 #[derive(Default)]
 pub struct Descriptors {
     pub open: Vec<Descriptor>,
-    pub registrations: Vec<Registration>,
 }
 
 impl Descriptors {
@@ -87,7 +95,8 @@ impl Descriptors {
             // A running process may have closed it since the listing.
             if let Ok(target) = fs::read_link(entry.path())
                 && is_wanted(target.as_os_str().as_bytes())
-                && let Ok(info) = fs::read_to_string(format!("/proc/{pid}/fdinfo/{number}"))
+                && let Ok(info) = open_info(pid, number)
+                    .and_then(|file| io::read_to_string(file.take(INFO_BYTES)))
             {
                 found.add(number, target.as_os_str().as_bytes(), &info);
             }
@@ -112,17 +121,21 @@ impl Descriptors {
             inode,
             flags,
         });
-        if kind == Kind::Epoll {
-            self.registrations.extend(info.lines().filter_map(|line| {
-                Some(Registration {
-                    epoll: number,
-                    descriptor: field(line, "tfd:", 10)? as i32,
-                    inode: field(line, "ino:", 16)?,
-                    events: field(line, "events:", 16)? as u32,
-                    data: field(line, "data:", 16)?,
-                })
-            }));
+    }
+
+    /// Each entry for one of `inodes` in the process's epoll instances.
+    pub fn registrations(&self, pid: Pid, inodes: &[u64]) -> io::Result<Vec<Registration>> {
+        let mut found = Vec::new();
+        for epoll in self.open.iter().filter(|it| it.kind == Kind::Epoll) {
+            for line in BufReader::new(open_info(pid, epoll.number)?).lines() {
+                let entry = Registration::parse(epoll.number, &line?);
+                found.extend(entry.filter(|it| inodes.contains(&it.inode)));
+                if found.len() > MAX_REGISTRATIONS {
+                    return Err(io::Error::other("its streams are in too many epoll sets"));
+                }
+            }
         }
+        Ok(found)
     }
 
     pub fn get(&self, number: i32) -> Option<&Descriptor> {
@@ -147,6 +160,22 @@ impl Descriptors {
                 }
         })
     }
+}
+
+impl Registration {
+    fn parse(epoll: i32, line: &str) -> Option<Self> {
+        Some(Self {
+            epoll,
+            descriptor: field(line, "tfd:", 10)? as i32,
+            inode: field(line, "ino:", 16)?,
+            events: field(line, "events:", 16)? as u32,
+            data: field(line, "data:", 16)?,
+        })
+    }
+}
+
+fn open_info(pid: Pid, number: i32) -> io::Result<File> {
+    File::open(format!("/proc/{pid}/fdinfo/{number}"))
 }
 
 fn field(text: &str, name: &str, radix: u32) -> Option<u64> {
@@ -199,10 +228,7 @@ mod tests {
             events,
             data: 0xfeed_0000_beef,
         };
-        assert!(
-            found.registrations.contains(&expected),
-            "{:?}",
-            found.registrations
-        );
+        let registrations = found.registrations(Pid::this(), &[inode]).unwrap();
+        assert_eq!(registrations, [expected]);
     }
 }

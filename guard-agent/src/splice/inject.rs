@@ -1,6 +1,6 @@
 //! Runs syscalls inside a seized process.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::{
     errno::Errno,
@@ -14,24 +14,32 @@ use nix::{
 use super::{
     Error, Result, Seized,
     cpu::{self, Registers},
-    seize::next_stop,
+    freezer,
+    seize::NAP,
 };
-use crate::sys::ptrace::{Stop, resume, swap_signal_mask};
-
-/// A thread on loan cannot be given back until it stops, so to give up on it is to kill it.
-const DEADLINE: Duration = Duration::from_secs(30);
+use crate::{
+    identity::process,
+    sys::ptrace::{Stop, await_stop, resume, swap_signal_mask},
+};
 
 /// A syscall's name, for errors, and its number.
 pub type Call = (&'static str, libc::c_long);
 
-/// One thread on loan. Dropping it puts the thread back as it was.
+/// Runs syscalls on one thread. Dropping it puts the thread back as it was.
+///
+/// It has no deadline. A thread that is frozen or gets no CPU loses nothing by the wait, and the
+/// only other way out would be to kill it.
 pub struct Injector<'a> {
     seized: &'a mut Seized,
     thread: Pid,
     saved: Registers,
     saved_mask: u64,
     instruction: u64,
-    deadline: Duration,
+    /// The calls so far have left the process unfit to run, so not even the agent's exit ends a wait.
+    pub must_finish: bool,
+    gives_up_at: Option<Instant>,
+    /// A call has been given up on, and the thread has not stopped since.
+    is_running: bool,
 }
 
 impl<'a> Injector<'a> {
@@ -41,7 +49,7 @@ impl<'a> Injector<'a> {
         let instruction = find_syscall_instruction(seized)?;
         // If the agent dies now, the process must not run on with borrowed registers.
         let mut options = Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_EXITKILL;
-        let status = seized.process.task_from_tid(thread.as_raw())?.status()?;
+        let status = process::status(thread)?;
         if status.seccomp.is_some_and(|mode| mode != 0) {
             options |= Options::from_bits_retain(libc::PTRACE_O_SUSPEND_SECCOMP);
         }
@@ -53,13 +61,23 @@ impl<'a> Injector<'a> {
             saved,
             saved_mask,
             instruction,
-            deadline: DEADLINE,
+            must_finish: false,
+            gives_up_at: None,
+            is_running: false,
         };
         ptrace::setoptions(thread, options)?;
         Ok(injector)
     }
 
+    /// For calls that can block.
+    pub fn give_up_after(&mut self, patience: Duration) {
+        self.gives_up_at = Some(Instant::now() + patience);
+    }
+
     pub fn call(&mut self, (name, number): Call, given: &[u64]) -> Result<u64> {
+        if self.is_running {
+            return Err(Error::Deadline);
+        }
         let mut args = [0; 6];
         args.iter_mut()
             .zip(given)
@@ -69,7 +87,8 @@ impl<'a> Injector<'a> {
             .store(self.thread)?;
         // The process owns its code, and seccomp may be off: check what is about to run.
         let entry = self.run_to_syscall_stop()?;
-        if entry.syscall().number != number as u64 || entry.args() != args {
+        let is_native = ptrace::syscall_info(self.thread)?.arch == cpu::AUDIT_ARCH;
+        if !is_native || entry.syscall().number != number as u64 || entry.args() != args {
             kill(self.seized.pid(), Signal::SIGKILL)?;
             return Err(Error::Interfered);
         }
@@ -83,21 +102,35 @@ impl<'a> Injector<'a> {
     }
 
     fn run_to_syscall_stop(&mut self) -> Result<Registers> {
+        let mut signal = None;
         loop {
-            ptrace::syscall(self.thread, None)?;
-            let stop = match next_stop(self.thread, self.deadline) {
-                Err(Error::Deadline) => {
-                    kill(self.seized.pid(), Signal::SIGKILL)?;
-                    return Err(Error::Stalled);
-                }
-                stop => stop?,
-            };
-            match stop {
+            ptrace::syscall(self.thread, signal.take())?;
+            match self.next_stop()? {
                 Stop::Syscall => return Registers::of(self.thread),
                 Stop::Parked => {}
-                Stop::Signal(libc::SIGSTOP) => self.seized.owes_stop = true,
+                // It takes effect when the process is let go, unless a SIGCONT comes first.
+                Stop::Signal(libc::SIGSTOP) => {
+                    self.seized.note_sigstop(self.thread);
+                    signal = Some(Signal::SIGSTOP);
+                }
                 // Only a fault gets past the mask.
                 Stop::Signal(_) => return Err(Error::Interfered),
+            }
+        }
+    }
+
+    fn next_stop(&mut self) -> Result<Stop> {
+        self.is_running = true;
+        loop {
+            if let Some(stop) = await_stop(self.thread, NAP)? {
+                self.is_running = false;
+                return Ok(stop);
+            }
+            if self.gives_up_at.is_some_and(|it| Instant::now() > it) {
+                return Err(Error::Deadline);
+            }
+            if !self.must_finish && !freezer::waits_for_thaws() && freezer::is_frozen(self.thread) {
+                return Err(Error::Frozen);
             }
         }
     }
@@ -105,8 +138,14 @@ impl<'a> Injector<'a> {
     fn restore(&mut self) -> Result<()> {
         // The kernel restarts an interrupted syscall only on the way out of this kind of stop.
         ptrace::interrupt(self.thread)?;
-        resume(self.thread, 0)?;
-        self.seized.park(self.thread, self.deadline)?;
+        if !self.is_running {
+            resume(self.thread, 0)?;
+        }
+        while let Err(error) = self.seized.park(self.thread) {
+            if !matches!(error, Error::Deadline | Error::Frozen) {
+                return Err(error);
+            }
+        }
         self.saved.store(self.thread)?;
         swap_signal_mask(self.thread, self.saved_mask)?;
         Ok(ptrace::setoptions(self.thread, self.seized.options())?)
@@ -147,16 +186,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_process_that_stalls_on_loan_is_killed_and_reported_so() {
+    fn a_call_that_is_given_up_on_leaves_the_process_as_it_was() {
         let mut child = Command::new("sleep").arg("60").spawn().unwrap();
         let mut seized = Seized::running(Pid::from_raw(child.id() as i32)).unwrap();
         let mut injector = Injector::new(&mut seized).unwrap();
         let pid = injector.call(("getpid", libc::SYS_getpid), &[]).unwrap();
         assert_eq!(pid, u64::from(child.id()));
 
-        injector.deadline = Duration::from_millis(200);
+        injector.give_up_after(Duration::ZERO);
         let outcome = injector.call(("ppoll", libc::SYS_ppoll), &[]);
-        assert!(matches!(outcome, Err(Error::Stalled)), "{outcome:?}");
-        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGKILL));
+        assert!(matches!(outcome, Err(Error::Deadline)), "{outcome:?}");
+        drop(injector);
+        drop(seized);
+        kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM).unwrap();
+        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
     }
 }

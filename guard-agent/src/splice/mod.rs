@@ -7,25 +7,30 @@
 #[cfg_attr(not(target_arch = "x86_64"), path = "other_cpu.rs")]
 mod cpu;
 mod descriptors;
+mod freezer;
 mod inject;
 mod memory;
 mod restrict;
 mod rewind;
+mod search;
 mod seize;
 mod stream;
 mod swap;
+mod tell;
 
 use std::io;
 
 pub use cpu::SUPPORTED as CPU_SUPPORTED;
 pub use descriptors::{Descriptor, Descriptors, Kind};
+pub use freezer::{is_frozen, stop_waiting_for_thaws};
 pub use memory::Memory;
 use nix::errno::Errno;
 pub use restrict::restrict;
 pub use rewind::UnseenRead;
-pub use seize::Seized;
-pub use stream::{Pair, lookalike};
+pub use seize::{Seized, bit as signal_bit};
+pub use stream::{Pair, lookalike, peek};
 pub use swap::{Swap, swap};
+pub use tell::tell;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -35,8 +40,12 @@ pub enum Error {
     Traced,
     #[error("the process did not stop in time")]
     Deadline,
-    #[error("the process stalled in the middle of the splice")]
-    Stalled,
+    #[error("its cgroup is frozen")]
+    Frozen,
+    #[error("it is a setuid program")]
+    Setuid,
+    #[error("its package could not be looked up: {0}")]
+    Unidentified(String),
     #[error("the process is not a 64-bit x86 program")]
     ForeignCode,
     #[error("its standard streams are not pipes or Unix stream sockets")]

@@ -6,6 +6,7 @@ use nix::unistd::Pid;
 use super::{Error, Result};
 
 pub const SUPPORTED: bool = false;
+pub const AUDIT_ARCH: u32 = 0;
 pub const SYSCALL_INSTRUCTION: &[u8] = &[];
 pub const FAIL_AFTER_STOP: &[libc::c_long] = &[];
 pub const FRAME_RESULT: u64 = 0;

@@ -28,6 +28,9 @@ pub struct UnseenRead {
 
 impl Seized {
     pub fn unseen_read(&self, thread: Pid, call: &Syscall) -> Result<UnseenRead> {
+        if !self.has_thread(thread) {
+            return Err(Error::RanOn);
+        }
         let found = |state| {
             Ok(UnseenRead {
                 thread,
@@ -52,6 +55,7 @@ impl Seized {
             }
             [_, frame, _] = saved;
         }
+        log::debug!("thread {thread} has run on from {call:x?} to {now:x?}");
         Err(Error::RanOn)
     }
 

@@ -18,12 +18,16 @@ use procfs::process::Process;
 use super::{
     Error, Memory, Result,
     cpu::{self, Registers},
+    freezer,
 };
-use crate::sys::ptrace::{Stop, await_stop, resume};
+use crate::{
+    identity::process,
+    sys::ptrace::{Stop, await_stop, resume},
+};
 
 /// The longest that a thread may take to stop, on a host that is badly overloaded.
 const DEADLINE: Duration = Duration::from_secs(5);
-const NAP: Duration = Duration::from_millis(100);
+pub(super) const NAP: Duration = Duration::from_millis(100);
 
 /// The kernel's code for "restart this syscall unless a signal handler runs".
 const ERESTARTNOHAND: i64 = 514;
@@ -32,8 +36,8 @@ const ERESTARTNOHAND: i64 = 514;
 pub struct Seized {
     pub(super) process: Process,
     pub(super) threads: Vec<Pid>,
-    /// A SIGSTOP that was taken from the process while it was held, and is due back.
-    pub(super) owes_stop: bool,
+    /// Somebody other than the probes has sent it SIGSTOP since it was seized.
+    has_taken_sigstop: bool,
     /// It is to die if the agent does, even between injected calls.
     pub(super) is_fragile: bool,
 }
@@ -42,24 +46,34 @@ impl Seized {
     /// Seizes a process whose `thread` the probes have sent SIGSTOP.
     pub fn after_stop(pid: Pid, thread: Pid) -> Result<Self> {
         // A seize that overtook the signal would leave it pending, to stop the process later.
-        let task = Process::new(pid.as_raw())?.task_from_tid(thread.as_raw())?;
-        let stop = 1 << (Signal::SIGSTOP as u32 - 1);
-        wait_until(DEADLINE, || {
-            let status = task.status()?;
-            Ok((status.sigpnd & stop == 0 || status.state.starts_with(['T', 'Z'])).then_some(()))
-        })?;
-        let mut seized = Self::running(pid)?;
-        seized.owes_stop = false;
-        Ok(seized)
+        let waited = wait_until(pid, || {
+            let task = Process::new(pid.as_raw())?.task_from_tid(thread.as_raw())?;
+            let status = process::thread_status(&task)?;
+            let is_taken = status.sigpnd & bit(Signal::SIGSTOP) == 0;
+            let is_over = is_taken || status.state.starts_with(['T', 'Z']);
+            Ok((is_over || freezer::is_frozen(pid)).then_some(()))
+        });
+        match waited {
+            // Only the thread has gone, which it can do only if the process was continued.
+            Ok(()) | Err(Error::Gone) => Self::all_threads(pid),
+            Err(error) => Err(error),
+        }
     }
 
     /// Seizes a process without a signal, so that its parent hears nothing.
     pub fn running(pid: Pid) -> Result<Self> {
+        if freezer::is_frozen(pid) {
+            return Err(Error::Frozen);
+        }
+        Self::all_threads(pid)
+    }
+
+    fn all_threads(pid: Pid) -> Result<Self> {
         let process = Process::new(pid.as_raw())?;
         let mut seized = Self {
             process,
             threads: Vec::new(),
-            owes_stop: false,
+            has_taken_sigstop: false,
             is_fragile: false,
         };
         // A thread may start another before it is seized.
@@ -72,47 +86,64 @@ impl Seized {
 
     fn seize_new_threads(&mut self) -> Result<bool> {
         let mut new = Vec::new();
+        let mut outcome = Ok(());
         for task in self.process.tasks()?.flatten() {
             let thread = Pid::from_raw(task.tid);
             if self.threads.contains(&thread) {
                 continue;
             }
             let seized = ptrace::seize(thread, Options::PTRACE_O_TRACESYSGOOD);
+            let is_live = || process::stat(thread).is_ok_and(|stat| !"ZX".contains(stat.state));
             match seized.and_then(|()| ptrace::interrupt(thread)) {
                 Ok(()) => new.push(thread),
-                Err(Errno::EPERM) if task.stat().is_ok_and(|stat| !"ZX".contains(stat.state)) => {
-                    return Err(Error::Traced);
-                }
+                Err(Errno::EPERM) if is_live() => outcome = Err(Error::Traced),
                 Err(Errno::ESRCH | Errno::EPERM) => {}
-                Err(errno) => return Err(errno.into()),
+                Err(errno) => outcome = Err(errno.into()),
             }
         }
         let found_any = !new.is_empty();
+        // Even after a failure: only a thread that has stopped can be let go.
         for thread in new {
-            match self.park(thread, DEADLINE) {
-                Ok(()) => self.threads.push(thread),
-                Err(Error::Gone) => {}
-                Err(error) => return Err(error),
+            let is_late = matches!(outcome, Err(Error::Deadline | Error::Frozen));
+            match if is_late { Ok(()) } else { self.park(thread) } {
+                Err(Error::Gone) => continue,
+                parked => outcome = outcome.and(parked),
             }
+            self.threads.push(thread);
         }
-        Ok(found_any)
+        outcome.map(|()| found_any)
     }
 
     /// Waits for an interrupted thread to stop, passing on the signals that get there first.
-    pub(super) fn park(&mut self, thread: Pid, deadline: Duration) -> Result<()> {
+    pub(super) fn park(&mut self, thread: Pid) -> Result<()> {
         loop {
-            let signal = match next_stop(thread, deadline)? {
+            // To sleep until each stop lets the thread have this CPU. A yield would give it to anyone.
+            let signal = match wait_until(thread, || Ok(await_stop(thread, NAP)?))? {
                 Stop::Parked => return Ok(()),
-                Stop::Signal(libc::SIGSTOP) => {
-                    self.owes_stop = true;
-                    0
-                }
                 Stop::Signal(signal) => signal,
                 Stop::Syscall => 0,
             };
+            if signal == libc::SIGSTOP {
+                self.note_sigstop(thread);
+            }
             ptrace::interrupt(thread)?;
             resume(thread, signal)?;
         }
+    }
+
+    /// For a thread that is about to receive SIGSTOP.
+    pub(super) fn note_sigstop(&mut self, thread: Pid) {
+        let sender = ptrace::getsiginfo(thread).map(|info| info.si_code);
+        self.has_taken_sigstop |= sender.is_ok_and(|it| it != libc::SI_KERNEL);
+    }
+
+    /// Whether somebody other than the probes has sent it SIGSTOP, and the process has taken that.
+    pub fn has_taken_sigstop(&self) -> bool {
+        self.has_taken_sigstop
+    }
+
+    pub fn has_thread(&self, thread: Pid) -> bool {
+        self.threads.contains(&thread)
     }
 
     /// From its next injected call until [`Self::make_safe`], the agent's death kills the process.
@@ -148,9 +179,6 @@ impl Drop for Seized {
         for &thread in &self.threads {
             let _ = restart_if_interrupted(thread);
         }
-        if self.owes_stop {
-            let _ = nix::sys::signal::kill(self.pid(), Signal::SIGSTOP);
-        }
         for &thread in &self.threads {
             let _ = ptrace::detach(thread, None);
         }
@@ -169,21 +197,28 @@ fn restart_if_interrupted(thread: Pid) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn next_stop(thread: Pid, deadline: Duration) -> Result<Stop> {
-    // To sleep until each stop lets the thread have this CPU. A yield would give it to anyone.
-    wait_until(deadline, || Ok(await_stop(thread, NAP)?))
+/// A signal's place in the sets that procfs shows.
+pub fn bit(signal: Signal) -> u64 {
+    1 << (signal as u32 - 1)
 }
 
-/// Most waits end at the first turn.
-fn wait_until<T>(deadline: Duration, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+/// Most waits end at the first turn. Time that the process spends frozen does not count.
+fn wait_until<T>(pid: Pid, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     const SPIN: Duration = Duration::from_micros(200);
     let start = Instant::now();
+    let mut deadline = start + DEADLINE;
     loop {
         if let Some(value) = ready()? {
             return Ok(value);
         }
+        if start.elapsed() > NAP && freezer::is_frozen(pid) {
+            if !freezer::waits_for_thaws() {
+                return Err(Error::Frozen);
+            }
+            deadline = Instant::now() + DEADLINE;
+        }
         match start.elapsed() {
-            waited if waited > deadline => return Err(Error::Deadline),
+            _ if Instant::now() > deadline => return Err(Error::Deadline),
             waited if waited > SPIN => thread::sleep(NAP.min(waited / 4)),
             _ => thread::yield_now(),
         }

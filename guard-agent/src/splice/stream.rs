@@ -1,15 +1,18 @@
-//! Makes a pipe or socket pair that a server cannot tell from the one it had.
+//! Makes a pipe or socket pair that a server cannot tell from the one it had, and looks into one.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use guard_common::Flow;
 use rustix::{
     fs::{self, FileType, Gid, OFlags, Uid},
-    net::{self, AddressFamily, SocketFlags, SocketType, sockopt},
-    pipe::{self, PipeFlags},
+    net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt},
+    pipe::{self, PipeFlags, SpliceFlags},
 };
 
 use super::{Error, Result};
+
+/// What a pipe holds unless it has been enlarged.
+const PEEK_BYTES: usize = 64 * 1024;
 
 pub struct Pair {
     /// For the server, in place of the original.
@@ -35,6 +38,23 @@ pub fn lookalike(original: BorrowedFd<'_>, flow: Flow) -> Result<Pair> {
     fs::fcntl_setfl(&near, fs::fcntl_getfl(original)? & OFlags::NONBLOCK)?;
     fs::fcntl_setfl(&far, OFlags::NONBLOCK)?;
     Ok(Pair { near, far })
+}
+
+/// A copy of the first bytes that wait in a stream. They stay there.
+pub fn peek(stream: BorrowedFd<'_>) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; PEEK_BYTES];
+    let peeked = if FileType::from_raw_mode(fs::fstat(stream)?.st_mode) == FileType::Fifo {
+        let (copy, writer) = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        pipe::tee(stream, &writer, PEEK_BYTES, SpliceFlags::NONBLOCK)
+            .and_then(|_| rustix::io::read(&copy, &mut bytes))
+    } else {
+        net::recv(stream, &mut bytes, RecvFlags::PEEK | RecvFlags::DONTWAIT).map(|(len, _)| len)
+    };
+    bytes.truncate(match peeked {
+        Err(rustix::io::Errno::AGAIN) => 0,
+        other => other?,
+    });
+    Ok(bytes)
 }
 
 fn like_pipe(original: BorrowedFd<'_>, flow: Flow) -> Result<(OwnedFd, OwnedFd)> {

@@ -15,6 +15,7 @@ use rustix::{
 
 use super::{
     Descriptors, Error, Memory, Result, Seized, cpu,
+    descriptors::Registration,
     inject::{Call, Injector},
 };
 
@@ -27,7 +28,7 @@ const PRLIMIT: Call = ("prlimit", libc::SYS_prlimit64);
 const RECVMSG: Call = ("recvmsg", libc::SYS_recvmsg);
 const SOCKETPAIR: Call = ("socketpair", libc::SYS_socketpair);
 
-const SCRATCH_BYTES: u64 = 4096;
+pub(super) const SCRATCH_BYTES: u64 = 4096;
 /// A socket pair, and the two descriptors that come through it.
 const SPARE_DESCRIPTORS: u64 = 4;
 
@@ -45,16 +46,20 @@ pub fn swap(
     swaps: &[Swap<'_>],
 ) -> Result<()> {
     let (pid, memory) = (seized.pid(), seized.memory());
+    let inodes = Vec::from_iter(swaps.iter().map(|swap| swap.inode));
+    let registrations = table.registrations(pid, &inodes)?;
     let mut guest = Guest::enter(Injector::new(seized)?, memory)?;
     guest.make_room(table)?;
     let replacements: Vec<_> = swaps.iter().map(|swap| swap.replacement).collect();
     let received = guest.receive(pidfd.as_fd(), &replacements)?;
-    let mut moves = swaps.iter().zip(received);
-    moves
-        .try_for_each(|(swap, source)| guest.replace(table, swap.inode, source))
-        .inspect_err(|_| {
-            let _ = kill(pid, Signal::SIGKILL);
-        })
+    guest.injector.must_finish = true;
+    let mut moves = inodes.into_iter().zip(received);
+    let moved =
+        moves.try_for_each(|(inode, source)| guest.replace(table, &registrations, inode, source));
+    guest.injector.must_finish = false;
+    moved.inspect_err(|_| {
+        let _ = kill(pid, Signal::SIGKILL);
+    })
 }
 
 /// What the swap keeps inside the process. Dropping it leaves no trace there.
@@ -146,14 +151,16 @@ impl<'a> Guest<'a> {
         Ok(received)
     }
 
-    fn replace(&mut self, table: &Descriptors, inode: u64, source: u64) -> Result<()> {
+    fn replace(
+        &mut self,
+        table: &Descriptors,
+        registrations: &[Registration],
+        inode: u64,
+        source: u64,
+    ) -> Result<()> {
         // epoll watches the open file, so a registration would stay with the old one.
         let mut removed = Vec::new();
-        for entry in table
-            .registrations
-            .iter()
-            .filter(|entry| entry.inode == inode)
-        {
+        for entry in registrations.iter().filter(|entry| entry.inode == inode) {
             let args = [
                 entry.epoll as u64,
                 libc::EPOLL_CTL_DEL as u64,

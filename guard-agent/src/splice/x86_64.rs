@@ -8,6 +8,9 @@ use super::{Error, Result};
 pub const SUPPORTED: bool = true;
 pub const SYSCALL_INSTRUCTION: &[u8] = &[0x0F, 0x05];
 
+/// The kernel's name for the way in which that instruction makes a syscall.
+pub const AUDIT_ARCH: u32 = 0xC000_003E;
+
 /// Calls that a stop makes fail with `EINTR`, though no handler has run (signal(7)).
 pub const FAIL_AFTER_STOP: &[libc::c_long] = &[
     libc::SYS_accept,

@@ -1,6 +1,6 @@
 //! How many sessions and threads one user may have.
 
-use std::sync::Arc;
+use std::{sync::Arc, thread};
 
 use nix::unistd::Pid;
 
@@ -21,7 +21,11 @@ impl Supervisor {
         work: impl FnOnce(&Self) + Send + 'static,
     ) {
         let supervisor = Arc::clone(self);
-        if !self.jobs.spawn(owner, pid, move || work(&supervisor))
+        let job = move || match pid {
+            Some(_) => on_own_thread(|| work(&supervisor)),
+            None => work(&supervisor),
+        };
+        if !self.jobs.spawn(owner, pid, job)
             && let Owner::Processes(uid) | Owner::Questions(uid) = owner
         {
             self.note_limit(uid, Limit::Jobs);
@@ -62,4 +66,13 @@ impl Supervisor {
     fn note_limit(&self, uid: u32, limit: Limit) {
         self.worker.tell(&Order::Limited { uid, limit }, &[]);
     }
+}
+
+/// A traced thread that has not stopped, or has died, is let go only when its tracer's thread ends.
+fn on_own_thread(work: impl FnOnce() + Send) {
+    let mut work = Some(work);
+    let mut run = || work.take().into_iter().for_each(|work| work());
+    thread::scope(|scope| drop(thread::Builder::new().spawn_scoped(scope, &mut run)));
+    // It is left only if there was no thread to be had.
+    run();
 }

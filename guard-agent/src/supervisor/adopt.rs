@@ -3,7 +3,12 @@
 //! The probes catch any of them at its next request. This finds those that the probes cannot see
 //! because their streams have moved, and splices the idle ones, so that their replies are guarded too.
 
-use std::{fs, sync::Arc, thread, time::Duration};
+use std::{
+    fs,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
 
 use guard_common::{Flow, State};
 use guard_engine::Mode;
@@ -12,12 +17,13 @@ use nix::unistd::Pid;
 use super::{
     Supervisor,
     candidate::Candidate,
+    failure::Proof,
     sessions::{self, Means},
     target::Target,
 };
 use crate::{
     link::{Coverage, Handover, Presumption, Tapping},
-    splice::{Descriptor, Descriptors, Error, Kind, Result, Seized},
+    splice::{self, Descriptor, Descriptors, Error, Kind, Result, Seized},
 };
 
 const IDLE_CHECKS: usize = 100;
@@ -46,12 +52,17 @@ impl Supervisor {
         work: fn(&Self, Pid) -> Result<()>,
     ) {
         for batch in processes.chunks(BATCH) {
+            // Nothing is sent: the channel closes when the batch's last job ends.
+            let (unfinished, finished) = mpsc::channel::<()>();
             for &pid in batch {
+                let unfinished = unfinished.clone();
                 self.job(Some(pid), move |supervisor| {
-                    log_failure(pid, work(supervisor, pid))
+                    log_failure(pid, work(supervisor, pid));
+                    drop(unfinished);
                 });
             }
-            self.jobs.settle(Duration::from_secs(1));
+            drop(unfinished);
+            let _ = finished.recv_timeout(Duration::from_secs(1));
         }
     }
 
@@ -67,7 +78,7 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn upgrade(&self, id: u64) -> Result<()> {
+    fn upgrade(&self, id: u64) -> Result<()> {
         let found =
             crate::runtime::lock(&self.sessions)
                 .get(&id)
@@ -102,15 +113,12 @@ impl Supervisor {
             ..probe
         };
         if entry.is_none_or(|entry| (entry.stdin, entry.stdout) != (stdin, stdout)) {
-            self.probes.insert(pid, target.watched(true))?;
-            if target.has_exited() {
-                self.probes.remove(pid);
-            }
+            self.add_entry(&target, target.watched(true))?;
         }
         let candidate = self.examine(&target)?;
         let presumption = match &candidate {
             _ if candidate.identity.is_launcher || self.passes_over(&candidate) => return Ok(()),
-            named if named.naming.is_program => Presumption::Known,
+            known if known.is_known() => Presumption::Known,
             likely if likely.identity.sounds_like_a_server() && !likely.may_be_filter() => {
                 Presumption::Likely
             }
@@ -123,23 +131,34 @@ impl Supervisor {
         let (pid, is_server) = (candidate.target.pid, presumption == Presumption::Known);
         let id = sessions::new_id(pid);
         let coverage = if self.current_policy().mode() == Mode::Observe {
-            Some(Coverage::observe_mode())
-        } else if let Some(reason) = candidate.obstacle() {
-            Some(Coverage::Observed(reason.into()))
-        } else if !becomes_idle(pid) {
-            let coverage = Coverage::Missed(
-                "it is blocked in a write, and is spliced at its next request".into(),
-            );
+            Coverage::observe_mode()
+        } else if let Some(obstacle) = passing_obstacle(pid) {
+            let coverage =
+                Coverage::Missed(format!("{obstacle}, and is spliced once that is over"));
             self.announce_tap(id, candidate, Tapping::new(coverage, presumption));
-            None
+            if is_server {
+                self.retries.add(id);
+            }
+            return Ok(());
         } else {
-            let spliced = self.splice_running(id, candidate, presumption);
-            spliced
-                .err()
-                .and_then(|error| self.splice_failed(candidate, &error, is_server))
+            let Err(error) = self.splice_running(id, candidate, presumption) else {
+                return Ok(());
+            };
+            let proof = if is_server {
+                Proof::Likely
+            } else {
+                Proof::None
+            };
+            let Some(coverage) = self.splice_failed(candidate, &error, proof, None) else {
+                return Ok(());
+            };
+            coverage
         };
-        if let Some(coverage) = coverage.filter(|_| self.is_unclaimed(pid)) {
+        if self.is_unclaimed(pid) {
             self.tap(id, candidate, Tapping::new(coverage, presumption));
+            if is_server {
+                self.retries.add(id);
+            }
         }
         Ok(())
     }
@@ -151,7 +170,9 @@ impl Supervisor {
         presumption: Presumption,
     ) -> Result<()> {
         let mut seized = Seized::running(candidate.target.pid)?;
-        if !self.is_unclaimed(candidate.target.pid) {
+        let is_plausible = presumption == Presumption::Known
+            || self.could_answer(&seized, &Descriptors::of(seized.pid())?, None)?;
+        if !is_plausible || !self.is_unclaimed(candidate.target.pid) {
             return Ok(());
         }
         let handover = Handover {
@@ -174,6 +195,15 @@ pub(super) fn log_failure(pid: Pid, result: Result<()>) {
     match result {
         Ok(()) | Err(Error::Gone) => {}
         Err(error) => log::warn!("cannot adopt process {pid}: {error}"),
+    }
+}
+
+/// Why a process is not to be seized just now. The probes still stop it at its next request.
+fn passing_obstacle(pid: Pid) -> Option<&'static str> {
+    if splice::is_frozen(pid) {
+        Some("it is frozen")
+    } else {
+        (!becomes_idle(pid)).then_some("it is blocked in a write")
     }
 }
 

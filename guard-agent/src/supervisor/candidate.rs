@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use guard_common::{Flow, Process, State};
-use guard_engine::{Launch, OnFailure, safe};
+use guard_engine::Launch;
 use rustix::process::Signal;
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     identity::{Identity, Naming},
-    link::{Coverage, Handover, Order, Tapping},
+    link::{Handover, Order, Tapping},
     relay::Journal,
     splice::{self, Descriptors, Error, Result, Seized, Swap, UnseenRead},
 };
@@ -24,13 +24,28 @@ pub struct Candidate {
     pub identity: Identity,
     pub naming: Naming,
     pub is_denied: bool,
-    has_one_client: bool,
+    /// Its input comes from a client, and not from a shell's pipeline.
+    pub has_client: bool,
+    has_answered_before: bool,
 }
 
 impl Candidate {
-    /// Whether it may be a filter in a pipeline, whose output does not lead back to the sender.
+    /// Whether it is a server whatever it reads.
+    pub fn is_known(&self) -> bool {
+        self.naming.is_program || self.has_answered_before
+    }
+
+    /// Whether it is installed from a package that is built on an MCP SDK and has MCP in its name.
+    pub fn is_published_server(&self) -> bool {
+        let is_installed = |word: &String| word.contains("node_modules/") || word.contains("/bin/");
+        self.identity.depends_on_mcp_sdk
+            && self.identity.sounds_like_a_server()
+            && self.identity.words().iter().skip(1).any(is_installed)
+    }
+
+    /// Whether it may be a filter in a pipeline, such as one that reads a log.
     pub fn may_be_filter(&self) -> bool {
-        !self.has_one_client && !self.naming.is_program
+        !self.has_client && !self.is_known() && !self.is_published_server()
     }
 
     fn session(&self, means: Means) -> Session {
@@ -39,17 +54,6 @@ impl Candidate {
             identity: self.identity.clone(),
             means,
             recognised: false,
-        }
-    }
-
-    /// Why the relay must not be spliced into it.
-    pub fn obstacle(&self) -> Option<&'static str> {
-        if self.identity.is_setuid {
-            Some("it is a setuid program")
-        } else if self.may_be_filter() {
-            Some("no one client holds both of its streams, and the policy does not name it")
-        } else {
-            None
         }
     }
 }
@@ -62,17 +66,43 @@ impl Supervisor {
         if target.has_exited() {
             return Err(Error::Gone);
         }
+        Ok(self.candidate(target.clone(), identity, lineage.is_fed_by_client))
+    }
+
+    pub(super) fn candidate(
+        &self,
+        target: Target,
+        identity: Identity,
+        has_client: bool,
+    ) -> Candidate {
         let policy = self.current_policy();
         let naming = identity.name_under(&policy);
-        let is_denied = policy.launch(&naming.name) == Launch::Deny;
-        let (target, has_one_client) = (target.clone(), lineage.has_one_client);
-        Ok(Candidate {
+        Candidate {
+            is_denied: policy.launch(&naming.name) == Launch::Deny,
+            has_answered_before: self.known_servers.contains(&identity),
             target,
             identity,
             naming,
-            is_denied,
-            has_one_client,
-        })
+            has_client,
+        }
+    }
+
+    /// Fails if rules that go by its package could be missing from its session.
+    pub(super) fn check_identified(&self, candidate: &Candidate) -> Result<()> {
+        let failure = candidate
+            .identity
+            .lookup_failure_under(&self.current_policy());
+        failure.map_or(Ok(()), |cause| Err(Error::Unidentified(cause.into())))
+    }
+
+    /// The checks that need no seize.
+    pub(super) fn check_spliceable(&self, candidate: &Candidate) -> Result<()> {
+        // The agent runs no syscalls with ids that the user lacks.
+        if candidate.identity.is_setuid {
+            return Err(Error::Setuid);
+        }
+        self.check_identified(candidate)?;
+        self.admit_splice(&candidate.identity)
     }
 
     /// Puts the relay between a seized process and its client.
@@ -84,7 +114,7 @@ impl Supervisor {
         read: Option<UnseenRead>,
         mut handover: Handover,
     ) -> Result<()> {
-        self.admit_splice(&candidate.identity)?;
+        self.check_spliceable(candidate)?;
         let target = &candidate.target;
         let table = Descriptors::of(target.pid)?;
         let journal = Journal::create_file()?;
@@ -157,12 +187,7 @@ impl Supervisor {
 
     /// Records a session whose traffic the probes already copy.
     pub(super) fn announce_tap(&self, id: u64, candidate: &Candidate, tapping: Tapping) {
-        let needs_reply = candidate.may_be_filter();
-        let means = Means::Tap(Tapping {
-            needs_reply,
-            ..tapping
-        });
-        self.open_session(id, candidate.session(means));
+        self.open_session(id, candidate.session(Means::Tap(tapping)));
     }
 
     /// Has the probes copy a process's traffic.
@@ -190,45 +215,12 @@ impl Supervisor {
         );
     }
 
-    /// Does what the policy says about a splice that failed, and gives the coverage that is left.
-    pub(super) fn splice_failed(
-        &self,
-        candidate: &Candidate,
-        error: &Error,
-        is_server: bool,
-    ) -> Option<Coverage> {
-        if matches!(error, Error::Gone) {
-            return None;
+    /// Gives the probes an entry for a process, unless it exits first.
+    pub(super) fn add_entry(&self, target: &Target, entry: Process) -> std::io::Result<()> {
+        self.probes.insert(target.pid, entry)?;
+        if target.has_exited() {
+            self.probes.remove(target.pid);
         }
-        // A debugger is the user's own choice, and what may not be a server is never harmed.
-        let kill = matches!(error, Error::Stalled)
-            || (is_server
-                && !matches!(error, Error::Traced)
-                && self.current_policy().on_failure() == OnFailure::Kill);
-        let (name, pid) = (safe(&candidate.naming.name), candidate.target.pid);
-        let outcome = if kill {
-            "killing it"
-        } else {
-            "it goes on unenforced"
-        };
-        log::warn!("cannot splice {name} (process {pid}): {error}; {outcome}");
-        self.worker.tell(
-            &Order::SpliceFailed {
-                identity: Box::new(candidate.identity.clone()),
-                cause: format!("{error}; {outcome}"),
-            },
-            &[],
-        );
-        if kill {
-            candidate.target.signal(Signal::KILL);
-            return None;
-        }
-        let reason = format!("the splice failed: {error}");
-        // The probes cannot read the syscalls of such a program either.
-        Some(if matches!(error, Error::ForeignCode) {
-            Coverage::Missed(reason)
-        } else {
-            Coverage::Observed(reason)
-        })
+        Ok(())
     }
 }

@@ -39,7 +39,11 @@ pub fn resume(target: &Target, scope: &Scope, is_held_again: impl Fn() -> bool) 
         }
     }
     let target = target.clone();
-    let _ = thread::Builder::new().spawn(move || continue_latecomers(&target, &followers));
+    let _ = thread::Builder::new().spawn(move || continue_latecomers(&target, followers));
+}
+
+pub fn has_any(pid: Pid, scope: &Scope) -> bool {
+    !followers(pid, scope).is_empty()
 }
 
 /// The unbroken line of followers above `pid`, nearest first.
@@ -64,11 +68,15 @@ fn settles_stopped(process: &Target) -> bool {
     state(process) == Some('T')
 }
 
-/// A follower may yet act on a stop that is over, so this looks several times.
-fn continue_latecomers(target: &Target, followers: &[Target]) {
+/// A follower that has not had its turn may yet act on a stop that is over. Once they are all
+/// asleep, a stop is their user's doing.
+fn continue_latecomers(target: &Target, followers: Vec<Target>) {
     for pause_ms in [10, 50, 250, 1000, 4000] {
         thread::sleep(Duration::from_millis(pause_ms));
-        for follower in followers {
+        if (followers.iter()).all(|it| !matches!(state(it), Some('R' | 'D' | 'T'))) {
+            return;
+        }
+        for follower in &followers {
             if state(follower) == Some('T') && !matches!(state(target), Some('T' | 't')) {
                 follower.signal(Signal::CONT);
             }

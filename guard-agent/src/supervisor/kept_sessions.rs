@@ -138,10 +138,8 @@ impl Supervisor {
     fn mark(&self, pid: Pid, marks: &Marks) {
         if let Ok(target) = Target::bare(pid)
             && let Some(entry) = marks.entry_for(pid)
-            && self.probes.insert(pid, entry).is_ok()
-            && target.has_exited()
         {
-            self.probes.remove(pid);
+            let _ = self.add_entry(&target, entry);
         }
     }
 

@@ -19,6 +19,7 @@ use super::{
     Supervisor,
     kept_sessions::KeptSession,
     release::{self, Afterwards},
+    restart_holds,
     seat::Tenure,
     sessions::Session,
     succession::{self, SAVE_PATIENCE},
@@ -30,6 +31,7 @@ use crate::{
     probes::Probes,
     receipts,
     runtime::lock,
+    splice,
 };
 
 /// The ring while nothing is observed: room for a session's start, until the full one is in place.
@@ -39,7 +41,7 @@ const WORKER_PATIENCE: Duration = Duration::from_secs(10);
 const LAST_RECEIPTS: Duration = Duration::from_millis(200);
 const JOB_PATIENCE: Duration = Duration::from_secs(3 * release::DEADLINE.as_secs());
 /// Far longer than a probe takes from reading the settings to reporting a stop.
-const PROBE_GRACE: Duration = Duration::from_millis(20);
+pub const PROBE_GRACE: Duration = Duration::from_millis(20);
 
 impl Supervisor {
     pub(super) fn sync_with_worker(&self) -> Option<Reply> {
@@ -157,9 +159,12 @@ impl Supervisor {
         *lock(&self.leaving) = true;
         systemd::notify(&[NotifyState::Status("handing over")]);
         succession::begin_outage(&self.seat.outage);
-        self.probes.stop_intercepting();
-        self.stop_watching();
-        self.finish_interceptions();
+        self.retries.close();
+        self.hand_over_probes(|| {
+            splice::stop_waiting_for_thaws();
+            self.stop_watching();
+            self.finish_interceptions();
+        });
         for (id, pid) in self.sessions_where(Session::is_spliced) {
             if !self.store.has::<KeptSession>(id) {
                 log::warn!("the session of process {pid} is not in the store, so it is unspliced");
@@ -190,6 +195,9 @@ impl Supervisor {
         ]);
         self.store
             .amend::<Tenure>(0, |it| it.record.is_stopping = true);
+        self.retries.close();
+        splice::stop_waiting_for_thaws();
+        restart_holds::continue_held(&self.store);
         if let Err(error) = self.probes.enforce(None) {
             log::error!("cannot configure the probes: {error}");
         }

@@ -1,7 +1,7 @@
 //! Finds a server's client and launchers among its ancestors.
 //!
-//! A filter in a pipeline reads MCP just as a server does. What sets a server apart is that one
-//! process, its client, holds the far ends of both its streams, so a refusal reaches the sender.
+//! A filter in a pipeline reads MCP just as a server does. What sets a server apart is that its
+//! input comes from an ancestor that is no shell: its client.
 
 use std::fs;
 
@@ -25,7 +25,8 @@ pub struct Lineage {
     /// The ancestors that share the process's streams, nearest first.
     pub launchers: Vec<Pid>,
     pub client: Option<Client>,
-    pub has_one_client: bool,
+    /// The client holds the far end of the process's input, or has closed that.
+    pub is_fed_by_client: bool,
 }
 
 /// What is known of a stream's other end.
@@ -74,19 +75,16 @@ impl Lineage {
         let (Ok((input, output)), [Some(stdin), Some(stdout)]) = (ends, streams) else {
             return Ok(lineage);
         };
-        let mut all_share_streams = true;
+        let (mut all_share_streams, mut all_share_input) = (true, true);
         let mut current = target.pid;
         for _ in 0..MAX_ANCESTORS {
             let Ok(ancestor) = parent(current) else { break };
             if !scope.contains(ancestor) {
-                // The client is not ours to examine, so both streams coming from there must do.
+                // The client is not ours to examine, so that the input comes from there must do.
                 lineage.client = Some(Client::outside_the_scope(ancestor));
-                let makers = input.socket_maker.zip(output.socket_maker);
                 // A launcher may close its own copies, as strace does.
-                let made_both = makers == Some((ancestor.as_raw(), ancestor.as_raw()));
-                let passed_down = all_share_streams && makers.is_none_or(|(a, b)| a == b);
-                lineage.has_one_client =
-                    made_both || (passed_down && !has_pipeline_neighbour(target, scope));
+                lineage.is_fed_by_client = input.socket_maker == Some(ancestor.as_raw())
+                    || (all_share_input && !is_fed_by_own_job(target, scope));
                 break;
             }
             let table = Descriptors::of_streams(ancestor, [stdin, stdout]).unwrap_or_default();
@@ -95,17 +93,16 @@ impl Lineage {
                 input.is_held_by(ancestor, &table),
                 output.is_held_by(ancestor, &table),
             );
-            if feeds || drains {
-                // A client may write its one request and close. A shell gets the same look while
-                // it is setting up a pipeline, or has made one out of socket pairs.
-                let has_written = input.closed && !shares(input.inode);
-                let by_pipes = feeds && input.socket_maker.is_none();
-                lineage.has_one_client = drains
-                    && (by_pipes || ((feeds || has_written) && !identity::is_shell(ancestor)));
+            // In `server | tee log` the shell holds the output's far end for a moment.
+            if feeds || (drains && !shares(input.inode)) {
+                // A client may write its one request and close.
+                let has_written = input.closed && all_share_input && !shares(input.inode);
+                lineage.is_fed_by_client = (feeds || has_written) && !identity::is_shell(ancestor);
                 lineage.client = Some(Client::of(ancestor));
                 break;
             }
-            all_share_streams &= shares(input.inode) && shares(output.inode);
+            all_share_input &= shares(input.inode);
+            all_share_streams &= all_share_input && shares(output.inode);
             if all_share_streams {
                 lineage.launchers.push(ancestor);
             }
@@ -119,16 +116,12 @@ pub fn parent(pid: Pid) -> Result<Pid> {
     Ok(Pid::from_raw(process::stat(pid)?.ppid))
 }
 
-/// Whether a process of the same job writes its output to this one, or reads this one's.
-fn has_pipeline_neighbour(target: &Target, scope: &Scope) -> bool {
+/// Whether a process of the same job writes its output to this one.
+fn is_fed_by_own_job(target: &Target, scope: &Scope) -> bool {
     let job = getpgid(Some(target.pid));
-    let is_pipe = |pid: Pid, number: i32, inode: u64| {
-        let link = fs::read_link(format!("/proc/{pid}/fd/{number}"));
-        link.is_ok_and(|link| link.as_os_str() == format!("pipe:[{inode}]").as_str())
+    let pipe = format!("pipe:[{}]", target.stdin);
+    let feeds = |pid: &Pid| {
+        fs::read_link(format!("/proc/{pid}/fd/1")).is_ok_and(|it| it.as_os_str() == pipe.as_str())
     };
-    let mut same_job = scope
-        .processes()
-        .into_iter()
-        .filter(|pid| getpgid(Some(*pid)) == job);
-    same_job.any(|pid| is_pipe(pid, 1, target.stdin) || is_pipe(pid, 0, target.stdout))
+    (scope.processes().iter()).any(|pid| getpgid(Some(*pid)) == job && feeds(pid))
 }

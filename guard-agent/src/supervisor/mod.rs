@@ -6,7 +6,10 @@ mod attend;
 mod candidate;
 pub mod command;
 mod egress;
+mod evidence;
+mod failure;
 mod followers;
+mod hold;
 mod intercept;
 mod jobs;
 mod kept_sessions;
@@ -16,6 +19,8 @@ mod lineage;
 mod origin;
 pub mod preflight;
 mod release;
+mod restart_holds;
+mod retries;
 pub mod scope;
 mod seat;
 pub mod sentinel;
@@ -76,6 +81,9 @@ struct Supervisor {
     upkeep_bell: Bell,
     sweep_bell: Bell,
     resolvers: egress::Resolvers,
+    retries: retries::Retries,
+    known_servers: evidence::KnownServers,
+    postponed: restart_holds::Postponed,
     /// Held throughout a reload, so that none runs once the agent is leaving.
     leaving: Mutex<bool>,
     /// The probe on syscalls has been found needless once. Held to attach or detach it.
@@ -126,10 +134,12 @@ impl Supervisor {
     }
 
     fn dispatch_events(self: &Arc<Self>) {
-        self.probes.drain_events(|event| {
-            let pid = Pid::from_raw(event.pid as i32);
-            let owner = jobs::Owner::Processes(event.uid as u32);
-            self.job_of(owner, Some(pid), move |it| it.intercept(&event));
-        });
+        self.probes.drain_events(|event| self.dispatch(event));
+    }
+
+    fn dispatch(self: &Arc<Self>, event: guard_common::Event) {
+        let pid = Pid::from_raw(event.pid as i32);
+        let owner = jobs::Owner::Processes(event.uid as u32);
+        self.job_of(owner, Some(pid), move |it| it.intercept(&event));
     }
 }

@@ -66,6 +66,9 @@ impl Supervisor {
     }
 
     fn undo_splice(&self, id: u64, afterwards: Afterwards) -> Result<()> {
+        if self.holders(id).into_iter().any(splice::is_frozen) {
+            return Err(Error::Frozen);
+        }
         let deadline = Instant::now() + DEADLINE;
         self.expect_done(id, Request::Quiesce, deadline)?;
         let holders = loop {

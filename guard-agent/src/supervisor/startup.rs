@@ -17,6 +17,7 @@ use super::{
     attend::Parting,
     origin::Origin,
     preflight,
+    restart_holds::continue_held,
     scope::{Hierarchy, Scope},
     seat::{Seat, Tenure},
     sentinel,
@@ -47,6 +48,12 @@ pub fn run(options: &Run) -> anyhow::Result<ExitCode> {
     if options.as_init && !origin.has_parent() {
         return sentinel::as_init(!options.command.is_empty());
     }
+    // Under systemd no sentinel is left to continue what the last probes have stopped.
+    let inherited = (!origin.has_parent()).then(|| Arc::clone(&origin.store));
+    supervise(options, origin).inspect_err(|_| inherited.iter().for_each(|it| continue_held(it)))
+}
+
+fn supervise(options: &Run, origin: Origin) -> anyhow::Result<ExitCode> {
     let tenure = origin.store.get::<Tenure>(0).map(|it| it.record);
     let has_lost_scope = origin.has_parent() || !options.command.is_empty();
     if let Some(tenure) = tenure
@@ -172,6 +179,9 @@ impl Supervisor {
             upkeep_bell,
             sweep_bell,
             resolvers: Default::default(),
+            retries: Default::default(),
+            known_servers: Default::default(),
+            postponed: Default::default(),
             leaving: Mutex::default(),
             seemed_needless: Mutex::default(),
             user_policies: Mutex::default(),
@@ -222,23 +232,25 @@ impl Supervisor {
         self.resize_tap_ring()?;
         self.configure_probes()?;
         self.start_egress()?;
-        let supervisor = Arc::clone(self);
-        thread::Builder::new().spawn(move || {
-            while supervisor.probes.wait_for_events().is_ok() {
-                supervisor.dispatch_events();
-            }
-        })?;
         kept.extend(self.restore_servers());
         self.keep_hooks()?;
         let supervisor = Arc::clone(self);
         thread::Builder::new().spawn(move || supervisor.follow_sockets())?;
         self.probes.start_intercepting().map_err(refused)?;
         self.drop_stale_marks(&marks);
+        let has_no_gap = self.take_over_holds();
+        let supervisor = Arc::clone(self);
+        thread::Builder::new().spawn(move || {
+            while supervisor.probes.wait_for_events() {
+                supervisor.dispatch_events();
+            }
+        })?;
+        self.start_retries()?;
         self.refresh_users();
         self.release_if_observing();
         self.adopt_running();
         self.adopt_listeners();
-        self.end_outage(&kept);
+        self.end_outage(&kept, has_no_gap);
         self.store
             .amend::<Tenure>(0, |it| it.record.failed_starts = 0);
         self.start_upkeep()?;
@@ -251,6 +263,7 @@ impl Supervisor {
 
     /// Leaves inherited sessions to another try. The probes may still be stopping processes.
     fn fail_to_start(&self) {
+        continue_held(&self.store);
         let mut failures = MAX_FAILED_STARTS;
         self.store.amend::<Tenure>(0, |kept| {
             kept.record.failed_starts += 1;

@@ -8,6 +8,7 @@ use std::{
 };
 
 use guard_engine::{
+    Mode,
     receipt::{Event, Subject},
     safe,
 };
@@ -138,7 +139,8 @@ impl Supervisor {
     }
 
     /// `kept` has the ids of the sessions and listening servers that came from the store.
-    pub(super) fn end_outage(&self, kept: &HashSet<u64>) {
+    /// `were_held` says that the last probes have stopped each new server throughout.
+    pub(super) fn end_outage(&self, kept: &HashSet<u64>, were_held: bool) {
         if self.seat.restarts == 0 {
             return;
         }
@@ -161,8 +163,13 @@ impl Supervisor {
             true => "the agent was restarted",
             false => "the supervisor died, and receipts may be lost",
         };
+        let were_held = were_held && policy.mode() == Mode::Enforce;
+        let effect = match were_held {
+            true => "new servers waited, and nothing was observed,",
+            false => "nothing new was guarded",
+        };
         let words = format!(
-            "{cause}; nothing new was guarded from {since} until {}; kept: {}; adopted: {}{listed}",
+            "{cause}; {effect} from {since} until {}; kept: {}; adopted: {}{listed}",
             time(end),
             kept.len(),
             names.len(),
@@ -171,8 +178,9 @@ impl Supervisor {
         (self.signer).record(receipts::note(Event::Gap, Subject::default()).saying(&words));
         let _ = rustix::fs::ftruncate(&self.seat.outage, 0);
         let accounted_for = found.into_iter().map(|(id, _)| id).collect();
-        self.last_outage
-            .get_or_init(|| Outage { end, accounted_for });
+        if !were_held {
+            (self.last_outage).get_or_init(|| Outage { end, accounted_for });
+        }
     }
 
     /// A server that nothing but its traffic gives away is found only after the outage's receipt.

@@ -11,13 +11,14 @@ use guard_common::{Flow, Process};
 use nix::unistd::Pid;
 use rustix::{
     event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
+    fs::OFlags,
     process::{self, PidfdFlags, PidfdGetfdFlags, Signal},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     identity::process::stat,
-    splice::{Descriptors, Error, Result},
+    splice::{self, Descriptors, Error, Result},
 };
 
 #[derive(Clone)]
@@ -78,9 +79,21 @@ impl Target {
         let number = end.ok_or(Error::UnsupportedStream)?.number;
         let copy = process::pidfd_getfd(&*self.pidfd, number, PidfdGetfdFlags::empty())?;
         // It may have put something else under that number since the table was read.
-        (rustix::fs::fstat(&copy)?.st_ino == inode)
+        let flags = rustix::fs::fcntl_getfl(&copy)?;
+        let opposite = if flow == Flow::READ {
+            OFlags::WRONLY
+        } else {
+            OFlags::RDONLY
+        };
+        let has_access = !flags.contains(OFlags::PATH) && flags & OFlags::RWMODE != opposite;
+        (has_access && rustix::fs::fstat(&copy)?.st_ino == inode)
             .then_some(copy)
             .ok_or(Error::Interfered)
+    }
+
+    /// The first bytes that it has yet to read.
+    pub fn waiting_input(&self, table: &Descriptors) -> Result<Vec<u8>> {
+        splice::peek(self.take(table, self.stdin, Flow::READ)?.as_fd())
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -135,6 +135,7 @@ impl Supervisor {
         match report {
             Report::Reply { session, reply } => self.worker.deliver(session, reply),
             Report::Recognised { session } => self.on_recognised(session),
+            Report::Answered { session } => self.note_answered(session),
             Report::NotMcp { session } => self.on_not_mcp(session),
             Report::Closed {
                 session,
@@ -202,6 +203,9 @@ impl Supervisor {
                 (tapping.from_client, tapping.needs_reply) = (Vec::new(), false);
                 tapping.presumption = link::Presumption::Known;
                 let identity = session.identity.clone();
+                // Not looked up through its pid, which would wait for procfs with the sessions locked.
+                let (owner, pid) = (Owner::Processes(identity.uid), session.pid());
+                self.job_of(owner, Some(pid), move |it| it.retry_splice(id, None));
                 self.job(None, move |supervisor| {
                     supervisor.ward_recognised(&identity);
                     supervisor.fit_tap_ring();

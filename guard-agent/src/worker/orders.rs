@@ -3,7 +3,7 @@
 use std::{os::fd::OwnedFd, rc::Rc};
 
 use anyhow::{Context, bail};
-use guard_engine::{Answer, Question, Recognition};
+use guard_engine::{Answer, Question, Recognition, RequestIds};
 use tokio::task::spawn_local;
 
 use super::{Worker, expect, records, succession::Custodian, tap};
@@ -110,12 +110,21 @@ impl Worker {
 
     fn answer(&mut self, session: u64, request: Request) {
         let command = match request {
-            Request::Classify(first_read) => {
-                let reply = match Sieve::classify(&first_read) {
+            Request::Classify(input) => {
+                let mut requests = RequestIds::default();
+                let mut lines = input.split_inclusive(|byte| *byte == b'\n');
+                let reply = match Sieve::classify(&input) {
+                    Recognition::Mcp if lines.any(|it| requests.takes_reply(it)) => {
+                        Reply::Recording
+                    }
                     Recognition::Mcp => Reply::Mcp,
                     Recognition::Other => Reply::NotMcp,
                     Recognition::Undecided => Reply::Undecided,
                 };
+                return self.report(Report::Reply { session, reply });
+            }
+            Request::Refusal { input, words } => {
+                let reply = Reply::Refusal(guard_engine::refuse_unguarded(&input, &words));
                 return self.report(Report::Reply { session, reply });
             }
             Request::Quiesce => Command::Quiesce,

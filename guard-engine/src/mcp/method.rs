@@ -84,7 +84,16 @@ impl Method {
         matches!(
             self,
             Self::Ping | Self::Initialized | Self::Cancelled | Self::Progress | Self::Log
-        )
+        ) || self.label().starts_with("tasks/")
+    }
+
+    /// Whether only a client sends it.
+    pub fn is_for_servers(self) -> bool {
+        let families = ["tools/", "resources/", "prompts/", "subscriptions/"];
+        matches!(
+            self,
+            Self::Initialize | Self::Initialized | Self::Discover | Self::Complete | Self::SetLevel
+        ) || families.iter().any(|it| self.label().starts_with(it))
     }
 }
 

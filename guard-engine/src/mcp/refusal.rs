@@ -1,6 +1,6 @@
 //! The messages that the guard writes itself. None repeats anything from a peer but the id.
 
-use super::{Method, RawId};
+use super::{Method, RawId, Salvage};
 use crate::rule::Cause;
 
 const DENIED: i32 = -31001;
@@ -24,6 +24,18 @@ pub fn of_abandoned(id: &RawId, method: Method) -> Vec<u8> {
     let text = "guard-agent was interrupted while this request was under way, and its reply is \
                 lost. It may or may not have run. Check its effects before you repeat it.";
     answer(id, method, UNINSPECTABLE, text)
+}
+
+/// The answers, a line each, to the requests in the first input of a server that is not let start.
+pub fn of_unguarded(input: &[u8], text: &str) -> Vec<u8> {
+    // Enough for a handshake and what a client sends on its heels.
+    const MAX_ANSWERS: usize = 4;
+    let lines = input.split_inclusive(|byte| *byte == b'\n');
+    let requests = lines.flat_map(|line| Salvage::of(line).remnants);
+    let answers = requests.filter_map(|it| Some(answer(&it.id?, it.method?, UNINSPECTABLE, text)));
+    (answers.take(MAX_ANSWERS))
+        .flat_map(|line| line.into_iter().chain(*b"\n"))
+        .collect()
 }
 
 fn refusal(id: &RawId, method: Method, cause: &Cause, action: &str, outcome: &str) -> Vec<u8> {

@@ -112,8 +112,13 @@ impl Mode {
 )]
 #[serde(rename_all = "lowercase")]
 pub enum OnFailure {
-    #[default]
+    /// It goes on unenforced, and the splice is tried again.
     Observe,
+    /// A proven server that has yet to act on anything is ended, and its user is told why. Any
+    /// other is observed.
+    #[default]
+    Refuse,
+    /// A server that has been running is killed too, and so is one that cannot be confined.
     Kill,
 }
 

@@ -17,6 +17,7 @@ mod scratch;
 mod server;
 mod session;
 mod site;
+mod terminal;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -34,6 +35,7 @@ pub use scratch::Scratch;
 pub use server::Server;
 pub use session::{Session, Via};
 pub use site::Site;
+pub use terminal::Terminal;
 
 /// Only a hang takes this long, even on a busy or emulated machine.
 fn deadline() -> Duration {
@@ -79,12 +81,17 @@ macro_rules! test_every_way {
     )+};
 }
 
-/// How often to repeat something: `full` times, or a twentieth of that in the slow test guest.
+/// Whether `cargo xtask test --full` has asked for the long repetition counts.
+pub fn is_full_run() -> bool {
+    std::env::var_os("GUARD_TEST_FULL").is_some()
+}
+
+/// How often to repeat something: `full` times in a full run, and otherwise a twentieth of that.
 pub fn rounds(full: u32) -> u32 {
-    if needs::is_test_guest() {
-        full.div_ceil(20)
-    } else {
+    if is_full_run() {
         full
+    } else {
+        full.div_ceil(20)
     }
 }
 

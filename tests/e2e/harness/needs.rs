@@ -19,6 +19,8 @@ pub enum Need {
     /// `ip` and `unshare`, for a network with only loopback.
     Offline,
     Podman,
+    /// zsh, fish and jq.
+    Shells,
     Strace,
     Prometheus,
     GrafanaSchema,
@@ -57,6 +59,9 @@ impl Need {
             Self::Offline if !["ip", "unshare"].into_iter().all(is_on_path) => Some("iproute2"),
             Self::Podman if !["podman", "runc"].into_iter().all(is_on_path) => {
                 Some("podman and runc")
+            }
+            Self::Shells if !["zsh", "fish", "jq"].into_iter().all(is_on_path) => {
+                Some("zsh, fish and jq")
             }
             Self::Strace if !is_on_path("strace") => Some("strace"),
             Self::Prometheus if !is_installed("prometheus") => Some("Prometheus"),

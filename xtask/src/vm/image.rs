@@ -12,7 +12,9 @@ use super::selection::Selection;
 use crate::shell::Run;
 
 /// What the tests run, where busybox's applet would behave differently. It supplies the rest.
-const TOOLS: [&str; 7] = ["sh", "cat", "grep", "sed", "mount", "setpriv", "unshare"];
+const TOOLS: [&str; 8] = [
+    "sh", "cat", "perl", "grep", "sed", "mount", "setpriv", "unshare",
+];
 
 pub struct Programs {
     pub agent: PathBuf,

@@ -1,7 +1,7 @@
 //! Reassembles the frames of one tapped session and judges them, changing nothing.
 
 use guard_common::Flow;
-use guard_engine::{Frame, MAX_FRAME_BYTES, Side, is_reply};
+use guard_engine::{Frame, MAX_FRAME_BYTES, RequestIds, Side};
 use tokio::{sync::mpsc::UnboundedSender, task::JoinHandle};
 
 use crate::{
@@ -40,6 +40,7 @@ pub struct Stream {
     presumed: bool,
     needs_reply: bool,
     unanswered: Vec<Frame>,
+    requests: RequestIds,
     memory: Draw,
     exit_watch: JoinHandle<()>,
     reports: UnboundedSender<Report>,
@@ -65,12 +66,13 @@ impl Stream {
             session,
             memory: judge.user.draw(Pool::Tap),
             judge,
-            from_client: direction(Expect::Request),
+            from_client: direction(Expect::first_request(tapping.presumption)),
             from_server: direction(Expect::Message),
             standing: Standing::Unknown,
             presumed: tapping.presumption == Presumption::Known,
             needs_reply: tapping.needs_reply,
             unanswered: Vec::new(),
+            requests: RequestIds::default(),
             exit_watch,
             reports,
         };
@@ -94,7 +96,7 @@ impl Stream {
         if offset != direction.next_offset {
             // The gap may end inside a frame or just before one.
             let expect = if unknown {
-                Expect::Request
+                Expect::OwnRequest
             } else {
                 Expect::MessageOrSecondLine
             };
@@ -185,8 +187,10 @@ impl Stream {
                 return self.dismiss();
             }
             (Standing::Unproven, Side::Server)
-                if frame.bytes().is_some_and(|line| is_reply(line)) =>
+                if (frame.bytes()).is_some_and(|line| self.requests.is_answered_by(line)) =>
             {
+                let session = self.session;
+                let _ = self.reports.send(Report::Answered { session });
                 self.accept_as_server().await;
             }
             (Standing::Server, _) => {}
@@ -196,6 +200,10 @@ impl Stream {
     }
 
     fn keep(&mut self, frame: Frame) {
+        // Both halves of an exchange in its input: it reads a recording.
+        if (frame.bytes()).is_some_and(|line| self.requests.takes_reply(line)) {
+            return self.dismiss();
+        }
         self.standing = Standing::Unproven;
         self.unanswered.push(frame);
         let bytes: usize = self.unanswered.iter().map(Frame::len).sum();

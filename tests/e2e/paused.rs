@@ -1,0 +1,159 @@
+//! Servers that their user has frozen or suspended stay alive, stay paused, and are enforced after.
+
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::harness::message::{self, assert_refused, text_of};
+use crate::harness::{Agent, Cgroup, Client, Mock, POLICY, Process, Wire};
+use crate::harness::{eventually, observing, rounds};
+
+fn named() -> String {
+    format!("{POLICY}servers: {{mock-server: {{}}}}\n")
+}
+
+fn set_frozen(cgroup: &Cgroup, is_frozen: bool) {
+    let value = u8::from(is_frozen).to_string();
+    std::fs::write(cgroup.path().join("cgroup.freeze"), value).unwrap();
+}
+
+#[track_caller]
+fn await_state(server: &Process, wanted: char) {
+    eventually(|| {
+        let stat = server.procfs().stat().unwrap();
+        (stat.comm == Mock::NAME && stat.state == wanted)
+            .then_some(())
+            .ok_or(format!("{} is in state {}", stat.comm, stat.state))
+    });
+}
+
+#[track_caller]
+fn assert_enforced(client: &mut Client) {
+    assert_refused(&client.ask(message::denied_call(8)), 8, "tools.deny");
+    assert_eq!(text_of(&client.ask(message::echo(9, "alive"))), "alive");
+}
+
+#[test]
+fn a_frozen_server_outlives_a_start_each_change_of_mode_and_a_stop() {
+    require!(Kernel);
+    let (scope, mock) = (Cgroup::new(), Mock::new());
+    let container = scope.child();
+    let (server, mut client) = Client::spawn(container.enter(&mock.command()), Wire::Pipes);
+    client.sync();
+    let policy = named() + "on_failure: kill\n";
+
+    set_frozen(&container, true);
+    let mut agent = Agent::guarding(scope, &policy, |_| {});
+    let reason = agent.session()["reason"].to_string();
+    assert!(reason.contains("frozen"), "{reason}");
+    agent.reload_and_wait(&observing(&policy));
+    agent.reload_and_wait(&policy);
+    set_frozen(&container, false);
+    assert_enforced(&mut client);
+
+    set_frozen(&container, true);
+    agent.reload_and_wait(&observing(&policy));
+    agent.reload_and_wait(&policy);
+    set_frozen(&container, false);
+    assert_enforced(&mut client);
+
+    set_frozen(&container, true);
+    agent.stop();
+    set_frozen(&container, false);
+    assert!(client.sync().is_empty());
+    assert!(!server.has_exited());
+    assert_eq!(mock.acted(), ["echo", "echo"]);
+}
+
+#[test]
+fn a_freeze_at_any_moment_of_a_start_leaves_the_server_enforced() {
+    require!(Kernel);
+    for policy in [POLICY.into(), named()] {
+        let (agent, mock) = (Agent::guarding_cgroup(&policy), Mock::new());
+        let mut started = Vec::from_iter((0..40).map(|step| {
+            let container = agent.scope().child();
+            let (server, mut client) = Client::spawn(container.enter(&mock.command()), Wire::Pipes);
+            client.send(message::denied_call(1));
+            thread::sleep(Duration::from_micros(500) * step);
+            set_frozen(&container, true);
+            (server, client, container)
+        }));
+        // Longer than a thread is given to stop.
+        thread::sleep(Duration::from_secs(6));
+        started.iter().for_each(|it| set_frozen(&it.2, false));
+        for (_, client, _) in &mut started {
+            assert_refused(&client.receive(), 1, "tools.deny");
+            assert!(client.sync().is_empty());
+        }
+        assert!(mock.acted().is_empty());
+    }
+}
+
+#[test]
+fn a_server_that_is_suspended_while_it_is_held_stays_suspended() {
+    require!(Kernel);
+    let (agent, mock) = (Agent::guarding_cgroup(POLICY), Mock::new());
+    for signal in [Signal::STOP, Signal::TSTP] {
+        let (server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+        await_state(&server, 'S');
+        // The hold lasts until the worker has classified the message.
+        agent.signal_worker(Signal::STOP);
+        client.send(message::denied_call(1));
+        await_state(&server, 't');
+        server.signal(signal);
+        agent.signal_worker(Signal::CONT);
+
+        assert_refused(&client.receive(), 1, "tools.deny");
+        await_state(&server, 'T');
+        client.send(message::echo(2, "later"));
+        assert_refused(&client.ask(message::denied_call(3)), 3, "tools.deny");
+        assert_eq!(server.procfs().stat().unwrap().state, 'T');
+        assert!(mock.acted().is_empty());
+        server.signal(Signal::CONT);
+        assert_eq!(text_of(&client.receive()), "later");
+        mock.clear_records();
+    }
+}
+
+#[test]
+fn a_suspended_server_is_adopted_and_given_back_without_being_continued() {
+    require!(Kernel);
+    let (scope, mock) = (Cgroup::new(), Mock::new());
+    let (server, mut client) = Client::spawn(scope.enter(&mock.command()), Wire::Pipes);
+    client.sync();
+    server.signal(Signal::STOP);
+    await_state(&server, 'T');
+    let mut agent = Agent::guarding(scope, &named(), |_| {});
+    assert_refused(&client.ask(message::denied_call(1)), 1, "tools.deny");
+    agent.stop();
+    await_state(&server, 'T');
+    server.signal(Signal::CONT);
+    assert!(client.sync().is_empty());
+}
+
+#[test]
+fn a_sigcont_at_any_moment_of_a_splice_leaves_no_server_unenforced() {
+    require!(Kernel);
+    let (agent, mock) = (Agent::guarding_cgroup(POLICY), Mock::new());
+    for step in 0..rounds(640) {
+        let (server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+        await_state(&server, 'S');
+        client.send(message::initialize("2025-06-18"));
+        if step % 2 == 0 {
+            server.signal(Signal::TSTP);
+        }
+        thread::sleep(Duration::from_micros(60) * (step % 32));
+        server.signal(Signal::CONT);
+        assert_eq!(client.receive()["id"], 0);
+        eventually(|| {
+            let coverage = agent.session()["coverage"].clone();
+            (coverage == "enforced")
+                .then_some(())
+                .ok_or(coverage.to_string())
+        });
+        assert_enforced(&mut client);
+        drop((client, server));
+        agent.sessions(0);
+    }
+}
