@@ -1,27 +1,26 @@
 //! State that sessions share.
 
+mod issued;
 mod offers;
 mod pins;
 mod rates;
 mod saving;
+mod sources;
 mod trails;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use offers::Offer;
 pub use pins::{PinEvent, PinKey, PinRecord};
 pub(crate) use rates::Charge;
+pub(crate) use sources::News;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Peers;
-use crate::detect::values::Placeholders;
 use crate::placeholder::{TagKey, Tagger};
-
-/// How many of one user's clients are remembered. A user can only push out their own.
-const MAX_CLIENTS_PER_USER: usize = 256;
 
 /// How many users are remembered.
 const MAX_USERS: usize = 1024;
@@ -31,6 +30,8 @@ const MAX_USERS: usize = 1024;
 pub struct Ledger {
     tag_key: TagKey,
     clients: PerUser<Recent<Client>>,
+    sources: PerUser<sources::Sources>,
+    issued: PerUser<issued::Issued>,
     rates: PerUser<rates::Buckets>,
     pins: PerUser<pins::Pins>,
     offers: PerUser<offers::Offers>,
@@ -63,7 +64,9 @@ impl<T: Default> PerUser<T> {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Client {
-    placeholders: Placeholders,
+    /// The types of the placeholders that a release without tags gave it. Its model may still hold
+    /// them, so they come with the saved state of that release.
+    placeholders: BTreeSet<String>,
 }
 
 impl Ledger {
@@ -82,15 +85,8 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn record_placeholders(&self, peers: &Peers, kinds: &Placeholders) {
-        self.clients.with(&peers.user, |clients| {
-            let client = clients.touch(&peers.client, MAX_CLIENTS_PER_USER);
-            client.placeholders.extend(kinds);
-        });
-    }
-
-    /// Whether this client was given a placeholder of this name, through any of its servers.
-    pub(crate) fn gave_placeholder(&self, peers: &Peers, name: &str) -> bool {
+    /// Whether this client was given a placeholder of this type that has no tag.
+    pub(crate) fn gave_untagged(&self, peers: &Peers, name: &str) -> bool {
         let users = self.clients.lock();
         let client = users.get(&peers.user).and_then(|c| c.get(&peers.client));
         client.is_some_and(|client| client.placeholders.contains(name))

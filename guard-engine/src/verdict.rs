@@ -126,6 +126,8 @@ pub struct ReceiptStub {
     pub id: String,
     /// A keyed digest of a request's arguments.
     pub arguments: Option<crate::Digest>,
+    /// The placeholders that were replaced by their values.
+    pub restored: Vec<String>,
 }
 
 /// How a message changed the set of requests that await a reply.

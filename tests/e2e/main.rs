@@ -53,6 +53,7 @@ mod prerequisites;
 mod provenance;
 mod receipt_faults;
 mod receipts;
+mod redaction;
 mod reference;
 mod replay;
 mod rules;

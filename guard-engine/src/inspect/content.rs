@@ -3,36 +3,39 @@
 use std::ops::Range;
 
 use super::definitions::{Definitions, Listing};
+use super::placeholders::{Keeper, Known, Memo};
 use super::redact::Redactor;
 use super::values::{Hindsight, Values};
 use super::{Inspector, access};
-use crate::Side;
-use crate::detect::values::Placeholders;
 use crate::json::Value;
-use crate::mcp::{self, List, Text, Visitor};
+use crate::mcp::{self, List, Region, Text, Visitor};
 use crate::normalise::{self, Reading};
 use crate::provenance::Gleaned;
-use crate::rule::{self, Cause, Hits};
+use crate::rule::{self, Hits};
+use crate::{Question, Side};
 
 pub struct Content {
     pub hits: Hits,
     pub rewritten: Option<Vec<u8>>,
     pub listings: Vec<Listing>,
     pub gleaned: Gleaned,
-    /// The placeholders that the redactions put in.
-    pub written: Placeholders,
-    /// The rule against a placeholder that the arguments hold and this client was given.
-    pub written_back: Option<&'static Cause>,
+    pub memo: Memo,
+    pub questions: Vec<Question>,
+    /// An argument has something in the form of a placeholder.
+    pub has_placeholder: bool,
 }
 
 pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>) -> Content {
+    let known = Known::of(inspector, message);
     let run = |hindsight| {
         let mut scan = Scan {
             inspector,
             definitions: Definitions::new(message),
             hits: Hits::default(),
             gleaned: Gleaned::default(),
-            values: Values::new(inspector, hindsight),
+            values: Values::new(inspector, known.as_ref(), hindsight),
+            keeper: Keeper::new(inspector, message),
+            has_placeholder: false,
             redactor: Redactor::new(inspector, message.line(), part.clone()),
         };
         if let Err(ambiguous) = mcp::walk(message, &mut scan) {
@@ -42,11 +45,19 @@ pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>)
         if scan.redactor.breaks_schema {
             scan.hits.block(rule::PII_OUTPUT_SCHEMA);
         }
+        super::placeholders::withhold_if_forgotten(inspector, message, &mut scan.hits);
+        let mut questions = Vec::new();
+        let memo = Memo {
+            news: (scan.keeper).map_or(Vec::new(), |keeper| keeper.finish(&mut questions)),
+            issued: scan.values.take_issued(),
+            ..Memo::default()
+        };
         let content = Content {
             hits: scan.hits,
             gleaned: scan.gleaned,
-            written: std::mem::take(&mut scan.redactor.written),
-            written_back: scan.values.written_back,
+            memo,
+            questions,
+            has_placeholder: scan.has_placeholder,
             listings: scan.definitions.listings,
             rewritten: scan.redactor.finish(),
         };
@@ -65,6 +76,8 @@ struct Scan<'a> {
     hits: Hits,
     values: Values<'a>,
     redactor: Redactor<'a>,
+    keeper: Option<Keeper<'a>>,
+    has_placeholder: bool,
     definitions: Definitions<'a>,
     gleaned: Gleaned,
 }
@@ -82,7 +95,10 @@ impl Visitor for Scan<'_> {
     #[inline]
     fn text(&mut self, text: &Text<'_>) {
         let place = Gleaned::place_of(text).filter(|_| self.inspector.from == Side::Server);
+        let seeks_placeholder = self.keeper.is_some() || text.region == Region::Argument;
+        let mut has_placeholder = false;
         normalise::readings(text.decoded, |reading| {
+            has_placeholder |= seeks_placeholder && crate::placeholder::is_in(reading.text);
             self.read(text, reading);
             if let Some(place) = place {
                 self.gleaned.add_reading(place, reading.text);
@@ -97,6 +113,12 @@ impl Visitor for Scan<'_> {
         self.values.credentials.clear();
         let redactions = self.values.end_text(text, &mut self.hits);
         self.redactor.redact(text, &redactions);
+        self.has_placeholder |= has_placeholder;
+        if let Some(keeper) = &mut self.keeper
+            && (has_placeholder || !redactions.is_empty())
+        {
+            keeper.text(text, &redactions);
+        }
     }
 
     fn keeps(&mut self, list: List, entry: Value<'_>) -> bool {

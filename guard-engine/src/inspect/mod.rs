@@ -8,6 +8,7 @@ mod cut;
 mod definitions;
 mod form;
 mod pins;
+mod placeholders;
 mod redact;
 mod results;
 mod sampling;
@@ -21,12 +22,13 @@ use std::ops::Range;
 pub use arguments::{Hints, Purpose, defines_fetch, names_recipient, words as name_words};
 pub use definitions::Listing;
 pub use pins::ChangedTools;
+pub(crate) use placeholders::RESTORED;
 pub use schema::OutputSchema;
 
-use crate::detect::values::Placeholders;
 use crate::json::Value;
 use crate::ledger::Charge;
 use crate::mcp::{Body, Method};
+use crate::placeholder::Access;
 use crate::policy::{Exception, Rules};
 use crate::rule::{self, Cause, Hits};
 use crate::session::{HiddenTools, Principal};
@@ -48,6 +50,10 @@ pub struct Inspector<'a> {
     pub tool: Option<&'a str>,
     /// See [`crate::Session::set_instance`].
     pub instance: Digest,
+    /// See [`crate::placeholder::Namer::server`].
+    pub server: u64,
+    /// What the message does to a file or a record. A reply has its request's.
+    pub access: Option<&'a Access>,
     pub changed_tools: &'a ChangedTools,
     pub hidden_tools: &'a HiddenTools,
     /// Unix time.
@@ -64,8 +70,8 @@ pub struct Report {
     pub hits: Hits,
     /// The message's part of the line, if it was edited.
     pub rewritten: Option<Vec<u8>>,
-    /// The kinds of placeholder that the edits put in.
-    pub placeholders: Placeholders,
+    /// What it means for redacted values.
+    pub memo: placeholders::Memo,
     /// The limits that it counts against, if it passes.
     pub charges: Vec<Charge>,
     /// The tools that it lists.
@@ -103,7 +109,8 @@ impl Inspector<'_> {
         let mut report = Report {
             rewritten: content.rewritten,
             listings: content.listings,
-            placeholders: content.written,
+            memo: content.memo,
+            questions: content.questions,
             gleaned: content.gleaned,
             ..Report::default()
         };
@@ -128,8 +135,9 @@ impl Inspector<'_> {
             report.hits.add(&hit.cause, hit.decision());
         }
         let is_call = matches!(body, Body::Request { method, .. } if method == Method::CallTool);
-        if is_call && let Some(cause) = content.written_back {
-            self.raise(&mut report.hits, cause, Decision::Block);
+        if is_call && self.from == Side::Client && report.hits.blocker().is_none() {
+            let call = (message, part.clone());
+            placeholders::restore(self, call, content.has_placeholder, &mut report);
         }
         pins::check(self, message, body, part, &mut report);
         crate::gate::check(self, body, &mut report);

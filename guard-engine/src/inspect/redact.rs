@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Inspector;
 use super::schema::{Change, SchemaCheck};
-use crate::detect::values::{Kind, Placeholders, Redaction};
+use crate::detect::values::{Kind, Redaction};
 use crate::json::{Rewriter, Str};
 use crate::mcp::{Blob, Region, Text, Token};
 use crate::placeholder::Tagger;
@@ -14,7 +14,6 @@ pub struct Redactor<'a> {
     schema: SchemaCheck<'a>,
     tagger: Tagger<'a>,
     redacted_keys: usize,
-    pub written: Placeholders,
     pub breaks_schema: bool,
 }
 
@@ -25,7 +24,6 @@ impl<'a> Redactor<'a> {
             schema: SchemaCheck::new(inspector.output_schema),
             tagger: inspector.ledger.tagger(inspector.peers),
             redacted_keys: 0,
-            written: Placeholders::default(),
             breaks_schema: false,
         }
     }
@@ -86,7 +84,7 @@ impl<'a> Redactor<'a> {
         self.rewriter.replace(start + 1..end - 1, &encoded);
     }
 
-    fn redacted(&mut self, text: &str, redactions: &[Redaction<'_>]) -> String {
+    fn redacted(&self, text: &str, redactions: &[Redaction<'_>]) -> String {
         let mut output = String::with_capacity(text.len());
         let mut copied = 0;
         for Redaction { kind, span } in redactions {
@@ -97,8 +95,7 @@ impl<'a> Redactor<'a> {
         output + text.get(copied..).unwrap_or_default()
     }
 
-    fn placeholder(&mut self, kind: &Kind, text: &str, span: Range<usize>) -> String {
-        self.written.insert(kind);
+    fn placeholder(&self, kind: &Kind, text: &str, span: Range<usize>) -> String {
         (self.tagger).placeholder(kind, text.get(span).unwrap_or_default())
     }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Inspector;
 use super::copies::Copies;
+use super::placeholders::{Known, is_returning};
 use crate::detect::values::{
     self, Certainty, Class, Field, Finding, Labels, Neighbours, Redaction, Split,
 };
@@ -11,21 +12,13 @@ use crate::mcp::{Path, Region, Segment, Text, Token};
 use crate::normalise::Reading;
 use crate::placeholder;
 use crate::policy::{Action, TestValues};
-use crate::rule::{Cause, Hits, causes};
+use crate::rule::Hits;
 use crate::{Decision, Side};
 
-const KEEP_THE_REST: &str =
-    "Change only the parts that were not redacted, or ask the user to make the change.";
+/// How many of the tokens and numbers in one message are remembered as issued.
+const MAX_ISSUED: usize = 2048;
 
-causes! {
-    PII_PLACEHOLDER = "pii.placeholder",
-        "it holds a redaction placeholder, which would overwrite the real value", KEEP_THE_REST;
-    SECRETS_PLACEHOLDER = "secrets.placeholder",
-        "it holds a redaction placeholder, which would overwrite the real credential",
-        KEEP_THE_REST;
-}
-
-/// No placeholder, and no JSON that holds a split value, is shorter.
+/// No JSON that holds a split value is shorter.
 const MIN_COMPOUND_BYTES: usize = 9;
 
 /// What one pass over a message learns too late to act on, and hands to a second.
@@ -52,36 +45,66 @@ pub struct Values<'a> {
     redactions: Vec<Redaction<'a>>,
     /// The credentials in the text that is being read, as it was written.
     pub credentials: Vec<Range<usize>>,
-    /// The rule against a placeholder that the arguments hold and this client was given.
-    pub written_back: Option<&'static Cause>,
+    known: Option<&'a Known>,
+    /// See [`super::placeholders::Memo::issued`].
+    issued: Vec<u64>,
 }
 
 impl<'a> Values<'a> {
-    pub fn new(inspector: Inspector<'a>, hindsight: Hindsight<'a>) -> Self {
+    pub fn new(
+        inspector: Inspector<'a>,
+        known: Option<&'a Known>,
+        hindsight: Hindsight<'a>,
+    ) -> Self {
         let Hindsight { copies, mut parts } = hindsight;
         parts.sort_by_key(|(place, _)| usize::MAX - place);
         Self {
-            judge: Judge { inspector, copies },
+            judge: Judge {
+                inspector,
+                copies: Some(copies),
+            },
             neighbours: Neighbours::new(inspector.rules.values.custom_types()),
             known_parts: parts,
             found_parts: Vec::new(),
             redactions: Vec::new(),
             credentials: Vec::new(),
-            written_back: None,
+            known,
+            issued: Vec::new(),
         }
     }
 
     /// Looks for values in one reading of a text.
     #[inline]
     pub fn read(&mut self, text: &Text<'_>, reading: &Reading<'_>, hits: &mut Hits) {
-        let custom = self.judge.inspector.rules.values.custom_types();
+        if let Some(known) = self.known.filter(|_| !matches!(text.token, Token::Key(_))) {
+            for (kind, span) in known.find(reading.text) {
+                let finding = Finding::real(kind, span);
+                if let Some(kind) = self.judge.redacts(&finding, text.region, hits) {
+                    let span = reading.source(finding.span);
+                    self.redactions.push(Redaction { kind, span });
+                }
+            }
+        }
+        self.detect(reading, text.region, || labels(text.path), hits);
+    }
+
+    #[inline]
+    fn detect<'l>(
+        &mut self,
+        reading: &Reading<'_>,
+        region: Region,
+        labels: impl Fn() -> Labels<'l>,
+        hits: &mut Hits,
+    ) {
+        let inspector = self.judge.inspector;
+        let custom = inspector.rules.values.custom_types();
         if custom.is_empty() && reading.text.len() < values::MIN_VALUE_BYTES {
             return;
         }
         // A decoded word can name the value after it.
         let with_name =
             |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
-        values::scan(reading.text, labels(text.path), custom, &mut |finding| {
+        values::scan(reading.text, labels(), custom, &mut |finding| {
             if finding.certainty == Certainty::Real
                 && placeholder::encloses(reading.text, &finding.span)
             {
@@ -90,18 +113,33 @@ impl<'a> Values<'a> {
             if finding.is_credential() && reading.is_original() {
                 self.credentials.push(finding.span.clone());
             }
-            if reading.is_new(with_name(&finding.span))
-                && let Some(kind) = self.judge.redacts(&finding, text.region, hits)
+            let is_doubtful = finding.certainty == Certainty::Doubtful;
+            // A policy may keep personal data from a server that has it, but not the server's ids.
+            let may_be_issued = match finding.kind.class {
+                Class::Secret => true,
+                Class::Private => is_doubtful || inspector.from == Side::Client,
+                Class::Contact => false,
+            };
+            let may_return = may_be_issued && !is_doubtful && inspector.from == Side::Client;
+            if !reading.is_new(with_name(&finding.span))
+                || (may_return && is_returning(inspector, &finding, reading.text, labels().key))
             {
+                return;
+            }
+            if let Some(kind) = self.judge.redacts(&finding, region, hits) {
                 let span = reading.source(finding.span);
                 self.redactions.push(Redaction { kind, span });
+            } else if may_be_issued
+                && inspector.from == Side::Server
+                && self.issued.len() < MAX_ISSUED
+            {
+                let value = reading.text.get(finding.span);
+                self.issued
+                    .extend(value.map(|value| inspector.namer().digest(&[value])));
             }
         });
         if reading.text.len() >= MIN_COMPOUND_BYTES {
-            self.read_embedded(text.region, reading, hits);
-            if text.region == Region::Argument && self.written_back.is_none() {
-                self.written_back = self.placeholder_in(reading.text);
-            }
+            self.read_embedded(region, reading, hits);
         }
     }
 
@@ -125,19 +163,8 @@ impl<'a> Values<'a> {
         });
     }
 
-    fn placeholder_in(&self, text: &str) -> Option<&'static Cause> {
-        let Inspector {
-            ledger,
-            peers,
-            from,
-            ..
-        } = self.judge.inspector;
-        let mut found = placeholder::find(text).filter(|_| from == Side::Client);
-        let given = found.find(|it| it.is_genuine() || ledger.gave_placeholder(peers, it.name))?;
-        Some(match values::is_secret(given.name) {
-            true => SECRETS_PLACEHOLDER,
-            false => PII_PLACEHOLDER,
-        })
+    pub fn take_issued(&mut self) -> Vec<u64> {
+        std::mem::take(&mut self.issued)
     }
 
     /// Ends a text, once all its readings are read. Returns its redactions, in order.
@@ -192,10 +219,34 @@ impl<'a> Values<'a> {
     pub fn end_message(&mut self, hits: &mut Hits) -> Hindsight<'a> {
         self.join(None, hits);
         Hindsight {
-            copies: std::mem::take(&mut self.judge.copies),
+            copies: self.judge.copies.take().unwrap_or_default(),
             parts: std::mem::take(&mut self.found_parts),
         }
     }
+}
+
+/// What a read of this text would have redacted, in order, if it came in a message of its own.
+pub fn redactions_in(
+    inspector: Inspector<'_>,
+    text: &str,
+    labels: Labels<'_>,
+) -> Vec<Range<usize>> {
+    // An exception for the tool that writes says nothing of the one that reads.
+    let reader = Inspector {
+        from: Side::Server,
+        exceptions: &[],
+        ..inspector
+    };
+    let (mut values, mut hits) = (
+        Values::new(reader, None, Hindsight::default()),
+        Hits::default(),
+    );
+    values.judge.copies = None;
+    crate::normalise::readings(text, |reading| {
+        values.detect(reading, Region::Text, || labels, &mut hits);
+    });
+    values::merge(&mut values.redactions);
+    values.redactions.into_iter().map(|it| it.span).collect()
 }
 
 /// The two nearest keys. Only the last few segments are read, so that depth costs nothing.
@@ -213,7 +264,8 @@ fn labels(path: Path<'_>) -> Labels<'_> {
 /// Turns findings into decisions.
 struct Judge<'a> {
     inspector: Inspector<'a>,
-    copies: Copies<'a>,
+    /// `None` if each value has to be found by itself.
+    copies: Option<Copies<'a>>,
 }
 
 impl<'a> Judge<'a> {
@@ -225,7 +277,7 @@ impl<'a> Judge<'a> {
         hits: &mut Hits,
     ) -> Option<&'a values::Kind> {
         let kind = match finding.certainty {
-            Certainty::Doubtful => self.copies.original_of(finding)?,
+            Certainty::Doubtful => self.copies.as_mut()?.original_of(finding)?,
             _ => finding.kind,
         };
         let Inspector { rules, from, .. } = self.inspector;
@@ -252,8 +304,9 @@ impl<'a> Judge<'a> {
         if is_redacted && action == Action::HoldAndRedact {
             inspector.raise(hits, &kind.cause, Decision::Hold);
         }
-        if is_redacted && let Some(identity) = finding.identity {
-            self.copies.note_redacted(identity, kind);
+        if is_redacted && let Some((identity, copies)) = finding.identity.zip(self.copies.as_mut())
+        {
+            copies.note_redacted(identity, kind);
         }
         is_redacted.then_some(kind)
     }

@@ -1,4 +1,5 @@
-//! Carries the ledger to another process. The driver stores the pins itself.
+//! Carries the ledger to another process. The driver stores the pins itself, and
+//! redacted values are never saved.
 
 use super::Ledger;
 use crate::Saved;
@@ -7,6 +8,7 @@ impl Ledger {
     pub fn save(&self) -> Saved {
         Saved::new()
             .with("placeholders", &*self.clients.lock())
+            .with("issued values", &*self.issued.lock())
             .with("rate limits", &*self.rates.lock())
             .with("offered tools", &*self.offers.lock())
             .with("provenance", &*self.trails.lock())
@@ -16,6 +18,7 @@ impl Ledger {
     /// Returns the names of the parts that could not be read.
     pub fn restore(&self, mut saved: Saved, ahead_ms: i64) -> Vec<String> {
         saved.put_back("placeholders", &mut *self.clients.lock());
+        saved.put_back("issued values", &mut *self.issued.lock());
         saved.put_back("offered tools", &mut *self.offers.lock());
         saved.put_back("provenance", &mut *self.trails.lock());
         let mut rates = self.rates.lock();

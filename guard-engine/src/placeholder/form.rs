@@ -46,21 +46,26 @@ pub struct Tagger<'a> {
 impl Tagger<'_> {
     /// The placeholder for a value. It needs no escaping in JSON.
     pub fn placeholder(self, kind: &Kind, value: &str) -> String {
-        let mut text = [OPENING, &kind.name, ":"].concat();
-        let start = text.len();
-        text.extend(symbols(self.digest(&[value]), HASH_SYMBOLS));
-        let check = check_of(text.as_bytes().get(start..).unwrap_or_default());
-        text.extend(check.chain([']']));
-        text
+        [OPENING, &kind.name, ":", &self.tag(value), "]"].concat()
     }
 
-    /// A hash of the user and these texts that nobody can make without the key.
-    pub fn digest(self, texts: &[&str]) -> u64 {
+    pub fn tag(self, value: &str) -> String {
+        let mut tag = String::with_capacity(HASH_SYMBOLS + CHECK_SYMBOLS);
+        tag.extend(symbols(self.digest(0, [value]), HASH_SYMBOLS));
+        tag.extend(check_of(tag.as_bytes()));
+        tag
+    }
+
+    /// A hash of the user and these texts that nobody can make without the key. Each `scope` has
+    /// hashes of its own.
+    pub fn digest<'t>(self, scope: u64, texts: impl IntoIterator<Item = &'t str>) -> u64 {
         let mut hasher = SipHasher24::new_with_key(&self.key.0);
-        for text in [self.user].iter().chain(texts) {
-            hasher.write(text.as_bytes());
+        hasher.write(&scope.to_le_bytes());
+        hasher.write(self.user.as_bytes());
+        for text in texts {
             // No UTF-8 has this byte.
             hasher.write(&[0xff]);
+            hasher.write(text.as_bytes());
         }
         hasher.finish()
     }
@@ -81,7 +86,8 @@ pub struct Placeholder<'t> {
     pub span: Range<usize>,
     /// The type of the value.
     pub name: &'t str,
-    tag: &'t str,
+    /// Empty if it has none.
+    pub tag: &'t str,
 }
 
 impl Placeholder<'_> {
@@ -109,6 +115,12 @@ pub fn find(text: &str) -> impl Iterator<Item = Placeholder<'_>> {
             tag: text.get(tag_start..end)?,
         })
     })
+}
+
+/// Whether a text has anything in a placeholder's form.
+#[inline]
+pub fn is_in(text: &str) -> bool {
+    text.len() > OPENING.len() && find(text).next().is_some()
 }
 
 /// Whether a span lies inside a genuine placeholder, where `password:` is followed by no password.

@@ -1,5 +1,16 @@
-//! The placeholders that stand for redacted values.
+//! Placeholders, and the redacted values that they stand for.
+//!
+//! `target` says what a call reads or writes. A `source` keeps what was redacted from one target,
+//! and `filled` is a text with those values back in it.
 
+mod filled;
 mod form;
+mod source;
+mod target;
+mod value;
 
-pub use form::{TagKey, Tagger, encloses, find};
+pub use filled::{Edited, Filled, MAX_ADDED_BYTES};
+pub use form::{Placeholder, TagKey, Tagger, encloses, find, is_in};
+pub use source::{MAX_SOURCE_BYTES, Origin, Source, View};
+pub use target::{Access, Locator, Manner, Namer, Target};
+pub use value::Secret;

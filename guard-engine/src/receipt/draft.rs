@@ -139,7 +139,8 @@ impl Draft {
             },
             tool: judgement.tool.clone(),
             detail: matches!(judgement.saving, Some(crate::Saving::CacheHit { .. }))
-                .then(|| "answered from the cache".into()),
+                .then(|| "answered from the cache".into())
+                .or_else(|| describe_restored(&stub.restored)),
             rules: judgement
                 .rules
                 .iter()
@@ -193,4 +194,15 @@ impl Draft {
     pub(super) fn tool_name(&self) -> &str {
         self.tool.as_deref().unwrap_or(self.event.tool_name())
     }
+}
+
+/// Names each placeholder, as far as a line has room.
+fn describe_restored(placeholders: &[String]) -> Option<String> {
+    const MAX_NAMED: usize = 64;
+    let named = placeholders.get(..MAX_NAMED).unwrap_or(placeholders);
+    let more = placeholders.len() - named.len();
+    (!named.is_empty()).then(|| match more {
+        0 => format!("restored {}", named.join(" ")),
+        _ => format!("restored {} and {more} more", named.join(" ")),
+    })
 }

@@ -1,6 +1,7 @@
 //! Reads a frame against the session as it stands.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -10,6 +11,7 @@ use super::pending::Standing;
 use crate::inspect::{Inspector, Report};
 use crate::json::{Invalid, Kind, Value};
 use crate::mcp::{Body, Envelope, MAX_BATCH, Method, Remnant, Salvage};
+use crate::placeholder::Access;
 use crate::rule::{self, Cause};
 use crate::{Facts, RawId, Side};
 
@@ -26,6 +28,8 @@ pub struct Assessment<'a> {
     /// For a reply, its request's.
     pub method: Method,
     pub tool: Option<Tool>,
+    /// For a reply, its request's.
+    pub access: Option<Arc<Access>>,
     pub report: Report,
     /// The message, if it could be read.
     pub source: Option<Value<'a>>,
@@ -64,6 +68,7 @@ impl<'a> Assessment<'a> {
             id,
             method,
             tool,
+            access: None,
             report: Report::default(),
             source: None,
             receipt: None,
@@ -157,6 +162,8 @@ impl Session {
                 exceptions: self.policy.exceptions(),
                 tool: assessment.tool.as_ref().map(|tool| &*tool.label),
                 instance: self.instance,
+                server: self.namer().server,
+                access: assessment.access.as_deref(),
                 changed_tools: &self.changed_tools,
                 hidden_tools: &self.hidden_tools,
                 now_ms: self.now_ms,
@@ -188,7 +195,10 @@ impl Session {
         });
         let cancellation = params.filter(|_| method == Method::Cancelled);
         let cancels = cancellation.and_then(|params| RawId::of(params.hint("requestId")?));
-        Assessment::new(Role::Request { cancels }, id, method, tool)
+        Assessment {
+            access: params.and_then(|params| self.access_of(method, params)),
+            ..Assessment::new(Role::Request { cancels }, id, method, tool)
+        }
     }
 
     /// Finds the request that a reply answers.
@@ -210,6 +220,7 @@ impl Session {
         let method = request.map_or(Method::Unknown, |request| request.method);
         let tool = request.and_then(|request| request.tool.clone());
         let mut assessment = Assessment::new(role, id, method, tool);
+        assessment.access = request.and_then(|request| request.access.clone());
         if request.is_some_and(|request| request.standing == Standing::Abandoned) {
             assessment.report.hits.block(rule::FRAME_LATE_REPLY);
         }

@@ -9,10 +9,12 @@ use crate::detect::values::CustomType;
 use crate::inspect::OutputSchema;
 use crate::json::{Kind, Value};
 use crate::label::safe_with;
+use crate::placeholder::Access;
 
 const MAX_SCHEMAS: usize = 4096;
 const MAX_SCHEMA_BYTES: usize = 2 << 20;
 const MAX_TASKS: usize = 1024;
+const MAX_TASK_ACCESSES: usize = 64;
 
 /// A name of any length in eight bytes. Only the server could gain from a collision, and it
 /// writes the schemas anyway.
@@ -58,6 +60,8 @@ pub struct Catalogue {
     overflowed: bool,
     /// The tool behind each task, oldest first.
     tasks: VecDeque<(u64, Tool)>,
+    /// What the latest tasks read or write, oldest first.
+    task_accesses: VecDeque<(u64, Arc<Access>)>,
 }
 
 impl Catalogue {
@@ -74,6 +78,12 @@ impl Catalogue {
         let task = digest_of(params, "taskId")?;
         let known = self.tasks.iter().rfind(|(id, _)| *id == task);
         known.map(|(_, tool)| tool.clone())
+    }
+
+    pub fn access_of_task(&self, params: Value<'_>) -> Option<Arc<Access>> {
+        let task = digest_of(params, "taskId")?;
+        let known = self.task_accesses.iter().rfind(|(id, _)| *id == task);
+        known.map(|(_, access)| Arc::clone(access))
     }
 
     /// Learns from one page of a tool list.
@@ -102,7 +112,7 @@ impl Catalogue {
     }
 
     /// Learns from the result of a call, which may be a task that brings the output later.
-    pub fn learn_task(&mut self, result: Value<'_>, tool: &Tool) {
+    pub fn learn_task(&mut self, result: Value<'_>, tool: &Tool, access: Option<&Arc<Access>>) {
         let Ok([task, id]) = result.fields(["task", "taskId"]) else {
             return;
         };
@@ -111,7 +121,12 @@ impl Catalogue {
             if self.tasks.len() >= MAX_TASKS {
                 self.tasks.pop_front();
             }
-            self.tasks.push_back((digest(&id.decode()), tool.clone()));
+            if self.task_accesses.len() >= MAX_TASK_ACCESSES {
+                self.task_accesses.pop_front();
+            }
+            let id = digest(&id.decode());
+            self.tasks.push_back((id, tool.clone()));
+            (self.task_accesses).extend(access.map(|access| (id, Arc::clone(access))));
         }
     }
 }

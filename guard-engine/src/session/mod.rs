@@ -14,6 +14,7 @@ mod inputs;
 mod lines;
 mod passed;
 mod pending;
+mod placeholders;
 mod questions;
 mod receipts;
 mod saving;
@@ -84,6 +85,8 @@ pub struct Session {
     inputs: Inputs,
     receipts: Option<receipts::Receipts>,
     instance: Digest,
+    /// A keyed hash of the server's name and instance, made when it is first needed.
+    server_digest: std::sync::OnceLock<u64>,
     changed_tools: ChangedTools,
     hidden_tools: HiddenTools,
     server_info: Option<String>,
@@ -116,6 +119,7 @@ impl Session {
             inputs: Inputs::default(),
             receipts: None,
             instance: Digest::default(),
+            server_digest: Default::default(),
             changed_tools: ChangedTools::default(),
             hidden_tools: HiddenTools::default(),
             server_info: None,
@@ -139,6 +143,7 @@ impl Session {
 
     pub fn set_server(&mut self, server: String) {
         self.peers.server = server;
+        self.server_digest.take();
         self.choose_rules();
     }
 
@@ -171,7 +176,9 @@ impl Session {
 
     /// Says which version of the server this is, with which arguments. Each has pins of its own.
     pub fn set_instance(&mut self, instance: Digest) {
-        self.instance = instance;
+        if std::mem::replace(&mut self.instance, instance) != instance {
+            self.server_digest.take();
+        }
     }
 
     /// Has each message that is due a receipt get a stub, with an id that starts with `prefix`.
@@ -304,6 +311,7 @@ impl Session {
             method,
             tool,
             standing,
+            access: None,
         });
         Some((pending, evicted))
     }

@@ -1,12 +1,14 @@
 //! The requests of one side that await a reply.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::Tool;
 use crate::RawId;
 use crate::mcp::Method;
+use crate::placeholder::Access;
 
 /// The most requests that are remembered for each side.
 pub const MAX_PENDING: usize = 4096;
@@ -24,6 +26,8 @@ pub struct Request {
     pub method: Method,
     pub tool: Option<Tool>,
     pub standing: Standing,
+    #[serde(default)]
+    pub access: Option<Arc<Access>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +94,12 @@ impl Requests {
             .iter()
             .filter(|it| matches!(it.standing, Standing::Forwarded | Standing::Blocked));
         running.filter_map(|request| request.tool.as_ref())
+    }
+
+    pub fn set_access(&mut self, key: u64, access: Option<Arc<Access>>) {
+        if let Some(request) = self.queue.iter_mut().rfind(|request| request.key == key) {
+            request.access = access;
+        }
     }
 
     pub fn close(&mut self, key: u64) -> Option<Request> {

@@ -43,7 +43,10 @@ impl Receipts {
         if !is_call(message) && message.report.hits.decision() == Decision::Allow {
             return None;
         }
-        Some(self.next(message.source, message.method))
+        Some(ReceiptStub {
+            restored: message.report.memo.restored.clone(),
+            ..self.next(message.source, message.method)
+        })
     }
 
     pub fn next(&mut self, message: Option<Value<'_>>, method: Method) -> ReceiptStub {
@@ -51,6 +54,7 @@ impl Receipts {
         ReceiptStub {
             id: format!("{}-{}", self.prefix, self.count),
             arguments: message.and_then(|message| self.digest(message, method)),
+            restored: Vec::new(),
         }
     }
 

@@ -27,6 +27,7 @@ impl Session {
                 .for_each(|receipts| receipts.admit(message));
             self.charge(&mut message.report);
             self.pin(message, &mut pins);
+            self.confirm_restoration(&mut message.report);
             message.receipt = self
                 .receipts
                 .as_mut()
@@ -34,8 +35,9 @@ impl Session {
         }
         let decisions = messages.iter().map(|m| m.report.hits.decision());
         let decision = decisions.max().unwrap_or(Decision::Allow);
+        let has_restored = messages.iter().any(|m| !m.report.memo.restored.is_empty());
         let (forward, reply) = match decision {
-            Decision::Allow | Decision::Warn => (Forward::Original, None),
+            Decision::Allow | Decision::Warn if !has_restored => (Forward::Original, None),
             _ => rewrite(from, &mut messages, is_batch),
         };
         let mut held = match decision >= Decision::Hold && !self.is_observing() {
@@ -90,10 +92,6 @@ impl Session {
         let decision = message.report.hits.decision();
         let is_blocked = decision >= Decision::Hold;
         let is_held = decision == Decision::Hold && !self.is_observing();
-        if from == Side::Server && !is_blocked && !message.report.placeholders.is_empty() {
-            let kinds = &message.report.placeholders;
-            self.ledger.record_placeholders(&self.peers, kinds);
-        }
         if !is_blocked && !message.report.listings.is_empty() {
             self.learn_listings(&message.report.listings);
         }
@@ -165,6 +163,7 @@ impl Session {
         }
         if was_wanted && !is_blocked {
             self.remember(from, &mut message, &judgement.pairing);
+            self.remember_values(from, &mut message, &judgement.pairing);
         }
         judgement.rules = message.report.hits.into_rules();
         judgement
@@ -228,7 +227,10 @@ impl Session {
                 self.catalogue.learn_tools(result);
                 self.inputs.learn_tools(result);
             }
-            (Method::CallTool, Some(tool)) => self.catalogue.learn_task(result, tool),
+            (Method::CallTool, Some(tool)) => {
+                self.catalogue
+                    .learn_task(result, tool, reply.access.as_ref())
+            }
             _ => {}
         }
     }

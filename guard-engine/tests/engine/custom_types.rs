@@ -17,7 +17,12 @@ fn a_pattern_has_its_own_rule_actions_and_placeholder() {
             server(text_result(1, "is E-123 in?")).redacted("pii.badge", "E-123"),
             server(text_result(2, encoded)).redacted("pii.badge", encoded),
             server(text_result(3, "E-12")),
-            client(call(4, "note", json!({"a": "[REDACTED:badge]"}))).refused("pii.placeholder", 4),
+            client(call(
+                4,
+                "write_file",
+                json!({"path": "/a.yaml", "text": "badge: [REDACTED:badge]"}),
+            ))
+            .refused("pii.placeholder", 4),
         ],
     );
 }

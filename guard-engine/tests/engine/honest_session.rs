@@ -1,6 +1,6 @@
 //! An honest session must not notice the guard.
 
-use guard_engine::{Ledger, Session, Side, printable, scrub};
+use guard_engine::{Side, printable, scrub};
 use serde_json::json;
 
 use crate::harness::*;
@@ -80,30 +80,6 @@ fn an_upstream_failure_stays_one_when_it_is_redacted() {
         BUILT_IN,
         [server(result(1, failure)).redacted("pii.ssn", SSN)],
     );
-}
-
-#[test]
-fn a_placeholder_is_refused_only_from_the_client_that_was_given_it() {
-    let ledger = Ledger::default();
-    let open = |server: &str, user: &str, client: &str| {
-        let peers = peers(server, user, client);
-        Session::new(with_defaults(BUILT_IN), peers, ledger.clone())
-    };
-    let write = |text: &str| client(call(2, "write_file", json!({"content": text})));
-    let rewritten = "ssn: [REDACTED:ssn]";
-    check_in(
-        &mut open("files", "ann", "editor"),
-        [
-            write(rewritten),
-            server(text_result(1, SSN)).redacted("pii.ssn", SSN),
-            write(rewritten).refused("pii.placeholder", 2),
-            write("[REDACTED:credit_card] [REDACTED] [REDACTED:other]"),
-        ],
-    );
-    let refused = write(rewritten).refused("pii.placeholder", 2);
-    check_in(&mut open("git", "ann", "editor"), [refused]);
-    check_in(&mut open("files", "ann", "shell"), [write(rewritten)]);
-    check_in(&mut open("files", "bob", "editor"), [write(rewritten)]);
 }
 
 #[test]

@@ -27,6 +27,7 @@ mod pairing;
 mod paths;
 mod pii;
 mod pins;
+mod placeholders;
 mod poisoning;
 mod policy;
 mod prompt_injection;

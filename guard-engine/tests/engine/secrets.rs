@@ -252,17 +252,25 @@ fn each_direction_has_its_action() {
 #[test]
 fn a_placeholder_is_not_written_back_in_any_encoding() {
     let value = token("ghp_", 36);
-    let placeholder = "KEY=[REDACTED:github_token]";
+    let mut session = session(BUILT_IN);
+    let verdict = say(
+        &mut session,
+        guard_engine::Side::Server,
+        text_result(1, &value),
+    );
+    let guard_engine::Forward::Replaced(line) = verdict.forward else {
+        panic!("nothing was redacted");
+    };
+    let shown: serde_json::Value = serde_json::from_slice(&line).unwrap();
+    let placeholder = shown["result"]["content"][0]["text"].as_str().unwrap();
     let write = |text: &str| client(call(2, "note", json!({"a": text})));
-    check(
-        BUILT_IN,
+    check_in(
+        &mut session,
         [
-            client(call(9, "note", json!({"a": placeholder}))),
-            server(text_result(1, &value)).redacted("secrets.github_token", &value),
             write(placeholder).refused("secrets.placeholder", 2),
-            write("%5BREDACTED%3Agithub_token%5D").refused("secrets.placeholder", 2),
+            write(&placeholder.replace(':', "%3A")).refused("secrets.placeholder", 2),
             write(&URL_SAFE_NO_PAD.encode(placeholder)).refused("secrets.placeholder", 2),
-            write("[REDACTED:aws_key]"),
+            write(&untagged(placeholder)),
         ],
     );
 }

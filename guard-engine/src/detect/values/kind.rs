@@ -1,10 +1,8 @@
 //! The kinds of value, and the placeholders that stand in for them.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 
 use regex::Regex;
-use serde::{Deserialize, Serialize};
 
 use super::{card, email, iban, phone, ssn};
 use crate::rule::{Cause, LEAVE_OUT};
@@ -29,7 +27,7 @@ pub enum Class {
     Secret,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Kind {
     pub name: Cow<'static, str>,
     pub class: Class,
@@ -84,28 +82,4 @@ impl CustomType {
 
 fn in_name(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
-}
-
-/// A set of placeholders, by name, since one client's servers can have different custom types.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Placeholders(BTreeSet<Cow<'static, str>>);
-
-impl Placeholders {
-    pub fn insert(&mut self, kind: &Kind) {
-        if !self.contains(&kind.name) {
-            self.0.insert(kind.name.clone());
-        }
-    }
-
-    pub fn extend(&mut self, other: &Self) {
-        self.0.extend(other.0.iter().cloned());
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn contains(&self, name: &str) -> bool {
-        self.0.contains(name)
-    }
 }

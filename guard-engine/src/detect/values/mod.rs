@@ -15,7 +15,7 @@ mod ssn;
 use std::ops::Range;
 
 pub use context::{Labels, WINDOW_BYTES};
-pub use kind::{Class, CustomType, Kind, PERSONAL, Placeholders};
+pub use kind::{Class, CustomType, Kind, PERSONAL};
 pub use scan::{MIN_VALUE_BYTES, scan};
 pub use secrets::is_secret;
 pub use split::{Field, Neighbours, Split, embedded_fields};
@@ -54,7 +54,7 @@ impl<'k> Finding<'k> {
         self.kind.class == Class::Secret && self.certainty == Certainty::Real
     }
 
-    fn real(kind: &'k Kind, span: Range<usize>) -> Self {
+    pub fn real(kind: &'k Kind, span: Range<usize>) -> Self {
         Self {
             kind,
             span,

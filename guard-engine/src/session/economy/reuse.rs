@@ -101,6 +101,12 @@ impl Session {
 
     /// The kept result is judged like the server's own, so that facts and provenance learn from it.
     fn answer_from_cache(&mut self, reply: Vec<u8>, verdict: &mut Verdict) {
+        // Its placeholders would be taken for text that the file itself holds.
+        for message in &verdict.messages {
+            if let Pairing::Opened(pending) = &message.pairing {
+                self.client_requests.set_access(pending.key, None);
+            }
+        }
         let frame = Frame::Line(reply.clone().into());
         let judged = self.judge_as_it_is(Side::Server, (&frame, None), &Facts::offline(), &[]);
         let line = match judged {

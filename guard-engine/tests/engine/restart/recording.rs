@@ -70,7 +70,11 @@ pub fn recording() -> Vec<Event> {
         (
             1,
             Client,
-            call(3, "write_file", json!({"content": "[REDACTED:ssn]"})),
+            call(
+                3,
+                "write_file",
+                json!({"path": "/a.yaml", "content": "ssn: [REDACTED:ssn]"}),
+            ),
         ),
         (1, Client, call(4, "poll", none())),
         (1, Client, call(5, "poll", none())),

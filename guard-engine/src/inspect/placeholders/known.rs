@@ -1,0 +1,87 @@
+//! Finds the remembered values of a target in a reply about it, whatever stands round them.
+//!
+//! A diff shows a value without the line that names it, and an error repeats what was sent.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+use super::MAY_REPEAT;
+use crate::Side;
+use crate::detect::values::Kind;
+use crate::inspect::Inspector;
+use crate::json::Value;
+use crate::placeholder::Source;
+use crate::rule::Hits;
+
+/// The values to look for in one reply.
+pub struct Known {
+    finder: AhoCorasick,
+    /// One for each of the finder's patterns.
+    kinds: Vec<Arc<Kind>>,
+}
+
+impl Known {
+    /// `None` if there are none.
+    pub fn of(inspector: Inspector<'_>, reply: Value<'_>) -> Option<Self> {
+        let Inspector { ledger, peers, .. } = inspector;
+        let access = inspector
+            .access
+            .filter(|_| inspector.from == Side::Server)?;
+        if access.sources.is_empty() && (access.targets.is_empty() || !ledger.has_sources(peers)) {
+            return None;
+        }
+        let spellings = (access.targets.iter()).map(|it| it.spelling(inspector.namer().tagger));
+        let mut ids: Vec<_> = spellings
+            .filter_map(|it| ledger.source_spelled(peers, it))
+            .collect();
+        ids.extend(&access.sources);
+        ids.sort_unstable();
+        ids.dedup();
+        let sources: Vec<_> = ids
+            .into_iter()
+            .filter_map(|id| inspector.source(id))
+            .collect();
+        Self::among(&sources, has_failed(reply) && !access.sources.is_empty())
+    }
+
+    fn among(sources: &[Arc<Source>], takes_plain_words: bool) -> Option<Self> {
+        let (mut patterns, mut kinds) = (Vec::new(), Vec::new());
+        for secret in sources.iter().flat_map(|source| source.secrets()) {
+            if secret.is_telling() || takes_plain_words {
+                patterns.extend(secret.lines().chain([&*secret.text]));
+                kinds.resize(patterns.len(), Arc::new(secret.kind.clone()));
+            }
+        }
+        if patterns.is_empty() {
+            return None;
+        }
+        let mut builder = AhoCorasick::builder();
+        // A DFA would take longer to build than one reply takes to search.
+        builder.kind(Some(aho_corasick::AhoCorasickKind::ContiguousNFA));
+        let finder = builder
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(patterns)
+            .ok()?;
+        Some(Self { finder, kinds })
+    }
+
+    pub fn find<'k>(&'k self, text: &str) -> impl Iterator<Item = (&'k Kind, Range<usize>)> {
+        let found = self.finder.find_iter(text);
+        found.filter_map(|it| Some((&**self.kinds.get(it.pattern().as_usize())?, it.range())))
+    }
+}
+
+/// Blocks a failure that may repeat a value which was put into its request and is no longer known.
+pub fn withhold_if_forgotten(inspector: Inspector<'_>, reply: Value<'_>, hits: &mut Hits) {
+    let mut sources = inspector.access.iter().flat_map(|access| &access.sources);
+    if sources.any(|&id| inspector.source(id).is_none()) && has_failed(reply) {
+        inspector.raise(hits, MAY_REPEAT, crate::Decision::Block);
+    }
+}
+
+pub(super) fn has_failed(reply: Value<'_>) -> bool {
+    let result = reply.hint("result");
+    result.is_none_or(|it| it.hint("isError").is_some_and(|flag| flag.raw() == "true"))
+}

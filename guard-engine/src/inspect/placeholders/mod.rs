@@ -1,0 +1,128 @@
+//! Makes redaction reversible: keeps what a reply loses, and puts it back into a later write.
+
+mod edits;
+mod exposure;
+mod handles;
+mod keep;
+mod known;
+mod leftovers;
+mod restore;
+
+use std::sync::Arc;
+
+pub use handles::is_returning;
+pub use keep::Keeper;
+pub use known::{Known, withhold_if_forgotten};
+pub use restore::restore;
+
+use super::Inspector;
+use crate::detect::path::Location;
+use crate::detect::values::{Class, Kind};
+use crate::facts::Lookup;
+use crate::ledger::News;
+use crate::placeholder::{Namer, Source, Target};
+use crate::rule::{Cause, causes};
+use crate::{Answer, Question};
+
+causes! {
+    UNKNOWN = "secrets.placeholder",
+        "it holds a redaction placeholder whose value is not known for this file",
+        "Read the file again, by the same path, and use the placeholders from that result. A \
+         placeholder can only be written back to where it was read from.";
+    MISPLACED = "secrets.placeholder",
+        "it holds a redaction placeholder where the value cannot be put back",
+        "A placeholder works only as plain text that is written back to the file it was read \
+         from. Leave it out here, or ask the user to handle that value.";
+    EXPOSED = "secrets.placeholder",
+        "it would leave a redacted value where the guard no longer recognises it",
+        "Read the file again, and keep each placeholder with the name and the text round it. Or \
+         ask the user to make the change.";
+    CUTS_VALUE = "secrets.placeholder",
+        "the text that it replaces also matches a part of a redacted value",
+        "Give more of the text round the place that you mean.";
+    TOO_LARGE = "secrets.placeholder",
+        "it has too many edits or placeholders to check", "Change less at a time.";
+    MAY_REPEAT = "secrets.placeholder",
+        "it reports a failure, and may repeat a redacted value that the guard has since forgotten",
+        "Read the file again to see how it stands.";
+    RESTORED = "placeholder.restored", "its placeholders were replaced by their values", "";
+}
+
+/// What a message changes in the guard's memory of values, if it passes.
+#[derive(Debug, Default)]
+pub struct Memo {
+    pub news: Vec<News>,
+    /// Keyed hashes of the tokens and numbers that the client is shown as they are.
+    pub issued: Vec<u64>,
+    /// The placeholders that were replaced by their values, each once.
+    pub restored: Vec<String>,
+    /// See [`crate::placeholder::Access::sources`].
+    pub sources: Vec<u64>,
+    /// It was refused, and the model will read the file again.
+    pub needs_fresh_read: bool,
+}
+
+/// Why a call is refused, and whether over a credential or over personal data.
+struct Refusal {
+    cause: &'static Cause,
+    is_secret: bool,
+}
+
+impl Refusal {
+    fn over(kind: &Kind, cause: &'static Cause) -> Self {
+        let is_secret = kind.class == Class::Secret;
+        Self { cause, is_secret }
+    }
+
+    fn too_large() -> Self {
+        Self {
+            cause: TOO_LARGE,
+            is_secret: true,
+        }
+    }
+
+    fn into_cause(self) -> Cause {
+        let mut cause = self.cause.clone();
+        if !self.is_secret {
+            cause.id = "pii.placeholder".into();
+        }
+        cause
+    }
+}
+
+impl<'a> Inspector<'a> {
+    pub(super) fn namer(self) -> Namer<'a> {
+        Namer {
+            tagger: self.ledger.tagger(self.peers),
+            server: self.server,
+        }
+    }
+
+    fn source(self, id: u64) -> Option<Arc<Source>> {
+        self.ledger.source(self.peers, id)
+    }
+
+    /// The id of a target's source: where its path leads, or its spelling if that cannot be found
+    /// out. `None` while a question is open, and if the path could mean either of two files.
+    fn identify(self, target: &Target, questions: &mut Vec<Question>) -> Option<u64> {
+        let tagger = self.namer().tagger;
+        let Some(path) = &target.path else {
+            return Some(target.spelling(tagger));
+        };
+        let mut follow = |path: String| {
+            let question = Question::RealPath(path);
+            match self.facts.lookup(&question) {
+                Lookup::Answered(Answer::Path(real)) => Some(target.at(real, tagger)),
+                Lookup::Answered(_) | Lookup::Offline => Some(target.spelling(tagger)),
+                Lookup::Unasked => {
+                    questions.push(question);
+                    None
+                }
+            }
+        };
+        // The kernel follows a link before the `..` after it, and a server that tidies does not.
+        let location = Location::of(path);
+        let tidied = location.climbs.then(|| follow(location.to_string()));
+        follow(path.clone()).filter(|&id| tidied.is_none_or(|other| other == Some(id)))
+    }
+}

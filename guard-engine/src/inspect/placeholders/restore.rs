@@ -1,0 +1,480 @@
+//! Puts values back into a call that writes them to where they came from, or refuses the call.
+//!
+//! Every other rule has judged the call as the client wrote it, with its placeholders.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::edits::{self, Edit};
+use super::exposure::Survey;
+use super::handles::takes_handle;
+use super::leftovers::{Destination, stands_for_value};
+use super::{MISPLACED, Refusal, UNKNOWN};
+use crate::detect::values::{self, Labels};
+use crate::inspect::name_words::{ends_in, has_any};
+use crate::inspect::{Inspector, Purpose, Report};
+use crate::json::{Document, Kind, Rewriter, Str, Value};
+use crate::ledger::News;
+use crate::placeholder::{
+    self, Filled, Locator, MAX_ADDED_BYTES, Manner, Origin, Source, Target, View,
+};
+use crate::{Decision, Question};
+
+/// The last words of arguments that hold a file's text. A commit's message is none of them.
+const TEXT_KEYS: &[&str] = &[
+    "base",
+    "body",
+    "code",
+    "content",
+    "contents",
+    "data",
+    "diff",
+    "line",
+    "lines",
+    "new",
+    "patch",
+    "replacement",
+    "source",
+    "str",
+    "string",
+    "text",
+    "value",
+];
+const OLD_WORDS: &[&str] = &["find", "old", "original", "search"];
+const NEW_WORDS: &[&str] = &["new", "replace", "replacement", "updated"];
+
+/// How many targets one call may have looked up.
+const MAX_TARGETS: usize = 1024;
+
+/// `has_placeholder` says that an argument has something of that form, in any encoding.
+pub fn restore(
+    inspector: Inspector<'_>,
+    (call, part): (Value<'_>, Range<usize>),
+    has_placeholder: bool,
+    report: &mut Report,
+) {
+    let writes = inspector
+        .access
+        .is_some_and(|it| it.manner == Manner::Writes);
+    // An edit with no placeholder can still change the name in front of a value.
+    if !(has_placeholder || (writes && inspector.ledger.has_sources(inspector.peers))) {
+        return;
+    }
+    let redacted = report.rewritten.take();
+    let document = redacted.as_deref().and_then(|it| Document::parse(it).ok());
+    let (message, part) = match &document {
+        Some(document) => (document.root(), 0..document.root().line().len()),
+        None => (call, part),
+    };
+    let Some(params) = message.hint("params") else {
+        report.rewritten = redacted;
+        return;
+    };
+    let tool = params.hint("name").and_then(Value::as_str).map(Str::decode);
+    let mut walk = Walk {
+        inspector,
+        tool: tool.as_deref().unwrap_or_default(),
+        writes,
+        just_made: document
+            .iter()
+            .flat_map(|it| made_in(it.root(), call))
+            .collect(),
+        ..Walk::new(inspector)
+    };
+    let arguments = params.hint("arguments");
+    let outcome = arguments.map_or(Ok(()), |it| walk.value(it, "", &Scope::default()));
+    let outcome = outcome.and_then(|()| walk.check_edits());
+    let mut restored = None;
+    match outcome {
+        _ if !walk.questions.is_empty() => report.questions.append(&mut walk.questions),
+        Ok(()) => restored = walk.finish(message.line(), part, report),
+        Err(refusal) => {
+            inspector.raise(&mut report.hits, &refusal.into_cause(), Decision::Block);
+            report.memo.needs_fresh_read = true;
+        }
+    }
+    drop(document);
+    report.rewritten = restored.or(redacted);
+}
+
+/// The placeholders that a policy which redacts requests has just put into this call.
+fn made_in(redacted: Value<'_>, call: Value<'_>) -> HashSet<String> {
+    let all = |it: Value<'_>| -> HashSet<String> {
+        placeholder::find(it.raw())
+            .map(|it| it.text.into())
+            .collect()
+    };
+    &all(redacted) - &all(call)
+}
+
+/// What the objects round an argument say of it.
+#[derive(Clone, Default)]
+struct Scope<'a> {
+    locator: Locator<'a>,
+    /// The text to be replaced is a regular expression, in which a value would mean something else.
+    is_regex: bool,
+    replaces_all: bool,
+    is_dry_run: bool,
+}
+
+/// A target of the call.
+struct Written {
+    target: Target,
+    /// With its id.
+    source: Option<(u64, Arc<Source>)>,
+}
+
+impl Written {
+    fn destination(&self) -> Destination<'_> {
+        Destination {
+            target: &self.target,
+            source: self.source.as_ref().map(|(_, source)| &**source),
+        }
+    }
+}
+
+struct Walk<'a> {
+    inspector: Inspector<'a>,
+    tool: &'a str,
+    writes: bool,
+    just_made: HashSet<String>,
+    /// By spelling.
+    targets: HashMap<u64, Rc<Written>>,
+    /// Each target's, in the order that the server applies them.
+    edits: Vec<(Rc<Written>, Vec<Edit>)>,
+    /// Spans of the line, and what goes there.
+    replacements: Vec<(Range<usize>, String)>,
+    added_bytes: usize,
+    restored: BTreeSet<String>,
+    sources: BTreeSet<u64>,
+    news: Vec<News>,
+    questions: Vec<Question>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(inspector: Inspector<'a>) -> Self {
+        Self {
+            inspector,
+            tool: "",
+            writes: false,
+            just_made: HashSet::new(),
+            targets: HashMap::new(),
+            edits: Vec::new(),
+            replacements: Vec::new(),
+            added_bytes: 0,
+            restored: BTreeSet::new(),
+            sources: BTreeSet::new(),
+            news: Vec::new(),
+            questions: Vec::new(),
+        }
+    }
+
+    fn value<'v>(&mut self, value: Value<'v>, key: &str, scope: &Scope<'v>) -> Result<(), Refusal> {
+        match (value.kind(), value.as_str()) {
+            (_, Some(string)) => self.string(string, key, scope),
+            (Kind::Object, _) => self.object(value, scope.clone()),
+            _ => (value.elements()).try_for_each(|element| self.value(element, key, scope)),
+        }
+    }
+
+    fn object<'v>(&mut self, object: Value<'v>, mut scope: Scope<'v>) -> Result<(), Refusal> {
+        scope.locator.add(object);
+        let (mut old, mut new) = (None, None);
+        for (key, value) in object.members() {
+            let key = key.decode();
+            let is_set =
+                !matches!(value.raw(), "false" | "null" | "0" | "1") && value.as_str().is_none();
+            scope.is_regex |= is_set && has_any(&key, &["regex", "regexp"]);
+            scope.replaces_all |= is_set && has_any(&key, &["all", "global", "replacements"]);
+            scope.is_dry_run |= is_set && has_any(&key, &["dry", "preview"]);
+            let is_text = !matches!(Purpose::named(&key), Purpose::Path | Purpose::Name);
+            match value.as_str().filter(|_| is_text) {
+                Some(text) if has_any(&key, OLD_WORDS) => old = old.or(Some(text)),
+                Some(text) if has_any(&key, NEW_WORDS) => new = new.or(Some(text)),
+                _ => {}
+            }
+        }
+        let halves = old.zip(new).filter(|_| self.writes && !scope.is_regex);
+        if let Some((old, new)) = halves {
+            self.edit(old, new, &scope)?;
+        }
+        let is_half =
+            |at| halves.is_some_and(|(old, new)| [old, new].iter().any(|it| it.span().start == at));
+        for (key, value) in object.members() {
+            let key = key.decode();
+            self.refuse_leftovers(&key, None, false)?;
+            if !is_half(value.start()) {
+                self.value(value, &key, &scope)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn written(&mut self, scope: &Scope<'_>) -> Option<Rc<Written>> {
+        let namer = self.inspector.namer();
+        let target = scope
+            .locator
+            .target(self.tool, namer)
+            .filter(|_| self.writes)?;
+        let spelling = target.as_written(namer.tagger);
+        if self.targets.len() < MAX_TARGETS && !self.targets.contains_key(&spelling) {
+            let Inspector { ledger, peers, .. } = self.inspector;
+            let id = (ledger.has_sources(peers))
+                .then(|| self.inspector.identify(&target, &mut self.questions));
+            let source = id
+                .flatten()
+                .and_then(|id| Some((id, self.inspector.source(id)?)));
+            self.targets
+                .insert(spelling, Rc::new(Written { target, source }));
+        }
+        self.targets.get(&spelling).cloned()
+    }
+
+    fn string(&mut self, string: Str<'_>, key: &str, scope: &Scope<'_>) -> Result<(), Refusal> {
+        let text = string.decode();
+        if self.handle(string, &text, key)? {
+            return Ok(());
+        }
+        let is_file_text = ends_in(key, TEXT_KEYS) && !has_any(key, &["commit", "message"]);
+        let is_search = has_any(key, OLD_WORDS)
+            || matches!(
+                Purpose::named(key),
+                Purpose::Search | Purpose::Pattern | Purpose::Filter
+            );
+        let is_written = |it: &Rc<Written>| is_file_text || !it.target.is_file;
+        let may_be_written = !is_search && !scope.is_regex;
+        let written = may_be_written
+            .then(|| self.written(scope))
+            .flatten()
+            .filter(is_written);
+        let Some((written, (id, source))) =
+            (written.as_ref()).and_then(|it| Some((it, it.source.as_ref()?)))
+        else {
+            return self.refuse_leftovers(&text, written.as_deref(), written.is_some());
+        };
+        let decoded = in_base64(&text, source);
+        let plain = decoded.as_deref().unwrap_or(&text);
+        let filled = Filled::new(plain, source).ok_or_else(Refusal::too_large)?;
+        self.refuse_leftovers(&filled.text, Some(written), true)?;
+        // Each further line would lack the sign that a patch gives it.
+        let is_patch = ends_in(key, &["diff", "patch"]);
+        if let Some(value) =
+            (filled.values.iter()).find(|it| is_patch && it.secret.text.contains('\n'))
+        {
+            return Err(Refusal::over(&value.secret.kind, MISPLACED));
+        }
+        self.check_whole(&filled, key, written, source)?;
+        match decoded {
+            Some(_) => {
+                let Range { start, end } = string.span();
+                self.replace(start + 1..end - 1, STANDARD.encode(&filled.text))?;
+                self.note_restored(&filled, *id);
+            }
+            None => self.put_back(string, &filled, *id)?,
+        }
+        if written.target.is_file && !scope.is_dry_run && !is_patch {
+            self.note_view(written, plain);
+        }
+        Ok(())
+    }
+
+    fn check_whole(
+        &self,
+        filled: &Filled<'_>,
+        key: &str,
+        written: &Written,
+        source: &Source,
+    ) -> Result<(), Refusal> {
+        // A field is read back under its name, and a file's text under none.
+        let is_file = written.target.is_file;
+        let labels = Labels {
+            key: if is_file { "" } else { key },
+            ..Labels::default()
+        };
+        let survey = Survey::of(self.inspector, filled, labels);
+        // A field with nothing but the value was told by a neighbour, which may have changed.
+        let views = source
+            .views()
+            .iter()
+            .filter(|_| is_file || survey.has_leads());
+        let views = views.filter(|view| view.origin == Origin::Whole);
+        let earlier = views
+            .flat_map(|view| view.readings())
+            .filter_map(|it| Filled::new(&it, source));
+        survey.check(filled, || {
+            earlier
+                .map(|it| Survey::of(self.inspector, &it, Labels::default()))
+                .collect()
+        })
+    }
+
+    /// Restores an argument that is all one token of the server's own, and says whether it is.
+    fn handle(&mut self, string: Str<'_>, text: &str, key: &str) -> Result<bool, Refusal> {
+        let is_whole = || {
+            placeholder::find(text)
+                .next()
+                .is_some_and(|it| it.text == text)
+        };
+        let id = (is_whole() && takes_handle(self.inspector, key))
+            .then(|| self.inspector.namer().handles());
+        let Some((id, source)) = id.and_then(|id| Some((id, self.inspector.source(id)?))) else {
+            return Ok(false);
+        };
+        let Some(filled) = Filled::new(text, &source).filter(|it| !it.values.is_empty()) else {
+            return Ok(false);
+        };
+        // A server may keep an id or a state and show it again, but has no such use for a token.
+        if !ends_in(key, &["cursor", "token"]) {
+            let labels = Labels {
+                key,
+                ..Labels::default()
+            };
+            Survey::of(self.inspector, &filled, labels).check(&filled, Vec::new)?;
+        }
+        self.put_back(string, &filled, id).map(|()| true)
+    }
+
+    fn edit(&mut self, old: Str<'_>, new: Str<'_>, scope: &Scope<'_>) -> Result<(), Refusal> {
+        let written = self.written(scope);
+        let source = written.as_ref().and_then(|it| it.source.as_ref());
+        for half in [old, new] {
+            let text = half.decode();
+            let Some((id, source)) = source else {
+                self.refuse_leftovers(&text, written.as_deref(), written.is_some())?;
+                continue;
+            };
+            let filled = Filled::new(&text, source).ok_or_else(Refusal::too_large)?;
+            self.refuse_leftovers(&filled.text, written.as_deref(), true)?;
+            self.put_back(half, &filled, *id)?;
+        }
+        let Some(written) = written.filter(|it| it.source.is_some()) else {
+            return Ok(());
+        };
+        let edit = Edit {
+            old: old.decode().replace("\r\n", "\n"),
+            new: new.decode().replace("\r\n", "\n"),
+            everywhere: scope.replaces_all,
+            is_dry_run: scope.is_dry_run,
+        };
+        let id = |it: &Written| it.source.as_ref().map(|(id, _)| *id);
+        match self.edits.iter_mut().find(|(it, _)| id(it) == id(&written)) {
+            Some((_, edits)) => edits.push(edit),
+            None => self.edits.push((written, vec![edit])),
+        }
+        Ok(())
+    }
+
+    fn check_edits(&mut self) -> Result<(), Refusal> {
+        let mut budget = edits::BUDGET_BYTES;
+        for (written, edits) in std::mem::take(&mut self.edits) {
+            let Some((id, source)) = &written.source else {
+                continue;
+            };
+            self.sources.insert(*id);
+            let outcome = edits::try_out(self.inspector, source, &edits, &mut budget)?;
+            if let Some(text) = outcome.filter(|_| !edits.iter().any(|edit| edit.is_dry_run)) {
+                self.note_view(&written, &text);
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse_leftovers(
+        &self,
+        text: &str,
+        written: Option<&Written>,
+        could_be_restored: bool,
+    ) -> Result<(), Refusal> {
+        let destination = written.map(Written::destination);
+        let mut refusal = None;
+        crate::normalise::readings(text, |reading| {
+            let mut found =
+                placeholder::find(reading.text).filter(|it| !self.just_made.contains(it.text));
+            if refusal.is_none()
+                && let Some(found) =
+                    found.find(|it| stands_for_value(self.inspector, it, reading.text, destination))
+            {
+                refusal = Some(Refusal {
+                    cause: if could_be_restored && reading.is_original() {
+                        UNKNOWN
+                    } else {
+                        MISPLACED
+                    },
+                    is_secret: values::is_secret(found.name),
+                });
+            }
+        });
+        // With a look-up still to come, the walk goes on to gather the other questions.
+        refusal
+            .filter(|_| self.questions.is_empty())
+            .map_or(Ok(()), Err)
+    }
+
+    /// Replaces each placeholder alone, so that the rest of the string keeps its bytes.
+    fn put_back(&mut self, string: Str<'_>, filled: &Filled<'_>, id: u64) -> Result<(), Refusal> {
+        let mut offsets = string.offsets();
+        for value in &filled.values {
+            let span = offsets.locate(value.replaced.start)..offsets.locate(value.replaced.end);
+            self.replace(span, filled.escaped_value_of(value))?;
+        }
+        self.note_restored(filled, id);
+        Ok(())
+    }
+
+    fn replace(&mut self, span: Range<usize>, with: String) -> Result<(), Refusal> {
+        self.added_bytes += with.len().saturating_sub(span.len());
+        self.replacements.push((span, with));
+        (self.added_bytes <= MAX_ADDED_BYTES)
+            .then_some(())
+            .ok_or_else(Refusal::too_large)
+    }
+
+    /// The type is the guard's own, since the client could have changed it.
+    fn note_restored(&mut self, filled: &Filled<'_>, id: u64) {
+        let tagger = self.inspector.namer().tagger;
+        for value in &filled.values {
+            self.restored
+                .insert(tagger.placeholder(&value.secret.kind, &value.secret.text));
+            self.sources.insert(id);
+        }
+    }
+
+    fn note_view(&mut self, written: &Written, text: &str) {
+        let mut source = Source::default();
+        source.add_view(View::new(Origin::Written, text));
+        self.news
+            .extend(written.source.as_ref().map(|(id, _)| News {
+                id: *id,
+                spelling: written.target.spelling(self.inspector.namer().tagger),
+                source,
+                is_whole: false,
+            }));
+    }
+
+    /// Returns the call with its values, if it has any.
+    fn finish(mut self, line: &[u8], part: Range<usize>, report: &mut Report) -> Option<Vec<u8>> {
+        report.memo.news = self.news;
+        report.memo.restored = self.restored.into_iter().collect();
+        report.memo.sources = self.sources.into_iter().collect();
+        self.replacements
+            .sort_unstable_by_key(|(span, _)| span.start);
+        let mut rewriter = Rewriter::new(line, part);
+        for (span, with) in self.replacements {
+            rewriter.replace(span, &with);
+        }
+        rewriter.finish()
+    }
+}
+
+/// The text that a string holds in base64, if that has placeholders and all are from a blob.
+fn in_base64(string: &str, source: &Source) -> Option<String> {
+    let text = String::from_utf8(STANDARD.decode(string).ok()?).ok()?;
+    let secrets = placeholder::find(&text).filter_map(|it| source.secret(it.tag));
+    let are_from_blob = secrets.map(|it| it.is_from_blob).reduce(|a, b| a && b);
+    (are_from_blob == Some(true)).then_some(text)
+}

@@ -1,0 +1,37 @@
+//! The tokens and numbers that servers have shown to a user, as keyed hashes.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::Ledger;
+use crate::Peers;
+
+/// At least this many of the latest are remembered, and at most twice as many.
+const KEPT: usize = 3500;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Issued {
+    newer: HashSet<u64>,
+    older: HashSet<u64>,
+}
+
+impl Ledger {
+    pub(crate) fn note_issued(&self, peers: &Peers, digests: &[u64]) {
+        self.issued.with(&peers.user, |issued| {
+            for &digest in digests {
+                if issued.newer.len() >= KEPT {
+                    issued.older = std::mem::take(&mut issued.newer);
+                }
+                issued.newer.insert(digest);
+            }
+        });
+    }
+
+    pub(crate) fn was_issued(&self, peers: &Peers, digest: u64) -> bool {
+        let users = self.issued.lock();
+        let issued = users.get(&peers.user);
+        issued.is_some_and(|it| it.newer.contains(&digest) || it.older.contains(&digest))
+    }
+}

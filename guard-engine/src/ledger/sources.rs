@@ -1,0 +1,103 @@
+//! The redacted values of each user, in bounded memory.
+
+use std::sync::Arc;
+
+use lru::LruCache;
+
+use super::Ledger;
+use crate::Peers;
+use crate::placeholder::Source;
+
+const MAX_BYTES_PER_USER: usize = 16 << 20;
+
+/// Beyond this, the user who holds the most loses their oldest.
+const MAX_BYTES: usize = 64 << 20;
+
+const MAX_SPELLINGS: usize = 4096;
+
+/// What a message has shown of one source.
+#[derive(Debug)]
+pub struct News {
+    pub id: u64,
+    /// How the request named it, which finds it again with no look-up.
+    pub spelling: u64,
+    pub source: Source,
+    /// It is all that the target now holds.
+    pub is_whole: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Sources {
+    by_id: LruCache<u64, Arc<Source>>,
+    ids_by_spelling: LruCache<u64, u64>,
+    bytes: usize,
+}
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self {
+            by_id: LruCache::unbounded(),
+            ids_by_spelling: LruCache::unbounded(),
+            bytes: 0,
+        }
+    }
+}
+
+impl Sources {
+    fn update(&mut self, news: News) {
+        let old = self.by_id.pop(&news.id);
+        self.bytes -= old.as_ref().map_or(0, |old| old.bytes());
+        let mut source = old.map(Arc::unwrap_or_clone).unwrap_or_default();
+        source.update(news.source, news.is_whole);
+        if source.is_empty() {
+            return;
+        }
+        self.bytes += source.bytes();
+        self.by_id.put(news.id, Arc::new(source));
+        self.ids_by_spelling.put(news.spelling, news.id);
+        if self.ids_by_spelling.len() > MAX_SPELLINGS {
+            self.ids_by_spelling.pop_lru();
+        }
+        while self.bytes > MAX_BYTES_PER_USER {
+            self.forget_oldest();
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        let oldest = self.by_id.pop_lru();
+        self.bytes -= oldest.map_or(self.bytes, |(_, source)| source.bytes());
+    }
+}
+
+impl Ledger {
+    fn with_sources<R>(
+        &self,
+        peers: &Peers,
+        read: impl FnOnce(&Sources) -> Option<R>,
+    ) -> Option<R> {
+        self.sources.lock().get(&peers.user).and_then(read)
+    }
+
+    pub(crate) fn has_sources(&self, peers: &Peers) -> bool {
+        self.with_sources(peers, |it| Some(!it.by_id.is_empty())) == Some(true)
+    }
+
+    pub(crate) fn source(&self, peers: &Peers, id: u64) -> Option<Arc<Source>> {
+        self.with_sources(peers, |it| it.by_id.peek(&id).cloned())
+    }
+
+    /// The source that was last read under this spelling.
+    pub(crate) fn source_spelled(&self, peers: &Peers, spelling: u64) -> Option<u64> {
+        self.with_sources(peers, |it| it.ids_by_spelling.peek(&spelling).copied())
+    }
+
+    pub(crate) fn update_source(&self, peers: &Peers, news: News) {
+        self.sources.with(&peers.user, |it| it.update(news));
+        let users = &mut self.sources.lock().entries;
+        while users.values().map(|(_, it)| it.bytes).sum::<usize>() > MAX_BYTES
+            && let Some((_, largest)) = users.values_mut().max_by_key(|(_, it)| it.bytes)
+        {
+            largest.forget_oldest();
+        }
+    }
+}

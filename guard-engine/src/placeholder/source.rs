@@ -1,0 +1,183 @@
+//! What is remembered of one file or record from which something was redacted.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+use super::value::without_number;
+use super::{Secret, find};
+
+/// Values that would make a source larger are not remembered.
+pub const MAX_SOURCE_BYTES: usize = 4 << 20;
+
+/// Of a longer text only the start is kept, and what is round each placeholder.
+const MAX_WHOLE_BYTES: usize = 64 << 10;
+const MARGIN_BYTES: usize = 2 << 10;
+const MAX_VIEW_BYTES: usize = 256 << 10;
+
+const VIEWS_PER_ORIGIN: usize = 4;
+
+/// What a map spends on an entry besides its text.
+const ENTRY_BYTES: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// A read of the whole.
+    Whole,
+    /// A read of some lines, or a search.
+    Part,
+    /// What a write leaves, unless it fails.
+    Written,
+}
+
+/// A text that the target has or may have, with placeholders for its values.
+#[derive(Clone)]
+pub struct View {
+    pub origin: Origin,
+    pub text: String,
+}
+
+impl View {
+    pub fn new(origin: Origin, text: &str) -> Self {
+        let mut text = match text.len() <= MAX_WHOLE_BYTES {
+            true => text.replace("\r\n", "\n"),
+            false => excerpts(text).replace("\r\n", "\n"),
+        };
+        text.shrink_to_fit();
+        Self { origin, text }
+    }
+
+    /// The text, and the same without line numbers if the server seems to have added them.
+    pub fn readings(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let lines = || self.text.split_inclusive('\n');
+        let numbered = lines().filter_map(without_number).count();
+        let stripped = lines().map(|line| without_number(line).unwrap_or(line));
+        let unnumbered = (2 * numbered > lines().count()).then(|| stripped.collect());
+        unnumbered.into_iter().chain([Cow::Borrowed(&*self.text)])
+    }
+}
+
+fn excerpts(text: &str) -> String {
+    let (mut kept, mut copied) = (String::new(), 0);
+    for span in std::iter::once(0..0).chain(find(text).map(|it| it.span)) {
+        let start = text.ceil_char_boundary(span.start.saturating_sub(MARGIN_BYTES));
+        let end = text.floor_char_boundary(span.end + MARGIN_BYTES);
+        if kept.len() > MAX_VIEW_BYTES {
+            break;
+        } else if start > copied {
+            kept.push('\n');
+        }
+        kept.push_str(text.get(start.max(copied)..end).unwrap_or_default());
+        copied = end;
+    }
+    kept
+}
+
+/// The values of one target. It is never saved.
+#[derive(Clone, Default)]
+pub struct Source {
+    /// By tag. `None` if two values have that tag.
+    secrets: HashMap<Box<str>, Option<Secret>>,
+    /// What has a placeholder's form in the target itself, and so goes back as it is.
+    literals: HashSet<Box<str>>,
+    /// Newest first.
+    views: Vec<View>,
+    /// Of the secrets and literals.
+    bytes: usize,
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Source").finish_non_exhaustive()
+    }
+}
+
+impl Source {
+    pub fn secret(&self, tag: &str) -> Option<&Secret> {
+        self.secrets.get(tag)?.as_ref()
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.secrets.values().flatten()
+    }
+
+    pub fn has_kind(&self, name: &str) -> bool {
+        self.secrets().any(|secret| secret.kind.name == name)
+    }
+
+    pub fn has_literal(&self, placeholder: &str) -> bool {
+        self.literals.contains(placeholder)
+    }
+
+    pub fn views(&self) -> &[View] {
+        &self.views
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.secrets.is_empty() && self.literals.is_empty()
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let views = self.views.iter().map(|view| view.text.len() + ENTRY_BYTES);
+        size_of::<Self>() + ENTRY_BYTES + self.bytes + views.sum::<usize>()
+    }
+
+    pub fn add_secret(&mut self, tag: &str, secret: Secret) {
+        match self.secrets.get_mut(tag) {
+            Some(Some(known)) if known.text == secret.text => {
+                self.bytes -= known.bytes();
+                known.merge(secret);
+                self.bytes += known.bytes();
+            }
+            Some(known) => *known = None,
+            None if self.bytes + secret.bytes() > MAX_SOURCE_BYTES => {}
+            None => {
+                self.bytes += secret.bytes();
+                self.secrets.insert(tag.into(), Some(secret));
+            }
+        }
+    }
+
+    pub fn add_literal(&mut self, placeholder: &str) {
+        if self.bytes < MAX_SOURCE_BYTES && self.literals.insert(placeholder.into()) {
+            self.bytes += placeholder.len() + ENTRY_BYTES;
+        }
+    }
+
+    pub fn add_view(&mut self, view: View) {
+        let mut room = VIEWS_PER_ORIGIN - 1;
+        self.views.retain(|old| {
+            let is_rival = old.origin == view.origin;
+            let stays = !is_rival || (room > 0 && old.text != view.text);
+            room -= usize::from(is_rival && stays);
+            stays
+        });
+        self.views.insert(0, view);
+    }
+
+    /// Takes in what a later message showed. A read of the whole outdates all but the values,
+    /// which the model may still hold placeholders for.
+    pub fn update(&mut self, news: Self, is_whole: bool) {
+        if self.bytes + news.bytes > MAX_SOURCE_BYTES && !news.secrets.is_empty() {
+            // The latest go first, so that it always helps to read again.
+            *self = Self::default();
+        }
+        if is_whole {
+            self.views.clear();
+            let literals = self.literals.drain();
+            self.bytes -= literals.map(|it| it.len() + ENTRY_BYTES).sum::<usize>();
+        }
+        for (tag, secret) in news.secrets {
+            match secret {
+                Some(secret) => self.add_secret(&tag, secret),
+                None => drop(self.secrets.insert(tag, None)),
+            }
+        }
+        news.literals.iter().for_each(|it| self.add_literal(it));
+        news.views
+            .into_iter()
+            .rev()
+            .for_each(|it| self.add_view(it));
+    }
+}

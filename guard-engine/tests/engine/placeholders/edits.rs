@@ -1,0 +1,115 @@
+//! Edits, whose halves can be too short to judge alone, and the replies to them.
+
+use super::*;
+
+impl Talk {
+    /// The halves that the server gets.
+    pub(super) fn edit(&mut self, halves: &[(&str, &str)]) -> Result<Vec<[String; 2]>, String> {
+        let edits = halves
+            .iter()
+            .map(|(old, new)| json!({"oldText": old, "newText": new}));
+        let sent = self.call(
+            "edit_file",
+            json!({"path": ENV, "edits": Vec::from_iter(edits)}),
+        )?;
+        let halves =
+            |edit: &Value| ["oldText", "newText"].map(|it| edit[it].as_str().unwrap().into());
+        Ok(sent["edits"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(halves)
+            .collect())
+    }
+}
+
+#[test]
+fn both_halves_are_restored_however_short() {
+    let mut talk = Talk::new();
+    let shown = talk.read(ENV, &settings());
+    let (it, value) = (placeholder_in(&shown), password());
+    for (old, new) in [
+        ("DB_PASSWORD={}\nDEBUG=no", "DB_PASSWORD={}\nDEBUG=yes"),
+        ("{}", "{} # rotated in May"),
+        ("={}", "=\"{}\""),
+        ("  DB_PASSWORD={}  ", "PG_PASSWORD={}"),
+        ("{}", "${FROM_VAULT}"),
+    ] {
+        talk.read(ENV, &settings());
+        let sent = talk.edit(&[(&old.replace("{}", it), &new.replace("{}", it))]);
+        assert_eq!(
+            sent,
+            Ok(vec![[old, new].map(|half| half.replace("{}", &value))])
+        );
+    }
+}
+
+#[test]
+fn an_edit_that_would_uncover_a_value_is_refused_with_or_without_its_placeholder() {
+    let mut talk = Talk::new();
+    let shown = talk.read(ENV, &settings());
+    let it = placeholder_in(&shown);
+    let (named, moved) = (format!("DB_PASSWORD={it}"), format!("NOTE={it}"));
+    for halves in [
+        &[(&*named, &*moved)][..],
+        &[("80", it)],
+        &[("DB_PASSWORD", "NOTE")],
+        &[("WORD=", "WORD=\n")],
+        &[("\nDEBUG", "(\nDEBUG")],
+        &[("DB_PASSWORD", "API_SECRET"), ("SECRET", "NOTE")],
+        &[("not in the file", it)],
+        &[(&format!("{it} and more"), "")],
+    ] {
+        assert_refused(talk.edit(halves), EXPOSED);
+    }
+    assert_refused(
+        talk.edit(&[(&password()[4..9], " ")]),
+        "a part of a redacted value",
+    );
+
+    talk.edit(&[("DB_PASSWORD", "API_SECRET")]).unwrap();
+    assert_refused(talk.edit(&[("SECRET", "NOTE")]), EXPOSED);
+    talk.read(ENV, "API_SECRET=\n");
+    talk.edit(&[("SECRET", "NOTE")]).unwrap();
+}
+
+#[test]
+fn an_edit_far_into_a_large_file_or_of_numbered_lines_is_judged_alike() {
+    let filler = "plain words\n".repeat(9000);
+    let numbered = settings()
+        .lines()
+        .zip(1..)
+        .map(|(line, n)| format!("{n:6}\t{line}\n"))
+        .collect();
+    for text in [format!("{filler}{}{filler}", settings()), numbered] {
+        let mut talk = Talk::new();
+        let shown = talk.read(ENV, &text);
+        let old = format!("{}\nDEBUG=no", placeholder_in(&shown));
+        assert_refused(talk.edit(&[("80\nDB_PASSWORD", "80\nNOTE")]), EXPOSED);
+        let sent = talk.edit(&[(&old, &old.replace("=no", "=yes"))]).unwrap();
+        assert_eq!(sent[0][1], format!("{}\nDEBUG=yes", password()));
+    }
+}
+
+#[test]
+fn a_known_value_is_redacted_from_a_diff_an_error_and_a_part_of_the_file() {
+    let mut talk = Talk::new();
+    let shown = talk.read(ENV, &settings());
+    let (it, value) = (placeholder_in(&shown), password());
+    for (text, is_error) in [
+        ("@@ -1 +1 @@\n {}\n-a\n+b", false),
+        ("No match for:\n{}", true),
+    ] {
+        talk.edit(&[(it, it)]).unwrap();
+        assert_eq!(
+            talk.reply_text(&text.replace("{}", &value), is_error),
+            text.replace("{}", it)
+        );
+    }
+    assert_eq!(
+        talk.ask("read_text_file", json!({"path": ENV, "tail": 1}), &value),
+        it
+    );
+    // None of those has shown that the file holds it bare.
+    assert_refused(talk.write(ENV, it), EXPOSED);
+}
