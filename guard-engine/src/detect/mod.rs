@@ -1,6 +1,7 @@
 //! The detectors. Each reads decoded text, in time linear in its length.
 
 pub mod injection;
+pub mod layout;
 pub mod network;
 pub mod path;
 mod phrase;

@@ -6,7 +6,7 @@ use super::Inspector;
 use super::schema::{Change, SchemaCheck};
 use crate::detect::values::{Kind, Redaction};
 use crate::json::{Rewriter, Str};
-use crate::mcp::{Blob, Region, Text, Token};
+use crate::mcp::{Blob, Charset, Region, Text, Token};
 use crate::placeholder::Tagger;
 
 pub struct Redactor<'a> {
@@ -49,7 +49,9 @@ impl<'a> Redactor<'a> {
                 self.keep_distinct(*key);
                 Change::Key(text.decoded)
             }
-            Token::Blob(string) => return self.redact_blob(*string, text.decoded, redactions),
+            Token::Blob(string, charset) => {
+                return self.redact_blob(*string, *charset, text.decoded, redactions);
+            }
         };
         if text.region == Region::Structured && !self.breaks_schema {
             self.breaks_schema = !self.schema.admits(text.path, change);
@@ -78,8 +80,14 @@ impl<'a> Redactor<'a> {
     }
 
     /// Encodes the whole text again, since clients check that a blob is base64.
-    fn redact_blob(&mut self, string: Str<'_>, decoded: &str, redactions: &[Redaction<'_>]) {
-        let encoded = Blob::encode(&self.redacted(decoded, redactions));
+    fn redact_blob(
+        &mut self,
+        string: Str<'_>,
+        charset: Charset,
+        decoded: &str,
+        redactions: &[Redaction<'_>],
+    ) {
+        let encoded = Blob::encode(&self.redacted(decoded, redactions), charset);
         let Range { start, end } = string.span();
         self.rewriter.replace(start + 1..end - 1, &encoded);
     }

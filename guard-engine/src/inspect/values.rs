@@ -1,5 +1,6 @@
 //! Finds the sensitive values of one message, and decides on each.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::Inspector;
@@ -8,7 +9,7 @@ use super::placeholders::{Known, is_returning};
 use crate::detect::values::{
     self, Certainty, Class, Field, Finding, Labels, Neighbours, Redaction, Split,
 };
-use crate::mcp::{Path, Region, Segment, Text, Token};
+use crate::mcp::{Region, Segment, Text, Token};
 use crate::normalise::Reading;
 use crate::placeholder;
 use crate::policy::{Action, TestValues};
@@ -43,6 +44,8 @@ pub struct Values<'a> {
     found_parts: Vec<(usize, Redaction<'a>)>,
     /// Those of the text that is being read.
     redactions: Vec<Redaction<'a>>,
+    /// Where its exempt values start. A decoded window may lack what exempts them.
+    exempt: BTreeSet<usize>,
     /// The credentials in the text that is being read, as it was written.
     pub credentials: Vec<Range<usize>>,
     known: Option<&'a Known>,
@@ -67,6 +70,7 @@ impl<'a> Values<'a> {
             known_parts: parts,
             found_parts: Vec::new(),
             redactions: Vec::new(),
+            exempt: BTreeSet::new(),
             credentials: Vec::new(),
             known,
             issued: Vec::new(),
@@ -85,7 +89,7 @@ impl<'a> Values<'a> {
                 }
             }
         }
-        self.detect(reading, text.region, || labels(text.path), hits);
+        self.detect(reading, text.region, || labels(text), hits);
     }
 
     #[inline]
@@ -105,6 +109,15 @@ impl<'a> Values<'a> {
         let with_name =
             |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
         values::scan(reading.text, labels(), custom, &mut |finding| {
+            let source_start = || reading.source(finding.span.clone()).start;
+            if reading.is_original() && finding.certainty == Certainty::Exempt {
+                self.exempt.insert(finding.span.start);
+            } else if !self.exempt.is_empty()
+                && !reading.is_original()
+                && self.exempt.contains(&source_start())
+            {
+                return;
+            }
             if finding.certainty == Certainty::Real
                 && placeholder::encloses(reading.text, &finding.span)
             {
@@ -173,7 +186,7 @@ impl<'a> Values<'a> {
         let (place, is_number) = match &text.token {
             Token::String(string) => (Some(string.span().start), false),
             Token::Number(span) => (Some(span.start), true),
-            Token::Key(_) | Token::Blob(_) => (None, false),
+            Token::Key(_) | Token::Blob(..) => (None, false),
         };
         let is_data = matches!(
             text.region,
@@ -186,7 +199,7 @@ impl<'a> Values<'a> {
             };
             let field = Field {
                 text: text.decoded,
-                labels: labels(text.path),
+                labels: labels(text),
                 index,
                 is_number,
                 place,
@@ -196,6 +209,7 @@ impl<'a> Values<'a> {
                 self.redactions.push(part);
             }
         }
+        self.exempt.clear();
         if self.redactions.len() > 1 {
             values::merge(&mut self.redactions);
         }
@@ -250,14 +264,20 @@ pub fn redactions_in(
 }
 
 /// The two nearest keys. Only the last few segments are read, so that depth costs nothing.
-fn labels(path: Path<'_>) -> Labels<'_> {
-    let mut keys = path.upwards().take(4).filter_map(|segment| match segment {
-        Segment::Key(key) => Some(key),
-        Segment::Index(_) => None,
-    });
+fn labels<'t>(text: &Text<'t>) -> Labels<'t> {
+    let mut keys = text
+        .path
+        .upwards()
+        .take(4)
+        .filter_map(|segment| match segment {
+            Segment::Key(key) => Some(key),
+            Segment::Index(_) => None,
+        });
     Labels {
         key: keys.next().unwrap_or_default(),
         outer_key: keys.next().unwrap_or_default(),
+        site: text.site(),
+        is_parameter: text.region == Region::Argument && text.path.upwards().nth(1).is_none(),
     }
 }
 
@@ -277,15 +297,20 @@ impl<'a> Judge<'a> {
         hits: &mut Hits,
     ) -> Option<&'a values::Kind> {
         let kind = match finding.certainty {
-            Certainty::Doubtful => self.copies.as_mut()?.original_of(finding)?,
+            Certainty::Doubtful | Certainty::Exempt => {
+                self.copies.as_mut()?.original_of(finding)?
+            }
             _ => finding.kind,
         };
         let Inspector { rules, from, .. } = self.inspector;
-        let is_harmless =
+        let is_sample =
             finding.certainty == Certainty::TestValue && rules.test_values == TestValues::Warn;
+        // An address at example.com is not worth a warning, but a policy that stops addresses means all.
+        let is_harmless = is_sample && kind.class != Class::Contact;
         let action = rules.values.action(kind, from);
         let decision = match action {
             Action::Allow => return None,
+            Action::Warn if is_sample && !is_harmless => return None,
             Action::Redact | Action::HoldAndRedact if !is_harmless => Decision::Redact,
             Action::Hold if !is_harmless => Decision::Hold,
             Action::Block if !is_harmless => Decision::Block,

@@ -12,7 +12,7 @@ mod salvage;
 mod shape;
 mod walk;
 
-pub use blob::Blob;
+pub use blob::{Blob, Charset};
 pub use envelope::{Body, Envelope};
 pub use id::RawId;
 pub use method::Method;

@@ -4,8 +4,9 @@ use std::cell::LazyCell;
 use std::iter;
 use std::ops::Range;
 
-use super::Blob;
+use super::blob::{Blob, Charset};
 use super::shape::{List, Region, Shape};
+use crate::detect::layout::{Layout, Site};
 use crate::json::{Ambiguous, KeyStack, Kind, Str, Value};
 
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +37,7 @@ pub enum Token<'a> {
     Key(Str<'a>),
     Number(Range<usize>),
     /// The text is what this string holds in base64.
-    Blob(Str<'a>),
+    Blob(Str<'a>, Charset),
 }
 
 /// One piece of content and its place.
@@ -46,6 +47,20 @@ pub struct Text<'a> {
     pub region: Region,
     /// The path of the value; for a key, that of its object.
     pub path: Path<'a>,
+    layout: &'a Layout<'a>,
+}
+
+impl<'a> Text<'a> {
+    /// Where a string or a number is in its message.
+    #[inline]
+    pub fn site(&self) -> Option<Site<'a>> {
+        let span = match &self.token {
+            Token::String(string) => string.span().start + 1..string.span().end - 1,
+            Token::Number(span) => span.clone(),
+            Token::Key(_) | Token::Blob(..) => return None,
+        };
+        Some(self.layout.site(span))
+    }
 }
 
 pub trait Visitor {
@@ -60,6 +75,7 @@ pub trait Visitor {
 pub fn walk(message: Value<'_>, visitor: &mut impl Visitor) -> Result<(), Ambiguous> {
     let mut walk = Walk {
         visitor,
+        layout: &Layout::new(message.line()),
         scratch: String::new(),
         keys: KeyStack::default(),
     };
@@ -70,6 +86,7 @@ pub fn walk(message: Value<'_>, visitor: &mut impl Visitor) -> Result<(), Ambigu
 /// Each method returns the offset after its value.
 struct Walk<'v, V> {
     visitor: &'v mut V,
+    layout: &'v Layout<'v>,
     scratch: String,
     keys: KeyStack,
 }
@@ -88,9 +105,9 @@ impl<V: Visitor> Walk<'_, V> {
                 match (shape == Shape::Base64).then(|| Blob::read(decoded)) {
                     None | Some(Blob::Other) => (decoded, Token::String(string), end),
                     Some(Blob::Binary) => return Ok(end),
-                    Some(Blob::Text(text)) => {
+                    Some(Blob::Text(text, charset)) => {
                         self.scratch = text;
-                        (self.scratch.as_str(), Token::Blob(string), end)
+                        (self.scratch.as_str(), Token::Blob(string, charset), end)
                     }
                 }
             }
@@ -106,6 +123,7 @@ impl<V: Visitor> Walk<'_, V> {
             token,
             region: shape.region(),
             path: *path,
+            layout: self.layout,
         });
         Ok(end)
     }
@@ -127,6 +145,7 @@ impl<V: Visitor> Walk<'_, V> {
                 token: Token::Key(key),
                 region: shape.region(),
                 path: *path,
+                layout: self.layout,
             });
             let inner = match shape.member(&name) {
                 Shape::Media if *is_media => Shape::Base64,

@@ -25,7 +25,10 @@ pub struct Secrets {
 
 /// Reports the telling part of each credential in a text.
 pub fn find(key: &str, text: &str, report: &mut dyn FnMut(&[u8])) {
-    let labels = Labels { key, outer_key: "" };
+    let labels = Labels {
+        key,
+        ..Labels::default()
+    };
     scan(text, labels, &[], &mut |finding| {
         let credential = text
             .get(finding.span.clone())

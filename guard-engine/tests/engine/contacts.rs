@@ -71,6 +71,9 @@ fn what_only_looks_like_a_contact_passes() {
         "pkg@1.2.3 @types/node@20.1.0-beta.rc react@latest actions/checkout@v4",
         "icon@2x.png user@1000.service weights@inputs.shape bundle@main.js",
         "git@github.com:acme/app.git ssh://deploy@build.acme.com /srv/app@acme.io/bin",
+        r#"{"remote":"git@gitlab.acme.io:a/b.git","log":"x\ngit@github.com:a/b.git"}"#,
+        "ci@build.acme.io:apps/shop.git and ssh -p 2222 deploy@build.acme.com",
+        r#"{"title":"iPhone","pageid":8841749}"#,
         "call at 2026-12-25, phone released 25.12.2026, mobile 192.168.100.200",
         "Acme Telephone, 2012-2022; call 1.2.840.10040.2.3",
         "+1766661828 +0.12345678 +12.345678901 20261225+01000000",
@@ -78,6 +81,24 @@ fn what_only_looks_like_a_contact_passes() {
         "DE89370400440532013001 DE8937040044053201300 xDE89370400440532013000",
     ];
     check_quiet(REDACT_ALL, &texts);
+}
+
+#[test]
+fn contacts_that_are_nobodys_raise_no_warning_and_still_obey_a_stricter_policy() {
+    let cases = [
+        ("pii.email", "ann@example.com"),
+        ("pii.email", "ann@mail.example.org"),
+        ("pii.email", "ann@acme.test"),
+        ("pii.email", "support@acme.io"),
+        ("pii.email", "7+ann@users.noreply.github.com"),
+        ("pii.phone", "+15551234567"),
+    ];
+    for (rule, value) in cases {
+        let line = || server(text_result(1, value));
+        check(BUILT_IN, [line()]);
+        check("test_values: enforce", [line().warned(rule)]);
+        check(REDACT_ALL, [line().redacted(rule, value)]);
+    }
 }
 
 #[test]

@@ -184,7 +184,7 @@ fn neighbours_are_joined_only_where_that_means_something() {
 fn a_blob_of_text_is_redacted_and_stays_base64() {
     let read = |bytes: &[u8]| result(1, json!({"contents": [{"blob": STANDARD.encode(bytes)}]}));
     let text = format!("né {SSN}\n");
-    let binary = [&[0xff; 30], text.as_bytes()].concat();
+    let binary = [&[0x89, 0, 1].repeat(10), text.as_bytes()].concat();
     let verdict = say(
         &mut session(BUILT_IN),
         guard_engine::Side::Server,

@@ -1,5 +1,8 @@
 //! Credentials. Each is generated here, so that the repository holds none.
 
+mod kinds;
+mod samples;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::json;

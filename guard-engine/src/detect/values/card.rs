@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use super::context::{Context, Labels, context};
 use super::digits::{Number, Setting};
+use super::ids::{self, Called};
 use super::kind::kind;
 use super::{Certainty, Finding, Kind};
 use crate::blocks::{run_end, run_start};
+use crate::detect::layout::Site;
 
 pub static CREDIT_CARD: Kind = kind!(Private, "pii", "credit_card", "a payment card number");
 
@@ -30,42 +32,47 @@ pub const NAMES: &[&str] = &[
 /// The most space between two numbers of a list.
 const MAX_GAP_BYTES: usize = 32;
 
-/// Numbers that payment processors publish for their sandboxes.
+/// Numbers that payment processors publish for their sandboxes, and that follow no pattern.
 const TEST_CARDS: &[u64] = &[
+    2222400030000004,
+    2222400070000005,
+    2223000010309703,
+    2223000010309711,
     2223000048400011,
     2223003122003222,
-    30569309025904,
     3056930009020004,
-    340000000000009,
+    30569309025904,
     3530111333300000,
     3566002020360505,
+    3569990010095841,
     36227206271667,
-    370000000000002,
+    36259600000004,
+    370000000100018,
     371449635398431,
     378282246310005,
     378734493671000,
     38520000023237,
     4000056655665556,
-    4012888888881881,
-    4111111111111111,
-    4222222222222,
-    4242424242424242,
+    4005519200000004,
+    4007000000027,
+    4009348888881881,
+    4012000033330026,
+    4012888818888,
     4444333322221111,
     5105105105105100,
     5200828282828210,
-    5424000000000015,
-    5454545454545454,
-    5500000000000004,
-    5555555555554444,
+    5555050360000080,
+    5555341244441115,
+    5555552500001001,
+    5577000055770004,
     5610591081018250,
-    6011000000000004,
     6011000990139424,
-    6011111111111117,
-    6200000000000005,
+    6555900000604105,
 ];
 
 /// The card number that starts with this run of digits.
-pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding<'static>> {
+pub fn at(run: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
+    let (site, text, run) = (run, run.text(), run.span());
     let number = match run.len() {
         // A security code after sixteen digits passes for the end of a longer card one time in
         // ten. Either way the whole card is covered.
@@ -83,14 +90,31 @@ pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding<
         true => has_issuer && setting <= Setting::Glued,
         false => has_issuer && setting == Setting::Alone && matches!(number.digits, 15 | 16),
     };
-    let is_card = match context(text, run.start, labels, NAMES) {
+    let site = site.moved(number.span.clone());
+    let label = ids::label(site, labels, NAMES);
+    let context = match label {
+        Called::TheKind => Context::Names,
+        _ => context(text, run.start, labels, NAMES),
+    };
+    let is_card = match context {
         Context::Names => has_issuer || setting == Setting::Alone,
         Context::Silent => is_plain && (is_grouped || !is_among_big_numbers(text, &number.span)),
         Context::Impersonal => is_plain && is_grouped,
     };
+    let is_id = || match label {
+        Called::Thing => true,
+        _ if context == Context::Names => false,
+        _ => {
+            !is_grouped && (label == Called::Person || ids::noun(site) != Called::Nothing)
+                || ids::is_coordinate(site, labels)
+        }
+    };
     Some(Finding {
         kind: &CREDIT_CARD,
-        certainty: Certainty::of(is_card, is_test_card(&number)),
+        certainty: match is_card && is_id() {
+            true => Certainty::Exempt,
+            false => Certainty::of(is_card, is_test_card(&number)),
+        },
         identity: Some(number.value),
         span: number.span,
     })
@@ -164,6 +188,19 @@ fn has_issuer(number: &Number) -> bool {
 }
 
 fn is_test_card(number: &Number) -> bool {
-    // Stripe's many decline and dispute cards share their first twelve digits.
-    TEST_CARDS.contains(&number.value) || number.value / 10_000 == 4000_0000_0000
+    let digits = number.value.to_string();
+    let digits = digits.as_bytes();
+    // No issuer's number has eight of one digit in a row, or one group three times.
+    let repeats = |period: usize, length: usize| {
+        (digits.windows(length)).any(|part| {
+            part.iter()
+                .zip(part.iter().skip(period))
+                .all(|(a, b)| a == b)
+        })
+    };
+    // Stripe's many cards for declines, disputes and countries share their first six digits.
+    TEST_CARDS.contains(&number.value)
+        || number.prefix(6) == 400_000
+        || repeats(1, 8)
+        || repeats(4, 12)
 }

@@ -2,6 +2,8 @@
 
 use std::iter;
 
+use crate::detect::layout::Site;
+
 /// How far back in a text, or in a key, words are read.
 pub const WINDOW_BYTES: usize = 48;
 
@@ -47,11 +49,16 @@ const IMPERSONAL: &[&str] = &[
 /// Words that add nothing to the word before them, as in `order number`.
 const FILLER: &[&str] = &["number", "num", "no", "nr", "is", "was"];
 
-/// The keys that a text is under: its own, and that of the object round it.
+/// What a text's place in a message says about it. The keys are its own, and that of the object
+/// round it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Labels<'a> {
     pub key: &'a str,
     pub outer_key: &'a str,
+    /// Where the text is in its message, whose other fields can name it too.
+    pub site: Option<Site<'a>>,
+    /// Whether it is one of a tool's own parameters, and not data inside one.
+    pub is_parameter: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +103,12 @@ pub fn is_one_of(word: &[u8], list: &[&str]) -> bool {
     list.iter().any(|listed| is_it(listed.as_bytes()))
 }
 
+/// The same for a long list, which has spaces between its words.
+pub fn is_listed(word: &[u8], list: &str) -> bool {
+    let mut listed = list.as_bytes().split(|&byte| byte == b' ');
+    listed.any(|it| it.eq_ignore_ascii_case(word))
+}
+
 /// The last words of a text, last first. `cardNumber` and `card_number` are both two words.
 pub fn words_backwards(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let (_, mut rest) = text.split_at(text.len().saturating_sub(WINDOW_BYTES));
@@ -123,12 +136,6 @@ pub fn words_backwards(text: &[u8]) -> impl Iterator<Item = &[u8]> {
             _ => word,
         })
     })
-}
-
-/// Where a word starts that seems to start at `start`: the letter of an escape is no part of it.
-pub fn past_escape(text: &[u8], start: usize) -> usize {
-    let pair = text.get(start.wrapping_sub(1)..);
-    start + usize::from(matches!(pair, Some([b'\\', b'n' | b'r' | b't', ..])))
 }
 
 /// Whether these bytes, going away from a value, leave it a word of its own.

@@ -1,9 +1,10 @@
 //! E-mail addresses.
 
-use super::context::{Context, Labels, context, is_one_of, past_escape, starts_with_filler};
+use super::context::{Context, Labels, context, is_listed, is_one_of, starts_with_filler};
 use super::kind::kind;
-use super::{Finding, Kind};
+use super::{Certainty, Finding, Kind};
 use crate::blocks::{ByteSet, byte, run_end, run_start};
+use crate::detect::layout::{line_before, past_escape};
 
 pub static EMAIL: Kind = kind!(Contact, "pii", "email", "an e-mail address");
 
@@ -24,6 +25,14 @@ const OTHER_ENDINGS: &str = "academy aero agency app art asia bank biz blog busi
     name network news ninja nyc one online page photo pro pub rocks run school science services \
     shop site social software solutions space store studio systems team tech technology test today \
     tools top travel university vip website wiki work works world xyz zone";
+
+/// Domains that manuals and tests use although nobody has reserved them.
+const SAMPLE_NAMES: &str = "test domain yourdomain mydomain yourcompany mycompany";
+
+/// Mailboxes that belong to no person (RFC 2142, and their like).
+const ROLES: &str = "noreply no-reply donotreply do-not-reply abuse security postmaster hostmaster \
+    webmaster noc info support sales marketing help contact hello press privacy legal billing \
+    enterprise feedback notifications opensource";
 
 /// Two letters that end a file's name and are no country's.
 const EXTENSIONS: &[&str] = &["js", "ts", "gz", "xz", "rb", "cs", "go", "db", "hs", "kt"];
@@ -58,13 +67,59 @@ pub fn at(text: &[u8], sign: usize, labels: Labels<'_>) -> Option<Finding<'stati
     let is_location = text.get(..authority)?.ends_with(b"://")
         || text.get(start..sign)? == b"git"
         || (before == b'/' && (after == b'/' || !is_classic))
-        || (after == b':' && matches!(byte(text, end + 1), b'/' | b'~'))
+        || (after == b':' && is_remote_path(text, end + 1))
+        || (before == b' ' && follows_remote_command(text, word))
         || matches!(after, b'(' | b'_') && padding.is_none();
     let has_known_ending = || match ending.len() {
         2 => !is_one_of(ending, EXTENSIONS),
-        _ => (OTHER_ENDINGS.split(' ')).any(|known| ending.eq_ignore_ascii_case(known.as_bytes())),
+        _ => is_listed(ending, OTHER_ENDINGS),
     };
     let is_named = || context(text, start, labels, NAMES) == Context::Names;
-    (is_domain && !is_location && (is_classic || has_known_ending() || is_named()))
-        .then(|| Finding::real(&EMAIL, start..end))
+    (is_domain && !is_location && (is_classic || has_known_ending() || is_named())).then(|| {
+        Finding {
+            certainty: Certainty::of(
+                true,
+                is_impersonal(text.get(start..end).unwrap_or_default()),
+            ),
+            ..Finding::real(&EMAIL, start..end)
+        }
+    })
+}
+
+/// Whether what follows a host and a colon is a path, as in `deploy@host:app/main.git`.
+fn is_remote_path(text: &[u8], start: usize) -> bool {
+    let end = run_end(text, start, MAX_LOCAL_BYTES, |byte| LOCAL.has(byte));
+    matches!(byte(text, end), b'/' | b'~')
+        || text.get(start..end).is_some_and(|it| it.ends_with(b".git"))
+}
+
+fn follows_remote_command(text: &[u8], start: usize) -> bool {
+    let mut words = line_before(text, start, 64)
+        .rsplit(|byte| b" \"`".contains(byte))
+        .skip(1);
+    let is_option = |word: &&[u8]| {
+        word.starts_with(b"-") || word.contains(&b'/') || word.iter().all(u8::is_ascii_digit)
+    };
+    let command = words.find(|word| !is_option(word)).unwrap_or_default();
+    is_listed(command, "ssh sftp scp mosh ssh-copy-id")
+}
+
+/// Whether an address is under a name that is reserved for examples (RFC 2606), or is no person's.
+fn is_impersonal(address: &[u8]) -> bool {
+    let mut labels = address.rsplit(|byte| b".@".contains(byte));
+    let (ending, name) = (
+        labels.next().unwrap_or_default(),
+        labels.next().unwrap_or_default(),
+    );
+    let mailbox = address
+        .split(|&byte| byte == b'@')
+        .next()
+        .unwrap_or_default();
+    is_listed(ending, "example test invalid localhost")
+        || is_listed(name, "example") && is_listed(ending, "com org net edu")
+        || is_listed(name, SAMPLE_NAMES)
+        || is_listed(mailbox, ROLES)
+        || labels
+            .next()
+            .is_some_and(|label| is_listed(label, "noreply"))
 }

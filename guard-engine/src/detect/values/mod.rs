@@ -5,6 +5,7 @@ mod context;
 mod digits;
 mod email;
 mod iban;
+mod ids;
 mod kind;
 mod phone;
 mod scan;
@@ -28,6 +29,9 @@ pub enum Certainty {
     /// Valid, but with nothing to tell it from any other number or token. It counts only as a copy
     /// of a value that is real elsewhere in the message.
     Doubtful,
+    /// What is round it shows it to be an id, a handle, a signed link or a public key. It counts as
+    /// a doubtful value does, but stays out of logs.
+    Exempt,
 }
 
 impl Certainty {

@@ -4,10 +4,13 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::context::{Context, Labels, context, is_one_of, is_set_apart};
+use super::context::{
+    Context, Labels, context, is_listed, is_one_of, is_set_apart, words_backwards,
+};
 use super::kind::kind;
 use super::{Certainty, Finding, Kind};
 use crate::blocks::{byte, first_of, is_any, run_end};
+use crate::detect::layout::{Layout, Operator};
 
 pub static PHONE: Kind = kind!(Contact, "pii", "phone", "a phone number");
 
@@ -99,7 +102,7 @@ fn printed_at(text: &[u8], start: usize, labels: Labels<'_>) -> Option<Finding<'
     let is_grouped = number.groups.len() > 1;
     let is_phone = number.is_international()
         || match context(text, start, labels, NAMES) {
-            Context::Names => true,
+            Context::Names => is_grouped || !is_other_field(text, start),
             Context::Impersonal => false,
             Context::Silent if !is_grouped => false,
             Context::Silent => {
@@ -110,10 +113,26 @@ fn printed_at(text: &[u8], start: usize, labels: Labels<'_>) -> Option<Finding<'
         };
     Some(Finding {
         kind: &PHONE,
-        certainty: Certainty::of(is_phone, false),
+        certainty: Certainty::of(is_phone, number.is_fictional()),
         identity: Some(number.value),
         span: number.span,
     })
+}
+
+/// Whether bare digits are assigned to a name of their own, as in `pageid=`, that is not a phone's.
+fn is_other_field(text: &[u8], start: usize) -> bool {
+    let layout = Layout::new(text);
+    let name = layout
+        .site(start..start)
+        .name()
+        .filter(|it| it.operator != Operator::Space);
+    let is_fit = |word| {
+        is_one_of(word, NAMES)
+            || is_one_of(word, SUFFIXES)
+            || is_one_of(word, HINTS)
+            || is_listed(word, "number no value to from")
+    };
+    name.is_some_and(|name| !words_backwards(name.text).any(is_fit))
 }
 
 fn has_suffix(text: &[u8], end: usize) -> bool {
@@ -200,6 +219,14 @@ impl Printed {
             }
             _ => false,
         }
+    }
+
+    /// No North American area has the code 555.
+    fn is_fictional(&self) -> bool {
+        matches!(
+            (self.digits, self.value / 10u64.pow(7)),
+            (10, 555) | (11, 1555)
+        )
     }
 
     fn is_international(&self) -> bool {

@@ -1,18 +1,19 @@
 //! US Social Security numbers.
 
-use std::ops::Range;
-
 use super::context::{Context, Labels, context};
 use super::digits::{Number, Setting};
+use super::ids::{self, Called};
 use super::kind::kind;
 use super::{Certainty, Finding, Kind};
+use crate::detect::layout::Site;
 
 pub static SSN: Kind = kind!(Private, "pii", "ssn", "a US Social Security number");
 
 pub const NAMES: &[&str] = &["ssn", "ssns", "social", "socialsecurity", "taxpayer"];
 
 /// The SSN that starts with this run of digits.
-pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding<'static>> {
+pub fn at(run: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
+    let (site, text, run) = (run, run.text(), run.span());
     let groups: &[usize] = if run.len() == 9 { &[9] } else { &[3, 2, 4] };
     let number = Number::read(text, run.start, groups)?;
     let is_sample = is_sample(number.value);
@@ -22,11 +23,22 @@ pub fn at(text: &[u8], run: Range<usize>, labels: Labels<'_>) -> Option<Finding<
     }
     // Only the form with dashes speaks for itself.
     let is_plain = number.separator == Some(b'-') && setting <= Setting::Glued;
-    let is_ssn = is_plain || context(text, run.start, labels, NAMES) == Context::Names;
+    let site = site.moved(number.span.clone());
+    let label = ids::label(site, labels, NAMES);
+    let is_named =
+        label == Called::TheKind || context(text, run.start, labels, NAMES) == Context::Names;
+    let is_id = || {
+        label == Called::Thing
+            || !is_named && (ids::noun(site) == Called::Thing || ids::is_coordinate(site, labels))
+    };
+    let is_ssn = is_plain || is_named;
     Some(Finding {
         kind: &SSN,
         span: number.span,
-        certainty: Certainty::of(is_ssn, is_sample),
+        certainty: match is_ssn && is_id() {
+            true => Certainty::Exempt,
+            false => Certainty::of(is_ssn, is_sample),
+        },
         identity: Some(number.value),
     })
 }
@@ -37,11 +49,14 @@ fn could_be_issued(ssn: u64) -> bool {
     matches!(area, 1..=665 | 667..=899) && group != 0 && serial != 0
 }
 
-/// The counting sample, the two voided after appearing in print, the block that is used in
-/// advertisements, and one digit repeated.
+/// The counting samples, the two voided after appearing in print, the block that is used in
+/// advertisements, and those with one digit in each group.
 fn is_sample(ssn: u64) -> bool {
+    let (area, group, serial) = (ssn / 1_000_000, ssn / 10_000 % 100, ssn % 10_000);
+    let repeats =
+        area.is_multiple_of(111) && group.is_multiple_of(11) && serial.is_multiple_of(1111);
     matches!(
         ssn,
-        123_456_789 | 78_051_120 | 219_099_999 | 987_654_320..=987_654_329
-    ) || (ssn.is_multiple_of(111_111_111) && could_be_issued(ssn))
+        123_456_789 | 123_121_234 | 78_051_120 | 219_099_999 | 987_654_320..=987_654_329
+    ) || (repeats && could_be_issued(ssn))
 }

@@ -48,7 +48,7 @@ impl<'a> Keeper<'a> {
         // A number or a key would come back as a string, and could not be put back as it was.
         let is_blob = match text.token {
             Token::String(_) => false,
-            Token::Blob(_) => true,
+            Token::Blob(..) => true,
             Token::Key(_) | Token::Number(_) => return,
         };
         if self.bytes > 4 * MAX_SOURCE_BYTES {

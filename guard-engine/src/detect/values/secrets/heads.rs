@@ -17,7 +17,7 @@ pub struct Heads {
 fn prefixes() -> impl Iterator<Item = &'static [u8]> {
     let forms = FORMATS.iter().flat_map(|format| format.forms);
     let prefixes = forms.flat_map(|form| form.prefixes.split(' '));
-    prefixes.chain([jwt::PREFIX]).map(str::as_bytes)
+    prefixes.chain(jwt::PREFIXES).map(str::as_bytes)
 }
 
 #[inline]

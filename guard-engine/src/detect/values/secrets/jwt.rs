@@ -11,26 +11,36 @@ use crate::blocks::{byte, run_end};
 
 pub static JWT: Kind = kind!(Secret, "secrets", "jwt", "a JSON Web Token");
 
-/// `{"` in base64.
-pub const PREFIX: &str = "eyJ";
+/// In base64, a brace and then a quote, a space, a line end or a tab.
+pub const PREFIXES: [&str; 5] = ["eyJ", "eyA", "ewo", "ew0", "ewk"];
 
 /// A token with no signature proves nothing, and is no secret.
 const MIN_SIGNATURE_BYTES: usize = 16;
 
-/// Claims that only the samples of jwt.io and of the RFCs make.
-const SAMPLE_CLAIMS: &[&[u8]] = &[
-    br#""sub":"1234567890","name":"John Doe""#,
-    b"example.com/is_root",
+/// Claims that only the samples of jwt.io, of the RFCs and of Supabase's local stack make.
+const SAMPLE_CLAIMS: &[&str] = &[
+    r#""sub":"1234567890""#,
+    "example.com/is_root",
+    r#""iss":"supabase-demo""#,
+];
+
+/// The claim of the key that a Supabase project gives to every browser.
+const PUBLIC_CLAIMS: &[&str] = &[r#""role":"anon""#];
+
+/// Claims that no cursor or link makes.
+const ACCESS_CLAIMS: &[&str] = &[
+    r#""service_role""#,
+    r#""scp":"#,
+    r#""azp":"#,
+    "kubernetes.io",
 ];
 
 /// The token that starts at `start`, and the place to go on from.
 pub fn read(text: &[u8], start: usize) -> (Option<Finding<'static>>, usize) {
     let part_end = |at| run_end(text, at, usize::MAX, |byte| Alphabet::UrlSafe.has(byte));
     let next_part = |end| (byte(text, end) == b'.').then(|| part_end(end + 1));
-    if !text
-        .get(start..)
-        .is_some_and(|rest| rest.starts_with(PREFIX.as_bytes()))
-    {
+    let rest = text.get(start..).unwrap_or_default();
+    if !PREFIXES.iter().any(|it| rest.starts_with(it.as_bytes())) {
         return (None, start);
     }
     let header_end = part_end(start);
@@ -42,11 +52,13 @@ pub fn read(text: &[u8], start: usize) -> (Option<Finding<'static>>, usize) {
         if memmem::find(&header, br#""enc""#).is_some() {
             end = next_part(end).and_then(next_part).unwrap_or(end);
         }
-        let claims = decoded(text.get(header_end + 1..claims_end)?).unwrap_or_default();
-        let is_sample = (SAMPLE_CLAIMS.iter()).any(|claim| memmem::find(&claims, claim).is_some());
+        let claims = text.get(header_end + 1..claims_end)?;
         let is_signed = end - claims_end > MIN_SIGNATURE_BYTES;
         (is_signed && memmem::find(&header, br#""alg""#).is_some()).then(|| Finding {
-            certainty: Certainty::of(true, is_sample),
+            certainty: match makes_any(claims, PUBLIC_CLAIMS) {
+                true => Certainty::Exempt,
+                false => Certainty::of(true, makes_any(claims, SAMPLE_CLAIMS)),
+            },
             ..Finding::real(&JWT, start..end)
         })
     };
@@ -55,8 +67,25 @@ pub fn read(text: &[u8], start: usize) -> (Option<Finding<'static>>, usize) {
     (token, read)
 }
 
+/// Whether a token is plainly for access, whatever it is called.
+pub fn grants_access(token: &[u8]) -> bool {
+    let claims = token.split(|&byte| byte == b'.').nth(1);
+    claims.is_some_and(|claims| makes_any(claims, ACCESS_CLAIMS))
+}
+
+fn makes_any(part: &[u8], claims: &[&str]) -> bool {
+    let mut json = decoded(part).unwrap_or_default();
+    json.retain(|byte| !byte.is_ascii_whitespace());
+    (claims.iter()).any(|claim| memmem::find(&json, claim.as_bytes()).is_some())
+}
+
 /// The first few kilobytes of a part.
 fn decoded(part: &[u8]) -> Option<Vec<u8>> {
-    let whole_groups = part.len().min(16 << 10) / 4 * 4;
-    URL_SAFE_NO_PAD.decode(part.get(..whole_groups)?).ok()
+    let start = part.get(..16 << 10).unwrap_or(part);
+    let whole_groups = || {
+        URL_SAFE_NO_PAD
+            .decode(start.get(..start.len() / 4 * 4)?)
+            .ok()
+    };
+    URL_SAFE_NO_PAD.decode(start).ok().or_else(whole_groups)
 }

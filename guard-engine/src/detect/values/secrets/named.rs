@@ -1,13 +1,21 @@
-//! Random strings that only their name shows to be credentials.
+//! Random strings that only their surroundings show to be credentials.
 
 use std::ops::Range;
 
-use super::super::context::{is_one_of, words_backwards};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+
 use super::super::kind::kind;
 use super::super::{Certainty, Finding, Kind, Labels};
-use super::password::PASSWORD;
-use super::randomness::{is_example, is_random, is_wordy};
-use crate::blocks::{byte, run_end, run_start};
+use super::names::names_aws_secret;
+use super::private_key::PRIVATE_KEY;
+use super::randomness::{
+    has_any, is_example, is_identifier, is_random, is_scrambled, is_stand_in, is_stock, is_wordy,
+};
+use super::role::{self, Role};
+use super::{commands, extent, public};
+use crate::blocks::{byte, is_any};
+use crate::detect::layout::{Name, Site};
 
 pub static AWS_SECRET_KEY: Kind = kind!(Secret, "secrets", "aws_secret_key", "an AWS secret key");
 pub static AUTHORIZATION: Kind = kind!(
@@ -16,156 +24,224 @@ pub static AUTHORIZATION: Kind = kind!(
     "authorization",
     "the credential of an Authorization header"
 );
+pub static AZURE_SIGNATURE: Kind = kind!(
+    Secret,
+    "secrets",
+    "azure_signature",
+    "an Azure shared access signature"
+);
+pub static COOKIE: Kind = kind!(Secret, "secrets", "cookie", "a session cookie");
 pub static GENERIC: Kind = kind!(Secret, "secrets", "generic", "a key, token or secret");
+pub static PASSWORD: Kind = kind!(Secret, "secrets", "password", "a password");
 
 const AWS_SECRET_BYTES: usize = 40;
 
-/// How far after a key id an AWS secret needs no name.
-const AWS_PAIR_BYTES: usize = 64;
+/// A password of fewer than ten characters has to be plainly random.
+pub const MIN_PASSWORD_BYTES: usize = 8;
+const MIN_CHOSEN_PASSWORD_BYTES: usize = 10;
+pub const MIN_TOKEN_BYTES: usize = 16;
+
+/// Words with which a short value says that it only stands for a credential.
+const STAND_IN_WORDS: &[&[u8]] = &[
+    b"pass", b"pwd", b"secret", b"token", b"test", b"example", b"dummy", b"fake", b"foo", b"12345",
+];
 
 /// The longest value that is looked for as a copy.
 const MAX_COPY_BYTES: usize = 256;
 
-const MAX_NAME_BYTES: usize = 64;
+/// The credential that starts at this site, if what is round it says that there is one.
+pub fn at(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
+    let (text, start) = (site.text(), site.span().start);
+    let site = site.moved(start..extent::narrow(text, start));
+    let role = match commands::is_after_mysql_option(site) {
+        true => Role::Password,
+        // Only the whole of a field has the field's name.
+        false if start == 0 && site.cell().is_none() => return None,
+        false if start == 0 => role::of(site, Labels::default()),
+        false => role::of(site, labels),
+    };
+    // The user and the password of a URL are not a name and a value.
+    let is_user = |name: Name<'_>| {
+        text.get(..name.start)
+            .is_some_and(|it| it.ends_with(b"://"))
+    };
+    if role == Role::Unknown || site.name().is_some_and(is_user) {
+        return None;
+    }
+    let end = match role {
+        Role::Shareable | Role::AccountSignature => site.span().end,
+        _ => extent::wide(text, start, site.span().end)?,
+    };
+    let end = end - usize::from(role == Role::Secret && byte(text, end.wrapping_sub(1)) == b':');
+    let site = site.moved(start..end);
+    let is_quoted = is_any(byte(text, start.wrapping_sub(1)), b"\"'>");
+    let name = || site.name().map_or(&[][..], |name| name.text);
+    judge(site, role, name).filter(|_| is_quoted || !is_identifier(site.value()))
+}
 
-pub const PASSWORDS: &[&str] = &[
-    "password",
-    "passwd",
-    "passphrase",
-    "pwd",
-    "pass",
-    "pgpassword",
-];
-const SECRETS: &[&str] = &[
-    "secret",
-    "apikey",
-    "apitoken",
-    "authtoken",
-    "accesstoken",
-    "secretkey",
-    "credential",
-    "credentials",
-];
+/// The text as a whole, if it is one word and its field is for a credential.
+pub fn whole(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
+    let is_word =
+        site.value().len() >= MIN_PASSWORD_BYTES && site.value().iter().all(u8::is_ascii_graphic);
+    let role = is_word.then(|| role::of(site, labels))?;
+    judge(site, role, || labels.key.as_bytes())
+}
 
-/// The words that make a credential of a `key`, which is otherwise any index.
-const KEY_USES: &[&str] = &[
-    "api",
-    "secret",
-    "private",
-    "access",
-    "auth",
-    "account",
-    "app",
-    "application",
-    "client",
-    "encryption",
-    "signing",
-    "master",
-    "admin",
-    "service",
-    "subscription",
-    "license",
-];
+fn judge<'a>(site: Site<'_>, role: Role, name: impl Fn() -> &'a [u8]) -> Option<Finding<'static>> {
+    let value = site.value();
+    let (kind, shortest) = match role {
+        Role::Unknown => return None,
+        Role::Secret if is_aws_sized(value) && names_aws_secret(name()) => {
+            return aws_secret(site.text(), site.span());
+        }
+        Role::Secret | Role::Shareable => (&GENERIC, MIN_TOKEN_BYTES),
+        Role::Password if is_scrambled(value) => (&PASSWORD, MIN_PASSWORD_BYTES),
+        Role::Password => (&PASSWORD, MIN_CHOSEN_PASSWORD_BYTES),
+        Role::Authorization => match basic_password(value) {
+            Some(true) => return Some(found(&AUTHORIZATION, value, site.span())),
+            Some(false) => return None,
+            None => (&AUTHORIZATION, MIN_TOKEN_BYTES),
+        },
+        Role::Cookie
+            if value
+                .trim_ascii_end()
+                .iter()
+                .rev()
+                .skip(2)
+                .any(|&it| it == b'=') =>
+        {
+            return None;
+        }
+        Role::Cookie => (&COOKIE, MIN_TOKEN_BYTES),
+        Role::KeyPart => (&PRIVATE_KEY, MIN_TOKEN_BYTES),
+        Role::AccountSignature => (&AZURE_SIGNATURE, MIN_TOKEN_BYTES),
+    };
+    // Ids have the names of handles, and are far too many to report.
+    if role == Role::Shareable && !site.name().is_some_and(|name| site.is_in_query(name)) {
+        return None;
+    }
+    let is_credential = value.len() >= shortest
+        && is_random(value)
+        && !is_reference(value)
+        && !public::is_public_key(value);
+    let certainty = match role {
+        _ if !is_credential => return None,
+        Role::Shareable => Certainty::Exempt,
+        _ if !is_stock(value) => Certainty::of(true, is_example(value)),
+        _ if has_any(value, STAND_IN_WORDS) => return None,
+        // `Str0ngP@ss1` and `Welcome123!` are nearly always a test's, but somebody may rely on one.
+        _ => Certainty::TestValue,
+    };
+    Some(Finding {
+        certainty,
+        ..found(kind, value, site.span())
+    })
+}
 
-/// The words that make a `token` something that a client must hand back, or may publish.
-const TOKEN_USES: &[&str] = &[
-    "page",
-    "next",
-    "prev",
-    "previous",
-    "continuation",
-    "pagination",
-    "paging",
-    "cursor",
-    "sync",
-    "resume",
-    "resumption",
-    "progress",
-    "change",
-    "delta",
-    "start",
-    "starting",
-    "forward",
-    "backward",
-    "idempotency",
-    "client",
-    "request",
-    "lock",
-    "cancel",
-    "csrf",
-    "xsrf",
-    "public",
-    "key",
-    "upload",
-    "task",
-];
-
-/// The credential that this word is, or else the word as a possible copy of one.
-pub fn find(
-    text: &[u8],
-    word: Range<usize>,
-    labels: Labels<'_>,
-    aws_key_end: Option<usize>,
-) -> Option<Finding<'static>> {
-    let end = run_start(text, word.end, word.len(), |byte| byte == b'.');
-    let span = word.start..run_end(text, end, 2, |byte| byte == b'=');
-    let value = text.get(span.clone())?;
-    // Most long words are addresses and calls, which no name makes a credential.
-    let is_code = matches!(byte(text, span.end), b'(' | b'[' | b'<' | b'!') || is_path(value);
-    let kind = (!is_code)
-        .then(|| kind_of(text, span.clone(), labels, aws_key_end))
-        .flatten();
-    (kind.is_some() || value.len() <= MAX_COPY_BYTES).then(|| Finding {
-        kind: kind.unwrap_or(&GENERIC),
-        certainty: Certainty::of(kind.is_some(), kind.is_some() && is_example(value)),
+fn found(kind: &'static Kind, value: &[u8], span: Range<usize>) -> Finding<'static> {
+    Finding {
+        kind,
+        certainty: Certainty::of(true, is_example(value)),
         identity: Some(identity(value)),
         span,
+    }
+}
+
+/// A word that nothing names, as a possible copy of a credential that is named elsewhere.
+pub fn copy(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
+    let value = text
+        .get(word.clone())
+        .filter(|it| it.len() <= MAX_COPY_BYTES)?;
+    Some(Finding {
+        certainty: Certainty::Doubtful,
+        identity: Some(identity(value)),
+        ..Finding::real(&GENERIC, word)
     })
 }
 
-fn kind_of(
-    text: &[u8],
-    span: Range<usize>,
-    labels: Labels<'_>,
-    aws_key_end: Option<usize>,
-) -> Option<&'static Kind> {
-    let value = text.get(span.clone())?;
-    let is_aws_sized = value.len() == AWS_SECRET_BYTES
+fn is_aws_sized(value: &[u8]) -> bool {
+    value.len() == AWS_SECRET_BYTES
         && value.iter().any(u8::is_ascii_uppercase)
-        && value
-            .iter()
-            .all(|b| b.is_ascii_alphanumeric() || b"+/".contains(b));
-    let before = text.get(..span.start)?;
-    let name = match span == (0..text.len()) {
-        true => Some(labels.key.as_bytes()),
-        false => assigned_name(before),
-    };
-    let follows_key_id = aws_key_end.is_some_and(|end| span.start <= end + AWS_PAIR_BYTES);
-    let kind = match name.and_then(|name| kind_named(name, value)) {
-        _ if is_aws_sized && (follows_key_id || name.is_some_and(names_aws_secret)) => {
-            Some(&AWS_SECRET_KEY)
+        && (value.iter()).all(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte))
+}
+
+/// The word, if it has the form of the secret half of an AWS key pair.
+pub fn aws_secret(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
+    let value = text.get(word.clone()).filter(|it| is_aws_sized(it))?;
+    (is_random(value) || is_example(value)).then(|| found(&AWS_SECRET_KEY, value, word))
+}
+
+/// For `user:password` in base64, whether the password is more than a manual's or a test's.
+fn basic_password(value: &[u8]) -> Option<bool> {
+    let symbols = value.split(|&byte| byte == b'=').next()?;
+    let pair = STANDARD_NO_PAD.decode(symbols).ok()?;
+    let pair = str::from_utf8(&pair)
+        .ok()
+        .filter(|it| !it.contains(char::is_control))?;
+    let (user, password) = pair.split_once(':')?;
+    // An API takes its key as a user, with no password or a token one.
+    let is_key = user.len() >= MIN_TOKEN_BYTES && !user.contains('@') && is_random(user.as_bytes());
+    let bytes = password.as_bytes();
+    let is_made_up = password.len() < 6
+        || password == user
+        || is_stock(bytes)
+        || is_stand_in(bytes)
+        || is_reference(bytes);
+    Some(is_key || !is_made_up)
+}
+
+/// Whether a value stands for a credential: a variable, a template, a path, an address or a hash.
+pub fn is_reference(value: &[u8]) -> bool {
+    let has = |part: &[u8]| memchr::memmem::find(value, part).is_some();
+    let is_base64 =
+        || (value.iter()).all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte));
+    // `$argon2id$…` and `pbkdf2_sha256$…` are only hashes of one.
+    let mut fields = value
+        .split(|&byte| byte == b'$')
+        .skip_while(|it| it.is_empty());
+    let schemes = [
+        &b"argon2"[..],
+        b"pbkdf2",
+        b"scrypt",
+        b"bcrypt",
+        b"apr1",
+        b"SCRAM",
+        b"sha",
+    ];
+    let is_hash = fields.next().is_some_and(|first| {
+        let is_id = value.starts_with(b"$")
+            && first.len() <= 2
+            && value.len() >= 34
+            && value
+                .iter()
+                .all(|it| it.is_ascii_alphanumeric() || b"$./=".contains(it));
+        (is_id || schemes.iter().any(|scheme| first.starts_with(scheme))) && fields.next().is_some()
+    });
+    let is_template = || match value {
+        [b'$', name @ ..] => {
+            !name.iter().any(u8::is_ascii_lowercase) || is_wordy(name) || has(b"{") || has(b"(")
         }
-        None if follows_scheme(before, labels) => Some(&AUTHORIZATION),
-        kind => kind,
+        [b'<' | b'[' | b'{' | b'(', ..] | [b'%', b'(' | b's', ..] | [b'%', .., b'%'] => true,
+        _ => has(b"{") && has(b"}"),
     };
-    let has_digit = || is_aws_sized || value.iter().any(u8::is_ascii_digit);
-    kind.filter(|_| {
-        !is_dotted_name(value)
-            && (is_random(value) && has_digit() || is_aws_sized && is_example(value))
-    })
-}
-
-/// Whether the value is a path with a dot in it, or a version.
-fn is_path(value: &[u8]) -> bool {
-    matches!(value, [b'/' | b'.' | b'~', ..] | [b'0'..=b'9', b'.', ..]) && value.contains(&b'.')
-}
-
-/// Whether the value is a qualified name. In a token, dots are far apart.
-fn is_dotted_name(value: &[u8]) -> bool {
-    let is_name = |part: &[u8]| {
-        part.len() >= 4 && (is_wordy(part) || part.iter().all(u8::is_ascii_lowercase))
-    };
-    value.contains(&b'.') && value.split(|&byte| byte == b'.').any(is_name)
+    match value {
+        _ if is_hash
+            || has(b"://")
+            || has(b"${")
+            || has(b"{{")
+            || has(b"REDACTED")
+            || has(b"...")
+            || has(b"***") =>
+        {
+            true
+        }
+        _ if has(b"\":") || has(b"<![") || has(b"&#3") || has(b"&quot") => true,
+        _ if has(b"a-z") && has(b"[") || has(b"0-9") && has(b"[") => true,
+        [b'a', b'r', b'n', b':', ..] | [b'E', b'N', b'C', b'[' | b'(', ..] => true,
+        [b'/', ..] => !(is_base64() && is_scrambled(value) && value.len() >= 20),
+        [b'.' | b'~', b'/', ..] | [b'.', b'.', b'/', ..] => true,
+        _ => is_template() && !is_scrambled(value),
+    }
 }
 
 /// A quick hash. Two values with the same one only cost a needless redaction.
@@ -177,56 +253,4 @@ pub fn identity(value: &[u8]) -> u64 {
     words
         .chain(rest.iter().map(|&byte| byte.into()))
         .fold(value.len() as u64, mix)
-}
-
-/// The name in a text that ends like `name = "`, `"name": "`, `--name ` or `<name>`.
-fn assigned_name(before: &[u8]) -> Option<&[u8]> {
-    let skip = |end, limit, set: &[u8]| run_start(before, end, limit, |byte| set.contains(&byte));
-    let value = skip(before.len(), 4, b"\"'`\\");
-    let operator_end = skip(value, 32, b" \t");
-    let operator = skip(operator_end, 2, b"=:>");
-    let end = skip(skip(operator, 32, b" \t"), 4, b"\"'`\\]");
-    let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-    let name = before.get(run_start(before, end, MAX_NAME_BYTES, in_name)..end)?;
-    let assigns = match before.get(operator..operator_end)? {
-        b"" => name.starts_with(b"--") || name.ends_with(b"_access_key"),
-        operator => operator != b"::",
-    };
-    assigns.then_some(name)
-}
-
-fn kind_named(name: &[u8], value: &[u8]) -> Option<&'static Kind> {
-    let is_neutral = |word: &&[u8]| is_one_of(word, &["value", "base", "prod", "live"]);
-    let mut words = words_backwards(name).skip_while(is_neutral);
-    let (last, qualifier) = (words.next()?, words.next().unwrap_or_default());
-    if is_one_of(last, PASSWORDS) {
-        return Some(&PASSWORD);
-    }
-    // A bare `token` is as often a handle or a coin's address.
-    let is_handle = || value.len() < 20 || value.starts_with(b"0x") || byte(value, 8) == b'-';
-    let is_token = last.eq_ignore_ascii_case(b"token")
-        && !is_one_of(qualifier, TOKEN_USES)
-        && !(qualifier.is_empty() && is_handle());
-    let is_key = last.eq_ignore_ascii_case(b"key") && is_one_of(qualifier, KEY_USES);
-    let is_public = value.starts_with(b"pk_") || words.any(|word| is_one_of(word, &["public"]));
-    ((is_token || is_key || is_one_of(last, SECRETS)) && !is_public).then_some(&GENERIC)
-}
-
-fn names_aws_secret(name: &[u8]) -> bool {
-    let has = |wanted| words_backwards(name).any(|word| is_one_of(word, &[wanted]));
-    has("secret") && (has("aws") || has("access"))
-}
-
-/// Whether the text ends with the scheme of an `Authorization` header.
-fn follows_scheme(before: &[u8], labels: Labels<'_>) -> bool {
-    if !matches!(before, [.., b'r' | b'R' | b'c' | b'n' | b't', b' ']) {
-        return false;
-    }
-    let mut words = words_backwards(before).chain(words_backwards(labels.key.as_bytes()));
-    let (scheme, header) = (
-        words.next().unwrap_or_default(),
-        words.next().unwrap_or_default(),
-    );
-    is_one_of(scheme, &["bearer"])
-        || (is_one_of(scheme, &["basic", "token", "bot"]) && is_one_of(header, &["authorization"]))
 }

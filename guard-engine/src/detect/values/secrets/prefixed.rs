@@ -5,19 +5,17 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Anchored, Input, MatchKind, StartKind};
 
-use super::super::context::{is_padding, past_escape, starts_with_filler};
+use super::super::context::{is_padding, starts_with_filler};
 use super::super::{Certainty, Finding, Kind};
 use super::formats::{Alphabet, FORMATS, Form};
 use super::heads::HEADS;
 use super::jwt;
-use super::randomness::{SAMPLE_BYTES, is_example, is_stand_in, is_wordy};
+use super::randomness::{SAMPLE_BYTES, is_example, is_phrase, is_sequence, is_stand_in};
 use crate::blocks::{byte, run_end, run_start};
+use crate::detect::layout::past_escape;
 
 /// No format is shorter, with its prefix.
 const MIN_TOKEN_BYTES: usize = 20;
-
-/// Keys that their issuers print in manuals, and that do not say so: how their bodies start.
-const PUBLISHED: &[&[u8]] = &[b"4eC39HqLyjWD", b"BQokikJOvBiI", b"16C7e42F292c"];
 
 struct Prefix {
     text: &'static str,
@@ -26,7 +24,7 @@ struct Prefix {
 }
 
 struct Prefixes {
-    /// It has one more pattern than `all`, for JWTs.
+    /// Its patterns are those of `all`, and then those for JWTs.
     automaton: AhoCorasick,
     all: Vec<Prefix>,
 }
@@ -44,7 +42,7 @@ static PREFIXES: LazyLock<Option<Prefixes>> = LazyLock::new(|| {
         .match_kind(MatchKind::LeftmostLongest)
         .start_kind(StartKind::Anchored)
         .kind(Some(AhoCorasickKind::DFA))
-        .build(all.iter().map(|prefix| prefix.text).chain([jwt::PREFIX]))
+        .build(all.iter().map(|prefix| prefix.text).chain(jwt::PREFIXES))
         .ok()?;
     Some(Prefixes { automaton, all })
 });
@@ -84,9 +82,9 @@ impl Prefix {
             let start = self.start(text, prefix.clone())?;
             let end = self.end(text, prefix.end)?;
             let body = text.get(prefix.end..end)?;
-            let is_published = PUBLISHED.iter().any(|known| body.starts_with(known));
+
             Some(Finding {
-                certainty: Certainty::of(true, is_example(body) || is_published),
+                certainty: Certainty::of(true, is_example(body) || is_sequence(body)),
                 ..Finding::real(self.kind, start..end)
             })
         };
@@ -102,7 +100,10 @@ impl Prefix {
         let (min, max) = self.form.length.clone().into_inner();
         let reach = |from, limit| run_end(text, from, limit, |byte| self.form.alphabet.has(byte));
         let shortest = Some(reach(body, min)).filter(|&end| end == body + min)?;
-        if !self.is_generated(text.get(body..shortest.min(body + SAMPLE_BYTES))?) {
+        // Padding may follow the shortest body, so a stand-in is told by that alone.
+        if is_stand_in(text.get(body..shortest)?)
+            || !self.is_generated(text.get(body..reach(body, SAMPLE_BYTES))?)
+        {
             return None;
         }
         let longest = reach(shortest, max - min);
@@ -119,12 +120,12 @@ impl Prefix {
 
     fn is_generated(&self, sample: &[u8]) -> bool {
         let digits = sample.iter().filter(|byte| byte.is_ascii_digit()).count();
-        let is_phrase = || match self.form.alphabet {
-            // Sixteen capitals look like words too often for that alone to count.
-            Alphabet::Capitals if digits > 0 => digits == sample.len(),
-            _ => is_wordy(sample) && !is_example(sample),
-        };
-        !is_stand_in(sample) && !is_phrase()
+        match self.form.alphabet {
+            Alphabet::Capitals if digits > 0 => digits < sample.len(),
+            Alphabet::Hex => true,
+            // No word starts with `AKIA`, but some do with `ASIA`.
+            _ => self.text == "AKIA" || !is_phrase(sample) || is_example(sample),
+        }
     }
 
     /// Whether the prefix is too odd to turn up in a name or in random text.

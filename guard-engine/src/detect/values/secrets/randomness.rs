@@ -40,14 +40,38 @@ const STAND_INS: &[&[u8]] = &[
     b"placeholder",
 ];
 
+/// What manuals and tests build their passwords from.
+const STOCK_WORDS: &str = "pass pwd secret token test example sample dummy fake mock demo foobar \
+    strong secure change wrong invalid hunter qwerty letmein sesame troub horse welcome user admin login 123";
+
+/// How the values start that Stripe's and GitHub's manuals and RFC 6749 print, and the fixed keys of
+/// Azure's emulators.
+const PUBLISHED: &[&[u8]] = &[
+    b"4eC39HqLyjWD",
+    b"BQokikJOvBiI",
+    b"16C7e42F292c",
+    b"2YotnFZFEjr1",
+    b"tGzv3JOkF0XG",
+    b"czZCaGRSa3F0",
+    b"Eby8vdM02xNO",
+    b"C2y6yDjf5/R+",
+];
+
 /// How much of a value is judged. The rest may be padding.
 pub const SAMPLE_BYTES: usize = 48;
 
-/// Whether the value is made of words. In random text, one pair of letters in four is common.
-pub fn is_wordy(value: &[u8]) -> bool {
-    let is_joint = |byte: u8| matches!(byte, b'_' | b'-' | b'.' | b'/');
+fn sample(value: &[u8]) -> &[u8] {
+    value.get(..SAMPLE_BYTES).unwrap_or(value)
+}
+
+fn is_joint(byte: u8) -> bool {
+    matches!(byte, b'_' | b'-' | b'.' | b'/')
+}
+
+/// How many in a hundred of a value's pairs of characters are common. In random text, 25 are.
+fn common_pairs(value: &[u8]) -> usize {
     let (mut common, mut numeric) = (0, 0);
-    for (&left, &right) in value.iter().zip(value.iter().skip(1)) {
+    for &[left, right] in value.array_windows() {
         common += usize::from(
             match (left.is_ascii_alphabetic(), right.is_ascii_alphabetic()) {
                 (true, true) => follows(left, right),
@@ -65,38 +89,168 @@ pub fn is_wordy(value: &[u8]) -> bool {
     } else {
         pairs
     };
-    common * 100 >= pairs * 62
+    (common * 100).checked_div(pairs).unwrap_or(100)
 }
 
 fn follows(left: u8, right: u8) -> bool {
     let followers = FOLLOWERS.get(usize::from(left.to_ascii_lowercase() - b'a'));
-    followers.is_some_and(|all| {
-        all.bytes()
-            .any(|letter| letter == right.to_ascii_lowercase())
-    })
+    followers.is_some_and(|all| all.as_bytes().contains(&right.to_ascii_lowercase()))
+}
+
+/// How much of a value is words, when it is cut as a name in code would be.
+struct Words {
+    count: usize,
+    /// Of a hundred letters.
+    share: usize,
+}
+
+impl Words {
+    fn of(value: &[u8]) -> Self {
+        let continues = |left: &u8, right: &u8| {
+            left.is_ascii_alphabetic()
+                && (right.is_ascii_lowercase()
+                    || left.is_ascii_uppercase() && right.is_ascii_uppercase())
+        };
+        let (mut count, mut in_words, mut letters) = (0, 0, 0);
+        for part in value.chunk_by(continues) {
+            let capitals = part.iter().take_while(|it| it.is_ascii_uppercase()).count();
+            // In `HTTPServer`, the last capital starts the word.
+            let word = match part.get(capitals.wrapping_sub(1)..) {
+                Some(word) if capitals < part.len() => word,
+                _ => part,
+            };
+            let has_vowel = word.iter().any(|it| b"aeiouy".contains(&(it | 0x20)));
+            let is_word = word.len() >= 3 && has_vowel && common_pairs(word) >= 50;
+            count += usize::from(is_word);
+            in_words += if is_word { word.len() } else { 0 };
+            letters += part.iter().filter(|it| it.is_ascii_alphabetic()).count();
+        }
+        let share = (in_words * 100).checked_div(letters).unwrap_or(0);
+        Self { count, share }
+    }
+}
+
+/// How often a value changes between digits, capitals and small letters as no name would.
+fn scrambles(value: &[u8]) -> usize {
+    let is_scramble = |bytes: &&[u8; 3]| match bytes {
+        [_, b'0'..=b'9', third] => third.is_ascii_alphabetic(),
+        [b'A'..=b'Z', b'A'..=b'Z', third] => third.is_ascii_lowercase(),
+        [b'a'..=b'z', b'A'..=b'Z', third] => !third.is_ascii_lowercase(),
+        _ => false,
+    };
+    value.array_windows().filter(is_scramble).count()
+}
+
+/// Whether the value is made of words.
+pub fn is_wordy(value: &[u8]) -> bool {
+    common_pairs(value) >= 62 && (scrambles(value) < 2 || Words::of(value).share >= 60)
+}
+
+/// Whether it is so plainly words that no prefix makes it a credential.
+pub fn is_phrase(value: &[u8]) -> bool {
+    let value = sample(value);
+    common_pairs(value) >= 70
+        && Words::of(value).share >= 70
+        && scrambles(value) * 12 <= value.len()
+}
+
+/// Whether it could be a variable or a field: `argon2_hash`, `cfg.db2Pw`.
+pub fn is_identifier(value: &[u8]) -> bool {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.".contains(byte);
+    let words = Words::of(value);
+    let has_parts = words.count >= 2 || value.iter().any(|&byte| is_joint(byte));
+    value.iter().all(is_plain) && has_parts && words.share >= 30 && scrambles(value) == 0
 }
 
 /// Whether the value only holds a place: `xxxx…`, `YOUR_KEY_HERE`.
 pub fn is_stand_in(value: &[u8]) -> bool {
+    let value = sample(value);
     distinct(value) < 4
         || (distinct(value) < value.len() / 2 || is_wordy(value)) && has_any(value, STAND_INS)
 }
 
-/// Whether the value says that it is one from a manual.
+/// Whether the value says that it is one from a manual, or is known to be.
 pub fn is_example(value: &[u8]) -> bool {
     let sample = value.get(..2 * SAMPLE_BYTES).unwrap_or(value);
-    has_any(sample, &[b"example"])
+    has_any(sample, &[b"example"]) || PUBLISHED.iter().any(|it| value.starts_with(it))
+}
+
+/// Whether most of the value counts up or repeats itself: `1234567890abcdef`, `a1b2c3d4`, `abc1abc1`.
+pub fn is_sequence(value: &[u8]) -> bool {
+    let value = sample(value);
+    let holds = |distance: usize, step: u8| {
+        let pairs = value.iter().zip(value.iter().skip(distance));
+        let fits = |&(left, right): &(&u8, &u8)| (right | 0x20).wrapping_sub(left | 0x20) == step;
+        pairs.filter(fits).count() * 100 >= (value.len() - distance).max(8) * 60
+    };
+    let mut periods = 1..=(value.len() / 2).min(16);
+    value.len() >= 8 && (holds(1, 1) || holds(2, 1) || periods.any(|period| holds(period, 0)))
+}
+
+/// Whether a short value is built on a word such as `secret`, also as in `S3cr3t`.
+pub fn is_stock(value: &[u8]) -> bool {
+    let spells = |part: &[u8], word: &[u8]| {
+        let reads_as = |(&byte, &letter): (&u8, &u8)| match byte {
+            _ if byte.to_ascii_lowercase() == letter => true,
+            b'0' => letter == b'o',
+            b'1' | b'!' => matches!(letter, b'i' | b'l'),
+            b'3' => letter == b'e',
+            b'4' | b'@' => letter == b'a',
+            b'5' | b'$' => letter == b's',
+            _ => false,
+        };
+        // Random letters spell a short word now and then, but seldom in the case of one.
+        let has = |from, case: fn(&u8) -> bool| part.iter().skip(from).any(case);
+        part.iter().zip(word).all(reads_as)
+            && !(has(1, u8::is_ascii_uppercase) && has(0, u8::is_ascii_lowercase))
+    };
+    let has_word =
+        |word: &str| (value.windows(word.len())).any(|part| spells(part, word.as_bytes()));
+    let is_generated = |run: &[u8]| {
+        run.len() >= 16 && scrambles(run) >= 3 && !is_sequence(run) && Words::of(run).share < 50
+    };
+    value.len() < 32
+        && STOCK_WORDS.split(' ').any(has_word)
+        && !value
+            .split(|byte| !byte.is_ascii_alphanumeric())
+            .any(is_generated)
 }
 
 /// Whether the value could have come from a random generator.
 pub fn is_random(value: &[u8]) -> bool {
-    let sample = value.get(..SAMPLE_BYTES).unwrap_or(value);
-    let counts_up = |pair: &&[u8]| matches!(**pair, [left, right] if right.wrapping_sub(left) <= 1);
-    sample.iter().any(u8::is_ascii_alphabetic)
-        && distinct(sample) >= 8
-        && sample.windows(2).filter(counts_up).count() * 2 < sample.len()
-        && !is_wordy(sample)
-        && !is_stand_in(sample)
+    let value = sample(value);
+    if !value.iter().any(u8::is_ascii_alphabetic) || distinct(value) < 7 || is_wordy(value) {
+        return false;
+    }
+    let words = Words::of(value);
+    let is_plain = |&byte: &u8| byte.is_ascii_alphanumeric() || is_joint(byte);
+    let is_name = words.count >= 2 && words.share >= 75 && scrambles(value) < 2;
+    let is_one_run = value.len() >= 16 && value.iter().all(u8::is_ascii_alphabetic);
+    let is_mixed = value.iter().any(u8::is_ascii_digit)
+        || words.share < 60 && (scrambles(value) > 0 || oddities(value) > 1 || is_one_run);
+    is_mixed
+        && !(is_name && value.iter().all(is_plain))
+        && !is_sequence(value)
+        && !is_stand_in(value)
+}
+
+/// Whether it is so far from words that nothing else about its form should excuse it.
+pub fn is_scrambled(value: &[u8]) -> bool {
+    let value = sample(value);
+    oddities(value) >= 2 && Words::of(value).share < 50
+}
+
+/// Its scrambles, the punctuation that no name has, and the capitals in its words after the first.
+pub fn oddities(value: &[u8]) -> usize {
+    let marks = value
+        .iter()
+        .filter(|byte| b"!#%^~@*+".contains(byte))
+        .count();
+    let humps = value
+        .array_windows()
+        .filter(|it| matches!(it, [b'a'..=b'z', b'A'..=b'Z']))
+        .count();
+    scrambles(value) + marks + humps.saturating_sub(1)
 }
 
 /// Whether the value holds one of these words, in any case.

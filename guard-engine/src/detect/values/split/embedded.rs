@@ -41,7 +41,7 @@ pub fn embedded_fields(text: &str, visit: &mut dyn FnMut(Option<&Field<'_>>)) {
                 index: key.is_none().then_some(index),
                 labels: Labels {
                     key: key.or(array_key.clone()).map_or("", slice),
-                    outer_key: "",
+                    ..Labels::default()
                 },
                 is_number: false,
                 place: value.start,

@@ -73,6 +73,7 @@ impl Series {
             let labels = Labels {
                 key: str::from_utf8(&key).unwrap_or_default(),
                 outer_key: str::from_utf8(&outer_key).unwrap_or_default(),
+                ..Labels::default()
             };
             // One row of numbers in fifty would pass for a card.
             let names = |names| context(b"", 0, labels, names) == Context::Names;

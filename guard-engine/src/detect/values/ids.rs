@@ -1,0 +1,155 @@
+//! Numbers that pass for a card or an SSN, and that their key, column or noun calls something else.
+
+use super::context::{Labels, is_listed, is_one_of, words_backwards};
+use crate::blocks::{byte, is_any, run_end, run_start};
+use crate::detect::layout::{Name, Operator, Site};
+
+const IDS: &str = "id ids uid uuid guid gid pk fk identifier identifiers snowflake";
+
+/// What is known by a number that is nobody's secret.
+const THINGS: &str = "order orders invoice ticket case claim part serial sku isbn ean upc gtin imei \
+    iccid barcode tracking shipment parcel package lot batch model product item catalog reference \
+    ref confirmation booking reservation transaction txn trace span sheet sheets row rows column \
+    board task tasks project workspace folder file document doc page post tweet comment thread \
+    channel campaign adset ad ads pixel audience creative deal issue job run build event session \
+    report dashboard section attachment asset photo video listing store shop app pipeline team \
+    group org organization parent entry node block tab window webhook template permit \
+    docket seed nonce inode offset checksum hash cursor sequence seq version revision";
+
+/// These have ids too, but an SSN is a person's id.
+const PEOPLE: &str = "user users customer member owner author assignee contact sender follower";
+
+/// What makes an id a person's official one.
+const OFFICIAL: &str = "tax national gov government federal social citizen citizenship personal \
+    person state us my his her their your";
+
+/// Words that add nothing to the one before them, as in `order number` and `id in`.
+const FILLER: &str = "number numbers num no nr code str is was in";
+
+/// What a number's key or column calls it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Called {
+    /// The kind that is looked for.
+    TheKind,
+    /// An id, or a thing that has one.
+    Thing,
+    /// A person, or an id that could be a person's.
+    Person,
+    Nothing,
+}
+
+/// What the key or the column of a number calls it, given the words that name its kind.
+pub fn label(site: Site<'_>, labels: Labels<'_>, names: &[&str]) -> Called {
+    let is_whole = site.span() == (0..site.text().len());
+    let site = labels.site.filter(|_| is_whole).unwrap_or(site);
+    let of_name = |name: Name<'_>| match called(name.text, names) {
+        // A form's "ID:" can be the number on an identity card.
+        Called::Thing
+            if name.text == b"ID"
+                && name.operator == Operator::Colon
+                && name.start > 0
+                && byte(site.text(), name.start - 1) != b'"' =>
+        {
+            Called::Person
+        }
+        Called::Nothing if is_listed(name.text, "value") => {
+            let record = site.record(name, 512);
+            let mut fields = record
+                .fields()
+                .filter(|(key, _)| is_listed(key.text, "name key field label"));
+            fields
+                .next()
+                .map_or(Called::Nothing, |(_, it)| called(it.value(), names))
+        }
+        called => called,
+    };
+    if let Some(name) = site.name().filter(|name| name.operator != Operator::Space) {
+        return of_name(name);
+    }
+    let Some(cell) = site.cell() else {
+        return Called::Nothing;
+    };
+    let is_value = cell.column.is_some_and(|it| is_listed(it, "value"));
+    let [left, ..] = cell.left;
+    let candidates = [left.filter(|_| is_value), cell.column, cell.list];
+    let mut all = candidates.into_iter().flatten().map(|it| called(it, names));
+    all.find(|&it| it != Called::Nothing)
+        .unwrap_or(Called::Nothing)
+}
+
+/// What the noun just before a number calls it, as in "Sheet 4527…" and "order #318-…".
+pub fn noun(site: Site<'_>) -> Called {
+    let (text, start) = (site.text(), site.span().start);
+    let end = run_start(text, start, 4, |byte| is_any(byte, b" #:.('\"`*"));
+    match text.get(..end) {
+        Some(before @ [.., last]) if last.is_ascii_alphabetic() && end < start => {
+            let mut words = words_backwards(before).filter(|word| !is_listed(word, FILLER));
+            match (
+                words.next().unwrap_or_default(),
+                words.next().unwrap_or_default(),
+            ) {
+                (last, earlier) if is_listed(last, IDS) && !is_listed(earlier, THINGS) => {
+                    Called::Person
+                }
+                _ => called(before, &[]),
+            }
+        }
+        _ => Called::Nothing,
+    }
+}
+
+fn called(name: &[u8], names: &[&str]) -> Called {
+    let words = || words_backwards(name).filter(|word| !is_listed(word, FILLER));
+    let Some(last) = words().next() else {
+        return Called::Nothing;
+    };
+    let stem = last
+        .strip_suffix(b"id")
+        .or(last.strip_suffix(b"ID"))
+        .unwrap_or(last);
+    let is_id = is_listed(last, IDS)
+        || stem.len() < last.len() && (is_listed(stem, THINGS) || is_listed(stem, PEOPLE));
+    let is_official = || words().any(|word| is_listed(word, OFFICIAL) || is_one_of(word, names));
+    match () {
+        () if is_id && is_official() => Called::Person,
+        () if is_id => Called::Thing,
+        () if words().any(|word| is_one_of(word, names)) => Called::TheKind,
+        () if is_listed(last, THINGS) => Called::Thing,
+        () if is_listed(last, PEOPLE) => Called::Person,
+        () => Called::Nothing,
+    }
+}
+
+/// Whether a number is among the coordinates of an SVG drawing, where a minus parts numbers too.
+pub fn is_coordinate(site: Site<'_>, labels: Labels<'_>) -> bool {
+    const REACH: usize = 512;
+    const COMMANDS: &[u8; 20] = b"MmLlHhVvCcSsQqTtAaZz";
+    let in_path =
+        |byte: u8| byte.is_ascii_digit() || is_any(byte, COMMANDS) || is_any(byte, b".,- \n");
+    let (text, span) = (site.text(), site.span());
+    let start = run_start(text, span.start, REACH, in_path);
+    let path = text
+        .get(start..run_end(text, span.end, REACH, in_path))
+        .unwrap_or_default();
+    let is_attribute = || {
+        let name = site.moved(start..start).name().map(|it| it.text);
+        let name = name.or((start == 0).then_some(labels.key.as_bytes()));
+        let is_path = matches!(byte(text, start), b'M' | b'm');
+        name.is_some_and(|it| {
+            is_listed(it, "points viewBox") || is_path && is_listed(it, "d path pathData")
+        })
+    };
+    // In a long path the attribute is out of reach, but the commands are near.
+    let is_command = |bytes: &&[u8; 3]| {
+        matches!(
+            bytes,
+            [
+                b'0'..=b'9' | b' ' | b'z' | b'Z',
+                b'A'..=b'z',
+                b'0'..=b'9' | b'-' | b'.'
+            ]
+        )
+    };
+    is_attribute()
+        || path.len() >= span.len() + 24 && path.array_windows().filter(is_command).count() >= 3
+}

@@ -1,0 +1,113 @@
+//! Where a value ends, which depends on how it is written.
+
+use super::randomness::is_scrambled;
+use crate::blocks::{ByteSet, byte, is_any, run_end, run_start};
+
+/// The longest value with punctuation. Base64 can go on after that.
+const MAX_BYTES: usize = 256;
+
+static BASE64: ByteSet = ByteSet::alphanumeric_and(b"+/-_.");
+
+/// What a value can hold without being mistaken for the code or the list round it.
+static PLAIN: ByteSet = ByteSet::alphanumeric_and(b"+/-_.~!#$%*?@^");
+
+fn is_quote(byte: u8) -> bool {
+    is_any(byte, b"\"'`")
+}
+
+/// The end of the value that starts here: its closing quote, or the first byte that could be syntax.
+pub fn narrow(text: &[u8], start: usize) -> usize {
+    let opening = byte(text, start.wrapping_sub(1));
+    let end = match is_quote(opening) {
+        true => quoted(text, start, opening),
+        false => run_end(text, start, MAX_BYTES, |byte| PLAIN.has(byte)),
+    };
+    let end = match end - start {
+        MAX_BYTES => run_end(text, end, usize::MAX, |byte| BASE64.has(byte)),
+        _ => end,
+    };
+    let padded = run_end(text, end, 2, |byte| byte == b'=');
+    match () {
+        () if is_quote(opening) && is_any(byte(text, end), &[opening, b'\\']) => end,
+        () if padded > end && !byte(text, padded).is_ascii_alphanumeric() => padded,
+        // The end of a sentence.
+        () => run_start(text, end, end - start, |byte| byte == b'.'),
+    }
+}
+
+fn quoted(text: &[u8], start: usize, quote: u8) -> usize {
+    let mut end = start;
+    while end - start < MAX_BYTES {
+        match text.get(end..).unwrap_or_default() {
+            [b'\\', b'\\' | b'"' | b'\'' | b'n' | b'r', ..] => break,
+            [next, ..] if next.is_ascii_graphic() && *next != quote => end += 1,
+            _ => break,
+        }
+    }
+    end
+}
+
+/// The end of a named value with all its punctuation, given its narrow end. `None` if it is code or
+/// a sentence.
+pub fn wide(text: &[u8], start: usize, narrow: usize) -> Option<usize> {
+    let opening = byte(text, start.wrapping_sub(1));
+    if is_quote(opening) {
+        return (byte(text, narrow) != b' ').then_some(narrow);
+    }
+    let rest = text.get(narrow..)?;
+    let is_in_word = |byte: u8| byte.is_ascii_graphic() && !is_quote(byte) && byte != b'\\';
+    let word_end = run_end(text, start, MAX_BYTES, is_in_word).max(narrow);
+    let word = text.get(start..word_end)?;
+    if let (b'>', Some(length)) = (opening, memchr::memmem::find(word, b"</")) {
+        return Some(start + length).filter(|_| !word.starts_with(b"<"));
+    }
+    if matches!(word, [b'<' | b'>' | b'}' | b']', ..]) {
+        return None;
+    }
+    let head = text.get(start..narrow)?;
+    let is_call = matches!(rest, [b'(' | b'[' | b'{', ..] | [b':', b':', ..])
+        || matches!(rest, [b'<', next, ..] if *next != b'/')
+        || head.ends_with(b"-") && rest.starts_with(b">");
+    let could_be_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.$!?-".contains(byte);
+    // A line of configuration has one assignment. Minified code has many, with nothing between.
+    let name = run_start(text, start.saturating_sub(1), 64, |byte| PLAIN.has(byte));
+    let is_cell = is_any(opening, b",;|([\n\0") || text.get(..start)?.ends_with(b"\\n");
+    let stands_alone =
+        !is_cell && (!is_in_word(opening) || !is_any(byte(text, name.wrapping_sub(1)), b",({[|"));
+    if is_call
+        && head.iter().all(could_be_name)
+        && !(stands_alone && is_scrambled(word) && !is_balanced(word))
+    {
+        return None;
+    }
+    if !stands_alone {
+        return Some(narrow);
+    }
+    let end = (narrow..word_end).find(|&at| starts_next(text, at));
+    let end = end.unwrap_or(word_end);
+    Some(run_start(text, end, end - narrow, |byte| {
+        is_any(byte, b",;.)]}|")
+    }))
+}
+
+/// Whether a call or an index ends where a word of code would.
+fn is_balanced(word: &[u8]) -> bool {
+    let count = |of: &[u8; 2]| word.iter().filter(|&&byte| is_any(byte, of)).count();
+    count(b"([") == count(b")]")
+        && matches!(word, [.., b')' | b']'] | [.., b')' | b']', b',' | b';'])
+}
+
+/// Whether a closing tag or another setting starts here, as in `;Encrypt=`, `;User ID=` or `&page=`.
+fn starts_next(text: &[u8], at: usize) -> bool {
+    let rest = text.get(at..).unwrap_or_default();
+    let end = || {
+        run_end(text, at + 1, 32, |byte| {
+            byte.is_ascii_alphabetic() || is_any(byte, b"_. ")
+        })
+    };
+    match rest {
+        [b'<', b'/', ..] | [b']', b']', b'>', ..] | [b'&', b'a', b'm', b'p', b';', ..] => true,
+        [b';' | b'&' | b',', ..] => end() > at + 2 && is_any(byte(text, end()), b"=:"),
+        _ => false,
+    }
+}

@@ -1,0 +1,94 @@
+//! Signed links. One opens a single file or page for a short time and is made to be passed on, but
+//! the same parameters can also carry a key to a whole account.
+
+use super::super::context::is_listed;
+use super::names::Meaning;
+use super::randomness::has_any;
+use super::role::Role;
+use crate::detect::layout::{Name, Query, Site};
+
+/// The parameters in which a store's signed link names the key that signed it.
+const SIGNER_PARAMETERS: &str = "x-amz-credential x-amz-security-token awsaccesskeyid \
+    x-goog-credential googleaccessid ossaccesskeyid x-oss-credential x-oss-security-token \
+    security-token q-ak x-cos-security-token";
+
+/// Words of a URL that takes a standing credential.
+const ENDPOINTS: &str = "api apis webhook webhooks hook hooks ws wss mcp trigger";
+
+/// Words of a URL that is for one file, one listing or one step.
+const LINKS: &str = "download downloads dl upload uploads file files attachment attachments media \
+    export share shared object blob raw artifact artifacts image images sign signed signin login \
+    verify verification confirm reset invite invitation accept activate magic callback \
+    unsubscribe delta next pdf zip png jpg csv";
+
+/// The role of a parameter's value, if being in a link decides it.
+pub fn role(site: Site<'_>, name: Name<'_>, meaning: Meaning) -> Option<Role> {
+    if name.text == b"sig" {
+        return opens_an_account(site.query()).then_some(Role::AccountSignature);
+    }
+    if meaning == Meaning::Secret && names_signer(site, name) {
+        return Some(Role::Shareable);
+    }
+    // A meeting's link and a CDN's signed one have parameters that sound like standing credentials.
+    let is_for_one_link = || {
+        name.text == b"auth_key" || name.text == b"pwd" && has_any(site.url_before(), &[b"zoom."])
+    };
+    let meaning = match meaning {
+        Meaning::Key if name.text != b"key" => return None,
+        Meaning::Secret | Meaning::Password if site.is_in_query(name) && is_for_one_link() => {
+            Meaning::Token
+        }
+        _ => meaning,
+    };
+    let is_open = matches!(
+        meaning,
+        Meaning::Token | Meaning::OtherToken | Meaning::Auth | Meaning::Key
+    );
+    if !is_open || !site.is_in_query(name) {
+        return None;
+    }
+    match site.query().location {
+        b"" => None,
+        location if is_endpoint(location) => (meaning == Meaning::Key).then_some(Role::Secret),
+        _ => (meaning != Meaning::Key).then_some(Role::Shareable),
+    }
+}
+
+/// Whether this is the id of the key that signed a link. The form for an upload has the same
+/// fields as a link, and a policy.
+pub fn names_signer(site: Site<'_>, name: Name<'_>) -> bool {
+    is_listed(name.text, SIGNER_PARAMETERS)
+        && (site.is_in_query(name) || site.record(name, 4096).has(&["policy"], |_| true))
+}
+
+/// Whether a value that nothing names is in the path or the query of a link.
+pub fn holds(site: Site<'_>) -> bool {
+    let url = site.url_before();
+    let is_parameter = site.name().is_some_and(|name| site.is_in_query(name));
+    let location = url.split(|&byte| byte == b'?').next().unwrap_or_default();
+    (is_parameter || url.ends_with(b"/"))
+        && memchr::memmem::find(location, b"://").is_some()
+        && !is_endpoint(location)
+}
+
+fn is_endpoint(location: &[u8]) -> bool {
+    let words = || location.split(|byte| !byte.is_ascii_alphabetic());
+    words().any(|word| is_listed(word, ENDPOINTS)) && !words().any(|word| is_listed(word, LINKS))
+}
+
+/// Whether an Azure shared access signature is for an account, a queue, a workflow, or more than
+/// reading known files in a container.
+fn opens_an_account(query: Query<'_>) -> bool {
+    let permissions = query.get("sp").unwrap_or_default();
+    match query.get("sr") {
+        Some(b"b" | b"bs" | b"bv" | b"f") => false,
+        Some(b"c" | b"d" | b"s") => permissions != b"r",
+        // Service Bus and IoT Hub name their resource in full.
+        Some(_) => query.get("se").is_some(),
+        None => {
+            let is_workflow = permissions.ends_with(b"run");
+            let scope = query.get("srt").or(query.get("tn"));
+            is_workflow || scope.is_some_and(|scope| scope != b"o" || permissions != b"r")
+        }
+    }
+}

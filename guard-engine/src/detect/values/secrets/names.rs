@@ -1,0 +1,240 @@
+//! What a name says about its value, read from its words alone.
+
+use smallvec::SmallVec;
+
+use super::super::context::{is_listed, words_backwards};
+use super::formats::FORMATS;
+
+/// What a value is, going by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meaning {
+    Password,
+    Secret,
+    /// Just `token`, which is as often a handle or a coin's address.
+    Token,
+    /// A `token` for something that is not known here: a vendor, or a kind of object.
+    OtherToken,
+    /// Any other `key`, which is nearly always an index.
+    Key,
+    /// Just `auth`.
+    Auth,
+    Authorization,
+    Cookie,
+    /// What a server issues to find something again, and expects back.
+    Handle,
+    /// A key that is made to be published.
+    Public,
+    /// `value` and the like: a field beside it has the real name.
+    Holder,
+    Unknown,
+}
+
+/// Words that end the name of a password, also with no break before them.
+const PASSWORDS: &[&str] = &["password", "passwords", "passwd", "passphrase"];
+const SHORT_PASSWORDS: &str =
+    "pass pwd pw psk requirepass masterauth storepass keypass sshpass bindpw";
+const SECRETS: &[&str] = &["secret", "secrets", "credential", "credentials"];
+
+const PUBLIC: &str = "public publishable pub anon anonymous site storefront browser";
+const HOLDERS: &str = "value val values default defaultvalue string current";
+
+/// What a `key` has to be for, to be a credential.
+const KEY_USES: &str = "api secret private priv access auth account app application client \
+    encryption encrypt decryption crypto cipher aes signing sign master admin service subscription \
+    license licence shared preshared consumer hmac jwt webhook deploy role security server \
+    developer integration ingest ingestion recovery unseal management routing";
+
+/// What a `key` is for when it is an index, although its name is that of an environment variable.
+const INDEX_USES: &str = "cache primary foreign sort partition hash row range object item record \
+    idempotency dedup dedupe unique lookup index map lock query state meta metadata property \
+    attribute field config context issue project file asset image message flag feature gpg pgp \
+    apt host kms instrumentation verify verifying storage local resource translation search test";
+
+/// What a `token` is for when it is a credential.
+const TOKEN_USES: &str = "access refresh auth oauth api bearer id identity session security secret \
+    private personal bot user admin root master service account app application deploy deployment \
+    authentication authorization registration runner agent integration installation management \
+    provisioning enrollment signing license join bootstrap cluster webhook ingest hec jwt sas ci \
+    registry release write read device remember your the a";
+
+/// What a `token` is for when a client must hand it back.
+const PAGING_USES: &str = "page next prev previous continuation continue pagination paging cursor \
+    sync resume resumption progress change changes delta start starting forward backward skip \
+    idempotency client request lock cancel csrf csrfmiddleware xsrf key upload task scroll marker after before";
+
+/// The things and the steps that a `token` can be the handle of.
+const HANDLE_USES: &str = "doc docx document file folder node parent obj object wiki sheet \
+    spreadsheet table base bitable block image media video attachment asset drive space board \
+    whiteboard slide slides form record row item entity resource property place product hotel \
+    flight fare offer quote price rate cart checkout order basket search result results query \
+    filter snapshot version revision draft preview plan confirm commit apply undo redo restore \
+    rollback retry replay job batch run step workflow operation action event message thread \
+    conversation chat share download export import transfer lease claim hold receipt ticket \
+    challenge captcha nonce state context handle ref reference delete review consent return \
+    arrival itinerary journey trip seat slot meeting calendar minute comment post story topic section category \
+    chunk stream poll watch cache etag trace flow view report edit update merge target source \
+    link invite unsubscribe verify dry ack";
+
+/// How the nouns for steps end, as in `confirmation`, `booking`, `approval` and `departure`.
+const STEP_ENDINGS: &[&str] = &["tion", "sion", "ment", "ing", "oval", "ure", "ency", "ance"];
+
+/// The last words of other names for a handle.
+const HANDLES: &str = "cursor id ids handle marker state next after before offset page task job \
+    continuation bookmark checkpoint etag ticket scroll confirmation receipt operation execution run";
+
+/// Vendors whose keys have no prefix, beside those that have a format.
+const VENDORS: &str = "azure mistral cohere deepseek gemini claude datadog dd algolia cloudinary \
+    mapbox maps okta auth jira confluence zendesk asana trello dropbox box twitter twitch youtube \
+    spotify reddit linkedin zoom paypal plaid braintree adyen mailjet postmark pagerduty opsgenie \
+    splunk snyk codecov coveralls travis jenkins gitea gh gl hf cf do tf tfe consul nomad \
+    linode hetzner hcloud vultr fastly akamai firebase fcm serpapi serper rapidapi deepl deepgram \
+    assemblyai voyage fireworks exa weaviate qdrant influx influxdb ngrok intercom segment \
+    amplitude contentful sanity expo kube k kubernetes weather openweather llm ai gpt";
+
+/// What may follow the telling word: an environment, a version or an encoding.
+const SUFFIXES: &str = "value string str text plain plaintext raw data base b hex encoded prod \
+    production live staging stage stg dev development test testing qa uat sandbox preview local \
+    ci old new current previous next primary secondary backup fallback default main admin \
+    readonly ro rw read write us eu v confirmation confirm is was";
+
+/// What a name is about when it only describes a credential.
+const DESCRIPTORS: &str = "id ids name names arn url uri endpoint path file dir hash hashed digest \
+    sha md checksum fingerprint thumbprint type kind length len size ref version prefix suffix \
+    header pattern regex format chars charset alphabet address addr contract mint program salt \
+    hint label alias expiry expires ttl uuid guid oid algorithm alg tag cert crt certificate \
+    pub public issuer audience location provider store vault iv nonce";
+
+/// The most words after the telling one.
+const MAX_SUFFIXES: usize = 3;
+
+pub fn meaning(name: &[u8]) -> Meaning {
+    let words: SmallVec<[&[u8]; 8]> = words_backwards(name).take(8).collect();
+    let is_variable = words.len() > 1 && !name.iter().any(u8::is_ascii_lowercase);
+    for at in 0..words.len().min(MAX_SUFFIXES + 1) {
+        let (suffixes, rest) = words.split_at(at);
+        let is_suffix = |word: &&[u8]| match is_variable {
+            true => !is_listed(word, DESCRIPTORS),
+            false => is_listed(word, SUFFIXES) || is_vendor(word),
+        };
+        if let Some(meaning) = telling(rest, is_variable)
+            && suffixes.iter().all(is_suffix)
+            && (at == 0 || !matches!(meaning, Meaning::Key | Meaning::Auth))
+        {
+            let is_public = words.iter().any(|word| is_listed(word, PUBLIC));
+            return match meaning {
+                Meaning::Password => meaning,
+                _ if is_public && !words.iter().any(|it| is_listed(it, "secret private")) => {
+                    Meaning::Public
+                }
+                _ => meaning,
+            };
+        }
+    }
+    match words.first() {
+        Some(last) if is_listed(last, HOLDERS) => Meaning::Holder,
+        Some(last) if is_listed(last, HANDLES) => Meaning::Handle,
+        _ => Meaning::Unknown,
+    }
+}
+
+/// What the first of these words means, given those that stood before it.
+fn telling<'a>(words: &[&'a [u8]], is_variable: bool) -> Option<Meaning> {
+    let (&word, before) = words.split_first()?;
+    let ends_in = |ending: &str| {
+        let (stem, end) = word.split_at_checked(word.len().checked_sub(ending.len())?)?;
+        end.eq_ignore_ascii_case(ending.as_bytes()).then_some(stem)
+    };
+    // In `APIKEY` and `authtoken` the purpose is part of the word.
+    let purpose = |stem: &'a [u8]| match stem {
+        b"" => (before
+            .iter()
+            .copied()
+            .find(|word| !is_listed(word, "with using this")))
+        .unwrap_or_default(),
+        stem => stem,
+    };
+    if let Some(stem) = ends_in("token") {
+        return Some(token_for(purpose(stem), is_variable));
+    }
+    if let Some(stem) = ends_in("key").or_else(|| ends_in("keys")) {
+        return Some(key_for(purpose(stem), is_variable && stem.is_empty()));
+    }
+    let is = |other: &str| word.eq_ignore_ascii_case(other.as_bytes());
+    Some(match () {
+        () if PASSWORDS.iter().any(|it| ends_in(it).is_some()) => Meaning::Password,
+        () if is_listed(word, SHORT_PASSWORDS) => Meaning::Password,
+        () if SECRETS.iter().any(|it| ends_in(it).is_some()) => Meaning::Secret,
+        () if is("creds") || is("bearer") => Meaning::Secret,
+        () if is("pat") && (!before.is_empty() || word == b"PAT") => Meaning::Secret,
+        () if is("auth") => Meaning::Auth,
+        () if is("authorization") => Meaning::Authorization,
+        () if is("cookie") || is("cookies") => Meaning::Cookie,
+        () => return None,
+    })
+}
+
+fn token_for(purpose: &[u8], is_variable: bool) -> Meaning {
+    let is_step = |ending: &&str| {
+        let end = purpose.get(purpose.len().wrapping_sub(ending.len())..);
+        end.is_some_and(|end| end.eq_ignore_ascii_case(ending.as_bytes()))
+    };
+    match purpose {
+        b"" => Meaning::Token,
+        _ if is_listed(purpose, PAGING_USES) => Meaning::Handle,
+        _ if is_listed(purpose, TOKEN_USES) || is_vendor(purpose) || is_variable => Meaning::Secret,
+        _ if is_listed(purpose, SUFFIXES)
+            && !is_listed(purpose, "confirmation confirm preview base") =>
+        {
+            Meaning::Secret
+        }
+        _ if is_listed(purpose, HANDLE_USES) || STEP_ENDINGS.iter().any(is_step) => Meaning::Handle,
+        _ => Meaning::OtherToken,
+    }
+}
+
+fn key_for(purpose: &[u8], is_variable: bool) -> Meaning {
+    let is_secret = || {
+        is_listed(purpose, KEY_USES)
+            || is_vendor(purpose)
+            || is_variable && !is_listed(purpose, INDEX_USES)
+    };
+    match purpose {
+        b"" => Meaning::Key,
+        _ if is_listed(purpose, PUBLIC) => Meaning::Public,
+        _ if is_secret() => Meaning::Secret,
+        _ => Meaning::Key,
+    }
+}
+
+fn is_vendor(word: &[u8]) -> bool {
+    let mut known = FORMATS
+        .iter()
+        .filter_map(|it| it.kind.name.split('_').next());
+    is_listed(word, VENDORS) || known.any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+}
+
+/// Whether a name is for something about a credential, such as its digest.
+pub fn is_descriptor(name: &[u8]) -> bool {
+    words_backwards(name)
+        .next()
+        .is_some_and(|word| is_listed(word, DESCRIPTORS))
+}
+
+/// Whether a name has both of AWS's words for the secret half of a key pair.
+pub fn names_aws_secret(name: &[u8]) -> bool {
+    let has = |wanted| words_backwards(name).any(|word| is_listed(word, wanted));
+    has("secret") && has("aws access")
+}
+
+/// A quick test that most keys fail.
+#[inline]
+pub fn could_name_password(key: &str) -> bool {
+    let ending = key
+        .as_bytes()
+        .last_chunk()
+        .map(|it: &[u8; 3]| it.map(|byte| byte | 0x20));
+    matches!(
+        ending.as_ref(),
+        Some(b"ord" | b"swd" | b"pwd" | b"ass" | b"ase")
+    )
+}

@@ -1,0 +1,190 @@
+//! Reads the stretches of a text that could hold a credential, each once.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::super::{Certainty, Finding, Labels};
+use super::named::{self, MIN_PASSWORD_BYTES, MIN_TOKEN_BYTES};
+use super::{prefixed, private_key, public, shaped};
+use crate::blocks::{ByteSet, byte, is_any, run_end, run_start};
+use crate::detect::layout::{Layout, past_escape};
+
+/// What tokens are made of.
+static WORD: ByteSet = ByteSet::alphanumeric_and(b"+/-_.~");
+
+/// What a stretch is made of: all that is printed, but for quotes and escapes.
+static STRETCH: ByteSet = ByteSet::alphanumeric_and(b"!#$%&()*+,-./:;<=>?@[]^_{|}~");
+
+/// How far after a key id an AWS secret needs no name.
+const AWS_PAIR_BYTES: usize = 64;
+
+type Report<'r> = &'r mut dyn FnMut(Finding<'static>);
+
+/// The search for credentials in one text, from its start to its end.
+pub struct Tokens<'a> {
+    layout: &'a Layout<'a>,
+    text: &'a [u8],
+    labels: Labels<'a>,
+    read: usize,
+    has_tried_whole: bool,
+    /// What was found ahead of the scan, in order.
+    ahead: VecDeque<Range<usize>>,
+    /// Where the last AWS key id ended. Its secret often comes next, with no name.
+    aws_key_end: Option<usize>,
+}
+
+impl<'a> Tokens<'a> {
+    pub fn new(layout: &'a Layout<'a>, labels: Labels<'a>) -> Self {
+        Self {
+            layout,
+            text: layout.site(0..0).text(),
+            labels,
+            read: 0,
+            has_tried_whole: false,
+            ahead: VecDeque::new(),
+            aws_key_end: None,
+        }
+    }
+
+    /// Whether a credential has been found that has a byte at `at`, which never goes back.
+    #[inline]
+    pub fn covers(&mut self, at: usize) -> bool {
+        while self.ahead.pop_front_if(|span| span.end <= at).is_some() {}
+        self.ahead.front().is_some_and(|span| span.start <= at)
+    }
+
+    /// Leaves out what another detector has found.
+    pub fn skip_to(&mut self, end: usize) {
+        self.read = self.read.max(end);
+    }
+
+    /// Reports the text as a whole, if its field is for a credential.
+    pub fn whole(&mut self, report: Report<'_>) {
+        if !std::mem::replace(&mut self.has_tried_whole, true) {
+            let site = self.layout.site(0..self.text.trim_ascii_end().len());
+            let finding = named::whole(site, self.labels);
+            if let Some(finding) = finding.filter(|it| !self.has_format(it.span.clone())) {
+                self.accept(finding, report);
+            }
+        }
+    }
+
+    /// Reports the value that is assigned to the `password` whose `ssw` is at `at`. People choose
+    /// passwords that nothing else would draw the scan to.
+    pub fn after_password(&mut self, at: usize, report: Report<'_>) {
+        let name_end = run_end(self.text, at, 8, |byte| byte.is_ascii_alphabetic());
+        let value = run_end(self.text, name_end, 48, |byte| {
+            is_any(byte, b" \t\"'\\]=:>")
+        });
+        if value > name_end {
+            self.at(value, report);
+        }
+    }
+
+    /// Reports the credentials in the stretch that has a byte at `inside`.
+    pub fn at(&mut self, inside: usize, report: Report<'_>) {
+        self.whole(report);
+        if inside < self.read {
+            return;
+        }
+        let text = self.text;
+        let start = run_start(text, inside, inside - self.read, |byte| STRETCH.has(byte));
+        let mut at = past_escape(text, start);
+        let first = at;
+        while STRETCH.has(byte(text, at)) {
+            let word = at..run_end(text, at, usize::MAX, |byte| WORD.has(byte));
+            if at == first || is_any(byte(text, at - 1), b"=:>,;|([") {
+                self.value(at, word.end, report);
+            }
+            if word.len() >= MIN_TOKEN_BYTES && self.read <= at {
+                self.word(word.clone(), report);
+            }
+            at = self.read.max(word.end).max(at + 1);
+        }
+        self.read = self.read.max(at);
+    }
+
+    /// Reports the value that starts here, if its shape or its surroundings give it away.
+    fn value(&mut self, start: usize, word_end: usize, report: Report<'_>) {
+        let text = self.text;
+        let is_in_value = |byte: u8| byte.is_ascii_graphic() && byte != b'"';
+        if run_end(text, start, MIN_PASSWORD_BYTES, is_in_value) < start + MIN_PASSWORD_BYTES
+            || byte(text, start) == b':'
+        {
+            return;
+        }
+        let named = |start| named::at(self.layout.site(start..start), self.labels);
+        // `-p` takes its value with no space, and `:-` is an operator.
+        let attached = || match text.get(start.wrapping_sub(1)..) {
+            Some([b' ', b'-', b'p', ..]) => named(start + 2),
+            Some([b':', b'-', ..]) if text.get(..start).is_some_and(is_in_braces) => {
+                named(start + 1)
+            }
+            _ => None,
+        };
+        let finding =
+            (private_key::bare(text, start..run_end(text, word_end, 2, |byte| byte == b'=')))
+                .or_else(|| shaped::at(text, start))
+                .or_else(|| {
+                    attached()
+                        .or_else(|| named(start))
+                        .filter(|it| !self.has_format(it.span.clone()))
+                });
+        if let Some(finding) = finding {
+            self.accept(finding, report);
+        }
+    }
+
+    /// Reports the formats in a word, or else the word as a possible copy.
+    fn word(&mut self, word: Range<usize>, report: Report<'_>) {
+        let text = self.text;
+        prefixed::find(text, word.clone(), &mut |mut finding| {
+            if public::is_shareable(
+                &finding,
+                self.layout.site(finding.span.clone()),
+                self.labels,
+            ) {
+                finding.certainty = Certainty::Exempt;
+            }
+            self.accept(finding, report);
+        });
+        if self.read > word.start {
+            return;
+        }
+        let end = run_start(text, word.end, word.len(), |byte| byte == b'.');
+        let span = word.start..run_end(text, end, 2, |byte| byte == b'=');
+        let follows_key_id =
+            (self.aws_key_end).is_some_and(|end| span.start <= end + AWS_PAIR_BYTES);
+        match follows_key_id
+            .then(|| named::aws_secret(text, span.clone()))
+            .flatten()
+        {
+            Some(secret) => self.accept(secret, report),
+            None => named::copy(text, span).into_iter().for_each(report),
+        }
+    }
+
+    /// Whether a known format is in a span. That says more than the span's name does.
+    fn has_format(&self, span: Range<usize>) -> bool {
+        let mut is_found = shaped::at(self.text, span.start).is_some();
+        prefixed::find(self.text, span, &mut |_| is_found = true);
+        is_found
+    }
+
+    fn accept(&mut self, finding: Finding<'static>, report: Report<'_>) {
+        self.read = self.read.max(finding.span.end);
+        if finding.kind.name == "aws_key" && finding.certainty != Certainty::Exempt {
+            self.aws_key_end = Some(finding.span.end);
+        }
+        self.ahead.push_back(finding.span.clone());
+        report(finding);
+    }
+}
+
+/// Whether a text ends in `${NAME:`.
+fn is_in_braces(before: &[u8]) -> bool {
+    let name = run_start(before, before.len().saturating_sub(1), 64, |byte| {
+        WORD.has(byte)
+    });
+    before.get(..name).is_some_and(|it| it.ends_with(b"${"))
+}
