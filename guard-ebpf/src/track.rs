@@ -19,10 +19,11 @@ pub fn exec(task: Task) {
     }
     let mut fresh = Process::watched(pid, task.stream_inode(0), task.stream_inode(1), false);
     if let Some(known) = maps::process(pid) {
-        // A helper that shares a server's streams is part of that server's session.
-        if matches!(known.state, State::TAPPED | State::RELAYED)
-            && (known.stdin == fresh.stdin || known.stdout == fresh.stdout)
-        {
+        // A helper that shares a server's streams is part of that server's session. But what a
+        // tapped process starts may be a server that can be enforced.
+        let has_session =
+            known.state == State::RELAYED || (known.state == State::TAPPED && !maps::enforcing());
+        if has_session && (known.stdin == fresh.stdin || known.stdout == fresh.stdout) {
             return;
         }
         // A shell may become the last command of its own pipeline, which leaves no ancestor to ask.

@@ -251,8 +251,8 @@ fn keep_busy(client: &mut Client, done: &AtomicBool) -> usize {
 fn children_that_share_the_streams_are_released_too() {
     require!(Kernel);
     let (mut agent, mock) = (Agent::guarding_cgroup(POLICY), Mock::new());
-    // The shell reads the first line itself, so it is the shell that is spliced.
-    let launcher = shell(r#"read -r first; "$@"; echo "{}""#).launching(&mock.command());
+    // The shell reads the first line itself, and has a server's word, so it is the one that is spliced.
+    let launcher = shell(r#": jsonrpc; read -r first; "$@"; echo "{}""#).launching(&mock.command());
     let (_process, mut client) = agent.spawn(&launcher, Wire::Pipes);
     client.send(message::initialize("2025-06-18"));
     assert_enforced(&mut client);

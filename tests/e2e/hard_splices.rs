@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use mock_server::Quirk;
+use mock_server::{Quirk, Step};
 use rustix::process::Signal;
 
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::{
-    Agent, Cgroup, Client, Launcher, Mock, POLICY, Process, Scratch, Wire, eventually, guard_agent,
-    rounds, shell,
+    Agent, Cgroup, Client, Launcher, Mock, POLICY, Process, Scratch, Wire, command, eventually,
+    guard_agent, rounds, shell,
 };
 
 fn mock_with(quirk: Quirk) -> Mock {
@@ -76,7 +76,12 @@ fn waiting_threads_survive_a_stop_that_ends_in_no_splice() {
         mock_with(Quirk::WaitingThreads),
     );
     let (mut server, mut client) = started(&agent, &mock.command());
-    client.ask(message::request(1, "thread/start", serde_json::json!({})));
+    // It has one of MCP's words, but not as its method.
+    client.ask(message::request(
+        1,
+        "thread/start",
+        serde_json::json!(["tools/call"]),
+    ));
     assert!(server.was_ever_stopped());
     // Other JSON-RPC ahead of MCP does not get a server off the hook.
     assert_guarded(&mut client);
@@ -85,33 +90,68 @@ fn waiting_threads_survive_a_stop_that_ends_in_no_splice() {
 }
 
 #[test]
-fn a_failed_splice_is_observed_or_killed_as_the_policy_says() {
+fn a_new_server_whose_splice_fails_is_refused_and_its_user_is_told_why() {
     require!(Kernel);
-    let (agent, mock) = (
-        Agent::guarding_cgroup(POLICY),
-        mock_with(Quirk::AtHardLimit),
-    );
-    let (_server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
-    assert_eq!(text_of(&client.ask(message::denied_call(1))), "done");
-    let session = agent.session();
-    assert_eq!(session["coverage"], "observed");
-    assert!(
-        session["reason"].as_str().unwrap().contains("EMFILE"),
-        "{session}"
-    );
-    agent
-        .metrics()
-        .assert_count("unenforced_total", &[("decision", "block")], 1);
+    let named = format!("{POLICY}servers: {{mock-server: {{}}}}\n");
+    // The limit comes before the exec, so that a splice there fails too.
+    let limited = |mock: &Mock| command("prlimit", &["--nofile=5"]).launching(&mock.command());
+    for policy in [POLICY.into(), named, format!("{POLICY}on_failure: kill\n")] {
+        let (agent, mock) = (Agent::guarding_cgroup(&policy), Mock::new());
+        let (mut server, mut client) = agent.spawn(&limited(&mock), Wire::Pipes);
+        client.send(message::initialize("2025-06-18") + &message::denied_call(1));
+        let (opening, call) = (client.receive(), client.receive());
+        for words in [
+            opening["error"]["message"].as_str().unwrap(),
+            text_of(&call),
+        ] {
+            assert!(
+                words.contains("cannot guard it") && words.contains("EMFILE"),
+                "{words}"
+            );
+        }
+        assert_eq!(server.wait().signal(), Some(Signal::KILL.as_raw()));
+        assert!(server.stderr().contains("cannot guard it"));
+        assert!(mock.received().is_empty());
+        agent
+            .metrics()
+            .assert_count("splice_failures_total", &[], 1);
+    }
+}
 
-    agent.reload_and_wait(&format!("{POLICY}on_failure: kill\n"));
-    let mock = mock_with(Quirk::AtHardLimit);
-    let (mut server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
-    client.send(message::denied_call(1));
-    assert_eq!(server.wait().signal(), Some(Signal::KILL.as_raw()));
-    assert!(mock.acted().is_empty());
+#[test]
+fn a_server_that_goes_on_after_a_failed_splice_is_enforced_once_that_can_be_done() {
+    require!(Kernel);
+    let (scope, mock) = (Cgroup::new(), mock_with(Quirk::AtHardLimit));
+    let (older, mut older_client) = Client::spawn(scope.enter(&mock.command()), Wire::Pipes);
+    older_client.sync();
+    let named = format!("{POLICY}servers: {{mock-server: {{}}}}\n");
+    // The built-in setting never kills a server that was running already.
+    let agent = Agent::guarding(scope, &named, |_| {});
+    agent.reload_and_wait(&format!("{POLICY}on_failure: observe\n"));
+    let (newer, mut newer_client) = agent.spawn(&mock.command(), Wire::Pipes);
+    for client in [&mut older_client, &mut newer_client] {
+        assert_eq!(text_of(&client.ask(message::denied_call(1))), "done");
+    }
+    for session in agent.sessions(2) {
+        assert_eq!(session["coverage"], "observed");
+        assert!(
+            session["reason"].as_str().unwrap().contains("EMFILE"),
+            "{session}"
+        );
+    }
     agent
         .metrics()
-        .assert_count("splice_failures_total", &[], 2);
+        .assert_count("unenforced_total", &[("decision", "block")], 2);
+
+    for client in [&mut older_client, &mut newer_client] {
+        client.send(Mock::perform(2, &[Step::FreeDescriptors]));
+    }
+    agent
+        .metrics()
+        .assert_count("sessions", &[("coverage", "enforced")], 2);
+    assert_guarded(&mut older_client);
+    assert_guarded(&mut newer_client);
+    assert!(!older.has_exited() && !newer.has_exited());
 }
 
 #[test]

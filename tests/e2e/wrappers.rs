@@ -117,23 +117,12 @@ fn a_named_server_in_a_pipeline_refuses_towards_the_client() {
 }
 
 #[test]
-fn an_unnamed_server_in_a_pipeline_is_observed_and_the_filters_are_not() {
+fn a_server_that_starts_on_the_streams_of_a_tapped_process_is_enforced() {
     require!(Kernel);
     let (agent, mock) = (Agent::guarding_cgroup(POLICY), Mock::new());
-    let pipeline = shell(r#"cat | "$@" | cat"#).launching(&mock.command());
-    let (_shell, mut client) = agent.spawn(&pipeline, Wire::Pipes);
-    assert_eq!(text_of(&client.ask(message::denied_call(1))), "done");
-    let session = agent.session();
-    assert_eq!(
-        [&session["server"], &session["coverage"]],
-        [Mock::NAME, "observed"]
-    );
-    assert!(
-        session["reason"]
-            .as_str()
-            .unwrap()
-            .contains("no one client"),
-        "{session}"
-    );
-    agent.metrics().assert_count("messages_total", &[], 2);
+    let launcher = shell(r#"read -r first; "$@"; exit"#).launching(&mock.command());
+    let (_shell, mut client) = agent.spawn(&launcher, Wire::Pipes);
+    client.send(message::initialize("2025-06-18"));
+    assert_refused(&client.ask(message::denied_call(1)), 1, "tools.deny");
+    assert_eq!(agent.session()["server"], Mock::NAME);
 }

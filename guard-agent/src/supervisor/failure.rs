@@ -59,11 +59,11 @@ impl Supervisor {
             return None;
         }
         let reason = format!("the splice failed: {error}");
-        // The probes cannot read the syscalls of such a program either.
-        Some(if matches!(error, Error::ForeignCode) {
-            Coverage::Missed(reason)
-        } else {
-            Coverage::Observed(reason)
+        Some(match error {
+            // The probes cannot read the syscalls of such a program either.
+            Error::ForeignCode => Coverage::Missed(reason),
+            Error::Setuid => Coverage::Observed(error.to_string()),
+            _ => Coverage::Observed(reason),
         })
     }
 
@@ -73,6 +73,8 @@ impl Supervisor {
         let kill = match policy.on_failure() {
             // A debugger, a freeze and a SIGCONT are the user's own doing, and they pass.
             _ if matches!(error, Error::Traced | Error::Frozen | Error::RanOn) => false,
+            // It may be `sudo`, passing the streams on to a server that is enforced.
+            _ if matches!(error, Error::Setuid) => false,
             OnFailure::Observe => false,
             OnFailure::Refuse => proof == Proof::Proven,
             OnFailure::Kill => proof >= Proof::Likely,

@@ -41,6 +41,7 @@ pub struct Client {
     from_server: OwnedFd,
     unread: Vec<u8>,
     at_eof: bool,
+    has_sent: bool,
 }
 
 impl Client {
@@ -56,6 +57,7 @@ impl Client {
             from_server,
             unread: Vec::new(),
             at_eof: false,
+            has_sent: false,
         };
         (Process::spawn(server), client)
     }
@@ -64,6 +66,7 @@ impl Client {
     #[track_caller]
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
         let mut rest = bytes.as_ref();
+        self.has_sent = true;
         while !rest.is_empty() {
             let mut ends = vec![PollFd::new(self.input(), PollFlags::OUT)];
             if !self.at_eof {
@@ -143,7 +146,10 @@ impl Client {
     /// Proves that the session is alive with a ping, and returns what came before its answer.
     #[track_caller]
     pub fn sync(&mut self) -> Vec<Value> {
-        self.send(message::request("sync", "ping", json!({})));
+        // A plain ping does not show a stream to be MCP.
+        let version = json!({"_meta": {"io.modelcontextprotocol/protocolVersion": "2025-06-18"}});
+        let params = if self.has_sent { json!({}) } else { version };
+        self.send(message::request("sync", "ping", params));
         let mut earlier = Vec::new();
         loop {
             let message = self.receive();

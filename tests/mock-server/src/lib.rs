@@ -91,6 +91,8 @@ pub enum Step {
     /// Do nothing, not even read, until this file exists.
     WaitFor(PathBuf),
     Exit(i32),
+    /// Close what [`Quirk::AtHardLimit`] has opened.
+    FreeDescriptors,
     /// Get a URL of the form `http://HOST:PORT/`.
     Fetch(String),
     Send(SocketAddr),

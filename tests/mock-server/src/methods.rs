@@ -125,6 +125,7 @@ pub fn perform(steps: Vec<Step>) -> Result<()> {
                 }
             }
             Step::Exit(code) => process::exit(code),
+            Step::FreeDescriptors => crate::quirks::filler().clear(),
             Step::Fetch(url) => network::fetch(&url)?,
             Step::Send(to) => network::send(to, false)?,
             Step::ConnectAndSend(to) => network::send(to, true)?,

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use std::{mem, process, thread};
+use std::{process, thread};
 
 use anyhow::Result;
 use mock_server::Quirk;
@@ -57,10 +57,14 @@ fn fill_descriptors(maximum: Option<u64>) -> Result<()> {
             maximum,
         },
     )?;
-    while let Ok(file) = File::open("/dev/null") {
-        mem::forget(file);
-    }
+    filler().extend(std::iter::from_fn(|| File::open("/dev/null").ok()));
     Ok(())
+}
+
+/// The files that use up its descriptors.
+pub fn filler() -> MutexGuard<'static, Vec<File>> {
+    static FILLER: Mutex<Vec<File>> = Mutex::new(Vec::new());
+    FILLER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn wait_for_ever(wait: impl FnOnce() + Send + 'static) {
