@@ -112,7 +112,7 @@ impl Confinement {
     }
 
     /// Whether a server that fetches URLs has other rules than the rest.
-    pub fn singles_out_fetchers(&self) -> bool {
+    fn singles_out_fetchers(&self) -> bool {
         self.fetcher_metadata != self.metadata
     }
 

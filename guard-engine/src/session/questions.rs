@@ -78,10 +78,8 @@ impl Session {
                 && matches!(message.method, Method::CallTool | Method::GetPrompt)
                 && !message.report.hits.stops()
         };
-        if self.confined.is_fetcher
-            || !self.rules.confine.singles_out_fetchers()
-            || !assessed.messages.iter().any(is_fetchers_call)
-        {
+        // Whatever this session's rules are: the kernel's come from other layers and roles.
+        if self.confined.is_fetcher || !assessed.messages.iter().any(is_fetchers_call) {
             return false;
         }
         let lookup = facts.lookup(&Question::FetcherConfined);

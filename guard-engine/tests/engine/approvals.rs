@@ -136,9 +136,9 @@ fn any_rule_can_hold() {
             "pii.ssn",
         ),
         (
-            "ssrf: {loopback: hold}, confine: {metadata: warn}",
+            "ssrf: {loopback: hold}",
             Side::Client,
-            call(1, "fetch", json!({"url": "http://127.0.0.1/"})),
+            call(1, "ping", json!({"host": "127.0.0.1"})),
             "ssrf.loopback",
         ),
         (

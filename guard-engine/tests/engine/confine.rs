@@ -154,10 +154,6 @@ fn the_driver_hears_of_a_listed_fetch_tool_until_it_has_acted() {
         server(result(9, json!({"tools": [tool]})))
     };
     let (line, none) = (call(1, "t", json!({})), Facts::default());
-    let mut chosen = session("confine: {metadata: warn}");
-    check_in(&mut chosen, [listing("fetch", "url")]);
-    assert_eq!(questions(&mut chosen, &line, &none), []);
-
     let mut session = session(BUILT_IN);
     check_in(&mut session, [listing("fetch_messages", "queue_url")]);
     assert_eq!(questions(&mut session, &line, &none), []);
