@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub(crate) use offers::Offer;
 pub use pins::{PinEvent, PinKey, PinRecord};
 pub(crate) use rates::Charge;
+pub use rates::Counted;
 pub(crate) use sources::News;
 
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct Ledger {
     sources: PerUser<sources::Sources>,
     issued: PerUser<issued::Issued>,
     rates: PerUser<rates::Buckets>,
+    /// Absent until a driver keeps a copy of the counts. Locked after `rates`.
+    new_counts: Arc<Mutex<Option<Vec<Counted>>>>,
     pins: PerUser<pins::Pins>,
     offers: PerUser<offers::Offers>,
     trails: PerUser<trails::Trails>,

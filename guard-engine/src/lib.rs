@@ -56,7 +56,7 @@ pub use facts::{Answer, Facts, Question};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
 pub use hold::{Deferral, Held, Ruling};
 pub use label::{printable, safe, scrub, visible};
-pub use ledger::{Ledger, PinEvent, PinKey, PinRecord};
+pub use ledger::{Counted, Ledger, PinEvent, PinKey, PinRecord};
 pub use mcp::{RawId, lost_requests, refusal::of_unguarded as refuse_unguarded};
 pub use placeholder::TagKey;
 pub use policy::*;

@@ -1,5 +1,7 @@
 //! One user cannot starve another, or exhaust the agent.
 
+mod memory;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;

@@ -1,5 +1,8 @@
 //! Receipts through crashes, rival writers and a full disk.
 
+mod full_disk;
+mod kills;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::Command;
@@ -203,4 +206,31 @@ fn on_a_full_disk_the_policy_can_refuse_calls_until_there_is_room() {
         assert!(!state.audit(&["--rule", "audit.unavailable"]).is_empty());
         state.verified();
     }
+}
+
+#[test]
+fn a_clock_that_jumps_ahead_deletes_no_receipt() {
+    const JUMP: Duration = Duration::from_secs(400 * 86_400);
+    let (state, mock) = (auditing("rotate_size: 4KiB"), Mock::new());
+    let fill_files = || {
+        let (wrap, mut client) = state.wrap(&mock);
+        (0..20).for_each(|id| drop(client.ask(message::echo(id, "hello"))));
+        close(wrap, client);
+    };
+    fill_files();
+    // The clock cannot be set, so every date that the directory holds is put back in its place.
+    for path in state.named("receipts") {
+        let file = File::open(path).unwrap();
+        let written = file.metadata().unwrap().modified().unwrap();
+        file.set_modified(written - JUMP).unwrap();
+    }
+    for path in state.named(".receipts.clock") {
+        let mut history: serde_json::Value = fs::read_to_string(&path).unwrap().parse().unwrap();
+        let date = &mut history["last"]["date_ms"];
+        *date = json!(date.as_u64().unwrap() - JUMP.as_millis() as u64);
+        fs::write(path, history.to_string()).unwrap();
+    }
+    fill_files();
+    assert_eq!(state.audit(&["--tool", "echo"]).len(), 40);
+    assert!(state.audit(&["--tool", "<file_deletion>"]).is_empty());
 }

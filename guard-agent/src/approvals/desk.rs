@@ -46,7 +46,7 @@ impl Desk {
         });
         let all = cases.values().map(|(other, _)| other).chain([case]);
         let total = all.map(|case| case.held.line.len()).sum();
-        if count > MAX_PER_USER || !crate::shares::Quota::HOLD_MEMORY.admits(bytes, total) {
+        if count > MAX_PER_USER || !crate::shares::budget().holds().admits(bytes, total) {
             return None;
         }
         let (sender, answer) = oneshot::channel();

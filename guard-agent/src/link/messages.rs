@@ -26,7 +26,8 @@ pub enum Order {
     },
     /// Who else holds the sessions' descriptors. With [`Custody::Sentinel`] comes its pidfd.
     Custody(Custody),
-    /// With it come both ends of the pipe through which answers are written, before any relay.
+    /// With it come both ends of the pipe through which answers are written, and the log of rate
+    /// counts, before any session.
     Stage {
         /// The last workers that died with nothing in theirs.
         emptied_by: Vec<u32>,

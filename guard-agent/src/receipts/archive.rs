@@ -10,6 +10,8 @@ use std::{
 
 use flate2::{Compression, bufread::MultiGzDecoder, write::GzEncoder};
 
+use super::clock::{History, date_of};
+
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 pub fn path(directory: &Path, last_sequence: u64) -> PathBuf {
@@ -22,6 +24,12 @@ fn compressed(plain: &Path) -> PathBuf {
 
 /// Oldest first, and each once, even while it is being compressed.
 pub fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let found = numbered(directory)?.into_iter();
+    Ok(found.map(|(_, path)| path).collect())
+}
+
+/// The same, each with its last sequence number.
+pub fn numbered(directory: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
@@ -39,7 +47,7 @@ pub fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
     }
     found.sort();
     found.dedup_by_key(|(number, _)| *number);
-    Ok(found.into_iter().map(|(_, path)| path).collect())
+    Ok(found)
 }
 
 /// Opens a file, which may have been compressed since it was listed.
@@ -93,10 +101,10 @@ pub fn compress_all(directory: &Path) -> io::Result<()> {
 }
 
 /// The oldest archives, as far as they are past their retention.
-pub fn expired(directory: &Path, retention: Duration) -> io::Result<Vec<PathBuf>> {
-    let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
-    Ok(list(directory)?
-        .into_iter()
-        .take_while(|path| age(path).is_some_and(|age| age > retention))
-        .collect())
+pub fn expired(directory: &Path, retention: Duration, clock: &History) -> io::Result<Vec<PathBuf>> {
+    let has_expired = |(number, path): &(u64, PathBuf)| {
+        date_of(path).is_some_and(|date| clock.has_expired(*number, date, retention))
+    };
+    let expired = numbered(directory)?.into_iter().take_while(has_expired);
+    Ok(expired.map(|(_, path)| path).collect())
 }

@@ -17,14 +17,13 @@ use guard_engine::{
 };
 
 use super::{
-    CURRENT_FILE, Summary, archive,
+    CURRENT_FILE, MAX_BATCH, Summary, archive,
+    clock::History,
     keys::{Keys, PRIVATE_FILE},
     note, tail,
 };
 use crate::state::open_log;
 
-/// A larger batch shows that signing has fallen behind.
-const UNHURRIED_DRAFTS: usize = 200;
 /// On a busy host each yield can cost a whole time slice.
 const YIELDING_FOR: Duration = Duration::from_millis(8);
 
@@ -39,8 +38,17 @@ struct Open {
     sealed: bool,
 }
 
+/// Lines that are about to be written, one for each of the first drafts that are left.
+pub struct Announcement<'a> {
+    pub first_sequence: u64,
+    pub lines: &'a [u8],
+    pub drafts_left: usize,
+}
+
+type Announce<'a> = &'a mut dyn FnMut(Announcement<'_>) -> io::Result<()>;
+
 pub struct ChainFile {
-    directory: PathBuf,
+    pub directory: PathBuf,
     lock: File,
     keys: Keys,
     /// The key file's inode and time of change, to notice a rotation.
@@ -67,7 +75,9 @@ impl ChainFile {
     pub fn open(directory: &Path) -> anyhow::Result<Self> {
         let lock = open_lock(directory)?;
         let (keys, key_stamp) = locked(&lock, || {
-            Ok((Keys::load_or_create(directory)?, key_stamp(directory)?))
+            let keys = Keys::load_or_create(directory)?;
+            History::update(directory)?;
+            Ok((keys, key_stamp(directory)?))
         })?;
         let directory = directory.to_owned();
         let mut file = Self {
@@ -98,6 +108,7 @@ impl ChainFile {
         &mut self,
         drafts: &mut VecDeque<Draft>,
         audit: &Audit,
+        announce: Announce<'_>,
         mut stored: impl FnMut(&[u8]),
     ) -> anyhow::Result<()> {
         let path = self.directory.join(CURRENT_FILE);
@@ -112,7 +123,7 @@ impl ChainFile {
                 {
                     open = self.rotate(open, audit, &mut stored)?;
                 }
-                self.write(&mut open, drafts, audit, &mut stored)?;
+                self.write(&mut open, drafts, audit, announce, &mut stored)?;
             }
             self.open = Some(open);
             Ok(())
@@ -126,14 +137,14 @@ impl ChainFile {
         open: &mut Open,
         drafts: &mut VecDeque<Draft>,
         audit: &Audit,
+        announce: Announce<'_>,
         stored: &mut impl FnMut(&[u8]),
     ) -> anyhow::Result<()> {
         let (mut chain, mut lines, mut taken) = (open.chain, Vec::new(), 0);
         let (mut checkpoint, mut sealed) = (None, false);
-        let (start, is_unhurried) = (
-            Instant::now(),
-            !audit.sync && drafts.len() < UNHURRIED_DRAFTS,
-        );
+        // A full batch shows that signing has fallen behind.
+        let (start, is_unhurried) = (Instant::now(), !audit.sync && drafts.len() < MAX_BATCH);
+        let mut notes_bytes = 0;
         for (index, draft) in self.notes.iter().chain(&*drafts).enumerate() {
             // A call that wakes on this core then waits for one signature, not for the batch.
             if is_unhurried && index > 0 && start.elapsed() < YIELDING_FOR {
@@ -143,6 +154,9 @@ impl ChainFile {
             sealed = draft.event == Event::Checkpoint;
             checkpoint = chain.0.filter(|_| sealed).or(checkpoint);
             taken = (index + 1).saturating_sub(self.notes.len());
+            if taken == 0 {
+                notes_bytes = lines.len();
+            }
             if taken > 0
                 && audit
                     .rotate_bytes
@@ -151,6 +165,11 @@ impl ChainFile {
                 break;
             }
         }
+        announce(Announcement {
+            first_sequence: chain.0.map_or(0, |head| head.count) + 1 - taken as u64,
+            lines: lines.get(notes_bytes..).unwrap_or_default(),
+            drafts_left: drafts.len(),
+        })?;
         let synced = audit.sync || checkpoint.is_some();
         let written = open.file.write_all(&lines).and_then(|()| {
             if synced {
@@ -182,11 +201,13 @@ impl ChainFile {
                 &mut open,
                 &mut [note(Event::Checkpoint, Subject::default())].into(),
                 audit,
+                &mut |_| Ok(()),
                 stored,
             )?;
         }
+        let clock = History::update(&self.directory)?;
         let expired = audit.retention.map_or(Ok(Vec::new()), |retention| {
-            archive::expired(&self.directory, retention)
+            archive::expired(&self.directory, retention, &clock)
         })?;
         let count = open.chain.0.map_or(0, |head| head.count);
         fs::rename(
@@ -219,6 +240,7 @@ impl ChainFile {
                 sync: true,
                 ..audit.clone()
             },
+            &mut |_| Ok(()),
             stored,
         )?;
         for path in expired {

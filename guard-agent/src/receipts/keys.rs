@@ -134,7 +134,7 @@ fn publish(directory: &Path, issuer: &Issuer) -> io::Result<()> {
 }
 
 /// A crash leaves the old content or the new.
-fn replace(directory: &Path, name: &str, line: &str, mode: u32) -> io::Result<()> {
+pub fn replace(directory: &Path, name: &str, line: &str, mode: u32) -> io::Result<()> {
     let temporary = directory.join(format!(".{name}.new"));
     let _ = fs::remove_file(&temporary);
     let mut file = File::options()

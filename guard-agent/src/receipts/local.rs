@@ -5,25 +5,29 @@ use std::{
     thread::JoinHandle,
 };
 
-use super::{Queue, Writer};
+use super::{Intake, Queue, Writer};
 use crate::runtime::lock;
 
 pub struct Local {
-    writer: Arc<Mutex<Writer>>,
+    intake: Arc<Mutex<Intake>>,
     pump: JoinHandle<()>,
 }
 
 impl Local {
     pub fn start(writer: Writer) -> std::io::Result<(Self, Queue)> {
-        let (digest_key, writer) = (writer.digest_key(), Arc::new(Mutex::new(writer)));
-        let for_pump = Arc::clone(&writer);
-        let (queue, pump) = Queue::start(digest_key, move |batch| lock(&for_pump).store(batch))?;
-        Ok((Self { writer, pump }, queue))
+        let [ring, bookmark] = Intake::create_files()?;
+        let intake = Intake::open(writer, &ring, &bookmark)?;
+        let (digest_key, standing) = (intake.writer.digest_key(), intake.standing());
+        let intake = Arc::new(Mutex::new(intake));
+        let for_pump = Arc::clone(&intake);
+        let store = move |fill| Some(lock(&for_pump).store(fill));
+        let (queue, pump) = Queue::start(digest_key, (ring, standing), store)?;
+        Ok((Self { intake, pump }, queue))
     }
 
     /// Stores what is queued and seals the chain. Every clone of the queue must have been dropped.
     pub fn finish(self) -> anyhow::Result<()> {
         let _ = self.pump.join();
-        lock(&self.writer).store_and_seal(Vec::new())
+        lock(&self.intake).close(Vec::new(), false)
     }
 }

@@ -1,38 +1,34 @@
-//! Decides when to write a checkpoint, and what to do while the disk fails.
+//! Writes drafts to the chain and its copies, and decides when to write a checkpoint.
 
 use std::{
     collections::VecDeque,
-    time::{Duration, Instant, SystemTime},
+    io,
+    path::Path,
+    time::{Duration, Instant, UNIX_EPOCH},
 };
 
 use anyhow::Context;
 use guard_engine::{
     Audit,
-    receipt::{Draft, Event, Subject},
+    receipt::{Draft, Event, Head, Subject},
 };
 
-use super::{Batch, Standing, chain_file::ChainFile, copies::Copies, note};
+use super::{
+    Batch,
+    bookmark::Bookmark,
+    chain_file::{Announcement, ChainFile},
+    copies::Copies,
+    note,
+};
 use crate::state::StateDir;
-
-/// Receipts that are kept in memory while the disk fails. Further ones are only counted.
-const MAX_BACKLOG: usize = 10_000;
-const RETRY_INTERVAL: Duration = Duration::from_millis(250);
-
-struct Outage {
-    since: SystemTime,
-    lost: u64,
-}
 
 pub struct Writer {
     file: ChainFile,
     copies: Copies,
     pub audit: Audit,
-    backlog: VecDeque<Draft>,
-    outage: Option<Outage>,
     /// When this process stored the first receipt that it has not sealed.
     unsealed_since: Option<Instant>,
-    written: u64,
-    lost: u64,
+    pub(super) written: u64,
 }
 
 impl Writer {
@@ -44,11 +40,8 @@ impl Writer {
                 .with_context(|| format!("cannot keep receipts in {}", state.path().display()))?,
             copies: Copies::new(may_use_stdout),
             audit,
-            backlog: VecDeque::new(),
-            outage: None,
             unsealed_since: None,
             written: 0,
-            lost: 0,
         })
     }
 
@@ -56,49 +49,32 @@ impl Writer {
         self.file.digest_key()
     }
 
-    /// Puts it on record if the last writer did not end with a checkpoint.
-    pub fn note_unsealed_start(&mut self) {
-        if self.file.is_sealed().is_ok_and(|sealed| !sealed) {
-            let cause = "the chain was not sealed when the agent started: the last one crashed, or another is running";
-            self.backlog
-                .push_back(note(Event::Gap, Subject::default()).saying(cause));
-        }
+    pub(super) fn directory(&self) -> &Path {
+        &self.file.directory
     }
 
-    pub fn store(&mut self, batch: Batch) -> Standing {
-        let refused_on_failure: Vec<_> = batch.drafts.iter().map(|(_, refused)| *refused).collect();
-        self.backlog
-            .extend(batch.drafts.into_iter().map(|(draft, _)| draft));
-        if self.flush().is_err() {
-            self.shed(&refused_on_failure);
-        } else if self.checkpoint_due_in() == Some(Duration::ZERO) {
-            let _ = self.write_checkpoint();
-        }
-        let failing = self.outage.is_some();
-        Standing {
-            failing,
-            checkpoint: self.file.checkpoint,
-            written: self.written,
-            lost: self.lost,
-            due_in: if failing {
-                Some(RETRY_INTERVAL)
-            } else {
-                self.checkpoint_due_in()
-            },
-        }
+    pub(super) fn checkpoint(&self) -> Option<Head> {
+        self.file.checkpoint
     }
 
-    /// The last thing that a process does.
+    /// Whether the last writer is known to have ended without a checkpoint.
+    pub fn is_unsealed(&mut self) -> bool {
+        self.file.is_sealed().is_ok_and(|sealed| !sealed)
+    }
+
+    /// For a command that gives up if its receipts cannot be written.
     pub fn store_and_seal(&mut self, drafts: Vec<Draft>) -> anyhow::Result<()> {
-        self.backlog.extend(drafts);
-        let sealed = self.flush().and_then(|()| self.write_checkpoint());
-        self.file.finish_compressing();
-        let unwritten =
-            self.backlog.len() as u64 + self.outage.as_ref().map_or(0, |outage| outage.lost);
-        sealed.with_context(|| format!("the chain is not sealed, and lacks {unwritten} receipts"))
+        let stored = self.append(&mut drafts.into());
+        let sealed = stored.and_then(|()| self.write_checkpoint());
+        self.finish_compressing();
+        sealed
     }
 
-    fn checkpoint_due_in(&self) -> Option<Duration> {
+    pub(super) fn finish_compressing(&mut self) {
+        self.file.finish_compressing();
+    }
+
+    pub(super) fn checkpoint_due_in(&self) -> Option<Duration> {
         Some(
             self.audit
                 .checkpoint_interval?
@@ -106,7 +82,7 @@ impl Writer {
         )
     }
 
-    fn write_checkpoint(&mut self) -> anyhow::Result<()> {
+    pub(super) fn write_checkpoint(&mut self) -> anyhow::Result<()> {
         if self.unsealed_since.is_some() {
             self.append(&mut [note(Event::Checkpoint, Subject::default())].into())?;
         }
@@ -114,64 +90,78 @@ impl Writer {
         Ok(())
     }
 
-    fn flush(&mut self) -> anyhow::Result<()> {
-        let mut backlog = std::mem::take(&mut self.backlog);
-        let appended = if backlog.is_empty() {
-            Ok(())
-        } else {
-            self.append(&mut backlog)
+    /// Takes drafts off the front as they are stored.
+    pub(super) fn append(&mut self, drafts: &mut VecDeque<Draft>) -> anyhow::Result<()> {
+        self.append_announcing(drafts, &mut |_| Ok(()))
+    }
+
+    /// Moves the bookmark past as much of the batch as is stored.
+    pub(super) fn append_batch(
+        &mut self,
+        batch: Batch,
+        bookmark: &mut Bookmark,
+    ) -> anyhow::Result<()> {
+        self.append_marked(batch, bookmark, None)
+    }
+
+    /// Writes a gap receipt if writes have failed, or if more than was reported is among `lost`.
+    pub(super) fn report_gap(&mut self, lost: u64, bookmark: &mut Bookmark) -> anyhow::Result<()> {
+        let progress = &bookmark.progress;
+        let total = (lost.saturating_add(progress.dropped)).max(progress.lost_reported);
+        let lost = total - progress.lost_reported;
+        let words = match progress.failing_since_ms {
+            None if lost == 0 => return Ok(()),
+            None => format!("receipts found no room to wait for the signer; lost: {lost}"),
+            Some(since) => format!(
+                "receipts could not be written from {} until now; lost: {lost}",
+                humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(since))
+            ),
         };
-        self.backlog = backlog;
-        appended?;
-        let Some(Outage { since, lost }) = self.outage else {
-            return Ok(());
-        };
-        let words = format!(
-            "receipts could not be written from {} until now; lost: {lost}",
-            humantime::format_rfc3339_seconds(since)
-        );
-        self.append(&mut [note(Event::Gap, Subject::default()).saying(&words)].into())?;
+        let mut batch = Batch::starting_at(progress.position);
+        let gap = note(Event::Gap, Subject::default()).saying(&words);
+        batch.push(gap, progress.position);
+        self.append_marked(batch, bookmark, Some(total))?;
         log::info!("{words}");
-        self.outage = None;
         Ok(())
     }
 
-    fn append(&mut self, drafts: &mut VecDeque<Draft>) -> anyhow::Result<()> {
-        let appended = self.file.append(drafts, &self.audit, |lines| {
+    fn append_marked(
+        &mut self,
+        mut batch: Batch,
+        bookmark: &mut Bookmark,
+        reports: Option<u64>,
+    ) -> anyhow::Result<()> {
+        let ends = batch.ends;
+        // Passes the drafts that are stored, and returns the ends of the others.
+        let pass = |bookmark: &mut Bookmark, left: usize| {
+            let (stored, rest) = ends.split_at(ends.len().saturating_sub(left));
+            (stored.last().into_iter()).for_each(|end| bookmark.progress.pass(*end, reports));
+            rest
+        };
+        let appended = self.append_announcing(&mut batch.drafts, &mut |next| {
+            let ends = pass(bookmark, next.drafts_left);
+            bookmark.announce(next.first_sequence, next.lines, ends, reports)
+        });
+        if pass(bookmark, batch.drafts.len()).is_empty() {
+            bookmark.progress.pass(batch.end, None);
+        }
+        let saved = bookmark.save();
+        appended?;
+        Ok(saved?)
+    }
+
+    fn append_announcing(
+        &mut self,
+        drafts: &mut VecDeque<Draft>,
+        announce: &mut dyn FnMut(Announcement<'_>) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        if drafts.is_empty() {
+            return Ok(());
+        }
+        self.file.append(drafts, &self.audit, announce, |lines| {
             self.written += memchr::memchr_iter(b'\n', lines).count() as u64;
             self.unsealed_since.get_or_insert_with(Instant::now);
             self.copies.send(&self.audit.copy, lines);
-        });
-        if let (Err(error), None) = (&appended, &self.outage) {
-            log::error!("{error:#}");
-            self.outage = Some(Outage {
-                since: SystemTime::now(),
-                lost: 0,
-            });
-        }
-        appended
-    }
-
-    /// Drops what would be untrue, since its call is now refused, and what there is no room for.
-    fn shed(&mut self, refused_on_failure: &[bool]) {
-        let of_batch = self
-            .backlog
-            .split_off(self.backlog.len().saturating_sub(refused_on_failure.len()));
-        let flags = refused_on_failure
-            .iter()
-            .skip(refused_on_failure.len() - of_batch.len());
-        self.backlog.extend(
-            of_batch
-                .into_iter()
-                .zip(flags)
-                .filter(|(_, refused)| !**refused)
-                .map(|(draft, _)| draft),
-        );
-        let excess = self.backlog.len().saturating_sub(MAX_BACKLOG) as u64;
-        self.backlog.truncate(MAX_BACKLOG);
-        self.lost += excess;
-        self.outage
-            .iter_mut()
-            .for_each(|outage| outage.lost += excess);
+        })
     }
 }

@@ -15,7 +15,6 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     rc::Rc,
-    sync::atomic::{Ordering, compiler_fence},
 };
 
 use guard_engine::Side;
@@ -53,6 +52,8 @@ pub(super) enum Field {
     Needed = 32,
     /// The worker whose stage holds that write.
     StagedBy = 36,
+    /// One more than the place in the spool of a frame that may have a receipt already, or 0.
+    Receipted = 40,
     Witness = 64,
 }
 
@@ -143,11 +144,7 @@ impl Journal {
 
     #[inline]
     pub(super) fn put(&mut self, offset: usize, bytes: &[u8]) {
-        compiler_fence(Ordering::SeqCst);
-        if let Some(place) = self.memory.bytes().get_mut(offset..offset + bytes.len()) {
-            place.copy_from_slice(bytes);
-        }
-        compiler_fence(Ordering::SeqCst);
+        self.memory.put(offset, bytes);
     }
 }
 

@@ -211,6 +211,9 @@ impl Relay {
         let flushed = lane
             .outbox
             .flush(from, &mut lane.sink, self.journal.as_mut());
+        if lane.can_read() && lane.tab.is_over_budget(lane.sieve.unjudged()) {
+            lane.discard();
+        }
         lane.settle();
         match &mut self.journal {
             Some(journal) if lane.is_discarding() => journal.cut(from),

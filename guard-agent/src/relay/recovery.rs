@@ -12,6 +12,7 @@ use super::{
     Journal, Relay, SIDES,
     debts::{Debt, Left, Standing},
     journal::Field,
+    spool::{SERVER_BYTES, usable_bytes},
 };
 
 /// For how many restarts a late reply to an answered request is still dropped.
@@ -110,30 +111,49 @@ impl Relay {
 
     fn replay(&mut self, journal: &mut Journal, from: Side) {
         let spooled = journal.spooled(from);
+        // The start of a line can harm a worker only by its size.
+        let may_harm = spooled.len() > SERVER_BYTES || spooled.contains(&b'\n');
+        // First, since the copy itself may be what the next worker has to avoid.
+        journal.set(from, Field::Replayed, may_harm);
         if let Some(lane) = self.lanes.get_mut(from) {
-            lane.sieve.push(spooled);
+            lane.sieve.push(journal.spooled(from));
         }
-        let has_line = spooled.contains(&b'\n');
-        journal.set(from, Field::Replayed, has_line);
     }
 }
 
-/// Counts the requests as lost in what cannot be replayed: bytes that may have gone on unjudged, and
-/// lines on which two workers have died, and which might kill every one after them.
+/// Gives up what cannot be replayed, and counts the requests in it as lost.
 fn give_up_unsafe_bytes(journal: &mut Journal, from: Side) {
-    let is_passing = journal.is(from, Field::Passing);
-    if !is_passing && !journal.is(from, Field::Replayed) {
-        return;
+    let len = journal.recover_spool(from).len();
+    if journal.is(from, Field::Passing) {
+        // They may have gone on unjudged.
+        give_up(journal, from, len);
+    } else if journal.is(from, Field::Replayed) || len > usable_bytes(from) {
+        // They have outlived two workers, or need more memory than there is: they might kill every
+        // worker to come.
+        let lines = memchr::memrchr(b'\n', journal.spooled(from)).map_or(0, |last| last + 1);
+        give_up(journal, from, lines);
+        if len - lines > SERVER_BYTES {
+            journal.cut(from);
+        }
+    } else if journal.is_receipted(from) {
+        // It would get a second receipt.
+        let line = memchr::memchr(b'\n', journal.spooled(from)).map_or(len, |end| end + 1);
+        give_up(journal, from, line);
     }
-    journal.recover_spool(from);
-    journal.set(from, Field::Unaccounted, true);
-    let spooled = journal.spooled(from);
-    let (lines, kept) = spooled.split_at(match is_passing {
-        true => spooled.len(),
-        false => memchr::memrchr(b'\n', spooled).map_or(0, |last| last + 1),
-    });
-    let (lines, kept) = (lines.split(|byte| *byte == b'\n'), kept.len());
-    for (method, id) in lines.flat_map(lost_requests).collect::<Vec<_>>() {
+    journal.set(from, Field::Receipted, 0_u32);
+}
+
+fn give_up(journal: &mut Journal, from: Side, len: usize) {
+    let (given_up, kept) = journal.spooled(from).split_at(len);
+    let (lines, kept) = (given_up.split(|byte| *byte == b'\n'), kept.len());
+    let requests: Vec<_> = lines.flat_map(lost_requests).collect();
+    let is_one_message =
+        matches!(given_up.trim_ascii(), [b'{', rest @ ..] if !rest.contains(&b'\n'));
+    // Anything else may have had a reply in it.
+    if !is_one_message || requests.is_empty() {
+        journal.set(from, Field::Unaccounted, true);
+    }
+    for (method, id) in requests {
         let key = journal.own_key();
         journal.owe(key, from, (method, id.as_ref()), None);
     }

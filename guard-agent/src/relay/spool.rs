@@ -12,10 +12,10 @@ use super::{
     journal::{Field, SPOOLS_AT},
     lane::READ_BYTES,
 };
-use crate::sys::PAGE_BYTES;
+use crate::{shares::budget, sys::PAGE_BYTES};
 
 /// A longer line from a server is cut. Its request is known, and can be answered without it.
-const SERVER_BYTES: usize = 1 << 20;
+pub const SERVER_BYTES: usize = 1 << 20;
 /// What is kept of a line that is cut.
 const HEAD_BYTES: usize = 4096;
 /// Up to here, pages are zeroed and kept for the next frame.
@@ -29,6 +29,14 @@ pub fn area(from: Side) -> Range<usize> {
     }
 }
 
+/// How much of a spool may be used. With little memory, a client's long line is cut like a server's.
+pub fn usable_bytes(from: Side) -> usize {
+    match budget().journals_large_frames() {
+        true => area(from).len(),
+        false => SERVER_BYTES,
+    }
+}
+
 impl Journal {
     /// Has `read` add to the spool, and returns what it added. At most one line is there before.
     pub(super) fn spool(
@@ -36,7 +44,7 @@ impl Journal {
         from: Side,
         read: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Option<&[u8]> {
-        let span = self.make_room(from);
+        let span = self.make_room_within(from, usable_bytes(from));
         let end = area(from).start + span.end;
         self.set(from, Field::Reading, true);
         let len = read(self.bytes(end, READ_BYTES));
@@ -68,6 +76,17 @@ impl Journal {
         let span = self.span(from);
         self.set_span(from, span.end - unjudged.min(span.len())..span.end);
         self.set(from, Field::Replayed, false);
+        self.set(from, Field::Receipted, 0_u32);
+    }
+
+    pub(super) fn mark_receipted(&mut self, from: Side) {
+        let start = self.span(from).start;
+        self.set(from, Field::Receipted, start as u32 + 1);
+    }
+
+    /// Whether the spool's first frame may have a receipt.
+    pub(super) fn is_receipted(&mut self, from: Side) -> bool {
+        self.get(from, Field::Receipted) as usize == self.span(from).start + 1
     }
 
     /// Gives a large frame's pages back at once, since no share counts them after its verdict.

@@ -2,12 +2,17 @@
 
 use guard_engine::{Answer, Facts, Forward, Frame, Side};
 
-use super::{Relay, lane::Parked};
+use super::{Journal, Relay, lane::Parked};
 use crate::{
     approvals::Hold,
     link::Report,
     session::{Outcome, Piece},
 };
+
+/// Keeps the next worker from judging the spool's first frame, and so from a second receipt.
+fn marking(journal: &mut Option<Journal>, from: Side) -> impl FnMut() {
+    move || journal.iter_mut().for_each(|it| it.mark_receipted(from))
+}
 
 impl Relay {
     /// Deals with everything that has been read from one side, up to a verdict that has to wait.
@@ -35,7 +40,9 @@ impl Relay {
                 }
                 Some(Piece::Frame { frame, released }) => {
                     self.follow_recognition();
-                    let outcome = self.judge.judge(from, &frame).await?;
+                    let mut mark = marking(&mut self.journal, from);
+                    let outcome = self.judge.judge_noting(from, &frame, &mut mark).await?;
+                    drop(mark);
                     self.carry_out(from, frame, released, Facts::default(), outcome);
                 }
             }
@@ -60,7 +67,8 @@ impl Relay {
             questions,
         } = parked;
         let outcome = if questions.is_empty() {
-            self.judge.resume(from, &frame, &facts).await?
+            let mut mark = marking(&mut self.journal, from);
+            (self.judge.resume_noting(from, &frame, &facts, &mut mark)).await?
         } else {
             Outcome::Waiting(questions)
         };

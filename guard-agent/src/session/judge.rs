@@ -152,6 +152,17 @@ impl Judge {
 
     /// Judges a frame that is new. If the verdict has to wait, go on with [`Self::resume`].
     pub async fn judge(&mut self, from: Side, frame: &Frame) -> Result<Outcome, EngineLost> {
+        self.judge_noting(from, frame, &mut || ()).await
+    }
+
+    /// The same. `on_receipt` is called before a receipt is queued, after which the frame must not
+    /// be judged again.
+    pub async fn judge_noting(
+        &mut self,
+        from: Side,
+        frame: &Frame,
+        on_receipt: &mut dyn FnMut(),
+    ) -> Result<Outcome, EngineLost> {
         let payer = self.payer();
         payer.turn().await;
         payer.charge_for_passing(frame.len());
@@ -166,7 +177,7 @@ impl Judge {
         } else {
             Facts::default()
         };
-        self.decide(from, frame, &facts, duty).await
+        self.decide(from, frame, &facts, duty, on_receipt).await
     }
 
     pub async fn resume(
@@ -175,8 +186,19 @@ impl Judge {
         frame: &Frame,
         facts: &Facts,
     ) -> Result<Outcome, EngineLost> {
+        self.resume_noting(from, frame, facts, &mut || ()).await
+    }
+
+    pub async fn resume_noting(
+        &mut self,
+        from: Side,
+        frame: &Frame,
+        facts: &Facts,
+        on_receipt: &mut dyn FnMut(),
+    ) -> Result<Outcome, EngineLost> {
         self.payer().turn().await;
-        self.decide(from, frame, facts, Duty::Judge).await
+        self.decide(from, frame, facts, Duty::Judge, on_receipt)
+            .await
     }
 
     async fn decide(
@@ -185,6 +207,7 @@ impl Judge {
         frame: &Frame,
         facts: &Facts,
         duty: Duty,
+        on_receipt: &mut dyn FnMut(),
     ) -> Result<Outcome, EngineLost> {
         self.shared
             .await_policy_of(self.entry.process.uid, self.observing)
@@ -214,6 +237,9 @@ impl Judge {
             let Some(recorder) = self.recorder.as_ref().filter(|_| took.is_some()) else {
                 break (verdict, took);
             };
+            if verdict.messages.iter().any(|it| it.receipt.is_some()) {
+                on_receipt();
+            }
             if recorder
                 .record(
                     &self.user,
@@ -235,6 +261,7 @@ impl Judge {
                 }
             }
         };
+        self.shared.log_rates();
         let tools = self.engine()?.tools_in_flight();
         self.entry.calls.tools.replace(tools);
         self.shared.pins.borrow_mut().keep(&verdict.pins);

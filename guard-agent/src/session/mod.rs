@@ -9,6 +9,7 @@ mod inventory;
 mod judge;
 mod moment;
 mod policies;
+mod rate_log;
 mod recorder;
 mod saving;
 mod sieve;
@@ -29,6 +30,7 @@ pub use inventory::{Entry, Inventory};
 pub use judge::{EngineLost, Judge, Outcome, SavedJudge};
 pub use moment::Moment;
 use policies::{InForce, OwnLayer};
+pub use rate_log::RateLog;
 pub use recorder::new_session_id;
 pub use sieve::{Expect, Piece, Sieve};
 
@@ -41,6 +43,8 @@ pub struct Shared {
     /// Absent only under a `wrap` that has nowhere to keep them.
     pub receipts: Option<Queue>,
     ledger: Ledger,
+    /// Only a worker has one.
+    rate_log: RefCell<Option<RateLog>>,
     pins: RefCell<PinLog>,
     /// The same moment twice: the engine gets Unix time that a change of the clock cannot move.
     started: Instant,
@@ -69,6 +73,7 @@ impl Shared {
             users: RefCell::default(),
             receipts,
             ledger,
+            rate_log: RefCell::default(),
             pins: RefCell::new(pins),
             started: Instant::now(),
             started_ms: crate::runtime::unix_ms(),

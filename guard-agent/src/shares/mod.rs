@@ -1,5 +1,7 @@
 //! Each user's share of the memory, time and threads on which all sessions run.
 
+mod budget;
+mod cap;
 mod children;
 mod quota;
 mod tab;
@@ -13,6 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use budget::{Budget, budget};
 pub use children::ChildPlace;
 use prometheus::IntCounterVec;
 pub use quota::{Limit, Quota};
@@ -25,6 +28,8 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 /// An eighth of the queue, and of the resolver's threads.
 const RECEIPTS_EACH: usize = 512;
 const LOOKUPS_EACH: usize = 16;
+/// A user who has no more than this in a pool is not refused for what is in the others.
+const SMALL_BYTES: usize = 1 << 20;
 
 /// A part of a share that another thread gives back, by dropping it.
 pub type Place = tokio::sync::OwnedSemaphorePermit;
@@ -52,6 +57,7 @@ impl Usage {
 
 /// What all users have together.
 struct Host {
+    budget: Budget,
     usage: Usage,
     connections: Quota,
     limited: Option<IntCounterVec>,
@@ -79,20 +85,32 @@ pub struct User {
 }
 
 impl Host {
-    fn new(limited: Option<IntCounterVec>) -> Rc<Self> {
+    /// How much more large messages of all kinds can take.
+    fn large_room(&self) -> usize {
+        let pools = [Pool::Http, Pool::Tap].map(|pool| self.usage.of(pool).get());
+        let taken = pools.iter().sum::<usize>() + self.berths.bytes();
+        self.budget.large_messages().saturating_sub(taken)
+    }
+
+    fn new(budget: Budget, limited: Option<IntCounterVec>) -> Rc<Self> {
         Rc::new(Self {
+            budget,
             usage: Usage::default(),
             connections: Quota::connections(),
             limited,
             berths: tab::Berths::default(),
-            turns: turns::Common::default(),
+            turns: turns::Common::new(budget),
         })
     }
 }
 
 impl Shares {
     pub fn new(limited: IntCounterVec) -> Self {
-        let host = Host::new(Some(limited));
+        Self::within(budget(), limited)
+    }
+
+    fn within(budget: Budget, limited: IntCounterVec) -> Self {
+        let host = Host::new(budget, Some(limited));
         Self {
             tap: User::new(None, &host),
             users: RefCell::default(),
@@ -125,7 +143,7 @@ impl User {
 
     /// One who has a user's limits, shares nothing and is not counted.
     pub fn apart() -> Rc<Self> {
-        Self::new(None, &Host::new(None))
+        Self::new(None, &Host::new(budget(), None))
     }
 
     fn has_work_out(&self) -> bool {
@@ -185,10 +203,10 @@ impl User {
 
     fn terms(&self, pool: Pool) -> (Quota, Limit) {
         match pool {
-            Pool::Relay => (Quota::RELAY_MEMORY, Limit::RelayMemory),
-            Pool::Http => (Quota::HTTP_MEMORY, Limit::HttpMemory),
-            Pool::Tap => (Quota::TAP_MEMORY, Limit::TapMemory),
-            Pool::Sessions => (Quota::SESSION_MEMORY, Limit::SessionMemory),
+            Pool::Relay => (self.host.budget.relay(), Limit::RelayMemory),
+            Pool::Http => (self.host.budget.http(), Limit::HttpMemory),
+            Pool::Tap => (self.host.budget.tap(), Limit::TapMemory),
+            Pool::Sessions => (self.host.budget.session_memory(), Limit::SessionMemory),
             Pool::Connections => (self.host.connections, Limit::Connections),
             Pool::Control => (Quota::CONTROL, Limit::Control),
         }
@@ -196,7 +214,8 @@ impl User {
 
     fn has_room(&self, pool: Pool, more: usize) -> bool {
         let [mine, total] = [&self.usage, &self.host.usage].map(|it| it.of(pool).get() + more);
-        self.terms(pool).0.admits(mine, total)
+        let is_large = matches!(pool, Pool::Http | Pool::Tap) && mine > SMALL_BYTES;
+        self.terms(pool).0.admits(mine, total) && (!is_large || more <= self.host.large_room())
     }
 }
 
@@ -223,7 +242,10 @@ impl Draw {
         for usage in [&self.user.usage, &self.user.host.usage] {
             usage.of(self.pool).update(|sum| sum - self.amount + amount);
         }
-        self.amount = amount;
+        let has_shrunk = amount < std::mem::replace(&mut self.amount, amount);
+        if has_shrunk && matches!(self.pool, Pool::Http | Pool::Tap) {
+            self.user.host.review();
+        }
     }
 }
 

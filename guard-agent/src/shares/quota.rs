@@ -1,15 +1,14 @@
 //! What can run out, and how much of it each user gets.
 
-use guard_engine::MAX_FRAME_BYTES;
 use serde::{Deserialize, Serialize};
 
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
+use super::budget;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Limit {
     RelayMemory,
     StalledFrame,
+    MemoryCap,
     HttpMemory,
     TapMemory,
     HoldMemory,
@@ -30,6 +29,10 @@ impl Limit {
         match self {
             Self::RelayMemory => ("relay_memory", "large messages wait their turn"),
             Self::StalledFrame => ("stalled_frame", "a large message stalled, and is dropped"),
+            Self::MemoryCap => (
+                "memory_cap",
+                "a message is too large for the agent's memory, and is refused",
+            ),
             Self::HttpMemory => ("http_memory", "a body is refused"),
             Self::TapMemory => ("tap_memory", "a message is not observed"),
             Self::HoldMemory => ("hold_memory", "a message is refused rather than held"),
@@ -58,13 +61,6 @@ pub struct Quota {
 }
 
 impl Quota {
-    pub const RELAY_MEMORY: Self = Self::new(MIB, 32 * MIB, 128 * MIB);
-    /// Places for a frame of the largest size. A user's are counted for each direction.
-    pub const BERTHS: Self = Self::new(1, 2, 6);
-    pub const HTTP_MEMORY: Self = Self::new(MAX_FRAME_BYTES, 3 * MAX_FRAME_BYTES, 384 * MIB);
-    pub const TAP_MEMORY: Self = Self::new(MIB, 2 * MAX_FRAME_BYTES + MIB, 256 * MIB);
-    pub const HOLD_MEMORY: Self = Self::new(256 * KIB, MAX_FRAME_BYTES + MIB, 192 * MIB);
-    pub const SESSION_MEMORY: Self = Self::new(8 * MIB, 128 * MIB, 256 * MIB);
     pub const CONTROL: Self = Self::new(2, 32, 256);
 
     const fn new(modest: usize, each: usize, all: usize) -> Self {
@@ -74,18 +70,27 @@ impl Quota {
     /// Spliced sessions, and as many tapped ones.
     pub fn sessions() -> Self {
         const DESCRIPTORS_EACH: usize = 12;
-        Self::new(4, 1024, (spare_descriptors() / DESCRIPTORS_EACH).min(4096))
+        let most = budget().sessions().min(4096);
+        Self::new(4, 1024, (spare_descriptors() / DESCRIPTORS_EACH).min(most))
     }
 
     /// Steered connections, which take two descriptors each.
     pub fn connections() -> Self {
-        Self::new(16, 512, (spare_descriptors() / 16).min(4096))
+        let most = budget().sessions().min(4096);
+        Self::new(16, 512, (spare_descriptors() / 16).min(most))
     }
 
     /// Whether a user may have `mine`, which brings everyone's to `total`.
     pub fn admits(self, mine: usize, total: usize) -> bool {
         let kept = if mine > self.modest { self.all / 4 } else { 0 };
         mine <= self.each && total <= self.all - kept
+    }
+
+    /// The most that [`Self::admits`] would let a user add.
+    pub fn room(self, mine: usize, total: usize) -> usize {
+        let within =
+            |own: usize, all: usize| own.saturating_sub(mine).min(all.saturating_sub(total));
+        within(self.modest, self.all).max(within(self.each, self.all - self.all / 4))
     }
 }
 

@@ -7,7 +7,11 @@ use super::*;
 use crate::{metrics::Metrics, runtime::block_on};
 
 fn shares() -> Shares {
-    Shares::new(Metrics::new().unwrap().limited)
+    capped(usize::MAX)
+}
+
+fn capped(cap: usize) -> Shares {
+    Shares::within(Budget::under(cap), Metrics::new().unwrap().limited)
 }
 
 /// Reads a line for as long as the tab allows, and says whether that was all of it.
@@ -36,27 +40,35 @@ fn the_last_of_a_pool_is_kept_for_those_who_have_little() {
 
 #[test]
 fn half_read_frames_of_many_users_all_end_within_the_total() {
-    let shares = shares();
+    for cap in [96 << 20, 256_000_000, 512 << 20, 1 << 30, 2 << 30] {
+        end_within(cap);
+    }
+}
+
+fn end_within(cap: usize) {
+    let shares = capped(cap);
+    let largest = shares.host.budget.largest_frame();
     let open = |n: u32| {
         let from = [Side::Client, Side::Server][n as usize % 2];
         (Tab::new(&shares.of(n / 20), from), 0)
     };
     let mut lanes: Vec<_> = (0..400).map(open).collect();
-    for len in (1..=16).map(|mib| mib << 20) {
+    for len in (1..=16).map(|part| part * largest / 64) {
         for (tab, held) in &mut lanes {
             fill(tab, held, len);
         }
     }
-    let bound = Quota::BERTHS.all * MAX_FRAME_BYTES + Quota::RELAY_MEMORY.all + (400 << 14);
+    // The rest is for the agent itself, the journals and judging.
+    let bound = cap / 8 * 5;
     while !lanes.is_empty() {
         let mut small = open(0);
         assert!(fill(&mut small.0, &mut small.1, 16 << 10));
         for (tab, held) in &mut lanes {
-            fill(tab, held, MAX_FRAME_BYTES);
+            fill(tab, held, largest);
         }
         assert!(lanes.iter().map(|(_, held)| held).sum::<usize>() <= bound);
         let before = lanes.len();
-        lanes.retain(|(_, held)| *held < MAX_FRAME_BYTES);
+        lanes.retain(|(_, held)| *held < largest);
         assert!(lanes.len() < before, "all {before} are stuck");
     }
 }
@@ -65,11 +77,44 @@ fn half_read_frames_of_many_users_all_end_within_the_total() {
 fn a_frame_counts_in_full_until_its_last_byte_is_written() {
     let shares = shares();
     let mut tab = Tab::new(&shares.of(1), Side::Server);
-    tab.settle(0, Quota::RELAY_MEMORY.each);
+    tab.settle(0, shares.host.budget.relay().each);
     tab.settle(0, 1);
     assert!(tab.is_tight());
     tab.settle(0, 0);
     assert!(!tab.is_tight());
+}
+
+#[test]
+fn a_judged_frame_keeps_only_its_own_size_of_a_berth() {
+    assert!(paused_readers(&shares()) >= 30);
+    assert!(paused_readers(&capped(256_000_000)) >= 12);
+}
+
+fn paused_readers(shares: &Shares) -> usize {
+    let len = 5 << 20;
+    let unread = |_| {
+        let mut tab = Tab::new(&shares.of(1), Side::Server);
+        fill(&mut tab, &mut 0, len).then(|| tab.settle(0, len))?;
+        Some(tab)
+    };
+    let paused = Vec::from_iter((0..100).map_while(unread)).len();
+    assert_eq!(shares.host.berths.bytes(), 0);
+    assert!(paused < 100);
+    paused
+}
+
+#[test]
+fn under_a_small_cap_relay_and_http_do_not_both_get_their_most() {
+    let shares = capped(256 << 20);
+    let user = shares.of(1);
+    let mut tabs = [Side::Client, Side::Server].map(|from| Tab::new(&user, from));
+    let body = user.take(Pool::Http, 60_000_000).unwrap();
+    let filled = tabs.each_mut().map(|tab| fill(tab, &mut 0, 60_000_000));
+    assert_eq!(filled, [true, false]);
+    drop(body);
+    assert!(fill(&mut tabs[1], &mut 0, 60_000_000));
+    assert!(user.take(Pool::Http, 60_000_000).is_none());
+    assert!(user.take(Pool::Http, 1 << 20).is_some());
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tokio::{
     task::yield_now,
 };
 
-use super::{Limit, User};
+use super::{Budget, Limit, User};
 use crate::runtime;
 
 /// What a user may take of the main thread before all the others have had their turn.
@@ -46,8 +46,8 @@ struct Threads {
 }
 
 impl Threads {
-    fn new(count: usize) -> Self {
-        let [medium, large] = [(); 2].map(|()| Arc::new(Semaphore::new(count)));
+    fn new(medium: usize, large: usize) -> Self {
+        let [medium, large] = [medium, large].map(|count| Arc::new(Semaphore::new(count)));
         Self { medium, large }
     }
 
@@ -66,10 +66,10 @@ pub(super) struct Common {
     latest: Cell<Option<u32>>,
 }
 
-impl Default for Common {
-    fn default() -> Self {
+impl Common {
+    pub fn new(budget: Budget) -> Self {
         Self {
-            threads: Threads::new(*THREADS),
+            threads: Threads::new(*THREADS, budget.large_threads().min(*THREADS)),
             latest: Cell::default(),
         }
     }
@@ -88,7 +88,7 @@ pub(super) struct Own {
 impl Default for Own {
     fn default() -> Self {
         Self {
-            threads: Threads::new(*THREADS / 2),
+            threads: Threads::new(*THREADS / 2, *THREADS / 2),
             spent: Cell::default(),
             since: Cell::default(),
             queue: Mutex::default(),

@@ -1,4 +1,5 @@
 //! Gives each worker the pipe by which it writes answers, and sees whether it died with one in it.
+//! The log of rate counts goes along, since it too must be there before any session.
 
 use std::{collections::VecDeque, io, os::fd::AsFd, sync::Arc};
 
@@ -9,12 +10,12 @@ use super::{
     Supervisor,
     store::{self, Parcel, Record},
 };
-use crate::link::Order;
+use crate::{link::Order, session::RateLog};
 
 /// A worker may die before it has looked at what the one before it left.
 const REMEMBERED: usize = 64;
 
-/// With it goes the reading end of this worker's pipe.
+/// With it goes the reading end of this worker's pipe, and the log of rate counts.
 #[derive(Serialize, Deserialize)]
 struct KeptStage {
     worker: u32,
@@ -30,12 +31,14 @@ impl Supervisor {
     pub(super) fn give_stage(&self, worker: u32) -> io::Result<()> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let (reader, mut emptied_by) = (Arc::new(reader), VecDeque::new());
+        let mut rates = None;
         if let Some(Parcel {
             record: last,
             contents,
             ..
         }) = self.store.get::<KeptStage>(0)
         {
+            rates = contents.get("rates").cloned();
             emptied_by = last.emptied_by;
             emptied_by.retain(|earlier| *earlier != worker);
             if contents
@@ -46,13 +49,18 @@ impl Supervisor {
                 emptied_by.push_front(last.worker);
             }
         }
+        let rates = rates.map_or_else(|| RateLog::create_file().map(Arc::new), Ok)?;
         let order = Order::Stage {
             emptied_by: emptied_by.clone().into(),
         };
         let record = KeptStage { worker, emptied_by };
-        self.store
-            .put(0, &record, store::contents([("pipe", &reader)]));
-        self.worker.tell(&order, &[reader.as_fd(), writer.as_fd()]);
+        self.store.put(
+            0,
+            &record,
+            store::contents([("pipe", &reader), ("rates", &rates)]),
+        );
+        self.worker
+            .tell(&order, &[reader.as_fd(), writer.as_fd(), rates.as_fd()]);
         Ok(())
     }
 }

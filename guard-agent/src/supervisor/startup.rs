@@ -165,11 +165,11 @@ impl Supervisor {
             scope,
             probes,
             sentinel,
+            signer: Signer::new(writer, &origin.store, seat.restarts == 0)?,
             store: origin.store,
             jobs: Arc::default(),
             pins,
             tag_key,
-            signer: Signer::new(writer, seat.restarts == 0),
             seat,
             reloader: Default::default(),
             is_reloading: Default::default(),
@@ -185,7 +185,8 @@ impl Supervisor {
             leaving: Mutex::default(),
             seemed_needless: Mutex::default(),
             user_policies: Mutex::default(),
-            full_tap_bytes: options.tap_buffer.next_power_of_two() << 20,
+            full_tap_bytes: crate::shares::budget()
+                .tap_ring_bytes(options.tap_buffer.next_power_of_two() << 20),
             tap_ring: Mutex::default(),
             policy: Mutex::new(policy),
             sessions: Mutex::default(),
@@ -271,6 +272,7 @@ impl Supervisor {
         });
         if self.seat.restarts == 0 || failures >= MAX_FAILED_STARTS {
             self.store.close();
+            self.signer.seal(Vec::new());
             self.sentinel.stand_down();
             self.seat.vacate();
             self.scope.dissolve();

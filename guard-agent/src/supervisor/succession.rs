@@ -161,7 +161,7 @@ impl Supervisor {
         let end = SystemTime::now();
         let cause = match self.seat.has_been_handed_over {
             true => "the agent was restarted",
-            false => "the supervisor died, and receipts may be lost",
+            false => "the supervisor died",
         };
         let were_held = were_held && policy.mode() == Mode::Enforce;
         let effect = match were_held {

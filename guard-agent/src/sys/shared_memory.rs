@@ -7,6 +7,7 @@ use std::{
     os::fd::{AsFd, OwnedFd},
     ptr::NonNull,
     slice,
+    sync::atomic::{Ordering, compiler_fence},
 };
 
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
@@ -19,6 +20,9 @@ pub struct SharedMemory {
     start: NonNull<libc::c_void>,
     len: usize,
 }
+
+// SAFETY: the mapping belongs to the process, and every access to it needs `&mut self`.
+unsafe impl Send for SharedMemory {}
 
 impl SharedMemory {
     /// Makes a file of zeros whose size can never change. Untouched pages cost nothing.
@@ -53,6 +57,16 @@ impl SharedMemory {
         // SAFETY: the seal keeps all `len` bytes backed. Nothing else writes them: the supervisor
         // never maps the file, and hands it to a new worker only after the last one has died.
         unsafe { slice::from_raw_parts_mut(self.start.as_ptr().cast(), self.len) }
+    }
+
+    /// Writes after all that came before it, and before all that follows, wherever a kill falls.
+    #[inline]
+    pub fn put(&mut self, offset: usize, bytes: &[u8]) {
+        compiler_fence(Ordering::SeqCst);
+        if let Some(place) = self.bytes().get_mut(offset..offset + bytes.len()) {
+            place.copy_from_slice(bytes);
+        }
+        compiler_fence(Ordering::SeqCst);
     }
 
     /// Zeroes a range, and gives its whole pages back.

@@ -3,13 +3,20 @@
 //! It is a memory file with a version and then MessagePack with named fields. Each part is encoded
 //! by itself, so one that cannot be read costs no other.
 
-use std::{collections::HashMap, fs::File, os::unix::fs::FileExt};
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{BufReader, BufWriter, Seek, Write},
+    os::unix::fs::FileExt,
+};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const VERSION: u32 = 1;
+/// In place of the version, while a worker reads the file.
+const BEING_READ: u32 = u32::MAX;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,7 +24,7 @@ pub struct Estate {
     pub shared: Option<Part>,
     pub servers: Option<Part>,
     pub relays: HashMap<u64, Part>,
-    /// Drafts that no supervisor was there to sign.
+    /// Drafts that no supervisor was there to sign, from a release whose queue ended with it.
     pub unsigned: Option<Part>,
 }
 
@@ -40,22 +47,31 @@ impl Part {
 impl Estate {
     /// Empties the file, so that nothing is taken up twice. `None` if no worker left anything.
     pub fn take(file: &File) -> anyhow::Result<Option<Self>> {
-        let mut bytes = vec![0; usize::try_from(file.metadata()?.len())?];
-        file.read_exact_at(&mut bytes, 0)?;
-        file.set_len(0)?;
-        let Some((version, body)) = bytes.split_first_chunk() else {
+        if file.metadata()?.len() == 0 {
             return Ok(None);
-        };
-        let version = u32::from_le_bytes(*version);
-        ensure!(version == VERSION, "it has the unknown version {version}");
-        rmp_serde::from_slice(body)
-            .context("it is damaged")
-            .map(Some)
+        }
+        let estate = Self::read(file);
+        file.set_len(0)?;
+        estate.map(Some)
     }
 
-    pub fn leave(&self, file: &File) -> anyhow::Result<()> {
-        let mut bytes = VERSION.to_le_bytes().to_vec();
-        rmp_serde::encode::write_named(&mut bytes, self)?;
-        Ok(file.write_all_at(&bytes, 0)?)
+    fn read(mut file: &File) -> anyhow::Result<Self> {
+        let mut version = [0; 4];
+        file.read_exact_at(&mut version, 0)?;
+        let version = u32::from_le_bytes(version);
+        // What has taken one worker past its memory would do the same to each after it.
+        ensure!(version != BEING_READ, "a worker has died while reading it");
+        ensure!(version == VERSION, "it has the unknown version {version}");
+        file.rewind()?;
+        file.write_all(&BEING_READ.to_le_bytes())?;
+        rmp_serde::from_read(BufReader::new(file)).context("it is damaged")
+    }
+
+    pub fn leave(&self, mut file: &File) -> anyhow::Result<()> {
+        file.rewind()?;
+        let mut writer = BufWriter::new(file);
+        writer.write_all(&VERSION.to_le_bytes())?;
+        rmp_serde::encode::write_named(&mut writer, self)?;
+        Ok(writer.flush()?)
     }
 }

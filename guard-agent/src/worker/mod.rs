@@ -39,9 +39,7 @@ use crate::{
     link::{self, Custody, Order, Report},
     metrics,
     policy_file::Loaded,
-    receipts::Queue,
     relay::{Command, Stage},
-    runtime::lock,
     session::Shared,
     sys::Credentials,
 };
@@ -57,6 +55,8 @@ type Orders = UnboundedReceiver<(Order, Vec<OwnedFd>)>;
 
 /// Runs with the link to the supervisor as its standard input.
 pub fn main() -> anyhow::Result<()> {
+    // The sandbox hides the cgroup's files.
+    crate::shares::budget();
     drop_privileges(c"guard-worker").context("the worker cannot drop its privileges")?;
     sandbox::enter().context("the worker cannot enter its sandbox")?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -85,12 +85,9 @@ pub fn main() -> anyhow::Result<()> {
         deeds,
         estate_file,
     ] = expect(descriptors)?;
-    let (estate_file, unsigned) = (File::from(estate_file), records::Unsigned::default());
+    let estate_file = File::from(estate_file);
     let inheritance = Estate::take(&estate_file);
-    let (queue, pump) = Queue::start(
-        digest_key,
-        records::to_signer(signer.into(), unsigned.clone()),
-    )?;
+    let (queue, pump) = records::open_queue(signer.into(), digest_key)?;
     let tag_key = guard_engine::TagKey(tag_key);
     let shared = Shared::new(Loaded::compile(policy)?, pins.into(), tag_key, Some(queue))?;
     records::start(&shared, last_load_failed, restarts);
@@ -121,10 +118,9 @@ pub fn main() -> anyhow::Result<()> {
     });
     // Every session has gone with the runtime, so the queue now drains and closes.
     let _ = pump.join();
-    let Some(mut estate) = served?? else {
+    let Some(estate) = served?? else {
         return Ok(());
     };
-    estate.unsigned = Part::of(&*lock(&unsigned));
     estate
         .leave(&estate_file)
         .context("the worker cannot save its sessions")

@@ -24,7 +24,10 @@ impl Worker {
                 self.custodian = Custodian(custody, descriptors.into_iter().next())
             }
             Order::Stage { emptied_by } => {
-                self.stage = Some(Rc::new(Stage::new(expect(descriptors)?, emptied_by)))
+                let [reader, writer, rate_log] = expect(descriptors)?;
+                self.stage = Some(Rc::new(Stage::new([reader, writer], emptied_by)));
+                (self.shared.log_rates_in(rate_log))
+                    .context("rate counts will not survive a crash")?;
             }
             Order::Ready => {
                 metrics.ready.set(true);

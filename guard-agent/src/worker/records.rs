@@ -1,47 +1,29 @@
 //! Logs, counts and records what the supervisor reports, and carries receipts back to it.
 
-use std::{
-    os::unix::net::UnixStream,
-    sync::{Arc, Mutex},
-};
+use std::{io, os::unix::net::UnixStream, thread::JoinHandle};
 
-use guard_engine::{
-    receipt::{Draft, Event},
-    safe,
-};
+use guard_engine::{receipt::Event, safe};
 
 use crate::{
     identity::Identity,
     link,
-    receipts::{Batch, Standing, note},
-    runtime::lock,
+    receipts::{Queue, note},
     session::Shared,
 };
 
-/// How many drafts wait for the next supervisor.
-const MAX_UNSIGNED: usize = 65_536;
-
-pub type Unsigned = Arc<Mutex<Vec<Draft>>>;
-
-/// Once the supervisor has gone, every batch fails, and the policy says what becomes of calls.
-pub fn to_signer(socket: UnixStream, unsigned: Unsigned) -> impl FnMut(Batch) -> Standing {
-    move |batch| {
-        let answer = link::send(&socket, &batch, &[]).and_then(|()| link::receive(&socket));
-        if let Ok(Some((standing, _))) = answer {
-            return standing;
-        }
-        let mut unsigned = lock(&unsigned);
-        let room = MAX_UNSIGNED.saturating_sub(unsigned.len());
-        let passed = batch
-            .drafts
-            .into_iter()
-            .filter(|(_, is_refused)| !is_refused);
-        unsigned.extend(passed.map(|(draft, _)| draft).take(room));
-        Standing {
-            failing: true,
-            ..Standing::default()
-        }
-    }
+/// Once the supervisor has gone nothing is stored, and the policy says what becomes of calls.
+pub fn open_queue(
+    signer: UnixStream,
+    digest_key: [u8; 32],
+) -> anyhow::Result<(Queue, JoinHandle<()>)> {
+    let greeting = link::receive(&signer)?;
+    let (standing, descriptors) = greeting.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+    let [ring] = super::expect(descriptors)?;
+    let store = move |fill| {
+        let answer = link::send(&signer, &fill, &[]).and_then(|()| link::receive(&signer));
+        Some(answer.ok()??.0)
+    };
+    Ok(Queue::start(digest_key, (ring, standing), store)?)
 }
 
 pub fn start(shared: &Shared, last_load_failed: bool, restarts: u64) {
@@ -49,7 +31,7 @@ pub fn start(shared: &Shared, last_load_failed: bool, restarts: u64) {
     if restarts > 0 {
         shared.record(
             note(Event::Gap, shared.policy_subject())
-                .saying("the worker died, and receipts in its queue may be lost"),
+                .saying("the worker died; its receipts are kept, but observed messages that it had not judged have none"),
         );
     }
     shared.record_policy_load();

@@ -1,6 +1,7 @@
 //! The times of a user's recent calls. Keeping each one makes a limit exact in every window.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::{MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,27 @@ pub(super) struct Buckets {
     swept_ms: u64,
 }
 
+/// Calls of one user that count against limits, for a driver that keeps a copy of the counts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Counted {
+    user: String,
+    /// Each one's bucket, and when it leaves the window. Those of one bucket are in order.
+    calls: Vec<(u64, u64)>,
+}
+
+impl Counted {
+    pub fn calls(&self) -> usize {
+        self.calls.len()
+    }
+
+    /// The same on a clock that is this much ahead.
+    pub fn shifted(mut self, ahead_ms: i64) -> Self {
+        let times = self.calls.iter_mut().map(|(_, expiry)| expiry);
+        times.for_each(|time| *time = time.saturating_add_signed(ahead_ms));
+        self
+    }
+}
+
 impl Ledger {
     /// Counts a request against all of its limits, or against none and says why and for how long.
     pub(crate) fn charge(
@@ -37,8 +59,51 @@ impl Ledger {
         now_ms: u64,
     ) -> Result<(), Cause> {
         self.rates.with(&peers.user, |buckets| {
-            buckets.charge(charges, now_ms).map(drop)
+            let calls = buckets.charge(charges, now_ms)?;
+            if let Some(new) = &mut *self.lock_new_counts() {
+                let user = peers.user.clone();
+                new.push(Counted { user, calls });
+            }
+            Ok(())
         })
+    }
+
+    /// Every call that is still in its window. From now on, [`Self::new_counts`] gives later ones.
+    pub fn all_counts(&self, now_ms: u64) -> Vec<Counted> {
+        let users = self.rates.lock();
+        *self.lock_new_counts() = Some(Vec::new());
+        let counted = users.entries.iter().map(|(user, (_, buckets))| {
+            let calls = (buckets.expiries.iter())
+                .flat_map(|(bucket, expiries)| expiries.iter().map(|expiry| (*bucket, *expiry)));
+            Counted {
+                user: user.clone(),
+                calls: calls.filter(|(_, expiry)| *expiry > now_ms).collect(),
+            }
+        });
+        counted.filter(|it| !it.calls.is_empty()).collect()
+    }
+
+    /// The calls that have been counted since the last call of this or of [`Self::all_counts`].
+    pub fn new_counts(&self) -> Vec<Counted> {
+        let mut new = self.lock_new_counts();
+        new.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Takes in what another ledger has counted, in the order in which that gave it out.
+    pub fn add_counts(&self, counted: Counted, now_ms: u64) {
+        self.rates.with(&counted.user, |buckets| {
+            for (bucket, expiry) in counted.calls.into_iter().filter(|it| it.1 > now_ms) {
+                buckets
+                    .expiries
+                    .entry(bucket)
+                    .or_default()
+                    .push_back(expiry);
+            }
+        });
+    }
+
+    fn lock_new_counts(&self) -> MutexGuard<'_, Option<Vec<Counted>>> {
+        (self.new_counts.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 
     /// What [`Self::charge`] would say, with nothing counted.
@@ -63,14 +128,14 @@ impl Buckets {
         times.for_each(|time| *time = time.saturating_add_signed(ahead_ms));
     }
 
-    fn refund(&mut self, charged: Vec<u64>) {
-        for bucket in charged {
+    fn refund(&mut self, charged: Vec<(u64, u64)>) {
+        for (bucket, _) in charged {
             self.expiries.get_mut(&bucket).and_then(VecDeque::pop_back);
         }
     }
 
-    /// Returns the buckets that were charged.
-    fn charge(&mut self, charges: &[Charge], now_ms: u64) -> Result<Vec<u64>, Cause> {
+    /// Returns each bucket that it has counted in, and until when.
+    fn charge(&mut self, charges: &[Charge], now_ms: u64) -> Result<Vec<(u64, u64)>, Cause> {
         let mut charged = Vec::with_capacity(charges.len());
         let mut longest_wait = None;
         for charge in charges {
@@ -84,8 +149,9 @@ impl Buckets {
                         .or(Some((oldest - now_ms, charge.cause)));
                 }
                 _ => {
-                    expiries.push_back(now_ms.saturating_add(charge.rate.window_ms));
-                    charged.push(bucket);
+                    let expiry = now_ms.saturating_add(charge.rate.window_ms);
+                    expiries.push_back(expiry);
+                    charged.push((bucket, expiry));
                 }
             }
         }

@@ -24,6 +24,8 @@ pub enum Need {
     Strace,
     Prometheus,
     GrafanaSchema,
+    /// A memory controller that reaches the cgroups which the tests make.
+    MemoryCap,
 }
 
 impl Need {
@@ -66,9 +68,21 @@ impl Need {
             Self::Strace if !is_on_path("strace") => Some("strace"),
             Self::Prometheus if !is_installed("prometheus") => Some("Prometheus"),
             Self::GrafanaSchema if !is_installed("grafana") => Some("Grafana's schema"),
+            Self::MemoryCap if !can_cap_memory() => Some("the memory controller"),
             _ => None,
         }
     }
+}
+
+fn can_cap_memory() -> bool {
+    legacy_memory_cgroup().is_some() || cgroup::Cgroup::new().path().join("memory.max").exists()
+}
+
+/// The tests' own memory cgroup, if that controller is of version 1.
+pub fn legacy_memory_cgroup() -> Option<PathBuf> {
+    let memberships = std::fs::read_to_string("/proc/self/cgroup").unwrap();
+    let (_, own) = (memberships.lines()).find_map(|line| line.split_once(":memory:/"))?;
+    Some(Path::new("/sys/fs/cgroup/memory").join(own)).filter(|path| path.exists())
 }
 
 fn is_on_path(program: &str) -> bool {
