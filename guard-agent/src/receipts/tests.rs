@@ -13,10 +13,7 @@ struct Rig {
 }
 
 fn numbered(number: usize) -> Draft {
-    Draft {
-        detail: Some(number.to_string()),
-        ..note(Event::Launch, Subject::default())
-    }
+    note(Event::Launch, Subject::default()).saying(&number.to_string())
 }
 
 fn counting(numbers: std::ops::Range<usize>) -> Vec<String> {
@@ -98,10 +95,8 @@ fn drafts_come_out_as_they_went_in_around_the_end_of_the_ring() {
     let file = fs::File::from(rig.files[0].try_clone().unwrap());
     let laps = 2 * file.metadata().unwrap().len();
     let (ring, mut position) = (ring::Consumer::open(file).unwrap(), 0);
-    let large = Draft {
-        detail: Some("0123456789".repeat(10_007)),
-        ..numbered(0)
-    };
+    let mut large = numbered(0);
+    large.detail = Some("0123456789".repeat(10_007));
     while position < laps {
         let count = std::iter::from_fn(|| rig.ring.append(&large).then_some(())).count();
         for _ in 0..count / 2 {
