@@ -215,7 +215,7 @@ fn a_value_outlives_its_client_but_not_the_agent_and_is_never_stored() {
         "secrets.placeholder",
     );
     let mut model = start(filesystem(&files));
-    model.write(Path::new("app.conf"), &shown.replace("PORT=80", "PORT=81"));
+    model.write(&path, &shown.replace("PORT=80", "PORT=81"));
     assert_eq!(
         files.read_text("app.conf"),
         text.replace("PORT=80", "PORT=81")
@@ -251,7 +251,7 @@ fn wrap_and_the_gateway_keep_their_tags_across_a_restart() {
     let state = State::new(&format!("{POLICY}gateway: {{upstreams: {upstream}}}"));
     let wrap = || {
         let mut wrap = state.command("wrap");
-        wrap.arg("--");
+        wrap.args(["--server", "files", "--"]);
         wrap.launching(&filesystem(&files))
     };
     let gateway = || {

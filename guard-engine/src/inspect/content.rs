@@ -10,6 +10,7 @@ use super::{Inspector, access};
 use crate::json::Value;
 use crate::mcp::{self, List, Region, Text, Visitor};
 use crate::normalise::{self, Reading};
+use crate::placeholder::Manner;
 use crate::provenance::Gleaned;
 use crate::rule::{self, Hits};
 use crate::{Question, Side};
@@ -26,14 +27,14 @@ pub struct Content {
 }
 
 pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>) -> Content {
-    let known = Known::of(inspector, message);
-    let run = |hindsight| {
+    let known = Known::of(inspector, message, &[]);
+    let run = |known, hindsight| {
         let mut scan = Scan {
             inspector,
             definitions: Definitions::new(message),
             hits: Hits::default(),
             gleaned: Gleaned::default(),
-            values: Values::new(inspector, known.as_ref(), hindsight),
+            values: Values::new(inspector, known, hindsight),
             keeper: Keeper::new(inspector, message),
             has_placeholder: false,
             redactor: Redactor::new(inspector, message.line(), part.clone()),
@@ -63,12 +64,18 @@ pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>)
         };
         (content, hindsight)
     };
-    let (content, hindsight) = run(Hindsight::default());
-    if !hindsight.needs_second_pass() || content.hits.blocker().is_some() {
+    let (content, hindsight) = run(known.as_ref(), Hindsight::default());
+    // A diff can show a value under its old name, and then under a new one that tells nothing.
+    let is_diff = inspector
+        .access
+        .is_some_and(|it| it.manner == Manner::Writes);
+    let news = Some(&content.memo.news).filter(|news| is_diff && !news.is_empty());
+    let with_new = news.and_then(|news| Known::of(inspector, message, news));
+    if !(hindsight.needs_second_pass() || with_new.is_some()) || content.hits.blocker().is_some() {
         return content;
     }
     drop(content);
-    run(hindsight).0
+    run(with_new.as_ref().or(known.as_ref()), hindsight).0
 }
 
 struct Scan<'a> {

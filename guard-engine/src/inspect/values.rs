@@ -51,6 +51,8 @@ pub struct Values<'a> {
     known: Option<&'a Known>,
     /// See [`super::placeholders::Memo::issued`].
     issued: Vec<u64>,
+    /// The same for the text that is being read, with their spans: a redaction may yet cover them.
+    shown: Vec<(Range<usize>, u64)>,
 }
 
 impl<'a> Values<'a> {
@@ -74,6 +76,7 @@ impl<'a> Values<'a> {
             credentials: Vec::new(),
             known,
             issued: Vec::new(),
+            shown: Vec::new(),
         }
     }
 
@@ -126,7 +129,7 @@ impl<'a> Values<'a> {
             if finding.is_credential() && reading.is_original() {
                 self.credentials.push(finding.span.clone());
             }
-            let is_doubtful = finding.certainty == Certainty::Doubtful;
+            let is_doubtful = matches!(finding.certainty, Certainty::Doubtful | Certainty::Exempt);
             // A policy may keep personal data from a server that has it, but not the server's ids.
             let may_be_issued = match finding.kind.class {
                 Class::Secret => true,
@@ -144,11 +147,12 @@ impl<'a> Values<'a> {
                 self.redactions.push(Redaction { kind, span });
             } else if may_be_issued
                 && inspector.from == Side::Server
-                && self.issued.len() < MAX_ISSUED
+                && self.issued.len() + self.shown.len() < MAX_ISSUED
             {
-                let value = reading.text.get(finding.span);
-                self.issued
-                    .extend(value.map(|value| inspector.namer().digest(&[value])));
+                let value = reading.text.get(finding.span.clone());
+                let digest = value.map(|value| inspector.namer().digest(&[value]));
+                self.shown
+                    .extend(digest.map(|digest| (reading.source(finding.span), digest)));
             }
         });
         if reading.text.len() >= MIN_COMPOUND_BYTES {
@@ -212,6 +216,14 @@ impl<'a> Values<'a> {
         self.exempt.clear();
         if self.redactions.len() > 1 {
             values::merge(&mut self.redactions);
+        }
+        for (span, digest) in self.shown.drain(..) {
+            let next = self
+                .redactions
+                .partition_point(|it| it.span.end <= span.start);
+            if (self.redactions.get(next)).is_none_or(|it| it.span.start >= span.end) {
+                self.issued.push(digest);
+            }
         }
         std::mem::take(&mut self.redactions)
     }

@@ -6,8 +6,12 @@ use crate::Saved;
 
 impl Ledger {
     pub fn save(&self) -> Saved {
-        Saved::new()
-            .with("placeholders", &*self.clients.lock())
+        let clients = self.clients.lock();
+        let saved = match clients.entries.is_empty() {
+            true => Saved::new(),
+            false => Saved::new().with("placeholders", &*clients),
+        };
+        saved
             .with("issued values", &*self.issued.lock())
             .with("rate limits", &*self.rates.lock())
             .with("offered tools", &*self.offers.lock())

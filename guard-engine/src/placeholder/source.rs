@@ -80,6 +80,8 @@ pub struct Source {
     secrets: HashMap<Box<str>, Option<Secret>>,
     /// What has a placeholder's form in the target itself, and so goes back as it is.
     literals: HashSet<Box<str>>,
+    /// The types that its values have.
+    kinds: HashSet<Cow<'static, str>>,
     /// Newest first.
     views: Vec<View>,
     /// Of the secrets and literals.
@@ -102,7 +104,7 @@ impl Source {
     }
 
     pub fn has_kind(&self, name: &str) -> bool {
-        self.secrets().any(|secret| secret.kind.name == name)
+        self.kinds.contains(name)
     }
 
     pub fn has_literal(&self, placeholder: &str) -> bool {
@@ -134,6 +136,7 @@ impl Source {
             None if self.bytes + secret.bytes() > MAX_SOURCE_BYTES => {}
             None => {
                 self.bytes += secret.bytes();
+                self.kinds.insert(secret.kind.name.clone());
                 self.secrets.insert(tag.into(), Some(secret));
             }
         }

@@ -11,8 +11,12 @@ use crate::inspect::name_words::{ends_in, has_any};
 use crate::inspect::{Purpose, name_words};
 use crate::json::{Kind, Value};
 
-/// Linux opens no longer path. It also bounds all the paths that one pending call keeps.
+/// Linux opens no longer path.
 const MAX_PATH_BYTES: usize = 4096;
+
+/// A longer list of paths, which a pending call would keep, names no targets.
+const MAX_LIST_BYTES: usize = 16 << 10;
+const MAX_LISTED: usize = 128;
 
 /// A call with more arguments that name a place has no target.
 const MAX_NAMES: usize = 32;
@@ -239,6 +243,11 @@ impl<'a> Locator<'a> {
         (self.scopes.iter()).any(|(key, _)| ends_in(key, &["id", "slug", "uuid"]))
     }
 
+    /// It rises whenever an inner object changes the target.
+    pub fn count(&self) -> usize {
+        self.places.len() + usize::from(self.list.is_some()) + usize::from(self.is_overfull)
+    }
+
     /// A server ignores an argument that it does not know. So every place counts, under its key:
     /// a path that is added for show makes another target, and never selects one.
     pub fn target(&self, tool: &str, namer: Namer<'_>) -> Option<Target> {
@@ -268,7 +277,9 @@ impl<'a> Locator<'a> {
             })
         };
         // With one left out, its text would pass for that of the file before it.
-        let fits = list.raw().len() <= MAX_PATH_BYTES && !self.is_overfull;
+        let fits = list.raw().len() <= MAX_LIST_BYTES
+            && list.elements().nth(MAX_LISTED).is_none()
+            && !self.is_overfull;
         let all = fits.then(|| list.elements().map(target).collect());
         all.flatten().unwrap_or_default()
     }

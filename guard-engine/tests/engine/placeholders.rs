@@ -421,6 +421,9 @@ fn what_a_file_itself_holds_in_that_form_goes_back_as_it_is() {
     let shown = talk.read(ENV, &text);
     assert!(shown.starts_with(&elsewhere));
     assert_eq!(talk.write(ENV, &shown), Ok(text));
+    // Now it holds a value and that value's own placeholder, which look alike.
+    let both = talk.read(ENV, &(shown + &settings()));
+    assert_refused(talk.write(ENV, &both), "secrets.placeholder");
 }
 
 #[test]

@@ -126,12 +126,16 @@ impl<'a> Keeper<'a> {
             return all;
         }
         let is_whole = self.origin() == Some(Origin::Whole);
+        // One of several files may seem to have no value because its part could not be told.
+        let is_emptied = is_whole && self.access.targets.len() == 1;
         self.sources
             .resize_with(self.access.targets.len(), Source::default);
         for (target, source) in self.access.targets.iter().zip(self.sources) {
             let spelling = target.spelling(inspector.namer().tagger);
             let id = match source.is_empty() {
-                true => ledger.source_spelled(peers, spelling).filter(|_| is_whole),
+                true => ledger
+                    .source_spelled(peers, spelling)
+                    .filter(|_| is_emptied),
                 false => inspector.identify(target, questions),
             };
             all.extend(id.map(|id| News {

@@ -12,6 +12,7 @@ use crate::Side;
 use crate::detect::values::Kind;
 use crate::inspect::Inspector;
 use crate::json::Value;
+use crate::ledger::News;
 use crate::placeholder::Source;
 use crate::rule::Hits;
 
@@ -23,13 +24,14 @@ pub struct Known {
 }
 
 impl Known {
-    /// `None` if there are none.
-    pub fn of(inspector: Inspector<'_>, reply: Value<'_>) -> Option<Self> {
+    /// Those that are remembered, and those in `news`. `None` if there are none.
+    pub fn of(inspector: Inspector<'_>, reply: Value<'_>, news: &[News]) -> Option<Self> {
         let Inspector { ledger, peers, .. } = inspector;
         let access = inspector
             .access
             .filter(|_| inspector.from == Side::Server)?;
-        if access.sources.is_empty() && (access.targets.is_empty() || !ledger.has_sources(peers)) {
+        let remembers = || !access.targets.is_empty() && ledger.has_sources(peers);
+        if news.is_empty() && access.sources.is_empty() && !remembers() {
             return None;
         }
         let spellings = (access.targets.iter()).map(|it| it.spelling(inspector.namer().tagger));
@@ -43,12 +45,19 @@ impl Known {
             .into_iter()
             .filter_map(|id| inspector.source(id))
             .collect();
-        Self::among(&sources, has_failed(reply) && !access.sources.is_empty())
+        let sources = sources
+            .iter()
+            .map(|it| &**it)
+            .chain(news.iter().map(|it| &it.source));
+        Self::among(sources, has_failed(reply) && !access.sources.is_empty())
     }
 
-    fn among(sources: &[Arc<Source>], takes_plain_words: bool) -> Option<Self> {
+    fn among<'s>(
+        sources: impl Iterator<Item = &'s Source>,
+        takes_plain_words: bool,
+    ) -> Option<Self> {
         let (mut patterns, mut kinds) = (Vec::new(), Vec::new());
-        for secret in sources.iter().flat_map(|source| source.secrets()) {
+        for secret in sources.flat_map(Source::secrets) {
             if secret.is_telling() || takes_plain_words {
                 patterns.extend(secret.lines().chain([&*secret.text]));
                 kinds.resize(patterns.len(), Arc::new(secret.kind.clone()));

@@ -28,8 +28,9 @@ pub fn stands_for_value(
     destination: Option<Destination<'_>>,
 ) -> bool {
     let source = destination.and_then(|it| it.source);
-    if source.is_some_and(|source| source.has_literal(found.text)) {
-        return false;
+    if let Some(source) = source.filter(|source| source.has_literal(found.text)) {
+        // With both the value and its placeholder in the file, this could be either.
+        return source.secret(found.tag).is_some();
     }
     let is_tagged = !found.tag.is_empty();
     let is_from_old_release = || inspector.ledger.gave_untagged(inspector.peers, found.name);

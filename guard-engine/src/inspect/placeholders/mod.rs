@@ -7,6 +7,7 @@ mod keep;
 mod known;
 mod leftovers;
 mod restore;
+mod scope;
 
 use std::sync::Arc;
 

@@ -5,7 +5,6 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,43 +12,22 @@ use base64::engine::general_purpose::STANDARD;
 use super::edits::{self, Edit};
 use super::exposure::Survey;
 use super::handles::takes_handle;
-use super::leftovers::{Destination, stands_for_value};
+use super::leftovers::stands_for_value;
+use super::scope::{self, Scope, Written};
 use super::{MISPLACED, Refusal, UNKNOWN};
 use crate::detect::values::{self, Labels};
-use crate::inspect::name_words::{ends_in, has_any};
-use crate::inspect::{Inspector, Purpose, Report};
+use crate::inspect::name_words::ends_in;
+use crate::inspect::{Inspector, Report};
 use crate::json::{Document, Kind, Rewriter, Str, Value};
 use crate::ledger::News;
-use crate::placeholder::{
-    self, Filled, Locator, MAX_ADDED_BYTES, Manner, Origin, Source, Target, View,
-};
+use crate::placeholder::{self, Filled, MAX_ADDED_BYTES, Manner, Origin, Source, View};
 use crate::{Decision, Question};
-
-/// The last words of arguments that hold a file's text. A commit's message is none of them.
-const TEXT_KEYS: &[&str] = &[
-    "base",
-    "body",
-    "code",
-    "content",
-    "contents",
-    "data",
-    "diff",
-    "line",
-    "lines",
-    "new",
-    "patch",
-    "replacement",
-    "source",
-    "str",
-    "string",
-    "text",
-    "value",
-];
-const OLD_WORDS: &[&str] = &["find", "old", "original", "search"];
-const NEW_WORDS: &[&str] = &["new", "replace", "replacement", "updated"];
 
 /// How many targets one call may have looked up.
 const MAX_TARGETS: usize = 1024;
+
+/// How many of its texts may be compared with what was read, which a bare copy of a value needs.
+const MAX_COMPARISONS: usize = 256;
 
 /// `has_placeholder` says that an argument has something of that form, in any encoding.
 pub fn restore(
@@ -112,32 +90,6 @@ fn made_in(redacted: Value<'_>, call: Value<'_>) -> HashSet<String> {
     &all(redacted) - &all(call)
 }
 
-/// What the objects round an argument say of it.
-#[derive(Clone, Default)]
-struct Scope<'a> {
-    locator: Locator<'a>,
-    /// The text to be replaced is a regular expression, in which a value would mean something else.
-    is_regex: bool,
-    replaces_all: bool,
-    is_dry_run: bool,
-}
-
-/// A target of the call.
-struct Written {
-    target: Target,
-    /// With its id.
-    source: Option<(u64, Arc<Source>)>,
-}
-
-impl Written {
-    fn destination(&self) -> Destination<'_> {
-        Destination {
-            target: &self.target,
-            source: self.source.as_ref().map(|(_, source)| &**source),
-        }
-    }
-}
-
 struct Walk<'a> {
     inspector: Inspector<'a>,
     tool: &'a str,
@@ -150,6 +102,7 @@ struct Walk<'a> {
     /// Spans of the line, and what goes there.
     replacements: Vec<(Range<usize>, String)>,
     added_bytes: usize,
+    comparisons: usize,
     restored: BTreeSet<String>,
     sources: BTreeSet<u64>,
     news: Vec<News>,
@@ -167,6 +120,7 @@ impl<'a> Walk<'a> {
             edits: Vec::new(),
             replacements: Vec::new(),
             added_bytes: 0,
+            comparisons: 0,
             restored: BTreeSet::new(),
             sources: BTreeSet::new(),
             news: Vec::new(),
@@ -183,23 +137,8 @@ impl<'a> Walk<'a> {
     }
 
     fn object<'v>(&mut self, object: Value<'v>, mut scope: Scope<'v>) -> Result<(), Refusal> {
-        scope.locator.add(object);
-        let (mut old, mut new) = (None, None);
-        for (key, value) in object.members() {
-            let key = key.decode();
-            let is_set =
-                !matches!(value.raw(), "false" | "null" | "0" | "1") && value.as_str().is_none();
-            scope.is_regex |= is_set && has_any(&key, &["regex", "regexp"]);
-            scope.replaces_all |= is_set && has_any(&key, &["all", "global", "replacements"]);
-            scope.is_dry_run |= is_set && has_any(&key, &["dry", "preview"]);
-            let is_text = !matches!(Purpose::named(&key), Purpose::Path | Purpose::Name);
-            match value.as_str().filter(|_| is_text) {
-                Some(text) if has_any(&key, OLD_WORDS) => old = old.or(Some(text)),
-                Some(text) if has_any(&key, NEW_WORDS) => new = new.or(Some(text)),
-                _ => {}
-            }
-        }
-        let halves = old.zip(new).filter(|_| self.writes && !scope.is_regex);
+        scope.enter(object);
+        let halves = scope::halves(object).filter(|_| self.writes && !scope.is_regex);
         if let Some((old, new)) = halves {
             self.edit(old, new, &scope)?;
         }
@@ -216,6 +155,10 @@ impl<'a> Walk<'a> {
     }
 
     fn written(&mut self, scope: &Scope<'_>) -> Option<Rc<Written>> {
+        scope.written.get_or_init(|| self.look_up(scope)).clone()
+    }
+
+    fn look_up(&mut self, scope: &Scope<'_>) -> Option<Rc<Written>> {
         let namer = self.inspector.namer();
         let target = scope
             .locator
@@ -240,14 +183,8 @@ impl<'a> Walk<'a> {
         if self.handle(string, &text, key)? {
             return Ok(());
         }
-        let is_file_text = ends_in(key, TEXT_KEYS) && !has_any(key, &["commit", "message"]);
-        let is_search = has_any(key, OLD_WORDS)
-            || matches!(
-                Purpose::named(key),
-                Purpose::Search | Purpose::Pattern | Purpose::Filter
-            );
-        let is_written = |it: &Rc<Written>| is_file_text || !it.target.is_file;
-        let may_be_written = !is_search && !scope.is_regex;
+        let is_written = |it: &Rc<Written>| scope::holds_file_text(key) || !it.target.is_file;
+        let may_be_written = !scope::is_search(key) && !scope.is_regex;
         let written = may_be_written
             .then(|| self.written(scope))
             .flatten()
@@ -284,7 +221,7 @@ impl<'a> Walk<'a> {
     }
 
     fn check_whole(
-        &self,
+        &mut self,
         filled: &Filled<'_>,
         key: &str,
         written: &Written,
@@ -307,7 +244,9 @@ impl<'a> Walk<'a> {
             .flat_map(|view| view.readings())
             .filter_map(|it| Filled::new(&it, source));
         survey.check(filled, || {
+            self.comparisons += 1;
             earlier
+                .take_while(|_| self.comparisons <= MAX_COMPARISONS)
                 .map(|it| Survey::of(self.inspector, &it, Labels::default()))
                 .collect()
         })
@@ -445,6 +384,9 @@ impl<'a> Walk<'a> {
     }
 
     fn note_view(&mut self, written: &Written, text: &str) {
+        if self.news.len() >= MAX_TARGETS {
+            return;
+        }
         let mut source = Source::default();
         source.add_view(View::new(Origin::Written, text));
         self.news

@@ -113,3 +113,14 @@ fn a_known_value_is_redacted_from_a_diff_an_error_and_a_part_of_the_file() {
     // None of those has shown that the file holds it bare.
     assert_refused(talk.write(ENV, it), EXPOSED);
 }
+
+#[test]
+fn the_diff_of_a_file_that_was_never_read_does_not_show_a_renamed_value() {
+    let mut talk = Talk::new();
+    talk.edit(&[("password", "note")]).unwrap();
+    let diff = talk.reply_text(
+        "@@ -1 +1 @@\n-password=x7Kq2mZ9rTw4\n+note=x7Kq2mZ9rTw4\n",
+        false,
+    );
+    assert!(!diff.contains("x7Kq2mZ9rTw4"), "{diff}");
+}

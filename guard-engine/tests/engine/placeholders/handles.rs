@@ -80,3 +80,10 @@ fn a_secret_in_a_file_was_not_issued_by_the_server_that_read_it() {
     assert_refused(talk.write("/srv/www/a.txt", &text), "secrets.jwt");
     assert_eq!(talk.write(ENV, &text), Ok(text));
 }
+
+#[test]
+fn a_number_that_was_redacted_was_not_shown() {
+    let mut talk = Talk::new();
+    talk.ask("get_card", json!({}), &format!("card {CARD}"));
+    assert_refused(talk.call("pay", json!({"card": CARD})), "pii.credit_card");
+}
