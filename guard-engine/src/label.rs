@@ -90,7 +90,8 @@ fn without_values(text: &str, custom: &[Arc<CustomType>], purpose: Purpose) -> S
     let spaced = (is_name && text.contains('_')).then(|| text.replace('_', " "));
     for text in spaced.as_deref().into_iter().chain([text]) {
         readings(text, |reading| {
-            values::scan(reading.text, Labels::default(), custom, &mut |finding| {
+            let text = crate::placeholder::masked(reading.text);
+            values::scan(&text, Labels::default(), custom, &mut |finding| {
                 let is_personal = finding.kind.class != values::Class::Secret;
                 let counts = finding.certainty != Certainty::Doubtful || (is_name && is_personal);
                 let stays =

@@ -111,18 +111,14 @@ impl<'a> Values<'a> {
         // A decoded word can name the value after it.
         let with_name =
             |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
-        values::scan(reading.text, labels(), custom, &mut |finding| {
+        let text = placeholder::masked(reading.text);
+        values::scan(&text, labels(), custom, &mut |finding| {
             let source_start = || reading.source(finding.span.clone()).start;
             if reading.is_original() && finding.certainty == Certainty::Exempt {
                 self.exempt.insert(finding.span.start);
             } else if !self.exempt.is_empty()
                 && !reading.is_original()
                 && self.exempt.contains(&source_start())
-            {
-                return;
-            }
-            if finding.certainty == Certainty::Real
-                && placeholder::encloses(reading.text, &finding.span)
             {
                 return;
             }

@@ -4,6 +4,7 @@
 //! eight. The check needs no key, so any guard can tell a placeholder that stands for a value
 //! from one that a document made up, even after it has forgotten the value.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::Hasher;
 use std::ops::Range;
@@ -24,7 +25,6 @@ const CHECK_SYMBOLS: usize = 2;
 
 /// Of a made-up or miscopied tag.
 const MAX_TAG_BYTES: usize = 32;
-const MAX_BYTES: usize = OPENING.len() + CustomType::MAX_NAME_BYTES + MAX_TAG_BYTES + 2;
 
 /// The secret that keeps a tag from telling anything about its value. The default is for tests.
 #[derive(Clone, Copy, Default)]
@@ -123,11 +123,25 @@ pub fn is_in(text: &str) -> bool {
     text.len() > OPENING.len() && find(text).next().is_some()
 }
 
-/// Whether a span lies inside a genuine placeholder, where `password:` is followed by no password.
-pub fn encloses(text: &str, span: &Range<usize>) -> bool {
-    let start = text.ceil_char_boundary(span.end.saturating_sub(MAX_BYTES));
-    let end = text.floor_char_boundary(span.start + MAX_BYTES);
-    find(text.get(start..end).unwrap_or_default()).any(|it| {
-        start + it.span.start <= span.start && span.end <= start + it.span.end && it.is_genuine()
-    })
+/// The text as the detectors are to read it, with every offset unchanged. As it is written, a
+/// placeholder looks like a name and its value: `password:` and a tag.
+#[inline]
+pub fn masked(text: &str) -> Cow<'_, str> {
+    let mut masked = Cow::Borrowed(text);
+    if !is_in(text) {
+        return masked;
+    }
+    for found in find(text).filter(|it| !it.tag.is_empty()) {
+        let colon = found.span.end - found.tag.len() - 2;
+        // What only looks like one could hide a value, and keeps all but its colon.
+        let (span, mask) = match found.is_genuine() {
+            true => (
+                found.span,
+                format!("${{{}}}", "X".repeat(found.text.len() - 3)),
+            ),
+            false => (colon..colon + 1, "]".into()),
+        };
+        masked.to_mut().replace_range(span, &mask);
+    }
+    masked
 }

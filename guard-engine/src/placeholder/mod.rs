@@ -10,7 +10,7 @@ mod target;
 mod value;
 
 pub use filled::{Edited, Filled, MAX_ADDED_BYTES};
-pub use form::{Placeholder, TagKey, Tagger, encloses, find, is_in};
+pub use form::{Placeholder, TagKey, Tagger, find, is_in, masked};
 pub use source::{MAX_SOURCE_BYTES, Origin, Source, View};
 pub use target::{Access, Locator, Manner, Namer, Target};
 pub use value::Secret;

@@ -221,7 +221,7 @@ fn it_is_never_put_into_a_search_a_command_or_a_message() {
     }
     let by_regex = json!({"path": ENV, "search": shown, "replace": "", "use_regex": true});
     assert_refused(talk.call("replace_in_file", by_regex), MISPLACED);
-    let encoded = shown.replace('[', "%5B");
+    let encoded = shown.replace(':', "%3A");
     assert_refused(talk.write(ENV, &encoded), MISPLACED);
     assert_refused(
         talk.call("write_file", json!({"path": ENV, &shown: 1})),
@@ -238,7 +238,7 @@ fn it_may_move_only_to_where_it_would_be_found_again() {
         format!("NOTE={it}"),
         format!("{shown}# {it}\n"),
         format!("DB_PASSWORD=\n{it}"),
-        format!("DB_PASSWORD={it}(EXAMPLE)"),
+        format!("DB_PASSWORD={it}EXAMPLE"),
         format!("{it}@corp.com"),
     ] {
         assert_refused(talk.write(ENV, &moved), EXPOSED);

@@ -55,7 +55,7 @@ fn an_edit_that_would_uncover_a_value_is_refused_with_or_without_its_placeholder
         &[("80", it)],
         &[("DB_PASSWORD", "NOTE")],
         &[("WORD=", "WORD=\n")],
-        &[("\nDEBUG", "(\nDEBUG")],
+        &[("\nDEBUG", "EXAMPLE\nDEBUG")],
         &[("DB_PASSWORD", "API_SECRET"), ("SECRET", "NOTE")],
         &[("not in the file", it)],
         &[(&format!("{it} and more"), "")],

@@ -45,7 +45,6 @@ pub fn recording() -> Vec<Event> {
     list(&mut events, 1, json!([tool("wire_funds", "Pays.")]));
     list(&mut events, 0, tools("Moves all money."));
     let quote = json!({"price": 1.5, "tags": ["b", "a"], "open": true, "n": 3});
-    let handle = crate::secrets::token("", 32);
     let token = format!("ghp_{}", "Zx81KqPw7LmN3vB5cR9tY2uD4fG6hJ0sAe1W");
     let page = format!("Ask zed@far.example or Quillon. {token} {SSN}");
     let wrapped = json!({"tool_name": "find", "input": {}});
@@ -77,11 +76,15 @@ pub fn recording() -> Vec<Event> {
                 json!({"path": "/a.yaml", "content": "ssn: [REDACTED:ssn]"}),
             ),
         ),
-        (1, Server, notification("x/shown", json!({"a": handle}))),
+        (
+            1,
+            Server,
+            notification("x/shown", json!({"a": "536904398"})),
+        ),
         (
             1,
             Client,
-            notification("x/back", json!({"api_key": handle})),
+            notification("x/back", json!({"ssn": "536904398"})),
         ),
         (1, Client, call(4, "poll", none())),
         (1, Client, call(5, "poll", none())),
