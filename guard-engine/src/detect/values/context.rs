@@ -2,6 +2,7 @@
 
 use std::iter;
 
+use crate::blocks::byte;
 use crate::detect::layout::Site;
 
 /// How far back in a text, or in a key, words are read.
@@ -103,10 +104,18 @@ pub fn is_one_of(word: &[u8], list: &[&str]) -> bool {
     list.iter().any(|listed| is_it(listed.as_bytes()))
 }
 
-/// The same for a long list, which has spaces between its words.
+/// The same for a long list, which is in lower case and has spaces between its words.
 pub fn is_listed(word: &[u8], list: &str) -> bool {
-    let mut listed = list.as_bytes().split(|&byte| byte == b' ');
-    listed.any(|it| it.eq_ignore_ascii_case(word))
+    let (list, Some(first)) = (list.as_bytes(), word.first()) else {
+        return false;
+    };
+    memchr::memchr_iter(first.to_ascii_lowercase(), list).any(|at| {
+        let is_edge = |at| matches!(byte(list, at), 0 | b' ');
+        is_edge(at + word.len())
+            && is_edge(at.wrapping_sub(1))
+            && !word.contains(&b' ')
+            && (list.get(at..at + word.len())).is_some_and(|it| it.eq_ignore_ascii_case(word))
+    })
 }
 
 /// The last words of a text, last first. `cardNumber` and `card_number` are both two words.

@@ -122,7 +122,7 @@ fn called(name: &[u8], names: &[&str]) -> Called {
 
 /// Whether a number is among the coordinates of an SVG drawing, where a minus parts numbers too.
 pub fn is_coordinate(site: Site<'_>, labels: Labels<'_>) -> bool {
-    const REACH: usize = 512;
+    const REACH: usize = 128;
     const COMMANDS: &[u8; 20] = b"MmLlHhVvCcSsQqTtAaZz";
     let in_path =
         |byte: u8| byte.is_ascii_digit() || is_any(byte, COMMANDS) || is_any(byte, b".,- \n");
@@ -136,7 +136,7 @@ pub fn is_coordinate(site: Site<'_>, labels: Labels<'_>) -> bool {
         let name = name.or((start == 0).then_some(labels.key.as_bytes()));
         let is_path = matches!(byte(text, start), b'M' | b'm');
         name.is_some_and(|it| {
-            is_listed(it, "points viewBox") || is_path && is_listed(it, "d path pathData")
+            is_listed(it, "points viewbox") || is_path && is_listed(it, "d path pathdata")
         })
     };
     // In a long path the attribute is out of reach, but the commands are near.

@@ -15,6 +15,7 @@ mod public;
 mod randomness;
 mod role;
 mod shaped;
+mod stores;
 mod tokens;
 mod userinfo;
 

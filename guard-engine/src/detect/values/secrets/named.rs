@@ -65,7 +65,8 @@ pub fn at(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
         text.get(..name.start)
             .is_some_and(|it| it.ends_with(b"://"))
     };
-    if role == Role::Unknown || site.name().is_some_and(is_user) {
+    let is_short = role == Role::Shareable && site.value().len() < MIN_TOKEN_BYTES;
+    if role == Role::Unknown || is_short || site.name().is_some_and(is_user) {
         return None;
     }
     let end = match role {

@@ -1,5 +1,7 @@
 //! What a name says about its value, read from its words alone.
 
+use std::sync::LazyLock;
+
 use smallvec::SmallVec;
 
 use super::super::context::{is_listed, words_backwards};
@@ -140,6 +142,9 @@ pub fn meaning(name: &[u8]) -> Meaning {
 /// What the first of these words means, given those that stood before it.
 fn telling<'a>(words: &[&'a [u8]], is_variable: bool) -> Option<Meaning> {
     let (&word, before) = words.split_first()?;
+    if !could_tell(word) {
+        return None;
+    }
     let ends_in = |ending: &str| {
         let (stem, end) = word.split_at_checked(word.len().checked_sub(ending.len())?)?;
         end.eq_ignore_ascii_case(ending.as_bytes()).then_some(stem)
@@ -171,6 +176,38 @@ fn telling<'a>(words: &[&'a [u8]], is_variable: bool) -> Option<Meaning> {
         () if is("cookie") || is("cookies") => Meaning::Cookie,
         () => return None,
     })
+}
+
+/// A quick test of a word's ending, which most names fail.
+fn could_tell(word: &[u8]) -> bool {
+    let ending = word
+        .last_chunk()
+        .map(|it: &[u8; 2]| it.map(|byte| byte | 0x20));
+    matches!(
+        ending.as_ref(),
+        Some(
+            b"en"
+                | b"ey"
+                | b"ys"
+                | b"rd"
+                | b"ds"
+                | b"wd"
+                | b"se"
+                | b"et"
+                | b"ts"
+                | b"al"
+                | b"ls"
+                | b"ss"
+                | b"pw"
+                | b"sk"
+                | b"th"
+                | b"er"
+                | b"at"
+                | b"on"
+                | b"ie"
+                | b"es"
+        )
+    )
 }
 
 fn token_for(purpose: &[u8], is_variable: bool) -> Meaning {
@@ -207,10 +244,13 @@ fn key_for(purpose: &[u8], is_variable: bool) -> Meaning {
 }
 
 fn is_vendor(word: &[u8]) -> bool {
-    let mut known = FORMATS
-        .iter()
-        .filter_map(|it| it.kind.name.split('_').next());
-    is_listed(word, VENDORS) || known.any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+    static KNOWN: LazyLock<String> = LazyLock::new(|| {
+        let known = FORMATS
+            .iter()
+            .filter_map(|it| it.kind.name.split('_').next());
+        known.chain([VENDORS]).collect::<Vec<_>>().join(" ")
+    });
+    is_listed(word, &KNOWN)
 }
 
 /// Whether a name is for something about a credential, such as its digest.

@@ -224,14 +224,12 @@ pub fn is_random(value: &[u8]) -> bool {
     }
     let words = Words::of(value);
     let is_plain = |&byte: &u8| byte.is_ascii_alphanumeric() || is_joint(byte);
-    let is_name = words.count >= 2 && words.share >= 75 && scrambles(value) < 2;
+    let is_name =
+        words.count >= 2 && words.share >= 75 && scrambles(value) < 2 && value.iter().all(is_plain);
     let is_one_run = value.len() >= 16 && value.iter().all(u8::is_ascii_alphabetic);
     let is_mixed = value.iter().any(u8::is_ascii_digit)
         || words.share < 60 && (scrambles(value) > 0 || oddities(value) > 1 || is_one_run);
-    is_mixed
-        && !(is_name && value.iter().all(is_plain))
-        && !is_sequence(value)
-        && !is_stand_in(value)
+    is_mixed && !is_name && !is_sequence(value) && !is_stand_in(value)
 }
 
 /// Whether it is so far from words that nothing else about its form should excuse it.

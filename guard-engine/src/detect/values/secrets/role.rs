@@ -3,24 +3,20 @@
 use super::super::Labels;
 use super::super::context::{is_listed, words_backwards};
 use super::names::{Meaning, is_descriptor, meaning};
-use super::randomness::{has_any, is_random};
+use super::stores::{is_in_secret, is_secret_path, is_secret_payload, marks_as_secret};
 use super::{commands, cookies, links};
 use crate::blocks::{byte, is_any, run_start};
 use crate::detect::layout::{Name, Operator, Site};
 
 /// How far the name of a value can be from it, in a record.
-const RECORD_BYTES: usize = 1024;
+pub const RECORD_BYTES: usize = 1024;
 
 /// The same for a record that holds keys and certificates.
-const LONG_RECORD_BYTES: usize = 16 << 10;
+pub const LONG_RECORD_BYTES: usize = 16 << 10;
 
 /// The last words of the keys that hold another field's name.
 const NAME_KEYS: &str = "name key setting variable var parameter param option property field \
     header label id path attribute config";
-
-/// What a Secret holds beside its credentials.
-const SETTINGS: &str =
-    "ca namespace user username host hostname port database engine identifier region";
 
 /// The schemes of an `Authorization` header.
 const SCHEMES: &str = "bearer basic token bot apikey key oauth ssws splunk geniekey negotiate ntlm";
@@ -193,13 +189,6 @@ fn in_record(site: Site<'_>, name: Name<'_>) -> Role {
     }
 }
 
-/// Whether a field is one by which a store or a CI system marks a variable as secret.
-fn marks_as_secret(key: &[u8], value: &[u8]) -> bool {
-    let types = "securestring secret secret_text encrypted sensitive password concealed";
-    is_listed(key, "type") && is_listed(value, types)
-        || is_listed(key, "secret secured secure masked sensitive") && is_listed(value, "true")
-}
-
 fn in_table(site: Site<'_>) -> Role {
     let Some(cell) = site.cell() else {
         return Role::Unknown;
@@ -277,53 +266,12 @@ fn of_setter(site: Site<'_>) -> Option<Role> {
     Some(plain(meaning(name), site.value()))
 }
 
-/// Whether an id is that of a secret in Azure's Key Vault or Google's Secret Manager.
-fn is_secret_path(id: &[u8]) -> bool {
-    has_any(id, &[b"/secrets/"])
-}
-
-fn is_secret_payload(site: Site<'_>, name: Name<'_>) -> bool {
-    let parent = site.record(name, RECORD_BYTES).parent();
-    parent.is_some_and(|(parent, payload)| {
-        parent.text == b"payload"
-            && payload
-                .record(parent, RECORD_BYTES)
-                .has(&["name"], is_secret_path)
-    })
-}
-
 /// Whether this is the key that a site publishes for its search box.
 fn is_search_key(site: Site<'_>, name: Name<'_>) -> bool {
     name.text == b"apiKey"
         && site
             .record(name, RECORD_BYTES)
             .has(&["indexName"], |_| true)
-}
-
-/// Whether a field is among the data of a Kubernetes Secret, or of one in AWS Secrets Manager.
-fn is_in_secret(site: Site<'_>, name: Name<'_>, labels: Labels<'_>) -> bool {
-    let is_field = labels.key == "SecretString";
-    let could_be_secret = || {
-        let last = words_backwards(name.text).next().unwrap_or_default();
-        !is_descriptor(name.text) && !is_listed(last, SETTINGS) && is_random(site.value())
-    };
-    if name.operator != Operator::Colon
-        || !(is_field || site.mentions_secret())
-        || !could_be_secret()
-    {
-        return false;
-    }
-    if is_field {
-        return true;
-    }
-    let Some((parent, data)) = site.record(name, LONG_RECORD_BYTES).parent() else {
-        return false;
-    };
-    match parent.text {
-        b"data" | b"stringData" => (data.record(parent, LONG_RECORD_BYTES))
-            .has(&["kind"], |kind| kind.starts_with(b"Secret")),
-        other => other == b"SecretString",
-    }
 }
 
 impl Role {
