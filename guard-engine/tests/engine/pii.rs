@@ -39,6 +39,10 @@ fn social_security_numbers_are_blocked_going_out_and_redacted_coming_in() {
             "Her social security number is <536 90 4399>.",
             r#"{"employeeSSN":<536904399>}"#,
             r"record\nssn <536.90.4399>",
+            r#"{"id":"<536-90-4399>"}"#,
+            r#"{"tax_id":"<536-90-4399>"}"#,
+            "customer <536-90-4399>",
+            "name,ssn,order_id\nAnn,<536-90-4399>,7",
         ],
     );
 }
@@ -56,6 +60,8 @@ fn card_numbers_are_blocked_going_out_and_redacted_coming_in() {
             r"one\n<4539578763621486>\ntwo",
             "my card is <501800000009>",
             "creditCard=<4539578763628>",
+            "the card of user <4539578763621486>",
+            "id,number\n7,<4539578763621486>",
         ],
     );
 }

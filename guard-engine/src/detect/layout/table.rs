@@ -11,6 +11,9 @@ use crate::blocks::{byte, is_any, run_end, run_start};
 
 /// How much of a row is read on each side of a cell.
 const MAX_ROW_BYTES: usize = 2048;
+
+/// How far back an array can open.
+const MAX_ARRAY_BYTES: usize = 64 << 10;
 const MAX_PADDING_BYTES: usize = 128;
 
 /// What stands between cells. A table with one column counts as the first sort.
@@ -30,7 +33,11 @@ const COLUMN_KEYS: &[&str] = &[
 /// For each separator and for arrays, the last row that was asked about and its header. The search
 /// from a later row ends there, so each row is read once.
 #[derive(Debug, Default)]
-pub(super) struct Headers([Cell<Option<Known>>; SEPARATORS.len() + 1]);
+pub(super) struct Headers {
+    rows: [Cell<Option<Known>>; SEPARATORS.len() + 1],
+    /// The last element that was asked about, and where its array opens.
+    element: Cell<Option<(usize, Option<usize>)>>,
+}
 
 #[derive(Clone, Copy, Debug)]
 struct Known {
@@ -76,10 +83,19 @@ impl<'a> Layout<'a> {
         if !is_any(before, b",[(") || !is_any(after, b",])\\") {
             return None;
         }
-        let row = opening_before(text, cell.start)?;
+        let row = self.opening_before(cell.start);
+        self.headers.element.set(Some((cell.start, row)));
+        let row = row?;
+        let list = name_before(text, row).map(|name| name.text);
+        if cell.start - row > MAX_ROW_BYTES {
+            return Some(TableCell {
+                list,
+                ..TableCell::default()
+            });
+        }
         let header = self.header(SEPARATORS.len(), row, |row| self.array_above(row));
         let mut found = table_cell(self.slice(row + 1..cell.end), header, b",");
-        found.list = name_before(text, row).map(|name| name.text);
+        found.list = list;
         // Among a call's arguments, a word with no quotes is a variable and names nothing else.
         let comma = skip_space_back(text, cell.start).saturating_sub(1);
         if !is_any(byte(text, comma.wrapping_sub(1)), b"\"'") {
@@ -88,13 +104,44 @@ impl<'a> Layout<'a> {
         Some(found)
     }
 
+    /// Where the array or tuple opens that `at` is in. A line that does not end as a list's does is
+    /// outside any.
+    fn opening_before(&self, at: usize) -> Option<usize> {
+        let (text, known) = (self.text, self.headers.element.get());
+        let (mut back, mut depth) = (skip_space_back(text, at), 0usize);
+        let floor = back.saturating_sub(self.reach(MAX_ARRAY_BYTES));
+        let ends_in_list = |end| {
+            is_any(
+                byte(text, skip_space_back(text, end).wrapping_sub(1)),
+                b",[(",
+            )
+        };
+        let opening = loop {
+            match known {
+                Some((element, opening)) if element == back && depth == 0 => break opening,
+                _ if back <= floor => break None,
+                _ => back -= 1,
+            }
+            match byte(text, back) {
+                b']' | b')' | b'}' => depth += 1,
+                b'[' | b'(' | b'{' if depth > 0 => depth -= 1,
+                b'[' | b'(' => break Some(back),
+                b'{' => break None,
+                b'\n' if depth == 0 && !ends_in_list(back) => break None,
+                _ => {}
+            }
+        };
+        self.spend(at - back);
+        opening
+    }
+
     /// The start of the row above the array that opens at `row`, or else the table's header.
     fn array_above(&self, row: usize) -> Result<usize, Range<usize>> {
         let text = self.text;
         let inside = |open: usize| open + 1..text.len().min(open + MAX_ROW_BYTES);
         let array_ending_at = |end: usize| {
             let close = skip_space_back(text, end).checked_sub(1)?;
-            is_any(byte(text, close), b"])").then(|| opening_before(text, close))?
+            is_any(byte(text, close), b"])").then(|| self.opening_before(close))?
         };
         let gap = skip_space_back(text, row);
         match self.slice(0..gap) {
@@ -162,7 +209,7 @@ impl<'a> Layout<'a> {
         row: usize,
         mut above: impl FnMut(usize) -> Result<usize, Range<usize>>,
     ) -> &'a [u8] {
-        let Some(slot) = self.headers.0.get(sort) else {
+        let Some(slot) = self.headers.rows.get(sort) else {
             return &[];
         };
         let mut at = row;
@@ -274,25 +321,6 @@ fn is_rule(line: &[u8]) -> bool {
                 b'-' | b'+' | b'=' | b'|' | b':' | b' ' | b'\r' | 0x80..
             )
         })
-}
-
-/// Where the array or tuple opens that `at` is in. A line that does not end as a list's does is
-/// outside any.
-fn opening_before(text: &[u8], at: usize) -> Option<usize> {
-    let mut depth = 0usize;
-    for back in (at.saturating_sub(MAX_ROW_BYTES)..skip_space_back(text, at)).rev() {
-        match byte(text, back) {
-            b']' | b')' | b'}' => depth += 1,
-            b'[' | b'(' if depth == 0 => return Some(back),
-            b'[' | b'(' | b'{' => depth = depth.checked_sub(1)?,
-            b'\n' if depth == 0 => {
-                let last = byte(text, skip_space_back(text, back).wrapping_sub(1));
-                is_any(last, b",[(").then_some(())?;
-            }
-            _ => {}
-        }
-    }
-    None
 }
 
 fn skip_space_back(text: &[u8], at: usize) -> usize {

@@ -43,15 +43,6 @@ pub fn label(site: Site<'_>, labels: Labels<'_>, names: &[&str]) -> Called {
     let is_whole = site.span() == (0..site.text().len());
     let site = labels.site.filter(|_| is_whole).unwrap_or(site);
     let of_name = |name: Name<'_>| match called(name.text, names) {
-        // A form's "ID:" can be the number on an identity card.
-        Called::Thing
-            if name.text == b"ID"
-                && name.operator == Operator::Colon
-                && name.start > 0
-                && byte(site.text(), name.start - 1) != b'"' =>
-        {
-            Called::Person
-        }
         Called::Nothing if is_listed(name.text, "value") => {
             let record = site.record(name, 512);
             let mut fields = record
@@ -111,7 +102,10 @@ fn called(name: &[u8], names: &[&str]) -> Called {
         || stem.len() < last.len() && (is_listed(stem, THINGS) || is_listed(stem, PEOPLE));
     let is_official = || words().any(|word| is_listed(word, OFFICIAL) || is_one_of(word, names));
     match () {
-        () if is_id && is_official() => Called::Person,
+        // An id of nothing in particular can be the number on an identity card.
+        () if is_id && (is_official() || is_listed(last, IDS) && words().count() == 1) => {
+            Called::Person
+        }
         () if is_id => Called::Thing,
         () if words().any(|word| is_one_of(word, names)) => Called::TheKind,
         () if is_listed(last, THINGS) => Called::Thing,

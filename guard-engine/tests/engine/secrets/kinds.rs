@@ -198,6 +198,19 @@ fn a_header_counts_however_far_above_its_row() {
 }
 
 #[test]
+fn a_long_list_keeps_its_name_and_hides_nothing_after_it() {
+    let mut dice = Dice(10);
+    let hashes: Vec<_> = (0..5000).map(|_| dice.fill("@{x32}")).collect();
+    let pair = json!({"name": "DB_PASSWORD", "value": dice.fill("@{a24}")});
+    let data = json!({"hashes": hashes, "ids": vec![4544998132743949u64; 500], "last": pair});
+    for carrier in carriers(&data.to_string()) {
+        let redacted = received(&carrier);
+        assert_eq!(redacted.matches('«').count(), 1);
+        assert!(redacted.contains("«password»"));
+    }
+}
+
+#[test]
 fn a_column_names_bare_digits_as_an_ssn() {
     let table = format!("ssn,note\n{}536904399,b\n", "none,a\n".repeat(20));
     assert!(received(&as_text(&table)).contains("«ssn»,b"));

@@ -1,10 +1,14 @@
 //! Where a value ends, which depends on how it is written.
 
-use super::randomness::is_scrambled;
+use super::super::context::is_listed;
+use super::randomness::{is_scrambled, is_wordy};
 use crate::blocks::{ByteSet, byte, is_any, run_end, run_start};
 
 /// The longest value with punctuation. Base64 can go on after that.
 const MAX_BYTES: usize = 256;
+
+/// The settings of connection strings and URLs whose names are no words.
+const SHORT_SETTINGS: &str = "id db uid pwd ssl sslmode tls url key";
 
 static BASE64: ByteSet = ByteSet::alphanumeric_and(b"+/-_.");
 
@@ -107,7 +111,12 @@ fn starts_next(text: &[u8], at: usize) -> bool {
     };
     match rest {
         [b'<', b'/', ..] | [b']', b']', b'>', ..] | [b'&', b'a', b'm', b'p', b';', ..] => true,
-        [b';' | b'&' | b',', ..] => end() > at + 2 && is_any(byte(text, end()), b"=:"),
+        [b';' | b'&' | b',', ..] => {
+            let name = text.get(at + 1..end()).unwrap_or_default();
+            // A generated value has these bytes too, but no word between them.
+            let is_word = name.len() >= 3 && (name.contains(&b' ') || is_wordy(name));
+            is_any(byte(text, end()), b"=:") && (is_word || is_listed(name, SHORT_SETTINGS))
+        }
         _ => false,
     }
 }

@@ -73,7 +73,8 @@ fn at(site: Site<'_>, labels: Labels<'_>) -> Role {
         Meaning::Holder => in_record(site, name),
         Meaning::OtherToken if is_field && labels.is_parameter => Role::Shareable,
         Meaning::Token if is_among_handles(site, name) => Role::Shareable,
-        _ if is_lark_id(site, name) => Role::Shareable,
+        Meaning::Token | Meaning::OtherToken if is_lark_id(site.value()) => Role::Shareable,
+        Meaning::Secret if name.text == b"app_token" && is_lark_id(site.value()) => Role::Shareable,
         Meaning::Secret if is_search_key(site, name) => Role::Shareable,
         Meaning::Unknown | Meaning::Key | Meaning::Handle => {
             unnamed(site, name, labels).unwrap_or_else(|| plain(meaning, site.value()))
@@ -241,11 +242,8 @@ fn is_among_handles(site: Site<'_>, name: Name<'_>) -> bool {
 }
 
 /// Lark calls the id of each document and table a token, and they all have one length.
-fn is_lark_id(site: Site<'_>, name: Name<'_>) -> bool {
-    let id = site.value();
-    matches!(name.text, b"token" | b"app_token")
-        && id.len() == 27
-        && id.iter().all(u8::is_ascii_alphanumeric)
+fn is_lark_id(value: &[u8]) -> bool {
+    value.len() == 27 && value.iter().all(u8::is_ascii_alphanumeric)
 }
 
 /// The role of the argument in `setPassword("…")`.

@@ -109,7 +109,7 @@ impl<'a> Tokens<'a> {
         let text = self.text;
         let is_in_value = |byte: u8| byte.is_ascii_graphic() && byte != b'"';
         if run_end(text, start, MIN_PASSWORD_BYTES, is_in_value) < start + MIN_PASSWORD_BYTES
-            || byte(text, start) == b':'
+            || [start.wrapping_sub(1), start].map(|at| byte(text, at)) == *b"::"
         {
             return;
         }
