@@ -9,7 +9,6 @@ use std::path::Path;
 use std::process::Command;
 
 use mock_server::Step;
-use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::message::{self, assert_refused, assert_uninspectable, text_of};
@@ -100,11 +99,11 @@ fn calls_get_through_a_flood_from_many_sessions_of_another_user() {
         message::notification("notifications/roots/list_changed", json!({})).repeat(FRAMES);
     greedy.mock.clear_records();
     // Each pipe takes all of its frames, so the whole flood is there when the worker goes on.
-    agent.signal_worker(Signal::STOP);
-    flood
-        .iter_mut()
-        .for_each(|(_, client)| client.send(&frames));
-    agent.signal_worker(Signal::CONT);
+    agent.paused(|| {
+        flood
+            .iter_mut()
+            .for_each(|(_, client)| client.send(&frames));
+    });
 
     assert_served(&mut other[0], 10);
     let arrived = greedy.mock.received().len() / frames.len();

@@ -1,6 +1,7 @@
 //! Sessions, steering and confinement outlast the supervisor, until it is stopped on purpose.
 
 mod confinement;
+mod hangs;
 mod kills;
 mod managers;
 

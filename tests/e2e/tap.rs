@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use mock_server::{ReadStyle, Step, WriteStyle};
-use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::message::{self, SSN, filler, text_of};
@@ -171,15 +170,15 @@ fn an_overflow_is_counted_to_the_byte_and_judging_resumes() {
     agent.metrics().assert_count("messages_total", &[], 2);
 
     // Small lines, each written in one call, fill the ring, so every one is either whole or lost.
-    agent.signal_worker(Signal::STOP);
     let mut total = 0;
     let mut exchange = |call: String| {
         client.send(&call);
         total += call.len() + client.receive_line().len();
     };
-    (0..2000).for_each(|id| exchange(message::echo(id, &filler(id as usize % 100))));
-    exchange(message::echo(0, &filler(3 * MIB)));
-    agent.signal_worker(Signal::CONT);
+    agent.paused(|| {
+        (0..2000).for_each(|id| exchange(message::echo(id, &filler(id as usize % 100))));
+        exchange(message::echo(0, &filler(3 * MIB)));
+    });
     let lost = agent.metrics().count("lost_bytes_total", &[]);
     assert!(lost > 9 * MIB, "{lost}");
 

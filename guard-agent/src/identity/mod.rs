@@ -128,10 +128,19 @@ impl Identity {
     fn holding(pid: Pid, uid: u32, group_ids: &[u32], program: &str) -> Self {
         let account = User::from_uid(Uid::from_raw(uid)).ok().flatten();
         Self {
-            pid: pid.as_raw(),
-            uid,
             groups: groups::names(account.as_ref(), group_ids),
             user: account.map_or_else(|| uid.to_string(), |account| account.name),
+            ..Self::unexamined(pid, uid, program)
+        }
+    }
+
+    /// Like [`Self::bare`], for a thread that must not wait for the account database.
+    pub fn unexamined(pid: Pid, uid: u32, program: &str) -> Self {
+        Self {
+            pid: pid.as_raw(),
+            uid,
+            groups: Vec::new(),
+            user: uid.to_string(),
             program: program.into(),
             package: None,
             lookup_failure: None,

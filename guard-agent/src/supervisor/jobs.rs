@@ -18,6 +18,8 @@ use crate::{identity::process, runtime::lock};
 const THREADS_EACH: usize = 32;
 /// Beyond this, an owner who has none still gets one.
 const THREADS: usize = 256;
+/// Of one owner's. Work that a user can cause at will is not queued beyond this.
+const MAX_WAITING: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Owner {
@@ -25,6 +27,18 @@ pub enum Owner {
     Processes(u32),
     /// Apart from the user's processes, which may be stopped and waiting.
     Questions(u32),
+    /// Work that need never stop coming, so nobody waits for it to settle.
+    Background(u32),
+}
+
+/// Names work of which one run serves all who ask for it while it waits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Errand {
+    /// By process and descriptor.
+    Listener(Pid, i32),
+    NameServers(u32),
+    /// By inode.
+    Connection(u64),
 }
 
 type Job = (Option<Pid>, Box<dyn FnOnce() + Send>);
@@ -34,12 +48,15 @@ type Job = (Option<Pid>, Box<dyn FnOnce() + Send>);
 struct Queue {
     threads: usize,
     waiting: VecDeque<Job>,
+    /// Calls of [`Jobs::stalled`] since a thread last came for work.
+    beats_without_progress: u32,
 }
 
 #[derive(Default)]
 struct State {
     queues: HashMap<Owner, Queue>,
     claimed: HashSet<Pid>,
+    errands: HashSet<Errand>,
 }
 
 #[derive(Default)]
@@ -84,9 +101,47 @@ impl Jobs {
         }
     }
 
+    /// Like [`Self::spawn`], unless the same errand waits already or the owner's queue is full.
+    pub fn spawn_errand(
+        self: &Arc<Self>,
+        owner: Owner,
+        pid: Option<Pid>,
+        errand: Errand,
+        work: impl FnOnce() + Send + 'static,
+    ) {
+        if !self.is_full(owner) && lock(&self.state).errands.insert(errand) {
+            let jobs = Arc::clone(self);
+            self.spawn(owner, pid, move || {
+                lock(&jobs.state).errands.remove(&errand);
+                work();
+            });
+        }
+    }
+
+    pub fn is_full(&self, owner: Owner) -> bool {
+        (lock(&self.state).queues.get(&owner)).is_some_and(|it| it.waiting.len() >= MAX_WAITING)
+    }
+
+    /// The processes that wait in a queue which has not moved in this many calls.
+    pub fn stalled(&self, beats: u32) -> Vec<Pid> {
+        let State {
+            queues, claimed, ..
+        } = &mut *lock(&self.state);
+        let mut found = HashSet::new();
+        for queue in queues.values_mut() {
+            queue.beats_without_progress = queue.beats_without_progress.saturating_add(1);
+            if queue.beats_without_progress > beats {
+                found.extend(queue.waiting.iter().filter_map(|(pid, _)| *pid));
+            }
+        }
+        found.difference(claimed).copied().collect()
+    }
+
     /// Waits until no job runs or waits, and says whether that came in time.
     pub fn settle(&self, patience: Duration) -> bool {
-        let is_busy = |state: &mut State| !state.queues.is_empty();
+        let is_busy = |state: &mut State| {
+            (state.queues.keys()).any(|owner| !matches!(owner, Owner::Background(_)))
+        };
         let waited = (self.changed).wait_timeout_while(lock(&self.state), patience, is_busy);
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
@@ -111,6 +166,7 @@ impl Jobs {
         let mut state = lock(&self.state);
         let queue = state.queues.get_mut(&owner)?;
         let job = queue.waiting.pop_front();
+        queue.beats_without_progress = 0;
         queue.threads -= usize::from(job.is_none());
         if queue.threads == 0 {
             state.queues.remove(&owner);
@@ -145,5 +201,27 @@ mod tests {
         drop(closed);
         assert_eq!(finished.iter().count(), 500);
         assert!(jobs.settle(Duration::from_secs(60)));
+    }
+
+    #[test]
+    fn errands_wait_once_each_and_only_so_many() {
+        let (jobs, gate) = (Arc::<Jobs>::default(), Arc::new(RwLock::new(())));
+        let (closed, (done, finished)) = (gate.write().unwrap(), mpsc::channel());
+        let (owner, pid) = (Owner::Processes(1), Pid::from_raw(7));
+        let (started, starts) = mpsc::channel();
+        for _ in 0..THREADS_EACH {
+            let (gate, started) = (Arc::clone(&gate), started.clone());
+            jobs.spawn(owner, None, move || drop((started.send(()), gate.read())));
+            starts.recv().unwrap();
+        }
+        for number in (0..2 * MAX_WAITING as i32).flat_map(|it| [it, it]) {
+            let (errand, done) = (Errand::Listener(pid, number), done.clone());
+            jobs.spawn_errand(owner, Some(pid), errand, move || done.send(number).unwrap());
+        }
+        assert_eq!([jobs.stalled(1), jobs.stalled(1)], [vec![], vec![pid]]);
+        drop((closed, done));
+        let mut ran = Vec::from_iter(finished);
+        ran.sort_unstable();
+        assert_eq!(ran, Vec::from_iter(0..MAX_WAITING as i32));
     }
 }

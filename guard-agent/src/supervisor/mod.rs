@@ -9,6 +9,7 @@ mod egress;
 mod evidence;
 mod failure;
 mod followers;
+mod heartbeat;
 mod hold;
 mod intercept;
 mod jobs;
@@ -140,6 +141,9 @@ impl Supervisor {
     fn dispatch(self: &Arc<Self>, event: guard_common::Event) {
         let pid = Pid::from_raw(event.pid as i32);
         let owner = jobs::Owner::Processes(event.uid as u32);
+        if self.jobs.is_full(owner) {
+            return self.shed(&event);
+        }
         self.job_of(owner, Some(pid), move |it| it.intercept(&event));
     }
 }

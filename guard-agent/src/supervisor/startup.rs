@@ -225,6 +225,7 @@ impl Supervisor {
     fn start(self: &Arc<Self>) -> anyhow::Result<JoinHandle<()>> {
         let refused = |error| preflight::probes_refused(&error);
         self.keep_sentinel()?;
+        self.start_heartbeat()?;
         self.probes.start_tracking().map_err(refused)?;
         self.restore_records();
         let marks = self.restore_sessions();
@@ -258,7 +259,6 @@ impl Supervisor {
         self.declare_ready();
         let status = format!("guarding {}", self.scope.path().display());
         systemd::notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
-        self.start_watchdog()?;
         Ok(keeper)
     }
 

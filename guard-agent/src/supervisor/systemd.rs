@@ -1,4 +1,4 @@
-//! The service manager's protocol: readiness, the watchdog and the descriptor store.
+//! The service manager's protocol: notifications and the descriptor store.
 
 use std::{
     env,
@@ -12,17 +12,12 @@ use std::{
             net::{SocketAddr, UnixDatagram},
         },
     },
-    sync::{Arc, atomic::Ordering},
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use sd_notify::NotifyState;
 
-use super::{
-    Supervisor,
-    store::{Items, Shelf},
-};
+use super::store::{Items, Shelf};
 use crate::{link, sys};
 
 /// What systemd tells the agent, and a guarded command must not take for its own.
@@ -109,30 +104,5 @@ impl Shelf for DescriptorStore {
 
     fn capacity(&self) -> usize {
         self.0
-    }
-}
-
-impl Supervisor {
-    /// Feeds the watchdog for as long as a worker answers. One that hangs is replaced in time.
-    pub(super) fn start_watchdog(self: &Arc<Self>) -> io::Result<()> {
-        let Some(limit) = sd_notify::watchdog_enabled() else {
-            return Ok(());
-        };
-        let (supervisor, patience) = (Arc::clone(self), limit / 3);
-        let feed = move || {
-            while !supervisor.finished.load(Ordering::SeqCst) {
-                let asked = Instant::now();
-                if supervisor.worker.sync(patience).is_some() {
-                    notify(&[NotifyState::Watchdog]);
-                    thread::sleep(limit / 4);
-                } else if asked.elapsed() >= patience {
-                    log::error!("the worker does not answer; killing it");
-                    supervisor.worker.kill();
-                } else {
-                    thread::sleep(limit / 50);
-                }
-            }
-        };
-        thread::Builder::new().spawn(feed).map(drop)
     }
 }

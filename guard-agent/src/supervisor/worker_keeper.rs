@@ -40,8 +40,8 @@ impl Supervisor {
             .stdin(OwnedFd::from(their_end))
             .stdout(Stdio::null())
             .spawn()?;
-        let pidfd = Target::bare(nix::unistd::Pid::from_raw(process.id() as i32))?.pidfd;
-        self.keep_worker_process(&pidfd);
+        let target = Target::bare(nix::unistd::Pid::from_raw(process.id() as i32))?;
+        self.keep_worker_process(&target.pidfd);
 
         // Held throughout, so that no session, ring or policy is sent twice or out of turn.
         let (ring, policy, sessions, user_policies, mut servers) = (
@@ -51,7 +51,6 @@ impl Supervisor {
             lock(&self.user_policies),
             lock(&self.servers),
         );
-        self.worker.connect(socket, pidfd)?;
         let shared = [
             self.seat.metrics.as_fd(),
             self.seat.control.socket.as_fd(),
@@ -63,7 +62,9 @@ impl Supervisor {
             self.probes.egress.deeds.as_fd(),
             self.seat.estate.as_fd(),
         ];
-        self.worker.tell(
+        self.worker.connect(
+            socket,
+            target,
             &Order::Start {
                 policy: (*policy.source).clone(),
                 last_load_failed: self.last_load_failed.load(Ordering::SeqCst),
@@ -73,7 +74,7 @@ impl Supervisor {
                 tag_key: self.tag_key.0,
             },
             &shared,
-        );
+        )?;
         self.tell_custody();
         self.give_stage(process.id())?;
         if let Some((ring, _)) = &*ring {
@@ -107,6 +108,7 @@ impl Supervisor {
     pub(super) fn keep_worker(self: &Arc<Self>, mut worker: Worker) {
         for restarts in 1.. {
             while let Ok(Some((report, _))) = link::receive(&worker.reports) {
+                self.worker.count_report();
                 self.on_report(report);
             }
             self.worker.disconnect();
@@ -116,7 +118,10 @@ impl Supervisor {
                 return;
             }
             let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
-            log::error!("the worker has died ({status}); starting another");
+            match self.worker.take_has_hung() {
+                true => log::error!("the worker does not answer; starting another"),
+                false => log::error!("the worker has died ({status}); starting another"),
+            }
             thread::sleep(RESTART_INTERVAL.saturating_sub(worker.started.elapsed()));
             worker = loop {
                 match self.start_worker(restarts) {

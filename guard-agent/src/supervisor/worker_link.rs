@@ -7,13 +7,17 @@ use std::{
         unix::net::UnixStream,
     },
     sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
+        Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
         mpsc,
     },
     time::Duration,
 };
 
+use nix::unistd::Pid;
+use rustix::{event::PollFlags, process::Signal};
+
+use super::target::{Target, is_signalled};
 use crate::{
     link::{self, Order, Reply, Request},
     runtime::lock,
@@ -22,24 +26,48 @@ use crate::{
 /// A worker that takes no order for this long is cut off, and so replaced.
 const SEND_DEADLINE: Duration = Duration::from_secs(30);
 
+/// What changes for as long as workers are alive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Vitals {
+    pub pid: Pid,
+    /// How many this worker has sent.
+    pub reports: u64,
+}
+
 #[derive(Default)]
 pub struct WorkerLink {
     socket: Mutex<Option<UnixStream>>,
     waiting: Mutex<HashMap<u64, mpsc::Sender<Reply>>>,
-    process: Mutex<Option<Arc<OwnedFd>>>,
+    process: Mutex<Option<Target>>,
+    /// A copy of the socket, for those who must not wait while an order is sent.
+    unlocked: Mutex<Option<OwnedFd>>,
+    reports: AtomicU64,
+    has_hung: AtomicBool,
     syncs: AtomicU64,
 }
 
 impl WorkerLink {
-    pub fn connect(&self, socket: UnixStream, pidfd: Arc<OwnedFd>) -> std::io::Result<()> {
-        *lock(&self.process) = Some(pidfd);
+    /// No other thread's order can overtake the `first`.
+    pub fn connect(
+        &self,
+        socket: UnixStream,
+        process: Target,
+        first: &Order,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> std::io::Result<()> {
+        self.reports.store(0, Ordering::SeqCst);
+        *lock(&self.process) = Some(process);
+        *lock(&self.unlocked) = Some(socket.try_clone()?.into());
         socket.set_write_timeout(Some(SEND_DEADLINE))?;
+        // A worker that has died already is noticed by the end of its reports.
+        let _ = link::send(&socket, first, descriptors);
         *lock(&self.socket) = Some(socket);
         Ok(())
     }
 
     /// Tells the worker that the supervisor is done with it, and fails every wait for a reply.
     pub fn disconnect(&self) {
+        lock(&self.unlocked).take();
         if let Some(socket) = lock(&self.socket).take() {
             let _ = socket.shutdown(std::net::Shutdown::Write);
         }
@@ -69,16 +97,61 @@ impl WorkerLink {
 
     /// Returns once the worker has obeyed every order so far.
     pub fn sync(&self, patience: Duration) -> Option<Reply> {
-        // An id of its own for each caller. No session is that of process 0.
-        let id = guard_common::stream_id(self.syncs.fetch_add(1, Ordering::Relaxed), 0);
-        self.ask(id, Request::Drain, patience)
+        self.ask(self.unused_id(), Request::Drain, patience)
+    }
+
+    /// No session is that of process 0.
+    fn unused_id(&self) -> u64 {
+        guard_common::stream_id(self.syncs.fetch_add(1, Ordering::Relaxed), 0)
+    }
+
+    /// Asks for a report, unless that would mean waiting to send.
+    pub fn ping(&self) -> bool {
+        let (session, request) = (self.unused_id(), Request::Drain);
+        let Ok(socket) = self.socket.try_lock() else {
+            return false;
+        };
+        let socket = socket
+            .as_ref()
+            .filter(|_| self.is_ready_for(PollFlags::OUT));
+        socket.is_some_and(|it| link::send(it, &Order::Request { session, request }, &[]).is_ok())
+    }
+
+    pub fn has_unread_reports(&self) -> bool {
+        self.is_ready_for(PollFlags::IN)
+    }
+
+    fn is_ready_for(&self, event: PollFlags) -> bool {
+        (lock(&self.unlocked).as_ref()).is_some_and(|socket| is_signalled(socket, event))
+    }
+
+    pub fn count_report(&self) {
+        self.reports.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// `None` between two workers.
+    pub fn vitals(&self) -> Option<Vitals> {
+        lock(&self.unlocked).as_ref()?;
+        Some(Vitals {
+            pid: lock(&self.process).as_ref()?.pid,
+            reports: self.reports.load(Ordering::SeqCst),
+        })
+    }
+
+    pub fn kill_hung(&self, pid: Pid) {
+        if let Some(process) = lock(&self.process).as_ref().filter(|it| it.pid == pid) {
+            self.has_hung.store(true, Ordering::SeqCst);
+            process.signal(Signal::KILL);
+        }
+    }
+
+    /// Whether the worker that has just died was killed for hanging.
+    pub fn take_has_hung(&self) -> bool {
+        self.has_hung.swap(false, Ordering::SeqCst)
     }
 
     pub fn kill(&self) {
-        if let Some(pidfd) = &*lock(&self.process) {
-            // It fails only if the worker has exited.
-            let _ = rustix::process::pidfd_send_signal(pidfd, rustix::process::Signal::KILL);
-        }
+        (lock(&self.process).iter()).for_each(|it| it.signal(Signal::KILL));
     }
 
     pub fn deliver(&self, session: u64, reply: Reply) {

@@ -218,6 +218,16 @@ impl Agent {
         assert!(self.signal(self.worker().unwrap().pid, signal));
     }
 
+    /// Stops the worker for the time of `work`, and with it those who would replace it.
+    #[track_caller]
+    pub fn paused(&self, work: impl FnOnce()) {
+        let sentinel = self.member("__sentinel").unwrap().pid;
+        let all = [sentinel, self.supervisor(), self.worker().unwrap().pid];
+        assert!(all.iter().all(|pid| self.signal(*pid, Signal::STOP)));
+        work();
+        assert!(all.iter().rev().all(|pid| self.signal(*pid, Signal::CONT)));
+    }
+
     /// Signals the supervisor, and returns once its successor is ready.
     #[track_caller]
     pub fn restart(&self, signal: Signal) {

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use rustix::net::{
-    self, AddressFamily, Shutdown, SocketFlags, SocketType,
+    self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType,
     sockopt::{self, Timeout},
 };
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,11 @@ pub enum Notice {
     /// time of the supervisor's end, its command line, and the door if there is one.
     Watch {
         scope: PathBuf,
+        pid: i32,
+        has_command: bool,
     },
+    /// Each sends it once a second, from the moment that the sentinel is armed.
+    Alive,
     /// From now on the sentinel acts if the supervisor ends. With it may come the channel to the
     /// last sentinel, to be dismissed: so at no moment would both act, or neither.
     Arm(Duty),
@@ -86,6 +90,13 @@ impl Channel {
         if let Err(error) = bytes.and_then(|it| link::send_with(self.as_fd(), &it, descriptors)) {
             log::debug!("a notice was not taken: {error}");
             let _ = net::shutdown(self, Shutdown::Read);
+        }
+    }
+
+    /// Never waits: a peer that has not read the earlier ones has no use for another.
+    pub fn show_life(&self) {
+        if let Ok(bytes) = serde_json::to_vec(&Notice::Alive) {
+            let _ = net::send(self, &bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         }
     }
 

@@ -1,5 +1,5 @@
-//! A small process that outlives the supervisor. It continues what that has left stopped and,
-//! unless systemd does, holds the store and starts the successor.
+//! A small process that outlives the supervisor. It kills one that hangs, continues what that has
+//! left stopped and, unless systemd does, holds the store and starts the successor.
 //!
 //! The worker cannot: it has no right to signal other users' processes, and must not have.
 
@@ -7,6 +7,8 @@ mod channel;
 mod door;
 mod process;
 mod recipe;
+mod report;
+mod silence;
 mod watched;
 
 use std::{
@@ -26,6 +28,7 @@ pub use door::{Door, Entry};
 use nix::unistd::Pid;
 pub use process::{as_init, main};
 use recipe::Recipe;
+pub use silence::{HEARTBEAT, Silence};
 
 use super::{
     Supervisor,
@@ -41,6 +44,8 @@ use crate::{
 pub const CHANNEL_VARIABLE: &str = "GUARD_AGENT_SENTINEL";
 pub const INIT_VARIABLE: &str = "GUARD_AGENT_INIT";
 const RESTART_INTERVAL: Duration = Duration::from_millis(200);
+/// For a sentinel that is stopped or asleep, and says nothing.
+const PATIENCE: Duration = Duration::from_secs(6);
 
 /// The channel to the sentinel that started this process, and whether that one stays.
 pub fn parent() -> anyhow::Result<Option<(Channel, bool)>> {
@@ -116,6 +121,16 @@ impl Sentinel {
         self.channel().inspect(|it| it.send(notice, &[]));
     }
 
+    pub fn show_life(&self) {
+        self.channel().inspect(|it| it.show_life());
+    }
+
+    /// `None` for the first process of `--as-init`, which cannot be ended.
+    fn child(&self) -> Option<Pid> {
+        let id = lock(&self.post).as_ref()?.child.as_ref()?.id();
+        Some(Pid::from_raw(id as i32))
+    }
+
     /// It stays until this process has ended, in case the probes stop anything more.
     pub fn stand_down(&self) {
         self.tell(&Notice::Dismissed);
@@ -138,8 +153,12 @@ impl Supervisor {
         let (table, recipe) = (self.probes.process_table()?, Recipe::own()?.to_file()?);
         let given = [&*own, &table, &self.seat.outage, &recipe].into_iter();
         let given = Vec::from_iter(given.chain(self.seat.door_listener()).map(AsFd::as_fd));
-        let scope = self.scope.path().into();
-        channel.send(&Notice::Watch { scope }, &given);
+        let watch = Notice::Watch {
+            scope: self.scope.path().into(),
+            pid: Pid::this().as_raw(),
+            has_command: !self.sentinel.owns_output,
+        };
+        channel.send(&watch, &given);
         let last = last.as_ref().map(AsFd::as_fd);
         channel.send(&Notice::Arm(self.sentinel.duty), last.as_slice());
         Ok(())
@@ -157,13 +176,12 @@ impl Supervisor {
         };
     }
 
-    /// Replaces each sentinel that dies, or that has stopped taking notices.
+    /// Replaces each sentinel that dies or hangs.
     pub(super) fn keep_sentinel(self: &Arc<Self>) -> io::Result<()> {
         let supervisor = Arc::clone(self);
         let keep = move || {
             while let Some(channel) = supervisor.sentinel.channel() {
-                // A sentinel says nothing, so this is the end of its channel.
-                first_readable([channel.as_fd()], None);
+                supervisor.await_failure(&channel);
                 if let Err(error) = supervisor.replace_sentinel() {
                     log::error!("cannot start a sentinel: {error:#}");
                 }
@@ -171,6 +189,21 @@ impl Supervisor {
             }
         };
         thread::Builder::new().spawn(keep).map(drop)
+    }
+
+    fn await_failure(&self, channel: &Channel) {
+        const INTERVAL: Duration = HEARTBEAT.saturating_mul(2);
+        let mut silence = Silence::default();
+        while silence.idle < PATIENCE {
+            if first_readable([channel.as_fd()], Some(INTERVAL)).is_some() {
+                let Ok(Some(_)) = channel.receive() else {
+                    return;
+                };
+                silence = Silence::default();
+            } else if let Some(pid) = self.sentinel.child() {
+                silence.sample(pid, INTERVAL);
+            }
+        }
     }
 
     fn replace_sentinel(&self) -> anyhow::Result<()> {

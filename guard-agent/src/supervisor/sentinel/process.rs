@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use log::Level;
 use nix::{
     sys::{
         prctl,
@@ -25,17 +26,21 @@ use super::{
     channel::{Channel, Duty, Notice},
     door,
     recipe::Recipe,
+    report::report,
+    silence::{HEARTBEAT, Silence},
     watched::Watched,
 };
 use crate::supervisor::{
     signals::{self, Sender, Signals},
     startup::raise_file_limit,
     store::Items,
-    target::first_readable,
+    target::{Target, first_readable},
 };
 
 /// A supervisor that has not handed over by then is killed, which its sessions survive too.
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(40);
+/// For a successor that is stopped before it has armed a sentinel, and for one that never does.
+const START_PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(120)];
 const MAX_FAILED_STARTS: u32 = 8;
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const KILLED: u8 = 128 + Signal::SIGKILL as u8;
@@ -58,6 +63,8 @@ struct Sentinel {
     status: Option<u8>,
     /// A new `run`, and since when it has waited for the supervisor to hand over.
     claimant: Option<(Channel, Instant)>,
+    /// The successor, for which every session waits until it has armed a sentinel.
+    starting: Option<(Target, Silence)>,
     failed_starts: u32,
 }
 
@@ -120,22 +127,56 @@ impl Sentinel {
     /// Returns once the channel has closed.
     fn watch(&mut self, channel: &Channel, signals: &Signals) -> anyhow::Result<()> {
         channel.set_patience(None)?;
+        let mut due = Instant::now() + 2 * HEARTBEAT;
         loop {
             let is_open = self.duty.is_some() && !self.is_dismissed;
             let door = self.door.as_ref().filter(|_| is_open).map(AsFd::as_fd);
             let sources = [signals.as_fd(), channel.as_fd()].into_iter().chain(door);
-            let waited = self.claimant.as_ref().map(|(_, since)| since.elapsed());
-            let left = waited.and_then(|it| HAND_OVER_PATIENCE.checked_sub(it));
-            match first_readable(sources, left) {
+            let left = due.saturating_duration_since(Instant::now());
+            match first_readable(sources, Some(left)) {
                 Some(0) => self.take_signal(signals)?,
                 Some(1) => match channel.receive()? {
+                    Some((Notice::Alive, _)) => {
+                        self.watched.iter_mut().for_each(Watched::note_heartbeat);
+                        channel.show_life();
+                        due = Instant::now() + 2 * HEARTBEAT;
+                    }
                     Some((notice, descriptors)) => self.take_notice(notice, descriptors)?,
                     None => return Ok(()),
                 },
                 Some(_) => self.answer_door(),
-                None => self.watched.iter().for_each(|it| it.signal(Sent::KILL)),
+                None => {
+                    self.note_silence(channel);
+                    due = Instant::now() + HEARTBEAT;
+                }
+            }
+            if (self.claimant.iter()).any(|(_, since)| since.elapsed() >= HAND_OVER_PATIENCE) {
+                self.watched.iter().for_each(|it| it.signal(Sent::KILL));
             }
         }
+    }
+
+    fn note_silence(&mut self, channel: &Channel) {
+        if let Some(watched) = self.watched.as_mut().filter(|_| self.duty.is_some()) {
+            channel.show_life();
+            watched.note_silence();
+        } else if let Some((successor, silence)) = &mut self.starting {
+            let [if_stopped, otherwise] = START_PATIENCE;
+            silence.sample(successor.pid, HEARTBEAT);
+            if silence.stopped >= if_stopped || silence.total >= otherwise {
+                successor.signal(Sent::KILL);
+                (self.starting, self.failed_starts) = (None, self.failed_starts + 1);
+                report(
+                    Level::Error,
+                    "the new supervisor does not start; killing it".into(),
+                );
+            }
+        }
+    }
+
+    fn await_start(&mut self, successor: Option<Pid>) {
+        let target = successor.and_then(|pid| Target::bare(pid).ok());
+        self.starting = target.map(|it| (it, Silence::default()));
     }
 
     fn take_notice(&mut self, notice: Notice, descriptors: Vec<OwnedFd>) -> anyhow::Result<()> {
@@ -145,8 +186,16 @@ impl Sentinel {
             (Notice::Remove(name), _) => drop(self.items.remove(&name)),
             (Notice::Holding(pid), Some(watched)) => drop(watched.held.insert(pid)),
             (Notice::Released(pid), Some(watched)) => drop(watched.held.remove(&pid)),
-            (Notice::Watch { scope }, _) => {
-                self.watched = Some(Watched::new(&scope, &mut descriptors)?);
+            (
+                Notice::Watch {
+                    scope,
+                    pid,
+                    has_command,
+                },
+                _,
+            ) => {
+                let pid = Pid::from_raw(pid);
+                self.watched = Some(Watched::new(&scope, pid, has_command, &mut descriptors)?);
                 let recipe = descriptors.next();
                 self.recipe = recipe.as_ref().map(Recipe::from_file).transpose()?;
                 self.door = descriptors.next();
@@ -154,11 +203,14 @@ impl Sentinel {
             (Notice::Arm(duty), _) => {
                 (descriptors.map(Channel)).for_each(|last| last.send(&Notice::Dismissed, &[]));
                 (self.duty, self.is_keeper) = (Some(duty), duty != Duty::Watch);
+                self.starting = None;
                 if !self.is_keeper {
                     keep_only_the_right_to_signal()?;
                 }
             }
-            (Notice::Dismissed, _) => (self.is_dismissed, self.items) = (true, Items::new()),
+            (Notice::Dismissed, _) => {
+                (self.is_dismissed, self.items, self.starting) = (true, Items::new(), None)
+            }
             _ => {}
         }
         Ok(())
@@ -217,19 +269,22 @@ impl Sentinel {
             let claimant = self.claimant.take().map(|(claimant, _)| claimant);
             let at_door = || Some(door::answer(self.door.as_ref()?)?.0);
             if let Some(claimant) = claimant.or_else(at_door) {
+                self.await_start(crate::sys::peer_pid(&claimant.0).map(Pid::from_raw));
                 return Ok(claimant);
             }
             // An upgrade that does not start must not cost the sessions.
             match recipe.start(self.failed_starts % 2 == 1, self.is_init) {
                 Ok((child, channel)) => {
-                    log::info!("the supervisor has ended; process {child} replaces it");
+                    let line = format!("the supervisor has ended; process {child} replaces it");
+                    report(Level::Info, line);
                     self.child = Some(child);
+                    self.await_start(self.child);
                     if self.is_stop_wanted {
                         kill(child, Signal::SIGTERM)?;
                     }
                     return Ok(channel);
                 }
-                Err(error) => log::error!("cannot start a supervisor: {error}"),
+                Err(error) => report(Level::Error, format!("cannot start a supervisor: {error}")),
             }
             self.failed_starts += 1;
         }

@@ -158,6 +158,11 @@ impl Store {
         lock(&self.0).remove(&(R::KIND.into(), id));
     }
 
+    /// Returns once no other thread is using the store.
+    pub fn pass_lock(&self) {
+        drop(lock(&self.0));
+    }
+
     /// Empties the store for good.
     pub fn close(&self) {
         let mut state = lock(&self.0);
