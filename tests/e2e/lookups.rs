@@ -1,5 +1,7 @@
 //! The facts that the agent finds out for the rules on arguments: addresses and real paths.
 
+mod file_systems;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;

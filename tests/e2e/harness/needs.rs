@@ -18,6 +18,7 @@ pub enum Need {
     Conformance,
     /// `ip` and `unshare`, for a network with only loopback.
     Offline,
+    Fuse,
     Podman,
     /// zsh, fish and jq.
     Shells,
@@ -59,6 +60,7 @@ impl Need {
             Self::Conformance if !is_installed("conformance") => Some("the conformance suite"),
             Self::AiClients if !is_installed("clients") => Some("`cargo xtask test-clients`"),
             Self::Offline if !["ip", "unshare"].into_iter().all(is_on_path) => Some("iproute2"),
+            Self::Fuse if !Path::new("/dev/fuse").exists() => Some("FUSE"),
             Self::Podman if !["podman", "runc"].into_iter().all(is_on_path) => {
                 Some("podman and runc")
             }
