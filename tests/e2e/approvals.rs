@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
-    Agent, Finished, Launcher, Mock, Session, State, Via, Wire, eventually, guard_agent, run_to_end,
+    Agent, Cgroup, Finished, Launcher, Mock, Scratch, Session, State, Via, Wire, command,
+    eventually, guard_agent, run_to_end, shell,
 };
 
 const POLICY: &str = "version: 1\ndefaults: {tools: {approve: [deploy]}}\n";
@@ -170,12 +171,19 @@ fn neither_a_dead_worker_nor_a_stop_lets_a_held_call_pass_or_hang() {
 #[test]
 fn only_another_member_of_the_group_may_grant() {
     require!(Kernel);
-    // Every Linux has the group `daemon`. The accounts need not exist.
-    let group = nix::unistd::Group::from_name("daemon")
-        .unwrap()
-        .unwrap()
-        .gid
-        .as_raw();
+    let (group, etc) = (61100, Scratch::new());
+    let account = |uid| format!("user{uid}:x:{uid}:{uid}::/:/bin/sh\n");
+    etc.write(
+        "passwd",
+        [61001, 61002, 61004, 61005, 61006].map(account).concat(),
+    );
+    etc.write(
+        "group",
+        "approvers:x:61100:user61001,user61004,user61005,user61006\n",
+    );
+    etc.write("nsswitch.conf", "passwd: files\ngroup: files\n");
+    etc.write("subuid", "user61001:61003:2\n61005:61001:1\n");
+    std::fs::set_permissions(etc.root(), std::fs::Permissions::from_mode(0o755)).unwrap();
     let as_user = |uid: u32, gid: u32, command: &Command| {
         let mut setpriv = Command::new("setpriv");
         setpriv.args([
@@ -185,7 +193,15 @@ fn only_another_member_of_the_group_may_grant() {
         ]);
         setpriv.launching(command)
     };
-    let agent = Agent::guarding_cgroup(&format!("{POLICY}approvals: {{group: daemon}}"));
+    let agent = Agent::guarding(
+        Cgroup::new(),
+        &format!("{POLICY}approvals: {{group: approvers}}"),
+        |run| {
+            let mut mount = shell(r#"mount -n --bind "$1" /etc && shift && exec "$@""#);
+            mount.arg(etc.root());
+            *run = command("unshare", &["--mount"]).launching(&mount.launching(run));
+        },
+    );
     let mock = Mock::new();
     let open_up = |path: &std::path::Path| {
         std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o777)).unwrap();
@@ -216,8 +232,17 @@ fn only_another_member_of_the_group_may_grant() {
         own.code == Some(2) && own.stderr.contains("their own call"),
         "{own:?}"
     );
+    // One with no account, one that the owner can become, and one who can become the owner.
+    for (uid, reason) in [
+        (61003, "nothing that awaits you"),
+        (61004, "/etc/subuid"),
+        (61005, "/etc/subuid"),
+    ] {
+        let refused = ask(uid, group, &[id]);
+        assert!(refused.stderr.contains(reason), "{uid}: {refused:?}");
+    }
     assert!(client.sync().is_empty() && mock.acted().is_empty());
-    assert_eq!(ask(61003, group, &[id]).code, Some(0));
+    assert_eq!(ask(61006, 61006, &[id]).code, Some(0));
     assert_eq!(text_of(&client.receive()), "done");
 }
 

@@ -60,6 +60,7 @@ mod rules;
 mod sandbox;
 mod sdk;
 mod secrecy;
+mod state_dir;
 mod status;
 mod steering;
 mod survival;

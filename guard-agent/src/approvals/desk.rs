@@ -68,6 +68,13 @@ impl Desk {
         self.cases.borrow().len()
     }
 
+    /// The users whose messages are held.
+    pub fn owners(&self) -> Vec<u32> {
+        let cases = self.cases.borrow();
+        let all = cases.values().flat_map(|(case, _)| &case.owners);
+        Vec::from_iter(std::collections::BTreeSet::from_iter(all.copied()))
+    }
+
     /// Oldest first.
     pub fn list(&self, caller: &Caller) -> Vec<HeldMessage> {
         let cases = self.cases.borrow();

@@ -13,7 +13,8 @@ pub async fn answer(query: Query, peer: UCred, shared: &Shared) -> Holds {
         return Ok(Vec::new());
     }
     let group = shared.policy().approvals().group.clone();
-    let caller = spawn_blocking(move || Caller::look_up(peer.uid(), peer.gid(), group.as_deref()));
+    let owners = shared.desk.owners();
+    let caller = spawn_blocking(move || Caller::look_up(peer.uid(), group.as_deref(), owners));
     let caller = caller.await.map_err(|error| error.to_string())?;
     let found = match query {
         Query::Status | Query::Holds => return Ok(shared.desk.list(&caller)),

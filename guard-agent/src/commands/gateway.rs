@@ -23,6 +23,8 @@ use crate::{
 };
 
 pub fn run(options: &cli::Gateway) -> anyhow::Result<ExitCode> {
+    // Upstreams run as the same user, and its environment and memory hold the secrets of them all.
+    nix::sys::prctl::set_dumpable(false)?;
     standalone::run(&options.policy, &options.state, |shared, loader| {
         runtime::block_on(serve(options, shared, loader))?
     })

@@ -156,7 +156,7 @@ impl Listener {
 
     fn bind_free_slot(state_dir: &Path) -> anyhow::Result<Self> {
         let directory = File::open(state_dir)?;
-        directory.lock()?;
+        let _turn = crate::state::lock(&directory)?;
         for slot in 0..SLOTS {
             let path = slot_path(&directory, slot);
             match UnixStream::connect(&path) {
@@ -168,7 +168,6 @@ impl Listener {
             let umask = rustix::process::umask(Mode::from_raw_mode(0o111));
             let socket = UnixListener::bind(&path);
             rustix::process::umask(umask);
-            directory.unlock()?;
             return Ok(Self {
                 socket: socket?,
                 directory,

@@ -13,6 +13,7 @@ pub mod process;
 mod real_path;
 mod resolver;
 mod sdk;
+pub mod subordinate;
 mod working_folder;
 
 pub use client::Client;

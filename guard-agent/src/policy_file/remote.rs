@@ -171,7 +171,7 @@ impl Bases {
         state.create()?;
         // Each `wrap` of a user shares the directory, and another may have kept a newer copy.
         let directory = File::open(state.path())?;
-        directory.lock()?;
+        let _turn = crate::state::lock(&directory)?;
         let serial = Bundle::verify(document, &remote.pin)?.serial;
         if (self.kept(remote)).is_some_and(|kept| kept.bundle.serial >= serial) {
             return Ok(());

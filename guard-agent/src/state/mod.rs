@@ -6,22 +6,40 @@ use std::{
     env,
     fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 pub use pin_log::PinLog;
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 
 const SYSTEM: &str = "/var/lib/guard-agent";
 
-pub struct StateDir(PathBuf);
+/// Users may reach the control socket in it, but not list it.
+const MODE: u32 = 0o711;
+
+pub struct StateDir {
+    path: PathBuf,
+    /// Root trusts what it finds there, and other users can reach it.
+    is_guarded: bool,
+}
 
 impl StateDir {
     /// Where `run` keeps its state.
     pub fn of_agent(given: Option<&Path>) -> Self {
-        Self(given.unwrap_or(Path::new(SYSTEM)).into())
+        Self {
+            path: given.unwrap_or(Path::new(SYSTEM)).into(),
+            is_guarded: false,
+        }
+    }
+
+    /// The same for `run` itself, which uses only a folder that is root's alone.
+    pub fn for_supervisor(given: Option<&Path>) -> Self {
+        Self {
+            is_guarded: nix::unistd::geteuid().is_root(),
+            ..Self::of_agent(given)
+        }
     }
 
     /// Where the caller's own commands keep theirs.
@@ -33,30 +51,53 @@ impl StateDir {
             .map(PathBuf::from)
             .filter(|path| path.is_absolute());
         let base = named.or_else(|| Some(env::home_dir()?.join(".local/state")));
-        Ok(Self(
-            base.context("there is no home folder: give --state-dir")?
-                .join("guard-agent"),
-        ))
+        let base = base.context("there is no home folder: give --state-dir")?;
+        Ok(Self::of_agent(Some(&base.join("guard-agent"))))
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub fn create(&self) -> anyhow::Result<()> {
-        // Users may reach the control socket in it, but not list it.
-        const MODE: u32 = 0o711;
-        if self.0.is_dir() {
+        if self.path.is_dir() {
+            let failed = || format!("cannot use the state directory {}", self.path.display());
+            return self.secure().with_context(failed);
+        }
+        let created = DirBuilder::new()
+            .recursive(true)
+            .mode(MODE)
+            .create(&self.path);
+        created
+            .and_then(|()| fs::set_permissions(&self.path, Permissions::from_mode(MODE)))
+            .with_context(|| format!("cannot create the state directory {}", self.path.display()))
+    }
+
+    /// Whoever can write in it could replace the signing key, the pins or a kept policy.
+    fn secure(&self) -> anyhow::Result<()> {
+        if !self.is_guarded {
             return Ok(());
         }
-        let created = DirBuilder::new().recursive(true).mode(MODE).create(&self.0);
-        created
-            .and_then(|()| fs::set_permissions(&self.0, Permissions::from_mode(MODE)))
-            .with_context(|| format!("cannot create the state directory {}", self.0.display()))
+        let folder = File::open(&self.path)?;
+        let found = folder.metadata()?;
+        let (owner, mode) = (found.uid(), found.mode());
+        ensure!(
+            owner == 0,
+            "it belongs to user {owner}: give it to root, or name another"
+        );
+        ensure!(
+            mode & libc::S_ISVTX == 0,
+            "it is shared by all users: name a folder in it"
+        );
+        // A container runtime makes a missing host path with mode 0755.
+        if mode & 0o066 != 0 {
+            folder.set_permissions(Permissions::from_mode(mode & !0o066))?;
+        }
+        Ok(())
     }
 
     pub fn pins_path(&self) -> PathBuf {
-        self.0.join("pins.jsonl")
+        self.path.join("pins.jsonl")
     }
 
     pub fn open_pins(&self) -> anyhow::Result<File> {
@@ -64,6 +105,17 @@ impl StateDir {
         let path = self.pins_path();
         open_log(&path).with_context(|| format!("cannot open {}", path.display()))
     }
+}
+
+/// Excludes other agents from a state directory, until it is dropped.
+///
+/// The directory's own lock would not do: any user who has once opened it can hold that for ever.
+pub fn lock(directory: &File) -> io::Result<File> {
+    let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mode = Mode::from_raw_mode(0o600);
+    let file = File::from(rustix::fs::openat(directory, "lock", flags, mode)?);
+    file.lock()?;
+    Ok(file)
 }
 
 /// Stands in for `pins.jsonl` where pins are to last only as long as the process.

@@ -1,8 +1,10 @@
 //! The cgroup whose processes are guarded. Nothing outside it is read, stopped or traced.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     io,
+    os::unix::ffi::OsStrExt,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::MetadataExt,
@@ -188,10 +190,10 @@ fn is_cgroup(path: &Path) -> bool {
 }
 
 fn cgroup_of(pid: Pid) -> Option<PathBuf> {
-    let text = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-    text.lines()
-        .find_map(|line| line.strip_prefix("0::"))
-        .map(PathBuf::from)
+    // A user names the cgroups below their own, with any bytes.
+    let text = fs::read(format!("/proc/{pid}/cgroup")).ok()?;
+    let path = (text.split(|byte| *byte == b'\n')).find_map(|line| line.strip_prefix(b"0::"))?;
+    Some(OsStr::from_bytes(path).into())
 }
 
 fn members(cgroup: &Path) -> Vec<Pid> {

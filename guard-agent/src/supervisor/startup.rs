@@ -109,7 +109,7 @@ pub fn raise_file_limit() -> rustix::io::Result<Rlimit> {
 
 /// A typo on disk must not leave the sessions of the last supervisor hanging.
 fn load_policy(options: &Run, origin: &Origin) -> anyhow::Result<Loader> {
-    let state = StateDir::of_agent(options.state.state_dir.as_deref());
+    let state = StateDir::for_supervisor(options.state.state_dir.as_deref());
     let kept = origin.store.get::<PolicySource>(0).map(|it| it.record);
     Loader::resume(options.policy.path.as_deref(), Some(state), kept)
 }
@@ -138,7 +138,7 @@ impl Supervisor {
     ) -> anyhow::Result<Self> {
         let (policy, is_fresh) = (loader.in_force(), !origin.is_successor());
         let has_no_command = options.command.is_empty();
-        let state = StateDir::of_agent(options.state.state_dir.as_deref());
+        let state = StateDir::for_supervisor(options.state.state_dir.as_deref());
         let (upkeep_bell, sweep_bell) = (Bell::new()?, Bell::new()?);
         let mut parts = || {
             let mut probes =

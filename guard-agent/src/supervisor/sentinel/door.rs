@@ -16,7 +16,10 @@ use rustix::{
 };
 
 use super::channel::{Channel, Notice};
-use crate::{state::StateDir, supervisor::store::Items};
+use crate::{
+    state::{self, StateDir},
+    supervisor::store::Items,
+};
 
 /// Longer than a supervisor gets to hand over.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(60);
@@ -57,9 +60,9 @@ impl Door {
     pub fn enter(&self, replace: bool) -> anyhow::Result<Entry> {
         for _ in 0..ATTEMPTS {
             let socket = packet_socket()?;
-            self.directory.lock()?;
+            let turn = state::lock(&self.directory)?;
             let is_answered = self.connect_or_listen(&socket);
-            self.directory.unlock()?;
+            drop(turn);
             if !is_answered.with_context(|| format!("cannot use {}", self.name))? {
                 return Ok(Entry::Vacant(socket));
             }
