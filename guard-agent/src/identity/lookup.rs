@@ -7,7 +7,7 @@ use std::{
     ffi::OsStr,
     io::{self, Read},
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
     path::PathBuf,
@@ -32,6 +32,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     WorkingFolder,
     invocation::Code,
+    name_servers::{self, NameServers},
     package_files::{self, Environment, Installed},
     process, real_path, resolver,
 };
@@ -66,6 +67,16 @@ enum Query {
     /// A path, and the home that a `~` in it stands for.
     RealPath(String, Option<PathBuf>),
     Rulesets(Plan),
+    /// An [`Inotify`] follows.
+    NameServers,
+}
+
+/// With it comes the instance that is to watch the file, if there is one.
+#[derive(Serialize, Deserialize)]
+struct Inotify;
+
+impl link::Message for Inotify {
+    const MAX_BYTES: usize = 0;
 }
 
 /// The answer to [`Query::Rulesets`].
@@ -156,19 +167,28 @@ pub fn answer_for(pid: Pid, question: Question) -> Answer {
         .unwrap_or(Answer::Failed)
 }
 
-fn ask<T: DeserializeOwned>(pid: Pid, query: Query, patience: Duration) -> anyhow::Result<T> {
-    run_child(pid, query, patience, |mut answers| {
-        // One read, so that a child which its user slows down cannot stretch the deadline.
-        let mut answer = vec![0; MAX_ANSWER_BYTES as usize];
-        match answers.read(&mut answer) {
-            Ok(0) => bail!("the look-up ended early"),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                bail!("the file system did not answer in time")
-            }
-            len => answer.truncate(len?),
-        }
-        Ok(serde_json::from_slice(&answer)?)
+pub fn name_servers(pid: Pid, inotify: Option<BorrowedFd<'_>>) -> anyhow::Result<NameServers> {
+    run_child(pid, Query::NameServers, DEADLINE, |answers| {
+        link::send(answers, &Inotify, inotify.as_slice())?;
+        read_answer(answers)
     })
+}
+
+fn ask<T: DeserializeOwned>(pid: Pid, query: Query, patience: Duration) -> anyhow::Result<T> {
+    run_child(pid, query, patience, read_answer)
+}
+
+fn read_answer<T: DeserializeOwned>(mut answers: &UnixStream) -> anyhow::Result<T> {
+    // One read, so that a child which its user slows down cannot stretch the deadline.
+    let mut answer = vec![0; MAX_ANSWER_BYTES as usize];
+    match answers.read(&mut answer) {
+        Ok(0) => bail!("the look-up ended early"),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            bail!("the file system did not answer in time")
+        }
+        len => answer.truncate(len?),
+    }
+    Ok(serde_json::from_slice(&answer)?)
 }
 
 fn run_child<T>(
@@ -256,6 +276,11 @@ pub fn serve() -> anyhow::Result<()> {
             serde_json::to_vec(&found.map_err(|error| error.to_string()))
         }
         Query::RealPath(path, home) => serde_json::to_vec(&real_path::answer(&path, home, folder)),
+        Query::NameServers => {
+            let socket = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
+            let (Inotify, inotify) = link::receive(&socket)?.context("the agent has gone")?;
+            serde_json::to_vec(&name_servers::read(inotify.first().map(AsFd::as_fd)))
+        }
         Query::Rulesets(mut plan) => {
             plan.working_folder = folder;
             return send_rulesets(&plan);

@@ -7,6 +7,7 @@ pub mod groups;
 pub mod invocation;
 pub mod lookup;
 pub mod mask;
+pub mod name_servers;
 mod naming;
 pub mod package_files;
 pub mod process;

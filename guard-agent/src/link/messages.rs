@@ -66,6 +66,10 @@ pub enum Order {
     ServerGone {
         server: u64,
     },
+    /// An [`Order::Watch`] or an [`Order::Forget`] will follow for this stream.
+    ExpectWatch {
+        stream: u64,
+    },
     /// The tap copies a connection. The identity has its caller's user and client.
     Watch {
         stream: u64,

@@ -77,6 +77,11 @@ impl Sockets {
         }
     }
 
+    /// The stream under which a connection was last copied.
+    pub fn stream_of(&self, inode: u64) -> Option<u64> {
+        Some(self.connections.get(inode)?.stream)
+    }
+
     /// Whether the probes will tell when a TCP connection ends.
     pub fn follows(&self, inode: u64) -> bool {
         self.connections.get(inode).is_some()

@@ -61,6 +61,12 @@ pub struct Quota {
 }
 
 impl Quota {
+    /// Listening sockets that the probes follow. Each may need two routes and a relay's listener.
+    pub const LISTENERS: Self = Self::new(16, 512, guard_common::MAX_LISTENERS / 2);
+    /// Steered network namespaces, beside the agent's own.
+    pub const LANES: Self = Self::new(2, usize::MAX, guard_common::LANES as usize - 1);
+    /// Servers whose connections are confined.
+    pub const WARDS: Self = Self::new(16, usize::MAX, guard_common::MAX_WARDS);
     pub const CONTROL: Self = Self::new(2, 32, 256);
 
     const fn new(modest: usize, each: usize, all: usize) -> Self {

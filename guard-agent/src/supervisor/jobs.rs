@@ -29,17 +29,12 @@ pub enum Owner {
     Questions(u32),
     /// Work that need never stop coming, so nobody waits for it to settle.
     Background(u32),
+    /// The same, for work that waits on the user's connections.
+    Connections(u32),
 }
 
-/// Names work of which one run serves all who ask for it while it waits.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Errand {
-    /// By process and descriptor.
-    Listener(Pid, i32),
-    NameServers(u32),
-    /// By inode.
-    Connection(u64),
-}
+/// A process and one of its descriptors. One run serves all who ask for it while it waits.
+pub type Errand = (Pid, i32);
 
 type Job = (Option<Pid>, Box<dyn FnOnce() + Send>);
 
@@ -105,13 +100,12 @@ impl Jobs {
     pub fn spawn_errand(
         self: &Arc<Self>,
         owner: Owner,
-        pid: Option<Pid>,
-        errand: Errand,
+        errand @ (pid, _): Errand,
         work: impl FnOnce() + Send + 'static,
     ) {
         if !self.is_full(owner) && lock(&self.state).errands.insert(errand) {
             let jobs = Arc::clone(self);
-            self.spawn(owner, pid, move || {
+            self.spawn(owner, Some(pid), move || {
                 lock(&jobs.state).errands.remove(&errand);
                 work();
             });
@@ -140,7 +134,8 @@ impl Jobs {
     /// Waits until no job runs or waits, and says whether that came in time.
     pub fn settle(&self, patience: Duration) -> bool {
         let is_busy = |state: &mut State| {
-            (state.queues.keys()).any(|owner| !matches!(owner, Owner::Background(_)))
+            (state.queues.keys())
+                .any(|owner| !matches!(owner, Owner::Background(_) | Owner::Connections(_)))
         };
         let waited = (self.changed).wait_timeout_while(lock(&self.state), patience, is_busy);
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
@@ -215,8 +210,8 @@ mod tests {
             starts.recv().unwrap();
         }
         for number in (0..2 * MAX_WAITING as i32).flat_map(|it| [it, it]) {
-            let (errand, done) = (Errand::Listener(pid, number), done.clone());
-            jobs.spawn_errand(owner, Some(pid), errand, move || done.send(number).unwrap());
+            let (errand, done) = ((pid, number), done.clone());
+            jobs.spawn_errand(owner, errand, move || done.send(number).unwrap());
         }
         assert_eq!([jobs.stalled(1), jobs.stalled(1)], [vec![], vec![pid]]);
         drop((closed, done));

@@ -2,14 +2,14 @@
 
 use std::{
     io,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     sync::Arc,
 };
 
 use guard_common::{Flow, Process, State};
 use nix::unistd::Pid;
 
-use super::{Supervisor, kept_sessions::KeptSession, target::Target};
+use super::{Supervisor, jobs::Owner, kept_sessions::KeptSession, target::Target};
 use crate::{
     identity::Identity,
     link::{Handover, Order, Presumption, Tapping},
@@ -46,7 +46,33 @@ pub struct Session {
     pub recognised: bool,
 }
 
+/// The worker's own openings of a session's original input and output.
+///
+/// To open a named FIFO asks its file system, which may be a user's and hang. So no lock is held.
+struct ClientEnds([Option<OwnedFd>; 2]);
+
+impl ClientEnds {
+    fn open([input, output]: [Option<Arc<OwnedFd>>; 2]) -> io::Result<Self> {
+        let open =
+            |end: Option<Arc<OwnedFd>>, flow| end.map(|it| reopen(it.as_fd(), flow)).transpose();
+        Ok(Self([open(input, Flow::READ)?, open(output, Flow::WRITE)?]))
+    }
+}
+
+/// The links of pipes and sockets are not paths.
+fn is_named_fifo(stream: &OwnedFd) -> bool {
+    let link = std::fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd()));
+    link.is_ok_and(|it| it.is_absolute())
+}
+
 impl Session {
+    fn originals(&self) -> [Option<Arc<OwnedFd>>; 2] {
+        let Means::Relay { input, output, .. } = &self.means else {
+            return [None, None];
+        };
+        [input, output].map(|lane| Some(Arc::clone(&lane.as_ref()?.original)))
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.identity.pid)
     }
@@ -74,14 +100,18 @@ impl Supervisor {
             }
             Means::Tap(_) => {}
         }
+        let ends = ClientEnds::open(session.originals());
         let mut sessions = lock(&self.sessions);
         for (stale, _) in
             sessions.extract_if(|_, old| old.is_tapped() && old.pid() == session.pid())
         {
             self.worker.tell(&Order::Forget { session: stale }, &[]);
         }
-        match self.hand_over(id, &session) {
-            Ok(()) => drop(sessions.insert(id, session)),
+        match ends {
+            Ok(ends) => {
+                self.hand_over(id, &session, &ends);
+                sessions.insert(id, session);
+            }
             Err(error) => {
                 log::error!("closing the session of process {}: {error}", session.pid());
                 self.store.remove::<KeptSession>(id);
@@ -89,7 +119,34 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn hand_over(&self, id: u64, session: &Session) -> io::Result<()> {
+    /// Gives a session to a new worker. `sessions` is locked.
+    pub(super) fn hand_over_again(self: &Arc<Self>, id: u64, session: &Session, worker: Pid) {
+        let (originals, pid) = (session.originals(), session.pid());
+        let failed =
+            move |error: &_| log::error!("cannot hand over the session of process {pid}: {error}");
+        if !originals.iter().flatten().any(|it| is_named_fifo(it)) {
+            let ends = ClientEnds::open(originals).inspect_err(failed);
+            return ends.iter().for_each(|it| self.hand_over(id, session, it));
+        }
+        self.job_of(
+            Owner::Processes(session.identity.uid),
+            None,
+            move |supervisor| {
+                let ends = ClientEnds::open(originals).inspect_err(failed);
+                let sessions = lock(&supervisor.sessions);
+                // A later worker has a job of its own.
+                let is_current = supervisor
+                    .worker
+                    .vitals()
+                    .is_some_and(|it| it.pid == worker);
+                if let (Ok(ends), Some(session), true) = (&ends, sessions.get(&id), is_current) {
+                    supervisor.hand_over(id, session, ends);
+                }
+            },
+        );
+    }
+
+    fn hand_over(&self, id: u64, session: &Session, ClientEnds(ends): &ClientEnds) {
         let identity = Box::new(session.identity.clone());
         match &session.means {
             Means::Tap(tapping) => {
@@ -107,23 +164,15 @@ impl Supervisor {
                 journal,
                 handover,
             } => {
-                let client_end = |lane: &Option<Spliced>, flow| {
-                    lane.as_ref()
-                        .map(|lane| reopen(lane.original.as_fd(), flow))
-                        .transpose()
-                };
-                let (from_client, to_client) = (
-                    client_end(input, Flow::READ)?,
-                    client_end(output, Flow::WRITE)?,
-                );
+                let [from_client, to_client] = ends;
                 let [to_server, from_server] =
                     [input, output].map(|lane| lane.as_ref().map(|lane| &*lane.far));
                 let ends = [
                     Some(&**journal),
-                    from_client.as_ref(),
+                    input.as_ref().and(from_client.as_ref()),
                     to_server,
                     from_server,
-                    to_client.as_ref(),
+                    output.as_ref().and(to_client.as_ref()),
                 ];
                 let handover = Handover {
                     open: [input.is_some(), output.is_some()],
@@ -140,7 +189,6 @@ impl Supervisor {
                 );
             }
         }
-        Ok(())
     }
 
     /// Starts copying a process's traffic under the id `stream`.

@@ -16,7 +16,7 @@ impl Supervisor {
         thread.spawn(move || supervisor.keep_up()).map(drop)
     }
 
-    fn keep_up(&self) {
+    fn keep_up(self: &Arc<Self>) {
         loop {
             thread::sleep(INTERVAL);
             self.upkeep_bell.silence();

@@ -33,14 +33,15 @@ pub struct Worker {
 
 impl Supervisor {
     /// Starts a worker and tells it all that the last one knew.
-    pub(super) fn start_worker(&self, restarts: u64) -> anyhow::Result<Worker> {
+    pub(super) fn start_worker(self: &Arc<Self>, restarts: u64) -> anyhow::Result<Worker> {
         let (socket, their_end) = UnixStream::pair()?;
         let (reports, signer) = (socket.try_clone()?, self.signer.connect()?);
         let process = super::own_subcommand("__worker")
             .stdin(OwnedFd::from(their_end))
             .stdout(Stdio::null())
             .spawn()?;
-        let target = Target::bare(nix::unistd::Pid::from_raw(process.id() as i32))?;
+        let pid = nix::unistd::Pid::from_raw(process.id() as i32);
+        let target = Target::bare(pid)?;
         self.keep_worker_process(&target.pidfd);
 
         // Held throughout, so that no session, ring or policy is sent twice or out of turn.
@@ -85,12 +86,7 @@ impl Supervisor {
                 .tell(&Order::UserPolicy(*uid, policy.clone()), &[]);
         }
         for (id, session) in sessions.iter() {
-            if let Err(error) = self.hand_over(*id, session) {
-                log::error!(
-                    "cannot hand over the session of process {}: {error}",
-                    session.pid()
-                );
-            }
+            self.hand_over_again(*id, session, pid);
         }
         self.hand_over_servers(&mut servers);
         self.hand_over_wards();
@@ -163,7 +159,8 @@ impl Supervisor {
                 }
             }
             Report::ServesMcp { server } => {
-                self.job(None, move |supervisor| supervisor.on_serves_mcp(server))
+                let owner = self.owner_of_server(server);
+                self.job_of(owner, None, move |it| it.on_serves_mcp(server))
             }
             Report::Query {
                 server,

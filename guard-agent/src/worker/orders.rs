@@ -71,6 +71,9 @@ impl Worker {
             }
             Order::Retire { server } => self.servers.retire(server),
             Order::ServerGone { server } => self.servers.remove(server),
+            Order::ExpectWatch { stream } => {
+                self.tell_tap(tap::Command::Expect { session: stream })
+            }
             Order::Watch {
                 stream,
                 server,

@@ -1,9 +1,12 @@
 //! Wards in the store. The last supervisor's hooks enforce them until they are restored.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, Supervisor, Ward};
 use crate::{
+    identity::{name_servers, subordinate},
     probes::Table,
     runtime::lock,
     supervisor::{
@@ -17,6 +20,8 @@ use crate::{
 pub struct KeptWard {
     root: Birth,
     claims: Vec<Claim>,
+    #[serde(default)]
+    name_servers: Vec<IpAddr>,
 }
 
 impl Record for KeptWard {
@@ -25,25 +30,36 @@ impl Record for KeptWard {
 
 impl Supervisor {
     pub(super) fn keep_ward(&self, id: u32, ward: &Ward) {
-        let (root, claims) = (ward.root.birth(), ward.claims.clone());
-        (self.store).put(id.into(), &KeptWard { root, claims }, Contents::new());
+        let record = KeptWard {
+            root: ward.root.birth(),
+            claims: ward.claims.clone(),
+            name_servers: ward.name_servers.clone(),
+        };
+        self.store.put(id.into(), &record, Contents::new());
     }
 
     pub(super) fn restore_wards(&self) -> anyhow::Result<()> {
-        let wards = &mut *lock(&self.wards);
+        // The files are watched afresh once the agent is up.
+        self.resolvers.read_again();
         for kept in self.store.all::<KeptWard>() {
             let (id, root) = (kept.id as u32, kept.record.root.find_or_gone()?);
+            let listed = Some(kept.record.name_servers).filter(|it| !it.is_empty());
+            let read = || self.resolvers.name_servers(root.pid, &self.upkeep_bell);
+            let uid = kept.record.claims.last().map_or(0, |it| it.identity.uid);
             let ward = Ward {
-                name_servers: self.resolvers.name_servers(root.pid),
+                name_servers: listed.or_else(read).unwrap_or_else(name_servers::fallback),
+                payer: subordinate::payer(uid),
                 root,
                 claims: kept.record.claims,
                 list: 0,
                 seemed_empty: false,
             };
+            let wards = &mut *lock(&self.wards);
             self.announce_ward(id, &ward);
             wards.all.insert(id, ward);
             wards.last_id = wards.last_id.max(id);
         }
+        let wards = &mut *lock(&self.wards);
         let hooks = self.store.get::<KeptHooks>(0);
         let members = &self.probes.egress.members;
         // Only the old map knows an orphan's ward. Both maps follow forks and exits meanwhile.

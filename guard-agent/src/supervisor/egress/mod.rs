@@ -6,19 +6,32 @@ mod kept;
 mod lists;
 mod resolvers;
 
-use std::{collections::HashMap, io, net::IpAddr, os::fd::AsFd, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    net::IpAddr,
+    os::fd::AsFd,
+    sync::Arc,
+};
 
 use bytemuck::Zeroable;
 use guard_engine::{Confinement, Decision, Mode, OnFailure, Policy};
 use nix::unistd::Pid;
 pub use resolvers::Resolvers;
+use resolvers::View;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Supervisor,
+    jobs::Owner,
     target::{Target, is_vacant},
 };
-use crate::{identity::Identity, link::Order, runtime::lock};
+use crate::{
+    identity::{Identity, name_servers, subordinate},
+    link::Order,
+    runtime::lock,
+    shares::Quota,
+};
 
 /// A server that is nested deeper stays in the ward above it.
 const MAX_NESTING: usize = 8;
@@ -37,6 +50,8 @@ struct Ward {
     root: Target,
     /// The servers that it descends from, then its own. It is under the rules of them all.
     claims: Vec<Claim>,
+    /// Whose share of the kernel's tables it takes.
+    payer: u32,
     name_servers: Vec<IpAddr>,
     list: u32,
     seemed_empty: bool,
@@ -51,6 +66,8 @@ pub struct Wards {
     all: HashMap<u32, Ward>,
     last_id: u32,
     lists: lists::Lists,
+    /// The users for whom name servers are being read.
+    reading: HashSet<u32>,
 }
 
 impl Supervisor {
@@ -115,8 +132,21 @@ impl Supervisor {
         })
     }
 
+    /// The name servers and the payer of the ward that this process is the root of, if any.
+    fn settings_of(&self, root: &Target) -> Option<(Vec<IpAddr>, u32)> {
+        let id = self.probes.egress.members.get(root.pid.as_raw() as u32)?;
+        let wards = lock(&self.wards);
+        let ward =
+            (wards.all.get(&id)).filter(|it| it.root.pid == root.pid && !it.root.has_exited())?;
+        Some((ward.name_servers.clone(), ward.payer))
+    }
+
     fn enter(&self, root: Target, claim: Claim) -> io::Result<()> {
-        let name_servers = self.resolvers.name_servers(root.pid);
+        let (name_servers, payer) = self.settings_of(&root).unwrap_or_else(|| {
+            let found = self.resolvers.name_servers(root.pid, &self.upkeep_bell);
+            let payer = subordinate::payer(claim.identity.uid);
+            (found.unwrap_or_else(name_servers::fallback), payer)
+        });
         let wards = &mut *lock(&self.wards);
         if let Some(obstacle) = &wards.obstacle {
             return Err(io::Error::other(obstacle.clone()));
@@ -136,6 +166,12 @@ impl Supervisor {
         if claims.len() == MAX_NESTING {
             return Ok(());
         }
+        let own = wards.all.values().filter(|it| it.payer == payer).count();
+        if !is_root && !Quota::WARDS.admits(own + 1, wards.all.len() + 1) {
+            return Err(io::Error::other(
+                "its user, or the host, has too many servers",
+            ));
+        }
         let is_sure = was_sure || claim.is_sure;
         claims.push(Claim {
             is_sure,
@@ -149,6 +185,7 @@ impl Supervisor {
         let ward = Ward {
             root: root.clone(),
             claims,
+            payer,
             name_servers,
             list: 0,
             seemed_empty: false,
@@ -249,17 +286,43 @@ impl Supervisor {
         maps.wards.set(id, entry)
     }
 
-    pub(super) fn follow_name_servers(&self) {
-        let roots =
-            Vec::from_iter((lock(&self.wards).all.iter()).map(|(id, it)| (*id, it.root.clone())));
-        for (id, root) in roots.into_iter().filter(|(_, root)| !root.has_exited()) {
-            let current = self.resolvers.name_servers(root.pid);
+    /// Each user's files are read on a thread of theirs, so one that hangs delays nobody else.
+    pub(super) fn follow_name_servers(self: &Arc<Self>) {
+        let mut wards = lock(&self.wards);
+        let payers = HashSet::<u32>::from_iter(wards.all.values().map(|it| it.payer));
+        let (idle, busy): (Vec<_>, Vec<_>) =
+            payers.into_iter().partition(|it| wards.reading.insert(*it));
+        drop(wards);
+        if !busy.is_empty() {
+            self.resolvers.read_again();
+        }
+        for payer in idle {
+            self.job_of(Owner::Background(payer), None, move |supervisor| {
+                supervisor.follow_name_servers_of(payer);
+                lock(&supervisor.wards).reading.remove(&payer);
+            });
+        }
+    }
+
+    fn follow_name_servers_of(&self, payer: u32) {
+        let own = |(id, it): (&u32, &Ward)| (it.payer == payer).then(|| (*id, it.root.clone()));
+        let roots = Vec::from_iter(lock(&self.wards).all.iter().filter_map(own));
+        let mut by_view = HashMap::new();
+        for (id, root) in roots {
+            let Some(view) = View::of(root.pid).filter(|_| !root.has_exited()) else {
+                continue;
+            };
+            let read = || self.resolvers.name_servers(root.pid, &self.upkeep_bell);
+            let Some(current) = by_view.entry(view).or_insert_with(read) else {
+                continue;
+            };
             let wards = &mut *lock(&self.wards);
             if let Some(ward) = wards.all.get_mut(&id)
-                && ward.name_servers != current
+                && ward.name_servers != *current
                 && !root.has_exited()
             {
-                ward.name_servers = current;
+                ward.name_servers = current.clone();
+                self.keep_ward(id, ward);
                 self.reinstall(wards, id);
             }
         }

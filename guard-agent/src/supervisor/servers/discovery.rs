@@ -9,6 +9,7 @@ use std::{
 };
 
 use guard_common::{Event, Process, Restraint, State};
+use guard_engine::Mode;
 use nix::{
     sys::socket::{getsockopt, sockopt::BindToDevice},
     unistd::Pid,
@@ -21,9 +22,10 @@ use rustix::{
 use super::{
     Held, Listener, Server, Servers, Supervisor,
     network::{Network, plain},
+    room::NO_ROOM,
 };
 use crate::{
-    identity::Identity,
+    identity::{Identity, subordinate},
     runtime::lock,
     splice::{Error, Result, Seized},
     supervisor::{adopt::log_failure, followers, sentinel::Notice, sessions, target::Target},
@@ -37,30 +39,40 @@ impl Supervisor {
         if event.restraint != Restraint::STOPPED {
             return self.note_listener(pid, descriptor as i32);
         }
+        // The pid may be another's by now. An entry ends with its process, so this one is of the
+        // process that is open.
+        let target = Target::bare(pid);
+        if (self.probes.process(pid)).is_none_or(|it| it.held_at_bind == 0) {
+            return self.note_listener(pid, descriptor as i32);
+        }
         self.sentinel.tell(&Notice::Holding(pid.as_raw()));
         // Seized only to restart the waits that the stop has broken off.
         drop(Seized::after_stop(pid, Pid::from_raw(event.tid as i32)));
-        self.note_listener(pid, descriptor as i32);
-        if let Some(entry) = self.probes.process(pid) {
+        if let Ok(target) = &target {
+            log_failure(pid, self.enrol(target, descriptor as i32, false).map(drop));
+        }
+        // Another thread may have read a first frame, and that hold is not this one's to end.
+        let is_held = || (self.probes.process(pid)).is_some_and(|it| it.state == State::HELD);
+        let has_exited = target.as_ref().is_ok_and(Target::has_exited);
+        if let Some(entry) = self.probes.process(pid).filter(|_| !has_exited) {
             let held_at_bind = 0;
             let released = Process {
                 held_at_bind,
                 ..entry
             };
             self.probes.update(pid, released);
-        }
-        // Another thread may have read a first frame, and that hold is not this one's to end.
-        let is_held = || (self.probes.process(pid)).is_some_and(|it| it.state == State::HELD);
-        match Target::bare(pid) {
-            _ if is_held() => {}
-            Ok(target) => followers::resume(&target, &self.scope, is_held),
-            Err(_) => drop(nix::sys::signal::kill(pid, nix::sys::signal::SIGCONT)),
+            match &target {
+                _ if is_held() => {}
+                Ok(target) => followers::resume(target, &self.scope, is_held),
+                // Out of descriptors.
+                Err(_) => drop(nix::sys::signal::kill(pid, nix::sys::signal::SIGCONT)),
+            }
         }
         self.sentinel.tell(&Notice::Released(pid.as_raw()));
     }
 
     pub(super) fn note_listener(&self, pid: Pid, descriptor: i32) {
-        let enrolled = Target::bare(pid).and_then(|it| self.enrol(&it, descriptor));
+        let enrolled = Target::bare(pid).and_then(|it| self.enrol(&it, descriptor, false));
         log_failure(pid, enrolled.map(drop));
     }
 
@@ -87,7 +99,10 @@ impl Supervisor {
                 continue;
             }
             if matches!(name, Name::Port(_)) {
-                log_failure(target.pid, self.enrol(target, held.descriptor).map(drop));
+                log_failure(
+                    target.pid,
+                    self.enrol(target, held.descriptor, false).map(drop),
+                );
             }
             listeners.insert(name, held.inode);
         }
@@ -105,15 +120,23 @@ impl Supervisor {
             return Ok(id);
         }
         let own = sockets_of(pid).into_iter().find(|it| it.inode == listener);
-        if let Some(held) = own.or_else(|| self.holder_of(listener)) {
-            return self.enrol(&Target::bare(held.pid)?, held.descriptor);
+        let held = own.or_else(|| self.holder_of(listener));
+        if let Some(held) = held
+            && let Some(id) = self.enrol(&Target::bare(held.pid)?, held.descriptor, true)?
+        {
+            return Ok(id);
         }
         let target = Target::bare(pid)?;
-        let identity = examine(&target)?;
+        let identity = self.examine_listener(&target)?;
+        let payer = subordinate::payer(identity.uid);
         let mut servers = lock(&self.servers);
         let is_same = |it: &Server| it.listeners.is_empty() && it.target.pid == pid;
-        let id = add(&mut servers, is_same, &target, &identity, None);
+        let id = add(&mut servers, is_same, &target, &identity, payer, None);
+        let obstacle = held.map(|_| format!("its port could not be steered: {NO_ROOM}"));
+        (servers.all.entry(id)).and_modify(|server| server.obstacle = obstacle);
         self.reconsider(&mut servers, id);
+        drop(servers);
+        self.ward_if_known(id);
         Ok(id)
     }
 
@@ -135,52 +158,116 @@ impl Supervisor {
     }
 
     /// Records a socket that listens or is about to, and steers it if its server is known.
-    fn enrol(&self, target: &Target, descriptor: i32) -> Result<u64> {
+    ///
+    /// `None` if there is no room for it. With `has_traffic`, a request to it has looked like MCP.
+    fn enrol(&self, target: &Target, descriptor: i32, has_traffic: bool) -> Result<Option<u64>> {
+        // The pid comes from an event, and may have gone to a process outside the scope since.
+        if !self.scope.contains(target.pid) {
+            return Err(Error::Gone);
+        }
         // While this copy is open the socket cannot close, so the probes cannot miss that it does.
         let socket = copy_of(target, descriptor)?;
         let listener = describe(target.pid, descriptor, &socket).map_err(|_| Error::Gone)?;
-        let inode = listener.held.inode;
-        let known = lock(&self.servers).with_listener(inode);
-        let identity = known.is_none().then(|| examine(target)).transpose()?;
-        let port = listener.addresses.first().map(SocketAddr::port);
-        let network = port.map(|_| Network::of(&socket)).transpose()?;
-
-        let mut servers = lock(&self.servers);
-        if port.is_some() {
-            self.follow_listener(inode, &socket)?;
+        if let Some(id) = self.follow_if_enrolled(&mut lock(&self.servers), &listener, &socket)? {
+            return Ok(Some(id));
         }
-        if let Some(id) = servers.with_listener(inode) {
-            self.install_routes(&mut servers);
-            return Ok(id);
-        }
-        let identity = identity.ok_or(Error::Gone)?;
-        let network_id = network.as_ref().map(|it| it.id);
-        let is_same = |other: &Server| {
-            let is_sibling = other.identity.uid == identity.uid
-                && other.identity.instance() == identity.instance();
-            let shares_port = other.network.as_ref().map(|it| it.id) == network_id
-                && other.addresses().any(|it| Some(it.port()) == port);
-            shares_port && is_sibling && !other.target.has_exited()
+        let (identity, policy) = (self.examine_listener(target)?, self.current_policy());
+        let is_named = identity.name_under(&policy).is_program;
+        let added = self.add_listener(
+            target,
+            &identity,
+            listener,
+            &socket,
+            is_named || has_traffic,
+        );
+        drop(socket);
+        let failure = match &added {
+            Ok(Some(_)) | Err(Error::Gone) => None,
+            Ok(None) => Some(NO_ROOM.into()),
+            Err(error) => Some(error.to_string()),
         };
-        let id = add(&mut servers, is_same, target, &identity, network);
-        (servers.all.entry(id)).and_modify(|server| server.listeners.push(listener));
-        self.reconsider(&mut servers, id);
-        self.install_routes(&mut servers);
-        // It may be a sibling of the process that the server was first known by.
-        if servers
-            .all
-            .get(&id)
-            .is_some_and(|it| it.is_known && it.target.pid != target.pid)
-        {
+        let is_known = |id| {
+            lock(&self.servers)
+                .all
+                .get(&id)
+                .is_some_and(|it| it.is_known)
+        };
+        if is_named || matches!(added, Ok(Some(id)) if is_known(id)) {
+            // It may be a sibling of the process that the server was first known by.
             self.ward_recognised(&identity);
         }
-        let is_new = (servers.all.get(&id)).is_some_and(|it| it.is_known && !it.is_recognised);
-        drop((servers, socket));
         // In observe mode its launch has been reported already.
-        if is_new && self.current_policy().mode() == guard_engine::Mode::Enforce {
+        if is_named && policy.mode() == Mode::Enforce {
             self.refuse_if_denied(target, &identity, true);
         }
+        if let Some(failure) = failure.filter(|_| is_named && !has_traffic) {
+            let cause = format!("its port could not be steered: {failure}");
+            self.note_unguarded(&policy, target, &identity, &cause);
+        }
+        added
+    }
+
+    fn follow_if_enrolled(
+        &self,
+        servers: &mut Servers,
+        listener: &Listener,
+        socket: &OwnedFd,
+    ) -> Result<Option<u64>> {
+        let id = servers.with_listener(listener.held.inode);
+        if id.is_some() && !listener.addresses.is_empty() {
+            self.follow_listener(listener.held.inode, socket)?;
+            self.install_routes(servers);
+        }
         Ok(id)
+    }
+
+    fn add_listener(
+        &self,
+        target: &Target,
+        identity: &Identity,
+        listener: Listener,
+        socket: &OwnedFd,
+        is_needed: bool,
+    ) -> Result<Option<u64>> {
+        let port = listener.addresses.first().map(SocketAddr::port);
+        let network = port.map(|_| Network::of(socket)).transpose()?;
+        let payer = subordinate::payer(identity.uid);
+        let servers = &mut *lock(&self.servers);
+        if let Some(id) = self.follow_if_enrolled(servers, &listener, socket)? {
+            return Ok(Some(id));
+        }
+        if !self.make_room(servers, payer, is_needed) {
+            return Ok(None);
+        }
+        if port.is_some() {
+            self.follow_listener(listener.held.inode, socket)?;
+        }
+        let network_id = network.as_ref().map(|it| it.id);
+        let is_same = |other: &Server| {
+            let shares_port = other.network.as_ref().map(|it| it.id) == network_id
+                && other.addresses().any(|it| Some(it.port()) == port);
+            shares_port
+                && other.identity.uid == identity.uid
+                && other.identity.instance() == identity.instance()
+                && !other.target.has_exited()
+        };
+        let id = add(servers, is_same, target, identity, payer, network);
+        (servers.all.entry(id)).and_modify(|server| server.listeners.push(listener));
+        self.reconsider(servers, id);
+        self.install_routes(servers);
+        Ok(Some(id))
+    }
+
+    /// The agent's own program is passed over: its relay and its gateway judge what they serve.
+    pub(super) fn examine_listener(&self, target: &Target) -> Result<Identity> {
+        let file = |path: &str| fs::metadata(path).map(|it| (it.dev(), it.ino()));
+        let link = format!("/proc/{}/exe", target.pid);
+        // The name comes first, since a look at a user's own file system could hang.
+        let is_own = fs::read_link(&link)? == fs::read_link("/proc/self/exe")?
+            && file(&link)? == file("/proc/self/exe")?;
+        let is_wanted = !is_own && self.scope.contains(target.pid);
+        let identity = is_wanted.then(|| Identity::of(target.pid, &[], None));
+        (identity.transpose()?.filter(|_| !target.has_exited())).ok_or(Error::Gone)
     }
 }
 
@@ -204,26 +291,16 @@ fn add(
     is_same: impl Fn(&Server) -> bool,
     target: &Target,
     identity: &Identity,
+    payer: u32,
     network: Option<Network>,
 ) -> u64 {
     if let Some((id, _)) = servers.all.iter().find(|(_, it)| is_same(it)) {
         return *id;
     }
-    let server = Server::new(target.clone(), identity.clone(), network);
+    let server = Server::new(target.clone(), identity.clone(), payer, network);
     let id = sessions::new_id(target.pid);
     servers.all.insert(id, server);
     id
-}
-
-/// The agent's own program is passed over: its relay and its gateway judge what they serve.
-fn examine(target: &Target) -> Result<Identity> {
-    let file = |path: &str| fs::metadata(path).map(|it| (it.dev(), it.ino()));
-    let link = format!("/proc/{}/exe", target.pid);
-    // The name comes first, since a look at a user's own file system could hang.
-    let is_own = fs::read_link(&link)? == fs::read_link("/proc/self/exe")?
-        && file(&link)? == file("/proc/self/exe")?;
-    let identity = (!is_own).then(|| Identity::of(target.pid, &[], None));
-    (identity.transpose()?.filter(|_| !target.has_exited())).ok_or(Error::Gone)
 }
 
 pub(super) fn copy_of(target: &Target, descriptor: i32) -> Result<OwnedFd> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Held, Server, Servers, Supervisor, discovery, network::Network};
 use crate::{
-    identity::Identity,
+    identity::{Identity, subordinate},
     runtime::lock,
     supervisor::{
         store::{self, Parcel, Record},
@@ -56,13 +56,19 @@ impl Supervisor {
     /// Puts the policy in force for listening servers, and returns the ids of those that were kept.
     pub(in crate::supervisor) fn restore_servers(&self) -> Vec<u64> {
         let policy = self.current_policy();
+        let kept = self.store.all::<KeptServer>();
+        let payers = Vec::from_iter(
+            kept.iter()
+                .map(|it| subordinate::payer(it.record.identity.uid)),
+        );
         // Held until the old lanes have gone, which would steer the relay's own connections.
-        let servers = &mut *lock(&self.servers);
+        let mut locked = lock(&self.servers);
+        let servers = &mut *locked;
         servers.policy = Some(policy);
         let old_lanes = self.store.all::<KeptLane>();
-        for kept in self.store.all::<KeptServer>() {
+        for (kept, payer) in kept.into_iter().zip(payers) {
             let id = kept.id;
-            if let Err(error) = self.restore_server(servers, kept) {
+            if let Err(error) = self.restore_server(servers, kept, payer) {
                 log::warn!("cannot go on steering a server: {error:#}");
             }
             if !servers.all.contains_key(&id) {
@@ -77,20 +83,24 @@ impl Supervisor {
             }
             self.store.remove::<KeptLane>(lane.id);
         }
-        servers.all.keys().copied().collect()
+        let ids = Vec::from_iter(servers.all.keys().copied());
+        drop(locked);
+        ids.iter().for_each(|id| self.ward_if_known(*id));
+        ids
     }
 
     fn restore_server(
         &self,
         servers: &mut Servers,
         kept: Parcel<KeptServer>,
+        payer: u32,
     ) -> anyhow::Result<()> {
         let Parcel {
             id,
             record,
             mut contents,
         } = kept;
-        let mut server = Server::new(record.process.find_or_gone()?, record.identity, None);
+        let mut server = Server::new(record.process.find_or_gone()?, record.identity, payer, None);
         server.is_recognised = record.is_recognised;
         for (pid, descriptor, inode) in record.listeners {
             let held = self.holder(Held {
@@ -119,7 +129,7 @@ impl Supervisor {
             return Ok(());
         }
         if let (Some(socket), Some(network)) = (contents.remove("relay"), &server.network) {
-            let relay = self.relay_on(socket, network, &mut servers.lanes)?;
+            let relay = self.relay_on(socket, network, payer, &mut servers.lanes)?;
             self.hand_over_relay(id, &relay);
             server.relay = Some(relay);
         }

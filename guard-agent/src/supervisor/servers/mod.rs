@@ -4,6 +4,7 @@ mod callers;
 mod discovery;
 mod kept;
 mod network;
+mod room;
 mod steering;
 mod watching;
 
@@ -20,7 +21,7 @@ use network::Network;
 use nix::unistd::Pid;
 use steering::{Lanes, Relay};
 
-use super::{Supervisor, target::Target};
+use super::{Supervisor, jobs::Owner, target::Target};
 use crate::{identity::Identity, link::Order, runtime::lock};
 
 /// A socket as one process holds it. A copy here would keep it open.
@@ -49,6 +50,8 @@ struct Listener {
 struct Server {
     target: Target,
     identity: Identity,
+    /// Whose share of the kernel's tables it takes.
+    payer: u32,
     network: Option<Arc<Network>>,
     listeners: Vec<Listener>,
     /// The policy names it, or its traffic has shown it to serve MCP.
@@ -66,10 +69,11 @@ struct Server {
 }
 
 impl Server {
-    fn new(target: Target, identity: Identity, network: Option<Network>) -> Self {
+    fn new(target: Target, identity: Identity, payer: u32, network: Option<Network>) -> Self {
         Self {
             target,
             identity,
+            payer,
             network: network.map(Arc::new),
             listeners: Vec::new(),
             is_known: false,
@@ -136,13 +140,29 @@ impl Supervisor {
     pub(super) fn reconsider_servers(&self, policy: Option<Arc<Policy>>) {
         let mut servers = lock(&self.servers);
         servers.policy = policy;
-        for id in servers.all.keys().copied().collect::<Vec<_>>() {
-            self.reconsider(&mut servers, id);
-        }
+        let ids = Vec::from_iter(servers.all.keys().copied());
+        ids.iter().for_each(|id| self.reconsider(&mut servers, *id));
         self.install_routes(&mut servers);
+        drop(servers);
+        ids.iter().for_each(|id| self.ward_if_known(*id));
     }
 
-    /// Brings the tap and the relay in line with what is known of a server. Routes come next.
+    /// It may have to read the server's files, so `servers` is not locked meanwhile.
+    fn ward_if_known(&self, id: u64) {
+        let servers = lock(&self.servers);
+        let is_due =
+            |it: &&Server| it.is_known && servers.policy.is_some() && !it.target.has_exited();
+        let identity = servers
+            .all
+            .get(&id)
+            .filter(is_due)
+            .map(|it| it.identity.clone());
+        drop(servers);
+        identity.inspect(|it| self.ward_recognised(it));
+    }
+
+    /// Brings the tap and the relay in line with what is known of a server. Routes come next, and
+    /// then [`Self::ward_if_known`].
     fn reconsider(&self, servers: &mut Servers, id: u64) {
         let Some(server) = servers.all.get_mut(&id) else {
             return;
@@ -151,16 +171,13 @@ impl Supervisor {
         let policy = servers.policy.as_deref();
         let is_named = policy.is_some_and(|it| server.identity.name_under(it).is_program);
         server.is_known = is_named || server.is_recognised;
-        if server.is_known && policy.is_some() && !server.target.has_exited() {
-            self.ward_recognised(&server.identity);
-        }
-        let is_wanted = server.is_known && policy.is_some_and(|it| it.mode() == Mode::Enforce);
-        if is_wanted {
-            self.prepare_relay(id, server, &mut servers.lanes);
+        let enforced = policy.filter(|it| server.is_known && it.mode() == Mode::Enforce);
+        if let Some(policy) = enforced {
+            self.prepare_relay(policy, id, server, &mut servers.lanes);
         } else if server.is_steered {
             self.worker.tell(&Order::Retire { server: id }, &[]);
         }
-        server.is_steered = is_wanted && server.relay.is_some();
+        server.is_steered = enforced.is_some() && server.relay.is_some();
         if server.is_known || server.relay.is_some() {
             self.keep_server(id, server);
         }
@@ -191,15 +208,42 @@ impl Supervisor {
             return;
         };
         server.is_recognised = true;
-        if !server.is_known {
-            let (target, identity) = (server.target.clone(), server.identity.clone());
-            self.reconsider(&mut servers, id);
-            self.install_routes(&mut servers);
-            drop(servers);
-            // Any caller can make a proxy, or a server that echoes, seem to serve MCP.
-            self.refuse_if_denied(&target, &identity, identity.sounds_like_a_server());
-            self.fit_tap_ring();
+        if server.is_known {
+            return;
         }
+        let (target, mut identity) = (server.target.clone(), server.identity.clone());
+        self.reconsider(&mut servers, id);
+        self.install_routes(&mut servers);
+        drop(servers);
+        let policy = self.current_policy();
+        if identity.lookup_failure_under(&policy).is_some() {
+            identity = self.examine_again(id, &target).unwrap_or(identity);
+        }
+        if let Some(failure) = identity.lookup_failure_under(&policy) {
+            let cause =
+                format!("its package is not known, so its own rules may not apply: {failure}");
+            self.note_unguarded(&policy, &target, &identity, &cause);
+        }
+        self.ward_if_known(id);
+        // Any caller can make a proxy, or a server that echoes, seem to serve MCP.
+        let is_sure = identity.sounds_like_a_server() || identity.name_under(&policy).is_program;
+        self.refuse_if_denied(&target, &identity, is_sure);
+        self.fit_tap_ring();
+    }
+
+    fn examine_again(&self, id: u64, target: &Target) -> Option<Identity> {
+        let identity = self.examine_listener(target).ok()?;
+        let mut servers = lock(&self.servers);
+        let server = servers.all.get_mut(&id)?;
+        (server.identity, server.callers) = (identity.clone(), HashMap::new());
+        self.keep_server(id, server);
+        Some(identity)
+    }
+
+    /// Its own threads do what a server's files or processes may delay.
+    pub(super) fn owner_of_server(&self, id: u64) -> Owner {
+        let uid = lock(&self.servers).all.get(&id).map(|it| it.identity.uid);
+        uid.map_or(Owner::Agent, Owner::Processes)
     }
 
     fn refuse_if_denied(&self, target: &Target, identity: &Identity, is_sure: bool) {

@@ -28,9 +28,14 @@ impl Network {
         Ok(Self { namespace, id })
     }
 
+    /// Whether the agent itself is in it.
+    pub fn is_own(&self) -> io::Result<bool> {
+        Ok(rustix::fs::stat("/proc/thread-self/ns/net")?.st_ino == self.id)
+    }
+
     /// Runs `work` on a thread that is in the namespace.
     fn within<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-        if rustix::fs::stat("/proc/thread-self/ns/net")?.st_ino == self.id {
+        if self.is_own()? {
             return work();
         }
         thread::scope(|scope| {

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::Context;
 use guard_common::{Interest, LANES, Place, Route};
-use guard_engine::safe;
+use guard_engine::Policy;
 use rustix::net::{self, AddressFamily, sockopt};
 
 use super::{
@@ -22,6 +22,7 @@ use super::{
 use crate::{
     link::Order,
     runtime::lock,
+    shares::Quota,
     supervisor::{
         sessions,
         store::{self, Store},
@@ -36,6 +37,8 @@ const DIAL_PATIENCE: Duration = Duration::from_secs(10);
 /// The steering program of one network namespace.
 pub struct Lane {
     pub number: u16,
+    /// Whose share it takes. The lane of the agent's own namespace is nobody's, and always to be had.
+    payer: Option<u32>,
     link: Arc<OwnedFd>,
     /// Where the link is kept, and under which id.
     kept: (Arc<Store>, u64),
@@ -60,18 +63,26 @@ pub struct Relay {
 pub type Lanes = HashMap<u64, Weak<Lane>>;
 
 impl Supervisor {
-    pub(super) fn prepare_relay(&self, id: u64, server: &mut Server, lanes: &mut Lanes) {
+    pub(super) fn prepare_relay(
+        &self,
+        policy: &Policy,
+        id: u64,
+        server: &mut Server,
+        lanes: &mut Lanes,
+    ) {
         let Some(network) = server.network.as_ref().filter(|_| server.relay.is_none()) else {
             return;
         };
-        match self.open_relay(network, lanes) {
+        match self.open_relay(network, server.payer, lanes) {
             Ok(relay) => {
                 self.hand_over_relay(id, &relay);
                 (server.relay, server.obstacle) = (Some(relay), None);
             }
             Err(error) => {
-                let (name, pid) = (safe(&server.identity.program), server.target.pid);
-                log::warn!("cannot steer {name} (process {pid}): {error:#}; it goes on unenforced");
+                if server.obstacle.is_none() {
+                    let cause = format!("its port could not be steered: {error:#}");
+                    self.note_unguarded(policy, &server.target, &server.identity, &cause);
+                }
                 server.obstacle = Some(format!("its port could not be steered: {error}"));
             }
         }
@@ -82,7 +93,12 @@ impl Supervisor {
         self.worker.tell(&order, &[relay.socket.as_fd()]);
     }
 
-    fn open_relay(&self, network: &Network, lanes: &mut Lanes) -> anyhow::Result<Relay> {
+    fn open_relay(
+        &self,
+        network: &Network,
+        payer: u32,
+        lanes: &mut Lanes,
+    ) -> anyhow::Result<Relay> {
         // One that takes both families, unless the kernel has no IPv6.
         let (socket, address) = match network.tcp_socket(AddressFamily::INET6) {
             Ok(socket) => {
@@ -100,16 +116,17 @@ impl Supervisor {
         // Its connections have the server's port, and must not keep a restarted server from it.
         sockopt::set_socket_reuseaddr(&socket, true)?;
         net::listen(&socket, BACKLOG)?;
-        self.relay_on(socket.into(), network, lanes)
+        self.relay_on(socket.into(), network, payer, lanes)
     }
 
     pub(super) fn relay_on(
         &self,
         socket: Arc<OwnedFd>,
         network: &Network,
+        payer: u32,
         lanes: &mut Lanes,
     ) -> anyhow::Result<Relay> {
-        let lane = self.lane_for(network, lanes)?;
+        let lane = self.lane_for(network, payer, lanes)?;
         let inode = rustix::fs::fstat(&socket)?.st_ino;
         self.probes.sockets.add_relay(inode, socket.as_fd())?;
         // The worker may be in the scope.
@@ -122,22 +139,39 @@ impl Supervisor {
         })
     }
 
-    fn lane_for(&self, network: &Network, lanes: &mut Lanes) -> anyhow::Result<Arc<Lane>> {
+    fn lane_for(
+        &self,
+        network: &Network,
+        payer: u32,
+        lanes: &mut Lanes,
+    ) -> anyhow::Result<Arc<Lane>> {
         if let Some(lane) = lanes.get(&network.id).and_then(Weak::upgrade) {
             return Ok(lane);
         }
         lanes.retain(|_, lane| lane.strong_count() > 0);
         let taken: Vec<_> = lanes.values().filter_map(Weak::upgrade).collect();
         let number = (1..=LANES).find(|number| taken.iter().all(|it| it.number != *number));
-        let number =
-            number.with_context(|| format!("{LANES} network namespaces are steered already"))?;
+        let payer = (!network.is_own()?).then_some(payer);
+        let total = taken.iter().filter(|it| it.payer.is_some()).count() + 1;
+        // Root's containers may well need them all.
+        let mine = match payer {
+            Some(0) => 0,
+            _ => taken.iter().filter(|it| it.payer == payer).count() + 1,
+        };
+        let number = (number.filter(|_| payer.is_none() || Quota::LANES.admits(mine, total)))
+            .context("its user, or the host, has too many network namespaces steered")?;
         let link = self.probes.attach_lane(number, network.namespace.as_fd());
         let link = Arc::new(link.context("the kernel refused the steering program")?);
         let id = sessions::new_id(nix::unistd::Pid::this());
         self.store
             .put(id, &KeptLane {}, store::contents([("link", &link)]));
         let kept = (Arc::clone(&self.store), id);
-        let lane = Arc::new(Lane { number, link, kept });
+        let lane = Arc::new(Lane {
+            number,
+            payer,
+            link,
+            kept,
+        });
         lanes.insert(network.id, Arc::downgrade(&lane));
         Ok(lane)
     }

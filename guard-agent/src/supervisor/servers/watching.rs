@@ -12,10 +12,13 @@ use nix::unistd::Pid;
 
 use super::{Held, Servers, Supervisor, Watched, kept::KeptServer, network::address_of};
 use crate::{
-    identity::{Client, Identity},
+    identity::{Client, Identity, process},
     link::{Coverage, Order},
     runtime::lock,
-    supervisor::target::{Target, first_readable},
+    supervisor::{
+        jobs::Owner,
+        target::{Target, first_readable},
+    },
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,12 +30,13 @@ impl Supervisor {
         loop {
             let event = self.probes.sockets.next_event();
             match event {
-                Some(event) if event.change == Change::COPYING => self.watch(&event),
+                Some(event) if event.change == Change::COPYING => self.watch(event),
                 Some(event) if event.change == Change::LISTENING => {
                     let pid = Pid::from_raw(event.pid as i32);
-                    self.job(Some(pid), move |supervisor| {
-                        supervisor.note_listener(pid, event.descriptor as i32);
-                    });
+                    let (supervisor, descriptor) = (Arc::clone(self), event.descriptor as i32);
+                    // One that is dropped is found by its traffic.
+                    let note = move || supervisor.note_listener(pid, descriptor);
+                    (self.jobs).spawn_errand(Owner::of(Some(pid)), (pid, descriptor), note);
                 }
                 Some(_) => {}
                 None => self.await_sockets(due, &holders),
@@ -73,13 +77,32 @@ impl Supervisor {
         listeners.map(|it| holder(it.held)).chain(own).collect()
     }
 
-    /// The tap waits for one of the two orders.
-    fn watch(self: &Arc<Self>, event: &SocketEvent) {
-        if self.announce_watch(event).is_none() {
-            let session = event.stream;
-            self.probes.sockets.stop_copying(event.inode, session);
-            self.worker.tell(&Order::Forget { session }, &[]);
+    /// To name the server and its caller may take seconds, in which the tap keeps the bytes aside.
+    fn watch(self: &Arc<Self>, event: SocketEvent) {
+        let status = process::status(Pid::from_raw(event.pid as i32));
+        let owner = Owner::Background(status.map_or(0, |it| it.ruid));
+        if self.jobs.is_full(owner) {
+            return self.give_up_watch(&event);
         }
+        (self.worker).tell(
+            &Order::ExpectWatch {
+                stream: event.stream,
+            },
+            &[],
+        );
+        let supervisor = Arc::clone(self);
+        self.jobs.spawn(owner, None, move || {
+            if supervisor.announce_watch(&event).is_none() {
+                supervisor.give_up_watch(&event);
+            }
+            supervisor.sweep_bell.ring();
+        });
+    }
+
+    fn give_up_watch(&self, event: &SocketEvent) {
+        let session = event.stream;
+        self.probes.sockets.stop_copying(event.inode, session);
+        self.worker.tell(&Order::Forget { session }, &[]);
     }
 
     fn announce_watch(self: &Arc<Self>, event: &SocketEvent) -> Option<()> {
@@ -102,9 +125,12 @@ impl Supervisor {
             server: id,
             is_unix: event.is_unix != 0,
         };
-        if let Some(Watched { stream, .. }) = servers.watched.insert(event.inode, watched) {
-            self.worker.tell(&Order::Forget { session: stream }, &[]);
-        }
+        // A later stream of the same connection may have been announced first.
+        let current = self.probes.sockets.stream_of(event.inode);
+        let over = match servers.watched.get(&event.inode) {
+            Some(other) if Some(other.stream) == current => Some(watched),
+            _ => servers.watched.insert(event.inode, watched),
+        };
         let order = Order::Watch {
             stream: event.stream,
             server: id,
@@ -112,6 +138,9 @@ impl Supervisor {
             reason,
         };
         self.worker.tell(&order, &[]);
+        if let Some(Watched { stream, .. }) = over {
+            self.worker.tell(&Order::Forget { session: stream }, &[]);
+        }
         if servers.needs_full_ring() != had_full_ring {
             self.job(None, |supervisor| supervisor.fit_tap_ring());
         }
@@ -191,13 +220,21 @@ impl Supervisor {
             self.install_routes(servers);
         }
         let watched: HashSet<_> = servers.watched.values().map(|it| it.server).collect();
-        let all = &mut servers.all;
+        let (all, mut has_freed_room) = (&mut servers.all, false);
         for (id, gone) in all.extract_if(|id, it| it.listeners.is_empty() && !watched.contains(id))
         {
+            has_freed_room |= gone.relay.is_some();
             (gone.relay).inspect(|relay| sockets.listeners.remove(relay.inode));
             self.store.remove::<KeptServer>(id);
             self.upkeep_bell.ring();
             self.worker.tell(&Order::ServerGone { server: id }, &[]);
+        }
+        if has_freed_room {
+            let waiting = servers.all.iter().filter(|(_, it)| it.obstacle.is_some());
+            for id in Vec::from_iter(waiting.map(|(id, _)| *id)) {
+                self.reconsider(servers, id);
+                self.install_routes(servers);
+            }
         }
         if servers.needs_full_ring() != had_full_ring {
             self.job(None, |supervisor| supervisor.fit_tap_ring());

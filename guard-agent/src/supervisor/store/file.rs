@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use rustix::fs::{self, MemfdFlags, OFlags};
+use rustix::fs::{self, AtFlags, MemfdFlags, OFlags, Statx, StatxFlags};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const VERSION: u32 = 1;
@@ -87,13 +87,27 @@ pub enum FileId {
 
 impl FileId {
     pub fn of(descriptor: &OwnedFd) -> io::Result<Self> {
-        let status = fs::fstat(descriptor)?;
-        // A FIFO may be on a user's own file system, which is asked no more than it must be.
-        let is_fifo = fs::FileType::from_raw_mode(status.st_mode) == fs::FileType::Fifo;
+        let status = cached_status(descriptor)?;
+        let is_fifo = fs::FileType::from_raw_mode(status.stx_mode.into()) == fs::FileType::Fifo;
         if !is_fifo && fs::fstatfs(descriptor)?.f_type == ANON_INODE_FS_MAGIC {
             return Ok(Self::Descriptor(descriptor.as_raw_fd()));
         }
         let access = fs::fcntl_getfl(descriptor)? & OFlags::RWMODE;
-        Ok(Self::Inode(status.st_dev, status.st_ino, access))
+        Ok(Self::Inode(device(&status), status.stx_ino, access))
     }
+}
+
+/// A named FIFO may be on a user's own file system, which this does not ask.
+fn cached_status(descriptor: &OwnedFd) -> io::Result<Statx> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    Ok(fs::statx(
+        descriptor,
+        "",
+        flags,
+        StatxFlags::TYPE | StatxFlags::INO,
+    )?)
+}
+
+fn device(status: &Statx) -> u64 {
+    fs::makedev(status.stx_dev_major, status.stx_dev_minor)
 }

@@ -4,6 +4,7 @@
 //! that a wrapper's copy of a message always comes before the server's.
 
 mod connection;
+mod early;
 mod stream;
 
 use std::{
@@ -34,6 +35,8 @@ use crate::{
 
 /// How long a record waits for the supervisor to say whose it is.
 const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
+/// The same for a connection that has more records than can be kept aside.
+const OVERFLOW_PATIENCE: Duration = Duration::from_millis(250);
 /// Lets another CPU finish a record that stands ahead of a stream's last one.
 const LAST_RECORD_PATIENCE: Duration = Duration::from_millis(20);
 /// On a busy host the ring may never be empty, and a stream must close all the same.
@@ -51,6 +54,10 @@ pub enum Command {
         judge: Box<Judge>,
         tapping: Tapping,
         pidfd: Option<OwnedFd>,
+    },
+    /// A `Watch` or a `Close` will follow.
+    Expect {
+        session: u64,
     },
     Watch {
         session: u64,
@@ -74,6 +81,7 @@ struct Tap {
     retired_rings: usize,
     streams: HashMap<u64, Stream>,
     connections: HashMap<u64, Connection>,
+    early: early::Early,
     closing: Vec<(u64, time::Instant)>,
     closed: VecDeque<u64>,
     commands: UnboundedReceiver<Command>,
@@ -89,6 +97,7 @@ pub fn start(reports: UnboundedSender<Report>) -> UnboundedSender<Command> {
         retired_rings: 0,
         streams: HashMap::new(),
         connections: HashMap::new(),
+        early: Default::default(),
         closing: Vec::new(),
         closed: VecDeque::new(),
         commands,
@@ -154,10 +163,18 @@ impl Tap {
 
     async fn deliver(&mut self, header: TapHeader) {
         let session = header.stream;
-        let deadline = time::Instant::now() + ANNOUNCEMENT_PATIENCE;
+        let mut deadline = time::Instant::now() + ANNOUNCEMENT_PATIENCE;
+        let mut is_overflow = false;
         while !self.is_open(session) && !self.closed.contains(&session) {
+            if !is_overflow && self.early.expects(session) {
+                if self.early.keep(header, &self.record) {
+                    return;
+                }
+                (deadline, is_overflow) = (time::Instant::now() + OVERFLOW_PATIENCE, true);
+            }
             match time::timeout_at(deadline, self.commands.recv()).await {
                 Ok(Some(command)) => self.obey(command).await,
+                _ if is_overflow => return,
                 _ => self.remember_closed(session),
             }
         }
@@ -202,8 +219,13 @@ impl Tap {
                 self.streams.insert(session, stream);
             }
             Command::Watch { session, watcher } => {
-                self.connections.insert(session, Connection::new(*watcher));
+                let mut connection = Connection::new(*watcher);
+                for (header, bytes) in self.early.take(session) {
+                    connection.feed(header.flow, header.offset, &bytes).await;
+                }
+                self.connections.insert(session, connection);
             }
+            Command::Expect { session } => self.early.expect(session),
             Command::Close { session } if self.is_open(session) => {
                 self.closing.push((session, time::Instant::now()));
             }
@@ -221,6 +243,7 @@ impl Tap {
     }
 
     fn remember_closed(&mut self, session: u64) {
+        self.early.take(session);
         self.closed.truncate(REMEMBERED_CLOSED_STREAMS - 1);
         self.closed.push_front(session);
     }
