@@ -1,5 +1,8 @@
 //! New local connections to a server's own port go through the relay.
 
+mod earlier_connections;
+mod room;
+
 use std::fs::{self, File, Permissions};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
@@ -63,31 +66,8 @@ fn an_unnamed_server_is_steered_once_it_is_recognised() {
     require!(Kernel);
     let agent = Agent::guarding_cgroup(POLICY);
     let port = Port::open(agent.scope(), LOOPBACK);
-    let mut early = port.call();
-    assert!(!is_enforced(&mut early));
-    let session = agent.session();
-    assert_eq!(session["coverage"], "observed");
-    assert_eq!(
-        session["reason"],
-        "the connection was opened before the port was steered"
-    );
+    assert!(!is_enforced(&mut port.call()));
     await_steering(&port);
-    assert!(!is_enforced(&mut early));
-}
-
-#[test]
-fn a_server_older_than_the_agent_is_steered_and_its_open_connection_observed() {
-    require!(Kernel);
-    let scope = Cgroup::new();
-    let port = Port::open(&scope, LOOPBACK);
-    let mut early = port.call();
-    assert!(!is_enforced(&mut early));
-    let agent = Agent::guarding(scope, &naming(), |_| {});
-    assert!(is_enforced(&mut port.call()));
-    assert!(!is_enforced(&mut early));
-    let sessions = agent.sessions(2);
-    let coverage: Vec<_> = sessions.iter().map(|it| &it["coverage"]).collect();
-    assert_eq!(coverage, ["enforced", "observed"]);
 }
 
 #[test]

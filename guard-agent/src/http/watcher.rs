@@ -12,6 +12,7 @@ use guard_engine::{
 };
 use hyper::{
     HeaderMap,
+    header::CONNECTION,
     http::{request, response},
 };
 
@@ -51,6 +52,11 @@ pub struct Watcher {
     unanswered: VecDeque<Exchange>,
     answering: Option<Answer>,
     last_talk: std::rc::Weak<Talk>,
+    /// Since the bytes were last out of step.
+    has_carried_mcp: bool,
+    /// One side has said that no request will follow.
+    is_closing: bool,
+    on_boundary: Option<Box<dyn Fn([u64; 2])>>,
 }
 
 impl Watcher {
@@ -65,7 +71,28 @@ impl Watcher {
             unanswered: VecDeque::new(),
             answering: None,
             last_talk: std::rc::Weak::new(),
+            has_carried_mcp: false,
+            is_closing: false,
+            on_boundary: None,
         }
+    }
+
+    /// `tell` is called whenever a connection that has carried MCP is between two requests.
+    pub fn on_boundary(&mut self, tell: impl Fn([u64; 2]) + 'static) {
+        self.on_boundary = Some(Box::new(tell));
+    }
+
+    /// Takes the number of bytes that the server has read and written so far.
+    pub fn note_offsets(&self, offsets: [u64; 2]) {
+        if self.has_carried_mcp && !self.is_closing && self.wire.is_between_requests() {
+            self.on_boundary.iter().for_each(|tell| tell(offsets));
+        }
+    }
+
+    fn note_headers(&mut self, headers: &HeaderMap) {
+        let values = headers.get_all(CONNECTION).iter();
+        let mut options = values.flat_map(|it| it.as_bytes().split(|byte| *byte == b','));
+        self.is_closing |= options.any(|it| it.trim_ascii().eq_ignore_ascii_case(b"close"));
     }
 
     /// After an error, [`Self::restart`] where the server next reads the start of a request.
@@ -98,6 +125,7 @@ impl Watcher {
             talk.conversation.note_gap(&words).await;
         }
         self.unanswered.clear();
+        self.has_carried_mcp = false;
         (self.wire, self.asking, self.answering) = (Reassembler::default(), None, None);
     }
 
@@ -118,6 +146,7 @@ impl Watcher {
     }
 
     fn begin_request(&mut self, request: Rc<request::Parts>) {
+        self.note_headers(&request.headers);
         self.asking = Some((Rc::clone(&request), self.kept()));
         self.unanswered.push_back(Exchange {
             request,
@@ -137,6 +166,7 @@ impl Watcher {
         if !is_mcp {
             return;
         }
+        self.has_carried_mcp = true;
         let talk = self.site.talk_for(&self.who, &request, frame.as_ref());
         self.judge(&talk, Side::Client, frame).await;
         if let Some(exchange) = self.unanswered.back_mut() {
@@ -145,6 +175,7 @@ impl Watcher {
     }
 
     fn begin_response(&mut self, response: Box<response::Parts>) {
+        self.note_headers(&response.headers);
         let Some(exchange) = self.unanswered.pop_front() else {
             return;
         };

@@ -59,6 +59,10 @@ pub enum Order {
     Steer {
         server: u64,
     },
+    /// With it comes the server's end of a connection, which the relay is to carry from now on.
+    Divert {
+        server: u64,
+    },
     /// The server's port is no longer steered.
     Retire {
         server: u64,
@@ -301,6 +305,12 @@ pub enum Report {
     /// A listening server has shown that it serves MCP.
     ServesMcp {
         server: u64,
+    },
+    /// A local caller's tapped MCP connection was between two requests, after the server had read
+    /// and written this many bytes.
+    Boundary {
+        stream: u64,
+        offsets: [u64; 2],
     },
     Query {
         server: u64,

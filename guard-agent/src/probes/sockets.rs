@@ -82,6 +82,18 @@ impl Sockets {
         Some(self.connections.get(inode)?.stream)
     }
 
+    /// How many bytes the server has read and written, if `stream` is still copied.
+    pub fn offsets(&self, inode: u64, stream: u64) -> Option<[u64; 2]> {
+        let connection = self.connections.get(inode)?;
+        (connection.stream == stream && connection.phase == Phase::COPIED)
+            .then_some(connection.offsets)
+    }
+
+    /// For one that is now the relay's. The worker may be in the scope.
+    pub fn forget_connection(&self, inode: u64) {
+        self.connections.remove(inode);
+    }
+
     /// Whether the probes will tell when a TCP connection ends.
     pub fn follows(&self, inode: u64) -> bool {
         self.connections.get(inode).is_some()

@@ -159,9 +159,10 @@ impl Supervisor {
                 }
             }
             Report::ServesMcp { server } => {
-                let owner = self.owner_of_server(server);
-                self.job_of(owner, None, move |it| it.on_serves_mcp(server))
+                let (owner, supervisor) = (self.owner_of_server(server), Arc::clone(self));
+                self.job_of(owner, None, move |_| supervisor.on_serves_mcp(server))
             }
+            Report::Boundary { stream, offsets } => self.on_boundary(stream, offsets),
             Report::Query {
                 server,
                 ticket,

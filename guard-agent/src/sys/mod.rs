@@ -11,6 +11,7 @@ mod inherited;
 pub mod landlock;
 pub mod ptrace;
 mod shared_memory;
+pub mod socket_filter;
 mod ticker;
 pub mod witness;
 

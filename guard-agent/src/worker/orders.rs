@@ -69,6 +69,10 @@ impl Worker {
                 let [listener] = expect(descriptors)?;
                 self.servers.steer(server, listener)?;
             }
+            Order::Divert { server } => {
+                let [connection] = expect(descriptors)?;
+                self.servers.divert(server, connection)?;
+            }
             Order::Retire { server } => self.servers.retire(server),
             Order::ServerGone { server } => self.servers.remove(server),
             Order::ExpectWatch { stream } => {
@@ -80,7 +84,7 @@ impl Worker {
                 identity,
                 reason,
             } => {
-                let watcher = Box::new(self.servers.watcher(server, *identity, reason));
+                let watcher = Box::new(self.servers.watcher(server, stream, *identity, reason));
                 self.tell_tap(tap::Command::Watch {
                     session: stream,
                     watcher,

@@ -88,6 +88,17 @@ impl Servers {
         Ok(())
     }
 
+    /// Carries on a connection that the server itself had accepted.
+    pub fn divert(self: &Rc<Self>, id: u64, connection: OwnedFd) -> io::Result<()> {
+        rustix::io::ioctl_fionbio(&connection, true)?;
+        let client = TcpStream::from_std(connection.into())?;
+        // It has no peer if its caller has left meanwhile.
+        if let Ok(from) = client.peer_addr() {
+            spawn_local(Rc::clone(self).serve(id, client, from, None, self.departure.notice()));
+        }
+        Ok(())
+    }
+
     /// Refuses what is held, and closes each connection once its request is answered.
     pub fn retire(&self, id: u64) {
         self.all.borrow().get(&id).inspect(|server| server.retire());
@@ -110,9 +121,23 @@ impl Servers {
         }
     }
 
-    pub fn watcher(self: &Rc<Self>, id: u64, who: Identity, reason: String) -> Watcher {
+    pub fn watcher(
+        self: &Rc<Self>,
+        id: u64,
+        stream: u64,
+        who: Identity,
+        reason: String,
+    ) -> Watcher {
         let allowance = Allowance::of(self.shared.shares.of(who.uid));
-        Watcher::new(self.site(id, Coverage::Observed(reason)), who, allowance)
+        let could_be_relayed = reason == Coverage::UNSTEERED;
+        let mut watcher = Watcher::new(self.site(id, Coverage::Observed(reason)), who, allowance);
+        if could_be_relayed {
+            let reports = self.reports.clone();
+            watcher.on_boundary(move |offsets| {
+                drop(reports.send(Report::Boundary { stream, offsets }))
+            });
+        }
+        watcher
     }
 
     pub fn deliver(&self, ticket: u64, finding: Finding, socket: Option<OwnedFd>) {
@@ -194,7 +219,7 @@ impl Servers {
             match listener.accept().await {
                 Ok((client, from)) => {
                     let notice = self.departure.notice();
-                    spawn_local(Rc::clone(&self).serve(id, client, from, turn, notice));
+                    spawn_local(Rc::clone(&self).serve(id, client, from, Some(turn), notice));
                 }
                 Err(_) => time::sleep(ACCEPT_PAUSE).await,
             }
@@ -207,7 +232,7 @@ impl Servers {
         id: u64,
         client: TcpStream,
         from: SocketAddr,
-        turn: OwnedSemaphorePermit,
+        turn: Option<OwnedSemaphorePermit>,
         notice: relay::Notice,
     ) -> Option<()> {
         let to = client.local_addr().ok()?;

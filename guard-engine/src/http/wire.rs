@@ -74,6 +74,12 @@ impl Reassembler {
         self.responses.place == Place::UntilClose
     }
 
+    /// Whether every request has had its whole response, and no byte of another has come.
+    pub fn is_between_requests(&self) -> bool {
+        let is_idle = |half: &Half| half.place == Place::Head && half.bytes.is_empty();
+        self.unanswered.is_empty() && is_idle(&self.requests) && is_idle(&self.responses)
+    }
+
     pub fn next_part(&mut self, from: Side) -> Result<Option<Part>, NotHttp> {
         loop {
             let half = self.half(from);

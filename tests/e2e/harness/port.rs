@@ -83,6 +83,12 @@ impl Caller {
     #[track_caller]
     pub fn post(&mut self, path: &str, headers: &str, body: &str) -> Vec<u8> {
         self.begin_post(path, headers, body);
+        self.response()
+    }
+
+    /// The body of the next response.
+    #[track_caller]
+    pub fn response(&mut self) -> Vec<u8> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             assert_ne!(self.0.read_line(&mut head).unwrap(), 0, "cut off: {head}");

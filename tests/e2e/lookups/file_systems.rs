@@ -10,7 +10,10 @@ use serde_json::json;
 
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::needs::checkout;
-use crate::harness::{Agent, Launcher, Scratch, Wire, command, eventually, run_to_end, shell};
+use crate::harness::port::Port;
+use crate::harness::{
+    Agent, Launcher, Mock, POLICY, Scratch, Wire, command, eventually, run_to_end, shell,
+};
 
 const USER: &str = "61021";
 const SERVER: &str = r#"
@@ -123,4 +126,27 @@ fn a_slow_look_up_does_not_drop_the_server_s_rules() {
     thread::sleep(Duration::from_millis(2500));
     fs::remove_file(stall).unwrap();
     assert_refused(&client.receive(), 1, "tools.deny");
+}
+
+#[test]
+fn a_resolv_conf_that_hangs_holds_up_no_other_server() {
+    require!(Kernel, PythonSdk, Fuse);
+    let policy = format!("{POLICY}servers: {{mock-server: {{}}}}\n");
+    let (agent, mirror) = (Agent::guarding_cgroup(&policy), Mirror::new());
+    mirror
+        .0
+        .write("source/resolv.conf", "nameserver 127.0.0.53\n");
+    mirror.0.write("source/resolv.conf.stall", "");
+    let launch = |server: &Command| {
+        agent
+            .scope()
+            .enter(&mirror.mounted("/etc", "0", ",allow_other", server))
+    };
+    let stuck = Port::start(Mock::new(), "127.0.0.1:0", launch);
+    mirror.await_stalled("resolv.conf");
+    let other = Port::open(agent.scope(), "127.0.0.1:0");
+    agent.reload_and_wait(&policy);
+    for port in [&stuck, &other] {
+        assert_refused(&port.call().ask(message::denied_call(1)), 1, "tools.deny");
+    }
 }

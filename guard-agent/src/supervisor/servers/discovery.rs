@@ -4,7 +4,10 @@ use std::{
     collections::HashMap,
     fs,
     net::{Ipv4Addr, SocketAddr},
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     sync::Arc,
 };
 
@@ -95,6 +98,8 @@ impl Supervisor {
                 continue;
             };
             if !sockopt::socket_acceptconn(&socket)? {
+                // The last supervisor may have died while it held a request back.
+                crate::sys::socket_filter::accept_data(socket.as_fd());
                 connections.push((name, held.inode));
                 continue;
             }

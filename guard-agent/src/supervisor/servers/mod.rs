@@ -2,6 +2,7 @@
 
 mod callers;
 mod discovery;
+mod diversion;
 mod kept;
 mod network;
 mod room;
@@ -98,6 +99,7 @@ struct Watched {
     stream: u64,
     server: u64,
     is_unix: bool,
+    diversion: diversion::Diversion,
 }
 
 #[derive(Default)]
@@ -137,13 +139,14 @@ impl Servers {
 
 impl Supervisor {
     /// With no policy, nothing is steered any more.
-    pub(super) fn reconsider_servers(&self, policy: Option<Arc<Policy>>) {
+    pub(super) fn reconsider_servers(self: &Arc<Self>, policy: Option<Arc<Policy>>) {
         let mut servers = lock(&self.servers);
         servers.policy = policy;
         let ids = Vec::from_iter(servers.all.keys().copied());
         ids.iter().for_each(|id| self.reconsider(&mut servers, *id));
         self.install_routes(&mut servers);
         drop(servers);
+        self.divert_connections();
         ids.iter().for_each(|id| self.ward_if_known(*id));
     }
 
@@ -202,7 +205,7 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn on_serves_mcp(&self, id: u64) {
+    pub(super) fn on_serves_mcp(self: &Arc<Self>, id: u64) {
         let mut servers = lock(&self.servers);
         let Some(server) = servers.all.get_mut(&id).filter(|it| !it.is_recognised) else {
             return;
@@ -215,6 +218,7 @@ impl Supervisor {
         self.reconsider(&mut servers, id);
         self.install_routes(&mut servers);
         drop(servers);
+        self.divert_connections();
         let policy = self.current_policy();
         if identity.lookup_failure_under(&policy).is_some() {
             identity = self.examine_again(id, &target).unwrap_or(identity);

@@ -124,6 +124,7 @@ impl Supervisor {
             stream: event.stream,
             server: id,
             is_unix: event.is_unix != 0,
+            diversion: Default::default(),
         };
         // A later stream of the same connection may have been announced first.
         let current = self.probes.sockets.stream_of(event.inode);

@@ -40,6 +40,7 @@ impl Connection {
             self.watcher.restart(0).await;
             self.is_adrift = true;
         }
+        self.watcher.note_offsets(self.offsets);
     }
 
     pub async fn finish(self) {
