@@ -44,10 +44,13 @@ fn an_upstream_cannot_read_the_gateway_s_environment() {
     chown(files.root(), Some(61032), None).unwrap();
     // The checkout may be closed to that user.
     copy_program(guard_agent("gateway").get_program(), files.root());
-    let snoop = "if cat /proc/$PPID/environ >/dev/null; then echo open; else echo closed; fi >&2";
+    let snoop = "LC_ALL=C cat /proc/$PPID/environ >/dev/null";
     let upstreams = json!({"snoop": {"command": ["sh", "-c", snoop]}});
     let policy = json!({"version": 1, "gateway": {"upstreams": upstreams}});
-    let mut gateway = command(files.path("guard-agent"), &["gateway", "--policy"]);
+    let mut gateway = command(
+        files.path("guard-agent"),
+        &["gateway", "--stdio", "--policy"],
+    );
     gateway.arg(files.write("policy.yaml", policy.to_string()));
     gateway.arg("--state-dir").arg(files.path("state"));
     let user = command(
@@ -56,5 +59,5 @@ fn an_upstream_cannot_read_the_gateway_s_environment() {
     );
     let (gateway, mut client) = Client::spawn(user.launching(&gateway), Wire::Pipes);
     client.send(initialize("2025-06-18"));
-    gateway.await_log("environ: Permission denied\nclosed");
+    gateway.await_log("environ: Permission denied");
 }

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use sd_notify::NotifyState;
 
 use super::{
-    Supervisor, followers,
+    Supervisor, followers, hold,
     sentinel::{HEARTBEAT, Silence},
     systemd,
     target::Target,
@@ -120,11 +120,10 @@ impl Supervisor {
 
     /// Continues a stopped process for which no thread is free. Its next request is caught anew.
     fn let_go_unexamined(&self, pid: Pid) {
-        let is_stopped = |it: &Process| it.state == State::HELD || it.held_at_bind != 0;
         let (Ok(target), Ok(status)) = (Target::bare(pid), process::status(pid)) else {
             return;
         };
-        let Some(mut entry) = self.probes.process(pid).filter(is_stopped) else {
+        let Some(mut entry) = self.probes.process(pid).filter(hold::is_held) else {
             return;
         };
         if entry.state == State::HELD {
@@ -132,8 +131,10 @@ impl Supervisor {
         }
         entry.held_at_bind = 0;
         self.probes.update(pid, entry);
-        let is_held_again = || self.probes.process(pid).as_ref().is_some_and(is_stopped);
-        followers::resume(&target, &self.scope, is_held_again);
+        let is_held_again = || self.probes.process(pid).as_ref().is_some_and(hold::is_held);
+        if !hold::is_suspended(pid) {
+            followers::resume(&target, &self.scope, is_held_again);
+        }
         let identity = Identity::unexamined(pid, status.ruid, &status.name);
         let cause =
             "it goes on unguarded for now: all of its user's threads in the agent are stuck";

@@ -129,7 +129,7 @@ pub fn resume(target: &Target) {
     }
 }
 
-fn is_suspended(pid: Pid) -> bool {
+pub fn is_suspended(pid: Pid) -> bool {
     process::status(pid).is_ok_and(|status| suspending_signals(&status) != 0)
 }
 

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Supervisor, hold,
     lifecycle::PROBE_GRACE,
+    sentinel::Notice,
     store::{Record, Store},
     target::Target,
 };
@@ -80,6 +81,9 @@ impl Supervisor {
             let bytes = |event| bytemuck::bytes_of(event).to_vec().into();
             kept.record.postponed = postponed.iter().map(bytes).collect();
         });
+        if self.store.has::<KeptProbes>(0) {
+            self.sentinel.tell(&Notice::HandedOver);
+        }
     }
 
     /// Comes after this supervisor's probes intercept, and before their events are read. Says

@@ -1,8 +1,10 @@
 //! A connection from before steering moves to the relay, and its caller notices nothing.
 
+use std::collections::HashSet;
 use std::process::Command;
 
 use mock_server::Step;
+use procfs::process::{FDInfo, FDTarget};
 
 use super::{LOOPBACK, await_steering, is_enforced, naming};
 use crate::harness::message::{denied_call, echo, text_of};
@@ -22,19 +24,21 @@ fn await_enforcement(caller: &mut Caller) {
     assert!(is_enforced(caller));
 }
 
-fn sockets_of(port: &Port) -> usize {
+/// The sockets that the server holds.
+fn sockets_of(port: &Port) -> HashSet<u64> {
     let descriptors = port.process.procfs().fd().unwrap().flatten();
-    descriptors
-        .filter(|it| matches!(it.target, procfs::process::FDTarget::Socket(_)))
-        .count()
+    let inode = |it: FDInfo| match it.target {
+        FDTarget::Socket(inode) => Some(inode),
+        _ => None,
+    };
+    descriptors.filter_map(inode).collect()
 }
 
 #[track_caller]
-fn await_sockets(port: &Port, count: usize) {
-    eventually(|| {
-        (sockets_of(port) == count)
-            .then_some(())
-            .ok_or(format!("not {count} sockets"))
+fn await_one_moved(port: &Port, before: &HashSet<u64>) {
+    eventually(|| match before.difference(&sockets_of(port)).count() {
+        1 => Ok(()),
+        gone => Err(format!("{gone} of its sockets have gone")),
     });
 }
 
@@ -45,13 +49,14 @@ fn the_first_caller_of_an_unnamed_server_is_judged_after_a_pause() {
     let port = Port::open(agent.scope(), LOOPBACK);
     let (mut first, mut other) = (port.call(), port.call());
     assert_eq!(other.post("/form", "", "before"), b"before");
+    let before = sockets_of(&port);
     assert_eq!(text_of(&first.ask(echo(1, "hello"))), "hello");
-    // The server is left with its listener, and the connection that is not MCP.
-    await_sockets(&port, 2);
+    await_one_moved(&port, &before);
     assert!(is_enforced(&mut first));
     assert_eq!(text_of(&first.ask(echo(2, "again"))), "again");
     assert_eq!(other.post("/form", "", "after"), b"after");
     assert_eq!(port.mock.acted(), ["echo", "echo"]);
+    await_one_moved(&port, &before);
     assert!(!port.process.was_ever_stopped());
 }
 
@@ -88,8 +93,9 @@ fn a_request_in_flight_is_answered_first() {
             .then_some(())
             .ok_or("it has not arrived".into())
     });
+    let before = sockets_of(&port);
     agent.reload_and_wait(&naming());
-    assert_eq!(sockets_of(&port), 2);
+    assert_eq!(sockets_of(&port), before);
     port.mock.files.write("go", "");
     // That call's response has no body.
     assert_eq!(caller.response(), b"");
@@ -104,8 +110,9 @@ fn a_connection_older_than_the_agent_is_moved_once_it_has_carried_mcp() {
     let mut early = port.call();
     assert!(!is_enforced(&mut early));
     let _agent = Agent::guarding(scope, &naming(), |_| {});
+    let before = sockets_of(&port);
     early.ask(echo(1, "hello"));
-    await_sockets(&port, 1);
+    await_one_moved(&port, &before);
     assert!(is_enforced(&mut early));
 }
 

@@ -49,6 +49,8 @@ pub enum Notice {
     /// From now on the sentinel acts if the supervisor ends. With it may come the channel to the
     /// last sentinel, to be dismissed: so at no moment would both act, or neither.
     Arm(Duty),
+    /// The probes stay attached, and what they hold is for the successor to deal with.
+    HandedOver,
     /// No successor is wanted from this sentinel.
     Dismissed,
     /// The process is stopped, whatever its entry in the probes' table may come to say.

@@ -52,6 +52,8 @@ struct Sentinel {
     recipe: Option<Recipe>,
     door: Option<OwnedFd>,
     watched: Option<Watched>,
+    /// One that has handed over. What its probes hold is continued if no successor takes it in time.
+    predecessor: Option<Watched>,
     /// `None` until the present supervisor has armed it.
     duty: Option<Duty>,
     /// Whether it is the one to start a successor.
@@ -104,7 +106,10 @@ impl Sentinel {
         loop {
             self.watch(&channel, signals)?;
             drop(channel);
-            let has_ended = self.watched.take().is_none_or(Watched::continue_stopped);
+            let has_ended = self.watched.as_mut().is_none_or(Watched::continue_stopped);
+            if let Some(last) = self.watched.take().filter(|it| it.handed_over.is_some()) {
+                self.predecessor = Some(last);
+            }
             if !self.is_init && (self.is_dismissed || !self.is_keeper || !has_ended) {
                 return Ok(0);
             }
@@ -119,7 +124,9 @@ impl Sentinel {
                 None => self.failed_starts + u32::from(status.is_some_and(|it| it != KILLED)),
                 Some(_) => 0,
             };
-            channel = self.find_successor()?;
+            let found = self.find_successor();
+            channel = found
+                .inspect_err(|_| self.predecessor.iter_mut().for_each(Watched::continue_held))?;
             channel.send_items(&self.items);
         }
     }
@@ -149,6 +156,9 @@ impl Sentinel {
                     self.note_silence(channel);
                     due = Instant::now() + HEARTBEAT;
                 }
+            }
+            if let Some(mut last) = self.predecessor.take_if(|it| it.is_overdue()) {
+                last.continue_held();
             }
             if (self.claimant.iter()).any(|(_, since)| since.elapsed() >= HAND_OVER_PATIENCE) {
                 self.watched.iter().for_each(|it| it.signal(Sent::KILL));
@@ -184,6 +194,7 @@ impl Sentinel {
         match (notice, &mut self.watched) {
             (Notice::Put(name), _) => self.items.extend(descriptors.next().map(|it| (name, it))),
             (Notice::Remove(name), _) => drop(self.items.remove(&name)),
+            (Notice::HandedOver, Some(watched)) => watched.handed_over = Some(Instant::now()),
             (Notice::Holding(pid), Some(watched)) => drop(watched.held.insert(pid)),
             (Notice::Released(pid), Some(watched)) => drop(watched.held.remove(&pid)),
             (
@@ -203,7 +214,7 @@ impl Sentinel {
             (Notice::Arm(duty), _) => {
                 (descriptors.map(Channel)).for_each(|last| last.send(&Notice::Dismissed, &[]));
                 (self.duty, self.is_keeper) = (Some(duty), duty != Duty::Watch);
-                self.starting = None;
+                (self.starting, self.predecessor) = (None, None);
                 if !self.is_keeper {
                     keep_only_the_right_to_signal()?;
                 }

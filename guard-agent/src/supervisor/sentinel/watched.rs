@@ -1,12 +1,18 @@
 //! What a sentinel knows of the supervisor that it watches, and does when that hangs or has ended.
 
-use std::{collections::HashSet, os::fd::OwnedFd, path::Path, thread, time::Duration};
+use std::{
+    collections::HashSet,
+    os::fd::OwnedFd,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
 use aya::maps::{HashMap, Map, MapData};
-use guard_common::{Process, State};
+use guard_common::Process;
 use log::Level;
-use nix::unistd::Pid;
+use nix::{sys::signal::SIGSTOP, unistd::Pid};
 use procfs::process::Status;
 use rustix::process::Signal;
 
@@ -16,8 +22,10 @@ use super::{
 };
 use crate::{
     identity::process,
+    splice::signal_bit,
     supervisor::{
-        followers,
+        followers, hold,
+        restart_holds::RESTART_PATIENCE,
         scope::{Hierarchy, Scope},
         succession,
         target::{Target, await_exit},
@@ -44,6 +52,8 @@ pub struct Watched {
     continued: HashSet<i32>,
     silence: Silence,
     is_killed: bool,
+    /// When it left its probes, and what they hold, to a successor.
+    pub handed_over: Option<Instant>,
     table: HashMap<MapData, u32, Plain<Process>>,
     outage: OwnedFd,
     scope: Option<Scope>,
@@ -69,6 +79,7 @@ impl Watched {
             continued: HashSet::new(),
             silence: Silence::default(),
             is_killed: false,
+            handed_over: None,
             table: Map::HashMap(MapData::from_fd(next()?)?).try_into()?,
             outage: next()?,
             scope: Hierarchy::find().and_then(|it| it.existing(scope).ok()),
@@ -121,30 +132,37 @@ impl Watched {
     }
 
     /// False if the supervisor lives on, and has only given this sentinel up.
-    pub fn continue_stopped(mut self) -> bool {
+    pub fn continue_stopped(&mut self) -> bool {
         if !await_exit(&self.supervisor, EXIT_PATIENCE) {
             return false;
         }
         succession::begin_outage(&self.outage);
-        thread::sleep(DETACH_GRACE);
-        self.continue_held();
+        if self.handed_over.is_none() {
+            thread::sleep(DETACH_GRACE);
+            self.continue_held();
+        }
         true
+    }
+
+    /// Whether its probes have given up waiting for a successor, and so stop nothing more.
+    pub fn is_overdue(&self) -> bool {
+        (self.handed_over).is_none_or(|it| it.elapsed() >= RESTART_PATIENCE + DETACH_GRACE)
     }
 
     fn stopped_by_agent(&self) -> HashSet<i32> {
         let entries = self.table.iter().flatten();
-        let stopped = entries.filter(|(_, it)| it.0.state == State::HELD || it.0.held_at_bind != 0);
+        let stopped = entries.filter(|(_, it)| hold::is_held(&it.0));
         let all = stopped.map(|(pid, _)| pid as i32);
         (all.chain(self.held.iter().copied()))
             .filter(|pid| !self.continued.contains(pid))
             .collect()
     }
 
-    fn continue_held(&mut self) {
+    pub fn continue_held(&mut self) {
         let held = self.stopped_by_agent();
         let open = |pid: &i32| Target::bare(Pid::from_raw(*pid)).ok();
         let mut targets = Vec::from_iter(held.iter().filter_map(open));
-        targets.retain(|it| !process::status(it.pid).is_ok_and(|it| is_to_be_suspended(&it)));
+        targets.retain(|it| !hold::is_suspended(it.pid));
         for target in &targets {
             if let Some(scope) = &self.scope {
                 followers::resume(target, scope, || false);
@@ -160,24 +178,12 @@ impl Watched {
     }
 }
 
-const fn bit(signal: i32) -> u64 {
-    1 << (signal - 1)
-}
-
 /// Whether no thread of it is stopped, traced or about to stop.
 fn runs_freely(pid: i32) -> bool {
     let is_free = |it: Status| {
-        !it.state.starts_with('T') && it.tracerpid == 0 && it.sigpnd & bit(libc::SIGSTOP) == 0
+        !it.state.starts_with('T') && it.tracerpid == 0 && it.sigpnd & signal_bit(SIGSTOP) == 0
     };
     let threads = procfs::process::Process::new(pid).and_then(|it| it.tasks());
     threads
         .is_ok_and(|all| (all.flatten()).all(|it| process::thread_status(&it).is_ok_and(is_free)))
-}
-
-/// The probes signal one thread. A stop that waits for the whole process is therefore its user's,
-/// and SIGCONT would discard it.
-fn is_to_be_suspended(status: &Status) -> bool {
-    let from_terminal = bit(libc::SIGTSTP) | bit(libc::SIGTTIN) | bit(libc::SIGTTOU);
-    let unhandled = from_terminal & !(status.sigblk | status.sigcgt | status.sigign);
-    status.shdpnd & (unhandled | bit(libc::SIGSTOP)) != 0
 }

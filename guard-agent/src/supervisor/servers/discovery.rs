@@ -31,7 +31,7 @@ use crate::{
     identity::{Identity, subordinate},
     runtime::lock,
     splice::{Error, Result, Seized},
-    supervisor::{adopt::log_failure, followers, sentinel::Notice, sessions, target::Target},
+    supervisor::{adopt::log_failure, followers, hold, sentinel::Notice, sessions, target::Target},
 };
 
 impl Supervisor {
@@ -65,7 +65,7 @@ impl Supervisor {
             };
             self.probes.update(pid, released);
             match &target {
-                _ if is_held() => {}
+                _ if is_held() || hold::is_suspended(pid) => {}
                 Ok(target) => followers::resume(target, &self.scope, is_held),
                 // Out of descriptors.
                 Err(_) => drop(nix::sys::signal::kill(pid, nix::sys::signal::SIGCONT)),
