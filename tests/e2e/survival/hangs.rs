@@ -88,14 +88,17 @@ fn what_a_stopped_supervisor_never_heard_of_goes_on_unless_its_user_has_suspende
 #[test]
 fn a_wedged_supervisor_and_worker_let_go_of_what_they_have_seized() {
     require!(Kernel);
-    let (freezer, agent) = (Cgroup::new(), Agent::guarding_cgroup(POLICY));
+    let agent = Agent::guarding_cgroup(POLICY);
     let (mut session, last) = (Guarded::open(&agent, Wire::Pipes), agent.supervisor());
+    // It cannot be reaped while its tracer is frozen, so the freezer must be dropped first.
+    let mut seized;
+    let freezer = Cgroup::new();
     // A frozen process looks asleep, as one in a deadlock does.
     fs::write(freezer.path().join("cgroup.freeze"), "1").unwrap();
     let freeze =
         |pid: i32| fs::write(freezer.path().join("cgroup.procs"), pid.to_string()).unwrap();
     freeze(agent.worker().unwrap().pid);
-    let mut seized = Newcomer::held(&agent, "t");
+    seized = Newcomer::held(&agent, "t");
     freeze(last);
     seized.assert_answers();
     agent.await_successor(last);
