@@ -405,7 +405,7 @@ fn serve_names_together(count: usize, address: [u8; 4]) {
                 reply.extend(address);
             }
             waiting.push((reply, from));
-            if names.len() >= count {
+            if names.len().is_multiple_of(count) {
                 for (reply, to) in waiting.drain(..) {
                     socket.send_to(&reply, to).unwrap();
                 }
@@ -422,9 +422,10 @@ fn the_names_of_one_call_are_looked_up_side_by_side() {
         // One by one, the first would go unanswered, and be refused for that.
         let strict = "version: 1\ndefaults: {ssrf: {unresolved: block}}\n";
         let mut rig = Rig::start(strict, Mock::new());
-        let urls = Vec::from_iter((0..NAMES).map(|n| format!("http://n{n}.example.com/")));
-        // A busy machine may miss the deadline, and then has the late answers for the next try.
+        // A busy machine may miss the deadline. Each try has new names, so none is in the cache.
+        let mut names = (0..).map(|n: u32| format!("http://n{n}.example.com/"));
         eventually(|| {
+            let urls = Vec::from_iter(names.by_ref().take(NAMES));
             let reply = rig.client.ask(call(1, "echo", json!({"urls": urls})));
             let is_judged = reply.to_string().contains("ssrf.link_local");
             is_judged.then_some(()).ok_or(reply.to_string())
