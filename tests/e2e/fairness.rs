@@ -62,7 +62,7 @@ impl User {
     fn open(&self, agent: &Agent, count: usize) -> Vec<Open> {
         let open = |_| {
             let mut session = agent.spawn(&self.running(&self.mock.command()), Wire::Pipes);
-            session.1.sync();
+            session.1.ask(message::initialize("2025-06-18"));
             session
         };
         (0..count).map(open).collect()
@@ -148,7 +148,8 @@ fn short_of_descriptors(policy: &str) -> Agent {
 #[test]
 fn sessions_past_the_limit_are_failed_splices_and_others_still_get_theirs() {
     require!(Kernel);
-    let (agent, greedy) = (short_of_descriptors(POLICY), User::new(GREEDY));
+    let agent = short_of_descriptors(&format!("{POLICY}on_failure: observe\n"));
+    let greedy = User::new(GREEDY);
     let mut sessions = greedy.open(&agent, 25);
     let listed = agent.sessions(24);
     let (enforced, observed) = listed.split_at(12);
@@ -289,9 +290,15 @@ fn a_line_that_never_ends_makes_way_for_one_that_waits() {
     assert_limited(&agent, GREEDY, "stalled_frame");
 
     assert_eq!(text_of(&sessions[2].1.ask(CALL_TAIL)), "done");
-    let reply = sessions[0].1.ask(CALL_TAIL);
-    assert_eq!(reply["id"], 7);
-    assert_uninspectable(&reply);
-    assert_eq!(greedy.mock.acted(), ["store"]);
-    assert_served(&mut sessions[0], 1);
+    // Either of the first two may be the one whose time is up first.
+    let replies = [0, 1].map(|index| sessions[index].1.ask(CALL_TAIL));
+    let is_done = |reply: &&serde_json::Value| reply["result"]["content"][0]["text"] == "done";
+    let dropped: Vec<_> = replies.iter().filter(|it| !is_done(it)).collect();
+    assert!(!dropped.is_empty());
+    for reply in &dropped {
+        assert_eq!(reply["id"], 7);
+        assert_uninspectable(reply);
+    }
+    assert_eq!(greedy.mock.acted().len(), 3 - dropped.len());
+    (sessions.iter_mut()).for_each(|session| assert_served(session, 1));
 }

@@ -64,15 +64,6 @@ impl Capped {
     }
 }
 
-/// Sessions whose servers have answered as such.
-fn open(user: &User, agent: &Agent, count: usize) -> Vec<Open> {
-    let mut sessions = user.open(agent, count);
-    for (_, client) in &mut sessions {
-        client.ask(message::initialize("2025-06-18"));
-    }
-    sessions
-}
-
 /// White space takes as much memory as text, and far less time in a debug build.
 fn padded(bytes: usize, line: &str) -> String {
     format!("{{{}{}", " ".repeat(bytes), line.strip_prefix('{').unwrap())
@@ -90,13 +81,13 @@ fn worker_deaths(agent: &Agent) -> usize {
 fn four_requests_of_60_mb_pass_under_a_cap_of_256_mb() {
     require!(Kernel, MemoryCap);
     let (capped, greedy) = (Capped::new(256_000_000), User::new(GREEDY));
-    let mut sessions = open(&greedy, &capped.agent, 4);
+    let mut sessions = greedy.open(&capped.agent, 4);
     let request = padded(60_000_000, &format!("{CALL_HEAD}{CALL_TAIL}"));
     thread::scope(|scope| {
         for (_, client) in &mut sessions {
             scope.spawn(|| assert_eq!(text_of(&client.ask(&request)), "done"));
         }
-        assert_served(&mut open(&User::new(MODEST), &capped.agent, 1)[0], 10);
+        assert_served(&mut User::new(MODEST).open(&capped.agent, 1)[0], 10);
     });
     assert_eq!(worker_deaths(&capped.agent), 0);
 }
@@ -105,7 +96,7 @@ fn four_requests_of_60_mb_pass_under_a_cap_of_256_mb() {
 fn a_request_that_the_cap_cannot_hold_is_refused_and_its_session_goes_on() {
     require!(Kernel, MemoryCap);
     let (capped, greedy) = (Capped::new(96 * MIB), User::new(GREEDY));
-    let session = &mut open(&greedy, &capped.agent, 1)[0];
+    let session = &mut greedy.open(&capped.agent, 1)[0];
     let request = padded(60_000_000, &format!("{CALL_HEAD}{CALL_TAIL}"));
     assert_uninspectable(&session.1.ask(request));
     assert_limited(&capped.agent, GREEDY, "memory_cap");
@@ -117,7 +108,7 @@ fn a_request_that_the_cap_cannot_hold_is_refused_and_its_session_goes_on() {
 fn a_large_unfinished_line_is_not_handed_from_one_dead_worker_to_the_next_for_ever() {
     require!(Kernel);
     let (agent, greedy) = (Agent::guarding_cgroup(POLICY), User::new(GREEDY));
-    let (mut sessions, text) = (open(&greedy, &agent, 1), message::filler(8 * MIB));
+    let (mut sessions, text) = (greedy.open(&agent, 1), message::filler(8 * MIB));
     sessions[0].1.send(format!("{CALL_HEAD}{text}"));
     (0..2).for_each(|_| kill_worker(&agent));
     let reply = sessions[0].1.ask(CALL_TAIL);
@@ -133,12 +124,12 @@ fn pause_readers(agent: &Agent, count: usize, berths: usize) {
     let (user, other) = (User::new(GREEDY), User::new(MODEST));
     let result = padded(5_000_000, &message::text_result(1, "large"));
     let call = Mock::perform(1, &[Step::Emit(user.mock.output(&result))]);
-    let mut paused = open(&user, agent, count);
+    let mut paused = user.open(agent, count);
     (paused.iter_mut()).for_each(|(_, client)| client.send(&call));
     assert_limited(agent, GREEDY, "relay_memory");
     // It begins after theirs, so when its time is up, so is theirs.
     let most = padded(33 * MIB, CALL_HEAD);
-    let mut stalling = open(&other, agent, berths + 1);
+    let mut stalling = other.open(agent, berths + 1);
     (stalling.iter_mut()).for_each(|(_, client)| client.send(&most));
     assert_limited(agent, MODEST, "stalled_frame");
     drop(stalling);
