@@ -23,6 +23,7 @@ macro_rules! fields {
 fields! {
     TaskComm = "task_struct.comm",
     TaskFiles = "task_struct.files",
+    TaskFlags = "task_struct.flags",
     TaskLeader = "task_struct.group_leader",
     TaskMemory = "task_struct.mm",
     TaskParent = "task_struct.real_parent",

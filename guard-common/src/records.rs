@@ -80,10 +80,12 @@ codes! {
         MULTI_CALL = 5,
         /// A shell that sees a child stop only if that is a job with a process group of its own.
         SHELL = 6,
-        /// A shell that sees any child stop if it is interactive.
+        /// A shell that sees any child stop if it is interactive, and continues it if a subshell.
         ZSH = 7,
         /// A shell that sees any child stop.
         FISH = 8,
+        /// It stops itself when its child stops, as `su` does.
+        FOLLOWER = 9,
     }
 }
 

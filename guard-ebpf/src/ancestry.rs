@@ -83,33 +83,31 @@ extern "C" fn source_of_stream(task: u64, stream: u64) -> u32 {
 
 #[inline(always)]
 pub fn parent_sees_stop(task: Task) -> bool {
-    is_seen_by_parent(task.address()) != 0
+    is_stop_seen(task.address()) != 0
+}
+
+/// A follower passes the stop up to its own parent.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn is_stop_seen(task: u64) -> u32 {
+    let (mut task, mut is_seen) = (Task::at(task), false);
+    repeat(MAX_ANCESTORS, |_| {
+        let (parent, role) = (task.parent(), role(task.parent()));
+        // An interactive shell ignores SIGTERM.
+        let sees_any = role == Role::FISH
+            || (role == Role::ZSH && (parent.is_bare_fork() || parent.ignores_sigterm()));
+        is_seen = sees_any || is_job(task, parent, role);
+        task = parent;
+        !is_seen && role == Role::FOLLOWER
+    });
+    is_seen.into()
 }
 
 /// Having a terminal or a process group of its own is not enough: real servers have both.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn is_seen_by_parent(task: u64) -> u32 {
-    let task = Task::at(task);
-    let (parent, group) = (task.parent(), task.process_group());
-    let parent_role = role(parent);
-    let is_job = group != parent.process_group()
-        && (task.foreground_group() == group
-            || (parent_role.is_shell() && task.session() == parent.session()));
-    let sees_any =
-        parent_role == Role::FISH || (parent_role == Role::ZSH && is_interactive(parent));
-    (is_job || sees_any).into()
-}
-
-/// An interactive shell ignores SIGTERM. Its subshells do not, and wait as it does.
 #[inline(always)]
-fn is_interactive(mut zsh: Task) -> bool {
-    repeat(MAX_ANCESTORS, |_| {
-        let is_subshell = !zsh.ignores_sigterm() && role(zsh.parent()) == Role::ZSH;
-        if is_subshell {
-            zsh = zsh.parent();
-        }
-        is_subshell
-    });
-    zsh.ignores_sigterm()
+fn is_job(task: Task, parent: Task, parent_role: Role) -> bool {
+    let group = task.process_group();
+    group != parent.process_group()
+        && (task.foreground_group() == group
+            || (parent_role.is_shell() && task.session() == parent.session()))
 }

@@ -28,6 +28,7 @@ const UPID_BYTES: u64 = 16;
 const MAX_NAMESPACE_DEPTH: u64 = 32;
 const PIDTYPE_PGID: u64 = 2;
 const PIDTYPE_SID: u64 = 3;
+const PF_FORKNOEXEC: u32 = 0x40;
 const SIGNAL_STOP_STOPPED: u32 = 1;
 const SIGTERM: u64 = 15;
 const SIGACTION_BYTES: u64 = 32;
@@ -177,6 +178,12 @@ impl Task {
     #[inline(always)]
     pub fn is_stopped(self) -> bool {
         read::<u32>(read(self.0, Field::TaskSignal), Field::SignalFlags) & SIGNAL_STOP_STOPPED != 0
+    }
+
+    /// Whether it still runs the program of the process that forked it.
+    #[inline(always)]
+    pub fn is_bare_fork(self) -> bool {
+        read::<u32>(self.0, Field::TaskFlags) & PF_FORKNOEXEC != 0
     }
 
     #[inline(always)]

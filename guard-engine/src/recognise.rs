@@ -97,6 +97,8 @@ struct Signs {
     /// A method other than those that only a client sends.
     server_method: bool,
     has_outcome: bool,
+    has_id: bool,
+    has_ended: bool,
     json_rpc_2: bool,
     initialize: bool,
     dated_version: bool,
@@ -115,13 +117,16 @@ impl Signs {
     }
 
     fn is_answer(&self) -> bool {
-        self.has_outcome || self.server_method
+        // Plain JSON has such keys too, but a message may have its envelope last.
+        let may_be_rpc = self.json_rpc_2 || self.has_id || self.own_method || !self.has_ended;
+        (self.has_outcome || self.server_method) && may_be_rpc
     }
 }
 
 impl Listener for Search {
     fn key(&mut self, path: &[String]) {
         self.signs.version_in_meta |= is_path(path, &["params", "_meta", VERSION_IN_META]);
+        self.signs.has_id |= is_path(path, &["id"]);
         self.signs.has_outcome |= is_path(path, &["result"]) || is_path(path, &["error"]);
     }
 
@@ -146,6 +151,7 @@ impl Listener for Search {
     }
 
     fn end(&mut self) {
+        self.signs.has_ended = true;
         self.has_passed |= (self.test)(&std::mem::take(&mut self.signs));
     }
 }

@@ -29,6 +29,7 @@ fn the_real_filesystem_server_is_enforced_behind_tee_and_as_a_job() {
         ("bash", r#"set -m; "$@"; exit $?"#),
         ("bash", r#"set -m; tee /dev/null | "$@" | tee /dev/null"#),
         ("zsh", r#""$@"; exit $?"#),
+        ("zsh", r#"("$@" | tee /dev/null); exit $?"#),
         ("fish", "$argv[2..]; exit $status"),
     ];
     for (number, (name, script)) in piped.into_iter().chain(others).enumerate() {

@@ -124,14 +124,12 @@ fn a_server_that_goes_on_after_a_failed_splice_is_enforced_once_that_can_be_done
     let (scope, mock) = (Cgroup::new(), mock_with(Quirk::AtHardLimit));
     let (older, mut older_client) = Client::spawn(scope.enter(&mock.command()), Wire::Pipes);
     older_client.sync();
-    let named = format!("{POLICY}servers: {{mock-server: {{}}}}\n");
+    let agent = Agent::guarding(scope, POLICY, |_| {});
     // The built-in setting never kills a server that was running already.
-    let agent = Agent::guarding(scope, &named, |_| {});
+    assert_eq!(text_of(&older_client.ask(message::denied_call(1))), "done");
     agent.reload_and_wait(&format!("{POLICY}on_failure: observe\n"));
     let (newer, mut newer_client) = agent.spawn(&mock.command(), Wire::Pipes);
-    for client in [&mut older_client, &mut newer_client] {
-        assert_eq!(text_of(&client.ask(message::denied_call(1))), "done");
-    }
+    assert_eq!(text_of(&newer_client.ask(message::denied_call(1))), "done");
     for session in agent.sessions(2) {
         assert_eq!(session["coverage"], "observed");
         assert!(

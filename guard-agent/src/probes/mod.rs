@@ -33,6 +33,7 @@ use guard_engine::Policy;
 pub use inherited::InheritedProbes;
 pub use needles::reach_every_server;
 use nix::unistd::Pid;
+pub use roles::FOLLOWERS;
 use rustix::event::{PollFd, PollFlags, poll};
 pub use table::Table;
 

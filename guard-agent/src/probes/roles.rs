@@ -7,8 +7,12 @@ use crate::sys::Plain;
 
 pub type Trie = LpmTrie<MapData, ProgramName, Plain<Role>>;
 
+/// Programs that stop themselves when their child stops.
+pub const FOLLOWERS: &str = "su runuser sudo nsenter unshare script";
+
 /// A name that ends in `*` stands for all that start so.
-const NAMES: [(Role, &str); 7] = [
+const NAMES: [(Role, &str); 8] = [
+    (Role::FOLLOWER, FOLLOWERS),
     (Role::RUNTIME, "node nodejs bun bun.exe deno python* pypy*"),
     (Role::COPIER, "cat tee pv"),
     (Role::MULTI_CALL, "busybox toybox coreutils"),

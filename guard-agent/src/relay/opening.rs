@@ -1,8 +1,8 @@
 //! The start of a stream, until it is known whether that is MCP.
 
-use guard_engine::Side;
+use guard_engine::{Frame, Side, is_reply};
 
-use super::{Lane, Relay, SIDES, journal::Field};
+use super::{Relay, SIDES, journal::Field};
 use crate::{link::Report, session::Expect};
 
 impl Relay {
@@ -39,15 +39,19 @@ impl Relay {
         }
     }
 
-    /// Acts on what either side has shown the stream to be.
-    pub(super) fn follow_recognition(&mut self) {
-        let has_answered = |lane: &Lane| lane.sieve.is_recognised();
-        if !self.has_answered && self.lanes.get(Side::Server).is_some_and(has_answered) {
+    /// Tells the supervisor of the first reply of a process that was not known to be a server.
+    pub(super) fn note_answer(&mut self, from: Side, frame: &Frame) {
+        let is_news = from == Side::Server && !self.has_answered;
+        if is_news && frame.bytes().is_some_and(|line| is_reply(line)) {
             self.has_answered = true;
             self.report(Report::Answered {
                 session: self.session,
             });
         }
+    }
+
+    /// Acts on what the client's side has shown the stream to be.
+    pub(super) fn follow_recognition(&mut self) {
         let Some(lane) = self.lanes.get(Side::Client).filter(|_| !self.recognised) else {
             return;
         };

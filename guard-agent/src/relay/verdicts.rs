@@ -40,6 +40,7 @@ impl Relay {
                 }
                 Some(Piece::Frame { frame, released }) => {
                     self.follow_recognition();
+                    self.note_answer(from, &frame);
                     let mut mark = marking(&mut self.journal, from);
                     let outcome = self.judge.judge_noting(from, &frame, &mut mark).await?;
                     drop(mark);

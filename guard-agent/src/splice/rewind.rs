@@ -55,7 +55,6 @@ impl Seized {
             }
             [_, frame, _] = saved;
         }
-        log::debug!("thread {thread} has run on from {call:x?} to {now:x?}");
         Err(Error::RanOn)
     }
 

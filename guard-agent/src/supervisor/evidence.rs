@@ -40,8 +40,18 @@ struct OfUser {
 impl KnownServers {
     pub fn contains(&self, identity: &Identity) -> bool {
         (lock(&self.0).get(&identity.uid))
-            .is_some_and(|user| user.commands.contains(&identity.instance()))
+            .is_some_and(|user| user.commands.contains(&command_of(identity)))
     }
+}
+
+/// With its folder, since `python main.py` is another program in each.
+fn command_of(identity: &Identity) -> Digest {
+    let folder = fs::read_link(format!("/proc/{}/cwd", identity.pid)).unwrap_or_default();
+    Digest::of(format!(
+        "{}\0{}",
+        folder.display(),
+        identity.words().join("\0")
+    ))
 }
 
 impl Supervisor {
@@ -53,7 +63,7 @@ impl Supervisor {
         let executable = fs::read_link(format!("/proc/{}/exe", identity.pid)).ok();
         let mut users = lock(&self.known_servers.0);
         let user = users.entry(identity.uid).or_default();
-        let command = identity.instance();
+        let command = command_of(&identity);
         user.commands.retain(|it| *it != command);
         user.commands.push_front(command);
         user.commands.truncate(MAX_COMMANDS);

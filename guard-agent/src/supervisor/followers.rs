@@ -12,9 +12,11 @@ use nix::unistd::Pid;
 use rustix::process::Signal;
 
 use super::{lineage, scope::Scope, target::Target};
-use crate::identity::process::stat;
+use crate::{
+    identity::{invocation::has, process::stat},
+    probes::FOLLOWERS,
+};
 
-const FOLLOWERS: [&str; 6] = ["su", "runuser", "sudo", "nsenter", "unshare", "script"];
 /// For a process that is ready to run to get its turn.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -48,9 +50,8 @@ pub fn has_any(pid: Pid, scope: &Scope) -> bool {
 
 /// The unbroken line of followers above `pid`, nearest first.
 fn followers(pid: Pid, scope: &Scope) -> Vec<Target> {
-    let follows = |pid: &Pid| {
-        scope.contains(*pid) && stat(*pid).is_ok_and(|it| FOLLOWERS.contains(&it.comm.as_str()))
-    };
+    let follows =
+        |pid: &Pid| scope.contains(*pid) && stat(*pid).is_ok_and(|it| has(FOLLOWERS, &it.comm));
     let ancestors =
         std::iter::successors(lineage::parent(pid).ok(), |pid| lineage::parent(*pid).ok());
     ancestors

@@ -1,5 +1,10 @@
 //! A process that the probes have stopped, and the way to let it go as its user would have it.
 
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
 use guard_common::{Event, Process, Source, State};
 use nix::{sys::signal::Signal as Stop, unistd::Pid};
 use rustix::process::Signal;
@@ -7,9 +12,10 @@ use rustix::process::Signal;
 use super::{Supervisor, followers, sentinel::Notice, target::Target};
 use crate::{
     identity::process,
-    splice::{Result, Seized, signal_bit},
+    splice::{Error, Result, Seized, signal_bit},
 };
 
+const SHORTAGE_PATIENCE: Duration = Duration::from_secs(2);
 const JOB_STOPS: [Stop; 3] = [Stop::SIGTSTP, Stop::SIGTTIN, Stop::SIGTTOU];
 
 /// Dropping it continues the process, whatever has gone wrong.
@@ -46,6 +52,31 @@ impl<'a> Hold<'a> {
     pub fn is_current(&self) -> bool {
         (self.supervisor.probes.process(self.pid))
             .is_some_and(|it| it.state == State::HELD && it.stream == self.event.process.stream)
+    }
+
+    /// Runs `work`, and again while it fails for lack of descriptors, which other jobs soon close.
+    pub fn attempt(
+        &mut self,
+        mut work: impl FnMut(&mut Self, &Target) -> Result<()>,
+    ) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            let target = (self.target.clone()).map_or_else(|| Target::of_event(self.event), Ok);
+            let outcome = target.and_then(|target| {
+                // Until it has a pidfd, only its entry shows that the pid is still this process's.
+                if self.target.is_none() && !self.is_current() {
+                    return Err(Error::Gone);
+                }
+                self.target = Some(target.clone());
+                work(self, &target)
+            });
+            let is_shortage = matches!(&outcome, Err(Error::System(error))
+                if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)));
+            if !is_shortage || start.elapsed() > SHORTAGE_PATIENCE {
+                return outcome;
+            }
+            thread::sleep(SHORTAGE_PATIENCE / 50);
+        }
     }
 
     pub fn thread(&self) -> Pid {

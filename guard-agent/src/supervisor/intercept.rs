@@ -6,7 +6,6 @@ mod unstopped;
 
 use guard_common::{Event, Moment, Restraint, State};
 use guard_engine::OnFailure;
-use nix::unistd::Pid;
 
 use super::{Supervisor, candidate::Candidate, failure::Proof, hold::Hold, target::Target};
 use crate::{
@@ -19,21 +18,20 @@ impl Supervisor {
         if event.moment == Moment::BIND {
             return self.at_bind(event);
         }
-        let pid = Pid::from_raw(event.pid as i32);
-        let target = Target::open(pid, event.process.stdin, event.process.stdout);
+        let target = Target::of_event(event);
         if event.restraint != Restraint::STOPPED {
             return self.note_unstopped(event, target);
         }
-        let mut hold = Hold::new(self, event, target.as_ref().ok().cloned());
+        let mut hold = Hold::new(self, event, target.ok());
         if !hold.is_current() {
             hold.target = None;
             hold.is_postponed = true;
             return self.note_overtaken(event);
         }
         if event.moment == Moment::FIRST_FRAME {
-            return self.at_first_frame(&mut hold, target);
+            return self.at_first_frame(&mut hold);
         }
-        match target.and_then(|target| self.at_exec(&mut hold, &target)) {
+        match hold.attempt(|hold, target| self.at_exec(hold, target)) {
             Ok(()) | Err(Error::Gone) => {}
             Err(Error::Frozen) if self.postponed.add(event) => hold.is_postponed = true,
             Err(error) => self.exec_failed(event, &error),

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use guard_common::{Flow, Process};
+use guard_common::{Event, Flow, Process};
 use nix::unistd::Pid;
 use rustix::{
     event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
@@ -41,6 +41,11 @@ impl Target {
             stdin,
             stdout,
         })
+    }
+
+    pub fn of_event(event: &Event) -> Result<Self> {
+        let Process { stdin, stdout, .. } = event.process;
+        Self::open(Pid::from_raw(event.pid as i32), stdin, stdout)
     }
 
     /// For when its streams are not known, or do not matter.

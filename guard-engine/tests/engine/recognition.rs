@@ -91,3 +91,42 @@ fn replies_are_told_from_other_messages_and_from_noise() {
         );
     }
 }
+
+#[test]
+fn a_method_that_other_protocols_share_proves_nothing_alone() {
+    for (method, expected) in [
+        ("ping", Recognition::Other),
+        ("tasks/get", Recognition::Other),
+        ("tools/call", Recognition::Mcp),
+    ] {
+        let line = format!("{{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"{method}\"}}\n");
+        assert_eq!(recognise(line.as_bytes()), Recognition::Mcp);
+        assert_eq!(guard_engine::recognise_strictly(line.as_bytes()), expected);
+    }
+}
+
+#[test]
+fn an_answer_is_whatever_a_client_could_take_for_a_server_s_message() {
+    for (line, expected) in [
+        (r#"{"jsonrpc":"2.0","id":1,"result":{}}"#, Recognition::Mcp),
+        (r#"{"id":1,"id":2,"result":{},}"#, Recognition::Mcp),
+        (r#"{"result":{"content":["#, Recognition::Mcp),
+        ("starting\r{\"id\":1,\"error\":{}}", Recognition::Mcp),
+        (
+            r#"{"jsonrpc":"2.0","method":"notifications/message"}"#,
+            Recognition::Mcp,
+        ),
+        (
+            r#"{"jsonrpc":"2.0","id":1,"method":"tools/call"}"#,
+            Recognition::Other,
+        ),
+        (r#"{"error":"bad line"}"#, Recognition::Other),
+        ("3 lines", Recognition::Other),
+    ] {
+        assert_eq!(
+            guard_engine::recognise_answer(line.as_bytes()),
+            expected,
+            "{line}"
+        );
+    }
+}

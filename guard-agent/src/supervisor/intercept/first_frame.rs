@@ -26,13 +26,14 @@ struct Findings {
 }
 
 impl Supervisor {
-    pub(super) fn at_first_frame(&self, hold: &mut Hold<'_>, target: Result<Target>) {
+    pub(super) fn at_first_frame(&self, hold: &mut Hold<'_>) {
         let (event, mut findings) = (hold.event, Findings::default());
-        let error = match target.and_then(|it| self.splice_if_server(hold, &it, &mut findings)) {
-            Ok(()) | Err(Error::Gone) => return,
-            Err(Error::Frozen) if self.postponed.add(event) => return hold.is_postponed = true,
-            Err(error) => error,
-        };
+        let error =
+            match hold.attempt(|hold, target| self.splice_if_server(hold, target, &mut findings)) {
+                Ok(()) | Err(Error::Gone) => return,
+                Err(Error::Frozen) if self.postponed.add(event) => return hold.is_postponed = true,
+                Err(error) => error,
+            };
         let examined = || self.examine_reported(event, hold.target.as_ref()?).ok();
         let candidate = findings.candidate.or_else(examined);
         let Some(candidate) = candidate.or_else(|| self.bare_candidate(event, hold.target.clone()))
@@ -45,7 +46,13 @@ impl Supervisor {
             _ => Proof::None,
         });
         let last_words = (hold.seized.as_mut()).map(|seized| (seized, &findings.input[..]));
-        let Some(coverage) = self.splice_failed(&candidate, &error, proof, last_words) else {
+        let is_new = event.process.joined_late == 0;
+        let to_kill = if is_new {
+            proof
+        } else {
+            proof.min(Proof::Likely)
+        };
+        let Some(coverage) = self.splice_failed(&candidate, &error, to_kill, last_words) else {
             return;
         };
         if !hold.is_current() {
@@ -102,10 +109,11 @@ impl Supervisor {
             self.ignore(target.pid, event.process);
             return Ok(());
         }
-        let has_sender = candidate.has_client || (is_mcp && candidate.identity.depends_on_mcp_sdk);
+        // A client depends on an SDK too, and may be given a log to read.
+        let has_sender = candidate.has_client || (is_mcp && candidate.is_published_server());
         // One that ran on has copies of the request in its memory, so only an answer can tell.
         let is_plausible = candidate.is_known()
-            || (read.is_err() && candidate.is_published_server())
+            || (read.is_err() && candidate.has_client && candidate.is_published_server())
             || (has_sender
                 && read.is_ok()
                 && self.could_answer(seized, &table, Some(&event.syscall))?);

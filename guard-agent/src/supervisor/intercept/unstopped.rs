@@ -77,7 +77,8 @@ impl Supervisor {
             return self.forget(id);
         }
         // What it has read is in its memory by now, so only an answer can show that it serves.
-        let is_server = candidate.is_known() || candidate.is_published_server();
+        let is_server =
+            candidate.is_known() || (candidate.has_client && candidate.is_published_server());
         let needs_reply = !is_server && (enforcing || candidate.may_be_filter());
         self.announce_tap(
             id,
