@@ -193,7 +193,9 @@ pub struct Process {
     /// program, or [`Source::CLIENT`], for what the supervisor knows to be a server.
     pub source: Source,
     /// Non-zero while it is stopped for [`Moment::BIND`], which leaves `state` as it is.
-    pub held_at_bind: u64,
+    pub held_at_bind: u32,
+    /// Non-zero if it was last reported for what seems to be a client's MCP request.
+    pub has_request: u32,
 }
 
 impl Process {
@@ -226,6 +228,7 @@ impl Process {
             role: Role::UNKNOWN,
             source: Source::UNKNOWN,
             held_at_bind: 0,
+            has_request: 0,
         }
     }
 }

@@ -13,6 +13,7 @@ use guard_common::{
 };
 
 use crate::{
+    accounts,
     kernel::{self, Task, repeat},
     maps, report,
 };
@@ -27,6 +28,12 @@ const REPORTS_PER_SECOND: u32 = 200;
 /// Each process's ward, by pid.
 #[btf_map]
 static MEMBERS: HashMap<u32, u32, MAX_PROCESSES> = HashMap::new();
+
+/// The members that are past their user's share. They are still confined while there is room here,
+/// which leaves part of `MEMBERS` to other users.
+#[btf_map]
+static SURPLUS: HashMap<u32, u32, { MAX_PROCESSES / 2 }, { BPF_F_NO_PREALLOC as usize }> =
+    HashMap::new();
 
 #[btf_map]
 static WARDS: HashMap<u32, Ward, MAX_WARDS> = HashMap::new();
@@ -232,13 +239,18 @@ pub fn fork(child: Task) {
     let (parent, pid) = (kernel::current_pid(), child.pid());
     match ward_of(parent) {
         _ if pid == parent => {}
-        Some(id) if MEMBERS.insert(pid, id, BPF_ANY.into()).is_err() => {
+        Some(id) if !has_room(pid) || MEMBERS.insert(pid, id, BPF_ANY.into()).is_err() => {
             report::table_full();
         }
         Some(_) => {}
         // The supervisor may have added the pid's last owner just as it exited.
         None => leave(pid),
     }
+}
+
+#[inline(always)]
+fn has_room(pid: u32) -> bool {
+    accounts::charge(pid) != 0 || SURPLUS.insert(pid, 1, BPF_ANY.into()).is_ok()
 }
 
 #[inline(always)]
@@ -251,6 +263,7 @@ pub fn leave(pid: u32) {
     if is_member(pid) {
         // Failure means that the supervisor has just deleted it.
         let _ = MEMBERS.remove(pid);
+        let _ = SURPLUS.remove(pid);
         maps::call_for(Chore::EXIT);
     }
 }

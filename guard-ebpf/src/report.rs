@@ -82,6 +82,7 @@ unsafe extern "C" fn report_process(
         // SAFETY: the helper has no precondition.
         process.stream = stream_id(unsafe { bpf_ktime_get_ns() }, pid);
         process.owner = pid;
+        process.has_request = (has_mcp_word != 0 && source != Source::PIPELINE).into();
         process.joined_late |= u32::from(process.state == State::HELD);
         if restraint == Restraint::STOPPED {
             process.state = State::HELD;

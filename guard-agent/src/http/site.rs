@@ -11,10 +11,11 @@ use std::{
 
 use bytes::Bytes;
 use guard_engine::{
-    Frame,
+    Frame, Recognition,
     http::{SESSION_ID, has_mcp_header, is_for_mcp, route},
     is_json_message, is_reply,
     receipt::Event,
+    recognise, recognise_strictly,
 };
 use hyper::{
     HeaderMap, Method, StatusCode, Uri,
@@ -125,7 +126,19 @@ impl Site {
 
     /// Whether a request's body is to be judged.
     pub(super) fn takes(&self, head: &request::Parts, frame: &Frame) -> bool {
-        self.claims_body(head) || carries_mcp(&head.headers, frame)
+        self.claims_body(head)
+            || (carries_mcp(&head.headers, frame) && (self.claims(head) || !self.doubts(frame)))
+    }
+
+    /// Whether a message, such as a ping, could as well be another protocol's, and nothing else
+    /// says that this is an MCP server.
+    pub(super) fn doubts(&self, frame: &Frame) -> bool {
+        let is_plain = |line: &Bytes| {
+            recognise(line) == Recognition::Mcp && recognise_strictly(line) != Recognition::Mcp
+        };
+        self.coverage != Coverage::Enforced
+            && !self.has_served_mcp()
+            && frame.bytes().is_some_and(is_plain)
     }
 
     /// The session of a request that carries `frame`, or else opens a stream.

@@ -67,7 +67,9 @@ impl EventStream {
         let talk = match &self.talk {
             Some(talk) => talk,
             None if site.claims(request)
-                || (is_json_message(line) && guard_engine::http::is_for_mcp(&frame)) =>
+                || (is_json_message(line)
+                    && guard_engine::http::is_for_mcp(&frame)
+                    && !site.doubts(&frame)) =>
             {
                 self.talk.insert(site.talk_for(who, request, None))
             }

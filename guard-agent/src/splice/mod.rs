@@ -40,6 +40,8 @@ pub enum Error {
     Traced,
     #[error("the process did not stop in time")]
     Deadline,
+    #[error("all of its user's threads in the agent are stuck")]
+    NoThread,
     #[error("its cgroup is frozen")]
     Frozen,
     #[error("it is a setuid program")]

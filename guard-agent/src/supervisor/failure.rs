@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, time::Duration};
 
-use guard_common::{Event, Source};
+use guard_common::{Event, Process, Source};
 use guard_engine::{OnFailure, safe};
 use nix::unistd::Pid;
 use rustix::process::Signal;
@@ -24,6 +24,16 @@ pub enum Proof {
     /// Only the probes say so, or it has been serving for a while.
     Likely,
     Proven,
+}
+
+impl Proof {
+    /// For a process that nobody has examined.
+    pub fn by_probes(entry: &Process) -> Self {
+        match entry.has_request {
+            0 => Self::None,
+            _ => Self::Likely,
+        }
+    }
 }
 
 /// All that is known of a process that cannot be examined.
@@ -68,7 +78,7 @@ impl Supervisor {
     }
 
     /// Says whether the process is to be killed.
-    fn record_failure(&self, identity: &Identity, error: &Error, proof: Proof) -> bool {
+    pub(super) fn record_failure(&self, identity: &Identity, error: &Error, proof: Proof) -> bool {
         let policy = self.current_policy();
         let kill = match policy.on_failure() {
             // A debugger, a freeze and a SIGCONT are the user's own doing, and they pass.
@@ -138,12 +148,7 @@ impl Supervisor {
     /// For a held process of which the agent cannot even get a pidfd. It stays stopped until this
     /// returns, so its pid is still its own.
     pub(super) fn unexamined(&self, event: &Event, error: &Error) {
-        let is_likely = event.has_mcp_word != 0 && event.source != Source::PIPELINE;
-        let proof = if is_likely {
-            Proof::Likely
-        } else {
-            Proof::None
-        };
+        let proof = Proof::by_probes(&event.process);
         if self.record_failure(&identity_of(event), error, proof) {
             let pid = Pid::from_raw(event.pid as i32);
             let _ = nix::sys::signal::kill(pid, nix::sys::signal::SIGKILL);
@@ -163,7 +168,7 @@ impl Supervisor {
             .probes
             .process(Pid::from_raw(event.pid as i32))
             .is_some();
-        if has_run_on && event.has_mcp_word != 0 && event.source != Source::PIPELINE {
+        if has_run_on && event.process.has_request != 0 {
             self.record_failure(&identity_of(event), &Error::RanOn, Proof::Likely);
         }
     }

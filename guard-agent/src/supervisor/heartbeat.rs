@@ -9,10 +9,13 @@ use std::{
 
 use guard_common::{Event, Moment, Process, Restraint, State};
 use nix::unistd::Pid;
+use rustix::process::Signal;
 use sd_notify::NotifyState;
 
 use super::{
-    Supervisor, followers, hold,
+    Supervisor,
+    failure::Proof,
+    followers, hold,
     sentinel::{HEARTBEAT, Silence},
     systemd,
     target::Target,
@@ -21,6 +24,7 @@ use crate::{
     identity::{Identity, process},
     link::Order,
     runtime::lock,
+    splice::Error,
 };
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
@@ -61,7 +65,6 @@ impl Supervisor {
         drop(lock(&self.servers));
         drop(lock(&self.wards));
         self.store.pass_lock();
-        drop(io::stderr().lock());
     }
 
     /// It takes no lock that a thread could hold while it waits for the worker.
@@ -78,6 +81,10 @@ impl Supervisor {
                 silence = Silence::default();
             }
             let is_asked = self.worker.ping();
+            if !is_asked && self.worker.is_backed_up() {
+                // The heartbeat may be behind a thread that waits for the worker, which is watched here.
+                self.sentinel.show_life();
+            }
             let interval = match silence.total.is_zero() {
                 true => HEARTBEAT,
                 false => SAMPLE_INTERVAL,
@@ -118,7 +125,8 @@ impl Supervisor {
         }
     }
 
-    /// Continues a stopped process for which no thread is free. Its next request is caught anew.
+    /// Applies `on_failure` to a stopped process for which no thread is free. If it goes on, its
+    /// next request is caught anew.
     fn let_go_unexamined(&self, pid: Pid) {
         let (Ok(target), Ok(status)) = (Target::bare(pid), process::status(pid)) else {
             return;
@@ -126,6 +134,10 @@ impl Supervisor {
         let Some(mut entry) = self.probes.process(pid).filter(hold::is_held) else {
             return;
         };
+        let identity = Identity::unexamined(pid, status.ruid, &status.name);
+        if self.record_failure(&identity, &Error::NoThread, Proof::by_probes(&entry)) {
+            return target.signal(Signal::KILL);
+        }
         if entry.state == State::HELD {
             entry = Process::watched(pid.as_raw() as u32, entry.stdin, entry.stdout, true);
         }
@@ -135,10 +147,5 @@ impl Supervisor {
         if !hold::is_suspended(pid) {
             followers::resume(&target, &self.scope, is_held_again);
         }
-        let identity = Identity::unexamined(pid, status.ruid, &status.name);
-        let cause =
-            "it goes on unguarded for now: all of its user's threads in the agent are stuck";
-        log::warn!("process {pid}: {cause}");
-        self.tell_unconfined(&identity, cause.into());
     }
 }

@@ -43,7 +43,7 @@ type Job = (Option<Pid>, Box<dyn FnOnce() + Send>);
 struct Queue {
     threads: usize,
     waiting: VecDeque<Job>,
-    /// Calls of [`Jobs::stalled`] since a thread last came for work.
+    /// Calls of [`Jobs::stalled`] in which work has waited, and no thread has come for it.
     beats_without_progress: u32,
 }
 
@@ -83,6 +83,7 @@ impl Jobs {
             return false;
         }
         queue.threads += 1;
+        queue.beats_without_progress = 0;
         drop(state);
         // A process may be stopped and waiting, so the work is never dropped for want of a thread.
         loop {
@@ -123,7 +124,10 @@ impl Jobs {
         } = &mut *lock(&self.state);
         let mut found = HashSet::new();
         for queue in queues.values_mut() {
-            queue.beats_without_progress = queue.beats_without_progress.saturating_add(1);
+            queue.beats_without_progress = match queue.waiting.is_empty() {
+                true => 0,
+                false => queue.beats_without_progress.saturating_add(1),
+            };
             if queue.beats_without_progress > beats {
                 found.extend(queue.waiting.iter().filter_map(|(pid, _)| *pid));
             }

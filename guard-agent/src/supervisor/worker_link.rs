@@ -117,6 +117,11 @@ impl WorkerLink {
         socket.is_some_and(|it| link::send(it, &Order::Request { session, request }, &[]).is_ok())
     }
 
+    /// Whether it has left so many orders unread that the next would have to wait.
+    pub fn is_backed_up(&self) -> bool {
+        (lock(&self.unlocked).as_ref()).is_some_and(|it| !is_signalled(it, PollFlags::OUT))
+    }
+
     pub fn has_unread_reports(&self) -> bool {
         self.is_ready_for(PollFlags::IN)
     }

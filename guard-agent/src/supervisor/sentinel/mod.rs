@@ -7,7 +7,6 @@ mod channel;
 mod door;
 mod process;
 mod recipe;
-mod report;
 mod silence;
 mod watched;
 
@@ -165,13 +164,13 @@ impl Supervisor {
     }
 
     pub(super) fn tell_custody(&self) {
-        match &*lock(&self.sentinel.post) {
+        // Not locked while the worker is told, since the watchdog needs the lock too.
+        let pidfd = (lock(&self.sentinel.post).as_ref()).map(|post| Arc::clone(&post.pidfd));
+        match pidfd {
             _ if self.sentinel.duty == Duty::Watch => {
                 (self.worker).tell(&Order::Custody(Custody::ServiceManager), &[])
             }
-            Some(post) => {
-                (self.worker).tell(&Order::Custody(Custody::Sentinel), &[post.pidfd.as_fd()])
-            }
+            Some(pidfd) => (self.worker).tell(&Order::Custody(Custody::Sentinel), &[pidfd.as_fd()]),
             None => false,
         };
     }

@@ -8,7 +8,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use log::Level;
 use nix::{
     sys::{
         prctl,
@@ -26,7 +25,6 @@ use super::{
     channel::{Channel, Duty, Notice},
     door,
     recipe::Recipe,
-    report::report,
     silence::{HEARTBEAT, Silence},
     watched::Watched,
 };
@@ -176,10 +174,7 @@ impl Sentinel {
             if silence.stopped >= if_stopped || silence.total >= otherwise {
                 successor.signal(Sent::KILL);
                 (self.starting, self.failed_starts) = (None, self.failed_starts + 1);
-                report(
-                    Level::Error,
-                    "the new supervisor does not start; killing it".into(),
-                );
+                log::error!("the new supervisor does not start; killing it");
             }
         }
     }
@@ -286,8 +281,7 @@ impl Sentinel {
             // An upgrade that does not start must not cost the sessions.
             match recipe.start(self.failed_starts % 2 == 1, self.is_init) {
                 Ok((child, channel)) => {
-                    let line = format!("the supervisor has ended; process {child} replaces it");
-                    report(Level::Info, line);
+                    log::info!("the supervisor has ended; process {child} replaces it");
                     self.child = Some(child);
                     self.await_start(self.child);
                     if self.is_stop_wanted {
@@ -295,7 +289,7 @@ impl Sentinel {
                     }
                     return Ok(channel);
                 }
-                Err(error) => report(Level::Error, format!("cannot start a supervisor: {error}")),
+                Err(error) => log::error!("cannot start a supervisor: {error}"),
             }
             self.failed_starts += 1;
         }

@@ -11,15 +11,11 @@ use std::{
 use anyhow::Context;
 use aya::maps::{HashMap, Map, MapData};
 use guard_common::Process;
-use log::Level;
 use nix::{sys::signal::SIGSTOP, unistd::Pid};
 use procfs::process::Status;
 use rustix::process::Signal;
 
-use super::{
-    report::report,
-    silence::{HEARTBEAT, Silence},
-};
+use super::silence::{HEARTBEAT, Silence};
 use crate::{
     identity::process,
     splice::signal_bit,
@@ -124,10 +120,7 @@ impl Watched {
         if self.silence.idle >= IDLE_PATIENCE || self.silence.total >= patience {
             self.signal(Signal::KILL);
             self.is_killed = true;
-            report(
-                Level::Error,
-                "the supervisor does not answer; killing it".into(),
-            );
+            log::error!("the supervisor does not answer; killing it");
         }
     }
 
@@ -172,8 +165,7 @@ impl Watched {
         }
         self.continued.extend(held);
         for Target { pid, .. } in targets {
-            let line = format!("the supervisor has died; process {pid} goes on unguarded for now");
-            report(Level::Warn, line);
+            log::warn!("the supervisor has died; process {pid} goes on unguarded for now");
         }
     }
 }

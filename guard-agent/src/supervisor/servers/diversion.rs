@@ -31,6 +31,8 @@ const TAP_PATIENCE: Duration = Duration::from_millis(150);
 const MAX_NAP: Duration = Duration::from_millis(20);
 /// A connection that cannot be moved is closed after this long without a request.
 const IDLE_TIME: Duration = Duration::from_secs(1);
+/// One that is never so idle is closed between any two requests after this long.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What is known of moving one tapped connection.
 #[derive(Default)]
@@ -102,6 +104,9 @@ impl Supervisor {
                     "a connection of process {} stays observed: {error}",
                     held.pid
                 );
+                // Its next boundary starts another try.
+                let mut servers = lock(&supervisor.servers);
+                (servers.watched.entry(inode)).and_modify(|it| it.diversion.is_under_way = false);
             }
         });
     }
@@ -215,13 +220,14 @@ impl Supervisor {
 
     /// As a server does with a connection that is kept alive, which every caller must expect.
     fn close_when_idle(&self, held: Held, socket: &OwnedFd) {
-        let mut last = (None, Instant::now());
+        let start = Instant::now();
+        let mut last = (None, start);
         while self.is_due(held) {
             let is_quiet = rustix::io::ioctl_fionread(socket) == Ok(0);
             let boundary = self.boundary(held.inode).filter(|_| is_quiet);
-            if boundary.is_none() || boundary != last.0 {
+            if boundary.is_none() || (boundary != last.0 && start.elapsed() < CLOSE_PATIENCE) {
                 last = (boundary, Instant::now());
-            } else if last.1.elapsed() >= IDLE_TIME {
+            } else if last.1.elapsed() >= IDLE_TIME || start.elapsed() >= CLOSE_PATIENCE {
                 // It fails only if the caller has closed it.
                 let _ = net::shutdown(socket, Shutdown::Both);
                 return;
