@@ -42,6 +42,8 @@ fn social_security_numbers_are_blocked_going_out_and_redacted_coming_in() {
             r#"{"id":"<536-90-4399>"}"#,
             r#"{"tax_id":"<536-90-4399>"}"#,
             "customer <536-90-4399>",
+            r#"{"comment":"<536-90-4399>"}"#,
+            r#"{"document":"<536-90-4399>"}"#,
             "name,ssn,order_id\nAnn,<536-90-4399>,7",
         ],
     );

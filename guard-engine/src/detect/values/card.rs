@@ -105,7 +105,7 @@ pub fn at(run: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
         Called::Thing => true,
         _ if context == Context::Names => false,
         _ => {
-            !is_grouped && (label == Called::Person || ids::noun(site) != Called::Nothing)
+            !is_grouped && (label == Called::Vague || ids::noun(site) != Called::Nothing)
                 || ids::is_coordinate(site, labels)
         }
     };

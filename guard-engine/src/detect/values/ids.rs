@@ -10,11 +10,17 @@ const IDS: &str = "id ids uid uuid guid gid pk fk identifier identifiers snowfla
 const THINGS: &str = "order orders invoice ticket case claim part serial sku isbn ean upc gtin imei \
     iccid barcode tracking shipment parcel package lot batch model product item catalog reference \
     ref confirmation booking reservation transaction txn trace span sheet sheets row rows column \
-    board task tasks project workspace folder file document doc page post tweet comment thread \
+    board task tasks project workspace folder file document doc page post tweet thread \
     channel campaign adset ad ads pixel audience creative deal issue job run build event session \
     report dashboard section attachment asset photo video listing store shop app pipeline team \
     group org organization parent entry node block tab window webhook template permit \
     docket seed nonce inode offset checksum hash cursor sequence seq version revision";
+
+/// Those of them whose numbers are printed in groups. A field that is named after any other can hold
+/// free text, so it excuses bare digits only.
+const NUMBERED: &str = "order invoice ticket case claim part serial sku isbn ean upc gtin imei iccid \
+    barcode tracking shipment parcel lot batch model product catalog reference ref confirmation \
+    booking reservation transaction txn permit docket";
 
 /// These have ids too, but an SSN is a person's id.
 const PEOPLE: &str = "user users customer member owner author assignee contact sender follower";
@@ -33,15 +39,19 @@ pub enum Called {
     TheKind,
     /// An id, or a thing that has one.
     Thing,
-    /// A person, or an id that could be a person's.
-    Person,
+    /// Something with an id that could also be, or hold, a person's number.
+    Vague,
     Nothing,
 }
 
 /// What the key or the column of a number calls it, given the words that name its kind.
 pub fn label(site: Site<'_>, labels: Labels<'_>, names: &[&str]) -> Called {
     let is_whole = site.span() == (0..site.text().len());
-    let site = labels.site.filter(|_| is_whole).unwrap_or(site);
+    // A decoded part of a field is a whole text too, but the field's key does not name it.
+    let field = labels
+        .site
+        .filter(|field| is_whole && field.value() == site.value());
+    let site = field.unwrap_or(site);
     let of_name = |name: Name<'_>| match called(name.text, names) {
         Called::Nothing if is_listed(name.text, "value") => {
             let record = site.record(name, 512);
@@ -80,7 +90,7 @@ pub fn noun(site: Site<'_>) -> Called {
                 words.next().unwrap_or_default(),
             ) {
                 (last, earlier) if is_listed(last, IDS) && !is_listed(earlier, THINGS) => {
-                    Called::Person
+                    Called::Vague
                 }
                 _ => called(before, &[]),
             }
@@ -104,12 +114,12 @@ fn called(name: &[u8], names: &[&str]) -> Called {
     match () {
         // An id of nothing in particular can be the number on an identity card.
         () if is_id && (is_official() || is_listed(last, IDS) && words().count() == 1) => {
-            Called::Person
+            Called::Vague
         }
         () if is_id => Called::Thing,
         () if words().any(|word| is_one_of(word, names)) => Called::TheKind,
-        () if is_listed(last, THINGS) => Called::Thing,
-        () if is_listed(last, PEOPLE) => Called::Person,
+        () if is_listed(last, NUMBERED) => Called::Thing,
+        () if is_listed(last, THINGS) || is_listed(last, PEOPLE) => Called::Vague,
         () => Called::Nothing,
     }
 }
