@@ -165,14 +165,15 @@ fn sessions_past_the_limit_are_failed_splices_and_others_still_get_theirs() {
 }
 
 #[test]
-fn a_session_past_the_limit_is_killed_if_the_policy_says_so() {
+fn a_session_past_the_limit_is_refused() {
     require!(Kernel);
-    let agent = short_of_descriptors(&format!("{POLICY}on_failure: kill\n"));
+    let agent = short_of_descriptors(POLICY);
     let greedy = User::new(GREEDY);
     let _sessions = greedy.open(&agent, 12);
     let (mut server, mut client) =
         agent.spawn(&greedy.running(&greedy.mock.command()), Wire::Pipes);
-    client.send(message::denied_call(1));
+    let reply = client.ask(message::denied_call(1));
+    assert!(text_of(&reply).contains("too many sessions"), "{reply}");
     assert!(!server.wait().success());
     assert!(greedy.mock.acted().is_empty());
 }

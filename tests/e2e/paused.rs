@@ -122,6 +122,7 @@ fn a_suspended_server_is_adopted_and_given_back_without_being_continued() {
     let (scope, mock) = (Cgroup::new(), Mock::new());
     let (server, mut client) = Client::spawn(scope.enter(&mock.command()), Wire::Pipes);
     client.sync();
+    await_state(&server, 'S');
     server.signal(Signal::STOP);
     await_state(&server, 'T');
     let mut agent = Agent::guarding(scope, &named(), |_| {});

@@ -367,7 +367,7 @@ fn observed_sessions_gaps_reloads_and_launches_are_recorded() {
             .starts_with("observed: ")
     );
 
-    agent.reload_and_wait(POLICY);
+    agent.reload_and_wait(&format!("{POLICY}on_failure: observe\n"));
     mock.options.quirks = vec![mock_server::Quirk::AtHardLimit];
     let (_unspliced, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
     client.sync();

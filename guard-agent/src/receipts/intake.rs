@@ -72,6 +72,12 @@ impl Intake {
 
     /// Stores one batch of what the ring holds before `fill`.
     pub fn store(&mut self, fill: Fill) -> Standing {
+        if !self.ring.accepts(fill, self.bookmark.progress.position) {
+            if !std::mem::replace(&mut self.is_failing, true) {
+                self.record(ring::damage());
+            }
+            return self.standing();
+        }
         let mut stored = self.write_next(fill);
         if stored.is_ok() && self.writer.checkpoint_due_in() == Some(Duration::ZERO) {
             stored = self.writer.write_checkpoint();
@@ -92,7 +98,11 @@ impl Intake {
 
     /// The last thing that a process does. `has_successor` says that another will read the ring.
     pub fn close(&mut self, last_words: Vec<Draft>, has_successor: bool) -> anyhow::Result<()> {
-        let fill = self.ring.fill()?;
+        let mut fill = self.ring.fill()?;
+        if !self.ring.accepts(fill, self.bookmark.progress.position) {
+            self.own.push_back(ring::damage());
+            fill = Fill::default();
+        }
         let mut stored = self.write_next(fill);
         while stored.is_ok() && self.bookmark.progress.position < fill.end {
             self.note_outcome(&stored);

@@ -43,6 +43,14 @@ pub struct Fill {
     pub lost: u64,
 }
 
+impl Fill {
+    /// The signer's bookmark outlives the worker, so a damaged worker's numbers must not get there.
+    fn is_possible(self, stored: u64, capacity: usize) -> bool {
+        const MAX_LOST: u64 = 1 << 48;
+        self.end.saturating_sub(stored) <= capacity as u64 && self.lost < MAX_LOST
+    }
+}
+
 pub fn create_file() -> io::Result<OwnedFd> {
     let bytes = crate::shares::budget().receipt_queue_bytes();
     SharedMemory::create_file(DATA_AT + bytes.next_multiple_of(STEP_BYTES))
@@ -76,9 +84,13 @@ impl Producer {
     pub fn open(file: impl AsFd, stored: u64) -> io::Result<Self> {
         let mut memory = SharedMemory::map(file)?;
         let mut fill = fill_in(memory.bytes());
+        let capacity = capacity_of(memory.bytes().len())?;
+        if !fill.is_possible(stored, capacity) {
+            fill = Fill::default();
+        }
         fill.end = fill.end.max(stored);
         Ok(Self {
-            capacity: capacity_of(memory.bytes().len())?,
+            capacity,
             memory,
             fill,
             released: step_below(stored),
@@ -174,6 +186,10 @@ impl Consumer {
         Ok(Self { file, capacity })
     }
 
+    pub fn accepts(&self, fill: Fill, stored: u64) -> bool {
+        fill.is_possible(stored, self.capacity)
+    }
+
     /// For when no worker is left to say.
     pub fn fill(&self) -> io::Result<Fill> {
         let mut header = [0; LOST_AT + 8];
@@ -228,7 +244,7 @@ fn decode(body: &[u8]) -> Draft {
     })
 }
 
-fn damage() -> Draft {
+pub fn damage() -> Draft {
     let words = "the worker damaged the queue of receipts, and what it held is lost";
     note(Event::Gap, Subject::default()).saying(words)
 }

@@ -149,3 +149,21 @@ fn what_cannot_be_written_at_the_end_is_kept_or_counted_for_the_next_writer() {
         assert_eq!(details, counting(0..451));
     }
 }
+
+#[test]
+fn a_damaged_worker_s_numbers_end_with_it() {
+    let mut rig = Rig::new();
+    let file = fs::File::from(rig.files[0].try_clone().unwrap());
+    file.write_all_at(&[0xff; 16], 0).unwrap();
+    let mut signer = rig.signer();
+    let (end, lost) = (u64::MAX, u64::MAX);
+    let standing = signer.store(ring::Fill { end, lost });
+    assert!(standing.failing);
+
+    rig.ring = Producer::open(&rig.files[0], standing.position).unwrap();
+    rig.push(0..1);
+    assert!(!signer.store(rig.ring.fill()).failing);
+    let details = rig.details();
+    assert!(details[0].contains("damaged"), "{details:?}");
+    assert_eq!(details[1..], ["0"]);
+}

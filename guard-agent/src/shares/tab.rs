@@ -14,7 +14,7 @@ use std::{
 };
 
 use guard_engine::{MAX_FRAME_BYTES, Side};
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::{Draw, Host, Limit, Pool, User};
 
@@ -63,6 +63,7 @@ struct Claim {
     is_short: Cell<bool>,
     /// Absent unless it is in the queue.
     waker: RefCell<Option<Waker>>,
+    waits_since: Cell<Instant>,
 }
 
 pub struct Tab {
@@ -151,9 +152,11 @@ impl Tab {
                 bytes: Cell::new(0),
                 is_short: Cell::new(false),
                 waker: RefCell::default(),
+                waits_since: Cell::new(Instant::now()),
             })
         });
         if claim.waker.replace(Some(context.waker().clone())).is_none() {
+            claim.waits_since.set(Instant::now());
             (user.host.berths.waiting.borrow_mut()).push(Rc::downgrade(claim));
             user.host.review();
         }
@@ -212,8 +215,8 @@ impl Tab {
     }
 
     /// A frame that is half written can go only with its session. That is too much to ask for the
-    /// same user's other messages, which wait as they would behind a full pipe, or for those of a
-    /// user who has a berth already.
+    /// same user's other messages, which wait as they would behind a full pipe, for those of a
+    /// user who has another berth, or for a short wait.
     fn is_in_the_way(&self) -> bool {
         let (user, is_half_written) = (&self.draw.user, self.written_from.is_some());
         let is_kept_waiting = (self.claim.as_ref()).is_some_and(|it| it.waker.borrow().is_some());
@@ -224,7 +227,10 @@ impl Tab {
             let theirs = other.user.berths.of(other.from).get();
             match Rc::ptr_eq(&other.user, user) {
                 true => !is_half_written && !is_kept_waiting,
-                false if is_half_written || is_kept_waiting => theirs == 0,
+                false if is_half_written => {
+                    theirs == other.bytes.get() && other.waits_since.get().elapsed() >= PACE.1
+                }
+                false if is_kept_waiting => theirs == 0,
                 false => theirs + quota.modest <= quota.each,
             }
         })

@@ -98,6 +98,12 @@ impl Signer {
         }
     }
 
+    /// Like [`Self::seal`], when nobody will read the ring again.
+    pub fn seal_for_good(&self) {
+        self.store.remove::<KeptQueue>(0);
+        self.seal(Vec::new());
+    }
+
     /// Stores what is queued, and ends the chain with a checkpoint. Nothing is stored after it.
     pub fn seal(&self, last_words: Vec<Draft>) {
         let has_successor = self.store.has::<KeptQueue>(0);

@@ -61,6 +61,9 @@ fn supervise(options: &Run, origin: Origin) -> anyhow::Result<ExitCode> {
         .filter(|it| has_lost_scope && !it.scope.exists())
     {
         log::info!("nothing is left to guard in {}", tenure.scope.display());
+        if let Err(error) = sign_what_is_left(options, &origin) {
+            log::error!("the last receipts are lost: {error:#}");
+        }
         origin.give_up();
         return Ok(ExitCode::SUCCESS);
     }
@@ -98,6 +101,20 @@ fn supervise(options: &Run, origin: Origin) -> anyhow::Result<ExitCode> {
         Parting::Stop(status) => status,
         Parting::HandOver => ExitCode::SUCCESS,
     })
+}
+
+/// For a successor that will start no worker.
+fn sign_what_is_left(options: &Run, origin: &Origin) -> anyhow::Result<()> {
+    let audit = load_policy(options, origin)?
+        .in_force()
+        .policy
+        .audit()
+        .clone();
+    let state = StateDir::of_agent(options.state.state_dir.as_deref());
+    succession::await_last_worker(&origin.store);
+    let writer = Writer::open(&state, audit, options.command.is_empty())?;
+    Signer::new(writer, &origin.store, false)?.seal_for_good();
+    Ok(())
 }
 
 /// Returns the limit as it was.

@@ -1,12 +1,14 @@
 //! With no service manager, a process of the agent's that hangs is replaced.
 
 use std::fs;
+use std::os::unix::fs::OpenOptionsExt;
 
 use rustix::process::Signal;
 
 use super::Guarded;
-use crate::harness::message::{echo, initialize, text_of};
-use crate::harness::{Agent, Cgroup, Client, Mock, POLICY, Process, Wire, eventually};
+use crate::harness::message::{assert_refused, denied_call, echo, initialize, text_of};
+use crate::harness::{Agent, Cgroup, Client, Launcher, Mock, POLICY, Process, Wire};
+use crate::harness::{eventually, guard_agent, shell};
 
 #[track_caller]
 fn await_state(pid: i32, wanted: &str) {
@@ -123,4 +125,29 @@ fn a_command_that_is_suspended_with_its_supervisor_keeps_it() {
     assert_eq!(text_of(&client.ask(echo(1, "on"))), "on");
     client.close_input();
     assert!(suspended.process.wait().success());
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_nothing_up() {
+    require!(Kernel);
+    let mock = Mock::new();
+    let log = mock.files.path("log");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &log, 0o600.into()).unwrap();
+    let mut open = fs::File::options();
+    let pipe = (open.read(true).write(true).custom_flags(libc::O_NONBLOCK)).open(&log);
+    let pipe = pipe.unwrap();
+    while rustix::io::write(&pipe, &[b'x'; 4096]).is_ok() {}
+    let mut run = guard_agent("run");
+    run.arg("--policy")
+        .arg(mock.files.write("policy.yaml", POLICY));
+    run.arg("--state-dir").arg(mock.files.path("state"));
+    run.args(["--metrics", "127.0.0.1:0", "--"]);
+    let mut redirect = shell(r#"log=$1; shift; exec "$@" 2>"$log""#);
+    redirect.arg(&log);
+    let home = Cgroup::new();
+    let command = home.enter(&redirect.launching(&run.launching(&mock.command())));
+    let (mut agent, mut client) = Client::spawn(command, Wire::Pipes);
+    assert_refused(&client.ask(denied_call(1)), 1, "tools.deny");
+    client.close_input();
+    assert!(agent.wait().success());
 }

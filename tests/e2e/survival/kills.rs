@@ -102,9 +102,12 @@ fn a_hundred_kills_lose_no_session_and_deliver_no_denied_call() {
             scope.spawn(move || converse(session, is_over));
         }
         let visitors = [(); 3].map(|()| {
-            let visits = std::iter::repeat_with(move || visit(agent));
             scope.spawn(move || {
-                Vec::from_iter(visits.take_while(|_| !is_over.load(Ordering::SeqCst)))
+                let mut visits = vec![visit(agent)];
+                while !is_over.load(Ordering::SeqCst) {
+                    visits.push(visit(agent));
+                }
+                visits
             })
         });
         let mut last = 0;
