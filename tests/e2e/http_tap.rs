@@ -4,7 +4,7 @@ use std::process::Command;
 
 use mock_server::{ReadStyle, WriteStyle};
 
-use crate::harness::message::{denied_call, echo, filler, text_of};
+use crate::harness::message::{denied_call, echo, filler, request, text_of};
 use crate::harness::port::{Caller, Everything, Port};
 use crate::harness::{Agent, Cgroup, Mock, POLICY, Scratch, Wire, eventually, observing};
 
@@ -49,6 +49,17 @@ fn every_way_to_read_and_write_a_socket_is_seen() {
         agent.sessions(0);
     }
     agent.metrics().assert_count("lost_bytes_total", &[], 0);
+}
+
+#[test]
+fn a_ping_does_not_make_a_json_rpc_server_an_mcp_server() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(&observing(POLICY));
+    let port = Port::open(agent.scope(), LOOPBACK);
+    let mut caller = port.call();
+    caller.ask(request(1, "ping", serde_json::json!({})));
+    caller.ask(denied_call(2));
+    assert_seen(&agent, 2, 1);
 }
 
 #[test]
