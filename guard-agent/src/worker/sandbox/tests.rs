@@ -24,7 +24,7 @@ const FOLDER: &str = "GUARD_AGENT_TEST_FOLDER";
 /// Runs `test` in a child, with a folder that holds the file `secret`. Gives the parent its log.
 fn in_child(test: fn(&Path)) -> Option<String> {
     if let Some(folder) = env::var_os(FOLDER) {
-        crate::start_logging();
+        crate::logging::start(true);
         test(&PathBuf::from(folder));
         return None;
     }
