@@ -91,6 +91,15 @@ impl Ledger {
         self.with_sources(peers, |it| it.ids_by_spelling.peek(&spelling).copied())
     }
 
+    /// The sources that were read at any of these places, with their ids.
+    pub(crate) fn sources_at(&self, peers: &Peers, places: &[u64]) -> Vec<(u64, Arc<Source>)> {
+        let found = self.with_sources(peers, |it| {
+            let there = it.by_id.iter().filter(|(_, source)| source.is_at(places));
+            Some(there.map(|(id, source)| (*id, source.clone())).collect())
+        });
+        found.unwrap_or_default()
+    }
+
     pub(crate) fn update_source(&self, peers: &Peers, news: News) {
         self.sources.with(&peers.user, |it| it.update(news));
         let users = &mut self.sources.lock().entries;

@@ -123,6 +123,26 @@ impl<'a> Filled<'a> {
         Edited::Done
     }
 
+    /// Replaces spans, which are in order, unless one of them takes in any of a value.
+    pub fn replace_spans(&mut self, spans: &[(Range<usize>, String)]) -> Edited {
+        let (mut edited, mut copied) = (Self::default(), 0);
+        for (span, new) in spans {
+            let next = self.values.partition_point(|it| it.span.end <= span.start);
+            if (self.values.get(next)).is_some_and(|it| it.span.start < span.end) {
+                return Edited::CutsValue;
+            }
+            edited.append(self, copied..span.start);
+            edited.text.push_str(new);
+            copied = span.end;
+        }
+        edited.append(self, copied..self.text.len());
+        *self = edited;
+        match spans {
+            [] => Edited::NoMatch,
+            _ => Edited::Done,
+        }
+    }
+
     fn append(&mut self, other: &Self, part: Range<usize>) {
         let first = other
             .values

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::value::without_number;
 use super::{Secret, find};
@@ -16,6 +18,7 @@ const MARGIN_BYTES: usize = 2 << 10;
 const MAX_VIEW_BYTES: usize = 256 << 10;
 
 const VIEWS_PER_ORIGIN: usize = 4;
+const MAX_PLACES: usize = 8;
 
 /// What a map spends on an entry besides its text.
 const ENTRY_BYTES: usize = 64;
@@ -84,6 +87,10 @@ pub struct Source {
     kinds: HashSet<Cow<'static, str>>,
     /// Newest first.
     views: Vec<View>,
+    /// See [`super::Namer::place`]. The first ones stay, so that no later read can displace them.
+    places: Vec<u64>,
+    /// How many edits have matched a part of a value. Shared, since a refused call updates nothing.
+    cuts: Arc<AtomicUsize>,
     /// Of the secrets and literals.
     bytes: usize,
 }
@@ -113,6 +120,24 @@ impl Source {
 
     pub fn views(&self) -> &[View] {
         &self.views
+    }
+
+    pub fn is_at(&self, places: &[u64]) -> bool {
+        self.places.iter().any(|it| places.contains(it))
+    }
+
+    pub fn add_place(&mut self, place: u64) {
+        if self.places.len() < MAX_PLACES && !self.places.contains(&place) {
+            self.places.push(place);
+        }
+    }
+
+    pub fn cuts(&self) -> usize {
+        self.cuts.load(Ordering::Relaxed)
+    }
+
+    pub fn count_cut(&self) {
+        self.cuts.fetch_add(1, Ordering::Relaxed);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -164,8 +189,13 @@ impl Source {
     pub fn update(&mut self, news: Self, is_whole: bool) {
         if self.bytes + news.bytes > MAX_SOURCE_BYTES && !news.secrets.is_empty() {
             // The latest go first, so that it always helps to read again.
-            *self = Self::default();
+            *self = Self {
+                places: std::mem::take(&mut self.places),
+                cuts: self.cuts.clone(),
+                ..Self::default()
+            };
         }
+        news.places.iter().for_each(|&it| self.add_place(it));
         if is_whole {
             self.views.clear();
             let literals = self.literals.drain();

@@ -105,9 +105,7 @@ impl Target {
 
     /// Whether it is prose, in which a placeholder may be an example.
     pub fn is_document(&self) -> bool {
-        let prose = [
-            "adoc", "html", "markdown", "md", "mdx", "org", "rst", "tex", "txt",
-        ];
+        let prose = ["adoc", "html", "markdown", "md", "mdx", "org", "rst", "tex"];
         (self.path.as_ref()).is_none_or(|path| ends_in(path, &prose))
     }
 }
@@ -131,6 +129,9 @@ pub struct Access {
     pub asks_server: bool,
     /// The sources whose values the request carries or stands next to, which its reply may repeat.
     pub sources: Vec<u64>,
+    /// Of every path that it names. See [`Namer::place`].
+    #[serde(default)]
+    pub places: Vec<u64>,
 }
 
 /// Names the targets of one user's calls to one server.
@@ -145,6 +146,12 @@ impl Namer<'_> {
     /// A keyed hash that differs from server to server.
     pub fn digest(self, texts: &[&str]) -> u64 {
         self.tagger.digest(self.server, texts.iter().copied())
+    }
+
+    /// What a path is known by whatever the server and the other arguments, which a server may
+    /// ignore. That is enough to protect a value, and never enough to restore one.
+    pub fn place(self, path: &str) -> u64 {
+        (self.tagger).digest(1, [&*Location::of(path).to_string()])
     }
 
     /// The source that holds the tokens which the server has issued.
@@ -185,6 +192,7 @@ impl Namer<'_> {
             manner,
             asks_server: !is_file && !locator.names_host,
             sources: Vec::new(),
+            places: locator.paths().map(|it| self.place(&it)).collect(),
         }
     }
 }
@@ -204,6 +212,8 @@ pub struct Locator<'a> {
     names_host: bool,
     has_outermost: bool,
     is_overfull: bool,
+    /// A path was left out, as too long or as one too many.
+    pub lacks_path: bool,
 }
 
 impl<'a> Locator<'a> {
@@ -227,16 +237,31 @@ impl<'a> Locator<'a> {
                 () => continue,
             };
             let text = match (value.kind(), value.as_str()) {
-                _ if value.raw().len() > MAX_PATH_BYTES => continue,
+                (kind, _) if value.raw().len() > MAX_PATH_BYTES => {
+                    self.lacks_path |= kind == Kind::String && matches!(purpose, Purpose::Path);
+                    continue;
+                }
                 (_, Some(text)) => text.decode(),
                 (Kind::Number, _) if !is_place => value.raw().into(),
                 _ => continue,
             };
-            self.is_overfull |= members.len() >= MAX_NAMES;
-            if !self.is_overfull && !text.is_empty() && find(&text).next().is_none() {
+            let is_full = members.len() >= MAX_NAMES;
+            self.is_overfull |= is_full;
+            self.lacks_path |= is_full && is_place;
+            if !is_full && !text.is_empty() && find(&text).next().is_none() {
                 members.push((key, text));
             }
         }
+    }
+
+    /// The local paths among its places. The server may heed any one of them.
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        let listed = self.list.into_iter().flat_map(|it| it.elements());
+        let listed = (listed.take(MAX_LISTED))
+            .filter(|it| it.raw().len() <= MAX_PATH_BYTES)
+            .filter_map(|it| path_of(&it.as_str()?.decode()));
+        let places = self.places.iter().filter_map(|(_, place)| path_of(place));
+        places.chain(listed)
     }
 
     fn has_id(&self) -> bool {

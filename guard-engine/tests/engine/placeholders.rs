@@ -5,6 +5,7 @@
     reason = "the offsets come from searches of the same text"
 )]
 
+mod detours;
 mod edits;
 mod handles;
 mod spellings;

@@ -3,8 +3,11 @@
 //! The halves of an edit can be too short to judge alone, and an edit can take the name from a
 //! value without touching the value.
 
+use std::sync::Arc;
+
 use super::exposure::Survey;
-use super::{CUTS_VALUE, EXPOSED, Refusal};
+use super::lines::Lines;
+use super::{BY_PATTERN, CUTS_VALUE, EXPOSED, GUESSING, Refusal, pattern};
 use crate::detect::values::Labels;
 use crate::inspect::Inspector;
 use crate::placeholder::{Edited, Filled, Source};
@@ -12,7 +15,11 @@ use crate::placeholder::{Edited, Filled, Source};
 /// How much text the edits of one call may be tried on, all told.
 pub const BUDGET_BYTES: usize = 256 << 20;
 
+/// Each refusal of an edit that cuts into a value confirms a guess at a part of it.
+const MAX_CUTS: usize = 4;
+
 /// One replacement, with placeholders in its halves.
+#[derive(Clone)]
 pub struct Edit {
     pub old: String,
     pub new: String,
@@ -20,18 +27,55 @@ pub struct Edit {
     pub is_dry_run: bool,
 }
 
+/// One way in which the server may take a call's edits of one file.
+#[derive(PartialEq)]
+pub struct Reading {
+    /// The source's id.
+    pub id: u64,
+    /// The names of the halves.
+    pub keys: [String; 2],
+    pub is_regex: bool,
+    /// Its halves are the ones that get their values back, from this source.
+    pub is_restored: bool,
+}
+
+/// The edits of one reading, in the order that the server applies them.
+pub struct Trial {
+    pub reading: Reading,
+    pub source: Arc<Source>,
+    pub edits: Vec<Edit>,
+}
+
+/// After a few cuts, only edits pass that could not cut into a value whatever it is.
+pub fn refuse_guess(edit: &Edit, is_regex: bool, cuts: usize) -> Result<(), Refusal> {
+    let is_whole_lines = !is_regex && edit.old.starts_with('\n') && edit.old.ends_with('\n');
+    (cuts < MAX_CUTS || is_whole_lines)
+        .then_some(())
+        .ok_or(Refusal::of(GUESSING))
+}
+
 /// Returns the text that the edits leave, with placeholders, if they all apply to one that is known.
 pub fn try_out(
     inspector: Inspector<'_>,
-    source: &Source,
-    edits: &[Edit],
+    trial: &Trial,
+    lines: &mut Lines,
     budget: &mut usize,
 ) -> Result<Option<String>, Refusal> {
+    let (reading, source, edits) = (&trial.reading, &*trial.source, &trial.edits);
     let fill = |text: &str| Filled::new(text, source).ok_or_else(Refusal::too_large);
     let survey = |filled: &Filled<'_>| Survey::of(inspector, filled, Labels::default());
-    let halves = edits
-        .iter()
-        .map(|edit| Ok((fill(&edit.old)?, fill(&edit.new)?, edit.everywhere)));
+    let halves = edits.iter().map(|edit| {
+        let regex = (reading.is_regex).then(|| pattern::compile(&edit.old, budget));
+        if matches!(regex, Some(None)) && pattern::has_reference(&edit.new) {
+            return Err(Refusal::of(BY_PATTERN));
+        }
+        Ok((
+            fill(&edit.old)?,
+            fill(&edit.new)?,
+            edit.everywhere,
+            regex.flatten(),
+        ))
+    });
     let halves = halves.collect::<Result<Vec<_>, Refusal>>()?;
     let mut have_applied = vec![false; edits.len()];
     let mut outcome = None;
@@ -39,35 +83,41 @@ pub fn try_out(
     for view in source.views().iter().flat_map(|view| view.readings()) {
         let before = fill(&view)?;
         let (mut after, mut applied) = (before.clone(), 0);
-        for ((old, new, everywhere), has_applied) in halves.iter().zip(&mut have_applied) {
+        for ((old, new, everywhere, regex), has_applied) in halves.iter().zip(&mut have_applied) {
             let cost = after.text.len() + old.text.len();
             *budget = budget.checked_sub(cost).ok_or_else(Refusal::too_large)?;
-            match (
-                after.edit(&old.text, new, *everywhere),
-                after.values.first(),
-            ) {
+            let edited = match regex {
+                Some(regex) => pattern::apply(&mut after, regex, &new.text, budget),
+                None => after.edit(&old.text, new, *everywhere),
+            };
+            match (edited, after.values.first()) {
                 (Edited::Done, _) => (*has_applied, applied) = (true, applied + 1),
                 (Edited::NoMatch, _) => {}
                 (Edited::CutsValue, Some(value)) => {
-                    return Err(Refusal::over(&value.secret.kind, CUTS_VALUE));
+                    source.count_cut();
+                    let cause = regex.as_ref().map_or(CUTS_VALUE, |_| BY_PATTERN);
+                    return Err(Refusal::over(&value.secret.kind, cause));
                 }
                 _ => return Err(Refusal::too_large()),
             }
         }
         if applied > 0 {
             survey(&after).check(&after, || vec![survey(&before)])?;
+            lines.check(inspector, &after, (reading.id, source))?;
         }
         if applied == edits.len() && outcome.is_none() {
             outcome = Some(after.redacted());
         }
     }
     // Where an edit lands is not known, so its halves must show by themselves what they hold.
-    for ((old, new, _), _) in halves.iter().zip(have_applied).filter(|(_, it)| !it) {
+    let unplaced = halves.iter().zip(have_applied).filter(|(_, it)| !it);
+    for ((old, new, ..), _) in unplaced.filter(|_| reading.is_restored) {
         let before = survey(old);
         if let Some(value) = old.values.first().filter(|_| !before.finds_each()) {
             return Err(Refusal::over(&value.secret.kind, EXPOSED));
         }
         survey(new).check(new, || vec![before])?;
+        lines.check(inspector, new, (reading.id, source))?;
     }
     Ok(outcome)
 }

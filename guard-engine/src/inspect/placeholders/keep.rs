@@ -130,7 +130,7 @@ impl<'a> Keeper<'a> {
         let is_emptied = is_whole && self.access.targets.len() == 1;
         self.sources
             .resize_with(self.access.targets.len(), Source::default);
-        for (target, source) in self.access.targets.iter().zip(self.sources) {
+        for (target, mut source) in self.access.targets.iter().zip(self.sources) {
             let spelling = target.spelling(inspector.namer().tagger);
             let id = match source.is_empty() {
                 true => ledger
@@ -138,6 +138,10 @@ impl<'a> Keeper<'a> {
                     .filter(|_| is_emptied),
                 false => inspector.identify(target, questions),
             };
+            if let Some(path) = target.path.as_ref().filter(|_| !source.is_empty()) {
+                let places = inspector.places_of(path, questions);
+                places.into_iter().for_each(|it| source.add_place(it));
+            }
             all.extend(id.map(|id| News {
                 id,
                 spelling,

@@ -30,7 +30,9 @@ impl Known {
         let access = inspector
             .access
             .filter(|_| inspector.from == Side::Server)?;
-        let remembers = || !access.targets.is_empty() && ledger.has_sources(peers);
+        let remembers = || {
+            !(access.targets.is_empty() && access.places.is_empty()) && ledger.has_sources(peers)
+        };
         if news.is_empty() && access.sources.is_empty() && !remembers() {
             return None;
         }
@@ -39,6 +41,10 @@ impl Known {
             .filter_map(|it| ledger.source_spelled(peers, it))
             .collect();
         ids.extend(&access.sources);
+        if !access.places.is_empty() {
+            let there = ledger.sources_at(peers, &access.places);
+            ids.extend(there.into_iter().map(|(id, _)| id));
+        }
         ids.sort_unstable();
         ids.dedup();
         let sources: Vec<_> = ids

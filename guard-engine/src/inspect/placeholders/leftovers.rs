@@ -1,9 +1,11 @@
 //! Judges the placeholders that are still in a call once all that can be restored has been.
 
+use std::collections::HashSet;
+
 use crate::detect::values::{self, Labels};
 use crate::inspect::Inspector;
 use crate::inspect::values::redactions_in;
-use crate::placeholder::{Placeholder, Source, Target};
+use crate::placeholder::{self, Filled, Placeholder, Source, Target};
 
 /// Any name that announces a credential makes one of this.
 const PROBE: &str = "q7Vx2KfR9mTz4LbW8nYc3HdJ";
@@ -38,8 +40,69 @@ pub fn stands_for_value(
         return true;
     }
     let had_such = source.is_some_and(|it| it.has_kind(found.name));
-    let is_data = had_such || destination.is_some_and(|it| !it.target.is_document());
+    let is_data = had_such
+        || (destination.is_some_and(|it| !it.target.is_document())
+            && !is_asserted(lead(text, found.span.start)));
     (had_such && is_tagged) || (is_data && is_in_place_of_value(inspector, found, text))
+}
+
+/// One without a valid tag that a command would write to a file as a value.
+pub fn written_by_command<'t>(
+    inspector: Inspector<'_>,
+    command: &'t str,
+) -> Option<Placeholder<'t>> {
+    let writes = [">", "tee ", "sed -i"]
+        .iter()
+        .any(|it| command.contains(it));
+    let mut found = placeholder::find(command).filter(|it| writes && !it.is_genuine());
+    found.find(|it| {
+        !is_asserted(lead(command, it.span.start)) && is_in_place_of_value(inspector, it, command)
+    })
+}
+
+/// What stands before each `[REDACTED` of a text, in any case and with or without a type.
+pub fn marker_leads(text: &str) -> HashSet<&str> {
+    let is_marker = |&at: &usize| {
+        let word = text.get(at + 1..at + 1 + "redacted".len());
+        word.is_some_and(|it| it.eq_ignore_ascii_case("redacted"))
+    };
+    let markers = memchr::memchr_iter(b'[', text.as_bytes()).filter(is_marker);
+    let leads = markers.map(|at| lead(text, at));
+    leads.filter(|it| !it.is_empty()).collect()
+}
+
+/// Whether a value of the source is gone from a whole text, and a marker stands where it did.
+pub fn has_marker_for_value(filled: &Filled<'_>, leads: &HashSet<&str>, source: &Source) -> bool {
+    let kept: HashSet<_> = filled.values.iter().map(|it| &*it.secret.text).collect();
+    let texts = source.views().iter().flat_map(|view| view.readings());
+    texts.filter_map(|it| Filled::new(&it, source)).any(|then| {
+        let own = marker_leads(&then.text);
+        let gone = (then.values.iter()).filter(|it| !kept.contains(&*it.secret.text));
+        gone.map(|it| lead(&then.text, it.span.start))
+            .any(|it| leads.contains(it) && !own.contains(it))
+    })
+}
+
+/// The end of the line before `at`, without the quotes or the escape that open a value.
+fn lead(text: &str, at: usize) -> &str {
+    let before = text.get(text.ceil_char_boundary(at.saturating_sub(LINE_BYTES))..at);
+    let line = before.and_then(|it| it.rsplit('\n').next());
+    (line.unwrap_or_default().trim_start()).trim_end_matches([' ', '"', '\'', '\\'])
+}
+
+/// Whether the line is a test's, which says what a redacted text should look like.
+fn is_asserted(lead: &str) -> bool {
+    let openings = [
+        "assert ",
+        "assert(",
+        "assert!",
+        "assert.",
+        "assert_eq!",
+        "assertEqual",
+        "expect(",
+        "self.assert",
+    ];
+    openings.iter().any(|it| lead.starts_with(it))
 }
 
 /// Whether it is alone on its line, or follows a name that such a value would have.

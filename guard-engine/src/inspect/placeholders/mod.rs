@@ -6,6 +6,8 @@ mod handles;
 mod keep;
 mod known;
 mod leftovers;
+mod lines;
+mod pattern;
 mod restore;
 mod scope;
 
@@ -41,6 +43,18 @@ causes! {
     CUTS_VALUE = "secrets.placeholder",
         "the text that it replaces also matches a part of a redacted value",
         "Give more of the text round the place that you mean.";
+    GUESSING = "secrets.placeholder",
+        "too many edits of this file have matched a part of a redacted value",
+        "Replace whole lines, as plain text that starts and ends with a line break. Or write the \
+         whole file.";
+    BY_PATTERN = "secrets.placeholder",
+        "its regular expression may take in a redacted value",
+        "Give the text to be replaced as plain text, with its placeholders.";
+    LOOKS_REDACTED = "secrets.placeholder",
+        "it holds something like a redaction placeholder where a value would stand",
+        "Read the file again, by the same path, and use the placeholders from that result. If \
+         the file is new and this is only an example, write <redacted> instead, or in code join \
+         it from two strings.";
     TOO_LARGE = "secrets.placeholder",
         "it has too many edits or placeholders to check", "Change less at a time.";
     MAY_REPEAT = "secrets.placeholder",
@@ -75,11 +89,13 @@ impl Refusal {
         Self { cause, is_secret }
     }
 
+    fn of(cause: &'static Cause) -> Self {
+        let is_secret = true;
+        Self { cause, is_secret }
+    }
+
     fn too_large() -> Self {
-        Self {
-            cause: TOO_LARGE,
-            is_secret: true,
-        }
+        Self::of(TOO_LARGE)
     }
 
     fn into_cause(self) -> Cause {
@@ -101,6 +117,18 @@ impl<'a> Inspector<'a> {
 
     fn source(self, id: u64) -> Option<Arc<Source>> {
         self.ledger.source(self.peers, id)
+    }
+
+    /// A path's places: as it is spelled, and where it leads once that is known.
+    fn places_of(self, path: &str, questions: &mut Vec<Question>) -> Vec<u64> {
+        let mut places = vec![self.namer().place(path)];
+        let question = Question::RealPath(path.into());
+        match self.facts.lookup(&question) {
+            Lookup::Answered(Answer::Path(real)) => places.push(self.namer().place(real)),
+            Lookup::Unasked if !questions.contains(&question) => questions.push(question),
+            _ => {}
+        }
+        places
     }
 
     /// The id of a target's source: where its path leads, or its spelling if that cannot be found

@@ -5,19 +5,21 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::edits::{self, Edit};
+use super::edits::{self, Edit, Reading, Trial};
 use super::exposure::Survey;
 use super::handles::takes_handle;
-use super::leftovers::stands_for_value;
-use super::scope::{self, Scope, Written};
-use super::{MISPLACED, Refusal, UNKNOWN};
+use super::leftovers::{self, stands_for_value};
+use super::lines::Lines;
+use super::scope::{self, Half, Scope, Written};
+use super::{LOOKS_REDACTED, MISPLACED, Refusal, UNKNOWN};
 use crate::detect::values::{self, Labels};
 use crate::inspect::name_words::ends_in;
-use crate::inspect::{Inspector, Report};
+use crate::inspect::{Inspector, Purpose, Report};
 use crate::json::{Document, Kind, Rewriter, Str, Value};
 use crate::ledger::News;
 use crate::placeholder::{self, Filled, MAX_ADDED_BYTES, Manner, Origin, Source, View};
@@ -28,6 +30,12 @@ const MAX_TARGETS: usize = 1024;
 
 /// How many of its texts may be compared with what was read, which a bare copy of a value needs.
 const MAX_COMPARISONS: usize = 256;
+
+/// How many ways there may be to pair the halves of one edit.
+const MAX_PAIRINGS: usize = 16;
+
+/// With their ids.
+type Sources = Rc<[(u64, Arc<Source>)]>;
 
 /// `has_placeholder` says that an argument has something of that form, in any encoding.
 pub fn restore(
@@ -97,8 +105,13 @@ struct Walk<'a> {
     just_made: HashSet<String>,
     /// By spelling.
     targets: HashMap<u64, Rc<Written>>,
-    /// Each target's, in the order that the server applies them.
-    edits: Vec<(Rc<Written>, Vec<Edit>)>,
+    /// The sources that were read at an edit's paths, by those paths.
+    namesakes: HashMap<Vec<String>, Sources>,
+    /// Each with the target, if its values are put back.
+    trials: Vec<(Trial, Option<Rc<Written>>)>,
+    /// How much more text edits may be copied and tried on.
+    budget: usize,
+    lines: Lines,
     /// Spans of the line, and what goes there.
     replacements: Vec<(Range<usize>, String)>,
     added_bytes: usize,
@@ -117,7 +130,10 @@ impl<'a> Walk<'a> {
             writes: false,
             just_made: HashSet::new(),
             targets: HashMap::new(),
-            edits: Vec::new(),
+            namesakes: HashMap::new(),
+            trials: Vec::new(),
+            budget: edits::BUDGET_BYTES,
+            lines: Lines::default(),
             replacements: Vec::new(),
             added_bytes: 0,
             comparisons: 0,
@@ -138,9 +154,17 @@ impl<'a> Walk<'a> {
 
     fn object<'v>(&mut self, object: Value<'v>, mut scope: Scope<'v>) -> Result<(), Refusal> {
         scope.enter(object);
-        let halves = scope::halves(object).filter(|_| self.writes && !scope.is_regex);
+        let (olds, news) = match self.writes {
+            true => scope::halves(object),
+            false => Default::default(),
+        };
+        let old = olds.iter().find(|it| !it.is_pattern() && !scope.is_regex);
+        let halves = old.zip(news.first()).map(|(old, new)| (old.text, new.text));
         if let Some((old, new)) = halves {
             self.edit(old, new, &scope)?;
+        }
+        if !olds.is_empty() && !news.is_empty() {
+            self.plan_trials((&olds, &news), halves, &scope)?;
         }
         let is_half =
             |at| halves.is_some_and(|(old, new)| [old, new].iter().any(|it| it.span().start == at));
@@ -183,6 +207,15 @@ impl<'a> Walk<'a> {
         if self.handle(string, &text, key)? {
             return Ok(());
         }
+        if placeholder::is_in(&text)
+            && matches!(Purpose::named(key), Purpose::Command)
+            && let Some(found) = leftovers::written_by_command(self.inspector, &text)
+        {
+            return Err(Refusal {
+                cause: MISPLACED,
+                is_secret: values::is_secret(found.name),
+            });
+        }
         let is_written = |it: &Rc<Written>| scope::holds_file_text(key) || !it.target.is_file;
         let may_be_written = !scope::is_search(key) && !scope.is_regex;
         let written = may_be_written
@@ -206,6 +239,16 @@ impl<'a> Walk<'a> {
             return Err(Refusal::over(&value.secret.kind, MISPLACED));
         }
         self.check_whole(&filled, key, written, source)?;
+        if written.target.is_file && !is_patch {
+            self.lines.check(self.inspector, &filled, (*id, source))?;
+        }
+        let leads = leftovers::marker_leads(&filled.text);
+        if !leads.is_empty() && self.comparisons < MAX_COMPARISONS {
+            self.comparisons += 1;
+            if leftovers::has_marker_for_value(&filled, &leads, source) {
+                return Err(Refusal::of(UNKNOWN));
+            }
+        }
         match decoded {
             Some(_) => {
                 let Range { start, end } = string.span();
@@ -291,32 +334,112 @@ impl<'a> Walk<'a> {
             self.refuse_leftovers(&filled.text, written.as_deref(), true)?;
             self.put_back(half, &filled, *id)?;
         }
-        let Some(written) = written.filter(|it| it.source.is_some()) else {
+        Ok(())
+    }
+
+    /// The sources that an edit may change: its target's, and any other that was read at its path.
+    fn edited_sources(&mut self, scope: &Scope<'_>) -> Result<Sources, Refusal> {
+        let paths: Vec<_> = scope.locator.paths().collect();
+        if let Some(sources) = self.namesakes.get(&paths) {
+            return Ok(sources.clone());
+        }
+        let count = self.namesakes.keys().map(Vec::len).sum::<usize>();
+        if count + paths.len() > MAX_TARGETS {
+            return Err(Refusal::too_large());
+        }
+        let inspector = self.inspector;
+        let places = (paths.iter()).flat_map(|it| inspector.places_of(it, &mut self.questions));
+        let places: Vec<_> = places.collect();
+        let sources = Sources::from(inspector.ledger.sources_at(inspector.peers, &places));
+        self.namesakes.insert(paths, sources.clone());
+        Ok(sources)
+    }
+
+    /// A server ignores what it does not know, so an edit is tried in each way that it can be read.
+    fn plan_trials(
+        &mut self,
+        (olds, news): (&[Half<'_>], &[Half<'_>]),
+        restored: Option<(Str<'_>, Str<'_>)>,
+        scope: &Scope<'_>,
+    ) -> Result<(), Refusal> {
+        if !self.inspector.ledger.has_sources(self.inspector.peers) {
             return Ok(());
-        };
-        let edit = Edit {
-            old: old.decode().replace("\r\n", "\n"),
-            new: new.decode().replace("\r\n", "\n"),
-            everywhere: scope.replaces_all,
-            is_dry_run: scope.is_dry_run,
-        };
-        let id = |it: &Written| it.source.as_ref().map(|(id, _)| *id);
-        match self.edits.iter_mut().find(|(it, _)| id(it) == id(&written)) {
-            Some((_, edits)) => edits.push(edit),
-            None => self.edits.push((written, vec![edit])),
+        } else if scope.locator.lacks_path {
+            return Err(Refusal::too_large());
+        }
+        let written = self.written(scope);
+        let own = written.as_ref().and_then(|it| it.source.as_ref());
+        let is_own = |id: u64| own.is_some_and(|(own, _)| *own == id);
+        let others = self.edited_sources(scope)?;
+        let others = others.iter().filter(|(id, _)| !is_own(*id));
+        let sources: Vec<_> = own.into_iter().chain(others).collect();
+        if sources.is_empty() {
+            return Ok(());
+        } else if olds.len() * news.len() > MAX_PAIRINGS {
+            return Err(Refusal::too_large());
+        }
+        let cuts = sources.iter().map(|(_, source)| source.cuts()).sum();
+        for (old, new) in (olds.iter()).flat_map(|old| news.iter().map(move |new| (old, new))) {
+            let edit = Edit {
+                old: old.text.decode().replace("\r\n", "\n"),
+                new: new.text.decode().replace("\r\n", "\n"),
+                everywhere: scope.replaces_all,
+                is_dry_run: scope.is_dry_run,
+            };
+            let may_be_regex = scope.is_regex || old.is_pattern();
+            edits::refuse_guess(&edit, may_be_regex, cuts)?;
+            let is_restored = restored
+                .is_some_and(|(a, b)| (a.span(), b.span()) == (old.text.span(), new.text.span()));
+            for (id, source) in &sources {
+                for is_regex in std::iter::once(false).chain(may_be_regex.then_some(true)) {
+                    let reading = Reading {
+                        id: *id,
+                        keys: [old.key.to_string(), new.key.to_string()],
+                        is_regex,
+                        is_restored: is_restored && is_own(*id),
+                    };
+                    self.add_edit(reading, source, &edit, written.as_ref())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_edit(
+        &mut self,
+        reading: Reading,
+        source: &Arc<Source>,
+        edit: &Edit,
+        written: Option<&Rc<Written>>,
+    ) -> Result<(), Refusal> {
+        let cost = size_of::<Edit>() + edit.old.len() + edit.new.len() + self.trials.len();
+        self.budget = (self.budget.checked_sub(cost)).ok_or_else(Refusal::too_large)?;
+        match self.trials.iter_mut().find(|(it, _)| it.reading == reading) {
+            Some((trial, _)) => trial.edits.push(edit.clone()),
+            None => {
+                let written = written.filter(|_| reading.is_restored).cloned();
+                let trial = Trial {
+                    reading,
+                    source: source.clone(),
+                    edits: vec![edit.clone()],
+                };
+                self.trials.push((trial, written));
+            }
         }
         Ok(())
     }
 
     fn check_edits(&mut self) -> Result<(), Refusal> {
-        let mut budget = edits::BUDGET_BYTES;
-        for (written, edits) in std::mem::take(&mut self.edits) {
-            let Some((id, source)) = &written.source else {
-                continue;
-            };
-            self.sources.insert(*id);
-            let outcome = edits::try_out(self.inspector, source, &edits, &mut budget)?;
-            if let Some(text) = outcome.filter(|_| !edits.iter().any(|edit| edit.is_dry_run)) {
+        // The call is judged again once its look-ups are done, and a cut must count once.
+        if !self.questions.is_empty() {
+            return Ok(());
+        }
+        for (trial, written) in std::mem::take(&mut self.trials) {
+            self.sources.insert(trial.reading.id);
+            let outcome =
+                edits::try_out(self.inspector, &trial, &mut self.lines, &mut self.budget)?;
+            let is_dry_run = trial.edits.iter().any(|edit| edit.is_dry_run);
+            if let Some((written, text)) = written.zip(outcome).filter(|_| !is_dry_run) {
                 self.note_view(&written, &text);
             }
         }
@@ -339,10 +462,10 @@ impl<'a> Walk<'a> {
                     found.find(|it| stands_for_value(self.inspector, it, reading.text, destination))
             {
                 refusal = Some(Refusal {
-                    cause: if could_be_restored && reading.is_original() {
-                        UNKNOWN
-                    } else {
-                        MISPLACED
+                    cause: match could_be_restored && reading.is_original() {
+                        true if found.is_genuine() => UNKNOWN,
+                        true => LOOKS_REDACTED,
+                        false => MISPLACED,
                     },
                     is_secret: values::is_secret(found.name),
                 });

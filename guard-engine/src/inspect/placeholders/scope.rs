@@ -1,5 +1,6 @@
 //! What the names in a call that writes say of its arguments.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -28,8 +29,11 @@ const TEXT_KEYS: &[&str] = &[
     "text",
     "value",
 ];
-const OLD_WORDS: &[&str] = &["find", "old", "original", "search"];
-const NEW_WORDS: &[&str] = &["new", "replace", "replacement", "updated"];
+const OLD_WORDS: &[&str] = &["find", "needle", "old", "original", "search"];
+const NEW_WORDS: &[&str] = &["new", "repl", "replace", "replacement", "updated"];
+
+/// The last words of arguments that say how to edit, such as `search_mode`.
+const OPTION_KEYS: &[&str] = &["flags", "mode", "scope", "type"];
 
 /// What the objects round an argument say of it.
 #[derive(Clone, Default)]
@@ -55,6 +59,7 @@ impl<'a> Scope<'a> {
             let is_on = value.raw() == "true";
             let is_many = value.raw().parse().is_ok_and(|count: u64| count > 1);
             self.is_regex |= is_on && has_any(&key, &["regex", "regexp"]);
+            self.is_regex |= ends_in(&key, OPTION_KEYS) && value.raw() == "\"regex\"";
             self.replaces_all |=
                 (is_on || is_many) && has_any(&key, &["all", "global", "replacement"]);
             self.is_dry_run |= is_on && has_any(&key, &["dry", "preview"]);
@@ -78,19 +83,39 @@ impl Written {
     }
 }
 
-/// The text to be replaced and its replacement, if the object is an edit.
-pub fn halves(object: Value<'_>) -> Option<(Str<'_>, Str<'_>)> {
-    let (mut old, mut new) = (None, None);
+/// An argument that may be half of an edit.
+pub struct Half<'a> {
+    pub key: Cow<'a, str>,
+    pub text: Str<'a>,
+}
+
+impl Half<'_> {
+    pub fn is_pattern(&self) -> bool {
+        is_pattern(&self.key)
+    }
+}
+
+fn is_pattern(key: &str) -> bool {
+    matches!(key, "pattern" | "regex" | "regexp")
+}
+
+/// The object's texts that may be replaced, and those that may replace them. Of several, the
+/// server heeds one, and it is not known which.
+pub fn halves(object: Value<'_>) -> (Vec<Half<'_>>, Vec<Half<'_>>) {
+    let (mut old, mut new) = (Vec::new(), Vec::new());
     for (key, value) in object.members() {
         let key = key.decode();
-        let is_text = !matches!(Purpose::named(&key), Purpose::Path | Purpose::Name);
+        let is_text = !matches!(Purpose::named(&key), Purpose::Path | Purpose::Name)
+            && !ends_in(&key, OPTION_KEYS);
         match value.as_str().filter(|_| is_text) {
-            Some(text) if has_any(&key, OLD_WORDS) => old = old.or(Some(text)),
-            Some(text) if has_any(&key, NEW_WORDS) => new = new.or(Some(text)),
+            Some(text) if has_any(&key, OLD_WORDS) || is_pattern(&key) => {
+                old.push(Half { key, text })
+            }
+            Some(text) if has_any(&key, NEW_WORDS) => new.push(Half { key, text }),
             _ => {}
         }
     }
-    old.zip(new)
+    (old, new)
 }
 
 pub fn holds_file_text(key: &str) -> bool {
