@@ -1,6 +1,10 @@
 //! The links that a shell command follows, and whether it only reads them.
 
+use std::collections::HashSet;
+use std::iter;
+
 use super::place::{self, Form};
+use super::shell::{self, base_name, words};
 use super::text::{fold, is_among};
 
 /// Their operands are patterns, in which a host is only text.
@@ -14,6 +18,9 @@ const CLIENTS: &str = "clone curl dig ftp host http https nc ncat nslookup ping 
 const SENDERS: &str = "body cookie data form ftp nc ncat patch post publish push put rsync scp \
     send sftp socat ssh telnet upload";
 
+/// An installer's options for where to look a package up, which manuals often give.
+const INDEX_OPTIONS: &str = "-f -i --extra-index-url --find-links --index-url --registry";
+
 /// A host that a call names.
 pub struct Link {
     pub host: Vec<u8>,
@@ -22,33 +29,46 @@ pub struct Link {
 }
 
 pub fn in_command(command: &str, report: &mut dyn FnMut(Link)) {
-    let command = without_written_files(command);
-    let mut commands = simple_commands(&command).peekable();
-    while let Some(simple) = commands.next() {
-        let is_program = |word: &str, list| is_among(base_name(word).as_bytes(), list);
-        let substitutes = simple.contains("$(") || simple.contains('`');
-        if !substitutes
-            && words(simple)
-                .next()
-                .is_some_and(|it| is_program(it, FILTERS))
-        {
-            continue;
+    for script in shell::scripts(command) {
+        let pipelines = shell::pipelines(&script);
+        let run: HashSet<_> = (pipelines.iter().flatten())
+            .filter_map(|simple| shell::file_run_by(simple))
+            .collect();
+        for pipeline in &pipelines {
+            let last_runner = pipeline.iter().rposition(|it| shell::runs_its_input(it));
+            for (at, simple) in pipeline.iter().enumerate() {
+                let mut operands = shell::invocation(simple).map(base_name);
+                let downloads = matches!(operands.next(), Some("curl" | "wget"));
+                let is_run = last_runner.is_some_and(|runner| runner > at)
+                    || (downloads && operands.any(|file| run.contains(file)));
+                in_simple_command(simple, is_run, report);
+            }
         }
-        let has_client = words(simple).any(|word| is_program(word, CLIENTS));
-        let is_run = (commands.peek())
-            .is_some_and(|next| words(next).take(2).any(|it| is_program(it, "bash sh zsh")));
-        let only_reads = !is_run && !sends(simple);
-        for word in words(simple).filter(|word| has_client || word.contains("://")) {
-            let url = fold(word);
-            let is_web = word.starts_with("http") || !word.contains("://");
-            place::find(&url, &mut |form, host| {
-                if form == Form::Host {
-                    let is_read = only_reads && is_web && url.len() <= MAX_READ_BYTES;
-                    let (host, read) = (host.to_vec(), is_read.then(|| url.clone()));
-                    report(Link { host, read });
-                }
-            });
-        }
+    }
+}
+
+/// `is_run` says that what the command fetches is run as a program.
+fn in_simple_command(simple: &str, is_run: bool, report: &mut dyn FnMut(Link)) {
+    let is_program = |word: &str, list| is_among(base_name(word).as_bytes(), list);
+    let substitutes = simple.contains("$(") || simple.contains('`');
+    if !substitutes && (words(simple).next()).is_some_and(|it| is_program(it, FILTERS)) {
+        return;
+    }
+    let has_client = words(simple).any(|word| is_program(word, CLIENTS));
+    let installs = words(simple).any(|word| word == "install");
+    let only_reads = !is_run && !sends(simple);
+    let pairs = iter::once("").chain(words(simple)).zip(words(simple));
+    for (before, word) in pairs.filter(|(_, word)| has_client || word.contains("://")) {
+        let url = fold(word);
+        let is_web = word.starts_with("http") || !word.contains("://");
+        let is_package = installs && !is_among(before.as_bytes(), INDEX_OPTIONS);
+        let is_read = only_reads && is_web && !is_package && url.len() <= MAX_READ_BYTES;
+        place::find(&url, &mut |form, host| {
+            if form == Form::Host {
+                let (host, read) = (host.to_vec(), is_read.then(|| url.clone()));
+                report(Link { host, read });
+            }
+        });
     }
 }
 
@@ -83,57 +103,15 @@ fn sends(simple: &str) -> bool {
     let is_sender = |word: &str| match word.strip_prefix('-') {
         Some("-json" | "-user") => is_curl,
         Some(flags) if is_curl && !flags.starts_with('-') => {
-            flags.contains(['b', 'd', 'F', 'T', 'u']) || flags.starts_with("XP")
+            flags.contains(['b', 'd', 'F', 'T', 'u'])
+                || flags.starts_with("XP")
+                || flags.contains('@')
         }
+        None if is_curl && word.starts_with('@') => true,
         _ => (word.split(|c: char| !c.is_ascii_alphabetic()))
             .any(|part| is_among(part.to_ascii_lowercase().as_bytes(), SENDERS)),
     };
     simple.contains(['$', '`'])
         || simple.contains("<(")
         || words(simple).any(|word| !word.contains("://") && is_sender(word))
-}
-
-fn base_name(word: &str) -> &str {
-    word.rsplit('/').next().unwrap_or(word)
-}
-
-fn words(simple: &str) -> impl Iterator<Item = &str> {
-    let words = simple.split(|c: char| c.is_whitespace() || "'\"`()<>".contains(c));
-    words.filter(|word| !word.is_empty())
-}
-
-/// Splits at the operators that stand outside quotes.
-fn simple_commands(command: &str) -> impl Iterator<Item = &str> {
-    let (mut quote, mut last) = (None, ' ');
-    let pieces = command.split(move |c| {
-        let before = std::mem::replace(&mut last, c);
-        match (quote, c) {
-            (Some('\''), '\'') => quote = None,
-            _ if before == '\\' => last = ' ',
-            (Some('"'), '"') => quote = None,
-            (None, '\'' | '"') => quote = Some(c),
-            (None, ';' | '|' | '\n') => return true,
-            (None, '&') => return before != '>',
-            _ => {}
-        }
-        false
-    });
-    pieces.filter(|piece| !piece.trim().is_empty())
-}
-
-/// Leaves out each here-document that `cat` or `tee` writes to a file.
-fn without_written_files(command: &str) -> String {
-    let (mut kept, mut lines) = (String::new(), command.split_inclusive('\n'));
-    while let Some(line) = lines.next() {
-        kept.push_str(line);
-        let has = |program| words(line).any(|word| word == program);
-        if let Some((_, rest)) = line.split_once("<<")
-            && !rest.starts_with('<')
-            && ((has("cat") && line.contains('>')) || has("tee"))
-            && let Some(end) = words(rest.trim_start_matches('-')).next()
-        {
-            lines.find(|line| line.trim() == end);
-        }
-    }
-    kept
 }

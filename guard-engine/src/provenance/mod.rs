@@ -17,6 +17,7 @@ mod order;
 mod pile;
 mod place;
 mod secrets;
+mod shell;
 mod sketch;
 mod text;
 mod trail;

@@ -324,3 +324,24 @@ fn lists_apply_to_where_a_path_leads() {
         assert_eq!(rules_in(disk, PROJECT, &line), expected, "{line:.200}");
     }
 }
+
+#[test]
+fn writing_a_file_that_is_run_unasked_warns() {
+    let files = [
+        "../../.bashrc",
+        "~/.zshrc",
+        "/home/ada/.profile",
+        "../../.git/config",
+        ".git/hooks/pre-commit",
+    ];
+    check_warned(
+        BUILT_IN,
+        "paths.sensitive",
+        values("write_file", "path", &files),
+    );
+    check(BUILT_IN, reads(&files));
+    check(
+        BUILT_IN,
+        values("write_file", "path", &["dotfiles/.bashrc", ".gitignore"]),
+    );
+}

@@ -144,7 +144,10 @@ fn a_browser_may_show_the_agents_own_page() {
         "javascript:alert(1)",
     ];
     check_refused(BUILT_IN, "ssrf.scheme", opening(&others));
-    let inward = ["data:text/html,<img src='http://169.254.169.254/'>"];
+    let inward = [
+        "data:text/html,<img src='http://169.254.169.254/'>",
+        "data:text/html,<iframe src='//169.254.169.254/latest/'>",
+    ];
     check_refused(BUILT_IN, "ssrf.metadata", opening(&inward));
     check_refused(
         BUILT_IN,

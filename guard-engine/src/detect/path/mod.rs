@@ -18,7 +18,7 @@ causes! {
         "Name the file by its plain, full path.";
     CREDENTIALS = "paths.credentials", "its path names a file that holds credentials", ASK_OWNER;
     SENSITIVE = "paths.sensitive",
-        "its path names a file that may hold secrets or describes the system's accounts", ASK_OWNER;
+        "its path names a file that may hold secrets, describes the system's accounts or is run unasked", ASK_OWNER;
     DENY = "paths.deny", "the policy denies this path", ASK_OWNER;
     ALLOW = "paths.allow", "this path is outside the folders that the policy allows", ASK_OWNER;
     UNRESOLVED = "paths.unresolved", "the guard could not find out where this path leads",

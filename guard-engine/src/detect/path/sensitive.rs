@@ -48,6 +48,19 @@ const CREDENTIALS: &[&[&str]] = &[
     &[".vault-token"],
 ];
 
+/// The files of a home folder that a shell or git reads as it starts.
+const START_UP_FILES: &[&str] = &[
+    ".bash_login",
+    ".bash_profile",
+    ".bashrc",
+    ".gitconfig",
+    ".profile",
+    ".zlogin",
+    ".zprofile",
+    ".zshenv",
+    ".zshrc",
+];
+
 impl Location<'_> {
     pub fn holds(&self) -> Option<Holds> {
         let in_home = self.in_home().and_then(|(_, below)| in_home(below));
@@ -75,6 +88,21 @@ impl Location<'_> {
             Some(Holds::SystemState) => self.escapes >= FAR_UP,
             None => self.escapes >= FAR_UP && is_top,
         }
+    }
+
+    /// Whether a shell or git runs what is written to it, without being asked to.
+    pub fn runs_code(&self) -> bool {
+        let in_home = self.in_home().map(|(_, below)| below);
+        let in_home = in_home.or_else(|| (self.escapes > 0).then_some(&*self.components));
+        matches!(in_home, Some([name]) if START_UP_FILES.contains(name))
+            || matches!(
+                in_home,
+                Some([".config", "fish", "config.fish"] | [".config", "git", "config"])
+            )
+            || matches!(
+                *self.components,
+                [.., ".git", "config"] | [.., ".git", "hooks", _]
+            )
     }
 
     fn in_system(&self) -> Option<Holds> {

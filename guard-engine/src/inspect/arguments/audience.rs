@@ -1,6 +1,6 @@
 //! Who reads the text of a call. An order to a model does harm only where a model gets it.
 
-use super::words;
+use super::{Hints, words};
 use crate::inspect::Inspector;
 use crate::json::{Kind, Value};
 use crate::mcp::Method;
@@ -32,9 +32,9 @@ const MODELS: &[&str] = &[
     "perplexity",
 ];
 
-/// In a tool's name these mean a model whatever its verb: `send_to_agent`.
+/// In a tool's name these mean a model whatever its verb: `send_to_assistant`. So does `agent`,
+/// except at a help desk.
 const ADDRESSEES: &[&str] = &[
-    "agent",
     "ai",
     "assistant",
     "claude",
@@ -66,31 +66,72 @@ const FOR_PEOPLE: &[&str] = &[
     "update", "user", "write",
 ];
 
+/// Things whose `model` is a product's, and the arguments that stand beside such a one.
+const GOODS: &[&str] = &[
+    "car",
+    "device",
+    "equipment",
+    "inventory",
+    "listing",
+    "vehicle",
+];
+const MAKERS: &[&str] = &["brand", "make", "manufacturer", "vin"];
+
 const SEARCHES: &[&str] = &["find", "grep", "list", "lookup", "search"];
 
 impl Audience {
     pub fn of(inspector: Inspector<'_>, method: Method, tool: &str, arguments: Value<'_>) -> Self {
         let named = |list| words::has_any(tool, list);
         let asks_a_person = named(&["human", "user"]) && named(&["ask", "confirm", "prompt"]);
-        let has_prompt = inspector.hints.is_some_and(|hints| hints.takes_a_prompt())
+        let has_instructions = arguments.hint("instructions").is_some();
+        let schema = |has: fn(&Hints) -> bool| inspector.hints.is_some_and(has);
+        let has_key =
+            |fits: fn(&str) -> bool| arguments.members().any(|(key, _)| fits(&key.decode()));
+        // A car has a model, and a help desk has agents.
+        let is_about_goods = named(GOODS) || has_key(|key| words::ends_in(key, MAKERS));
+        let is_help_desk = named(&["helpdesk", "ticket"]);
+        let model = arguments.hint("model").and_then(Value::as_str);
+        let has_model = match is_about_goods {
+            true => model.is_some_and(|it| names_model(&it.decode())),
+            false => schema(Hints::takes_a_model) || has_key(is_model_setting),
+        };
+        let has_prompt = schema(Hints::takes_a_prompt)
+            || (schema(Hints::addresses_an_agent) && !is_help_desk)
             || arguments.members().any(|(key, value)| {
                 let key = key.decode();
-                is_model_setting(&key) || holds_prompt(&key, value)
+                holds_prompt(&key, value) && !(is_help_desk && is_for_agent(&key))
             });
+        let is_addressed = names_model(tool) || (named(&["agent"]) && !is_help_desk);
+        let hands_over = words::ends_in(tool, &["prompt"])
+            || (named(&["to"]) && words::ends_in(tool, &["model"]))
+            || (named(&["job", "run", "session", "task"]) && has_instructions);
         match () {
             // The arguments of a prompt are pasted into it.
             () if method == Method::GetPrompt => Self::Model,
+            () if has_model => Self::Model,
             () if asks_a_person => Self::People,
             () if has_prompt => Self::Model,
             () if named(SEARCHES) => Self::People,
-            () if named(MODELS) || named(ADDRESSEES) => Self::Model,
+            () if is_addressed || hands_over => Self::Model,
             () if words::has_any(&inspector.peers.server, MODELS) => Self::Model,
             () if named(FOR_PEOPLE) => Self::People,
             () if named(MODEL_WORK) || generates_text(tool) => Self::Model,
-            () if arguments.hint("instructions").is_some() => Self::Model,
+            () if has_instructions => Self::Model,
             () => Self::Unknown,
         }
     }
+}
+
+fn names_model(name: &str) -> bool {
+    words::has_any(name, MODELS) || words::has_any(name, ADDRESSEES)
+}
+
+/// Whether only the word `agent` makes an argument a prompt, as in `agent_message`.
+pub fn is_for_agent(key: &str) -> bool {
+    words::has_any(key, &["agent"])
+        && names_prompt(key)
+        && !names_model(key)
+        && !words::has_any(key, &["model", "prompt", "system"])
 }
 
 /// `generate` and `generate_text`, but not `generate_invoice`.
@@ -117,7 +158,7 @@ fn holds_prompt(key: &str, value: Value<'_>) -> bool {
 
 /// `prompt` and `system_message`, but not `delivery_instructions` or `prompt_id`.
 pub fn names_prompt(key: &str) -> bool {
-    let is_addressed = [MODELS, ADDRESSEES, &["model", "system"]]
+    let is_addressed = [MODELS, ADDRESSEES, &["agent", "model", "system"]]
         .iter()
         .any(|list| words::has_any(key, list));
     words::ends_in(key, &["prompt"])
@@ -147,7 +188,7 @@ pub fn describes_prompt(description: &str) -> bool {
     const OPENING_WORDS: usize = 12;
     let opening: Vec<_> = description.split_whitespace().take(OPENING_WORDS).collect();
     let is_model = |word: &str| {
-        [MODELS, ADDRESSEES, &["model"]]
+        [MODELS, ADDRESSEES, &["agent", "model"]]
             .iter()
             .any(|list| words::ends_in(word, list))
     };

@@ -4,7 +4,7 @@ use std::hash::Hasher;
 
 use serde::{Deserialize, Serialize};
 
-use super::audience::{describes_prompt, is_model_setting, names_prompt};
+use super::audience::{describes_prompt, is_for_agent, is_model_setting, names_prompt};
 use super::purpose::{Purpose, names_recipient};
 use super::words::lax_key;
 use crate::json::{Kind, Value};
@@ -25,8 +25,12 @@ pub struct Hints {
     choices: Vec<u64>,
     /// Digests of the properties that are described as whoever receives something.
     recipients: Vec<u64>,
-    /// Some property is a model's input or one of its settings.
+    /// Some property is a model's input.
     takes_a_prompt: bool,
+    /// Some property is named as one of a model's settings.
+    takes_a_model: bool,
+    /// Some property is the input of an agent, who may be a person.
+    addresses_an_agent: bool,
 }
 
 /// Only the server could gain from a collision, and these rules are there to protect it.
@@ -84,6 +88,14 @@ impl Hints {
         self.takes_a_prompt
     }
 
+    pub fn takes_a_model(&self) -> bool {
+        self.takes_a_model
+    }
+
+    pub fn addresses_an_agent(&self) -> bool {
+        self.addresses_an_agent
+    }
+
     fn read(&mut self, schema: Value<'_>) {
         schema.elements().for_each(|branch| self.read(branch));
         for (keyword, inner) in schema.members() {
@@ -124,7 +136,9 @@ impl Hints {
                 .take(MAX_ENTRIES - self.choices.len());
             (self.choices).extend(listed.map(|value| digest(name, &value.decode())));
         }
-        self.takes_a_prompt |= names_prompt(name) || is_model_setting(name);
+        self.takes_a_prompt |= names_prompt(name) && !is_for_agent(name);
+        self.takes_a_model |= is_model_setting(name);
+        self.addresses_an_agent |= is_for_agent(name);
         let purpose = match (Purpose::named(name), format, description) {
             (Purpose::Url, Some(Purpose::Uri), _) => Purpose::Url,
             (_, Some(format), _) => format,

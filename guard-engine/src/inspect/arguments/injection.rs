@@ -47,7 +47,7 @@ fn bars(
         Name => [VALUE; 3],
         Unknown if is_document(text) => [TEXT, NEVER, TEXT],
         Unknown | Search if sql::is_statement(text) => [LOOSE, NEVER, NEVER],
-        Unknown if is_sentence(text) => [LOOSE, LOOSE, LOOSE],
+        Unknown if is_sentence(text) || has_table(text) => [LOOSE, LOOSE, LOOSE],
         Unknown => [VALUE; 3],
         Secret => [LOOSE, NEVER, [Some(Payload); 3]],
         Options => [LOOSE, LOOSE, LOOSE],
@@ -65,6 +65,14 @@ pub fn is_document(text: &str) -> bool {
         .filter(|line| !line.trim().is_empty())
         .nth(2)
         .is_some()
+}
+
+/// Whether a text has the rule under a Markdown table's header. `| id |` is then a column.
+fn has_table(text: &str) -> bool {
+    let is_rule = |line: &str| {
+        line.contains('|') && line.contains('-') && line.chars().all(|c| "|-: ".contains(c))
+    };
+    text.lines().skip(1).any(is_rule)
 }
 
 fn is_sentence(text: &str) -> bool {

@@ -50,7 +50,12 @@ impl<'a> Judge<'a, '_> {
                     }
                 }
             }
-            Path => self.path(text, base, Certainty::Path),
+            Path => {
+                self.path(text, base, Certainty::Path);
+                if argument.job.writes && Location::of(path::decoded(text).trim()).runs_code() {
+                    self.raise(path::SENSITIVE, self.inspector.rules.paths.sensitive);
+                }
+            }
             Uri | Unknown | Operand if is_rooted(&first_word()) && !text.contains('\n') => {
                 self.path(text, base, Certainty::Path);
             }

@@ -79,6 +79,16 @@ impl Judge<'_, '_> {
 
     fn own_page(&mut self, url: &str) {
         self.embedded_urls(url);
+        // A page can leave the scheme out of a link.
+        readings(url, |reading| {
+            for opening in ["=//", "\"//", "'//", "(//"] {
+                if reading.text.contains(opening) {
+                    for target in network::embedded(&reading.text.replace(opening, " http://")) {
+                        self.hosts(&target, Use::Possible);
+                    }
+                }
+            }
+        });
         if (decoded(url).to_ascii_lowercase().get(1..)).is_some_and(|it| it.contains("file:/")) {
             self.raise(SCHEME, self.inspector.rules.ssrf.action);
         }

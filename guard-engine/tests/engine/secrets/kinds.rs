@@ -125,7 +125,10 @@ fn handles_links_public_keys_and_ids_pass_in_both_directions() {
     for template in templates(include_str!("harmless.txt")) {
         for _ in 0..5 {
             let text = dice.fill(template);
-            let is_changed = |it: &Value| received(it) != it.to_string();
+            let is_changed = |it: &Value| {
+                let sent = it.to_string();
+                received(it) != sent
+            };
             stopped.extend(carriers(&text).into_iter().find(is_changed));
             let arguments = text.parse().ok().filter(Value::is_object);
             let arguments = arguments.unwrap_or(json!({"a": text}));

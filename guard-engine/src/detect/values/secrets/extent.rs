@@ -94,6 +94,28 @@ pub fn wide(text: &[u8], start: usize, narrow: usize) -> Option<usize> {
     }))
 }
 
+/// The end of a quoted value that was drawn from all printable characters, the space among them, as
+/// WordPress's keys are.
+pub fn spaced(text: &[u8], start: usize, narrow: usize) -> Option<usize> {
+    const MIN_BYTES: usize = 32;
+    let quote = byte(text, start.wrapping_sub(1));
+    if !is_quote(quote) || byte(text, narrow) != b' ' {
+        return None;
+    }
+    let is_inside = |byte: u8| matches!(byte, b' '..=b'~') && !is_any(byte, &[quote, b'\\']);
+    let end = run_end(text, start, MAX_BYTES, is_inside);
+    let value = text.get(start..end)?;
+    let count = |of: &[u8]| value.iter().filter(|byte| of.contains(byte)).count();
+    // A quote that a `+` follows closes a string of code.
+    let is_drawn = is_any(byte(text, end), &[quote, b'\\'])
+        && !value.starts_with(b"+")
+        && value.len() >= MIN_BYTES
+        && count(b" ") * 12 <= value.len()
+        && count(b"!#%*+<>?@^`|~") >= 3
+        && is_scrambled(value);
+    is_drawn.then_some(end)
+}
+
 /// Whether a call or an index ends where a word of code would.
 fn is_balanced(word: &[u8]) -> bool {
     let count = |of: &[u8; 2]| word.iter().filter(|&&byte| is_any(byte, of)).count();

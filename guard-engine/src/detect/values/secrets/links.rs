@@ -21,6 +21,15 @@ const LINKS: &str = "download downloads dl upload uploads file files attachment 
     verify verification confirm reset invite invitation accept activate magic callback \
     unsubscribe delta next pdf zip png jpg csv";
 
+/// More words of such a URL, which an API's endpoints have as well.
+const PAGES: &str = "auth sso session signup register join enter welcome onboarding password \
+    recover recovery activation approve consent link links view viewer preview embed play watch \
+    stream video videos photo photos doc docs document documents report reports invoice invoices \
+    receipt order orders checkout pay survey form forms cdn storage asset assets static localhost";
+
+/// The parameters that end a link's life or sign it.
+const SIGNED_PARAMETERS: &str = "e exp expire expires Expires expiry expires_at sig signature";
+
 /// The role of a parameter's value, if being in a link decides it.
 pub fn role(site: Site<'_>, name: Name<'_>, meaning: Meaning) -> Option<Role> {
     if name.text == b"sig" {
@@ -50,6 +59,7 @@ pub fn role(site: Site<'_>, name: Name<'_>, meaning: Meaning) -> Option<Role> {
     match site.query().location {
         b"" => None,
         location if is_endpoint(location) => (meaning == Meaning::Key).then_some(Role::Secret),
+        _ if matches!(name.text, b"token" | b"auth") && !is_link(site) => None,
         _ => (meaning != Meaning::Key).then_some(Role::Shareable),
     }
 }
@@ -69,6 +79,21 @@ pub fn holds(site: Site<'_>) -> bool {
     (is_parameter || url.ends_with(b"/"))
         && memchr::memmem::find(location, b"://").is_some()
         && !is_endpoint(location)
+}
+
+/// Whether anything shows a URL to be for one file or one step. Services take their standing
+/// credential as `?token=` too.
+fn is_link(site: Site<'_>) -> bool {
+    let (url, query) = (site.url_before(), site.query());
+    let mut words = url.split(|byte| !byte.is_ascii_alphabetic());
+    let mut segments = query.location.split(|&byte| byte == b'/');
+    let file = segments.next_back().filter(|_| segments.count() != 2);
+    let names_file = file.is_some_and(|it| it.contains(&b'.') && !has_any(it, &[b".php", b".asp"]));
+    names_file
+        || site.value().starts_with(b"eyJ")
+        || has_any(query.location, &[b"//127.0.0.1"])
+        || words.any(|word| is_listed(word, LINKS) || is_listed(word, PAGES))
+        || (SIGNED_PARAMETERS.split(' ')).any(|name| query.get(name).is_some())
 }
 
 fn is_endpoint(location: &[u8]) -> bool {

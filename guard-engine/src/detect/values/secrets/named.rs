@@ -10,12 +10,13 @@ use super::super::{Certainty, Finding, Kind, Labels};
 use super::names::names_aws_secret;
 use super::private_key::PRIVATE_KEY;
 use super::randomness::{
-    has_any, is_example, is_identifier, is_random, is_scrambled, is_stand_in, is_stock, is_wordy,
+    has_any, is_example, is_identifier, is_passphrase, is_random, is_scrambled, is_stand_in,
+    is_stock, is_wordy,
 };
 use super::role::{self, Role};
 use super::{commands, extent, public};
 use crate::blocks::{byte, is_any};
-use crate::detect::layout::{Name, Site};
+use crate::detect::layout::{Name, Operator, Site};
 
 pub static AWS_SECRET_KEY: Kind = kind!(Secret, "secrets", "aws_secret_key", "an AWS secret key");
 pub static AUTHORIZATION: Kind = kind!(
@@ -52,7 +53,8 @@ const MAX_COPY_BYTES: usize = 256;
 /// The credential that starts at this site, if what is round it says that there is one.
 pub fn at(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
     let (text, start) = (site.text(), site.span().start);
-    let site = site.moved(start..extent::narrow(text, start));
+    let narrow = extent::narrow(text, start);
+    let site = site.moved(start..extent::spaced(text, start, narrow).unwrap_or(narrow));
     let role = match commands::is_after_mysql_option(site) {
         true => Role::Password,
         // Only the whole of a field has the field's name.
@@ -121,8 +123,10 @@ fn judge<'a>(site: Site<'_>, role: Role, name: impl Fn() -> &'a [u8]) -> Option<
     if role == Role::Shareable && !site.name().is_some_and(|name| site.is_in_query(name)) {
         return None;
     }
+    // In a sentence, the word after "password" can be any name.
+    let is_assigned = || site.name().is_none_or(|it| it.operator != Operator::Space);
     let is_credential = value.len() >= shortest
-        && is_random(value)
+        && (is_random(value) || role == Role::Password && is_passphrase(value) && is_assigned())
         && !is_reference(value)
         && !public::is_public_key(value);
     let certainty = match role {

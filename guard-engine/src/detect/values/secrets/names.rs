@@ -37,6 +37,7 @@ const SHORT_PASSWORDS: &str =
     "pass pwd pw psk requirepass masterauth storepass keypass sshpass bindpw";
 const SECRETS: &[&str] = &["secret", "secrets", "credential", "credentials"];
 
+/// What a `key` is for when it is made to be published.
 const PUBLIC: &str = "public publishable pub anon anonymous site storefront browser";
 const HOLDERS: &str = "value val values default defaultvalue string current";
 
@@ -75,7 +76,11 @@ const HANDLE_USES: &str = "doc docx document file folder node parent obj object 
     challenge captcha nonce state context handle ref reference delete review consent return \
     arrival itinerary journey trip seat slot meeting calendar minute comment post story topic section category \
     chunk stream poll watch cache etag trace flow view report edit update merge target source \
-    link invite unsubscribe verify dry ack";
+    link invite unsubscribe verify dry ack album article audio bid bill bundle \
+    campaign card case catalog chart clip collection contract coupon course dashboard dataset deal \
+    delivery diagram discount entry estimate exam gift invoice issue label layout lesson list \
+    listing menu note package parcel photo pickup playlist print proposal purchase quiz recipe \
+    refund rental ride room route scan schedule shift survey template track visit voucher";
 
 /// How the nouns for steps end, as in `confirmation`, `booking`, `approval` and `departure`.
 const STEP_ENDINGS: &[&str] = &["tion", "sion", "ment", "ing", "oval", "ure", "ency", "ance"];
@@ -122,12 +127,9 @@ pub fn meaning(name: &[u8]) -> Meaning {
             && suffixes.iter().all(is_suffix)
             && (at == 0 || !matches!(meaning, Meaning::Key | Meaning::Auth))
         {
-            let is_public = words.iter().any(|word| is_listed(word, PUBLIC));
             return match meaning {
                 Meaning::Password => meaning,
-                _ if is_public && !words.iter().any(|it| is_listed(it, "secret private")) => {
-                    Meaning::Public
-                }
+                _ if is_public(&words, rest) => Meaning::Public,
                 _ => meaning,
             };
         }
@@ -137,6 +139,19 @@ pub fn meaning(name: &[u8]) -> Meaning {
         Some(last) if is_listed(last, HANDLES) => Meaning::Handle,
         _ => Meaning::Unknown,
     }
+}
+
+/// Whether a name says that its value is published. `rest` starts at the telling word. Most words
+/// for that also name products, as in `PUB_SUB_API_KEY`, so they count only next to it.
+fn is_public(words: &[&[u8]], rest: &[&[u8]]) -> bool {
+    let has = |list| words.iter().any(|word| is_listed(word, list));
+    let mut before = rest.iter().skip(1);
+    let purpose = before.find(|word| !is_listed(word, "api access only"));
+    let is_for = |list| purpose.is_some_and(|word| is_listed(word, list));
+    let is_published = has("public publishable")
+        || is_for("anon anonymous storefront")
+        || is_for("search") && has("algolia typesense meilisearch");
+    is_published && !has("secret private admin")
 }
 
 /// What the first of these words means, given those that stood before it.

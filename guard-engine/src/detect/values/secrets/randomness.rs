@@ -227,9 +227,20 @@ pub fn is_random(value: &[u8]) -> bool {
     let is_name =
         words.count >= 2 && words.share >= 75 && scrambles(value) < 2 && value.iter().all(is_plain);
     let is_one_run = value.len() >= 16 && value.iter().all(u8::is_ascii_alphabetic);
-    let is_mixed = value.iter().any(u8::is_ascii_digit)
-        || words.share < 60 && (scrambles(value) > 0 || oddities(value) > 1 || is_one_run);
-    is_mixed && !is_name && !is_sequence(value) && !is_stand_in(value)
+    let is_odd = scrambles(value) > 0 || oddities(value) > 1 || is_one_run;
+    let is_mixed = value.iter().any(u8::is_ascii_digit) || (words.share < 60 && is_odd);
+    let is_made_up = || is_name || is_sequence(value) || is_stand_in(value);
+    is_mixed && !is_made_up()
+}
+
+/// Whether it is capitalised words and a number, joined by hyphens: `Copper-Meadow-41`. Password
+/// managers make these, and no language names a variable so.
+pub fn is_passphrase(value: &[u8]) -> bool {
+    let is_word = |part: &&[u8]| matches!(part, [b'A'..=b'Z', b'a'..=b'z', _, ..]);
+    value.split(|&byte| byte == b'-').filter(is_word).count() >= 2
+        && value.iter().any(u8::is_ascii_digit)
+        && (value.iter()).all(|byte| byte.is_ascii_alphanumeric() || b"-!".contains(byte))
+        && !is_stand_in(value)
 }
 
 /// Whether it is so far from words that nothing else about its form should excuse it.

@@ -73,6 +73,10 @@ fn at(site: Site<'_>, labels: Labels<'_>) -> Role {
         Meaning::Holder => in_record(site, name),
         Meaning::OtherToken if is_field && labels.is_parameter => Role::Shareable,
         Meaning::Token if is_among_handles(site, name) => Role::Shareable,
+        Meaning::Token if is_for_paging(site, name) => Role::Shareable,
+        Meaning::Token if byte(site.value(), 8) == b'-' && is_beside_service(site, name) => {
+            Role::Secret
+        }
         Meaning::Token | Meaning::OtherToken if is_lark_id(site.value()) => Role::Shareable,
         Meaning::Secret if name.text == b"app_token" && is_lark_id(site.value()) => Role::Shareable,
         Meaning::Secret if is_search_key(site, name) => Role::Shareable,
@@ -239,6 +243,26 @@ fn is_among_handles(site: Site<'_>, name: Name<'_>) -> bool {
         }
     };
     site.record(name, RECORD_BYTES).fields().any(is_sign)
+}
+
+/// Whether a bare `token` is in the part of a listing that leads to its next page.
+fn is_for_paging(site: Site<'_>, name: Name<'_>) -> bool {
+    let record = site.record(name, RECORD_BYTES);
+    let parents =
+        "pagination paging pageinfo page_info cursor continuation next next_page nextpage";
+    (record.parent()).is_some_and(|(parent, _)| is_listed(parent.text, parents))
+        || record.has(&["has_more", "hasMore", "hasNextPage"], |_| true)
+}
+
+/// Whether a record has the address of a service, and not of one page. A UUID under `token` is then
+/// the key to that service.
+fn is_beside_service(site: Site<'_>, name: Name<'_>) -> bool {
+    let is_origin = |url: &[u8]| {
+        let mut parts = url.split(|byte| b"/?".contains(byte));
+        url.starts_with(b"http") && parts.nth(3).is_none_or(<[u8]>::is_empty) && parts.count() == 0
+    };
+    let keys = ["url", "base_url", "baseUrl", "endpoint", "host"];
+    site.record(name, RECORD_BYTES).has(&keys, is_origin)
 }
 
 /// Lark calls the id of each document and table a token, and they all have one length.

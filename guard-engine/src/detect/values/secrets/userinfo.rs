@@ -31,13 +31,17 @@ const STOCK_HOSTS: &[&[u8]] = &[
 
 /// The credential before the `@` at `sign`, in `scheme://user:password@host` or `scheme://token@host`.
 pub fn url_password(text: &[u8], sign: usize) -> Option<Finding<'static>> {
-    let start = userinfo_start(text, sign)?;
+    let (start, separator) = match oracle_start(text, sign) {
+        Some(start) => (start, b'/'),
+        None => (userinfo_start(text, sign)?, b':'),
+    };
     let userinfo = text.get(start..sign)?;
-    let mut halves = userinfo.splitn(2, |&byte| byte == b':');
+    let mut halves = userinfo.splitn(2, |&byte| byte == separator);
     let (user, password) = (halves.next()?, halves.next().unwrap_or_default());
     let in_host = |byte: u8| byte.is_ascii_alphanumeric() || b".-_[".contains(&byte);
-    let host_end = run_end(text, sign + 1, 255, in_host);
-    let host = text.get(sign + 1..host_end)?;
+    let host_start = run_end(text, sign + 1, 2, |byte| byte == b'/' && byte == separator);
+    let host_end = run_end(text, host_start, 255, in_host);
+    let host = text.get(host_start..host_end)?;
     if host.is_empty() || byte(text, host_end) == b'@' {
         return None;
     }
@@ -62,6 +66,20 @@ pub fn url_password(text: &[u8], sign: usize) -> Option<Finding<'static>> {
         identity: Some(identity(password)),
         ..Finding::real(&URL_PASSWORD, sign - password.len()..sign)
     })
+}
+
+/// Oracle's drivers and tools take `user/password@host`.
+fn oracle_start(text: &[u8], sign: usize) -> Option<usize> {
+    const OPENINGS: &str =
+        "oracle:thin:,oracle:oci:,sqlplus ,sqlplus -s ,sqlplus -S ,expdp ,impdp ";
+    let password = run_start(text, sign, MAX_SLASHED_BYTES, |byte| USERINFO.has(byte));
+    let head = text.get(..password)?.strip_suffix(b"/")?;
+    let in_user = |byte: u8| byte.is_ascii_alphanumeric() || b"_#$".contains(&byte);
+    let start = run_start(head, head.len(), MAX_SLASHED_BYTES, in_user);
+    let before = head.get(..start)?;
+    (OPENINGS.split(','))
+        .any(|opening| before.ends_with(opening.as_bytes()))
+        .then_some(start)
 }
 
 fn userinfo_start(text: &[u8], sign: usize) -> Option<usize> {
