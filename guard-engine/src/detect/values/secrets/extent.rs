@@ -84,7 +84,8 @@ pub fn wide(text: &[u8], start: usize, narrow: usize) -> Option<usize> {
     {
         return None;
     }
-    if !stands_alone {
+    // Base64's padding ends it, whatever the next setting is called.
+    if !stands_alone || head.ends_with(b"==") && rest.starts_with(b";") {
         return Some(narrow);
     }
     let end = (narrow..word_end).find(|&at| starts_next(text, at));

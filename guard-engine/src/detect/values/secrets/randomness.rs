@@ -227,10 +227,9 @@ pub fn is_random(value: &[u8]) -> bool {
     let is_name =
         words.count >= 2 && words.share >= 75 && scrambles(value) < 2 && value.iter().all(is_plain);
     let is_one_run = value.len() >= 16 && value.iter().all(u8::is_ascii_alphabetic);
-    let is_odd = scrambles(value) > 0 || oddities(value) > 1 || is_one_run;
-    let is_mixed = value.iter().any(u8::is_ascii_digit) || (words.share < 60 && is_odd);
-    let is_made_up = || is_name || is_sequence(value) || is_stand_in(value);
-    is_mixed && !is_made_up()
+    let is_mixed = value.iter().any(u8::is_ascii_digit)
+        || words.share < 60 && (scrambles(value) > 0 || oddities(value) > 1 || is_one_run);
+    is_mixed && !is_name && !is_sequence(value) && !is_stand_in(value)
 }
 
 /// Whether it is capitalised words and a number, joined by hyphens: `Copper-Meadow-41`. Password
