@@ -42,10 +42,17 @@ pub fn clients() -> Result<()> {
 /// Gives root to the end-to-end tests alone. Without it, they report what they cannot run.
 pub fn start_binary(binary: &Path, args: &[OsString]) -> Result<()> {
     let name = binary.file_name().unwrap_or_default().to_string_lossy();
-    let mut command = if name.starts_with("e2e-") && can_get_root() {
+    let is_end_to_end = name.starts_with("e2e-");
+    let mut command = if is_end_to_end && can_get_root() {
         as_root(binary)
     } else {
         Command::new(binary)
     };
+    // They spend half of their time waiting for other processes.
+    let is_set = |it: &OsString| it.to_string_lossy().starts_with("--test-threads");
+    if is_end_to_end && !args.iter().any(is_set) && env::var_os("RUST_TEST_THREADS").is_none() {
+        let cores = std::thread::available_parallelism()?.get();
+        command.arg(format!("--test-threads={}", cores + 2));
+    }
     command.args(args).replace_process()
 }
