@@ -86,14 +86,25 @@ impl StateDir {
             "it belongs to user {owner}: give it to root, or name another"
         );
         ensure!(
-            mode & libc::S_ISVTX == 0,
+            mode & libc::S_ISVTX == 0 || self.is_own_file_system()?,
             "it is shared by all users: name a folder in it"
         );
         // A container runtime makes a missing host path with mode 0755.
         if mode & 0o066 != 0 {
-            folder.set_permissions(Permissions::from_mode(mode & !0o066))?;
+            folder.set_permissions(Permissions::from_mode(mode & 0o711))?;
         }
         Ok(())
+    }
+
+    /// The root of a new tmpfs is sticky and open to all, as `/tmp` is, even if it is the agent's alone.
+    fn is_own_file_system(&self) -> std::io::Result<bool> {
+        const SHARED: [&str; 4] = ["/tmp", "/var/tmp", "/dev/shm", "/run/lock"];
+        let path = self.path.canonicalize()?;
+        let is_mount = fs::metadata(path.join(".."))?.dev() != fs::metadata(&path)?.dev();
+        let mut entries = fs::read_dir(&path)?.flatten();
+        Ok(is_mount
+            && !SHARED.iter().any(|shared| path.as_os_str() == *shared)
+            && entries.all(|entry| entry.metadata().is_ok_and(|it| it.uid() == 0)))
     }
 
     pub fn pins_path(&self) -> PathBuf {

@@ -240,7 +240,8 @@ fn values_are_redacted_in_every_kind_of_body_and_in_mirrored_headers() {
         &server,
         request("POST /mcp", &format!("Mcp-Param-Text: {secret}\r\n"), call),
     );
-    assert_eq!(text_of(&reply.json()), "]nss:DETCADER[ NSS");
+    let forwards = String::from_iter(text_of(&reply.json()).chars().rev());
+    assert_eq!(message::untagged(&forwards), "SSN [REDACTED:ssn]");
 }
 
 #[test]

@@ -132,7 +132,8 @@ fn check(policy: &str, has_newcomers: bool, kills: u32, kill: impl Fn(&Agent, u3
     let (receipts, mut receipted) = (state.audit(&[]), HashSet::new());
     let tools = receipts.iter().filter_map(|it| it["tool_name"].as_str());
     for tool in tools.filter(|tool| tool.starts_with("tool")) {
-        assert!(receipted.insert(tool), "{tool} has two receipts");
+        let its_own = || Vec::from_iter(receipts.iter().filter(|it| it["tool_name"] == tool));
+        assert!(receipted.insert(tool), "two receipts: {:#?}", its_own());
     }
     let missing = |tools: &Vec<String>| {
         tools

@@ -92,9 +92,19 @@ pub fn at(run: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
     };
     let site = site.moved(number.span.clone());
     let label = ids::label(site, labels, NAMES);
+    let is_under_header = || site.cell().is_some_and(|cell| cell.column.is_some());
     let context = match label {
         Called::TheKind => Context::Names,
-        _ => context(text, run.start, labels, NAMES),
+        _ => match context(text, run.start, labels, NAMES) {
+            // In a table, the words before a cell are another cell's, or another column's name.
+            Context::Names if label != Called::Nothing && is_under_header() => Context::Silent,
+            Context::Impersonal if label == Called::Nothing && is_under_header() => {
+                let (before, _) = text.split_at(run.start);
+                let row = memchr::memrchr(b'\n', before).unwrap_or(0);
+                context(text.split_at(row).1, run.start - row, labels, NAMES)
+            }
+            context => context,
+        },
     };
     let is_card = match context {
         Context::Names => has_issuer || setting == Setting::Alone,
