@@ -18,7 +18,7 @@ const UNPROVOKED: &str = "Limits reached";
 /// Signs a base that denies `tool`, and returns the public key.
 fn publish(site: &Site, files: &Scratch, tool: &str, flags: &[&str]) -> Value {
     let base = format!(
-        "version: 1\nmode: observe\ndefaults: {{tools: {{deny: [{tool}]}}}}\n\
+        "version: 1\nmode: observe\non_failure: observe\ndefaults: {{tools: {{deny: [{tool}]}}}}\n\
          servers: {{banned: {{launch: deny}}}}\n"
     );
     files.write("base.yaml", base);

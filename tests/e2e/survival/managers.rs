@@ -26,6 +26,7 @@ fn the_service_manager_holds_the_sessions_and_hears_of_each_change() {
     let [mut kept, mut ended] = [Wire::Pipes, Wire::Sockets].map(|it| Guarded::open(&agent, it));
     kept.keep_calling_through(|| agent.restart(Signal::USR2));
     agent.process.await_log("manager: ended with 0");
+    agent.process.await_log_times("manager: READY=1", 2);
     agent.restart(Signal::KILL);
     kept.assert_guarded();
     ended.assert_guarded();

@@ -100,7 +100,11 @@ impl Supervisor {
             if !sockopt::socket_acceptconn(&socket)? {
                 // The last supervisor may have died while it held a request back.
                 crate::sys::socket_filter::accept_data(socket.as_fd());
-                connections.push((name, held.inode));
+                let peer = net::getpeername(&socket).ok().flatten();
+                let peer = peer.and_then(|it| SocketAddr::try_from(it).ok());
+                if !peer.is_some_and(|it| lock(&self.servers).early_dials.contains(&plain(it))) {
+                    connections.push((name, held.inode));
+                }
                 continue;
             }
             if matches!(name, Name::Port(_)) {

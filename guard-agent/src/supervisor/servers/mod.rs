@@ -111,6 +111,9 @@ pub struct Servers {
     watched: HashMap<u64, Watched>,
     lanes: Lanes,
     routes: HashSet<Place>,
+    /// The sources of the relay's connections during start-up, which the adoption of a server's
+    /// sockets must not take for callers'.
+    early_dials: HashSet<std::net::SocketAddr>,
 }
 
 impl Servers {

@@ -5,7 +5,7 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering},
     time::Duration,
 };
 
@@ -226,7 +226,11 @@ impl Supervisor {
         let socket = network.tcp_socket(network::family(to))?;
         // This fails unless the address is the host's own.
         net::bind(&socket, &SocketAddr::new(to.ip(), 0))?;
-        let source = place_of(net::getsockname(&socket)?.try_into()?, lane);
+        let from = net::getsockname(&socket)?.try_into()?;
+        if !self.ready.load(Ordering::SeqCst) {
+            lock(&self.servers).early_dials.insert(from);
+        }
+        let source = place_of(from, lane);
         sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(DIAL_PATIENCE))?;
         let sockets = &self.probes.sockets;
         let connected = (sockets.relayed.set(source, 1))
