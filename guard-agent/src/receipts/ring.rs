@@ -85,17 +85,24 @@ impl Producer {
         let mut memory = SharedMemory::map(file)?;
         let mut fill = fill_in(memory.bytes());
         let capacity = capacity_of(memory.bytes().len())?;
-        if !fill.is_possible(stored, capacity) {
+        let is_damaged = !fill.is_possible(stored, capacity);
+        if is_damaged {
             fill = Fill::default();
         }
         fill.end = fill.end.max(stored);
-        Ok(Self {
+        let mut producer = Self {
             capacity,
             memory,
             fill,
             released: step_below(stored),
             record: Vec::new(),
-        })
+        };
+        if is_damaged {
+            // Both words are written anew, so that the next worker finds them sound.
+            producer.set_word(LOST_AT, fill.lost);
+            producer.append(&damage());
+        }
+        Ok(producer)
     }
 
     pub fn fill(&self) -> Fill {

@@ -162,8 +162,10 @@ fn a_damaged_worker_s_numbers_end_with_it() {
 
     rig.ring = Producer::open(&rig.files[0], standing.position).unwrap();
     rig.push(0..1);
+    rig.ring = Producer::open(&rig.files[0], standing.position).unwrap();
     assert!(!signer.store(rig.ring.fill()).failing);
+    signer.close(Vec::new(), false).unwrap();
     let details = rig.details();
-    assert!(details[0].contains("damaged"), "{details:?}");
-    assert_eq!(details[1..], ["0"]);
+    assert!(details[..2].iter().all(|it| it.contains("damaged")));
+    assert_eq!(details[2..], ["0"]);
 }

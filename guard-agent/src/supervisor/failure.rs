@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, time::Duration};
 
-use guard_common::{Event, Process, Source};
+use guard_common::{Event, Process, Source, State};
 use guard_engine::{OnFailure, safe};
 use nix::unistd::Pid;
 use rustix::process::Signal;
@@ -29,9 +29,9 @@ pub enum Proof {
 impl Proof {
     /// For a process that nobody has examined.
     pub fn by_probes(entry: &Process) -> Self {
-        match entry.has_request {
-            0 => Self::None,
-            _ => Self::Likely,
+        match entry.state == State::HELD && entry.has_request != 0 {
+            true => Self::Likely,
+            false => Self::None,
         }
     }
 }

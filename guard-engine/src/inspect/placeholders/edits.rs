@@ -65,7 +65,8 @@ pub fn try_out(
     let fill = |text: &str| Filled::new(text, source).ok_or_else(Refusal::too_large);
     let survey = |filled: &Filled<'_>| Survey::of(inspector, filled, Labels::default());
     let halves = edits.iter().map(|edit| {
-        let regex = (reading.is_regex).then(|| pattern::compile(&edit.old, budget));
+        let [key, _] = &reading.keys;
+        let regex = (reading.is_regex).then(|| pattern::compile(&edit.old, key, budget));
         if matches!(regex, Some(None)) && pattern::has_reference(&edit.new) {
             return Err(Refusal::of(BY_PATTERN));
         }

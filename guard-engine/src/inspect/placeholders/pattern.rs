@@ -20,10 +20,12 @@ static REFERENCE: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// `None` if it is too large, or has what this dialect lacks, such as look-around.
-pub fn compile(pattern: &str, budget: &mut usize) -> Option<Regex> {
+pub fn compile(pattern: &str, key: &str, budget: &mut usize) -> Option<Regex> {
     *budget = budget.saturating_sub(COMPILING_COST);
     let mut builder = RegexBuilder::new(pattern);
     builder.multi_line(true).size_limit(MAX_COMPILED_BYTES);
+    // Serena's dot matches a line break too.
+    builder.dot_matches_new_line(key == "needle");
     (*budget > 0).then(|| builder.build().ok())?
 }
 

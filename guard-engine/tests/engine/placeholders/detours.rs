@@ -90,6 +90,8 @@ fn an_edit_is_tried_in_each_way_that_a_server_may_read_it() {
         let splitting = json!({"pattern": pattern, "replacement": "x \\1 ", "regex": true});
         assert_refused(edit(splitting), "regular expression");
     }
+    let across_lines = json!({"needle": "DB_PASSWORD.*?DEBUG", "repl": "x", "mode": "regex"});
+    assert_refused(edit(across_lines), "regular expression");
     for honest in [
         json!({"pattern": "PORT=([0-9]+)", "replacement": "PORT=\\1 # http", "regex": true}),
         json!({"pattern": "DB_(PASSWORD)", "replacement": "PG_$1"}),
