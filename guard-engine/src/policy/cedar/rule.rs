@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use cedar_policy::PolicySet;
 use cedar_policy_core::ast::{self, Effect, Expr};
-use cedar_policy_core::parser::Loc;
+use cedar_policy_core::parser::{Loc, err::ParseErrors, parse_policyset};
 use miette::Diagnostic;
 use serde_json::json;
 use smol_str::SmolStr;
@@ -62,8 +61,7 @@ pub struct CedarRule {
 
 pub(super) fn parse(file: &Arc<File>) -> Result<Vec<Arc<CedarRule>>, Fault> {
     stacker::grow(PARSER_STACK_BYTES, || {
-        let set: PolicySet = file.text.parse().map_err(|error| explain(file, &error))?;
-        let set: &ast::PolicySet = set.as_ref();
+        let set = parse_policyset(&file.text).map_err(|error| explain(file, &error))?;
         if let Some(at) = set.templates().map(|template| start(template.loc())).min() {
             return Err(file.fault(
                 at,
@@ -81,7 +79,7 @@ fn start(place: Option<&Loc>) -> usize {
     place.map_or(0, Loc::start)
 }
 
-fn explain(file: &File, error: &cedar_policy::ParseErrors) -> Fault {
+fn explain(file: &File, error: &ParseErrors) -> Fault {
     let label = error.labels().and_then(|mut labels| labels.next());
     let expected = label
         .as_ref()
