@@ -58,7 +58,6 @@ impl Frame {
 enum Partial {
     Keeping(#[serde(with = "crate::saved::blob")] Vec<u8>),
     Discarding { len: usize, salvager: Box<Salvager> },
-    Skipping,
 }
 
 impl Default for Partial {
@@ -79,7 +78,6 @@ impl Partial {
                 *len = len.saturating_add(bytes.len());
                 salvager.feed(bytes);
             }
-            Self::Skipping => {}
         }
     }
 
@@ -98,7 +96,7 @@ impl Partial {
                 len,
                 salvage: Box::new(salvager.finish()),
             })),
-            Self::Keeping(_) | Self::Skipping => None,
+            Self::Keeping(_) => None,
         }
     }
 }
@@ -182,11 +180,5 @@ impl Framer {
             Partial::Keeping(kept) => kept.into(),
             _ => Bytes::new(),
         }
-    }
-
-    /// After a gap in the stream: drops the unfinished line and everything through the next LF.
-    /// Lines that were complete before the gap can still be taken.
-    pub fn skip_to_next_line(&mut self) {
-        self.partial = Partial::Skipping;
     }
 }

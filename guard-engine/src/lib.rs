@@ -25,6 +25,7 @@
 
 mod blocks;
 mod cache;
+mod cleared;
 mod compress;
 mod detect;
 mod digest;
@@ -37,7 +38,7 @@ mod inspect;
 mod json;
 mod label;
 mod ledger;
-mod mcp;
+pub mod mcp;
 mod normalise;
 mod placeholder;
 mod policy;
@@ -51,6 +52,7 @@ mod session;
 mod testing;
 mod verdict;
 
+pub use cleared::{Cleared, Delivery, Unjudged};
 pub use digest::Digest;
 pub use facts::{Answer, Facts, Question};
 pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
@@ -61,7 +63,7 @@ pub use mcp::{RawId, lost_requests, refusal::of_unguarded as refuse_unguarded};
 pub use placeholder::TagKey;
 pub use policy::*;
 pub use recognise::{
-    Recognition, RequestIds, is_json_message, is_reply, recognise, recognise_answer,
+    Recognition, RequestIds, is_initialize, is_json_message, is_reply, recognise, recognise_answer,
     recognise_strictly,
 };
 pub use rule::Rule;

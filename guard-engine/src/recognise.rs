@@ -1,7 +1,7 @@
 //! Tells an MCP session from other streams, and from a recording of one.
 
 use crate::json::lenient::{Listener, Progress, Scanner, text_of};
-use crate::json::{Document, Kind, is_blank, lax_eq};
+use crate::json::{Document, Kind, Value, is_blank, lax_eq};
 use crate::mcp::{Body, Envelope, Method, RawId};
 
 const VERSION_IN_META: &str = "io.modelcontextprotocol/protocolVersion";
@@ -188,9 +188,26 @@ impl RequestIds {
     }
 
     pub fn is_answered_by(&self, line: &[u8]) -> bool {
-        let replies = ids(line, |body| matches!(body, Body::Reply { .. }));
-        (replies.iter()).any(|reply| self.requests.iter().any(|it| it.is_like(reply)))
+        let is_known = |reply: &RawId| self.requests.iter().any(|id| id.is_like(reply));
+        reply_ids(line).iter().any(is_known)
     }
+}
+
+/// The ids of the well-formed replies in a line.
+pub fn reply_ids(line: &[u8]) -> Vec<RawId> {
+    ids(line, |body| matches!(body, Body::Reply { .. }))
+}
+
+/// Whether a line is one `initialize` request of under 1 MiB. Nearly no other line is parsed.
+pub fn is_initialize(line: &[u8]) -> bool {
+    if line.len() >= 1 << 20 || memchr::memmem::find(line, b"initialize").is_none() {
+        return false;
+    }
+    let Ok(document) = Document::parse(line) else {
+        return false;
+    };
+    let method = document.root().hint("method").and_then(Value::as_str);
+    method.is_some_and(|method| method.decode() == "initialize")
 }
 
 fn ids(line: &[u8], is_wanted: fn(Body<'_>) -> bool) -> Vec<RawId> {

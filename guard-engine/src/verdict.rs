@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Held, PinRecord, Question, RawId, Rule};
+use crate::recognise::reply_ids;
+use crate::{Cleared, Delivery, Held, Mode, PinRecord, Question, RawId, Rule};
 
 /// Who sent a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -60,14 +61,14 @@ pub enum Step {
     Waiting(Vec<Question>),
 }
 
-/// What enforce mode does with a frame. An observing driver only records it.
+/// The engine's decision on one frame. [`Verdict::delivery`] turns it into the bytes to send.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
     /// The strictest decision among the frame's messages.
     pub decision: Decision,
-    /// What the other side receives.
+    /// What the other side receives in enforce mode.
     pub forward: Forward,
-    /// A complete line for the sender.
+    /// A complete line for the sender, in enforce mode.
     pub reply: Option<Bytes>,
     /// One for each message of the frame, and none for a blank line.
     pub messages: SmallVec<[Judgement; 1]>,
@@ -75,8 +76,37 @@ pub struct Verdict {
     pub held: Vec<Held>,
     /// What the ledger has just learnt about tools, for a driver that stores pins.
     pub pins: Vec<PinRecord>,
+    /// The frame that was judged, so that this verdict can clear no other.
+    pub(crate) original: Option<Bytes>,
 }
 
+impl Verdict {
+    /// What to send to each side. This is the one place where observe mode is applied: the frame
+    /// then goes on as it came, and its sender gets no answer from the guard.
+    pub fn delivery(&self, mode: Mode) -> Delivery {
+        let (forward, reply) = match mode {
+            Mode::Enforce => (&self.forward, self.reply.clone()),
+            Mode::Observe => (&Forward::Original, None),
+        };
+        let onward = match forward {
+            Forward::Original => self.original.clone(),
+            Forward::Replaced(line) => Some(line.clone()),
+            Forward::Nothing => None,
+        };
+        Delivery {
+            onward: onward.map(Cleared::new),
+            is_original: *forward == Forward::Original,
+            reply: reply.map(Cleared::new),
+        }
+    }
+
+    /// The ids of the sender's requests that [`Self::reply`] answers, in its order.
+    pub fn reply_ids(&self) -> Vec<RawId> {
+        self.reply.as_deref().map(reply_ids).unwrap_or_default()
+    }
+}
+
+/// What enforce mode sends on in place of a frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Forward {
     /// The frame, byte for byte.

@@ -7,6 +7,7 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
+use crate::mcp::{error, reply};
 use crate::{Frame, MAX_FRAME_BYTES, RawId, Recognition, recognise};
 
 pub const SESSION_ID: &str = "mcp-session-id";
@@ -191,17 +192,7 @@ pub fn route(path: &str) -> String {
 
 /// A JSON-RPC error, for a request that the transport itself could not carry.
 pub fn failure(id: Option<&RawId>, code: i32, text: &str) -> Bytes {
-    let id = id.map_or(&b"null"[..], AsRef::as_ref);
-    let error = serde_json::json!({"code": code, "message": text}).to_string();
-    [
-        br#"{"jsonrpc":"2.0","id":"#,
-        id,
-        br#","error":"#,
-        error.as_bytes(),
-        b"}",
-    ]
-    .concat()
-    .into()
+    error::reply(id, code, text)
 }
 
 /// The error that the stateless revisions prescribe for a method that they no longer have.
@@ -224,9 +215,9 @@ pub fn answer_to_removed_method(headers: &HeaderMap, message: &[u8]) -> Option<B
         return None;
     }
     let Request { id, method } = serde_json::from_slice(message).ok()?;
-    let error = serde_json::json!({"code": -32601, "message": "Method not found"});
-    let answer = serde_json::json!({"jsonrpc": "2.0", "id": id, "error": error});
-    REMOVED
-        .contains(&&*method)
-        .then(|| answer.to_string().into())
+    if !REMOVED.contains(&&*method) {
+        return None;
+    }
+    let error = error::object(error::METHOD_NOT_FOUND, "Method not found");
+    Some(reply::error(id.to_string(), &error).into())
 }

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::Unreadable;
-use crate::MAX_FRAME_BYTES;
 use crate::json::{BOM, without_terminator};
+use crate::{Cleared, Delivery, MAX_FRAME_BYTES};
 
 /// The largest frame, and room for its fields' names.
 const MAX_EVENT_BYTES: usize = MAX_FRAME_BYTES + (1 << 20);
@@ -19,6 +20,10 @@ pub struct Event {
     pub name: Bytes,
     /// Its `data` lines, joined by LF.
     pub data: Bytes,
+    /// Its last `id`, from which a client resumes the stream.
+    pub id: Option<Bytes>,
+    /// Its last valid `retry`: how long a client waits before it reconnects.
+    pub retry: Option<Duration>,
     /// Its `event`, `id` and `retry` lines, each with an LF.
     fields: Vec<u8>,
     /// A reader that ends lines only at LF, say, would see other fields in it.
@@ -42,8 +47,10 @@ impl Event {
             match line.get(..colon).unwrap_or_default() {
                 b"data" => data.push(value),
                 name @ (b"event" | b"id" | b"retry") => {
-                    if name == b"event" {
-                        event.name = value;
+                    match name {
+                        b"event" => event.name = value,
+                        b"id" => event.id = Some(value),
+                        _ => event.retry = milliseconds(&value).or(event.retry),
                     }
                     event.fields.extend_from_slice(&line);
                     event.fields.push(b'\n');
@@ -78,6 +85,14 @@ impl Event {
         }
     }
 
+    /// The event as a verdict on its data lets it through.
+    pub fn delivered(&self, delivery: &Delivery) -> Cleared {
+        if delivery.is_original {
+            return Cleared::new(self.unchanged());
+        }
+        Cleared::new(self.with_data(delivery.onward.as_deref().unwrap_or_default()))
+    }
+
     /// With other data or none. Its id stays, so that a client resumes from the right place.
     pub fn with_data(&self, data: &[u8]) -> Bytes {
         let mut event = self.fields.clone();
@@ -92,6 +107,18 @@ impl Event {
         }
         event.push(b'\n');
         event.into()
+    }
+}
+
+fn milliseconds(value: &[u8]) -> Option<Duration> {
+    let digits = str::from_utf8(value.trim_ascii()).ok()?;
+    digits.parse().ok().map(Duration::from_millis)
+}
+
+impl Cleared {
+    /// The message as a server-sent event of its own.
+    pub fn to_event(&self) -> Self {
+        Self::new(event_of(self))
     }
 }
 

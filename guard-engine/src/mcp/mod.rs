@@ -5,20 +5,23 @@
 
 mod blob;
 mod envelope;
+pub mod error;
 mod id;
 mod method;
-pub mod refusal;
+pub(crate) mod refusal;
+pub(crate) mod reply;
 mod salvage;
 mod shape;
 mod walk;
 
-pub use blob::{Blob, Charset};
-pub use envelope::{Body, Envelope};
+pub(crate) use blob::{Blob, Charset};
+pub(crate) use envelope::{Body, Envelope};
 pub use id::RawId;
-pub use method::Method;
-pub use salvage::{Remnant, Salvage, Salvager, lost_requests};
-pub use shape::{List, Region};
-pub use walk::{Path, Segment, Text, Token, Visitor, walk};
+pub(crate) use method::Method;
+pub use salvage::lost_requests;
+pub(crate) use salvage::{Remnant, Salvage, Salvager};
+pub(crate) use shape::{List, Region};
+pub(crate) use walk::{Path, Segment, Text, Token, Visitor, walk};
 
 /// The most messages that one batch may have.
 pub const MAX_BATCH: usize = 1024;

@@ -1,11 +1,8 @@
 //! The messages that the guard writes itself. None repeats anything from a peer but the id.
 
-use super::{Method, RawId, Salvage};
+use super::error::{self, DENIED, RATE_LIMITED, UNINSPECTABLE};
+use super::{Method, RawId, Salvage, reply};
 use crate::rule::Cause;
-
-const DENIED: i32 = -31001;
-const RATE_LIMITED: i32 = -31002;
-const UNINSPECTABLE: i32 = -31003;
 
 /// The answer to a request that was not forwarded.
 pub fn of_request(id: &RawId, method: Method, cause: &Cause) -> Vec<u8> {
@@ -51,12 +48,8 @@ fn refusal(id: &RawId, method: Method, cause: &Cause, action: &str, outcome: &st
 
 /// A call gets a failed result, which its model can read. Any other request gets an error.
 fn answer(id: &RawId, method: Method, code: i32, text: &str) -> Vec<u8> {
-    let text = serde_json::Value::from(text);
-    let body = match method {
-        Method::CallTool => format!(
-            r#","result":{{"resultType":"complete","isError":true,"content":[{{"type":"text","text":{text}}}]}}}}"#
-        ),
-        _ => format!(r#","error":{{"code":{code},"message":{text}}}}}"#),
-    };
-    [br#"{"jsonrpc":"2.0","id":"#, id.as_ref(), body.as_bytes()].concat()
+    match method {
+        Method::CallTool => reply::text_result(id, text, true),
+        _ => reply::error(id, &error::object(code, text)),
+    }
 }

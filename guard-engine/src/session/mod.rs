@@ -208,6 +208,15 @@ impl Session {
         self.observing || self.policy.mode() == Mode::Observe
     }
 
+    /// The mode to give [`Verdict::delivery`](crate::Verdict::delivery) for this session's verdicts.
+    pub fn mode(&self) -> Mode {
+        if self.is_observing() {
+            Mode::Observe
+        } else {
+            Mode::Enforce
+        }
+    }
+
     /// Decides on one frame. `now_ms` is Unix time in milliseconds, from a clock that never jumps.
     pub fn judge(&mut self, from: Side, frame: &Frame, now_ms: u64, facts: &Facts) -> Step {
         self.now_ms = now_ms;
@@ -217,6 +226,7 @@ impl Session {
             false => self.judge_as_it_is(from, (frame, None), facts, &[]),
         };
         if let Step::Decided(verdict) = &mut step {
+            verdict.original = frame.bytes().cloned();
             if !economises {
                 self.note_changes(&verdict.messages);
             }

@@ -58,6 +58,7 @@ impl Session {
             pins,
             held,
             messages,
+            original: None,
         }
     }
 

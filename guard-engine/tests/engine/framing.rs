@@ -46,17 +46,6 @@ fn an_unfinished_line_can_be_given_up() {
 }
 
 #[test]
-fn after_a_gap_the_broken_line_is_skipped() {
-    let mut framer = Framer::new();
-    framer.push(b"start of one");
-    framer.skip_to_next_line();
-    framer.push(b"end of ");
-    framer.push(b"another\nwhole\n");
-    assert_eq!(framer.next_frame(), Some(frame("whole\n")));
-    assert_eq!(framer.finish(), None);
-}
-
-#[test]
 fn the_longest_message_passes_wherever_its_terminator_is_cut() {
     let mut framer = Framer::new();
     push_padded(&mut framer, RESULT_START, RESULT_END, MAX_FRAME_BYTES);

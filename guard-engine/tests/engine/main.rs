@@ -12,6 +12,7 @@ mod compression;
 mod confine;
 mod contacts;
 mod custom_types;
+mod delivery;
 mod evasions;
 mod exceptions;
 mod facts;

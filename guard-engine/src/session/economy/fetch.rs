@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Economy, Known};
-use crate::compress::{Listing, edited, quoted};
+use crate::compress::{Listing, edited};
 use crate::json::{Kind, Value};
+use crate::mcp::error;
 use crate::{Digest, RawId};
 
 const MAX_FETCHES: usize = 256;
@@ -32,10 +33,7 @@ pub enum State {
 }
 
 pub fn error(words: &str) -> String {
-    format!(
-        r#"{{"code":-32603,"message":{}}}"#,
-        quoted(&format!("guard-agent: {words}"))
-    )
+    error::object(error::INTERNAL_ERROR, &format!("guard-agent: {words}"))
 }
 
 /// The request for a page, on behalf of the client's request `id` with these `params`.

@@ -147,16 +147,3 @@ impl Session {
         }
     }
 }
-
-fn message(id: &RawId, key: &str, value: &str) -> Vec<u8> {
-    let rest = format!(r#","{key}":{value}}}"#);
-    [br#"{"jsonrpc":"2.0","id":"#, id.as_ref(), rest.as_bytes()].concat()
-}
-
-fn text_result(id: &RawId, text: &str, is_error: bool) -> Vec<u8> {
-    let text = crate::compress::quoted(text);
-    let result = format!(
-        r#"{{"resultType":"complete","isError":{is_error},"content":[{{"type":"text","text":{text}}}]}}"#
-    );
-    message(id, "result", &result)
-}

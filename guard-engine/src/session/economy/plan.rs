@@ -1,10 +1,11 @@
 //! Works out what to do with one of the client's messages before the rules see it. Changes nothing.
 
 use super::fetch::{self, State};
-use super::{Economy, FRESH_MS, is_wrapping, message, replies, text_result};
+use super::{Economy, FRESH_MS, is_wrapping, replies};
 use crate::compress::wrappers::{self, DESCRIBE, DESCRIBE_LAZILY, INVOKE, LIST};
 use crate::compress::{Fit, Listing, edited, fit, quoted, text_of, with_member};
 use crate::json::{Document, Kind, Value};
+use crate::mcp::reply;
 use crate::mcp::{Body, Envelope, Method};
 use crate::policy::{Level, Rules};
 use crate::rule::Cause;
@@ -115,7 +116,7 @@ impl Planner<'_> {
             (_, Some(State::Failed(error))) => error.clone(),
             _ => fetch::error("the server did not list its tools in time, and nothing has run"),
         };
-        Some(asking.answer(message(&asking.id, "error", &error)))
+        Some(asking.answer(reply::error(&asking.id, &error)))
     }
 
     fn list(&self, asking: &Asking<'_>) -> Plan {
@@ -126,7 +127,7 @@ impl Planner<'_> {
         let result = Document::parse(known.envelope.as_bytes())
             .map(|it| with_member(it.root(), "tools", &tools));
         Plan::Answer {
-            line: message(&asking.id, "result", &result.unwrap_or_default()),
+            line: reply::result(&asking.id, &result.unwrap_or_default()),
             tool: None,
             saved: known.listing.bytes.saturating_sub(tools.len()),
         }
@@ -254,6 +255,6 @@ impl Asking<'_> {
     }
 
     fn say(&self, text: &str, is_error: bool) -> Plan {
-        self.answer(text_result(&self.id, text, is_error))
+        self.answer(reply::text_result(&self.id, text, is_error))
     }
 }

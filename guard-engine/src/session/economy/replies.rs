@@ -7,14 +7,13 @@ use super::{Economy, Known, Watched, has_wrappers, is_wrapping, messages_of, par
 use crate::compress::{self, Listing, array, text_of, with_member, wrappers};
 use crate::json::{Document, Kind, Value};
 use crate::mcp::Method;
+use crate::mcp::error::INVALID_PARAMS;
 use crate::policy::{Level, Rules};
 use crate::session::amend::{passed_on, with_words};
 use crate::session::{Session, lines::join};
 use crate::{
     Decision, Facts, Forward, Frame, Judgement, Pairing, RawId, Saving, Side, Step, Verdict,
 };
-
-const INVALID_PARAMS: &str = "-32602";
 
 impl Session {
     pub(super) fn judge_replies(
@@ -183,7 +182,7 @@ fn with_schema(
     let is_invalid = reply
         .hint("error")
         .and_then(|it| it.hint("code"))
-        .is_some_and(|it| it.raw() == INVALID_PARAMS);
+        .is_some_and(|it| it.raw().parse() == Ok(INVALID_PARAMS));
     // Under `extreme` the model has seen every constraint.
     let has_seen = matches!(rules.compression.level(), Level::Off | Level::Extreme)
         || rules.compression.keeps(&call.tool);

@@ -9,7 +9,7 @@ use super::plan::{Plan, Planner};
 use super::{Economy, messages_of, parse};
 use crate::compress::Listing;
 use crate::json::{Document, Kind, Value};
-use crate::mcp::Method;
+use crate::mcp::{Method, reply};
 use crate::session::pending::Standing;
 use crate::session::{Session, holding, lines::join};
 use crate::{
@@ -169,7 +169,7 @@ impl Session {
             );
             let is_batch = line.starts_with(b"[");
             verdict.reply = verdict.reply.take().filter(|_| is_batch);
-            return add_reply(verdict, super::message(&id, "error", &error), is_batch);
+            return add_reply(verdict, reply::error(&id, &error), is_batch);
         };
         verdict
             .messages

@@ -1,11 +1,12 @@
 //! Answers a call from the cache once the rules have passed it, and keeps the results of others.
 
 use super::requests::add_reply;
-use super::{Economy, Watched, message, messages_of};
+use super::{Economy, Watched, messages_of};
 use crate::cache::Entry;
 use crate::compress::{Fit, fit, text_of};
 use crate::json::{Document, Value};
 use crate::mcp::Method;
+use crate::mcp::reply;
 use crate::policy::Level;
 use crate::session::Session;
 use crate::{
@@ -46,7 +47,7 @@ impl Session {
                         }));
                     hit = entry
                         .zip(call.as_ref())
-                        .map(|(it, call)| message(&call.id, "result", &it.result));
+                        .map(|(it, call)| reply::result(&call.id, &it.result));
                 }
                 Some(_) => judgement.saving = Some(Saving::CacheMiss),
                 None if judgement.decision < Decision::Hold => self.note_changes([&*judgement]),
