@@ -1,4 +1,4 @@
-//! `cargo xtask lint`: formatting and lints, with warnings denied.
+//! `cargo xtask lint`: formatting, layering and lints, with warnings denied.
 
 use std::fs;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::shell::{Run, cargo, root};
-use crate::{fixtures, probes};
+use crate::{fixtures, layers, probes};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 const SHELL_SCRIPTS: [&str; 7] = [
@@ -21,6 +21,7 @@ const SHELL_SCRIPTS: [&str; 7] = [
 
 pub fn all() -> Result<()> {
     formatting()?;
+    layers::check()?;
     scripts()?;
     clippy()
 }

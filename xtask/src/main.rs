@@ -6,6 +6,7 @@ mod dist;
 mod eval;
 mod fixtures;
 mod fuzz;
+mod layers;
 mod lint;
 mod privilege;
 mod probes;
@@ -71,7 +72,7 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Check formatting and lints, in Rust and in scripts
     Lint,
-    /// Build the probes into guard-agent/probes.bpf.o
+    /// Build the probes into guard-supervisor/probes.bpf.o
     BuildEbpf {
         /// Write nothing, and fail unless the committed object equals the source
         #[arg(long)]

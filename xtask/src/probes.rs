@@ -10,7 +10,7 @@ use crate::reproducible;
 use crate::shell::{Run, cargo, root};
 
 pub const TARGET: &str = "bpfel-unknown-none";
-const OBJECT: &str = "guard-agent/probes.bpf.o";
+const OBJECT: &str = "guard-supervisor/probes.bpf.o";
 const BUILD_DIR: &str = "target/ebpf";
 
 pub fn update_object() -> Result<()> {

@@ -1,7 +1,7 @@
 //! The reader of the kernel's types. The input is read as BTF, shapes a sound file whose offsets
 //! are known, and then damages that file.
 
-#[path = "../../../guard-agent/src/probes/btf.rs"]
+#[path = "../../../guard-supervisor/src/probes/btf.rs"]
 mod reader;
 
 use std::collections::BTreeMap;

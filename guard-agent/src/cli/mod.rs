@@ -8,7 +8,12 @@ mod manual;
 mod run;
 mod validate;
 
-use std::{ffi::OsString, net::SocketAddr, net::ToSocketAddrs, path::PathBuf, time::SystemTime};
+use std::{
+    ffi::OsString,
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 pub use approve::Approve;
 use clap::{ArgGroup, Args, Parser, Subcommand};
@@ -152,10 +157,10 @@ pub struct Verify {
 #[derive(Args)]
 pub struct Audit {
     /// From this UTC time or date, or this long ago, as in 2h
-    #[arg(long, value_name = "TIME", value_parser = crate::commands::audit::filter::moment)]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     pub since: Option<SystemTime>,
     /// Before this
-    #[arg(long, value_name = "TIME", value_parser = crate::commands::audit::filter::moment)]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     pub until: Option<SystemTime>,
     /// Only this user's
     #[arg(long, value_name = "NAME")]
@@ -225,4 +230,16 @@ fn address(text: &str) -> Result<SocketAddr, String> {
         .ok()
         .and_then(|mut addresses| addresses.next());
     first.ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:9747".into())
+}
+
+/// A time, a date in UTC, or how long ago.
+fn moment(text: &str) -> Result<SystemTime, String> {
+    let ago = |span: Duration| SystemTime::now().checked_sub(span);
+    humantime::parse_rfc3339_weak(text)
+        .or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")))
+        .ok()
+        .or_else(|| humantime::parse_duration(text).ok().and_then(ago))
+        .ok_or_else(|| {
+            "expected a UTC time or date such as 2027-01-31T18:00:00Z, or an age such as 2h".into()
+        })
 }

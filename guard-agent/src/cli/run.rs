@@ -44,6 +44,24 @@ pub struct Run {
     pub as_init: bool,
 }
 
+impl From<Run> for guard_supervisor::supervisor::Options {
+    fn from(flags: Run) -> Self {
+        Self {
+            host: flags.host,
+            cgroup: flags.cgroup,
+            command: flags.command,
+            policy: flags.policy.path,
+            state_dir: flags.state.state_dir,
+            metrics: flags.metrics,
+            tap_buffer_mib: flags.tap_buffer,
+            user_policy: flags.user_policy,
+            named_only: flags.named_only,
+            replace: flags.replace,
+            as_init: flags.as_init,
+        }
+    }
+}
+
 fn user_pattern(text: &str) -> Result<String, String> {
     let is_absolute = text.starts_with('/') || text.starts_with("{home}");
     is_absolute

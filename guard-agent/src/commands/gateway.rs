@@ -3,6 +3,13 @@
 use std::{io, os::fd::AsFd, process::ExitCode, rc::Rc};
 
 use guard_common::Flow;
+use guard_gateway as gateway;
+use guard_gateway::{
+    Gateway, Limits, endpoint,
+    front::{Caller, Front},
+};
+use guard_host::{control, policy_file::Loader, state::StateDir};
+use guard_worker::{runtime, session::Shared};
 use tokio::{
     net::unix::pipe,
     signal::unix::{SignalKind, signal},
@@ -10,17 +17,7 @@ use tokio::{
 };
 
 use super::{standalone, stdio};
-use crate::{
-    cli, control,
-    gateway::{
-        self, Gateway, Limits, endpoint,
-        front::{Caller, Front},
-    },
-    policy_file::Loader,
-    runtime,
-    session::Shared,
-    state::StateDir,
-};
+use crate::cli;
 
 pub fn run(options: &cli::Gateway) -> anyhow::Result<ExitCode> {
     // Upstreams run as the same user, and its environment and memory hold the secrets of them all.
@@ -56,7 +53,7 @@ async fn serve(
     let state = StateDir::of_caller(options.state.state_dir.as_deref());
     let control = match state.and_then(|state| control::Listener::bind(state.path())) {
         Ok(control) => {
-            spawn_local(control::serve(
+            spawn_local(guard_worker::control::serve(
                 control.socket.try_clone()?,
                 Rc::clone(&shared),
             )?);
@@ -98,7 +95,7 @@ async fn serve(
 async fn serve_stdio(gateway: &Gateway) -> anyhow::Result<()> {
     let (input, _) = stdio::through_pipe(io::stdin().as_fd(), Flow::READ)?;
     let (output, copier) = stdio::through_pipe(io::stdout().as_fd(), Flow::WRITE)?;
-    super::release_stdio()?;
+    guard_host::descriptor::release_stdio()?;
     let (input, output) = (
         pipe::Receiver::from_owned_fd(input)?,
         pipe::Sender::from_owned_fd(output)?,

@@ -3,6 +3,7 @@
 mod approve;
 pub mod audit;
 mod doctor;
+mod fetch;
 mod gateway;
 mod init;
 mod manual;
@@ -16,21 +17,20 @@ mod validate;
 mod verify;
 mod wrap;
 
-use std::{
-    io,
-    os::unix::process::ExitStatusExt,
-    process::{ExitCode, ExitStatus},
-};
+use std::{io, process::ExitCode};
 
-use guard_engine::{receipt::Subject, safe};
+use guard_engine::receipt::Subject;
+use guard_host::{identity, policy_file};
+use guard_supervisor::supervisor;
+use guard_worker::worker;
 
-use crate::{cli::Command, identity, policy_file, supervisor, worker};
+use crate::cli::Command;
 
 pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     let result = match command {
         Command::Run(options) => {
             supervisor::preflight::check_reach(options.host)?;
-            supervisor::run(&options)
+            supervisor::run(&options.into())
         }
         Command::Wrap(options) => wrap::run(&options),
         Command::Gateway(options) => gateway::run(&options),
@@ -45,11 +45,11 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::RotateKey(options) => rotate_key::run(&options),
         Command::SignPolicy(options) => sign_policy::run(&options),
         Command::Manual(options) => manual::run(&options),
-        Command::Fetch => policy_file::fetch::serve().map(|()| ExitCode::SUCCESS),
+        Command::Fetch => fetch::serve().map(|()| ExitCode::SUCCESS),
         Command::UserPolicy => policy_file::user_child::serve().map(|()| ExitCode::SUCCESS),
         Command::Worker => worker::main().map(|()| ExitCode::SUCCESS),
         Command::Sentinel => supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),
-        Command::Lookup => identity::lookup::serve().map(|()| ExitCode::SUCCESS),
+        Command::Lookup => guard_host::lookup::serve().map(|()| ExitCode::SUCCESS),
         Command::ClientConfigs => init::search::serve().map(|()| ExitCode::SUCCESS),
         Command::StandIn => doctor::stand_in::serve().map(|()| ExitCode::SUCCESS),
     };
@@ -82,34 +82,4 @@ fn caller() -> Subject {
         pid: Some(own.pid),
         ..Subject::default()
     }
-}
-
-/// A child's status as a shell would report it.
-pub fn exit_code(status: ExitStatus) -> ExitCode {
-    ExitCode::from(
-        status
-            .code()
-            .or(status.signal().map(|signal| 128 + signal))
-            .unwrap_or(1) as u8,
-    )
-}
-
-/// Says why a command did not start, and gives the status that a shell would.
-pub fn failed_start(program: &std::ffi::OsStr, error: &io::Error) -> ExitCode {
-    log::error!("cannot start {}: {error}", safe(&program.to_string_lossy()));
-    ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
-        127
-    } else {
-        126
-    })
-}
-
-/// Lets go of standard input and output, so that their ends are those of the guarded program.
-pub fn release_stdio() -> io::Result<()> {
-    let null = std::fs::File::options()
-        .read(true)
-        .write(true)
-        .open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    Ok(rustix::stdio::dup2_stdout(&null)?)
 }

@@ -5,7 +5,9 @@ use std::{
     process::ExitCode,
 };
 
-use crate::{cli::RotateKey, receipts, state::StateDir};
+use guard_host::{receipts, state::StateDir};
+
+use crate::cli::RotateKey;
 
 pub fn run(options: &RotateKey) -> anyhow::Result<ExitCode> {
     let state = StateDir::of_caller(options.state.state_dir.as_deref())?;

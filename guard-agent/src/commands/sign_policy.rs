@@ -11,10 +11,11 @@ use std::{
 use anyhow::{Context, ensure};
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use guard_engine::Digest;
+use guard_host::{clock::unix_ms, policy_file};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{cli::SignPolicy, policy_file, runtime::unix_ms};
+use crate::cli::SignPolicy;
 
 const KEY_VERSION: u32 = 1;
 const MAX_KEY_BYTES: u64 = 4096;

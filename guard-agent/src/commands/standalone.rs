@@ -9,16 +9,16 @@ use std::{
 };
 
 use guard_engine::{Audit, OnAuditError, TagKey};
+use guard_host::{
+    policy_file,
+    policy_file::Loader,
+    receipts::Writer,
+    state::{StateDir, pins_in_memory, tag_key},
+};
+use guard_worker::{metrics, receipt_queue::Local, session::Shared};
 use tokio::task::spawn_local;
 
-use crate::{
-    cli::{PolicyFlag, StateFlag},
-    metrics,
-    policy_file::{self, Loader},
-    receipts::{Local, Writer},
-    session::{Shared, tag_key},
-    state::{StateDir, pins_in_memory},
-};
+use crate::cli::{PolicyFlag, StateFlag};
 
 /// Seals the receipts after `work`, which must have dropped all that it was given.
 pub fn run(
@@ -63,7 +63,7 @@ fn open_state(
 
 pub fn serve_metrics(address: Option<SocketAddr>, shared: &Rc<Shared>) -> anyhow::Result<()> {
     if let Some(address) = address {
-        let listener = metrics::server::bind(address)?;
+        let listener = guard_host::metrics_socket::bind(address)?;
         spawn_local(metrics::server::serve(
             listener,
             Rc::clone(shared),

@@ -5,11 +5,9 @@ use std::{
     process::ExitCode,
 };
 
-use crate::{
-    cli,
-    control::{self, SessionStatus},
-    state::StateDir,
-};
+use guard_host::{control, control::SessionStatus, state::StateDir};
+
+use crate::cli;
 
 const HEADINGS: [&str; 8] = [
     "SERVER", "VERSION", "USER", "CLIENT", "PID", "MESSAGES", "BLOCKED", "COVERAGE",

@@ -8,12 +8,11 @@ use std::{
 };
 
 use guard_common::Flow;
+use guard_host::descriptor::reopen;
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::{OFlags, fcntl_setfl},
 };
-
-use crate::relay::reopen;
 
 /// A descriptor that never blocks and, for a file or a terminal, the thread that copies to it.
 pub fn open(stream: BorrowedFd<'_>, flow: Flow) -> io::Result<(OwnedFd, Option<JoinHandle<()>>)> {

@@ -12,13 +12,11 @@ use guard_engine::{
     Digest,
     receipt::{Flaw, Head, MAX_LINE_BYTES, Verifier, VerifyingKey},
 };
+use guard_host::receipts::{Summary, archive};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use crate::{
-    cli::Verify,
-    receipts::{Summary, archive},
-};
+use crate::cli::Verify;
 
 #[derive(Default, Serialize)]
 struct Report {

@@ -9,6 +9,17 @@ use std::{
 
 use anyhow::Context;
 use guard_common::Flow;
+use guard_host::{
+    identity::Identity,
+    messages::Report,
+    policy_file::{Loader, Reloader},
+    state::StateDir,
+};
+use guard_worker::{
+    relay::{Command, Ends, Relay},
+    runtime,
+    session::{Entry, Inherits, Judge, Shared},
+};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -21,16 +32,7 @@ use tokio::{
 };
 
 use super::{standalone, stdio};
-use crate::{
-    cli::Wrap,
-    identity::{self, Identity},
-    link::Report,
-    policy_file::{Loader, Reloader},
-    relay::{Command, Ends, Relay},
-    runtime,
-    session::{Entry, Inherits, Judge, Shared},
-    state::StateDir,
-};
+use crate::cli::Wrap;
 
 const FORWARDED: [Signal; 4] = [
     Signal::SIGHUP,
@@ -50,7 +52,7 @@ pub fn run(options: &Wrap) -> anyhow::Result<ExitCode> {
 async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Result<ExitCode> {
     standalone::serve_metrics(options.metrics.address, &shared)?;
     if let Ok(state) = StateDir::of_caller(options.state.state_dir.as_deref()) {
-        spawn_local(crate::control::serve_once_needed(
+        spawn_local(guard_worker::control::serve_once_needed(
             state.path().into(),
             Rc::clone(&shared),
         ));
@@ -68,7 +70,7 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Res
     shared.await_own_policy().await;
     let mut child = match shared.spawn_confined(&options.server, &mut command, Inherits::All)? {
         Ok(child) => child,
-        Err(error) => return Ok(super::failed_start(program, &error)),
+        Err(error) => return Ok(guard_host::exit_status::failed_start(program, &error)),
     };
     let to_server = child
         .stdin
@@ -85,7 +87,7 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Res
     }
     let (from_client, _) = stdio::open(io::stdin().as_fd(), Flow::READ)?;
     let (to_client, output_copier) = stdio::open(io::stdout().as_fd(), Flow::WRITE)?;
-    super::release_stdio()?;
+    guard_host::descriptor::release_stdio()?;
 
     let pid = Pid::from_raw(child.id().context("the server has no pid")? as i32);
     let identity = Identity::wrapped(pid, &options.command);
@@ -108,12 +110,12 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Res
     let _ = commander.send(Command::Drain);
     tokio::select! {
         ended = relay => ended?,
-        _ = signals.recv() => return Ok(super::exit_code(status)),
+        _ = signals.recv() => return Ok(guard_host::exit_status::exit_code(status)),
     }
     if let Some(copier) = output_copier {
         let _ = copier.join();
     }
-    Ok(super::exit_code(status))
+    Ok(guard_host::exit_status::exit_code(status))
 }
 
 /// Does for the relay what the supervisor does under `run`.
@@ -121,7 +123,7 @@ async fn attend(mut reports: UnboundedReceiver<Report>, relay: UnboundedSender<C
     while let Some(report) = reports.recv().await {
         let command = match report {
             Report::Ask { question, .. } => {
-                Command::Answer(identity::lookup::answer_here(question, None).await)
+                Command::Answer(guard_worker::resolver::answer_here(question, None).await)
             }
             Report::Reply { .. } => Command::Stop,
             _ => continue,

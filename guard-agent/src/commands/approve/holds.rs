@@ -7,8 +7,10 @@ use std::{
 
 use anyhow::anyhow;
 use guard_engine::{Side, visible};
-
-use crate::control::{self, HeldMessage, Holds, Query};
+use guard_host::{
+    control,
+    control::{HeldMessage, Holds, Query},
+};
 
 /// A pin's id is hexadecimal.
 pub fn is_id(id: &str) -> bool {

@@ -10,13 +10,13 @@ use std::{
 
 use anyhow::bail;
 use guard_engine::printable;
-use serde_json::json;
-
-use crate::{
-    cli::Approve,
+use guard_host::{
     control::{HeldMessage, Query},
     state::StateDir,
 };
+use serde_json::json;
+
+use crate::cli::Approve;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Act {

@@ -11,13 +11,13 @@ use guard_engine::{
     receipt::{Draft, Event, Subject},
     safe, visible,
 };
-use serde::Serialize;
-use similar::{ChangeTag, TextDiff};
-
-use crate::{
-    receipts::{self, Writer},
+use guard_host::{
+    receipts,
+    receipts::Writer,
     state::{PinLog, StateDir},
 };
+use serde::Serialize;
+use similar::{ChangeTag, TextDiff};
 
 const ID_DIGITS: usize = 12;
 

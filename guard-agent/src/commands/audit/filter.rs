@@ -1,22 +1,8 @@
 //! Which receipts `audit` shows.
 
-use std::time::{Duration, SystemTime};
-
 use serde_json::Value;
 
 use crate::cli::Audit;
-
-/// A time, a date in UTC, or how long ago.
-pub fn moment(text: &str) -> Result<SystemTime, String> {
-    let ago = |span: Duration| SystemTime::now().checked_sub(span);
-    humantime::parse_rfc3339_weak(text)
-        .or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")))
-        .ok()
-        .or_else(|| humantime::parse_duration(text).ok().and_then(ago))
-        .ok_or_else(|| {
-            "expected a UTC time or date such as 2027-01-31T18:00:00Z, or an age such as 2h".into()
-        })
-}
 
 pub fn admits(options: &Audit, payload: &Value) -> bool {
     let text = |key: &str| payload.get(key).and_then(Value::as_str);

@@ -14,13 +14,13 @@ use std::{
 
 use anyhow::Context;
 use guard_engine::{printable, receipt::MAX_LINE_BYTES};
-use serde_json::Value;
-
-use crate::{
-    cli::Audit,
+use guard_host::{
     receipts::{CURRENT_FILE, Summary, archive},
     state::StateDir,
 };
+use serde_json::Value;
+
+use crate::cli::Audit;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 /// Rows are printed as they come, so the widths are fixed. A longer text pushes its row along.

@@ -3,15 +3,15 @@
 use std::{fs, os::unix::fs::MetadataExt};
 
 use anyhow::Context;
-use nix::unistd::Pid;
-use rustix::thread::{CapabilitySet, capabilities};
-
-use super::{Check, is_root};
-use crate::{
+use guard_supervisor::{
     probes::{BTF_PATH, INITIAL_PID_NAMESPACE, btf::Btf},
     splice,
     supervisor::preflight,
 };
+use nix::unistd::Pid;
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::{Check, is_root};
 
 const OLDEST_KERNEL: (u8, u8) = (6, 1);
 /// What `run` uses. The first covers CAP_BPF and CAP_PERFMON.

@@ -3,14 +3,14 @@
 use std::{fs::File, os::fd::AsFd, thread};
 
 use anyhow::{Context, anyhow};
+use guard_supervisor::{
+    probes::Probes,
+    supervisor::{preflight, scope::Scope},
+};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use rustix::thread::UnshareFlags;
 
 use super::{Check, Status, is_root, splice, stand_in};
-use crate::{
-    probes::Probes,
-    supervisor::{preflight, scope::Scope},
-};
 
 const WITH_PROBES: [&str; 3] = ["splice", "connect_hooks", "sk_lookup"];
 const MOUNT_CGROUP2: &str = "mount it for writing: mount -t cgroup2 none /sys/fs/cgroup, or start the container with --privileged";

@@ -16,9 +16,11 @@ use std::{
 };
 
 use check::{Check, Status};
+use guard_host::{policy_file::Loaded, state::pins_in_memory};
+use guard_worker::session::Shared;
 use serde_json::json;
 
-use crate::{cli::Doctor, policy_file::Loaded, session::Shared, state::pins_in_memory};
+use crate::cli::Doctor;
 
 const REPORT_VERSION: u32 = 1;
 
@@ -62,7 +64,7 @@ fn forgetful(policy: Loaded) -> anyhow::Result<Rc<Shared>> {
     Shared::new(
         policy,
         pins_in_memory()?,
-        crate::session::tag_key::random()?,
+        guard_host::state::tag_key::random()?,
         None,
     )
 }

@@ -3,6 +3,13 @@
 use std::{io, os::unix::fs::MetadataExt, path::Path, process::Stdio};
 
 use anyhow::{Context, ensure};
+use guard_host::{
+    account::ACCOUNT,
+    control,
+    control::Query,
+    policy_file::{Loaded, PolicySource, is_absent},
+    state::StateDir,
+};
 use nix::unistd::{User, geteuid};
 use rustix::{
     fs::{self, Access, Mode, OFlags},
@@ -10,13 +17,7 @@ use rustix::{
 };
 
 use super::{Check, is_root, stand_in::StandIn};
-use crate::{
-    cli::Doctor,
-    control::{self, Query},
-    policy_file::{Loaded, PolicySource, is_absent},
-    state::StateDir,
-    worker::ACCOUNT,
-};
+use crate::cli::Doctor;
 
 /// One file of receipts at its usual size, and its compressed copy.
 const LITTLE_ROOM: u64 = 128 << 20;

@@ -11,6 +11,23 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use guard_common::Flow;
 use guard_engine::Layer;
+use guard_host::{
+    identity::Identity,
+    policy_file::{Loaded, PolicySource},
+    sys,
+    sys::Placement,
+};
+use guard_supervisor::{
+    probes::Probes,
+    splice,
+    splice::{Descriptors, Seized, Swap},
+    supervisor::scope::Scope,
+};
+use guard_worker::{
+    relay::{Ends, Relay},
+    runtime,
+    session::{Entry, Judge},
+};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -28,17 +45,6 @@ use tokio::{
 };
 
 use super::stand_in::{SUBCOMMAND, StandIn};
-use crate::{
-    identity::Identity,
-    policy_file::{Loaded, PolicySource},
-    probes::Probes,
-    relay::{Ends, Relay},
-    runtime,
-    session::{Entry, Judge},
-    splice::{self, Descriptors, Seized, Swap},
-    supervisor::scope::Scope,
-    sys::{self, Placement},
-};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const SERVER: &str = "stand-in";

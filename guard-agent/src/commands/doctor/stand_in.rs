@@ -15,7 +15,6 @@ use nix::{
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::{Check, is_root};
-use crate::{supervisor, worker};
 
 pub const SUBCOMMAND: &str = "__stand-in";
 
@@ -24,7 +23,7 @@ pub struct StandIn(pub Child);
 
 impl StandIn {
     pub fn command() -> Command {
-        let mut command = supervisor::own_subcommand(SUBCOMMAND);
+        let mut command = guard_host::child::own_subcommand(SUBCOMMAND);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command
     }
@@ -60,7 +59,7 @@ impl Drop for StandIn {
 /// The child.
 pub fn serve() -> anyhow::Result<()> {
     if is_root() {
-        worker::drop_privileges(c"guard-stand-in").context("cannot give up root")?;
+        guard_host::account::drop_privileges(c"guard-stand-in").context("cannot give up root")?;
     }
     for line in io::stdin().lines() {
         writeln!(io::stdout(), "{}", line?)?;

@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use guard_engine::Reach;
+use guard_gateway::{
+    front::Caller,
+    trial::{Outcome, try_upstreams},
+};
+use guard_host::policy_file::Loaded;
+use guard_worker::runtime;
 
 use super::Check;
-use crate::{
-    gateway::{
-        front::Caller,
-        trial::{Outcome, try_upstreams},
-    },
-    policy_file::Loaded,
-    runtime,
-};
 
 pub fn checks(policy: Loaded, deadline: Duration) -> anyhow::Result<Vec<Check>> {
     let Some(gateway) = policy.policy.gateway().cloned() else {

@@ -3,9 +3,8 @@
 use std::sync::LazyLock;
 
 use guard_engine::scrub;
+use guard_host::identity::mask::mask;
 use regex::Regex;
-
-use crate::identity::mask::mask;
 
 /// Stands for text that is not known until the client starts the server.
 pub const UNKNOWN: char = '\0';

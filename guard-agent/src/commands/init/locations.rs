@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::identity::package_files::children;
+use guard_host::program::package_files::children;
 
 pub const CLAUDE_CODE: &str = "Claude Code";
 const CODEX: &str = "Codex";

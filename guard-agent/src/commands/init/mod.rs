@@ -20,9 +20,10 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use guard_engine::{Policy, visible};
+use guard_host::policy_file::is_absent;
 use serde_json::{Value, json};
 
-use crate::{cli::Init, policy_file::is_absent};
+use crate::cli::Init;
 
 const REPORT_VERSION: u32 = 1;
 

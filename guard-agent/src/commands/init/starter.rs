@@ -8,7 +8,8 @@ use serde_json::json;
 use super::{
     Draft,
     search::{Findings, Kind, Problem, Sighting},
-    servers::{self, Match},
+    servers,
+    servers::Match,
     yaml::Document,
 };
 

@@ -1,6 +1,6 @@
 //! Finds a server's own command behind the shells and runners that start it.
 
-use crate::identity::invocation::{file_name, has, is_shell};
+use guard_host::program::invocation::{file_name, has, is_shell};
 
 /// A program, the subcommand by which it runs another, and its options with a value.
 const RUNNERS: [(&str, &str, &str); 15] = [

@@ -11,17 +11,17 @@ use std::{
 
 use anyhow::Context;
 use guard_engine::{MAX_FRAME_BYTES, printable};
+use guard_host::{
+    policy_file::Loaded,
+    receipts::Writer,
+    state::{PinLog, StateDir, tag_key},
+};
+use guard_worker::receipt_queue::Local;
 use player::{Outcome, Player};
 use record::Record;
 use serde_json::json;
 
-use crate::{
-    cli::Replay,
-    policy_file::Loaded,
-    receipts::{Local, Writer},
-    session::tag_key,
-    state::{PinLog, StateDir},
-};
+use crate::cli::Replay;
 
 /// Room for a frame past the limit, with its escapes doubled inside `raw`.
 const MAX_LINE_BYTES: u64 = 4 * MAX_FRAME_BYTES as u64;

@@ -7,17 +7,12 @@ use guard_engine::{
     receipt::{Draft, Event, Subject},
     safe,
 };
+use guard_host::{clock::unix_ms, policy_file::PolicySource, receipts, state::PinLog};
+use guard_worker::{receipt_queue::Queue, session::new_session_id};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::record::Record;
-use crate::{
-    policy_file::PolicySource,
-    receipts::{self, Queue},
-    runtime::unix_ms,
-    session::new_session_id,
-    state::PinLog,
-};
 
 /// A smaller `at_ms` counts from the start of the replay.
 const EARLIEST_UNIX_MS: u64 = 1_000_000_000_000;

@@ -11,11 +11,12 @@ use std::{
 };
 
 use guard_engine::{Explanation, Note, Policy, PolicyError, policy_schema};
+use guard_host::policy_file::PolicySource;
 use serde::Serialize;
 use serde_json::json;
 
 use self::{tools::Fate, user::User};
-use crate::{cli::Validate, policy_file::PolicySource};
+use crate::cli::Validate;
 
 #[derive(Serialize)]
 struct Report {

@@ -7,11 +7,11 @@ use guard_engine::{
     Decision, Facts, Forward, Frame, Ledger, MAX_FRAME_BYTES, Peers, Policy, Session, Side, Step,
     Verdict,
 };
+use guard_host::clock::unix_ms;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::user::User;
-use crate::runtime::unix_ms;
 
 /// The rules that judge a call by its tool alone. The others wait for real arguments.
 const BY_NAME: [&str; 3] = ["launch.", "tools.", "poisoning."];

@@ -4,12 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use guard_engine::{Layer, Policy};
+use guard_host::policy_file::{read_user_layer, user_policy_path};
 use nix::unistd::{self, Uid};
 
-use crate::{
-    cli::Validate,
-    policy_file::{read_user_layer, user_policy_path},
-};
+use crate::cli::Validate;
 
 pub struct User {
     pub name: String,
@@ -28,7 +26,7 @@ impl User {
             .flatten();
         let groups = match &account {
             Some(account) if options.groups.is_empty() => {
-                crate::identity::groups::names(Some(account), &[])
+                guard_host::identity::groups::names(Some(account), &[])
             }
             _ => options.groups.clone(),
         };
@@ -57,8 +55,8 @@ impl User {
             // The file is the user's to choose, so root neither opens nor parses it.
             true => {
                 let (uid, gid) = (account.uid, account.gid);
-                let groups = crate::identity::groups::listed(account, gid)?;
-                crate::sys::Credentials { uid, gid, groups }.assume()?;
+                let groups = guard_host::identity::groups::listed(account, gid)?;
+                guard_host::sys::Credentials { uid, gid, groups }.assume()?;
                 nix::sys::prctl::set_dumpable(false)?;
                 read_user_layer(&path)
             }

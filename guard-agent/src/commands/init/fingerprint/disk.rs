@@ -8,9 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::identity::{
+use guard_host::program::{
     invocation::{Code, is_shell},
-    package_files::{self, Environment},
+    package_files,
+    package_files::Environment,
 };
 
 const MAX_SCRIPT_BYTES: u64 = 64 << 10;

@@ -7,16 +7,13 @@ mod disk;
 
 pub use disk::Disk;
 use guard_engine::safe;
+use guard_host::{
+    identity::mask::mask,
+    program::invocation::{Code, Invocation, file_name, has, is_shell},
+};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    glob::{self, UNKNOWN},
-    wrappers,
-};
-use crate::identity::{
-    invocation::{Code, Invocation, file_name, has, is_shell},
-    mask::mask,
-};
+use super::{glob, glob::UNKNOWN, wrappers};
 
 /// They run a file that they are given.
 const INTERPRETERS: &str = "java dotnet ruby php perl tsx ts-node vite-node fastmcp mcp Rscript";

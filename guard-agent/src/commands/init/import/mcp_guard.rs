@@ -9,10 +9,7 @@ use super::{
     conversion::{Conversion, Effect, Rules, set, values},
     source::Section,
 };
-use crate::commands::init::{
-    glob::{self, UNKNOWN},
-    servers::unique_name,
-};
+use crate::commands::init::{glob, glob::UNKNOWN, servers::unique_name};
 
 /// From the mildest.
 const ACTIONS: [&str; 3] = ["warn", "redact", "block"];

@@ -14,13 +14,7 @@ use guard_engine::{MAX_POLICY_BYTES, read_yaml, safe};
 use serde_json::{Map, Value, json};
 use source::Section;
 
-use super::{
-    Draft, config,
-    search::Kind,
-    servers::{self, Match},
-    show,
-    yaml::Document,
-};
+use super::{Draft, config, search::Kind, servers, servers::Match, show, yaml::Document};
 
 /// One of the original's servers.
 struct Server {

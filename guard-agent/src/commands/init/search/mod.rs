@@ -15,6 +15,8 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use guard_engine::OAuth;
+use guard_host::{child, ipc, ipc::Message, program::package_files::children};
+use guard_supervisor::supervisor::command::sudo_id;
 use nix::unistd::{Uid, User, geteuid};
 pub use reader::serve;
 use serde::{Deserialize, Serialize};
@@ -24,13 +26,7 @@ use super::{
     fingerprint::{Disk, Fingerprint},
     glob, locations, show,
 };
-use crate::{
-    cli::Init,
-    identity::package_files::children,
-    link::{self, Message},
-    policy_file::child,
-    supervisor::{self, command::sudo_id},
-};
+use crate::cli::Init;
 
 const DEADLINE: Duration = Duration::from_secs(20);
 
@@ -216,10 +212,10 @@ impl Findings {
         let mut current = home.to_string_lossy().into_owned();
         // With --all-users the caller comes up twice.
         let known: BTreeSet<_> = self.files.iter().cloned().collect();
-        let mut command = supervisor::own_subcommand("__client-configs");
+        let mut command = guard_host::child::own_subcommand("__client-configs");
         command.current_dir(env::current_dir().unwrap_or("/".into()));
         let talked = child::talk(command, DEADLINE, |socket| {
-            link::send(socket, task, &[])?;
+            ipc::send(socket, task, &[])?;
             loop {
                 match child::hear(socket)?.0 {
                     News::Looking(file) => current = file,

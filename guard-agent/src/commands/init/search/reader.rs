@@ -7,19 +7,17 @@ use std::{
 };
 
 use guard_engine::safe;
+use guard_host::{child, identity::groups, ipc, policy_file::is_absent};
 use nix::unistd::Uid;
 
 use super::{Kind, News, Problem, Sighting, Task};
-use crate::{
-    commands::init::{
-        config::{self, Fault, Reach},
-        fingerprint::Disk,
-        glob::UNKNOWN,
-        locations::{self, Location},
-    },
-    identity::groups,
-    link,
-    policy_file::{child, is_absent},
+use crate::commands::init::{
+    config,
+    config::{Fault, Reach},
+    fingerprint::Disk,
+    glob::UNKNOWN,
+    locations,
+    locations::Location,
 };
 
 const MAX_SIGHTINGS: usize = 1000;
@@ -101,7 +99,7 @@ pub fn serve() -> anyhow::Result<()> {
 }
 
 fn tell(socket: &UnixStream, news: News) -> anyhow::Result<()> {
-    Ok(link::send(socket, &news, &[])?)
+    Ok(ipc::send(socket, &news, &[])?)
 }
 
 fn sighting(task: &Task, location: &Location, name: &str, reach: Reach) -> Sighting {

@@ -1,0 +1,81 @@
+//! The HTTP headers that mirror a stateless request's body. Only the body is ever acted on.
+
+use guard_engine::http::{header_of, text_of};
+use hyper::{HeaderMap, header::HeaderName};
+
+use crate::{
+    json::Object,
+    protocol::{HEADER_MISMATCH, Replied, VERSION_KEY, failure},
+};
+
+pub const VERSION_HEADER: HeaderName = HeaderName::from_static("mcp-protocol-version");
+const MAX_DEPTH: usize = 8;
+const MAX_MIRRORS: usize = 32;
+
+/// An argument that a tool's schema marks with `x-mcp-header`.
+#[derive(Clone)]
+pub struct Mirror {
+    path: Vec<String>,
+    header: HeaderName,
+}
+
+pub fn mirrors_in(schema: Object) -> Vec<Mirror> {
+    let (mut mirrors, mut unread) = (Vec::new(), vec![(Vec::new(), schema)]);
+    while let Some((path, schema)) = unread.pop().filter(|_| mirrors.len() < MAX_MIRRORS) {
+        for (name, property) in schema.object("properties").members() {
+            if path.len() < MAX_DEPTH && memchr::memmem::find(property, b"x-mcp-header").is_some() {
+                let path = [&path[..], &[name.to_owned()]].concat();
+                unread.push((path, Object::parse(property).unwrap_or_default()));
+            }
+        }
+        let header = schema.text("x-mcp-header");
+        let header = header.and_then(|it| format!("mcp-param-{it}").parse().ok());
+        mirrors.extend(header.map(|header| Mirror { path, header }));
+    }
+    mirrors
+}
+
+/// Each header, and what the body says that it should be.
+fn expected(message: &Object, mirrors: &[Mirror]) -> Vec<(HeaderName, Option<String>)> {
+    let (method, params) = (message.text("method"), message.object("params"));
+    let name = match method.as_deref() {
+        Some("tools/call" | "prompts/get") => params.text("name"),
+        Some("resources/read") => params.text("uri"),
+        Some("tasks/get" | "tasks/update" | "tasks/cancel") => params.text("taskId"),
+        _ => None,
+    };
+    let mut headers = vec![
+        (VERSION_HEADER, params.object("_meta").text(VERSION_KEY)),
+        (HeaderName::from_static("mcp-method"), method),
+    ];
+    headers.extend(name.map(|name| (HeaderName::from_static("mcp-name"), Some(name))));
+    for Mirror { path, header } in mirrors {
+        let value = path.split_last().and_then(|(last, parents)| {
+            let holder =
+                (parents.iter()).fold(params.object("arguments"), |it, key| it.object(key));
+            let json = holder.get(last)?;
+            let is_scalar = !matches!(json.first(), Some(b'{' | b'['));
+            (holder.text(last)).or_else(|| is_scalar.then(|| String::from_utf8_lossy(json).into()))
+        });
+        headers.push((header.clone(), value));
+    }
+    headers
+}
+
+pub fn headers_for(message: &Object, mirrors: &[Mirror]) -> HeaderMap {
+    (expected(message, mirrors).into_iter())
+        .filter_map(|(name, value)| Some((name, header_of(&value?)?)))
+        .collect()
+}
+
+pub fn check(headers: &HeaderMap, message: &Object, mirrors: &[Mirror]) -> Replied<()> {
+    let plain = |text: &str| text.strip_suffix(".0").unwrap_or(text).to_owned();
+    for (name, value) in expected(message, mirrors) {
+        let given = (headers.get_all(&name).iter()).map(|it| text_of(it).as_deref().map(plain));
+        if !given.eq(value.as_deref().map(|it| Some(plain(it)))) {
+            let text = format!("the {name} header does not match the request's body");
+            return Err(failure(HEADER_MISMATCH, &text));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! Downloads a base in a child with no privileges. What comes back is only bytes until verified.
+
+use std::{env, time::Duration};
+
+use anyhow::anyhow;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::bundle::MAX_BUNDLE_BYTES;
+use crate::{child, ipc, ipc::Message};
+
+pub const DEADLINE: Duration = Duration::from_secs(10);
+/// All that the child sees of the environment, in either case.
+const VARIABLES: [&str; 6] = [
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
+
+/// The URL to fetch. It is no argument, since it may hold a token.
+#[derive(Serialize, Deserialize)]
+pub struct Wanted(pub String);
+
+/// The document, or why it could not be had.
+#[derive(Serialize, Deserialize)]
+pub struct Download(pub Result<Vec<u8>, String>);
+
+impl Message for Wanted {
+    const MAX_BYTES: usize = 4 * guard_engine::MAX_POLICY_BYTES;
+}
+
+impl Message for Download {
+    const MAX_BYTES: usize = MAX_BUNDLE_BYTES + 16;
+}
+
+pub fn fetch(url: &Url) -> anyhow::Result<Vec<u8>> {
+    let mut command = child::own_subcommand("__fetch");
+    command.envs(
+        env::vars_os().filter(|(name, _)| VARIABLES.iter().any(|it| name.eq_ignore_ascii_case(it))),
+    );
+    child::talk(command, DEADLINE, |socket| {
+        ipc::send(socket, &Wanted(url.as_str().into()), &[])?;
+        let (Download(download), _) = child::hear(socket)?;
+        download.map_err(|cause| anyhow!(super::one_line(&cause)))
+    })
+}

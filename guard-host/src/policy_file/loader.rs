@@ -1,0 +1,255 @@
+//! Loads the host's policy, and again whenever its files change, its base does, or it is told to.
+
+use std::{
+    io,
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+    thread,
+};
+
+use anyhow::ensure;
+use guard_engine::{BasePin, Policy, RemoteBase};
+
+use super::{
+    PolicySource,
+    fetch::fetch,
+    reader::{BUILT_IN, Reader},
+    remote::{Bases, FetchFailure},
+    watch::Watch,
+};
+use crate::{state::StateDir, wakeup::Wakeup};
+
+#[derive(Clone)]
+pub struct Loaded {
+    pub source: Arc<PolicySource>,
+    pub policy: Arc<Policy>,
+}
+
+impl Loaded {
+    pub fn compile(source: PolicySource) -> anyhow::Result<Self> {
+        Ok(Self {
+            policy: Arc::new(source.compile()?),
+            source: Arc::new(source),
+        })
+    }
+
+    /// For a command that reads the policy once.
+    pub fn once(given: Option<&Path>, state: Option<StateDir>) -> anyhow::Result<Self> {
+        let mut bases = Bases::new(state, true);
+        let source = Reader::for_host(&mut Watch::default()).host(given, &mut bases)?;
+        Self::compile(source).inspect(|_| bases.conclude(true))
+    }
+}
+
+/// The cause of a failure has been logged.
+pub enum Update {
+    Loaded(Loaded),
+    /// The old policy stays.
+    Rejected,
+    Polled(Result<(), FetchFailure>),
+}
+
+enum Event {
+    Asked,
+    Downloaded(RemoteBase, anyhow::Result<Vec<u8>>),
+}
+
+/// Reaches the loader's thread.
+#[derive(Clone)]
+pub struct Reloader {
+    events: mpsc::Sender<Event>,
+    bell: Arc<Wakeup>,
+}
+
+impl Reloader {
+    /// Reloads even if nothing has changed, and polls the base.
+    pub fn reload(&self) {
+        self.send(Event::Asked);
+    }
+
+    fn send(&self, event: Event) {
+        let _ = self.events.send(event);
+        self.bell.ring();
+    }
+}
+
+pub struct Loader {
+    given: Option<PathBuf>,
+    bases: Bases,
+    watch: Watch,
+    in_force: Loaded,
+    /// So that a fault which lasts is reported once.
+    load_error: Option<String>,
+    poll_error: Option<String>,
+}
+
+impl Loader {
+    /// Waits for a remote base only if no good copy of it is kept.
+    pub fn start(given: Option<&Path>, state: Option<StateDir>) -> anyhow::Result<Self> {
+        Self::resume(given, state, None)
+    }
+
+    /// The same, but if the files are bad it goes on with `last`, as a reload would.
+    pub fn resume(
+        given: Option<&Path>,
+        state: Option<StateDir>,
+        last: Option<PolicySource>,
+    ) -> anyhow::Result<Self> {
+        let (mut bases, mut watch) = (Bases::new(state, false), Watch::new());
+        let read = Reader::for_host(&mut watch).host(given, &mut bases);
+        let (in_force, load_error) = match (read.and_then(Loaded::compile), last) {
+            (Err(error), Some(last)) => {
+                log::error!("keeping the old policy: {error:#}");
+                (Loaded::compile(last)?, Some(format!("{error:#}")))
+            }
+            (loaded, _) => (loaded?, None),
+        };
+        bases.conclude(load_error.is_none());
+        Ok(Self {
+            given: given.map(Into::into),
+            bases,
+            watch,
+            in_force,
+            load_error,
+            poll_error: None,
+        })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.load_error.is_some()
+    }
+
+    pub fn in_force(&self) -> Loaded {
+        self.in_force.clone()
+    }
+
+    /// From now on `apply` gets each update, one at a time, on a thread of the loader's.
+    pub fn follow(
+        mut self,
+        mut apply: impl FnMut(Update) + Send + 'static,
+    ) -> io::Result<Reloader> {
+        let (events, inbox) = mpsc::channel();
+        let bell = Arc::new(Wakeup::new()?);
+        let reloader = Reloader { events, bell };
+        let (bell, polls) = (Arc::clone(&reloader.bell), start_poller(reloader.clone())?);
+        let follow = move || {
+            let (mut polled, mut is_asked) = (None, false);
+            loop {
+                if is_asked || polled != self.bases.wanted {
+                    polled.clone_from(&self.bases.wanted);
+                    // What a hash pins cannot change, so it is fetched only until it is had.
+                    let is_missing = self.load_error.is_some();
+                    let worth = |it: &RemoteBase| is_missing || matches!(it.pin, BasePin::Keys(_));
+                    let _ = polls.send(polled.clone().filter(worth));
+                }
+                let has_changed = self.watch.wait(bell.as_fd());
+                bell.silence();
+                is_asked = false;
+                for event in inbox.try_iter() {
+                    match event {
+                        Event::Asked => is_asked = true,
+                        Event::Downloaded(remote, download) => {
+                            let outcome = self.consider(remote, download);
+                            apply(Update::Polled(outcome.map(drop)));
+                            // Apart from a change to the files, which a bad base must not keep out.
+                            if matches!(outcome, Ok(true)) {
+                                self.reload(false).into_iter().for_each(&mut apply);
+                            }
+                        }
+                    }
+                }
+                if is_asked || has_changed {
+                    self.reload(is_asked).into_iter().for_each(&mut apply);
+                }
+            }
+        };
+        thread::Builder::new()
+            .name("guard-reload".into())
+            .spawn(follow)?;
+        Ok(reloader)
+    }
+
+    /// Whether a download calls for a reload.
+    fn consider(
+        &mut self,
+        remote: RemoteBase,
+        download: anyhow::Result<Vec<u8>>,
+    ) -> Result<bool, FetchFailure> {
+        match self.bases.offer(remote, download) {
+            Ok(is_new) => {
+                self.poll_error = None;
+                Ok(is_new || self.load_error.is_some())
+            }
+            Err((failure, error)) => {
+                let error = format!("{error:#}");
+                if self.poll_error.replace(error.clone()).as_ref() != Some(&error) {
+                    log::warn!("keeping the last good copy: {error}");
+                }
+                Err(failure)
+            }
+        }
+    }
+
+    fn reload(&mut self, is_asked: bool) -> Option<Update> {
+        if !is_asked && self.watch.is_unsettled() {
+            self.bases.conclude(false);
+            return None;
+        }
+        let mut watch = Watch::new();
+        let source = Reader::for_reload(&mut watch).host(self.given.as_deref(), &mut self.bases);
+        // A file that changed meanwhile may have been read in part. It is read again once settled.
+        if !is_asked && self.watch.is_unsettled() {
+            self.bases.conclude(false);
+            return None;
+        }
+        self.watch = watch;
+        let old = &self.in_force.source;
+        let loaded = source.and_then(|source| {
+            if !is_asked && self.load_error.is_none() && source == **old {
+                return Ok(None);
+            }
+            ensure!(
+                is_asked || source.name != BUILT_IN || old.name == BUILT_IN,
+                "{} is gone: send SIGHUP to use {BUILT_IN}",
+                old.name
+            );
+            Loaded::compile(source).map(Some)
+        });
+        self.bases.conclude(loaded.is_ok());
+        match loaded {
+            Ok(loaded) => {
+                (self.in_force, self.load_error) = (loaded?, None);
+                Some(Update::Loaded(self.in_force()))
+            }
+            Err(error) => {
+                let error = format!("{error:#}");
+                let before = self.load_error.replace(error.clone());
+                (is_asked || before.as_ref() != Some(&error)).then(|| {
+                    log::error!("keeping the old policy: {error}");
+                    Update::Rejected
+                })
+            }
+        }
+    }
+}
+
+/// Fetches each base that it is sent at once, and then at its interval. It has its own thread so
+/// that a server which hangs does not hold up a change to the host's files.
+fn start_poller(loader: Reloader) -> io::Result<mpsc::Sender<Option<RemoteBase>>> {
+    let (sender, orders) = mpsc::channel::<Option<RemoteBase>>();
+    let poll = move || {
+        while let Ok(mut wanted) = orders.recv() {
+            while let Some(remote) = orders.try_iter().last().unwrap_or(wanted) {
+                loader.send(Event::Downloaded(remote.clone(), fetch(&remote.url)));
+                // Hosts that started together drift apart.
+                let early = remote.poll * (getrandom::u32().unwrap_or_default() % 100) / 1000;
+                wanted = (orders.recv_timeout(remote.poll - early)).unwrap_or(Some(remote));
+            }
+        }
+    };
+    thread::Builder::new()
+        .name("guard-poll".into())
+        .spawn(poll)?;
+    Ok(sender)
+}

@@ -1,0 +1,86 @@
+//! Keeps receipts: from a session, through a queue in shared memory, to the signer and the disk.
+//!
+//! Under `run` the queue is the worker's and the writer the supervisor's, so the process that
+//! parses messages never holds the signing key.
+
+pub mod archive;
+mod bookmark;
+mod chain_file;
+mod clock;
+mod copies;
+mod intake;
+mod keys;
+mod reserve;
+mod ring;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use guard_engine::receipt::{Draft, Event, Head, Subject};
+pub use intake::Intake;
+pub use keys::rotate_key;
+pub use ring::{Fill, Producer, VERSION as QUEUE_VERSION};
+use serde::{Deserialize, Serialize};
+pub use tail::Summary;
+pub use writer::Writer;
+
+use crate::ipc::Message;
+
+pub const CURRENT_FILE: &str = "receipts.jsonl";
+
+/// A bookmark can name this many lines in its one page.
+const MAX_BATCH: usize = 200;
+
+/// Drafts that were read from the ring or the reserve.
+struct Batch {
+    drafts: VecDeque<Draft>,
+    /// The position after each draft.
+    ends: Vec<u64>,
+    /// The position after the batch, which may end in withdrawn records.
+    end: u64,
+}
+
+impl Batch {
+    fn starting_at(position: u64) -> Self {
+        Self {
+            drafts: VecDeque::new(),
+            ends: Vec::new(),
+            end: position,
+        }
+    }
+
+    fn push(&mut self, draft: Draft, end: u64) {
+        self.drafts.push_back(draft);
+        self.ends.push(end);
+        self.end = end;
+    }
+}
+
+/// The signer's answer to a [`Fill`].
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Standing {
+    /// Every draft before this position in the ring is stored.
+    pub position: u64,
+    pub failing: bool,
+    pub checkpoint: Option<Head>,
+    pub written: u64,
+    pub lost: u64,
+    /// When the signer wants to be called, even with nothing new, for a checkpoint or a retry.
+    pub due_in: Option<Duration>,
+}
+
+impl Message for Fill {
+    const MAX_BYTES: usize = 32;
+}
+
+impl Message for Standing {
+    const MAX_BYTES: usize = 256;
+}
+
+/// A receipt for something that happens now.
+pub fn note(event: Event, subject: impl Into<Arc<Subject>>) -> Draft {
+    Draft::new(event, subject.into(), crate::clock::unix_ms())
+}

@@ -1,0 +1,254 @@
+//! Tells the worker whose each tapped connection is, and notices what has closed.
+
+use std::{
+    collections::HashSet,
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use guard_common::{Change, SocketEvent};
+use guard_host::{
+    identity::{Client, Identity},
+    messages::{Coverage, Order},
+    process,
+    sync::lock,
+};
+use nix::unistd::Pid;
+
+use super::{Held, Servers, Supervisor, Watched, kept::KeptServer, network::address_of};
+use crate::supervisor::{
+    jobs::Owner,
+    target::{Target, first_readable},
+};
+
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+
+impl Supervisor {
+    /// Never returns.
+    pub(in crate::supervisor) fn follow_sockets(self: &Arc<Self>) {
+        let (mut due, mut holders) = (Some(Instant::now()), Vec::new());
+        loop {
+            let event = self.probes.sockets.next_event();
+            match event {
+                Some(event) if event.change == Change::COPYING => self.watch(event),
+                Some(event) if event.change == Change::LISTENING => {
+                    let pid = Pid::from_raw(event.pid as i32);
+                    let (supervisor, descriptor) = (Arc::clone(self), event.descriptor as i32);
+                    // One that is dropped is found by its traffic.
+                    let note = move || supervisor.note_listener(pid, descriptor);
+                    (self.jobs).spawn_errand(Owner::of(Some(pid)), (pid, descriptor), note);
+                }
+                Some(_) => {}
+                None => self.await_sockets(due, &holders),
+            }
+            let has_closed = event.is_some_and(|event| event.change == Change::CLOSED);
+            let next = *due.get_or_insert_with(|| Instant::now() + SWEEP_INTERVAL);
+            if has_closed || next <= Instant::now() {
+                self.sweep_bell.silence();
+                self.sweep();
+                let found = self.holders_if_settled();
+                due = found.is_none().then(|| Instant::now() + SWEEP_INTERVAL);
+                holders = found.unwrap_or_default();
+            }
+        }
+    }
+
+    /// Waits for an event, and for the next sweep or else for a reason to have one.
+    fn await_sockets(&self, due: Option<Instant>, holders: &[Arc<OwnedFd>]) {
+        let reasons = (holders.iter().map(AsFd::as_fd)).chain([self.sweep_bell.as_fd()]);
+        let reasons = reasons.filter(|_| due.is_none());
+        let left = due.map(|due| due.saturating_duration_since(Instant::now()));
+        first_readable(reasons.chain([self.probes.sockets.waker.as_fd()]), left);
+    }
+
+    /// The pidfds of those who hold the listeners. `None` if a socket could close with no word.
+    fn holders_if_settled(&self) -> Option<Vec<Arc<OwnedFd>>> {
+        let (servers, sockets) = (lock(&self.servers), &self.probes.sockets);
+        let is_followed = |it: &Watched| !it.is_unix && sockets.follows(it.held.inode);
+        servers.watched.values().all(is_followed).then_some(())?;
+        let listeners = servers.all.values().flat_map(|it| &it.listeners);
+        let holder = |Held { pid, inode, .. }| {
+            (sockets.listening.get(inode) == Some(1)).then_some(())?;
+            Some(Target::bare(pid).ok()?.pidfd)
+        };
+        let mut holders = Vec::from_iter(servers.all.values().map(|it| &it.target));
+        holders.retain(|target| !target.has_exited());
+        let own = holders.into_iter().map(|it| Some(Arc::clone(&it.pidfd)));
+        listeners.map(|it| holder(it.held)).chain(own).collect()
+    }
+
+    /// To name the server and its caller may take seconds, in which the tap keeps the bytes aside.
+    fn watch(self: &Arc<Self>, event: SocketEvent) {
+        let status = process::status(Pid::from_raw(event.pid as i32));
+        let owner = Owner::Background(status.map_or(0, |it| it.ruid));
+        if self.jobs.is_full(owner) {
+            return self.give_up_watch(&event);
+        }
+        (self.worker).tell(
+            &Order::ExpectWatch {
+                stream: event.stream,
+            },
+            &[],
+        );
+        let supervisor = Arc::clone(self);
+        self.jobs.spawn(owner, None, move || {
+            if supervisor.announce_watch(&event).is_none() {
+                supervisor.give_up_watch(&event);
+            }
+            supervisor.sweep_bell.ring();
+        });
+    }
+
+    fn give_up_watch(&self, event: &SocketEvent) {
+        let session = event.stream;
+        self.probes.sockets.stop_copying(event.inode, session);
+        self.worker.tell(&Order::Forget { session }, &[]);
+    }
+
+    fn announce_watch(self: &Arc<Self>, event: &SocketEvent) -> Option<()> {
+        let pid = Pid::from_raw(event.pid as i32);
+        let id = self.server_behind(pid, event.listener).ok()?;
+        let is_known = lock(&self.servers).all.get(&id)?.is_known;
+        (is_known || !self.probes.is_named_only).then_some(())?;
+        let (identity, reason) = self.meet(id, event)?;
+        let mut servers = lock(&self.servers);
+        let had_full_ring = servers.needs_full_ring();
+        servers.policy.as_ref()?;
+        servers.all.get_mut(&id)?.has_been_watched = true;
+        let watched = Watched {
+            held: Held {
+                pid,
+                descriptor: event.descriptor as i32,
+                inode: event.inode,
+            },
+            stream: event.stream,
+            server: id,
+            is_unix: event.is_unix != 0,
+            diversion: Default::default(),
+        };
+        // A later stream of the same connection may have been announced first.
+        let current = self.probes.sockets.stream_of(event.inode);
+        let over = match servers.watched.get(&event.inode) {
+            Some(other) if Some(other.stream) == current => Some(watched),
+            _ => servers.watched.insert(event.inode, watched),
+        };
+        let order = Order::Watch {
+            stream: event.stream,
+            server: id,
+            identity: Box::new(identity),
+            reason,
+        };
+        self.worker.tell(&order, &[]);
+        if let Some(Watched { stream, .. }) = over {
+            self.worker.tell(&Order::Forget { session: stream }, &[]);
+        }
+        if servers.needs_full_ring() != had_full_ring {
+            self.job(None, |supervisor| supervisor.fit_tap_ring());
+        }
+        Some(())
+    }
+
+    /// Who a connection is judged as, and why it is only observed.
+    fn meet(&self, id: u64, event: &SocketEvent) -> Option<(Identity, String)> {
+        if event.is_unix != 0 {
+            let caller = (event.peer_uid, Some(Pid::from_raw(event.peer_pid as i32)));
+            let reason = "a Unix socket cannot be steered";
+            return Some((self.called_by(id, caller)?, reason.into()));
+        }
+        let (network, uid, obstacle) = {
+            let servers = lock(&self.servers);
+            let server = servers.all.get(&id)?;
+            let is_on_device = server.listeners.iter().any(|it| it.is_bound_to_device);
+            let device = is_on_device.then(|| "its listener is bound to a device".into());
+            let obstacle = server.obstacle.clone().or(device);
+            (server.network.clone(), server.identity.uid, obstacle)
+        };
+        let (from, to) = (address_of(event.peer), address_of(event.local));
+        let is_local = from.ip().is_loopback() || to.ip().is_loopback() || from.ip() == to.ip();
+        let (reason, stranger) = match is_local {
+            true => (obstacle.unwrap_or(Coverage::UNSTEERED.into()), "(unknown)"),
+            false => ("the caller is remote".into(), "(remote)"),
+        };
+        let network = network.filter(|_| is_local);
+        if let Some(caller) = network.and_then(|it| self.caller(&it, from, to)) {
+            return Some((self.called_by(id, caller)?, reason));
+        }
+        let mut identity = self.called_by(id, (uid, None))?;
+        identity.client = Some(Client::unseen(stranger));
+        Some((identity, reason))
+    }
+
+    pub(in crate::supervisor) fn stop_watching(&self) {
+        self.end_watches(&mut lock(&self.servers), |_| true);
+    }
+
+    pub(super) fn end_watches(&self, servers: &mut Servers, is_over: impl Fn(Held) -> bool) {
+        for (inode, watched) in servers.watched.extract_if(|_, it| is_over(it.held)) {
+            let session = watched.stream;
+            self.probes.sockets.stop_copying(inode, session);
+            self.worker.tell(&Order::Forget { session }, &[]);
+        }
+    }
+
+    /// Lets go of the connections, listeners and servers that have gone.
+    fn sweep(self: &Arc<Self>) {
+        let (servers, sockets) = (&mut *lock(&self.servers), &self.probes.sockets);
+        let (had_full_ring, mut has_changed) = (servers.needs_full_ring(), false);
+        self.end_watches(servers, |held| !held.is_open());
+        for server in servers.all.values_mut() {
+            server.listeners.retain_mut(|listener| {
+                let inode = listener.held.inode;
+                let has_closed =
+                    !listener.addresses.is_empty() && sockets.listening.get(inode).is_none();
+                let holder = (!has_closed).then(|| self.holder(listener.held)).flatten();
+                listener.held = holder.unwrap_or(listener.held);
+                if holder.is_none() {
+                    sockets.listening.remove(inode);
+                    sockets.listeners.remove(inode);
+                    has_changed = true;
+                }
+                holder.is_some()
+            });
+            // A daemon leaves its listener to a child.
+            if let Some(heir) = server.listeners.first().map(|it| it.held.pid)
+                && server.target.has_exited()
+                && let Ok(target) = Target::bare(heir)
+            {
+                (server.target, server.identity.pid) = (target, heir.as_raw());
+            }
+        }
+        if has_changed {
+            self.install_routes(servers);
+        }
+        let watched: HashSet<_> = servers.watched.values().map(|it| it.server).collect();
+        let (all, mut has_freed_room) = (&mut servers.all, false);
+        for (id, gone) in all.extract_if(|id, it| it.listeners.is_empty() && !watched.contains(id))
+        {
+            has_freed_room |= gone.relay.is_some();
+            (gone.relay).inspect(|relay| sockets.listeners.remove(relay.inode));
+            self.store.remove::<KeptServer>(id);
+            self.upkeep_bell.ring();
+            self.worker.tell(&Order::ServerGone { server: id }, &[]);
+        }
+        if has_freed_room {
+            let waiting = servers.all.iter().filter(|(_, it)| it.obstacle.is_some());
+            for id in Vec::from_iter(waiting.map(|(id, _)| *id)) {
+                self.reconsider(servers, id);
+                self.install_routes(servers);
+            }
+        }
+        if servers.needs_full_ring() != had_full_ring {
+            self.job(None, |supervisor| supervisor.fit_tap_ring());
+        }
+    }
+
+    /// A process in scope that holds the socket, which is usually the last one to have held it.
+    pub(super) fn holder(&self, last: Held) -> Option<Held> {
+        let search = || self.holder_of(last.inode);
+        // A daemon may fork and exit between the listing and the look, so one miss proves nothing.
+        ((self.scope.contains(last.pid) && last.is_open()).then_some(last))
+            .or_else(search)
+            .or_else(search)
+    }
+}

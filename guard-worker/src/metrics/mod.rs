@@ -1,0 +1,212 @@
+//! The Prometheus metrics. Label values that others choose are made printable and capped in number.
+
+mod catalogue;
+mod conduct;
+mod debuts;
+mod policy;
+mod savings;
+mod series;
+pub mod server;
+mod traffic;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    net::IpAddr,
+    time::Instant,
+};
+
+use catalogue::Catalogue;
+use debuts::Debuts;
+use guard_engine::Mode;
+use guard_host::{clock::unix_ms, messages::Coverage, receipts::Standing};
+use prometheus::{
+    Histogram, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, TextEncoder, exponential_buckets,
+};
+use series::{Family, Series};
+
+use crate::session::Inventory;
+
+pub struct Metrics {
+    catalogue: Catalogue,
+    series: RefCell<Series>,
+    debuts: RefCell<Debuts>,
+    /// Whom the next page is for, if that is a Prometheus.
+    scraper: Cell<Option<IpAddr>>,
+    traffic: traffic::Traffic,
+    savings: savings::Savings,
+    pub conduct: conduct::ConductMetrics,
+    pub gateway_refusals: IntCounterVec,
+    pub gateway_connections: IntGaugeVec,
+    pub gateway_key_fetches: IntCounterVec,
+    pub held: IntGauge,
+    sessions: IntGaugeVec,
+    mode: IntGaugeVec,
+    pub decision_seconds: Histogram,
+    pub lost_bytes: IntCounter,
+    pub missed_events: IntCounter,
+    pub skipped_probe_runs: IntCounter,
+    pub worker_restarts: IntCounter,
+    pub supervisor_restarts: IntCounter,
+    pub limited: IntCounterVec,
+    pub policy: policy::PolicyMetrics,
+    receipts: IntCounter,
+    receipts_lost: IntCounter,
+    receipts_failing: IntGaugeVec,
+    checkpoint: IntGaugeVec,
+    readiness: IntGauge,
+    pub ready: Cell<bool>,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let catalogue = Catalogue::default();
+        let counter = |name, help| catalogue.counter(name, help);
+        let counters = |name, label, help| catalogue.counters(name, &[label], help);
+        let gauges = |name, labels: &[&str], help| catalogue.gauges(name, labels, help);
+        gauges("build_info", &["version"], "1 for the agent's version")?
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        let started = catalogue.gauge("start_time_seconds", "When this worker started")?;
+        started.set((unix_ms() / 1000) as i64);
+        Ok(Self {
+            series: RefCell::default(),
+            debuts: RefCell::new(Debuts::new(Instant::now())),
+            scraper: Cell::new(None),
+            traffic: traffic::Traffic::new(&catalogue)?,
+            savings: savings::Savings::new(&catalogue)?,
+            conduct: conduct::ConductMetrics::new(&catalogue)?,
+            gateway_refusals: counters(
+                "gateway_refusals_total",
+                "reason",
+                "Requests and connections that the gateway turned away",
+            )?,
+            gateway_connections: gauges(
+                "gateway_connections",
+                &[],
+                "Open connections of the gateway's callers",
+            )?,
+            gateway_key_fetches: counters(
+                "gateway_key_fetches_total",
+                "outcome",
+                "Fetches of the OAuth issuer's keys: `ok` or `failed`",
+            )?,
+            held: catalogue.gauge("held_messages", "Messages that wait for an approver")?,
+            sessions: gauges(
+                "sessions",
+                &["server", "coverage"],
+                "Live sessions: `enforced`, `observed` or `missed`",
+            )?,
+            mode: gauges("mode", &["mode"], "1 for the policy's mode")?,
+            decision_seconds: catalogue.histogram(
+                "decision_seconds",
+                exponential_buckets(1e-6, 2.0, 23)?,
+                "Time to judge one frame",
+            )?,
+            lost_bytes: counter("lost_bytes_total", "Bytes that the tap could not copy")?,
+            missed_events: counter(
+                "missed_events_total",
+                "Times that a process could not be tracked or reported because a kernel map was full",
+            )?,
+            skipped_probe_runs: counter(
+                "skipped_probe_runs_total",
+                "Syscalls, of any process, for which the kernel skipped the probe",
+            )?,
+            worker_restarts: counter("worker_restarts_total", "Workers that were replaced")?,
+            supervisor_restarts: counter(
+                "supervisor_restarts_total",
+                "Supervisors that were replaced after a crash",
+            )?,
+            limited: counters(
+                "limited_total",
+                "limit",
+                "Times that a user ran into their share of the agent",
+            )?,
+            policy: policy::PolicyMetrics::new(&catalogue)?,
+            receipts: counter("receipts_total", "Receipts written")?,
+            receipts_lost: counter(
+                "receipts_lost_total",
+                "Receipts dropped while the disk failed",
+            )?,
+            receipts_failing: gauges(
+                "receipts_failing",
+                &[],
+                "1 while receipts cannot be written",
+            )?,
+            checkpoint: gauges(
+                "receipt_checkpoint",
+                &["head"],
+                "The length of the chain of receipts at its last checkpoint, and its hash",
+            )?,
+            readiness: catalogue.gauge("ready", "1 while `/readyz` answers 200")?,
+            ready: Cell::new(false),
+            catalogue,
+        })
+    }
+
+    fn count(&self, family: &Family, values: &[&str]) {
+        self.series.borrow_mut().add(family, values, 1.0);
+    }
+
+    pub fn set_mode(&self, mode: Mode) {
+        self.mode
+            .with_label_values(&["enforce"])
+            .set((mode == Mode::Enforce).into());
+        self.mode
+            .with_label_values(&["observe"])
+            .set((mode == Mode::Observe).into());
+    }
+
+    pub fn import_receipts(&self, standing: Standing) {
+        raise(&self.receipts, standing.written);
+        raise(&self.receipts_lost, standing.lost);
+        self.receipts_failing
+            .with_label_values::<&str>(&[])
+            .set(standing.failing.into());
+        self.checkpoint.reset();
+        if let Some(head) = standing.checkpoint {
+            self.checkpoint
+                .with_label_values(&[format!("sha256:{}", head.hash)])
+                .set(head.count as i64);
+        }
+    }
+
+    /// The text exposition.
+    pub fn render(&self, inventory: &Inventory, mode: Mode) -> prometheus::Result<String> {
+        self.readiness.set(self.ready.get().into());
+        self.count_sessions(inventory, mode);
+        let mut families = self.catalogue.gather();
+        if let Some(scraper) = self.scraper.take() {
+            (self.debuts.borrow_mut()).zero_new_series(&mut families, scraper, Instant::now());
+        }
+        TextEncoder::new().encode_to_string(&families)
+    }
+
+    /// A server that has been seen keeps its rows, at zero.
+    fn count_sessions(&self, inventory: &Inventory, mode: Mode) {
+        let mut series = self.series.borrow_mut();
+        series.reconsider();
+        let mut labels = HashMap::new();
+        self.sessions.reset();
+        for entry in inventory.listed() {
+            let name = entry.naming.borrow().name.clone();
+            let server = labels
+                .entry(name)
+                .or_insert_with_key(|name| series.label_of(name));
+            let coverage = entry.coverage(mode).label();
+            self.sessions
+                .with_label_values(&[&**server, coverage])
+                .inc();
+        }
+        for server in series.server_labels() {
+            for coverage in Coverage::LABELS {
+                self.sessions.with_label_values(&[server, coverage]);
+            }
+        }
+    }
+}
+
+/// Brings a counter up to a total that is kept elsewhere.
+pub fn raise(metric: &IntCounter, total: u64) {
+    metric.inc_by(total.saturating_sub(metric.get()));
+}

@@ -1,0 +1,37 @@
+//! A queue and a writer in one process, for `wrap` and `replay`.
+
+use std::{
+    sync::{Arc, Mutex},
+    thread::JoinHandle,
+};
+
+use guard_host::{
+    receipts::{Intake, Writer},
+    sync::lock,
+};
+
+use super::Queue;
+
+pub struct Local {
+    intake: Arc<Mutex<Intake>>,
+    pump: JoinHandle<()>,
+}
+
+impl Local {
+    pub fn start(writer: Writer) -> std::io::Result<(Self, Queue)> {
+        let [ring, bookmark] = Intake::create_files()?;
+        let intake = Intake::open(writer, &ring, &bookmark)?;
+        let (digest_key, standing) = (intake.writer.digest_key(), intake.standing());
+        let intake = Arc::new(Mutex::new(intake));
+        let for_pump = Arc::clone(&intake);
+        let store = move |fill| Some(lock(&for_pump).store(fill));
+        let (queue, pump) = Queue::start(digest_key, (ring, standing), store)?;
+        Ok((Self { intake, pump }, queue))
+    }
+
+    /// Stores what is queued and seals the chain. Every clone of the queue must have been dropped.
+    pub fn finish(self) -> anyhow::Result<()> {
+        let _ = self.pump.join();
+        lock(&self.intake).close(Vec::new(), false)
+    }
+}

@@ -1,0 +1,35 @@
+//! The single thread on which sessions run.
+
+use std::{cell::Cell, io};
+
+use bytes::Bytes;
+
+thread_local! {
+    static RESTS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// How often this thread has run out of work. Whoever was ready before the last time has run.
+pub fn rests() -> u64 {
+    RESTS.get()
+}
+
+pub fn block_on<T>(main: impl Future<Output = T>) -> io::Result<T> {
+    // Beyond those that judge large frames: for compressed bodies, accounts and paths.
+    const SPARE_THREADS: usize = 8;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(crate::shares::judging_threads() + SPARE_THREADS)
+        .on_thread_park(|| RESTS.set(RESTS.get() + 1))
+        .enable_all()
+        .build_local(Default::default())?;
+    let output = runtime.block_on(main);
+    runtime.shutdown_background();
+    Ok(output)
+}
+
+/// Frees a buffer. Unmapping a large one takes milliseconds, so another thread does that.
+pub fn free(buffer: Bytes, len: usize) {
+    const QUICK_BYTES: usize = 4 << 20;
+    if len > QUICK_BYTES {
+        tokio::task::spawn_blocking(move || drop(buffer));
+    }
+}

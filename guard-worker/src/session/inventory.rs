@@ -1,0 +1,167 @@
+//! The live sessions, for `status` and the sessions gauge.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    rc::{Rc, Weak},
+    time::Instant,
+};
+
+use guard_engine::{Digest, Mode, Policy};
+use guard_host::{
+    identity::{Identity, Naming},
+    messages::Coverage,
+};
+
+use super::{Moment, chain::Trail, conduct::Calls};
+
+pub struct Entry {
+    /// Its place in the inventory, which it keeps across a restart.
+    pub(super) key: u64,
+    /// The process whose streams are guarded.
+    pub process: Identity,
+    /// The server behind it, if that process only copies messages to another.
+    pub behind: RefCell<Option<Identity>>,
+    pub naming: RefCell<Naming>,
+    /// The name was given on the command line, so no policy changes it.
+    is_declared: bool,
+    /// What it shares provenance under, where that is not its client's process.
+    pub(super) client: Option<String>,
+    /// What its tools are pinned under.
+    pub(super) instance: Cell<Digest>,
+    /// What the session gets when the mode is enforce.
+    pub(super) best_coverage: Coverage,
+    /// False while the stream may be something else, and for the inner link of a chain.
+    pub listed: Cell<bool>,
+    /// What the server says of itself. No rule reads it.
+    pub server_info: RefCell<Option<String>>,
+    pub started: Instant,
+    pub messages: Cell<u64>,
+    pub blocked: Cell<u64>,
+    pub lost_bytes: Cell<u64>,
+    pub(super) trail: RefCell<Trail>,
+    pub(super) calls: Calls,
+}
+
+impl Entry {
+    pub fn new(process: Identity, naming: Naming, coverage: Coverage) -> Self {
+        Self {
+            key: 0,
+            instance: Cell::new(process.instance()),
+            process,
+            behind: RefCell::default(),
+            naming: RefCell::new(naming),
+            is_declared: false,
+            client: None,
+            best_coverage: coverage,
+            listed: Cell::new(false),
+            server_info: RefCell::default(),
+            started: Instant::now(),
+            messages: Cell::new(0),
+            blocked: Cell::new(0),
+            lost_bytes: Cell::new(0),
+            trail: RefCell::default(),
+            calls: Calls::default(),
+        }
+    }
+
+    /// For a server that is guarded under a name that its user gave.
+    pub fn declared(process: Identity, name: &str) -> Self {
+        let naming = Naming {
+            name: name.into(),
+            in_policy: true,
+            is_program: true,
+        };
+        Self {
+            is_declared: true,
+            ..Self::new(process, naming, Coverage::Enforced)
+        }
+    }
+
+    pub fn of_client(self, client: &str) -> Self {
+        Self {
+            client: Some(client.into()),
+            ..self
+        }
+    }
+
+    pub fn coverage(&self, mode: Mode) -> Coverage {
+        match (&self.best_coverage, mode) {
+            (Coverage::Enforced, Mode::Observe) => Coverage::observe_mode(),
+            (coverage, _) => coverage.clone(),
+        }
+    }
+
+    /// A name that the policy gives the outer process wins over the name of the server behind it.
+    pub(super) fn rename(&self, policy: &Policy) {
+        if self.is_declared {
+            return;
+        }
+        let own = self.process.name_under(policy);
+        let behind = self.behind.borrow();
+        let inner = behind
+            .as_ref()
+            .filter(|_| !own.in_policy)
+            .and_then(|server| {
+                let naming = server.name_under(policy);
+                // An image's name says more than that of a bare program in it.
+                let has_image = self.process.runs_container && self.process.package.is_some();
+                (naming.in_policy || server.package.is_some() || !has_image).then_some(naming)
+            });
+        self.naming.replace(inner.unwrap_or(own));
+    }
+}
+
+/// An entry is here for as long as its session holds it.
+#[derive(Default)]
+pub struct Inventory {
+    entries: RefCell<BTreeMap<u64, Weak<Entry>>>,
+    last_key: Cell<u64>,
+    /// Suspended, and kept for the sessions of their chains that still run.
+    parked: RefCell<BTreeMap<u64, Rc<Entry>>>,
+}
+
+impl Inventory {
+    /// Taken from the host's clock, so that no earlier worker has given it out.
+    pub(super) fn new_key(&self) -> u64 {
+        let now = Moment::now().nanoseconds();
+        self.last_key.update(|last| now.max(last + 1));
+        self.last_key.get()
+    }
+
+    pub(super) fn add(&self, entry: &Rc<Entry>) {
+        self.parked.borrow_mut().remove(&entry.key);
+        (self.entries.borrow_mut()).insert(entry.key, Rc::downgrade(entry));
+    }
+
+    pub(super) fn get(&self, key: u64) -> Option<Rc<Entry>> {
+        self.entries.borrow().get(&key)?.upgrade()
+    }
+
+    pub(super) fn park(&self, entry: &Rc<Entry>) {
+        self.parked.borrow_mut().insert(entry.key, Rc::clone(entry));
+    }
+
+    pub(super) fn remove(&self, key: u64) {
+        if !self.parked.borrow().contains_key(&key) {
+            self.entries.borrow_mut().remove(&key);
+        }
+    }
+
+    pub(super) fn all(&self) -> Vec<Rc<Entry>> {
+        self.entries
+            .borrow()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    /// The sessions to report, oldest first.
+    pub fn listed(&self) -> impl Iterator<Item = Rc<Entry>> {
+        self.all().into_iter().filter(|entry| entry.listed.get())
+    }
+
+    pub(super) fn rename_all(&self, policy: &Policy) {
+        self.all().iter().for_each(|entry| entry.rename(policy));
+    }
+}

@@ -1,0 +1,170 @@
+//! A session's receipts.
+
+use std::{cell::Cell, sync::Arc};
+
+use guard_engine::{
+    OnAuditError, Side, Verdict,
+    receipt::{Draft, Event, Subject},
+    safe,
+};
+use guard_host::{clock::unix_ms, identity::Identity, receipts};
+
+use super::{Entry, Shared};
+use crate::{receipt_queue::Queue, shares::User};
+
+pub struct Recorder {
+    queue: Queue,
+    pub session: String,
+    pub subject: Arc<Subject>,
+    pub started: Cell<bool>,
+}
+
+/// A name for a session that is unique across hosts and restarts.
+pub fn new_session_id() -> String {
+    // Starting with a letter and in two parts, it can never be taken for a card number.
+    let random = getrandom::u64().unwrap_or_else(|_| unix_ms());
+    format!("s{:08x}x{:08x}", random >> 32, random as u32)
+}
+
+impl Shared {
+    /// The part of a subject that says under which policy something happened.
+    pub fn policy_subject(&self) -> Subject {
+        Subject {
+            mode: Some(self.policy().mode().as_str().into()),
+            policy_digest: Some(self.host.borrow().1.digest.to_string()),
+            ..Subject::default()
+        }
+    }
+
+    pub fn subject_of(&self, identity: &Identity, server: &str) -> Subject {
+        let package = identity.package.as_ref();
+        Subject {
+            // An account may be named like an e-mail address, and it is the point of the receipt.
+            user: Some(guard_engine::printable(&identity.user)),
+            client: identity.client.as_ref().map(|client| safe(&client.program)),
+            server: Some(safe(server)),
+            package: package.map(|package| safe(&package.name)),
+            package_version: package
+                .and_then(|package| package.version.as_deref())
+                .map(safe),
+            container: identity.container.clone(),
+            pid: Some(identity.pid),
+            ..self.policy_subject()
+        }
+    }
+
+    pub fn record(&self, draft: Draft) {
+        if let Some(queue) = &self.receipts {
+            queue.push_now(draft);
+        }
+    }
+}
+
+impl Recorder {
+    pub fn new(queue: Queue, session: String) -> Self {
+        Self {
+            queue,
+            session,
+            subject: Arc::default(),
+            started: Cell::new(false),
+        }
+    }
+
+    pub fn digest_key(&self) -> &[u8; 32] {
+        &self.queue.digest_key
+    }
+
+    /// Called whenever the session's name, policy or mode has changed.
+    pub fn describe(&mut self, shared: &Shared, entry: &Entry, digest: &str, observing: bool) {
+        let mut subject = shared.subject_of(&entry.process, &entry.naming.borrow().name);
+        if let Some(server) = entry
+            .behind
+            .borrow()
+            .as_ref()
+            .map(|server| shared.subject_of(server, ""))
+        {
+            (subject.pid, subject.container) = (server.pid, server.container);
+            if server.package.is_some() {
+                (subject.package, subject.package_version) =
+                    (server.package, server.package_version);
+            }
+        }
+        let mode = if observing {
+            guard_engine::Mode::Observe
+        } else {
+            guard_engine::Mode::Enforce
+        };
+        self.subject = Arc::new(Subject {
+            session: Some(self.session.clone()),
+            policy_digest: Some(digest.into()),
+            mode: Some(mode.as_str().into()),
+            ..subject
+        });
+    }
+
+    pub fn start(&self, shared: &Shared, entry: &Entry) {
+        if !self.started.replace(true) {
+            let coverage = entry.coverage(shared.policy().mode());
+            let reason = coverage
+                .reason()
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default();
+            self.note(
+                Event::SessionStart,
+                &format!("{}{reason}", coverage.label()),
+            );
+        }
+    }
+
+    pub fn end(&self, entry: &Entry) {
+        if self.started.get() {
+            let (messages, blocked) = (entry.messages.get(), entry.blocked.get());
+            self.note(
+                Event::SessionEnd,
+                &format!("messages: {messages}, blocked: {blocked}"),
+            );
+        }
+    }
+
+    pub fn note(&self, event: Event, detail: &str) {
+        self.queue
+            .push_now(receipts::note(event, Arc::clone(&self.subject)).saying(detail));
+    }
+
+    /// Whether the policy has calls refused just now.
+    pub fn refuses_calls(&self, audit: &guard_engine::Audit) -> bool {
+        audit.on_error == OnAuditError::Refuse && self.queue.standing().failing
+    }
+
+    /// False if a call has to be refused after all, since its receipt could not be stored.
+    pub async fn record(
+        &self,
+        user: &User,
+        audit: &guard_engine::Audit,
+        from: Side,
+        verdict: &Verdict,
+        observing: bool,
+    ) -> bool {
+        let is_passing_call = |message: &guard_engine::Judgement| {
+            from == Side::Client
+                && message.method == "tools/call"
+                && message.decision < guard_engine::Decision::Hold
+        };
+        let refuses = audit.on_error == OnAuditError::Refuse;
+        for message in &verdict.messages {
+            let Some(draft) = Draft::of_message(message, from, &self.subject, unix_ms()) else {
+                continue;
+            };
+            let place = user.place_for_receipt().await;
+            if !audit.sync || observing {
+                self.queue.push(draft, place).await;
+                continue;
+            }
+            let refuses = refuses && is_passing_call(message);
+            if !self.queue.push_and_wait(draft, place, refuses).await && refuses {
+                return false;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,70 @@
+//! Logs, counts and records what the supervisor reports, and carries receipts back to it.
+
+use std::{io, os::unix::net::UnixStream, thread::JoinHandle};
+
+use guard_engine::{receipt::Event, safe};
+use guard_host::{identity::Identity, ipc, receipts::note};
+
+use crate::{receipt_queue::Queue, session::Shared};
+
+/// Once the supervisor has gone nothing is stored, and the policy says what becomes of calls.
+pub fn open_queue(
+    signer: UnixStream,
+    digest_key: [u8; 32],
+) -> anyhow::Result<(Queue, JoinHandle<()>)> {
+    let greeting = ipc::receive(&signer)?;
+    let (standing, descriptors) = greeting.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+    let [ring] = super::expect(descriptors)?;
+    let store = move |fill| {
+        let answer = ipc::send(&signer, &fill, &[]).and_then(|()| ipc::receive(&signer));
+        Some(answer.ok()??.0)
+    };
+    Ok(Queue::start(digest_key, (ring, standing), store)?)
+}
+
+pub fn start(shared: &Shared, last_load_failed: bool, restarts: u64) {
+    shared.metrics.worker_restarts.inc_by(restarts);
+    if restarts > 0 {
+        shared.record(
+            note(Event::Gap, shared.policy_subject())
+                .saying("the worker died; its receipts are kept, but observed messages that it had not judged have none"),
+        );
+    }
+    shared.record_policy_load();
+    shared
+        .metrics
+        .policy
+        .load_failed
+        .set(last_load_failed.into());
+}
+
+pub fn denied_launch(shared: &Shared, identity: &Identity, killed: bool) {
+    let name = identity.name_under(&shared.policy()).name;
+    shared.metrics.count_denied_launch(&name, killed);
+    let action = if killed { "refused" } else { "would refuse" };
+    log::warn!(
+        "{action} the launch of {} by {} (process {})",
+        safe(&name),
+        safe(&identity.user),
+        identity.pid
+    );
+    shared.record(
+        note(Event::Launch, shared.subject_of(identity, &name))
+            .denied()
+            .under_rule("launch.deny"),
+    );
+}
+
+pub fn failed_splice(shared: &Shared, identity: &Identity, cause: &str) {
+    let name = identity.name_under(&shared.policy()).name;
+    shared.metrics.count_splice_failure(&name);
+    shared.record(
+        note(Event::Gap, shared.subject_of(identity, &name))
+            .saying(&format!("the splice failed: {cause}")),
+    );
+}
+
+pub fn unconfined(shared: &Shared, identity: &Identity, cause: &str) {
+    let name = identity.name_under(&shared.policy()).name;
+    shared.record(note(Event::Gap, shared.subject_of(identity, &name)).saying(cause));
+}
