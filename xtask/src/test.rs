@@ -36,7 +36,7 @@ pub fn all(full: bool, args: &[OsString]) -> Result<()> {
 /// The tests with real AI clients, which are too large a download for every run.
 pub fn clients() -> Result<()> {
     fixtures::install_ai_clients()?;
-    all(false, &["--ignored".into(), "clients::".into()])
+    all(false, &["--ignored".into(), "ecosystem::clients::".into()])
 }
 
 /// Gives root to the end-to-end tests alone. Without it, they report what they cannot run.

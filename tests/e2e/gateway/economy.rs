@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Caller, ERAS, policy, shown, upstream, web_fixture};
-use crate::compression::{paged_server, wrapped};
 use crate::harness::message::text_of;
 use crate::harness::words;
+use crate::policy::compression::{paged_server, wrapped};
 
 const RULES: &str = "defaults: {compression: normal, cache: on}\n";
 

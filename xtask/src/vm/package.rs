@@ -1,4 +1,4 @@
-//! `cargo xtask test-package`: `tests/e2e/package.rs`, in a Debian guest that systemd runs.
+//! `cargo xtask test-package`: `tests/e2e/ecosystem/package.rs`, in a Debian guest that systemd runs.
 
 use std::fs;
 use std::process::Command;

@@ -5,7 +5,7 @@ exec </dev/ttyS0 >/dev/ttyS0 2>&1
 export CI=true
 export GUARD_MOCK_SERVER=/opt/test/mock-server
 
-if /opt/test/e2e --ignored --nocapture --color never package:: </dev/null; then
+if /opt/test/e2e --ignored --nocapture --color never ecosystem::package:: </dev/null; then
     echo "guest: success"
 else
     journalctl --no-pager --output short-monotonic --lines 100 --unit guard-agent

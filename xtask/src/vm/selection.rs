@@ -7,63 +7,64 @@ use anyhow::{Result, ensure};
 
 use crate::shell::Run;
 
-const HOST_TESTS: &str = "host::";
+const HOST_TESTS: &str = "kernel::host::";
 
 /// Parts of test names: one or two for each kernel feature. Each costs an emulated guest about 12 s.
 const USUAL: &[&str] = &[
     HOST_TESTS,
-    "adoption::a_named_server_s_pending",
-    "adoption::a_request_that_is_half_sent",
-    "bystanders::a_server_outside",
-    "egress::a_list_binds",
-    "egress::datagrams",
-    "egress::neither_a_redirect",
-    "first_frame::a_server_is_caught_behind",
-    "hard_splices::a_seccomp_filter",
-    "hard_splices::an_agent_in_a_pid_namespace",
-    "http_tap::a_unix_socket",
-    "landlock::in_any_kernel::a_server_keeps",
-    "landlock::in_any_kernel::paths_are_resolved",
-    "launch::a_denied_server_never_runs",
-    "steering::a_named_server",
-    "tap::nothing_is_stopped",
-    "worker::a_killed_supervisor",
+    "kernel::adoption::a_named_server_s_pending",
+    "kernel::adoption::a_request_that_is_half_sent",
+    "kernel::bystanders::a_server_outside",
+    "confinement::egress::a_list_binds",
+    "confinement::egress::datagrams",
+    "confinement::egress::neither_a_redirect",
+    "kernel::first_frame::a_server_is_caught_behind",
+    "kernel::hard_splices::a_seccomp_filter",
+    "kernel::hard_splices::an_agent_in_a_pid_namespace",
+    "http::tap::a_unix_socket",
+    "confinement::landlock::in_any_kernel::a_server_keeps",
+    "confinement::landlock::in_any_kernel::paths_are_resolved",
+    "kernel::launch::a_denied_server_never_runs",
+    "http::steering::a_named_server",
+    "kernel::tap::nothing_is_stopped",
+    "restart::worker::a_killed_supervisor",
 ];
 
 /// For `--all`: what exercises the probes, ptrace or cgroups in a way of its own.
 const INCLUDED: &[&str] = &[
     HOST_TESTS,
-    "adoption::",
-    "bystanders::",
-    "egress::",
-    "first_frame::",
-    "hard_splices::",
-    "landlock::in_any_kernel",
-    "launch::",
-    "leaks::",
-    "steering::a_named_server",
-    "steering::a_port_is_steered",
-    "steering::an_unnamed_server",
-    "steering::each_caller",
-    "tap::",
-    "worker::",
+    "kernel::adoption::",
+    "kernel::bystanders::",
+    "confinement::egress::",
+    "kernel::first_frame::",
+    "kernel::hard_splices::",
+    "confinement::landlock::in_any_kernel",
+    "kernel::launch::",
+    "kernel::leaks::",
+    "http::steering::a_named_server",
+    "http::steering::a_port_is_steered",
+    "http::steering::an_unnamed_server",
+    "http::steering::each_caller",
+    "http::tap::",
+    "kernel::tap::",
+    "restart::worker::",
 ];
 
 /// Exceptions to [`INCLUDED`].
 const LEFT_OUT: &[&str] = &[
     // The guest has no Node, Bun or Python.
-    "adoption::a_node_server",
-    "adoption::a_python_server",
-    "adoption::an_idle_server_that_sounds_like_one",
-    "http_tap::a_worker",
-    "http_tap::an_official",
-    "launch::a_package_is_denied",
-    "tap::large_messages_between",
+    "kernel::adoption::a_node_server",
+    "kernel::adoption::a_python_server",
+    "kernel::adoption::an_idle_server_that_sounds_like_one",
+    "http::tap::a_worker",
+    "http::tap::an_official",
+    "kernel::launch::a_package_is_denied",
+    "kernel::tap::large_messages_between",
     // Too slow on an emulated CPU.
-    "first_frame::an_allowed_opening",
-    "leaks::a_thousand_sessions_spliced_at_exec",
-    "leaks::a_thousand_tapped",
-    "tap::a_frame_at_the_limit",
+    "kernel::first_frame::an_allowed_opening",
+    "kernel::leaks::a_thousand_sessions_spliced_at_exec",
+    "kernel::leaks::a_thousand_tapped",
+    "kernel::tap::a_frame_at_the_limit",
 ];
 
 pub struct Selection {

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::examples::policies_in;
+use crate::cli::examples::policies_in;
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{Finished, Scratch, guard_agent, run_to_end};
 
@@ -264,7 +264,9 @@ fn every_kind_of_file_may_be_resaved() {
         for (name, text) in texts {
             files.write(
                 name,
-                variant.map_or(text.into(), |at| crate::init::resaved(text)[at].clone()),
+                variant.map_or(text.into(), |at| {
+                    crate::cli::init::resaved(text)[at].clone()
+                }),
             );
         }
         let run = validate(&files, "--json --user-policy own.yaml");

@@ -5,13 +5,13 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{assert_unbroken, hand_over, poll, remembering};
-use crate::approvals;
-use crate::compression::policy;
 use crate::harness::message::{UNINSPECTABLE, assert_refused, call, echo, text_of};
 use crate::harness::port::Port;
 use crate::harness::{Agent, Scratch, State, eventually};
-use crate::http_relay::{self, Everything, Sdk};
-use crate::provenance::{PAGE, mail};
+use crate::http::relay::{self, Everything, Sdk};
+use crate::policy::approvals;
+use crate::policy::compression::policy;
+use crate::policy::provenance::{PAGE, mail};
 
 fn steered(rules: &str) -> (Agent, Port) {
     let agent = Agent::guarding_cgroup(&(policy(rules) + "servers: {mock-server: {}}\n"));
@@ -93,7 +93,7 @@ fn no_call_of_a_busy_official_client_fails() {
     require!(Kernel, NodeSdk, PythonSdk);
     const CALLS: usize = 150;
     let everything = Everything::start("streamableHttp");
-    let echo = |n: usize| http_relay::call("echo", json!({"message": n.to_string()}));
+    let echo = |n: usize| relay::call("echo", json!({"message": n.to_string()}));
     for sdk in [Sdk::TypeScript1, Sdk::TypeScript2, Sdk::Python] {
         let (_process, mut client) = everything.drive(sdk, (0..CALLS).map(echo).collect());
         let echoes = || {
@@ -124,11 +124,11 @@ fn no_call_of_a_busy_official_client_fails() {
 #[test]
 fn an_official_client_is_told_of_a_call_that_was_cut_or_held() {
     require!(Kernel, NodeSdk, PythonSdk);
-    let slow = http_relay::call(
+    let slow = relay::call(
         "trigger-long-running-operation",
         json!({"duration": 60, "steps": 1}),
     );
-    let held = http_relay::call("get-sum", json!({"a": 1, "b": 1}));
+    let held = relay::call("get-sum", json!({"a": 1, "b": 1}));
     for transport in ["streamableHttp", "sse"] {
         let everything = Everything::start(transport);
         let (_one, mut cut) = everything.drive(Sdk::TypeScript1, json!([slow]));

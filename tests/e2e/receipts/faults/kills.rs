@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::port::{ACCEPT, Port};
 use crate::harness::{Agent, Client, Mock, POLICY, Session, State, Via, Wire, eventually};
-use crate::worker::kill_worker;
+use crate::restart::worker::kill_worker;
 
 /// Callers that name a new tool in each call, so that a receipt can be matched to what ran.
 #[derive(Default)]

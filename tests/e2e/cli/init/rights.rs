@@ -7,8 +7,8 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::{config, names, parsed};
+use crate::cli::prerequisites::{Installation, with_private_mounts};
 use crate::harness::{Launcher, run_to_end};
-use crate::prerequisites::{Installation, with_private_mounts};
 
 const ADA: u32 = 61001;
 

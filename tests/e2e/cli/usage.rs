@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::examples::policies_in;
+use crate::cli::examples::policies_in;
 use crate::harness::needs::checkout;
 use crate::harness::{Finished, POLICY, Scratch, guard_agent, run_to_end};
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::harness::message::{self, SSN, assert_refused, text_of};
 use crate::harness::{Agent, Client, Mock, POLICY, Session, Via, Wire, eventually, rounds};
-use crate::worker::kill_worker;
+use crate::restart::worker::kill_worker;
 
 const INTERRUPTED: &str = "was interrupted";
 

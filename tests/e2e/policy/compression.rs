@@ -4,12 +4,12 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::ecosystem::sdk::{HANDSHAKE, STATELESS, python, typescript};
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
     Agent, Client, Launcher, Listening, Scratch, State, Wire, guard_agent, run_to_end,
 };
-use crate::sdk::{HANDSHAKE, STATELESS, python, typescript};
 
 pub fn policy(rules: &str) -> String {
     format!("version: 1\ndefaults: {{{rules}}}\n")

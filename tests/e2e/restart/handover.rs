@@ -6,13 +6,13 @@ use mock_server::Step;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::approvals::{approve, held};
-use crate::compression::{paged_server, policy, wrapped};
 use crate::harness::message::{self, SSN, assert_refused, call, echo, text_of};
 use crate::harness::{
     Agent, MIB, Mock, Scratch, Session, State, Via, Wire, assert_same_bytes, eventually,
 };
-use crate::provenance::{PAGE, mail};
+use crate::policy::approvals::{approve, held};
+use crate::policy::compression::{paged_server, policy, wrapped};
+use crate::policy::provenance::{PAGE, mail};
 
 fn hand_over(agent: &Agent) {
     agent.restart(Signal::USR2);

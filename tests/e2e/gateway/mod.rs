@@ -1,5 +1,6 @@
 //! `guard-agent gateway`: routing, translation between revisions, isolation and failures.
 
+mod access;
 mod callers;
 mod clients;
 mod economy;

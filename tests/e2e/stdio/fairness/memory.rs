@@ -13,7 +13,7 @@ use crate::harness::needs::legacy_memory_cgroup;
 use crate::harness::{
     Agent, Cgroup, Launcher, MIB, Mock, POLICY, assert_same_bytes, eventually, shell,
 };
-use crate::worker::kill_worker;
+use crate::restart::worker::kill_worker;
 
 /// An agent whose memory is capped, on a host with either version of the controller.
 struct Capped {

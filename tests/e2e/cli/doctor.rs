@@ -6,11 +6,11 @@ use std::process::Command;
 use rustix::net;
 use serde_json::{Value, json};
 
+use crate::cli::prerequisites::{Installation, as_a_user, with_private_mounts};
 use crate::harness::message::{self, assert_refused};
 use crate::harness::{
     Agent, Cgroup, Launcher, Mock, POLICY, Site, Wire, guard_agent, run_to_end, words,
 };
-use crate::prerequisites::{Installation, as_a_user, with_private_mounts};
 
 struct Report(Value);
 

@@ -10,7 +10,7 @@ use crate::harness::message;
 use crate::harness::{
     Agent, Cgroup, Client, Launcher, Mock, POLICY, Process, State, Wire, command, eventually, shell,
 };
-use crate::worker::kill_worker;
+use crate::restart::worker::kill_worker;
 
 /// An agent whose state is on a small file system, which is full, in a mount namespace of its own.
 struct Rig {

@@ -6,10 +6,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::approvals::{approve, held};
 use crate::harness::message::SSN;
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{Agent, Client, Listening, Process, State, Wire};
+use crate::policy::approvals::{approve, held};
 
 const POLICY: &str = r#"version: 1
 servers:

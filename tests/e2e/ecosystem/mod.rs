@@ -1,0 +1,9 @@
+//! Other people's programs: SDKs, clients, launchers, containers, Prometheus and systemd.
+
+mod clients;
+mod conformance;
+mod containers;
+mod launchers;
+mod monitoring;
+mod package;
+pub mod sdk;

@@ -1,0 +1,17 @@
+//! The probes, the splice and the tap: what is caught, and what is left alone.
+
+mod adoption;
+mod bystanders;
+mod differential;
+mod escapes;
+mod first_frame;
+mod hard_splices;
+mod host;
+mod launch;
+mod leaks;
+mod named_only;
+mod paused;
+mod tap;
+mod terminal;
+mod unrelated;
+mod wrappers;

@@ -1,0 +1,6 @@
+//! Sessions and state across crashes, restarts and upgrades.
+
+mod crashes;
+mod handover;
+mod survival;
+pub mod worker;
