@@ -216,9 +216,11 @@ fn the_tap_drops_the_lines_that_are_beyond_one_user_s_share() {
         }
     }
     assert_limited(&agent, GREEDY, "tap_memory");
-    let lost = |it: &serde_json::Value| it["lost_bytes"] != 0;
-    let lost: Vec<_> = agent.sessions(4).iter().map(lost).collect();
-    assert_eq!(lost, [false, false, true, false]);
+    // An observed server does not wait for the agent, so the list can be in any order.
+    let mut listed = agent.sessions(4);
+    listed.retain(|it| it["lost_bytes"] != 0);
+    let pids = Vec::from_iter(listed.iter().map(|it| &it["pid"]));
+    assert_eq!(pids, [hoard[2].0.pid().as_raw_pid()]);
 }
 
 #[test]
