@@ -1,4 +1,5 @@
-//! `cargo xtask bench` and `soak`: builds the agent and the benchmark for release, and runs that as root.
+//! `cargo xtask bench` and `soak`: builds the agent and the benchmark in the `dist` profile,
+//! and runs the benchmark as root.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -13,7 +14,7 @@ use crate::shell::{Run, build_executable, cargo};
 pub fn run(task: &str, args: &[OsString]) -> Result<()> {
     let build = [
         "build",
-        "--release",
+        "--profile=dist",
         "--package",
         "guard-agent",
         "--package",

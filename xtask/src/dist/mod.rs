@@ -16,7 +16,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(clap::Args)]
 pub struct Binary {
-    /// Pack this x86-64 build of the agent [default: make a release build]
+    /// Pack this x86-64 build of the agent [default: build the `dist` profile]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
 }
@@ -24,7 +24,13 @@ pub struct Binary {
 impl Binary {
     fn provide(self) -> Result<PathBuf> {
         let Some(given) = self.binary else {
-            let build = ["build", "--locked", "--release", "--package", "guard-agent"];
+            let build = [
+                "build",
+                "--locked",
+                "--profile=dist",
+                "--package",
+                "guard-agent",
+            ];
             return build_executable(&build, "guard-agent");
         };
         let path = fs::canonicalize(&given).with_context(|| given.display().to_string())?;
