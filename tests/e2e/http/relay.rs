@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::harness::message::SSN;
 use crate::harness::needs::{checkout, installed};
-use crate::harness::{Agent, Client, Listening, Process, State, Wire};
+use crate::harness::{Agent, Client, Listening, Process, Scratch, State, Wire, eventually};
 use crate::policy::approvals::{approve, held};
 
-const POLICY: &str = r#"version: 1
+pub const POLICY: &str = r#"version: 1
 servers:
   everything:
     match: {package: "@modelcontextprotocol/server-everything"}
@@ -36,7 +36,11 @@ pub struct Everything {
 impl Everything {
     /// `transport` is the server's own name for it.
     pub fn start(transport: &str) -> Self {
-        let agent = Agent::guarding_cgroup(POLICY);
+        Self::under(Agent::guarding_cgroup(POLICY), transport)
+    }
+
+    /// The agent's policy must name the server, as [`POLICY`] does.
+    pub fn under(agent: Agent, transport: &str) -> Self {
         let mut server = Command::new(installed("node/node_modules/.bin/mcp-server-everything"));
         let preload = checkout("tests/fixtures/loopback.mjs");
         server.env("NODE_OPTIONS", format!("--import={preload:?}"));
@@ -47,6 +51,42 @@ impl Everything {
     }
 
     pub fn drive(&self, sdk: Sdk, calls: Value) -> (Process, Client) {
+        Client::spawn(self.client(sdk, calls), Wire::Pipes)
+    }
+
+    /// Has a client make calls from before `restart` until after it, all of which must succeed.
+    #[track_caller]
+    pub fn keep_calling_through(&self, sdk: Sdk, restart: impl FnOnce()) {
+        const TEXTS: usize = 10;
+        let echo = |n: usize| call("echo", json!({"message": n.to_string()}));
+        let (mut client, files) = (
+            self.client(sdk, (0..TEXTS).map(echo).collect()),
+            Scratch::new(),
+        );
+        client.arg(files.path("stop"));
+        let echoes = || {
+            let labels = [("server", "everything"), ("method", "tools/call")];
+            self.agent.metrics().count("messages_total", &labels)
+        };
+        let await_more_than = |count| {
+            eventually(|| (echoes() > count).then_some(()).ok_or("no new call".into()));
+        };
+        let before = echoes();
+        let (_process, mut client) = Client::spawn(client, Wire::Pipes);
+        await_more_than(before);
+        restart();
+        await_more_than(echoes());
+        files.write("stop", "");
+        let seen = client.receive();
+        let results = seen["results"].as_array().unwrap();
+        assert!(results.len() >= TEXTS, "{seen}");
+        for (n, result) in results.iter().enumerate() {
+            let text = &result["content"][0]["text"];
+            assert_eq!(text, &format!("Echo: {}", n % TEXTS), "call {n}: {result}");
+        }
+    }
+
+    fn client(&self, sdk: Sdk, calls: Value) -> Command {
         let typescript = |major| {
             let mut node = Command::new("node");
             node.arg(checkout("tests/fixtures/http_client.mjs"));
@@ -63,7 +103,7 @@ impl Everything {
             }
         };
         client.arg(&self.url).arg(calls.to_string());
-        Client::spawn(client, Wire::Pipes)
+        client
     }
 }
 
@@ -99,7 +139,7 @@ fn every_official_client_is_guarded(everything: &Everything) {
         call("get-env", json!({})),
         call(
             "trigger-long-running-operation",
-            json!({"duration": 1.5, "steps": 3})
+            json!({"duration": 0.3, "steps": 3})
         ),
         call("echo", json!({"message": format!("Ada's SSN is {SSN}.")})),
         call("trigger-sampling-request", json!({"prompt": "Say hello."})),
@@ -121,9 +161,8 @@ fn every_official_client_is_guarded(everything: &Everything) {
             "{seen}"
         );
         assert!(text(1).contains("completed"), "{seen}");
-        // The TypeScript clients drop a last notice that comes in one read with the result.
-        let progress = seen["progress"].as_array().unwrap();
-        assert!(progress.starts_with(&[1.into(), 2.into()]), "{seen}");
+        let progress = seen.get("progressOnArrival").unwrap_or(&seen["progress"]);
+        assert_eq!(progress, &json!([1, 2, 3]), "{seen}");
         assert_eq!(
             crate::harness::message::untagged(text(2)),
             "Echo: Ada's SSN is [REDACTED:ssn].",

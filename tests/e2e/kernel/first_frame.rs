@@ -1,11 +1,13 @@
 //! A server that no policy names never acts on its first message unjudged.
 
+use std::time::{Duration, Instant};
+
 use mock_server::ReadStyle;
 use serde_json::json;
 
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::{
-    Agent, Client, Launcher, Mock, POLICY, Wire, assert_same_bytes, rounds, shell,
+    Agent, Client, Launcher, Mock, POLICY, Wire, assert_same_bytes, eventually, rounds, shell,
 };
 
 /// Every way to read, on every wire where it works.
@@ -93,17 +95,59 @@ fn a_denied_first_call_is_caught_in_any_shape() {
     }
 }
 
+/// How long the relay holds the start of a first line that has stopped growing.
+const HOLD: Duration = Duration::from_millis(100);
+
+/// Checks that call 1 is refused, and that any start of it that the server got is not valid JSON.
+#[track_caller]
+fn assert_stalled_call_refused(client: &mut Client, mock: &Mock) {
+    assert_refused(&client.receive(), 1, "tools.deny");
+    let next = message::echo(2, "next");
+    assert_eq!(text_of(&client.ask(&next)), "next");
+    let received = String::from_utf8(mock.received()).unwrap();
+    let (start, rest) = received.split_once("\0\n").unwrap_or(("", &received));
+    assert!(message::denied_call(1).starts_with(start), "{received}");
+    assert_same_bytes(rest, next);
+    assert_eq!(mock.acted(), ["echo"]);
+}
+
 #[test]
 fn a_first_call_that_arrives_in_pieces_is_caught() {
     require!(Kernel);
     let agent = Agent::guarding_cgroup(POLICY);
     with_servers(&agent, READERS, |client, mock| {
+        let (mut last_began, mut has_stalled) = (Instant::now(), false);
         for piece in message::denied_call(1).as_bytes().chunks(7) {
+            let began = Instant::now();
             client.send(piece);
-            // Makes separate reads likely, and is well inside the 100 ms that the relay waits.
-            std::thread::sleep(std::time::Duration::from_millis(5));
+            // A busy machine can keep this thread waiting for longer than the relay does.
+            has_stalled |= last_began.elapsed() >= HOLD;
+            last_began = began;
+            // Makes separate reads likely.
+            std::thread::sleep(Duration::from_millis(5));
         }
-        assert_first_call_refused(client, mock);
+        if has_stalled {
+            assert_stalled_call_refused(client, mock);
+        } else {
+            assert_first_call_refused(client, mock);
+        }
+    });
+}
+
+#[test]
+fn a_first_call_whose_start_was_passed_on_is_still_refused() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    let call = message::denied_call(1);
+    let (start, rest) = call.split_at(14);
+    with_servers(&agent, READERS, |client, mock| {
+        client.send(start);
+        eventually(|| match mock.received() {
+            received if received == start.as_bytes() => Ok(()),
+            received => Err(format!("it has {}", received.escape_ascii())),
+        });
+        client.send(rest);
+        assert_stalled_call_refused(client, mock);
     });
 }
 

@@ -103,23 +103,28 @@ fn a_large_request_is_refused_however_it_is_sent() {
 
 #[test]
 fn slow_and_idle_callers_are_cut_and_a_quiet_stream_is_not() {
-    let rig = Rig::new(json!({}));
+    let limits = |head, body, idle| json!({"limits": {"header_time": head, "body_time": body, "idle_time": idle}});
+    let rig = Rig::new(limits("1h", "1h", "1h"));
     let session = rig.session("");
     let mut quiet = rig.open_stream(&session);
-    rig.reload(json!({"limits": {"header_time": "1s", "body_time": "1s", "idle_time": "1s"}}));
     let sending = |bytes: &str| {
         let mut stream = rig.connect();
         stream.write_all(bytes.as_bytes()).unwrap();
         stream
     };
+    // Each limit shrinks only once the callers that are to meet another have got past it.
     let silent = sending("");
-    let half_a_body = sending(&head("POST", "Content-Length: 9\r\n\r\n{"));
+    let mut dripping = sending("POST /mcp HTTP/1.1\r\nX: ");
     let idle = sending(
         &String::from_utf8(hello(""))
             .unwrap()
             .replace("Connection: close\r\n", ""),
     );
-    let mut dripping = sending("POST /mcp HTTP/1.1\r\nX: ");
+    idle.peek(&mut [0]).unwrap();
+    rig.reload(limits("1h", "1s", "1h"));
+    let half_a_body = sending(&head("POST", "Content-Length: 9\r\n\r\n{"));
+    assert!(rest(half_a_body).starts_with("HTTP/1.1 408"));
+    rig.reload(limits("1s", "1s", "1s"));
     eventually(|| {
         dripping
             .write(b"x")
@@ -128,7 +133,6 @@ fn slow_and_idle_callers_are_cut_and_a_quiet_stream_is_not() {
             .ok_or("it still reads".into())
     });
     assert_eq!(rest(silent), "");
-    assert!(rest(half_a_body).starts_with("HTTP/1.1 408"));
     assert!(rest(idle).starts_with("HTTP/1.1 200"));
     rig.assert_refusals("slow", 2);
     quiet.set_nonblocking(true).unwrap();
@@ -138,7 +142,7 @@ fn slow_and_idle_callers_are_cut_and_a_quiet_stream_is_not() {
 
 #[test]
 fn a_caller_that_does_not_read_is_cut() {
-    let rig = Rig::new(json!({"limits": {"idle_time": "1s"}}));
+    let rig = Rig::new(json!({"limits": {"header_time": "1h", "idle_time": "1s"}}));
     let (session, mut deaf) = (rig.session(""), rig.connect());
     rustix::net::sockopt::set_socket_recv_buffer_size(&deaf, 4096).unwrap();
     let call = message::call(1, "mock_echo", json!({"text": message::filler(8 * MIB)}));

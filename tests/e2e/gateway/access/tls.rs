@@ -52,10 +52,11 @@ fn it_serves_https_and_follows_a_renewal() {
     assert_eq!(eventually(|| status(&rig, &new)), 200);
     assert!(status(&rig, &old).is_err());
 
-    rig.reload(keyed(json!({"limits": {"header_time": "1s"}})));
+    rig.reload(keyed(json!({"limits": {"header_time": "1h"}})));
     let mut stalled = rig.connect();
     stalled.write_all(&[0x16, 3, 1]).unwrap();
     assert_eq!(status(&rig, &new), Ok(200));
+    rig.reload(keyed(json!({"limits": {"header_time": "1s"}})));
     rest(stalled);
     rig.assert_refusals("slow", 1);
 }

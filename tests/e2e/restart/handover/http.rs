@@ -91,33 +91,9 @@ fn a_call_that_outlasts_the_wait_gets_an_error_and_is_not_repeated() {
 #[test]
 fn no_call_of_a_busy_official_client_fails() {
     require!(Kernel, NodeSdk, PythonSdk);
-    const CALLS: usize = 150;
     let everything = Everything::start("streamableHttp");
-    let echo = |n: usize| relay::call("echo", json!({"message": n.to_string()}));
     for sdk in [Sdk::TypeScript1, Sdk::TypeScript2, Sdk::Python] {
-        let (_process, mut client) = everything.drive(sdk, (0..CALLS).map(echo).collect());
-        let echoes = || {
-            everything
-                .agent
-                .metrics()
-                .count("messages_total", &[("method", "tools/call")])
-        };
-        let before = echoes();
-        eventually(|| {
-            (echoes() > before)
-                .then_some(())
-                .ok_or("no call yet".into())
-        });
-        hand_over(&everything.agent);
-        let seen = client.receive();
-        let texts = (0..CALLS).map(|n| seen["results"][n]["content"][0]["text"].as_str());
-        assert!(
-            texts
-                .enumerate()
-                .all(|(n, text)| text == Some(&format!("Echo: {n}"))),
-            "{seen}"
-        );
-        assert!(echoes() > 0, "the calls ended before the hand-over");
+        everything.keep_calling_through(sdk, || hand_over(&everything.agent));
     }
 }
 
