@@ -156,12 +156,15 @@ fn fill_virtualenv(folder: &Path, requirements: &str) -> Result<()> {
 }
 
 /// Installs into an empty folder, unless the last complete install had the same `inputs`.
-fn install_unless_current(
+pub fn install_unless_current(
     name: &str,
     inputs: &[&str],
     install: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<PathBuf> {
-    let folder = root().join("target/fixtures").join(name);
+    let all = root().join("target/fixtures");
+    fs::create_dir_all(&all)?;
+    // Resolved, so that several checkouts can link to one set of fixtures.
+    let folder = fs::canonicalize(all)?.join(name);
     // The path counts too: a virtualenv breaks when it moves.
     let mut wanted = format!("{}\n", folder.display());
     for input in inputs {

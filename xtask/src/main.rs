@@ -32,20 +32,16 @@ enum Task {
         #[arg(last = true)]
         args: Vec<OsString>,
     },
-    /// Install what the tests need and run them all; ARGS go to each test binary
-    Test {
-        /// Repeat the tests of races and leaks twenty times as often
-        #[arg(long)]
-        full: bool,
-        #[arg(last = true)]
-        args: Vec<OsString>,
-    },
+    /// Install what the tests need and run them, all or by area
+    Test(test::Options),
     /// Install Claude Code, Gemini CLI and Codex, and test against them
     TestClients,
     /// Run the kernel tests and `--host` in QEMU, on Debian's 6.1 and 6.12 kernels
     TestVm(vm::Options),
     /// Install, upgrade and remove the packages under systemd in QEMU, with live sessions
     TestPackage,
+    /// Build the last release from git history, and upgrade it to this build under live sessions
+    TestUpgrade,
     /// Build the .deb and the tarball, with checksums, into target/dist
     Dist(dist::Binary),
     /// Build the container image
@@ -56,13 +52,13 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
-    /// Measure what the agent costs, with a release build; see `bench --help`
+    /// Measure what the agent costs, with the `dist` build; see `bench --help`
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
-    /// Run a release build under churn, reloads, kills and oversize frames; see `soak --help`
+    /// Run the `dist` build under churn, reloads, kills and oversize frames; see `soak --help`
     #[command(disable_help_flag = true)]
     Soak {
         #[arg(allow_hyphen_values = true)]
@@ -104,11 +100,12 @@ fn perform() -> Result<()> {
     match Task::parse() {
         Task::Run { args } if args.is_empty() => run::demo(),
         Task::Run { args } => run::agent(&args),
-        Task::Test { full, args } => test::all(full, &args),
+        Task::Test(options) => test::run(&options),
         Task::TestRunner { binary, args } => test::start_binary(&binary, &args),
         Task::TestClients => test::clients(),
         Task::TestVm(options) => vm::test(options),
         Task::TestPackage => vm::package::test(),
+        Task::TestUpgrade => test::upgrade::run(),
         Task::Dist(binary) => dist::packages(binary),
         Task::Image(options) => dist::image(options),
         Task::Eval { args } => eval::run(&args),

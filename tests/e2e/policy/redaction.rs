@@ -170,7 +170,7 @@ fn check_file(model: &mut Model, path: &Path, file: &str) -> bool {
 /// Takes 500 real files in a full run, and otherwise a tenth.
 #[test]
 fn files_differ_in_the_changed_line_alone_and_show_no_secret() {
-    require!(Kernel, NodeSdk, PythonSdk);
+    require!(Kernel, NodeSdk, PythonSdk, Launchers, Conformance);
     let (files, agent) = (Scratch::new(), Agent::guarding_cgroup(POLICY));
     let mut model = Model::new(agent.spawn(&filesystem(&files), Wire::Sockets));
     let planted = corpus::planted();

@@ -4,6 +4,7 @@ mod confinement;
 mod hangs;
 mod kills;
 mod managers;
+mod upgrade;
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;

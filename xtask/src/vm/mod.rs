@@ -16,6 +16,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{build_binary, build_executable};
+use crate::test::BUILD_END_TO_END;
 use image::Programs;
 use qemu::Root;
 use selection::Selection;
@@ -76,13 +77,10 @@ pub fn test(options: Options) -> Result<()> {
 
 fn build() -> Result<Programs> {
     let mock_server = build_binary("mock-server")?;
-    // The same packages as `cargo xtask test` names, so that cargo reuses that build.
-    let build_tests = "test --no-run --workspace --test e2e";
-    let build_tests: Vec<_> = build_tests.split(' ').collect();
     Ok(Programs {
         mock_server,
-        agent: build_executable(&build_tests, "guard-agent")?,
-        tests: build_executable(&build_tests, "e2e")?,
+        agent: build_executable(BUILD_END_TO_END, "guard-agent")?,
+        tests: build_executable(BUILD_END_TO_END, "e2e")?,
     })
 }
 

@@ -1,11 +1,10 @@
 //! Which end-to-end tests run in the guest. Each must be worth its time on an emulated CPU.
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::shell::Run;
+use crate::test::list;
 
 const HOST_TESTS: &str = "kernel::host::";
 
@@ -77,9 +76,8 @@ pub struct Selection {
 impl Selection {
     /// The tests that match `filters`, or the usual ones if there is no filter.
     pub fn new(test_binary: &Path, filters: &[String], wants_all: bool) -> Result<Self> {
-        let listing = Command::new(test_binary).arg("--list").read()?;
-        let all = listing.lines();
-        let all: Vec<_> = all.filter_map(|it| it.strip_suffix(": test")).collect();
+        let listing = list(test_binary, &[])?;
+        let all: Vec<_> = listing.iter().map(String::as_str).collect();
         let chosen = if filters.is_empty() {
             let left_out = matching(&all, LEFT_OUT)?;
             let (usual, wide) = (matching(&all, USUAL)?, matching(&all, INCLUDED)?);

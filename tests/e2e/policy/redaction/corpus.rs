@@ -57,9 +57,7 @@ fn list(folder: &Path, paths: &mut Vec<PathBuf>) {
 pub fn real(every: usize) -> Vec<(String, String)> {
     let mut paths = Vec::new();
     for packages in ["node", "python", "launchers", "conformance"].map(installed) {
-        if packages.exists() {
-            list(&packages, &mut paths);
-        }
+        list(&packages, &mut paths);
     }
     paths.sort();
     let texts = paths.iter().step_by(every).filter_map(|path| {
