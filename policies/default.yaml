@@ -1,5 +1,5 @@
 # The policy that applies when none is installed. Every value here is also what
-# a policy gets for a key that it leaves out. Reference: docs/policy.md.
+# a policy gets for a key that it leaves out. Reference: docs/policy/basics.md.
 version: 1
 
 # enforce, or observe: decide and record everything, change nothing.

@@ -1,5 +1,5 @@
 # For hosts near production data: it refuses what the default policy only warns of, and accepts
-# more false alarms for that. Run it with `mode: observe` first. Reference: docs/policy.md.
+# more false alarms for that. Run it with `mode: observe` first. Reference: docs/policy/basics.md.
 version: 1
 mode: enforce
 

@@ -1,4 +1,4 @@
-//! End-to-end tests of the real binary. `docs/development.md` describes the harness.
+//! End-to-end tests of the real binary. `docs/dev/development.md` describes the harness.
 //!
 //! Each folder is an area, which `cargo xtask test AREA` runs. Only `kernel/host.rs` and
 //! `ecosystem/package.rs` use `--host`, and only in a guest: the machine may run other people's servers.

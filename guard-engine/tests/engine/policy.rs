@@ -123,7 +123,7 @@ fn every_shipped_policy_loads() {
 
 #[test]
 fn the_manuals_examples_load() {
-    let blocks = include_str!("../../../docs/policy.md")
+    let blocks = include_str!("../../../docs/policy/basics.md")
         .split("```yaml\n")
         .skip(1);
     let examples: Vec<_> = blocks
@@ -131,7 +131,7 @@ fn the_manuals_examples_load() {
         .collect();
     assert!(!examples.is_empty());
     for example in examples {
-        Policy::parse("docs/policy.md", example.as_bytes()).unwrap();
+        Policy::parse("docs/policy/basics.md", example.as_bytes()).unwrap();
     }
 }
 

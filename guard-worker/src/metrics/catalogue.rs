@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn the_reference_lists_the_registry() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/metrics.md");
         let page = fs::read_to_string(path).unwrap();
         let mut rows = Metrics::new().unwrap().catalogue.rows.take();
         rows.sort();
@@ -82,6 +82,9 @@ mod tests {
         if env::var_os("UPDATE_DOCS").is_some() {
             return fs::write(path, fresh).unwrap();
         }
-        assert!(page == fresh, "docs/metrics.md is stale: set UPDATE_DOCS=1");
+        assert!(
+            page == fresh,
+            "docs/reference/metrics.md is stale: set UPDATE_DOCS=1"
+        );
     }
 }

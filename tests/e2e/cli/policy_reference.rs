@@ -1,4 +1,4 @@
-//! Makes `docs/policy-reference.md` from the JSON Schema and the built-in policy.
+//! Makes `docs/reference/policy.md` from the JSON Schema and the built-in policy.
 
 use std::{env, fs};
 
@@ -10,7 +10,7 @@ use crate::harness::{guard_agent, needs::checkout, run_to_end};
 const INTRODUCTION: &str = "\
 # Policy reference
 
-Every key of a [policy](policy.md). NAME is a name that you choose, and `[]` an item of a list. A key with no default does
+Every key of a [policy](../policy/basics.md). NAME is a name that you choose, and `[]` an item of a list. A key with no default does
 nothing until it is set. This page is made from the JSON Schema by `UPDATE_DOCS=1 cargo xtask test reference`.
 ";
 const HEAD: &str = "| Key | Type | Default | Meaning |\n|---|---|---|---|\n";
@@ -185,13 +185,13 @@ fn the_reference_lists_every_key_of_the_schema() {
         assert!(fresh.contains(&format!("\n| `{key}` |")), "{key} is no key");
     }
 
-    let path = checkout("docs/policy-reference.md");
+    let path = checkout("docs/reference/policy.md");
     if env::var_os("UPDATE_DOCS").is_some() {
         return fs::write(path, fresh).unwrap();
     }
     let is_fresh = fs::read_to_string(path).unwrap() == fresh;
     assert!(
         is_fresh,
-        "docs/policy-reference.md is stale: set UPDATE_DOCS=1"
+        "docs/reference/policy.md is stale: set UPDATE_DOCS=1"
     );
 }

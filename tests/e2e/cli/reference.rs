@@ -13,10 +13,10 @@ fn manual(args: &[&str]) -> Finished {
 
 #[test]
 fn the_command_line_reference_is_current() {
-    let page = fs::read_to_string(checkout("docs/cli.md")).unwrap();
+    let page = fs::read_to_string(checkout("docs/reference/cli.md")).unwrap();
     assert!(
         manual(&[]).stdout == page,
-        "docs/cli.md is stale: run `cargo run -q -- manual > docs/cli.md`"
+        "docs/reference/cli.md is stale: run `cargo run -q -- manual > docs/reference/cli.md`"
     );
 }
 

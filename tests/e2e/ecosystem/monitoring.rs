@@ -51,13 +51,13 @@ fn every_alert_fires_when_it_should_and_only_then() {
     );
     let cases = read("deploy/prometheus/alerts_test.yml");
     assert_eq!(alerts, found(r#"alertname="GuardAgent(\w+)"#, &cases));
-    assert!(alerts.is_subset(&found(r"`(\w+)`", &read("docs/monitoring.md"))));
+    assert!(alerts.is_subset(&found(r"`(\w+)`", &read("docs/guide/operations.md"))));
 }
 
 /// The reference is made from the registry, so it also has the metrics that have no series yet.
 #[test]
 fn every_metric_and_label_in_a_dashboard_or_an_alert_exists() {
-    let reference = read("docs/metrics.md");
+    let reference = read("docs/reference/metrics.md");
     let text = format!(
         "{}{}",
         Value::from(dashboards()),

@@ -71,7 +71,7 @@ fn a_thousand_values_of_each_format_are_all_redacted_exactly() {
 
 #[test]
 fn the_manual_lists_every_format() {
-    let manual = include_str!("../../../../docs/sensitive-values.md");
+    let manual = include_str!("../../../../docs/policy/content-rules.md");
     for line in templates(include_str!("formats.txt")) {
         let (name, _) = line.split_once(' ').unwrap();
         assert!(manual.contains(&format!("`{name}`")), "{name}");
