@@ -18,7 +18,7 @@ use crate::{
     lines::{Lines, write_lines},
     protocol,
     protocol::{Replied, answering, failure},
-    session::{Answer, QUEUED_MESSAGES, Session, Sink},
+    route::{Answer, QUEUED_MESSAGES, Session, Sink},
     task::Task,
 };
 

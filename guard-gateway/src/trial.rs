@@ -9,13 +9,10 @@ use tokio::{sync::Mutex, time::timeout};
 use crate::{
     front::Caller,
     json::{Object, raw},
-    leg::Leg,
-    link::Transport,
-    lists::{MAX_PAGES, TOOLS},
-    pool::{Berth, Pool},
     protocol::message,
-    session::Session,
+    route::{MAX_PAGES, Session, TOOLS},
     task,
+    upstream::{Berth, Leg, Pool, Transport},
 };
 
 pub enum Outcome {

@@ -24,7 +24,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::shares::User;
+use crate::quota::User;
 
 /// libc does not say how long an answer is good for. A short life narrows the room for rebinding.
 const LIFETIME: Duration = Duration::from_secs(30);

@@ -1,8 +1,14 @@
 //! The single thread on which sessions run.
 
-use std::{cell::Cell, io};
+use std::{cell::Cell, io, sync::LazyLock};
 
 use bytes::Bytes;
+
+/// How many threads judge medium frames. As many again judge large ones.
+pub(crate) static JUDGING_THREADS: LazyLock<usize> = LazyLock::new(|| {
+    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    cpus.clamp(2, 4)
+});
 
 thread_local! {
     static RESTS: Cell<u64> = const { Cell::new(0) };
@@ -17,7 +23,7 @@ pub fn block_on<T>(main: impl Future<Output = T>) -> io::Result<T> {
     // Beyond those that judge large frames: for compressed bodies, accounts and paths.
     const SPARE_THREADS: usize = 8;
     let runtime = tokio::runtime::Builder::new_current_thread()
-        .max_blocking_threads(crate::shares::judging_threads() + SPARE_THREADS)
+        .max_blocking_threads(2 * *JUDGING_THREADS + SPARE_THREADS)
         .on_thread_park(|| RESTS.set(RESTS.get() + 1))
         .enable_all()
         .build_local(Default::default())?;

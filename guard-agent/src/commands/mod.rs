@@ -22,7 +22,6 @@ use std::{io, process::ExitCode};
 use guard_engine::receipt::Subject;
 use guard_host::{identity, policy_file};
 use guard_supervisor::supervisor;
-use guard_worker::worker;
 
 use crate::cli::Command;
 
@@ -47,7 +46,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Manual(options) => manual::run(&options),
         Command::Fetch => fetch::serve().map(|()| ExitCode::SUCCESS),
         Command::UserPolicy => policy_file::user_child::serve().map(|()| ExitCode::SUCCESS),
-        Command::Worker => worker::main().map(|()| ExitCode::SUCCESS),
+        Command::Worker => guard_worker::run::main().map(|()| ExitCode::SUCCESS),
         Command::Sentinel => supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),
         Command::Lookup => guard_host::lookup::serve().map(|()| ExitCode::SUCCESS),
         Command::ClientConfigs => init::search::serve().map(|()| ExitCode::SUCCESS),

@@ -15,7 +15,7 @@ use guard_host::{
     receipts::Writer,
     state::{StateDir, pins_in_memory, tag_key},
 };
-use guard_worker::{metrics, receipt_queue::Local, session::Shared};
+use guard_worker::{metrics_server, receipt_queue::Local, session::Shared};
 use tokio::task::spawn_local;
 
 use crate::cli::{PolicyFlag, StateFlag};
@@ -64,7 +64,7 @@ fn open_state(
 pub fn serve_metrics(address: Option<SocketAddr>, shared: &Rc<Shared>) -> anyhow::Result<()> {
     if let Some(address) = address {
         let listener = guard_host::metrics_socket::bind(address)?;
-        spawn_local(metrics::server::serve(
+        spawn_local(metrics_server::serve(
             listener,
             Rc::clone(shared),
             Rc::new(|| ()),

@@ -16,9 +16,9 @@ use guard_host::{
     state::StateDir,
 };
 use guard_worker::{
-    relay::{Command, Ends, Relay},
     runtime,
     session::{Entry, Inherits, Judge, Shared},
+    stdio::{Command, Ends, Relay},
 };
 use nix::{
     sys::signal::{Signal, kill},

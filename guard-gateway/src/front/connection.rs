@@ -11,7 +11,8 @@ use http_body_util::BodyExt;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{self, AsyncReadExt, AsyncWriteExt},
+    io,
+    io::{AsyncReadExt, AsyncWriteExt},
     sync::OnceCell,
     time,
 };

@@ -4,8 +4,8 @@ use std::{net::IpAddr, sync::LazyLock};
 
 use guard_engine::{GatewayAccess, OAuth};
 use hyper::{
-    HeaderMap,
-    header::{self, HeaderValue},
+    HeaderMap, header,
+    header::HeaderValue,
     http::{request::Parts, uri::Authority},
 };
 use reqwest::Url;

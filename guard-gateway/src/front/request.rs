@@ -9,9 +9,7 @@ use guard_engine::{
 };
 use guard_worker::http::{INVALID_REQUEST, Inflow, Outflow, ReadError};
 use hyper::{
-    HeaderMap, Method, Request, Response, StatusCode,
-    body::Incoming,
-    header::{self, HeaderValue},
+    HeaderMap, Method, Request, Response, StatusCode, body::Incoming, header, header::HeaderValue,
     http::request::Parts,
 };
 use tokio::{task::spawn_blocking, time::timeout};

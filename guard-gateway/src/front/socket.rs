@@ -1,8 +1,8 @@
 //! The socket that `--listen` names.
 
 use std::{
-    fs, io,
-    net::{self, SocketAddr, ToSocketAddrs},
+    fs, io, net,
+    net::{SocketAddr, ToSocketAddrs},
     os::unix::{fs::FileTypeExt, net as unix},
     path::{Path, PathBuf},
     time::Duration,

@@ -3,7 +3,7 @@
 use guard_host::identity::{groups, subordinate::SubordinateIds};
 use nix::unistd::{Group, Uid, User};
 
-use super::desk::Case;
+use super::held_messages::Case;
 
 /// Whoever is on the control socket, as the kernel and the account database know them.
 pub struct Caller {
@@ -61,11 +61,11 @@ impl Caller {
     }
 
     /// Seeing goes with denying: neither lets anything through.
-    pub(super) fn may_see(&self, case: &Case) -> bool {
+    pub fn may_see(&self, case: &Case) -> bool {
         self.uid.is_root() || self.is_approver || self.owns(case)
     }
 
-    pub(super) fn may_grant(&self, case: &Case) -> Result<(), &'static str> {
+    pub fn may_grant(&self, case: &Case) -> Result<(), &'static str> {
         if self.uid.is_root() {
             Ok(())
         } else if self.owns(case) {

@@ -1,12 +1,7 @@
 //! Messages that wait for an approver.
 
-mod approval;
 mod authority;
-mod desk;
-mod hold;
-mod queries;
+mod held_messages;
 
-use authority::Caller;
-pub use desk::Desk;
-pub use hold::{Due, Hold, SavedHold};
-pub use queries::answer;
+pub use authority::Caller;
+pub use held_messages::{Answer, Case, Desk};

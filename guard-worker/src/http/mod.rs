@@ -1,15 +1,15 @@
 //! MCP over HTTP: what the socket tap, the transparent relay and the gateway share.
 
-mod inflow;
-mod outflow;
+mod body;
+mod body_reader;
 pub mod relay;
-mod site;
+mod server;
 mod stream;
 mod watcher;
 
-pub use inflow::{Allowance, Inflow, ReadError};
-pub use outflow::{Outflow, Outlet};
-pub use site::{SavedSite, Site};
+pub use body::{Outflow, Outlet};
+pub use body_reader::{Allowance, Inflow, ReadError};
+pub use server::{SavedSite, Site};
 pub use watcher::Watcher;
 
 // JSON-RPC's codes.

@@ -10,7 +10,7 @@ use guard_engine::{
 use guard_host::identity::Identity;
 use hyper::http::request;
 
-use super::{Outlet, Site, site::Talk};
+use super::{Outlet, Site, server::Talk};
 
 pub enum Reading {
     /// It carries no message, or the stream has not shown itself to be MCP.

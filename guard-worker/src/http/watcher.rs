@@ -19,8 +19,8 @@ use hyper::{
 
 use super::{
     Allowance, Site,
-    inflow::Share,
-    site::Talk,
+    body_reader::Share,
+    server::Talk,
     stream::{EventStream, Reading},
 };
 

@@ -1,12 +1,11 @@
 //! The Prometheus metrics. Label values that others choose are made printable and capped in number.
 
 mod catalogue;
-mod conduct;
-mod debuts;
+mod egress;
+mod first_scrape;
 mod policy;
 mod savings;
 mod series;
-pub mod server;
 mod traffic;
 
 use std::{
@@ -17,25 +16,23 @@ use std::{
 };
 
 use catalogue::Catalogue;
-use debuts::Debuts;
+use first_scrape::Debuts;
 use guard_engine::Mode;
 use guard_host::{clock::unix_ms, messages::Coverage, receipts::Standing};
 use prometheus::{
     Histogram, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, TextEncoder, exponential_buckets,
 };
+pub use series::Claim;
 use series::{Family, Series};
-
-use crate::session::Inventory;
 
 pub struct Metrics {
     catalogue: Catalogue,
     series: RefCell<Series>,
     debuts: RefCell<Debuts>,
-    /// Whom the next page is for, if that is a Prometheus.
-    scraper: Cell<Option<IpAddr>>,
+
     traffic: traffic::Traffic,
     savings: savings::Savings,
-    pub conduct: conduct::ConductMetrics,
+    pub conduct: egress::ConductMetrics,
     pub gateway_refusals: IntCounterVec,
     pub gateway_connections: IntGaugeVec,
     pub gateway_key_fetches: IntCounterVec,
@@ -72,10 +69,10 @@ impl Metrics {
         Ok(Self {
             series: RefCell::default(),
             debuts: RefCell::new(Debuts::new(Instant::now())),
-            scraper: Cell::new(None),
+
             traffic: traffic::Traffic::new(&catalogue)?,
             savings: savings::Savings::new(&catalogue)?,
-            conduct: conduct::ConductMetrics::new(&catalogue)?,
+            conduct: egress::ConductMetrics::new(&catalogue)?,
             gateway_refusals: counters(
                 "gateway_refusals_total",
                 "reason",
@@ -171,29 +168,33 @@ impl Metrics {
         }
     }
 
-    /// The text exposition.
-    pub fn render(&self, inventory: &Inventory, mode: Mode) -> prometheus::Result<String> {
+    /// Lets `owner_of` say whose account a server's name is charged to.
+    pub(crate) fn set_name_owners(&self, owner_of: impl Fn(&str) -> Claim + 'static) {
+        self.series.borrow_mut().claim = Box::new(owner_of);
+    }
+
+    /// The text exposition. `scraper` is whom it is for, if that is a Prometheus.
+    pub(crate) fn render(&self, scraper: Option<IpAddr>) -> prometheus::Result<String> {
         self.readiness.set(self.ready.get().into());
-        self.count_sessions(inventory, mode);
         let mut families = self.catalogue.gather();
-        if let Some(scraper) = self.scraper.take() {
+        if let Some(scraper) = scraper {
             (self.debuts.borrow_mut()).zero_new_series(&mut families, scraper, Instant::now());
         }
         TextEncoder::new().encode_to_string(&families)
     }
 
-    /// A server that has been seen keeps its rows, at zero.
-    fn count_sessions(&self, inventory: &Inventory, mode: Mode) {
+    /// Takes each live session's server and coverage. A server that has been seen keeps its rows,
+    /// at zero.
+    pub(crate) fn set_sessions(&self, sessions: impl Iterator<Item = (String, &'static str)>) {
         let mut series = self.series.borrow_mut();
         series.reconsider();
         let mut labels = HashMap::new();
         self.sessions.reset();
-        for entry in inventory.listed() {
-            let name = entry.naming.borrow().name.clone();
+        for (name, coverage) in sessions {
             let server = labels
                 .entry(name)
                 .or_insert_with_key(|name| series.label_of(name));
-            let coverage = entry.coverage(mode).label();
+
             self.sessions
                 .with_label_values(&[&**server, coverage])
                 .inc();

@@ -10,7 +10,8 @@ use std::{
     io,
     os::fd::AsFd,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    thread::{self, JoinHandle},
+    thread,
+    thread::JoinHandle,
     time::Duration,
 };
 
@@ -22,7 +23,7 @@ use guard_host::{
 pub use local::Local;
 use tokio::sync::oneshot;
 
-use crate::shares::Place;
+use crate::quota::Place;
 
 /// How many drafts may be ahead of a signer that works.
 const CAPACITY: usize = 4096;

@@ -13,7 +13,7 @@ use guard_host::{
     messages::Coverage,
 };
 
-use super::{Moment, chain::Trail, conduct::Calls};
+use super::{Moment, chain::Trail, egress::Calls};
 
 pub struct Entry {
     /// Its place in the inventory, which it keeps across a restart.

@@ -1,18 +1,18 @@
 //! What the relay and the tap share: one way to judge a frame, and one record of the result.
 
+mod async_driver;
 mod chain;
-mod conduct;
-mod confining;
-mod conversation;
-mod following;
+mod driver;
+mod egress;
 mod inventory;
-mod judge;
+mod launch;
 mod moment;
 mod policies;
 mod rate_log;
 mod recorder;
-mod saving;
-mod sieve;
+mod reload;
+mod snapshot;
+mod sniffing;
 
 use std::{
     cell::{Cell, RefCell},
@@ -22,17 +22,17 @@ use std::{
     time::Instant,
 };
 
-pub use confining::Inherits;
-pub use conversation::{Conversation, Passage, Resolver, Wait, Waited};
+pub use async_driver::{Conversation, Passage, Resolver, Wait, Waited};
+pub use driver::{Due, EngineLost, Hold, Judge, Outcome, SavedHold, SavedJudge};
 use guard_engine::{Ledger, TagKey};
 use guard_host::{policy_file::Loaded, state::PinLog};
 pub use inventory::{Entry, Inventory};
-pub use judge::{EngineLost, Judge, Outcome, SavedJudge};
+pub use launch::Inherits;
 pub use moment::Moment;
 use policies::{InForce, OwnLayer};
 use rate_log::RateLog;
 pub use recorder::new_session_id;
-pub use sieve::{Expect, Piece, Sieve};
+pub use sniffing::{Expect, Piece, Sieve};
 
 use crate::{metrics::Metrics, receipt_queue::Queue};
 
@@ -50,10 +50,10 @@ pub struct Shared {
     started: Instant,
     started_ms: u64,
     chain_key: Cell<chain::Key>,
-    conduct: RefCell<conduct::Conduct>,
+    conduct: RefCell<egress::Conduct>,
     pub metrics: Metrics,
     pub inventory: Inventory,
-    pub shares: crate::shares::Shares,
+    pub shares: crate::quota::Shares,
     pub desk: crate::approvals::Desk,
 }
 
@@ -79,7 +79,7 @@ impl Shared {
             started_ms: guard_host::clock::unix_ms(),
             chain_key: Cell::new(chain::Key::random()?),
             conduct: RefCell::default(),
-            shares: crate::shares::Shares::new(metrics.limited.clone()),
+            shares: crate::quota::Shares::new(metrics.limited.clone()),
             metrics,
             inventory: Inventory::default(),
             desk: Default::default(),
@@ -92,17 +92,5 @@ impl Shared {
 
     fn ms_at(&self, moment: Instant) -> u64 {
         self.started_ms + moment.duration_since(self.started).as_millis() as u64
-    }
-
-    /// The metrics, as text.
-    pub fn render_metrics(&self) -> prometheus::Result<String> {
-        let users = self.users.borrow();
-        let failing = users.keys().filter_map(|uid| self.user_policy_error(*uid));
-        self.metrics
-            .policy
-            .users_failing
-            .set(failing.count() as i64);
-        self.metrics.held.set(self.desk.count() as i64);
-        self.metrics.render(&self.inventory, self.policy().mode())
     }
 }

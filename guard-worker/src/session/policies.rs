@@ -128,6 +128,15 @@ impl Shared {
         users.insert(uid, OwnLayer { given, compiling });
     }
 
+    /// How many users have a file that is not in force as it stands.
+    pub fn failing_users(&self) -> usize {
+        let users = self.users.borrow();
+        users
+            .keys()
+            .filter_map(|uid| self.user_policy_error(*uid))
+            .count()
+    }
+
     /// Why a user's file is not in force as it stands. Safe to print.
     pub fn user_policy_error(&self, uid: u32) -> Option<String> {
         let users = self.users.borrow();

@@ -10,7 +10,7 @@ use guard_engine::{
 use guard_host::{clock::unix_ms, identity::Identity, receipts};
 
 use super::{Entry, Shared};
-use crate::{receipt_queue::Queue, shares::User};
+use crate::{quota::User, receipt_queue::Queue};
 
 pub struct Recorder {
     queue: Queue,

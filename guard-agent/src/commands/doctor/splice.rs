@@ -24,9 +24,9 @@ use guard_supervisor::{
     supervisor::scope::Scope,
 };
 use guard_worker::{
-    relay::{Ends, Relay},
     runtime,
     session::{Entry, Judge},
+    stdio::{Ends, Relay},
 };
 use nix::{
     sys::signal::{Signal, kill},

@@ -8,24 +8,19 @@ use guard_engine::{
     http::{Event, EventReader, event_of},
 };
 use http_body_util::BodyExt;
-use hyper::{
-    Method,
-    body::Incoming,
-    header::{self, HeaderValue},
-    http::request,
-};
+use hyper::{Method, body::Incoming, header, header::HeaderValue, http::request};
 use tokio::task::spawn_local;
 
 use super::{
     Link,
-    departure::CUT_SHORT,
     exchange::{Exchange, Opened},
     response::failures,
+    shutdown::CUT_SHORT,
 };
 use crate::{
     http::{
         Outlet,
-        site::Talk,
+        server::Talk,
         stream::{EventStream, Reading},
     },
     session::{Wait, Waited},

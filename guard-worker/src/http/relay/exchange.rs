@@ -9,8 +9,8 @@ use guard_engine::{
     is_json_message,
 };
 use hyper::{
-    Request, Response, StatusCode,
-    header::{self, CONTENT_LENGTH, TRANSFER_ENCODING},
+    Request, Response, StatusCode, header,
+    header::{CONTENT_LENGTH, TRANSFER_ENCODING},
     http::request::Parts,
 };
 use tokio::task::spawn_local;
@@ -19,7 +19,7 @@ use super::{Link, cannot_carry, response};
 use crate::{
     http::{
         Outflow, Outlet, PARSE_ERROR,
-        site::{Talk, accepts_events},
+        server::{Talk, accepts_events},
     },
     session::{Passage, Wait, Waited},
 };

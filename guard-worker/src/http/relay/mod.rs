@@ -1,24 +1,24 @@
 //! The transparent relay: carries one steered TCP connection, and acts on each verdict.
 
-mod departure;
 mod events;
 mod exchange;
-mod opening;
 mod passing;
 mod request;
 mod response;
+mod shutdown;
+mod sniffing;
 mod upstream;
 
 use std::{convert::Infallible, rc::Rc, sync::Arc, time::Duration};
 
-pub use departure::{Departure, Notice};
 use guard_engine::http::failure;
 use guard_host::identity::Identity;
 use hyper::{
     Request, Response, StatusCode, body::Incoming, server::conn::http1, service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use opening::Opening;
+pub use shutdown::{Departure, Notice};
+use sniffing::Opening;
 use tokio::{net::TcpStream, sync::Semaphore};
 pub use upstream::Connector;
 use upstream::Upstream;
@@ -67,7 +67,7 @@ pub async fn carry(
     let mut client = client;
     let opening = tokio::select! {
         biased;
-        opening = opening::await_first_bytes(&client, &server) => opening,
+        opening = sniffing::await_first_bytes(&client, &server) => opening,
         () = notice.lingered() => Opening::Silent,
     };
     match opening {
@@ -76,7 +76,7 @@ pub async fn carry(
         // A port that speaks MCP gets nothing that its server might read as HTTP after all.
         Opening::Other | Opening::Http2 if site.has_served_mcp() => {}
         opening => {
-            opening::note_unread(&site, &who, opening);
+            sniffing::note_unread(&site, &who, opening);
             let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
             return;
         }
@@ -119,7 +119,7 @@ async fn answer(link: Rc<Link>, request: Request<Incoming>) -> Response<Outflow>
     }
     let response = request::answer(Rc::clone(&link), request).await;
     match link.notice.is_leaving() {
-        true => departure::closing(response),
+        true => shutdown::closing(response),
         false => response,
     }
 }

@@ -16,10 +16,10 @@ use tokio::task::spawn_local;
 
 use super::{
     Link,
-    departure::try_again,
     events::Filter,
-    opening::note_tunnel,
     response::{filtered, server_gone},
+    shutdown::try_again,
+    sniffing::note_tunnel,
     upstream::Unanswered,
 };
 use crate::http::Outflow;

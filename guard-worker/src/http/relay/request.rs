@@ -12,20 +12,21 @@ use guard_host::receipts::note;
 use hyper::{
     HeaderMap, Request, Response, StatusCode,
     body::Incoming,
-    header::{self, CONTENT_LENGTH, HeaderValue, TRANSFER_ENCODING},
+    header,
+    header::{CONTENT_LENGTH, HeaderValue, TRANSFER_ENCODING},
     http::request::Parts,
 };
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
     BODY_PATIENCE, Link, cannot_carry,
-    departure::{closing, try_again},
     exchange::Exchange,
     passing,
+    shutdown::{closing, try_again},
 };
 use crate::http::{
     Inflow, Outflow, ReadError,
-    site::{accepts_events, carries_mcp},
+    server::{accepts_events, carries_mcp},
 };
 
 /// A larger or compressed body is read on another thread, so that it delays no other caller.

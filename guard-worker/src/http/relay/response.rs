@@ -9,18 +9,16 @@ use guard_engine::{
     is_json_message,
 };
 use hyper::{
-    Request, Response, StatusCode,
-    body::Incoming,
-    header::{self, HeaderValue},
+    Request, Response, StatusCode, body::Incoming, header, header::HeaderValue,
     http::response::Parts,
 };
 use tokio::task::spawn_local;
 
 use super::{
     cannot_carry,
-    departure::{CUT_SHORT, try_again},
     events::{Filter, send_back},
     exchange::{Exchange, Opened},
+    shutdown::{CUT_SHORT, try_again},
     upstream::Unanswered,
 };
 use crate::{

@@ -1,0 +1,120 @@
+//! The HTTP response to a caller's POST: plain JSON, or a stream of events.
+
+use std::{rc::Rc, time::Duration};
+
+use bytes::Bytes;
+use guard_engine::{Era, http::event_of};
+use guard_worker::http::Outflow;
+use hyper::{HeaderMap, Response, StatusCode, header::ACCEPT};
+use tokio::{
+    sync::mpsc,
+    task::{AbortHandle, spawn_local},
+    time::sleep,
+};
+
+use crate::{
+    downstream::{COMMENT, KEEP_ALIVE},
+    json::Object,
+    protocol::{HEADER_MISMATCH, METHOD_NOT_FOUND, MISSING_CAPABILITY, UNSUPPORTED_VERSION},
+    route::{Answer, Session, Sink},
+};
+
+/// A reply that takes longer comes on a stream, which the caller can resume.
+const PROMPT: Duration = Duration::from_secs(1);
+
+/// Cancels a stateless request whose caller has hung up.
+struct Hangup(Option<AbortHandle>);
+
+impl Drop for Hangup {
+    fn drop(&mut self) {
+        self.0.iter().for_each(AbortHandle::abort);
+    }
+}
+
+/// Plain JSON if the reply comes first and soon, and otherwise a stream.
+pub async fn respond(
+    session: Rc<Session>,
+    headers: &HeaderMap,
+    answer: Option<Answer>,
+    (sink, mut related): (Sink, mpsc::Receiver<Bytes>),
+) -> Response<Outflow> {
+    let is_stateless = session.era == Era::Stateless;
+    let Some(mut answer) = answer else {
+        return Outflow::accepted();
+    };
+    let hangup = Hangup(is_stateless.then(|| answer.abort_handle()));
+    let accept = headers.get(ACCEPT).and_then(|it| it.to_str().ok());
+    let accept = accept.unwrap_or("*/*").to_ascii_lowercase();
+    let takes_stream = accept.contains("text/event-stream") || accept.contains("*/*");
+    if !takes_stream {
+        related.close();
+    }
+    let mut first = None;
+    let patience = if is_stateless { KEEP_ALIVE } else { PROMPT };
+    if is_stateless || !accept.starts_with("text/event-stream") {
+        tokio::select! {
+            biased;
+            Some(message) = related.recv() => first = Some(message),
+            reply = &mut answer => return match reply.ok().flatten() {
+                Some(reply) => Outflow::json(status_of(&reply, is_stateless), reply),
+                None if takes_stream => Outflow::event_stream().1,
+                None => Outflow::accepted(),
+            },
+            () = sleep(patience), if takes_stream => {}
+        }
+    }
+    if is_stateless {
+        return stream_once(first, related, answer, hangup);
+    }
+    let stream = session.streams.open(Some(&sink));
+    let response = session.streams.connect(stream, None);
+    spawn_local(async move {
+        let streams = &session.streams;
+        if let Some(message) = first {
+            streams.send(stream, &message).await;
+        }
+        if let Ok(Some(reply)) = streams.carry(stream, &mut related, answer).await {
+            streams.send(stream, &reply).await;
+        }
+        streams.close(stream);
+    });
+    response.unwrap_or_default()
+}
+
+/// A stateless request's stream ends with its connection.
+fn stream_once(
+    first: Option<Bytes>,
+    mut related: mpsc::Receiver<Bytes>,
+    mut answer: Answer,
+    hangup: Hangup,
+) -> Response<Outflow> {
+    let (outlet, response) = Outflow::event_stream();
+    spawn_local(async move {
+        let _hangup = hangup;
+        let mut event = first.map_or(COMMENT, |it| event_of(&it));
+        while outlet.send(Ok(event)).await.is_ok() {
+            event = tokio::select! {
+                biased;
+                () = outlet.closed() => return,
+                Some(message) = related.recv() => event_of(&message),
+                reply = &mut answer => {
+                    if let Ok(Some(reply)) = reply {
+                        let _ = outlet.send(Ok(event_of(&reply))).await;
+                    }
+                    return;
+                }
+                () = sleep(KEEP_ALIVE) => COMMENT,
+            };
+        }
+    });
+    response
+}
+
+fn status_of(reply: &Bytes, is_stateless: bool) -> StatusCode {
+    let reply = is_stateless.then(|| Object::parse(reply)).flatten();
+    match reply.and_then(|it| it.object("error").read("code")) {
+        Some(METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(HEADER_MISMATCH | MISSING_CAPABILITY | UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    }
+}

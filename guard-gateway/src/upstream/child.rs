@@ -1,0 +1,87 @@
+//! A stdio upstream's process.
+
+use std::{env, process::Stdio, rc::Rc, time::Duration};
+
+use anyhow::Context;
+use bytes::Bytes;
+use guard_engine::Upstream;
+use guard_worker::session::{Inherits, Shared};
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use tokio::{
+    process::{Child, Command},
+    sync::{mpsc, watch},
+    task::spawn_local,
+    time::timeout,
+};
+
+use super::{connection::Link, pool::value_of};
+use crate::{
+    lines::{Lines, write_lines},
+    task::Task,
+};
+
+/// All else in the gateway's environment may be another upstream's secret.
+const INHERITED: [&str; 10] = [
+    "HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER",
+];
+/// How long a process gets after the end of its input, and again after SIGTERM.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub fn spawn(
+    shared: &Shared,
+    upstream: &Upstream,
+    words: &[String],
+) -> anyhow::Result<(Child, Pid)> {
+    let (program, arguments) = words.split_first().context("it has no command")?;
+    let mut command = Command::new(program);
+    let inherited = INHERITED
+        .iter()
+        .filter_map(|it| Some((it, env::var_os(it)?)));
+    command.args(arguments).env_clear().envs(inherited);
+    for setting in &upstream.settings {
+        command.env(&setting.name, value_of(setting)?);
+    }
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.process_group(0).kill_on_drop(true);
+    let child = shared.spawn_confined(&upstream.name, &mut command, Inherits::Nothing)?;
+    let child = child.with_context(|| format!("cannot start {program}"))?;
+    let pid = child.id().context("it has no pid")?;
+    Ok((child, Pid::from_raw(pid as i32)))
+}
+
+/// Carries the link's lines until either ends, and then ends the whole process group.
+pub async fn attend(
+    link: Rc<Link>,
+    (mut child, group): (Child, Pid),
+    lines: mpsc::Receiver<Bytes>,
+    _running: watch::Receiver<()>,
+) {
+    if let Some((input, output)) = child.stdin.take().zip(child.stdout.take()) {
+        let _writer = Task::spawn(write_lines(input, lines));
+        let mut output = Lines::new(output);
+        let mut reading = std::pin::pin!(async {
+            while let Some(frame) = output.next().await {
+                // A reply that has been read is still owed if the link ends meanwhile.
+                let link = Rc::clone(&link);
+                let _ = spawn_local(async move { link.receive(frame, None).await }).await;
+            }
+        });
+        tokio::select! {
+            () = &mut reading => {}
+            // Its last words are still owed, though its own children may hold the pipe.
+            _ = child.wait() => drop(timeout(GRACE, reading).await),
+            () = link.closed() => {}
+        }
+    }
+    link.close("its process has ended");
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let _ = timeout(GRACE, child.wait()).await;
+        if killpg(group, signal).is_err() {
+            break;
+        }
+    }
+    let _ = timeout(GRACE, child.kill()).await;
+}

@@ -1,0 +1,141 @@
+//! What all sessions draw on: shared processes, HTTP clients, ids, and the upstreams' secrets.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    fs::File,
+    io::Read,
+    rc::{Rc, Weak},
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use guard_engine::{SecretPlace, Setting, Upstream};
+use guard_worker::session::Shared;
+use reqwest::{Certificate, Client, redirect};
+use tokio::{
+    sync::{Mutex, watch},
+    time::{Instant, timeout},
+};
+
+use super::connection::Link;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Pool {
+    pub shared: Rc<Shared>,
+    berths: RefCell<Vec<(Upstream, Weak<Mutex<Berth>>)>>,
+    /// By the certificates that they trust, where those are not the system's.
+    clients: RefCell<HashMap<Option<String>, Client>>,
+    last_serial: Cell<u64>,
+    /// Each child and remote session holds a receiver until it has ended.
+    pub running: watch::Sender<()>,
+}
+
+/// The place of one link, which the legs of a shared upstream have in common.
+#[derive(Default)]
+pub struct Berth {
+    pub link: Option<Rc<Link>>,
+    pub last_failure: Option<(Instant, String)>,
+    /// What went wrong in the last start, in more detail than a caller may be told.
+    pub trouble: Option<String>,
+    /// Some servers exit on a request that comes before `initialize`.
+    pub skips_discovery: bool,
+}
+
+impl Drop for Berth {
+    fn drop(&mut self) {
+        (self.link.iter()).for_each(|link| link.close("its session has ended"));
+    }
+}
+
+impl Pool {
+    pub fn new(shared: Rc<Shared>) -> Rc<Self> {
+        Rc::new(Self {
+            shared,
+            berths: RefCell::default(),
+            clients: RefCell::default(),
+            last_serial: Cell::new(0),
+            running: watch::Sender::new(()),
+        })
+    }
+
+    pub fn berth(&self, upstream: &Upstream) -> Rc<Mutex<Berth>> {
+        if !upstream.is_shared {
+            return Rc::default();
+        }
+        let mut berths = self.berths.borrow_mut();
+        berths.retain(|(_, berth)| berth.strong_count() > 0);
+        let known = berths.iter().find(|(it, _)| it == upstream);
+        known.and_then(|(_, it)| it.upgrade()).unwrap_or_else(|| {
+            let berth = Rc::default();
+            berths.push((upstream.clone(), Rc::downgrade(&berth)));
+            berth
+        })
+    }
+
+    /// Waits, for a limited time, until every child and remote session has ended.
+    pub async fn await_idle(&self) {
+        let _ = timeout(SHUTDOWN_TIMEOUT, self.running.closed()).await;
+    }
+
+    pub fn next_serial(&self) -> u64 {
+        self.last_serial.update(|it| it + 1);
+        self.last_serial.get()
+    }
+
+    /// It takes no proxy and no redirect, since either would get the upstream's credentials.
+    pub fn client(&self, url: &str, ca_file: Option<&str>) -> anyhow::Result<Client> {
+        let trusted = match url.starts_with("https:") {
+            true => ca_file.map(read_file).transpose()?,
+            // The host may have no certificates, and none is needed.
+            false => Some(String::new()),
+        };
+        if let Some(client) = self.clients.borrow().get(&trusted) {
+            return Ok(client.clone());
+        }
+        let mut client = Client::builder()
+            .user_agent(concat!("guard-agent/", env!("CARGO_PKG_VERSION")))
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT);
+        if let Some(pem) = &trusted {
+            client = client.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?);
+        }
+        let client = client.build()?;
+        self.clients.borrow_mut().insert(trusted, client.clone());
+        Ok(client)
+    }
+}
+
+fn read_file(path: &str) -> anyhow::Result<String> {
+    let read = || {
+        ensure!(std::fs::metadata(path)?.is_file(), "it is not a file");
+        let mut text = String::new();
+        (File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_string(&mut text)?;
+        ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is over 1 MiB");
+        Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+    };
+    read().with_context(|| format!("cannot read {path}"))
+}
+
+pub fn value_of(setting: &Setting) -> anyhow::Result<String> {
+    let secret = match &setting.secret {
+        None => String::new(),
+        Some(SecretPlace::File(path)) => read_file(path)?,
+        // The error of a value that is not UTF-8 would quote it.
+        Some(SecretPlace::Env(name)) => {
+            (std::env::var(name).ok()).with_context(|| format!("the variable {name} is not set"))?
+        }
+    };
+    Ok(format!("{}{secret}", setting.text))
+}
+
+/// Nobody can guess it.
+pub fn random_token() -> Option<String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes).ok()?;
+    Some(hex::encode(bytes))
+}

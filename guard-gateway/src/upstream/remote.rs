@@ -1,0 +1,217 @@
+//! A Streamable HTTP upstream. Every header is the policy's or comes from the judged body.
+
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+use guard_engine::{
+    MAX_FRAME_BYTES, Upstream,
+    http::{EventReader, SESSION_ID, decode, frame_of, is_event_stream},
+};
+use hyper::{
+    HeaderMap, Method, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue},
+};
+use reqwest::{Client, RequestBuilder, Response};
+use tokio::{sync::watch, time::sleep};
+
+use super::{connection::Link, pool::value_of};
+use crate::mirror::VERSION_HEADER;
+
+const RETRY: Duration = Duration::from_secs(1);
+const MAX_RETRY: Duration = Duration::from_secs(30);
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Remote {
+    client: Client,
+    url: String,
+    headers: RefCell<HeaderMap>,
+    /// Why the last connection failed. It is not for callers.
+    pub trouble: RefCell<Option<String>>,
+}
+
+/// Where to take a stream up again, and when.
+#[derive(Default)]
+struct Bookmark {
+    id: Option<HeaderValue>,
+    retry: Option<Duration>,
+}
+
+impl Bookmark {
+    fn note(&mut self, event: &[u8]) {
+        for line in event.split(|byte| matches!(byte, b'\r' | b'\n')) {
+            if let Some(id) = line.strip_prefix(b"id:") {
+                self.id = HeaderValue::from_bytes(id.trim_ascii()).ok();
+            } else if let Some(ms) = line.strip_prefix(b"retry:") {
+                self.retry = serde_json::from_slice(ms).ok().map(Duration::from_millis);
+            }
+        }
+    }
+
+    async fn pause(&self) {
+        sleep(self.retry.unwrap_or(RETRY).clamp(RETRY / 10, MAX_RETRY)).await;
+    }
+}
+
+impl Remote {
+    pub fn new(client: Client, url: &str, upstream: &Upstream) -> anyhow::Result<Rc<Self>> {
+        let mut headers = HeaderMap::new();
+        for setting in &upstream.settings {
+            let value = HeaderValue::try_from(value_of(setting)?);
+            let mut value = value.with_context(|| format!("bad value for {}", setting.name))?;
+            value.set_sensitive(true);
+            headers.insert(HeaderName::try_from(&setting.name)?, value);
+        }
+        Ok(Rc::new(Self {
+            client,
+            url: url.into(),
+            headers: RefCell::new(headers),
+            trouble: RefCell::default(),
+        }))
+    }
+
+    pub fn agree_on(&self, version: &str) {
+        let version = HeaderValue::try_from(version);
+        (self.headers.borrow_mut()).extend(version.map(|it| (VERSION_HEADER, it)));
+    }
+
+    fn request(&self, method: Method) -> RequestBuilder {
+        (self.client.request(method, &self.url))
+            .headers(self.headers.borrow().clone())
+            .header(ACCEPT, "application/json, text/event-stream")
+    }
+
+    async fn send(&self, link: &Link, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|error| {
+            if error.is_connect() {
+                link.close("it cannot be reached");
+            }
+            let error = anyhow::Error::from(error.without_url());
+            log::warn!("upstream {}: {error:#}", link.upstream.name);
+            self.trouble.replace(Some(error.root_cause().to_string()));
+            anyhow::anyhow!("the connection to it failed")
+        })?;
+        Ok(response)
+    }
+
+    /// Sends a message and takes in all that comes back. `request` is its id, if it has one.
+    pub async fn post(
+        &self,
+        link: &Rc<Link>,
+        line: Bytes,
+        mirrored: HeaderMap,
+        request: Option<u64>,
+    ) -> anyhow::Result<()> {
+        let post = self.request(Method::POST).headers(mirrored);
+        let post = post.header(CONTENT_TYPE, "application/json").body(line);
+        let mut response = self.send(link, post).await?;
+        let (status, has_session) = (response.status(), self.has_session());
+        if status == StatusCode::NOT_FOUND && has_session {
+            link.close("it has ended the session");
+        }
+        if let Some(id) = response
+            .headers()
+            .get(SESSION_ID)
+            .filter(|_| !has_session && status.is_success())
+        {
+            self.headers.borrow_mut().insert(SESSION_ID, id.clone());
+        }
+        let Some(request) = request else {
+            return Ok(());
+        };
+        let mut bookmark = Bookmark::default();
+        if !is_event_stream(response.headers()) {
+            let body = read_body(response).await?;
+            if status.is_success() || guard_engine::is_reply(&body) {
+                link.receive(frame_of(&body), Some(request)).await;
+            }
+            // The reference server says this, and not 404, of a session that it has lost.
+            if status == StatusCode::BAD_REQUEST && has_session && link.awaits(request) {
+                link.close("it no longer accepts the session");
+            }
+            bail!("it answered {status} with no reply");
+        }
+        loop {
+            read_events(link, response, Some(request), &mut bookmark).await?;
+            let can_resume = link.awaits(request) && bookmark.id.is_some();
+            ensure!(can_resume, "its stream ended with no reply");
+            link.pause(request);
+            bookmark.pause().await;
+            response = self.open_stream(link, &bookmark).await?;
+            ensure!(is_stream(&response), "its stream cannot be resumed");
+        }
+    }
+
+    fn has_session(&self) -> bool {
+        self.headers.borrow().contains_key(SESSION_ID)
+    }
+
+    async fn open_stream(&self, link: &Link, bookmark: &Bookmark) -> anyhow::Result<Response> {
+        let last = (bookmark.id.clone()).map(|id| (HeaderName::from_static("last-event-id"), id));
+        let get = self
+            .request(Method::GET)
+            .headers(last.into_iter().collect());
+        self.send(link, get).await
+    }
+
+    /// Reads the stream for messages that belong to no request, if the server has one.
+    pub async fn listen(&self, link: &Rc<Link>) {
+        let (mut bookmark, mut has_worked) = (Bookmark::default(), false);
+        loop {
+            match self.open_stream(link, &bookmark).await {
+                Ok(response) if is_stream(&response) => {
+                    has_worked = true;
+                    let _ = read_events(link, response, None, &mut bookmark).await;
+                }
+                Ok(response) if has_worked && matches!(response.status().as_u16(), 400 | 404) => {
+                    return link.close("it has ended the session");
+                }
+                Ok(_) if !has_worked => return,
+                _ => {}
+            }
+            bookmark.pause().await;
+        }
+    }
+
+    /// Ends the remote session once the link is closed.
+    pub async fn attend(self: Rc<Self>, link: Rc<Link>, _running: watch::Receiver<()>) {
+        link.closed().await;
+        if self.has_session() {
+            let delete = self.request(Method::DELETE).timeout(FAREWELL_TIMEOUT);
+            let _ = delete.send().await;
+        }
+    }
+}
+
+fn is_stream(response: &Response) -> bool {
+    response.status().is_success() && is_event_stream(response.headers())
+}
+
+async fn read_body(mut response: Response) -> anyhow::Result<Bytes> {
+    let mut body = Vec::new();
+    while let Some(chunk) = (response.chunk().await.ok()).context("its reply was cut short")? {
+        body.extend_from_slice(&chunk);
+        ensure!(body.len() <= MAX_FRAME_BYTES, "its reply is over 64 MiB");
+    }
+    decode(response.headers(), &body.into()).context("its reply cannot be inspected")
+}
+
+async fn read_events(
+    link: &Rc<Link>,
+    mut response: Response,
+    request: Option<u64>,
+    bookmark: &mut Bookmark,
+) -> anyhow::Result<()> {
+    let mut events = EventReader::default();
+    while let Ok(Some(chunk)) = response.chunk().await {
+        events.push(&chunk);
+        while let Some(event) = events.next_event() {
+            let event = event.context("its reply cannot be inspected")?;
+            bookmark.note(&event.raw);
+            if event.is_message() {
+                link.receive(frame_of(&event.data), request).await;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Answers the control socket. A user sees only their own sessions; root sees all.
+
+mod approvals;
+mod listener;
+
+use std::{io, rc::Rc, time::Instant};
+
+use guard_engine::{Mode, printable, safe, scrub};
+use guard_host::{
+    confine,
+    control::{Query, SessionStatus, Status},
+    messages::Coverage,
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{UnixListener, UnixStream, unix::UCred},
+    task::spawn_local,
+    time::timeout,
+};
+
+use crate::{
+    quota::Pool,
+    session::{Entry, Shared},
+};
+
+const MAX_QUERY_BYTES: u64 = 4096;
+const MAX_COMMAND_WORDS: usize = 64;
+
+pub fn serve(
+    listener: std::os::unix::net::UnixListener,
+    shared: Rc<Shared>,
+) -> io::Result<impl Future<Output = ()>> {
+    listener.set_nonblocking(true)?;
+    let listener = UnixListener::from_std(listener)?;
+    let accept = async move || listener.accept().await;
+    // No call keeps a slot of the listener's: each waits in a place from its user's own share.
+    Ok(listener::serve(accept, move |stream| {
+        std::future::ready(admit(stream, Rc::clone(&shared)))
+    }))
+}
+
+fn admit(stream: UnixStream, shared: Rc<Shared>) -> Option<()> {
+    let peer = stream.peer_cred().ok()?;
+    let place = shared.shares.of(peer.uid()).take(Pool::Control, 1)?;
+    let answered = timeout(listener::DEADLINE, answer(stream, peer, shared));
+    spawn_local(async move { drop((answered.await, place)) });
+    Some(())
+}
+
+/// For a `wrap`, of which a user runs many and few ever hold a message.
+pub async fn serve_once_needed(state_dir: std::path::PathBuf, shared: Rc<Shared>) {
+    shared.desk.first_arrival().await;
+    let served = async {
+        let slot = Slot(guard_host::control::Listener::bind(&state_dir)?);
+        serve(slot.0.socket.try_clone()?, shared)?.await;
+        anyhow::Ok(())
+    };
+    if let Err(error) = served.await {
+        log::error!("no approver can reach this session: {error:#}");
+    }
+}
+
+struct Slot(guard_host::control::Listener);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.remove();
+    }
+}
+
+async fn answer(mut stream: UnixStream, peer: UCred, shared: Rc<Shared>) -> io::Result<()> {
+    let (caller, user) = (peer.uid(), shared.shares.of(peer.uid()));
+    let mut line = String::new();
+    BufReader::new((&mut stream).take(MAX_QUERY_BYTES))
+        .read_line(&mut line)
+        .await?;
+    let query = serde_json::from_str(&line)?;
+    user.turn().await;
+    if !matches!(query, Query::Status) {
+        let holds = approvals::answer(query, peer, &shared).await;
+        return stream.write_all(&serde_json::to_vec(&holds)?).await;
+    }
+    let mode = shared.policy().mode();
+    let mut start = Instant::now();
+    let mut sessions = Vec::new();
+    for entry in (shared.inventory.listed()).filter(|it| caller == 0 || it.process.uid == caller) {
+        sessions.push(describe(&entry, mode, &shared));
+        user.charge(start.elapsed());
+        user.turn().await;
+        start = Instant::now();
+    }
+    user.charge(start.elapsed());
+    let status = Status {
+        version: Status::VERSION,
+        mode: mode.as_str().into(),
+        sessions,
+    };
+    stream.write_all(&serde_json::to_vec(&status)?).await
+}
+
+fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
+    let (outer, behind, coverage) = (&entry.process, entry.behind.borrow(), entry.coverage(mode));
+    let coverage = match (mode, coverage.reason()) {
+        (Mode::Observe, Some(Coverage::UNSTEERED)) => Coverage::observe_mode(),
+        _ => coverage,
+    };
+    let server = behind.as_ref().unwrap_or(outer);
+    let package = server.package.as_ref().or(outer.package.as_ref());
+    let is_owed = !server.files_confined
+        && !(shared.file_grants(outer, &entry.naming.borrow().name)).is_empty();
+    let cause = server.unconfined.as_ref().or(outer.unconfined.as_ref());
+    SessionStatus {
+        files_confined: server.files_confined,
+        unconfined: is_owed.then(|| printable(cause.map_or(confine::NOT_AT_START, |it| it))),
+        server: safe(&entry.naming.borrow().name),
+        coverage: coverage.label().into(),
+        reason: coverage.reason().map(Into::into),
+        pid: server.pid,
+        uid: outer.uid,
+        user: printable(&outer.user),
+        client: outer.client.as_ref().map(|client| safe(&client.program)),
+        client_pid: outer
+            .client
+            .as_ref()
+            .map(|client| client.pid)
+            .filter(|pid| *pid != 0),
+        package: package.map(|package| safe(&package.name)),
+        package_version: package
+            .and_then(|package| package.version.as_deref())
+            .map(safe),
+        container: server.container.clone(),
+        command: scrub(&server.masked_command())
+            .split(' ')
+            .take(MAX_COMMAND_WORDS)
+            .map(printable)
+            .collect::<Vec<_>>()
+            .join(" "),
+        server_info: entry.server_info.borrow().as_deref().map(safe),
+        age_seconds: entry.started.elapsed().as_secs(),
+        messages: entry.messages.get(),
+        blocked: entry.blocked.get(),
+        lost_bytes: entry.lost_bytes.get(),
+        policy_error: shared.user_policy_error(outer.uid),
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads a body into memory, within a size, a pace and one user's share.
+
+use std::{rc::Rc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::{
+    StatusCode,
+    body::{Body, Incoming},
+};
+
+use super::Outflow;
+use crate::quota::{Draw, Pool, User};
+
+/// Whose share the bytes that are held come from, over all their connections.
+#[derive(Clone)]
+pub struct Allowance(Rc<User>);
+
+/// The part of an allowance that one reader has in use, until it is dropped.
+pub struct Share(Draw);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReadError {
+    #[error("it is larger than the limit")]
+    Oversize,
+    #[error("too much of this user's traffic is being inspected at once")]
+    Crowded,
+    #[error("it stopped arriving")]
+    Stalled,
+    #[error("it was cut short or badly framed")]
+    Broken,
+}
+
+impl ReadError {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::Oversize => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Crowded => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Stalled => StatusCode::REQUEST_TIMEOUT,
+            Self::Broken => StatusCode::BAD_REQUEST,
+        }
+    }
+}
+
+/// For a caller of the gateway, which has limits of its own on how many there are.
+impl Default for Allowance {
+    fn default() -> Self {
+        Self(User::apart())
+    }
+}
+
+impl Allowance {
+    pub fn of(user: Rc<User>) -> Self {
+        Self(user)
+    }
+
+    pub fn share(&self) -> Share {
+        Share(self.0.draw(Pool::Http))
+    }
+}
+
+impl Share {
+    pub fn resize(&mut self, bytes: usize) -> Result<(), ReadError> {
+        self.0.resize(bytes).then_some(()).ok_or(ReadError::Crowded)
+    }
+}
+
+pub struct Inflow {
+    body: Incoming,
+    read: Vec<u8>,
+    is_whole: bool,
+    share: Share,
+    /// The longest pause between two pieces.
+    patience: Duration,
+}
+
+impl Inflow {
+    pub fn new(body: Incoming, allowance: &Allowance, patience: Duration) -> Self {
+        Self {
+            is_whole: body.is_end_stream(),
+            body,
+            read: Vec::new(),
+            share: allowance.share(),
+            patience,
+        }
+    }
+
+    /// What has been read, and whether that is all.
+    pub fn so_far(&self) -> (&[u8], bool) {
+        (&self.read, self.is_whole)
+    }
+
+    pub async fn read_more(&mut self) -> Result<(), ReadError> {
+        let next = tokio::time::timeout(self.patience, self.body.frame()).await;
+        match next.map_err(|_| ReadError::Stalled)? {
+            None => self.is_whole = true,
+            Some(Err(_)) => return Err(ReadError::Broken),
+            Some(Ok(frame)) => {
+                let piece = frame.into_data().unwrap_or_default();
+                self.share.resize(self.read.len() + piece.len())?;
+                self.read.extend_from_slice(&piece);
+                self.is_whole = self.body.is_end_stream();
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes count against the user for as long as `self` lives.
+    pub async fn read_all(&mut self, limit: usize) -> Result<Bytes, ReadError> {
+        loop {
+            // A declared length is refused before it is read.
+            if self.body.size_hint().lower() > limit as u64 || self.read.len() > limit {
+                return Err(ReadError::Oversize);
+            }
+            if self.is_whole {
+                return Ok(std::mem::take(&mut self.read).into());
+            }
+            self.read_more().await?;
+        }
+    }
+
+    /// Lets the body go on as it arrives.
+    pub fn pass(self) -> Outflow {
+        match self.is_whole {
+            true => Outflow::whole(self.read.into()),
+            false => Outflow::passing(self.read.into(), self.body),
+        }
+    }
+}

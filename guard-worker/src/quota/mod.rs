@@ -1,0 +1,252 @@
+//! Each user's share of the memory, time and threads on which all sessions run.
+
+mod buffers;
+mod schedule;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub use buffers::Tab;
+use guard_host::quota::{Budget, Limit, Quota, budget};
+use prometheus::IntCounterVec;
+use tokio::sync::Semaphore;
+
+/// How often the log repeats that one user is at one limit.
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
+/// An eighth of the queue, and of the resolver's threads.
+const RECEIPTS_EACH: usize = 512;
+const LOOKUPS_EACH: usize = 16;
+/// A user who has no more than this in a pool is not refused for what is in the others.
+const SMALL_BYTES: usize = 1 << 20;
+
+/// A part of a share that another thread gives back, by dropping it.
+pub type Place = tokio::sync::OwnedSemaphorePermit;
+
+/// Where a [`Draw`] comes from.
+#[derive(Clone, Copy)]
+pub enum Pool {
+    Relay,
+    Http,
+    Tap,
+    Sessions,
+    Connections,
+    Control,
+}
+
+#[derive(Default)]
+struct Usage([Cell<usize>; 6]);
+
+impl Usage {
+    #[expect(clippy::indexing_slicing, reason = "there is a cell for each pool")]
+    fn of(&self, pool: Pool) -> &Cell<usize> {
+        &self.0[pool as usize]
+    }
+}
+
+/// What all users have together.
+struct Host {
+    budget: Budget,
+    usage: Usage,
+    connections: Quota,
+    limited: Option<IntCounterVec>,
+    berths: buffers::Berths,
+    turns: schedule::Common,
+}
+
+pub struct Shares {
+    host: Rc<Host>,
+    users: RefCell<HashMap<u32, Rc<User>>>,
+    /// One task reads all tapped sessions in order, so it takes its turns as one user.
+    pub tap: Rc<User>,
+}
+
+pub struct User {
+    /// The tap has none.
+    uid: Option<u32>,
+    host: Rc<Host>,
+    usage: Usage,
+    berths: buffers::Held,
+    turns: schedule::Own,
+    logged: RefCell<HashMap<Limit, Instant>>,
+    receipts: Arc<Semaphore>,
+    lookups: Arc<Semaphore>,
+}
+
+impl Host {
+    /// How much more large messages of all kinds can take.
+    fn large_room(&self) -> usize {
+        let pools = [Pool::Http, Pool::Tap].map(|pool| self.usage.of(pool).get());
+        let taken = pools.iter().sum::<usize>() + self.berths.bytes();
+        self.budget.large_messages().saturating_sub(taken)
+    }
+
+    fn new(budget: Budget, limited: Option<IntCounterVec>) -> Rc<Self> {
+        Rc::new(Self {
+            budget,
+            usage: Usage::default(),
+            connections: Quota::connections(),
+            limited,
+            berths: buffers::Berths::default(),
+            turns: schedule::Common::new(budget),
+        })
+    }
+}
+
+impl Shares {
+    pub fn new(limited: IntCounterVec) -> Self {
+        Self::within(budget(), limited)
+    }
+
+    fn within(budget: Budget, limited: IntCounterVec) -> Self {
+        let host = Host::new(budget, Some(limited));
+        Self {
+            tap: User::new(None, &host),
+            users: RefCell::default(),
+            host,
+        }
+    }
+
+    pub fn of(&self, uid: u32) -> Rc<User> {
+        let mut users = self.users.borrow_mut();
+        if !users.contains_key(&uid) {
+            users.retain(|_, user| Rc::strong_count(user) > 1 || user.has_work_out());
+        }
+        Rc::clone((users.entry(uid)).or_insert_with(|| User::new(Some(uid), &self.host)))
+    }
+}
+
+impl User {
+    fn new(uid: Option<u32>, host: &Rc<Host>) -> Rc<Self> {
+        Rc::new(Self {
+            uid,
+            host: Rc::clone(host),
+            usage: Usage::default(),
+            berths: buffers::Held::default(),
+            turns: schedule::Own::default(),
+            logged: RefCell::default(),
+            receipts: Arc::new(Semaphore::new(RECEIPTS_EACH)),
+            lookups: Arc::new(Semaphore::new(LOOKUPS_EACH)),
+        })
+    }
+
+    /// One who has a user's limits, shares nothing and is not counted.
+    pub fn apart() -> Rc<Self> {
+        Self::new(None, &Host::new(budget(), None))
+    }
+
+    fn has_work_out(&self) -> bool {
+        self.receipts.available_permits() < RECEIPTS_EACH
+            || self.lookups.available_permits() < LOOKUPS_EACH
+    }
+
+    /// Counts that a limit has bitten, and says so now and then.
+    pub fn note(&self, limit: Limit) {
+        let Some(limited) = &self.host.limited else {
+            return;
+        };
+        let ((label, effect), now) = (limit.words(), Instant::now());
+        limited.with_label_values(&[label]).inc();
+        let mut logged = self.logged.borrow_mut();
+        if (logged.get(&limit)).is_none_or(|last| now.duration_since(*last) > LOG_INTERVAL) {
+            logged.insert(limit, now);
+            let who = (self.uid).map_or("the tap".into(), |uid| format!("user {uid}"));
+            log::warn!("{who} is at the limit `{label}`: {effect}");
+        }
+    }
+
+    pub async fn place_for_receipt(&self) -> Option<Place> {
+        self.place(&self.receipts, Limit::Receipts).await
+    }
+
+    pub fn uid(&self) -> Option<u32> {
+        self.uid
+    }
+
+    pub async fn place_for_lookup(&self) -> Option<Place> {
+        self.place(&self.lookups, Limit::Lookups).await
+    }
+
+    async fn place(&self, places: &Arc<Semaphore>, limit: Limit) -> Option<Place> {
+        if let Ok(place) = Arc::clone(places).try_acquire_owned() {
+            return Some(place);
+        }
+        self.note(limit);
+        Arc::clone(places).acquire_owned().await.ok()
+    }
+
+    /// Nothing yet.
+    pub fn draw(self: &Rc<Self>, pool: Pool) -> Draw {
+        Draw {
+            user: Rc::clone(self),
+            pool,
+            amount: 0,
+        }
+    }
+
+    /// `None`, noted, if the user's share does not allow it.
+    pub fn take(self: &Rc<Self>, pool: Pool, amount: usize) -> Option<Draw> {
+        let mut draw = self.draw(pool);
+        draw.resize(amount).then_some(draw)
+    }
+
+    fn terms(&self, pool: Pool) -> (Quota, Limit) {
+        match pool {
+            Pool::Relay => (self.host.budget.relay(), Limit::RelayMemory),
+            Pool::Http => (self.host.budget.http(), Limit::HttpMemory),
+            Pool::Tap => (self.host.budget.tap(), Limit::TapMemory),
+            Pool::Sessions => (self.host.budget.session_memory(), Limit::SessionMemory),
+            Pool::Connections => (self.host.connections, Limit::Connections),
+            Pool::Control => (Quota::CONTROL, Limit::Control),
+        }
+    }
+
+    fn has_room(&self, pool: Pool, more: usize) -> bool {
+        let [mine, total] = [&self.usage, &self.host.usage].map(|it| it.of(pool).get() + more);
+        let is_large = matches!(pool, Pool::Http | Pool::Tap) && mine > SMALL_BYTES;
+        self.terms(pool).0.admits(mine, total) && (!is_large || more <= self.host.large_room())
+    }
+}
+
+/// A part of one user's share, until it is dropped.
+pub struct Draw {
+    user: Rc<User>,
+    pool: Pool,
+    amount: usize,
+}
+
+impl Draw {
+    /// False, noted and with nothing changed, if it would grow beyond the share.
+    pub fn resize(&mut self, amount: usize) -> bool {
+        if amount > self.amount && !self.user.has_room(self.pool, amount - self.amount) {
+            self.user.note(self.user.terms(self.pool).1);
+            return false;
+        }
+        self.force(amount);
+        true
+    }
+
+    /// For what is in memory already.
+    pub fn force(&mut self, amount: usize) {
+        for usage in [&self.user.usage, &self.user.host.usage] {
+            usage.of(self.pool).update(|sum| sum - self.amount + amount);
+        }
+        let has_shrunk = amount < std::mem::replace(&mut self.amount, amount);
+        if has_shrunk && matches!(self.pool, Pool::Http | Pool::Tap) {
+            self.user.host.review();
+        }
+    }
+}
+
+impl Drop for Draw {
+    fn drop(&mut self) {
+        self.force(0);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,247 @@
+//! Carries out the supervisor's orders, and sends it the sessions' reports.
+
+use std::{os::fd::OwnedFd, rc::Rc};
+
+use anyhow::{Context, bail};
+use guard_engine::{Answer, Question, Recognition, RequestIds};
+use guard_host::{
+    identity::Identity,
+    ipc,
+    messages::{Coverage, Finding, Handover, Order, Reply, Report, Request},
+    policy_file::{Loaded, Update},
+};
+use tokio::task::spawn_local;
+
+use super::{Worker, expect, records, restart::Custodian, tap};
+use crate::{
+    resolver,
+    session::{Entry, Judge, Sieve},
+    stdio::{Command, Ends, Relay, Spliced, Stage},
+};
+
+impl Worker {
+    pub(super) fn obey(&mut self, order: Order, descriptors: Vec<OwnedFd>) -> anyhow::Result<()> {
+        let metrics = &self.shared.metrics;
+        match order {
+            Order::Start { .. } => bail!("the worker was started twice"),
+            Order::Custody(custody) => {
+                self.custodian = Custodian(custody, descriptors.into_iter().next())
+            }
+            Order::Stage { emptied_by } => {
+                let [reader, writer, rate_log] = expect(descriptors)?;
+                self.stage = Some(Rc::new(Stage::new([reader, writer], emptied_by)));
+                (self.shared.log_rates_in(rate_log))
+                    .context("rate counts will not survive a crash")?;
+            }
+            Order::Ready => {
+                metrics.ready.set(true);
+                self.inherited.clear();
+            }
+            Order::Policy(source) => self.shared.apply(Update::Loaded(Loaded::compile(source)?)),
+            Order::PolicyRejected => self.shared.apply(Update::Rejected),
+            Order::BasePolled(outcome) => self.shared.apply(Update::Polled(outcome)),
+            Order::UserPolicy(uid, policy) => self.shared.set_user_policy(uid, policy),
+            Order::TapRing => {
+                let [ring] = expect(descriptors)?;
+                self.tell_tap(tap::Command::Ring(ring));
+            }
+            Order::RetireTapRing => self.tell_tap(tap::Command::RetireRing),
+            Order::Relay {
+                session,
+                identity,
+                handover,
+            } => {
+                let started = self.start_relay(session, *identity, handover, descriptors);
+                started.inspect_err(|_| self.report(Report::Ended { session }))?;
+            }
+            Order::Tap {
+                session,
+                identity,
+                tapping,
+            } => {
+                let entry = self.entry(*identity, tapping.coverage.clone());
+                let judge = Judge::new(Rc::clone(&self.shared), entry);
+                let pidfd = descriptors.into_iter().next();
+                self.tell_tap(tap::Command::Open {
+                    session,
+                    judge: Box::new(judge),
+                    tapping,
+                    pidfd,
+                });
+            }
+            Order::Steer { server } => {
+                let [listener] = expect(descriptors)?;
+                self.servers.steer(server, listener)?;
+            }
+            Order::Divert { server } => {
+                let [connection] = expect(descriptors)?;
+                self.servers.divert(server, connection)?;
+            }
+            Order::Retire { server } => self.servers.retire(server),
+            Order::ServerGone { server } => self.servers.remove(server),
+            Order::ExpectWatch { stream } => {
+                self.tell_tap(tap::Command::Expect { session: stream })
+            }
+            Order::Watch {
+                stream,
+                server,
+                identity,
+                reason,
+            } => {
+                let watcher = Box::new(self.servers.watcher(server, stream, *identity, reason));
+                self.tell_tap(tap::Command::Watch {
+                    session: stream,
+                    watcher,
+                });
+            }
+            Order::Finding { ticket, finding } => {
+                self.servers
+                    .deliver(ticket, finding, descriptors.into_iter().next());
+            }
+            Order::Forget { session } => {
+                if !self.tell_relay(session, Command::Stop) {
+                    self.tell_tap(tap::Command::Close { session });
+                }
+            }
+            Order::LaunchDenied { identity, killed } => {
+                records::denied_launch(&self.shared, &identity, killed)
+            }
+            Order::SpliceFailed { identity, cause } => {
+                records::failed_splice(&self.shared, &identity, &cause)
+            }
+            Order::Limited { uid, limit } => self.shared.shares.of(uid).note(limit),
+            Order::Ward { ward, servers } => self.shared.set_ward(ward, servers),
+            Order::Unconfined { identity, cause } => {
+                records::unconfined(&self.shared, &identity, &cause)
+            }
+            Order::Answer { session, answer } => {
+                self.tell_relay(session, Command::Answer(answer));
+            }
+            Order::Request { session, request } => self.answer(session, request),
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, session: u64, request: Request) {
+        let command = match request {
+            Request::Classify(input) => {
+                let mut requests = RequestIds::default();
+                let mut lines = input.split_inclusive(|byte| *byte == b'\n');
+                let reply = match Sieve::classify(&input) {
+                    Recognition::Mcp if lines.any(|it| requests.takes_reply(it)) => {
+                        Reply::Recording
+                    }
+                    Recognition::Mcp => Reply::Mcp,
+                    Recognition::Other => Reply::NotMcp,
+                    Recognition::Undecided => Reply::Undecided,
+                };
+                return self.report(Report::Reply { session, reply });
+            }
+            Request::Refusal { input, words } => {
+                let reply = Reply::Refusal(guard_engine::refuse_unguarded(&input, &words));
+                return self.report(Report::Reply { session, reply });
+            }
+            Request::Quiesce => Command::Quiesce,
+            Request::Drain => Command::Drain,
+            Request::Resume => Command::Resume,
+        };
+        if !self.tell_relay(session, command) {
+            self.report(Report::Reply {
+                session,
+                reply: Reply::NoSuchSession,
+            });
+        }
+    }
+
+    fn start_relay(
+        &mut self,
+        session: u64,
+        identity: Identity,
+        handover: Handover,
+        descriptors: Vec<OwnedFd>,
+    ) -> anyhow::Result<()> {
+        let mut descriptors = descriptors.into_iter();
+        let mut next = || {
+            descriptors
+                .next()
+                .context("a descriptor did not reach the worker")
+        };
+        let journal = next()?;
+        let [from_client, from_server] = handover
+            .open
+            .map(|open| open.then(|| anyhow::Ok([next()?, next()?])).transpose());
+        let ends = Ends {
+            from_client: from_client?,
+            from_server: from_server?,
+        };
+        let spliced = Spliced {
+            handover,
+            journal,
+            stage: self.stage.clone().context("the worker has no stage")?,
+            saved: self.inherited_relay(session),
+        };
+        let subject = (
+            Rc::clone(&self.shared),
+            self.entry(identity, Coverage::Enforced),
+        );
+        let (relay, commander) =
+            Relay::spliced(session, ends, spliced, subject, self.reports.clone())?;
+        self.relays.insert(session, commander);
+        spawn_local(relay.run());
+        Ok(())
+    }
+
+    fn entry(&self, identity: Identity, coverage: Coverage) -> Entry {
+        let naming = identity.name_under(&self.shared.policy());
+        Entry::new(identity, naming, coverage)
+    }
+
+    pub(super) fn tell_relay(&self, session: u64, command: Command) -> bool {
+        self.relays
+            .get(&session)
+            .is_some_and(|relay| relay.send(command).is_ok())
+    }
+
+    fn tell_tap(&self, command: tap::Command) {
+        if self.tap.send(command).is_err() {
+            log::error!("the tap has stopped");
+        }
+    }
+
+    /// A model chooses the name and a stranger's server answers, so root must see neither.
+    fn resolve(&self, session: u64, uid: u32, question: Question) {
+        if let Some(relay) = self.relays.get(&session).cloned() {
+            let user = self.shared.shares.of(uid);
+            spawn_local(async move {
+                relay
+                    .send(Command::Answer(
+                        resolver::answer_here(question, Some(user)).await,
+                    ))
+                    .is_ok()
+            });
+        }
+    }
+
+    pub(super) fn report(&mut self, report: Report) {
+        if let Report::Ask {
+            session,
+            uid,
+            question: question @ (Question::Addresses(_) | Question::AddressesOfEach(_)),
+        } = report
+        {
+            return self.resolve(session, uid, question);
+        }
+        let delivered = ipc::send(&self.socket, &report, &[]).is_ok();
+        match report {
+            Report::Ended { session } => drop(self.relays.remove(&session)),
+            Report::Query { ticket, .. } if !delivered => {
+                self.servers.deliver(ticket, Finding::Nothing, None);
+            }
+            // If another worker is to follow, that one asks again.
+            Report::Ask { session, .. } if !delivered && !self.custodian.is_there() => {
+                self.tell_relay(session, Command::Answer(Answer::Failed));
+            }
+            _ => {}
+        }
+    }
+}

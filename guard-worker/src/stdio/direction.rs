@@ -1,0 +1,171 @@
+//! One direction of a relayed session.
+
+use std::{
+    cell::RefCell,
+    io,
+    os::fd::OwnedFd,
+    task::{Context, Poll},
+};
+
+use guard_engine::{Facts, Forward, Frame, Question, Side};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Journal,
+    endpoint::{Sink, Source},
+    journal::Field,
+    outbox::Outbox,
+};
+use crate::{quota::Tab, session::Sieve};
+
+pub const READ_BYTES: usize = 256 * 1024;
+const MIN_READ_BYTES: usize = 1024;
+
+thread_local! {
+    /// For sessions with no journal to read into.
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
+}
+
+/// A frame whose verdict waits for facts. Nothing behind it is judged meanwhile.
+#[derive(Serialize, Deserialize)]
+pub struct Parked {
+    pub frame: Frame,
+    pub released: usize,
+    pub facts: Facts,
+    /// The last one has been asked.
+    pub questions: Vec<Question>,
+}
+
+pub struct Lane {
+    /// Absent after the end of the input.
+    pub source: Option<Source>,
+    pub sink: Sink,
+    pub sieve: Sieve,
+    pub parked: Option<Parked>,
+    pub outbox: Outbox,
+    pub tab: Tab,
+}
+
+impl Lane {
+    pub fn new([source, sink]: [OwnedFd; 2], sieve: Sieve, tab: Tab) -> io::Result<Self> {
+        Ok(Self {
+            source: Some(Source::new(source)?),
+            sink: Sink::new(sink)?,
+            sieve,
+            parked: None,
+            outbox: Outbox::default(),
+            tab,
+        })
+    }
+
+    /// Reads once, and says how many bytes came. Under observation they go straight on.
+    pub fn read(&mut self, from: Side, journal: Option<&mut Journal>, observing: bool) -> usize {
+        let read = |lane: &Self, room: &mut [u8]| {
+            // With no room at all, a read would look like the end of the input.
+            let len = lane.tab.room().max(MIN_READ_BYTES).min(room.len());
+            lane.source.as_ref()?.read(room.get_mut(..len)?)
+        };
+        let Some(journal) = journal else {
+            return READ_BUFFER.with_borrow_mut(|buffer| {
+                let len = read(self, buffer);
+                self.take_read(len.and_then(|len| buffer.get(..len)), observing)
+            });
+        };
+        if observing {
+            journal.set(from, Field::Passing, true);
+        }
+        let bytes = journal.spool(from, |room| read(self, room));
+        self.take_read(bytes, observing)
+    }
+
+    fn take_read(&mut self, bytes: Option<&[u8]>, observing: bool) -> usize {
+        match bytes {
+            None => {}
+            Some([]) => {
+                self.source = None;
+                self.sieve.end();
+            }
+            Some(bytes) => self.accept(bytes, observing),
+        }
+        self.settle();
+        bytes.map_or(0, <[u8]>::len)
+    }
+
+    pub fn accept(&mut self, bytes: &[u8], observing: bool) {
+        if observing {
+            self.release();
+            self.outbox.push(bytes.to_vec().into());
+            self.sieve.push_released(bytes);
+        } else {
+            self.sieve.push(bytes);
+        }
+    }
+
+    pub fn release(&mut self) {
+        self.outbox.push(self.sieve.release());
+    }
+
+    /// Queues what the verdict lets through of a frame whose first `released` bytes have gone.
+    pub fn forward(&mut self, frame: &Frame, released: usize, forward: &Forward) {
+        match (forward, frame.bytes()) {
+            _ if released == frame.len() => {}
+            (Forward::Original, Some(bytes)) => self.outbox.push(bytes.slice(released..)),
+            (forward, _) => {
+                if released > 0 {
+                    self.outbox.spoil_line();
+                }
+                if let Forward::Replaced(bytes) = forward {
+                    self.outbox.push(bytes.clone());
+                }
+            }
+        }
+    }
+
+    /// Whether the lane has room for more of its own input.
+    pub fn can_read(&self) -> bool {
+        let own_backlog = self
+            .outbox
+            .queued_bytes()
+            .saturating_sub(self.outbox.interjected_bytes());
+        self.source.is_some() && self.parked.is_none() && own_backlog == 0
+    }
+
+    /// Brings the user's share up to date with what the lane holds.
+    pub fn settle(&mut self) {
+        let parked = self.parked.as_ref().map_or(0, |parked| parked.frame.len());
+        let outgoing = (self.outbox.queued_bytes()).max(self.outbox.interjected_bytes());
+        self.tab.settle(self.sieve.unjudged() + parked, outgoing);
+    }
+
+    /// Frees the frame that has stalled. False if it is beyond taking back.
+    pub fn discard(&mut self) -> bool {
+        self.can_read() && self.sieve.unjudged() > 0 && self.sieve.discard()
+    }
+
+    /// Whether all that is left to judge is a line whose bytes are not kept.
+    pub fn is_discarding(&self) -> bool {
+        self.parked.is_none() && self.sieve.unjudged() == 0 && self.sieve.is_mid_frame()
+    }
+
+    pub fn poll_input(&mut self, context: &mut Context<'_>) -> bool {
+        self.source
+            .as_ref()
+            .is_some_and(|source| source.poll_ready(context).is_ready())
+            && self.tab.poll_room(context).is_ready()
+    }
+
+    pub fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.outbox.queued_bytes() == 0 {
+            return Poll::Pending;
+        }
+        self.sink.poll_room(context)
+    }
+
+    /// Whether everything that has been read has been judged and written.
+    pub fn is_settled(&self) -> bool {
+        self.parked.is_none()
+            && self.sieve.unjudged() == 0
+            && !self.sieve.is_mid_frame()
+            && self.outbox.is_empty()
+    }
+}

@@ -1,0 +1,258 @@
+//! Carries one session between a client and a server, and acts on each verdict.
+//!
+//! Each direction has its own back-pressure and ends on its own, as a pipe would.
+
+mod direction;
+mod draining;
+mod endpoint;
+mod holds;
+mod journal;
+mod outbox;
+mod recognition;
+mod recovery;
+mod snapshot;
+mod start;
+mod verdicts;
+mod waking;
+
+use std::{future::poll_fn, io, pin::Pin, time::Duration};
+
+use direction::Lane;
+use guard_engine::{Answer, Side};
+use guard_host::messages::Report;
+use journal::Field;
+pub use journal::{Journal, Stage};
+pub use snapshot::SavedRelay;
+pub use start::{Ends, Spliced};
+use tokio::{
+    sync::{
+        mpsc::{UnboundedReceiver, UnboundedSender},
+        oneshot,
+    },
+    time::{Sleep, sleep},
+};
+use waking::Wake;
+
+use crate::session::{Due, Hold, Judge};
+
+const SIDES: [Side; 2] = [Side::Client, Side::Server];
+
+/// How long the start of a line is held, on a stream that may not be MCP, once no more comes.
+const OPENING_PATIENCE: Duration = Duration::from_millis(100);
+/// After a read this large the other sessions get a turn.
+const YIELD_AFTER_BYTES: usize = 32 * 1024;
+/// How long a journal keeps the pages of a large frame for the next one.
+const TRIM_AFTER: Duration = Duration::from_secs(1);
+
+fn lane_index(from: Side) -> usize {
+    usize::from(from == Side::Server)
+}
+
+pub enum Command {
+    Answer(Answer),
+    /// See [`guard_host::messages::Request`] for these three.
+    Quiesce,
+    Drain,
+    Resume,
+    /// The splice has been undone.
+    Stop,
+    /// The worker is leaving, and the next one takes the session up.
+    Suspend(oneshot::Sender<SavedRelay>),
+}
+
+/// The directions that are still open, by who sends on them.
+struct Lanes([Option<Lane>; 2]);
+
+impl Lanes {
+    fn get(&self, from: Side) -> Option<&Lane> {
+        self.0.get(lane_index(from))?.as_ref()
+    }
+
+    fn get_mut(&mut self, from: Side) -> Option<&mut Lane> {
+        self.0.get_mut(lane_index(from))?.as_mut()
+    }
+
+    fn take(&mut self, from: Side) -> Option<Lane> {
+        self.0.get_mut(lane_index(from))?.take()
+    }
+}
+
+type Signal = Pin<Box<dyn Future<Output = io::Result<()>>>>;
+
+pub struct Relay {
+    session: u64,
+    lanes: Lanes,
+    judge: Judge,
+    holds: Vec<Hold>,
+    journal: Option<Journal>,
+    commands: UnboundedReceiver<Command>,
+    reports: UnboundedSender<Report>,
+    /// The server is known to be one, so its stream is never given up on.
+    presumed: bool,
+    joined_late: bool,
+    recognised: bool,
+    /// The supervisor knows that it is a server.
+    has_answered: bool,
+    given_up: bool,
+    /// The client's side is no longer read, because the splice is being undone.
+    quiesced: bool,
+    /// The lane that must settle before the supervisor gets its reply.
+    reply_after: Option<Side>,
+    /// The lanes whose questions are out, in the order that the answers will come.
+    asking: std::collections::VecDeque<Side>,
+    opening_timer: Option<Pin<Box<Sleep>>>,
+    /// Until this fires, the client may hold the first part of a frame that the relay never saw.
+    late_join_timer: Option<Pin<Box<Sleep>>>,
+    trim_timer: Option<Pin<Box<Sleep>>>,
+    server_gone: Option<Signal>,
+}
+
+impl Relay {
+    pub async fn run(mut self) {
+        match self.carry().await {
+            Ok(Some(heir)) => return drop(heir.send(self.suspend())),
+            Ok(None) => {}
+            Err(error) => {
+                let pid = self.judge.entry.process.pid;
+                log::error!("closing the session of process {pid}: {error}");
+            }
+        }
+        self.report(Report::Ended {
+            session: self.session,
+        });
+    }
+
+    /// Ends with the session, or with the order to suspend it.
+    async fn carry(&mut self) -> anyhow::Result<Option<oneshot::Sender<SavedRelay>>> {
+        let mut favoured = Side::Client;
+        loop {
+            for from in SIDES {
+                self.judge_input(from).await?;
+            }
+            self.follow_recognition();
+            for from in SIDES {
+                self.flush(from);
+            }
+            if self.has_hold_to_resume() || self.drain_step() {
+                continue;
+            }
+            if SIDES.iter().all(|&from| self.lanes.get(from).is_none()) {
+                return Ok(None);
+            }
+            favoured = favoured.opposite();
+            match poll_fn(|context| self.poll_wake(context, favoured)).await {
+                Wake::Input(from) => self.take_input(from).await?,
+                Wake::Stalled(from) => anyhow::ensure!(
+                    self.lanes.get_mut(from).is_some_and(Lane::discard),
+                    "a large message has stalled, and others wait for its memory"
+                ),
+                Wake::Room | Wake::Hold(Due::Ruled) => {}
+                Wake::Hold(Due::Progress { to, line }) => self.send_progress(to, line),
+                Wake::Broken(from) => self.close(from),
+                Wake::Command(Command::Stop) => return Ok(None),
+                Wake::Command(Command::Suspend(heir)) => return Ok(Some(heir)),
+                Wake::Command(Command::Answer(answer)) => self.take_answer(answer).await?,
+                Wake::Command(Command::Quiesce) => self.quiesce().await?,
+                Wake::Command(Command::Drain) => self.reply_after = Some(Side::Server),
+                Wake::Command(Command::Resume) => self.resume(),
+                Wake::OpeningStalled => self.release_openings().await?,
+            }
+        }
+    }
+
+    async fn take_input(&mut self, from: Side) -> anyhow::Result<()> {
+        self.judge.user.turn().await;
+        let len = self.read(from);
+        self.judge.user.charge_for_passing(len);
+        if len >= YIELD_AFTER_BYTES {
+            self.judge_input(from).await?;
+            self.flush(from);
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, from: Side) -> usize {
+        let observing = self.judge.is_observing();
+        let Some(lane) = self.lanes.get_mut(from) else {
+            return 0;
+        };
+        let len = lane.read(from, self.journal.as_mut(), observing);
+        if self.trim_timer.is_none() && self.journal.as_ref().is_some_and(|it| it.is_bulky) {
+            self.trim_timer = Some(Box::pin(sleep(TRIM_AFTER)));
+        }
+        if !lane.sieve.is_recognised() {
+            self.opening_timer = Some(Box::pin(sleep(OPENING_PATIENCE)));
+        }
+        len
+    }
+
+    fn flush(&mut self, from: Side) {
+        let Some(lane) = self.lanes.get_mut(from) else {
+            return;
+        };
+        let is_waiting = lane.parked.is_some() || self.holds.iter().any(|hold| hold.from == from);
+        let input_over = lane.source.is_none() && !is_waiting;
+        if input_over {
+            lane.outbox.end_line_for_interjections();
+        }
+        if input_over || from == Side::Client || self.late_join_timer.is_none() {
+            lane.outbox.admit_interjections();
+        }
+        let flushed = lane
+            .outbox
+            .flush(from, &mut lane.sink, self.journal.as_mut());
+        if lane.can_read() && lane.tab.is_over_budget(lane.sieve.unjudged()) {
+            lane.discard();
+        }
+        lane.settle();
+        match &mut self.journal {
+            Some(journal) if lane.is_discarding() => journal.cut(from),
+            Some(journal) => journal.shed(from),
+            None => {}
+        }
+        if flushed.is_err() || (input_over && lane.outbox.is_empty()) {
+            self.close(from);
+        } else if let Some(journal) = self
+            .journal
+            .as_mut()
+            .filter(|_| !is_waiting && lane.is_settled())
+        {
+            journal.set(from, Field::Passing, false);
+            // A relay further in passes frames with no record of them.
+            let has_inner = self.judge.entry.behind.borrow().is_some();
+            journal.set(from, Field::Unaccounted, has_inner);
+        }
+    }
+
+    fn close(&mut self, from: Side) {
+        let Some(lane) = self.lanes.take(from) else {
+            return;
+        };
+        match from {
+            // The client's own socket is only closed, since a launcher may still write to it.
+            Side::Client => lane.sink.shut_down(),
+            Side::Server => {
+                self.interrupt_holds(Side::Client, |hold| !hold.awaits_approver());
+                self.watch_for_server_exit();
+            }
+        }
+        drop(lane);
+        self.holds.retain(|hold| hold.from != from);
+        self.report(Report::Closed {
+            session: self.session,
+            from_client: from == Side::Client,
+        });
+    }
+
+    /// Lets go of the client's input once the server has gone: what follows is not meant for it.
+    fn watch_for_server_exit(&mut self) {
+        let to_server = self.lanes.get(Side::Client).map(|lane| &lane.sink);
+        self.server_gone = to_server.map(|sink| Box::pin(sink.abandoned()) as Signal);
+    }
+
+    fn report(&self, report: Report) {
+        // With nobody listening, the session still goes on.
+        let _ = self.reports.send(report);
+    }
+}

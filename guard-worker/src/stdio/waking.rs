@@ -1,0 +1,88 @@
+//! What a relay waits for, and which of it comes first.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use guard_engine::Side;
+use tokio::time::Sleep;
+
+use super::{Command, Journal, Lane, Relay};
+use crate::session::Due;
+
+/// Refusals that a sender may leave unread before its further messages have to wait.
+pub(super) const MAX_UNREAD_REFUSAL_BYTES: usize = 1024 * 1024;
+/// The same, while the user's share of memory is full.
+const FEW_UNREAD_REFUSAL_BYTES: usize = 16 * 1024;
+
+pub(super) enum Wake {
+    Input(Side),
+    Room,
+    Broken(Side),
+    Stalled(Side),
+    Command(Command),
+    OpeningStalled,
+    Hold(Due),
+}
+
+impl Relay {
+    pub(super) fn poll_wake(&mut self, context: &mut Context<'_>, favoured: Side) -> Poll<Wake> {
+        if let Poll::Ready(Some(command)) = self.commands.poll_recv(context) {
+            return Poll::Ready(Wake::Command(command));
+        }
+        if let Poll::Ready(due) = self.poll_holds(context) {
+            return Poll::Ready(Wake::Hold(due));
+        }
+        for from in [favoured, favoured.opposite()] {
+            let wanted = self.wants_input(from);
+            let Some(lane) = self.lanes.get_mut(from) else {
+                continue;
+            };
+            if lane.tab.poll_stalled(context).is_ready() {
+                return Poll::Ready(Wake::Stalled(from));
+            }
+            match lane.poll_room(context) {
+                Poll::Ready(Ok(())) => return Poll::Ready(Wake::Room),
+                Poll::Ready(Err(_)) => return Poll::Ready(Wake::Broken(from)),
+                Poll::Pending if wanted && lane.poll_input(context) => {
+                    return Poll::Ready(Wake::Input(from));
+                }
+                Poll::Pending => {}
+            }
+        }
+        if self
+            .server_gone
+            .take_if(|signal| signal.as_mut().poll(context).is_ready())
+            .is_some()
+        {
+            return Poll::Ready(Wake::Broken(Side::Client));
+        }
+        let mut fired = |timer: &mut Option<Pin<Box<Sleep>>>| {
+            timer
+                .take_if(|timer| timer.as_mut().poll(context).is_ready())
+                .is_some()
+        };
+        if fired(&mut self.trim_timer) {
+            self.journal.iter_mut().for_each(Journal::trim);
+        }
+        if fired(&mut self.late_join_timer) {
+            Poll::Ready(Wake::Room)
+        } else if fired(&mut self.opening_timer) {
+            Poll::Ready(Wake::OpeningStalled)
+        } else {
+            Poll::Pending
+        }
+    }
+
+    pub(super) fn wants_input(&self, from: Side) -> bool {
+        let unread = self
+            .lanes
+            .get(from.opposite())
+            .map_or(0, |back| back.outbox.interjected_bytes());
+        let may_add = |lane: &Lane| unread < FEW_UNREAD_REFUSAL_BYTES || !lane.tab.is_tight();
+        (self.lanes.get(from)).is_some_and(|lane| lane.can_read() && may_add(lane))
+            && unread < MAX_UNREAD_REFUSAL_BYTES
+            && !(self.quiesced && from == Side::Client)
+    }
+}
