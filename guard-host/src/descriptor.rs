@@ -9,6 +9,7 @@ use guard_common::Flow;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{self, FileType, Mode, OFlags},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
 };
 
 /// A descriptor for the same pipe or socket that can be used without blocking.
@@ -51,4 +52,11 @@ pub fn release_stdio() -> io::Result<()> {
         .open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     Ok(rustix::stdio::dup2_stdout(&null)?)
+}
+
+/// Raises the soft limit on open files to the hard one, and returns the limit as it was.
+pub fn raise_file_limit() -> rustix::io::Result<Rlimit> {
+    let before = getrlimit(Resource::Nofile);
+    let current = before.maximum;
+    setrlimit(Resource::Nofile, Rlimit { current, ..before }).map(|()| before)
 }

@@ -44,7 +44,7 @@ pub struct Run {
     pub as_init: bool,
 }
 
-impl From<Run> for guard_supervisor::supervisor::Options {
+impl From<Run> for guard_supervisor::Options {
     fn from(flags: Run) -> Self {
         Self {
             host: flags.host,

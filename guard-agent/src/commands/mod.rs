@@ -21,15 +21,14 @@ use std::{io, process::ExitCode};
 
 use guard_engine::receipt::Subject;
 use guard_host::{identity, policy_file};
-use guard_supervisor::supervisor;
 
 use crate::cli::Command;
 
 pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     let result = match command {
         Command::Run(options) => {
-            supervisor::preflight::check_reach(options.host)?;
-            supervisor::run(&options.into())
+            guard_supervisor::preflight::check_reach(options.host)?;
+            guard_supervisor::run(&options.into())
         }
         Command::Wrap(options) => wrap::run(&options),
         Command::Gateway(options) => gateway::run(&options),
@@ -47,7 +46,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Fetch => fetch::serve().map(|()| ExitCode::SUCCESS),
         Command::UserPolicy => policy_file::user_child::serve().map(|()| ExitCode::SUCCESS),
         Command::Worker => guard_worker::run::main().map(|()| ExitCode::SUCCESS),
-        Command::Sentinel => supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),
+        Command::Sentinel => guard_supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),
         Command::Lookup => guard_host::lookup::serve().map(|()| ExitCode::SUCCESS),
         Command::ClientConfigs => init::search::serve().map(|()| ExitCode::SUCCESS),
         Command::StandIn => doctor::stand_in::serve().map(|()| ExitCode::SUCCESS),

@@ -2,6 +2,7 @@
 
 pub mod btf;
 mod egress;
+mod entries;
 mod inherited;
 mod needles;
 mod roles;
@@ -10,7 +11,6 @@ mod table;
 
 use std::{
     collections::BTreeMap,
-    io,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::MetadataExt,
@@ -26,7 +26,7 @@ use aya::{
     programs::{BtfTracePoint, Program, ProgramError},
 };
 use aya_log::EbpfLogger;
-use aya_obj::generated::{BPF_EXIST, bpf_map_type::BPF_MAP_TYPE_RINGBUF};
+use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 pub use egress::EgressMaps;
 use guard_common::{Chore, Event, Hold, Process, Settings};
 use guard_engine::Policy;
@@ -36,7 +36,6 @@ use guard_host::{
 };
 pub use inherited::InheritedProbes;
 pub use needles::reach_every_server;
-use nix::unistd::Pid;
 pub use roles::FOLLOWERS;
 use rustix::event::{PollFd, PollFlags, poll};
 pub use table::Table;
@@ -53,6 +52,8 @@ const TRACKERS: [(&str, &str); 3] = [
 /// These stop processes, so their links outlive the supervisor only in [`Probes::hand_over`].
 const INTERCEPTORS: [(&str, &str); 2] = [("on_exec", "sched_process_exec"), SYSCALL_PROBE];
 const SYSCALL_PROBE: (&str, &str) = ("on_syscall", "sys_exit");
+/// Far longer than a probe takes from reading the settings to reporting a stop.
+pub const PROBE_GRACE: Duration = Duration::from_millis(20);
 pub const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 pub struct Probes {
@@ -269,36 +270,6 @@ impl Probes {
                 .for_each(&mut handle);
         }
         lock(&self.log).flush();
-    }
-
-    pub fn process_table(&self) -> io::Result<OwnedFd> {
-        self.processes.descriptor()
-    }
-
-    pub fn process(&self, pid: Pid) -> Option<Process> {
-        self.processes.get(pid.as_raw() as u32)
-    }
-
-    /// Replaces an entry. A process that has exited has none, and gets none.
-    pub fn update(&self, pid: Pid, process: Process) -> bool {
-        let key = pid.as_raw() as u32;
-        self.processes.store(key, process, BPF_EXIST).is_ok()
-    }
-
-    /// Adds an entry, which the caller must remove if the process turns out to have exited.
-    pub fn insert(&self, pid: Pid, process: Process) -> io::Result<()> {
-        self.processes.set(pid.as_raw() as u32, process)
-    }
-
-    pub fn remove(&self, pid: Pid) {
-        self.processes.remove(pid.as_raw() as u32);
-    }
-
-    pub fn processes(&self) -> Vec<(Pid, Process)> {
-        let entries = self.processes.entries().into_iter();
-        entries
-            .map(|(pid, entry)| (Pid::from_raw(pid as i32), entry))
-            .collect()
     }
 }
 

@@ -4,9 +4,9 @@ use std::{fs, os::unix::fs::MetadataExt};
 
 use anyhow::Context;
 use guard_supervisor::{
+    preflight,
     probes::{BTF_PATH, INITIAL_PID_NAMESPACE, btf::Btf},
     splice,
-    supervisor::preflight,
 };
 use nix::unistd::Pid;
 use rustix::thread::{CapabilitySet, capabilities};

@@ -3,10 +3,7 @@
 use std::{fs::File, os::fd::AsFd, thread};
 
 use anyhow::{Context, anyhow};
-use guard_supervisor::{
-    probes::Probes,
-    supervisor::{preflight, scope::Scope},
-};
+use guard_supervisor::{preflight, probes::Probes, scope::Scope};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use rustix::thread::UnshareFlags;
 

@@ -19,9 +19,9 @@ use guard_host::{
 };
 use guard_supervisor::{
     probes::Probes,
+    scope::Scope,
     splice,
     splice::{Descriptors, Seized, Swap},
-    supervisor::scope::Scope,
 };
 use guard_worker::{
     runtime,

@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use guard_engine::OAuth;
 use guard_host::{child, ipc, ipc::Message, program::package_files::children};
-use guard_supervisor::supervisor::command::sudo_id;
+use guard_supervisor::command::sudo_id;
 use nix::unistd::{Uid, User, geteuid};
 pub use reader::serve;
 use serde::{Deserialize, Serialize};

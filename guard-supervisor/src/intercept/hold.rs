@@ -1,0 +1,142 @@
+//! A process that the probes have stopped at an exec or a read, until it is let go.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use guard_common::{Event, Process, Source, State};
+use nix::{sys::signal::Signal as Stop, unistd::Pid};
+
+use super::Interceptor;
+use crate::{
+    sentinel::Notice,
+    splice::{Error, Result, Seized},
+    stops::{is_suspended, resume},
+    suspending_parents,
+    target::Target,
+};
+
+const SHORTAGE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Dropping it continues the process, whatever has gone wrong.
+pub struct Hold<'a> {
+    interceptor: &'a Interceptor,
+    pub event: &'a Event,
+    pub pid: Pid,
+    /// `None` if the agent is out of descriptors, or the process has gone.
+    pub target: Option<Target>,
+    pub seized: Option<Seized>,
+    /// The probes are to stop it at its first frame, wherever its input comes from.
+    pub is_server: bool,
+    /// It stays stopped, for the next supervisor.
+    pub is_postponed: bool,
+}
+
+impl<'a> Hold<'a> {
+    pub fn new(interceptor: &'a Interceptor, event: &'a Event, target: Option<Target>) -> Self {
+        let pid = Pid::from_raw(event.pid as i32);
+        interceptor.sentinel.tell(&Notice::Holding(pid.as_raw()));
+        Self {
+            interceptor,
+            event,
+            pid,
+            target,
+            seized: None,
+            is_server: false,
+            is_postponed: false,
+        }
+    }
+
+    /// False if the process has exited, or has been continued by somebody else and reported anew.
+    /// Its pid may then be another's.
+    pub fn is_current(&self) -> bool {
+        (self.interceptor.probes.process(self.pid))
+            .is_some_and(|it| it.state == State::HELD && it.stream == self.event.process.stream)
+    }
+
+    /// Runs `work`, and again while it fails for lack of descriptors, which other jobs soon close.
+    pub fn attempt(
+        &mut self,
+        mut work: impl FnMut(&mut Self, &Target) -> Result<()>,
+    ) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            let target = (self.target.clone()).map_or_else(|| Target::of_event(self.event), Ok);
+            let outcome = target.and_then(|target| {
+                // Until it has a pidfd, only its entry shows that the pid is still this process's.
+                if self.target.is_none() && !self.is_current() {
+                    return Err(Error::Gone);
+                }
+                self.target = Some(target.clone());
+                work(self, &target)
+            });
+            let is_shortage = matches!(&outcome, Err(Error::System(error))
+                if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)));
+            if !is_shortage || start.elapsed() > SHORTAGE_PATIENCE {
+                return outcome;
+            }
+            thread::sleep(SHORTAGE_PATIENCE / 50);
+        }
+    }
+
+    pub fn thread(&self) -> Pid {
+        Pid::from_raw(self.event.tid as i32)
+    }
+
+    pub fn seize(&mut self) -> Result<&mut Seized> {
+        let seized =
+            (self.seized.take()).map_or_else(|| Seized::after_stop(self.pid, self.thread()), Ok);
+        Ok(self.seized.insert(seized?))
+    }
+
+    fn release(&mut self) {
+        let (probes, before) = (self.interceptor.probes, self.event.process);
+        if self.is_current() {
+            let late = before.joined_late != 0;
+            let fresh = Process {
+                source: if self.is_server {
+                    Source::CLIENT
+                } else {
+                    before.source
+                },
+                ..Process::watched(self.event.pid, before.stdin, before.stdout, late)
+            };
+            probes.update(self.pid, fresh);
+        }
+        let pid = self.pid;
+        // The job for a later hold continues it.
+        let is_held_again = || {
+            probes
+                .process(pid)
+                .is_some_and(|it| it.state == State::HELD)
+        };
+        if is_held_again() || self.seized.as_ref().is_some_and(Seized::has_taken_sigstop) {
+            return;
+        }
+        let Some(target) = &self.target else {
+            if probes.process(pid).is_some() {
+                let _ = nix::sys::signal::kill(pid, Stop::SIGCONT);
+            }
+            return;
+        };
+        let scope = self.interceptor.scope;
+        if self.event.parent_was_stopped != 0 || !suspending_parents::has_any(pid, scope) {
+            // While it is still seized, it cannot run into another hold which this would end.
+            resume(target);
+        } else if !is_suspended(pid) {
+            self.seized = None;
+            suspending_parents::resume(target, scope, is_held_again);
+        }
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        if !self.is_postponed {
+            self.release();
+        }
+        self.seized = None;
+        (self.interceptor.sentinel).tell(&Notice::Released(self.pid.as_raw()));
+    }
+}

@@ -1,0 +1,310 @@
+//! Runs the work on processes on threads, one piece at a time for each process.
+//!
+//! Each user has threads of their own. A process that is slow to stop, or a user's slow file
+//! system, then delays nobody else.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Condvar, Mutex, PoisonError, mpsc},
+    thread,
+    time::Duration,
+};
+
+use guard_host::{process, sync::lock};
+use nix::unistd::Pid;
+
+use crate::splice::{Error, Result};
+
+const THREADS_EACH: usize = 32;
+/// Beyond this, an owner who has none still gets one.
+const THREADS: usize = 256;
+/// Of one owner's. Work that a user can cause at will is not queued beyond this.
+const MAX_WAITING: usize = 4096;
+
+/// How many processes are examined at once, so that a busy host does not get a thread for each.
+const BATCH: usize = 8;
+
+/// For all jobs to end. Undoing a splice takes longest, with three waits of five seconds.
+pub const JOB_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Whose threads a job runs on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Agent,
+    Processes(u32),
+    /// Apart from the user's processes, which may be stopped and waiting.
+    Questions(u32),
+    /// Work that need never stop coming, so nobody waits for it to settle.
+    Background(u32),
+    /// The same, for work that waits on the user's connections.
+    Connections(u32),
+}
+
+/// A process and one of its descriptors. One run serves all who ask for it while it waits.
+pub type Errand = (Pid, i32);
+
+type Job = (Option<Pid>, Box<dyn FnOnce() + Send>);
+
+/// It exists while it has a thread, and its last thread ends only when nothing is left.
+#[derive(Default)]
+struct Queue {
+    threads: usize,
+    waiting: VecDeque<Job>,
+    /// Calls of [`Jobs::stalled`] in which work has waited, and no thread has come for it.
+    beats_without_progress: u32,
+}
+
+#[derive(Default)]
+struct State {
+    queues: HashMap<Owner, Queue>,
+    claimed: HashSet<Pid>,
+    errands: HashSet<Errand>,
+}
+
+/// The supervisor's thread pool, shared out by user.
+pub struct Jobs {
+    state: Mutex<State>,
+    changed: Condvar,
+    /// Told of each user whose work has to wait for a thread.
+    on_limit: Box<dyn Fn(u32) + Send + Sync>,
+}
+
+impl Owner {
+    pub fn of(pid: Option<Pid>) -> Self {
+        let status = pid.and_then(|pid| process::status(pid).ok());
+        status.map_or(Self::Agent, |status| Self::Processes(status.ruid))
+    }
+}
+
+impl Jobs {
+    pub fn new(on_limit: impl Fn(u32) + Send + Sync + 'static) -> Self {
+        Self {
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            on_limit: Box::new(on_limit),
+        }
+    }
+
+    /// Runs `work` on a thread of the process's user, or of the agent's if there is no process.
+    pub fn run(&'static self, pid: Option<Pid>, work: impl FnOnce() + Send + 'static) {
+        self.run_as(Owner::of(pid), pid, work);
+    }
+
+    /// Work on a process may trace it.
+    pub fn run_as(
+        &'static self,
+        owner: Owner,
+        pid: Option<Pid>,
+        work: impl FnOnce() + Send + 'static,
+    ) {
+        let job = move || match pid {
+            Some(_) => on_own_thread(work),
+            None => work(),
+        };
+        if !self.spawn(owner, pid, job)
+            && let Owner::Processes(uid) | Owner::Questions(uid) = owner
+        {
+            (self.on_limit)(uid);
+        }
+    }
+
+    /// Runs `work` for each process, a few at a time, and logs its failures.
+    pub fn run_for_each(
+        &'static self,
+        processes: &[Pid],
+        work: impl Fn(Pid) -> Result<()> + Copy + Send + 'static,
+    ) {
+        for batch in processes.chunks(BATCH) {
+            // Nothing is sent: the channel closes when the batch's last job ends.
+            let (unfinished, finished) = mpsc::channel::<()>();
+            for &pid in batch {
+                let unfinished = unfinished.clone();
+                self.run(Some(pid), move || {
+                    log_failure(pid, work(pid));
+                    drop(unfinished);
+                });
+            }
+            drop(unfinished);
+            let _ = finished.recv_timeout(Duration::from_secs(1));
+        }
+    }
+
+    /// `work` starts once no other job has claimed `pid`. False if it has to wait for a thread.
+    pub fn spawn(
+        &'static self,
+        owner: Owner,
+        pid: Option<Pid>,
+        work: impl FnOnce() + Send + 'static,
+    ) -> bool {
+        let mut state = lock(&self.state);
+        let total: usize = state.queues.values().map(|queue| queue.threads).sum();
+        let queue = state.queues.entry(owner).or_default();
+        queue.waiting.push_back((pid, Box::new(work)));
+        if queue.threads >= THREADS_EACH || (queue.threads > 0 && total >= THREADS) {
+            return false;
+        }
+        queue.threads += 1;
+        queue.beats_without_progress = 0;
+        drop(state);
+        // A process may be stopped and waiting, so the work is never dropped for want of a thread.
+        loop {
+            let thread = thread::Builder::new().name("guard-job".into());
+            match thread.spawn(move || self.serve(owner)) {
+                Ok(_) => return true,
+                Err(error) => log::error!("cannot start a thread, and will try again: {error}"),
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// Like [`Self::spawn`], unless the same errand waits already or the owner's queue is full.
+    pub fn spawn_errand(
+        &'static self,
+        owner: Owner,
+        errand @ (pid, _): Errand,
+        work: impl FnOnce() + Send + 'static,
+    ) {
+        if !self.is_full(owner) && lock(&self.state).errands.insert(errand) {
+            self.spawn(owner, Some(pid), move || {
+                lock(&self.state).errands.remove(&errand);
+                work();
+            });
+        }
+    }
+
+    pub fn is_full(&self, owner: Owner) -> bool {
+        (lock(&self.state).queues.get(&owner)).is_some_and(|it| it.waiting.len() >= MAX_WAITING)
+    }
+
+    /// The processes that wait in a queue which has not moved in this many calls.
+    pub fn stalled(&self, beats: u32) -> Vec<Pid> {
+        let State {
+            queues, claimed, ..
+        } = &mut *lock(&self.state);
+        let mut found = HashSet::new();
+        for queue in queues.values_mut() {
+            queue.beats_without_progress = match queue.waiting.is_empty() {
+                true => 0,
+                false => queue.beats_without_progress.saturating_add(1),
+            };
+            if queue.beats_without_progress > beats {
+                found.extend(queue.waiting.iter().filter_map(|(pid, _)| *pid));
+            }
+        }
+        found.difference(claimed).copied().collect()
+    }
+
+    /// Waits until no job runs or waits, and says whether that came in time.
+    pub fn settle(&self, patience: Duration) -> bool {
+        let is_busy = |state: &mut State| {
+            (state.queues.keys())
+                .any(|owner| !matches!(owner, Owner::Background(_) | Owner::Connections(_)))
+        };
+        let waited = self
+            .changed
+            .wait_timeout_while(lock(&self.state), patience, is_busy);
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+
+    fn serve(&self, owner: Owner) {
+        while let Some((pid, work)) = self.next(owner) {
+            if let Some(pid) = pid {
+                let is_taken = |state: &mut State| !state.claimed.insert(pid);
+                drop(self.changed.wait_while(lock(&self.state), is_taken));
+            }
+            // The panic has been logged, and the jobs behind it must still run.
+            let _ = catch_unwind(AssertUnwindSafe(work));
+            if let Some(pid) = pid {
+                lock(&self.state).claimed.remove(&pid);
+                self.changed.notify_all();
+            }
+        }
+    }
+
+    /// With `None`, the calling thread no longer counts.
+    fn next(&self, owner: Owner) -> Option<Job> {
+        let mut state = lock(&self.state);
+        let queue = state.queues.get_mut(&owner)?;
+        let job = queue.waiting.pop_front();
+        queue.beats_without_progress = 0;
+        queue.threads -= usize::from(job.is_none());
+        if queue.threads == 0 {
+            state.queues.remove(&owner);
+            self.changed.notify_all();
+        }
+        job
+    }
+}
+
+pub fn log_failure(pid: Pid, result: Result<()>) {
+    match result {
+        Ok(()) | Err(Error::Gone) => {}
+        Err(error) => log::warn!("cannot adopt process {pid}: {error}"),
+    }
+}
+
+/// A traced thread that has not stopped, or has died, is let go only when its tracer's thread ends.
+fn on_own_thread(work: impl FnOnce() + Send) {
+    let mut work = Some(work);
+    let mut run = || work.take().into_iter().for_each(|work| work());
+    thread::scope(|scope| drop(thread::Builder::new().spawn_scoped(scope, &mut run)));
+    // It is left only if there was no thread to be had.
+    run();
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, RwLock};
+
+    use super::*;
+
+    #[test]
+    fn one_user_s_stuck_jobs_take_few_threads_and_all_run_in_the_end() {
+        let (jobs, gate) = (
+            &*Box::leak(Box::new(Jobs::new(drop))),
+            Arc::new(RwLock::new(())),
+        );
+        let (closed, (done, finished)) = (gate.write().unwrap(), mpsc::channel());
+        let stuck = |n| {
+            let (gate, done) = (Arc::clone(&gate), done.clone());
+            jobs.spawn(Owner::Processes(1), Some(Pid::from_raw(n)), move || {
+                drop(gate.read());
+                done.send(1).unwrap();
+                assert!(n > 40, "on purpose");
+            })
+        };
+        assert_eq!((0..500).filter(|n| stuck(*n)).count(), THREADS_EACH);
+        assert!(jobs.spawn(Owner::Processes(2), None, move || done.send(2).unwrap()));
+        assert_eq!(finished.recv(), Ok(2));
+        assert!(!jobs.settle(Duration::ZERO));
+        drop(closed);
+        assert_eq!(finished.iter().count(), 500);
+        assert!(jobs.settle(Duration::from_secs(60)));
+    }
+
+    #[test]
+    fn errands_wait_once_each_and_only_so_many() {
+        let (jobs, gate) = (
+            &*Box::leak(Box::new(Jobs::new(drop))),
+            Arc::new(RwLock::new(())),
+        );
+        let (closed, (done, finished)) = (gate.write().unwrap(), mpsc::channel());
+        let (owner, pid) = (Owner::Processes(1), Pid::from_raw(7));
+        let (started, starts) = mpsc::channel();
+        for _ in 0..THREADS_EACH {
+            let (gate, started) = (Arc::clone(&gate), started.clone());
+            jobs.spawn(owner, None, move || drop((started.send(()), gate.read())));
+            starts.recv().unwrap();
+        }
+        for number in (0..2 * MAX_WAITING as i32).flat_map(|it| [it, it]) {
+            let (errand, done) = ((pid, number), done.clone());
+            jobs.spawn_errand(owner, errand, move || done.send(number).unwrap());
+        }
+        assert_eq!([jobs.stalled(1), jobs.stalled(1)], [vec![], vec![pid]]);
+        drop((closed, done));
+        let mut ran = Vec::from_iter(finished);
+        ran.sort_unstable();
+        assert_eq!(ran, Vec::from_iter(0..MAX_WAITING as i32));
+    }
+}

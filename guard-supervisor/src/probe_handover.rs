@@ -1,0 +1,186 @@
+//! Keeps a planned restart from letting a new server through.
+//!
+//! The last supervisor's probes stay attached and go on stopping servers, whose events wait in
+//! their ring. The successor attaches its own, switches those off, and deals with what waits.
+
+use std::{sync::Mutex, thread, time::Duration};
+
+use bytemuck::try_pod_read_unaligned;
+use guard_common::{Event, Moment, Process, RECORDS_VERSION, Restraint, State};
+use guard_host::sync::lock;
+use nix::unistd::Pid;
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    probes::{InheritedProbes, PROBE_GRACE, Probes},
+    sentinel::{Notice, Sentinel},
+    stops,
+    stops::RESTART_PATIENCE,
+    store::{Record, Store},
+    target::Target,
+};
+
+/// With it go the probes' links and maps.
+#[derive(Serialize, Deserialize)]
+struct KeptProbes {
+    records_version: u32,
+    /// On the monotonic clock.
+    stops_until: Duration,
+    /// Events that had been read, of processes that are still held.
+    postponed: Vec<bytes::Bytes>,
+}
+
+impl Record for KeptProbes {
+    const KIND: &str = "set of probes";
+}
+
+/// `None` unless the supervisor is handing over.
+#[derive(Default)]
+pub struct Postponed(Mutex<Option<Vec<Event>>>);
+
+fn now() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
+}
+
+/// Passes the attached probes from one supervisor to the next.
+pub struct ProbeHandover {
+    pub probes: &'static Probes,
+    pub store: &'static Store,
+    pub sentinel: &'static Sentinel,
+    pub postponed: Postponed,
+}
+
+impl ProbeHandover {
+    /// Returns once the holds that were under way have been dealt with by `finish`.
+    pub fn hand_over_probes(&self, finish: impl FnOnce()) {
+        let stops_until = now() + RESTART_PATIENCE;
+        match self.probes.hand_over(stops_until) {
+            Ok(contents) => {
+                let record = KeptProbes {
+                    records_version: RECORDS_VERSION,
+                    stops_until,
+                    postponed: Vec::new(),
+                };
+                self.store.put(0, &record, contents);
+                *lock(&self.postponed.0) = Some(Vec::new());
+            }
+            Err(error) => {
+                log::error!("servers that start during the restart go unguarded: {error:#}");
+                self.probes.stop_intercepting();
+            }
+        }
+        finish();
+        let postponed = lock(&self.postponed.0).take().unwrap_or_default();
+        self.store.amend::<KeptProbes>(0, |kept| {
+            let bytes = |event| bytemuck::bytes_of(event).to_vec().into();
+            kept.record.postponed = postponed.iter().map(bytes).collect();
+        });
+        if self.store.has::<KeptProbes>(0) {
+            self.sentinel.tell(&Notice::HandedOver);
+        }
+    }
+
+    /// Comes after this supervisor's probes intercept, and before their events are read. Says
+    /// whether the last probes have covered the whole restart.
+    pub fn take_over_holds(&self, dispatch: impl Fn(Event)) -> bool {
+        let Some(kept) = self.store.get::<KeptProbes>(0) else {
+            return false;
+        };
+        if kept.record.records_version != RECORDS_VERSION {
+            continue_held(self.store);
+            return false;
+        }
+        let is_in_time = now() < kept.record.stops_until;
+        let taken = self.take_over(&InheritedProbes(kept.contents), &kept.record, dispatch);
+        if let Err(error) = &taken {
+            log::error!("cannot take over from the last probes: {error:#}");
+            continue_held(self.store);
+        }
+        self.store.remove::<KeptProbes>(0);
+        is_in_time && taken.is_ok()
+    }
+
+    fn take_over(
+        &self,
+        last: &InheritedProbes,
+        kept: &KeptProbes,
+        dispatch: impl Fn(Event),
+    ) -> anyhow::Result<()> {
+        let table = last.processes()?;
+        // They know the streams of a server that has moved them since its exec.
+        for (pid, entry) in table.entries() {
+            let is_news = |own: Process| {
+                matches!(own.state, State::IGNORED | State::WATCHED) && own.stdin != entry.stdin
+            };
+            let pid = Pid::from_raw(pid as i32);
+            if entry.state == State::WATCHED && self.probes.process(pid).is_none_or(is_news) {
+                self.track(pid, entry);
+            }
+        }
+        for record in waiting_events(last, kept)? {
+            let Ok(event) = try_pod_read_unaligned::<Event>(&record) else {
+                continue;
+            };
+            let pid = Pid::from_raw(event.pid as i32);
+            if event.restraint != Restraint::STOPPED {
+                if event.moment != Moment::FIRST_FRAME && event.restraint != Restraint::OBSERVING {
+                    dispatch(event);
+                }
+            } else if table.get(event.pid).is_some_and(|it| stops::is_held(&it)) {
+                // Both sets of probes have stopped one that came while both were attached.
+                if !(self.probes.process(pid)).is_some_and(|it| stops::is_held(&it)) {
+                    self.track(pid, event.process);
+                    dispatch(event);
+                }
+                // The last sentinel continues whatever is still held there.
+                table.remove(event.pid);
+            }
+        }
+        Ok(())
+    }
+
+    fn track(&self, pid: Pid, entry: Process) {
+        if let Ok(target) = Target::bare(pid) {
+            let _ = self.probes.add_entry(&target, entry);
+        }
+    }
+
+    /// Leaves a held process to the successor, and says whether there is to be one.
+    pub fn postpone(&self, event: &Event) -> bool {
+        lock(&self.postponed.0)
+            .as_mut()
+            .map(|all| all.push(*event))
+            .is_some()
+    }
+}
+
+/// Switches the last probes off first, so that none comes later.
+fn waiting_events(last: &InheritedProbes, kept: &KeptProbes) -> anyhow::Result<Vec<Vec<u8>>> {
+    last.stop_nothing_more()?;
+    thread::sleep(PROBE_GRACE);
+    let postponed = kept.postponed.iter().map(|it| it.to_vec());
+    Ok(postponed.chain(last.take_events()?).collect())
+}
+
+/// For when nobody will take over: ends the last probes, and continues what they have stopped.
+pub fn continue_held(store: &Store) {
+    let Some(kept) = store.get::<KeptProbes>(0) else {
+        return;
+    };
+    match waiting_events(&InheritedProbes(kept.contents), &kept.record) {
+        Ok(records) => {
+            // An event of any release starts with these three fields.
+            let start = |it: &Vec<u8>| try_pod_read_unaligned(it.get(..12)?).ok();
+            for [_, restraint, pid] in records.iter().filter_map::<[u32; 3], _>(start) {
+                if Restraint(restraint) == Restraint::STOPPED
+                    && let Ok(target) = Target::bare(Pid::from_raw(pid as i32))
+                {
+                    stops::resume(&target);
+                }
+            }
+        }
+        Err(error) => log::error!("cannot continue what the last probes have stopped: {error:#}"),
+    }
+    store.remove::<KeptProbes>(0);
+}

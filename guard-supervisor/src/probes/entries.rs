@@ -1,0 +1,68 @@
+//! The probes' table of processes: what they do at each one's next read or exec.
+
+use std::{io, os::fd::OwnedFd};
+
+use aya_obj::generated::BPF_EXIST;
+use guard_common::{Process, State};
+use nix::unistd::Pid;
+
+use super::Probes;
+use crate::target::Target;
+
+impl Probes {
+    pub fn process_table(&self) -> io::Result<OwnedFd> {
+        self.processes.descriptor()
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<Process> {
+        self.processes.get(pid.as_raw() as u32)
+    }
+
+    /// Replaces an entry. A process that has exited has none, and gets none.
+    pub fn update(&self, pid: Pid, process: Process) -> bool {
+        let key = pid.as_raw() as u32;
+        self.processes.store(key, process, BPF_EXIST).is_ok()
+    }
+
+    /// Adds an entry, which the caller must remove if the process turns out to have exited.
+    fn insert(&self, pid: Pid, process: Process) -> io::Result<()> {
+        self.processes.set(pid.as_raw() as u32, process)
+    }
+
+    pub fn remove(&self, pid: Pid) {
+        self.processes.remove(pid.as_raw() as u32);
+    }
+
+    pub fn processes(&self) -> Vec<(Pid, Process)> {
+        let entries = self.processes.entries().into_iter();
+        entries
+            .map(|(pid, entry)| (Pid::from_raw(pid as i32), entry))
+            .collect()
+    }
+
+    /// Gives the probes an entry for a process, unless it exits first.
+    pub fn add_entry(&self, target: &Target, entry: Process) -> std::io::Result<()> {
+        self.insert(target.pid, entry)?;
+        if target.has_exited() {
+            self.remove(target.pid);
+        }
+        Ok(())
+    }
+
+    pub fn ignore(&self, pid: Pid, entry: Process) {
+        let state = State::IGNORED;
+        self.update(pid, Process { state, ..entry });
+    }
+
+    /// Starts copying a process's traffic under the id `stream`.
+    pub fn start_tap(&self, target: &Target, stream: u64) -> bool {
+        self.update(
+            target.pid,
+            Process {
+                state: State::TAPPED,
+                stream,
+                ..target.watched(true)
+            },
+        )
+    }
+}

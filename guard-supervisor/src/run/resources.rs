@@ -1,0 +1,84 @@
+//! Opens what a supervisor needs, or takes it over from the last one.
+
+use std::{fs::File, os::fd::AsFd, sync::Arc};
+
+use guard_engine::TagKey;
+use guard_host::{policy_file::Loader, receipts::Writer, state::StateDir, wakeup::Wakeup};
+
+use super::store_source::Origin;
+use crate::{
+    Options,
+    inherited::Seat,
+    policy::PolicyInForce,
+    preflight,
+    probes::Probes,
+    scope::Scope,
+    sentinel::Sentinel,
+    signer::Signer,
+    store::{Contents, Store},
+};
+
+/// What can fail to be had. The parts are built from it.
+pub struct Resources {
+    pub scope: Scope,
+    pub probes: Probes,
+    pub store: Arc<Store>,
+    pub seat: Seat,
+    pub sentinel: Sentinel,
+    pub signer: Signer,
+    pub policy: PolicyInForce,
+    /// Opened for the worker, and never read here.
+    pub pins: File,
+    pub tag_key: TagKey,
+    pub upkeep_bell: Wakeup,
+    pub sweep_bell: Wakeup,
+}
+
+impl Resources {
+    /// Until the sentinel is armed, a failure leaves everything with whoever held it.
+    pub fn open(
+        options: &Options,
+        scope: Scope,
+        loader: &Loader,
+        origin: &mut Origin,
+    ) -> anyhow::Result<Self> {
+        let (policy, is_fresh) = (loader.in_force(), !origin.is_successor());
+        let has_no_command = options.command.is_empty();
+        let state = StateDir::for_supervisor(options.state_dir.as_deref());
+        let (upkeep_bell, sweep_bell) = (Wakeup::new()?, Wakeup::new()?);
+        let mut parts = || {
+            let mut probes =
+                Probes::load(scope.as_fd()).map_err(|error| preflight::probes_refused(&error))?;
+            probes.is_named_only = options.named_only;
+            let pins = state.open_pins()?;
+            let tag_key = guard_host::state::tag_key::load_or_create(&state)?;
+            let writer = Writer::open(&state, policy.policy.audit().clone(), has_no_command)?;
+            let enter = || origin.enter(&state, scope.id()?, options.replace);
+            let door = has_no_command.then(enter).transpose()?;
+            crate::worker::await_last_worker(&origin.store);
+            let seat = Seat::take(options, &state, &origin.store, door)?;
+            let sentinel = origin.settle(has_no_command)?;
+            seat.keep(options, &state, &scope, &origin.store)?;
+            anyhow::Ok((probes, pins, tag_key, writer, seat, sentinel))
+        };
+        let (probes, pins, tag_key, writer, seat, sentinel) = parts().inspect_err(|_| {
+            if is_fresh {
+                scope.dissolve();
+            }
+        })?;
+        origin.store.put(0, &*policy.source, Contents::new());
+        Ok(Self {
+            scope,
+            probes,
+            sentinel,
+            signer: Signer::new(writer, &origin.store, seat.restarts == 0)?,
+            store: Arc::clone(&origin.store),
+            seat,
+            policy: PolicyInForce::new(policy, loader.has_failed()),
+            pins,
+            tag_key,
+            upkeep_bell,
+            sweep_bell,
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! A small process that outlives the supervisor. It kills one that hangs, continues what that has
+//! left stopped and, unless systemd does, holds the store and starts the successor.
+//!
+//! The worker cannot: it has no right to signal other users' processes, and must not have.
+
+mod channel;
+mod keeper;
+mod launch_command;
+mod process;
+mod silence;
+mod takeover;
+mod watched;
+
+use std::{
+    env,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process::{Child, Command, Stdio},
+    sync::{Arc, Mutex},
+};
+
+pub use channel::{Channel, Duty, Notice};
+use guard_host::{
+    messages::{Custody, Order},
+    sync::lock,
+    sys,
+};
+pub use keeper::SentinelKeeper;
+use nix::unistd::Pid;
+pub use process::{as_init, main};
+pub use silence::{HEARTBEAT, Silence};
+pub use takeover::{Door, Entry};
+
+use crate::{target::Target, worker_link::WorkerLink};
+
+/// Tell a supervisor that a sentinel started it: the channel's number, and whether that is `init`.
+pub const CHANNEL_VARIABLE: &str = "GUARD_AGENT_SENTINEL";
+pub const INIT_VARIABLE: &str = "GUARD_AGENT_INIT";
+
+/// The channel to the sentinel that started this process, and whether that one stays.
+pub fn parent() -> anyhow::Result<Option<(Channel, bool)>> {
+    let Ok(number) = env::var(CHANNEL_VARIABLE) else {
+        return Ok(None);
+    };
+    let channel = Channel::new(sys::inherited(number.parse()?)?)?;
+    Ok(Some((channel, env::var_os(INIT_VARIABLE).is_some())))
+}
+
+/// One sentinel, as the supervisor holds it.
+pub struct Post {
+    pub channel: Arc<Channel>,
+    pidfd: Arc<OwnedFd>,
+    /// `None` for the first process of `--as-init`.
+    child: Option<Child>,
+}
+
+impl Post {
+    pub fn of_init(channel: Channel) -> anyhow::Result<Self> {
+        Ok(Self {
+            channel: Arc::new(channel),
+            pidfd: Target::bare(Pid::parent())?.pidfd,
+            child: None,
+        })
+    }
+
+    /// It keeps the folder and the environment for a successor, and the output if that is ours.
+    pub fn start(owns_output: bool) -> anyhow::Result<Self> {
+        let (channel, their_end) = Channel::pair()?;
+        let output = if owns_output {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        };
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("guard-agent").arg("__sentinel");
+        let child = command.stdin(their_end).stdout(output).spawn()?;
+        Ok(Self {
+            channel: Arc::new(channel),
+            pidfd: Target::bare(Pid::from_raw(child.id() as i32))?.pidfd,
+            child: Some(child),
+        })
+    }
+
+    fn end(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}
+
+pub struct Sentinel {
+    post: Mutex<Option<Post>>,
+    duty: Duty,
+    owns_output: bool,
+}
+
+impl Sentinel {
+    pub fn new(post: Post, duty: Duty, owns_output: bool) -> Self {
+        Self {
+            post: Mutex::new(Some(post)),
+            duty,
+            owns_output,
+        }
+    }
+
+    fn channel(&self) -> Option<Arc<Channel>> {
+        lock(&self.post).as_ref().map(|it| Arc::clone(&it.channel))
+    }
+
+    pub fn tell(&self, notice: &Notice) {
+        self.channel().inspect(|it| it.send(notice, &[]));
+    }
+
+    pub fn show_life(&self) {
+        self.channel().inspect(|it| it.show_life());
+    }
+
+    /// `None` for the first process of `--as-init`, which cannot be ended.
+    fn child(&self) -> Option<Pid> {
+        let id = lock(&self.post).as_ref()?.child.as_ref()?.id();
+        Some(Pid::from_raw(id as i32))
+    }
+
+    /// It stays until this process has ended, in case the probes stop anything more.
+    pub fn stand_down(&self) {
+        self.tell(&Notice::Dismissed);
+    }
+
+    pub fn dismiss(&self) {
+        self.stand_down();
+        lock(&self.post).take().iter_mut().for_each(Post::end);
+    }
+
+    /// Tells the worker who else holds its sessions' descriptors.
+    pub fn tell_custody(&self, worker: &WorkerLink) {
+        // Not locked while the worker is told, since the watchdog needs the lock too.
+        let pidfd = (lock(&self.post).as_ref()).map(|post| Arc::clone(&post.pidfd));
+        match pidfd {
+            _ if self.duty == Duty::Watch => {
+                worker.tell(&Order::Custody(Custody::ServiceManager), &[])
+            }
+            Some(pidfd) => worker.tell(&Order::Custody(Custody::Sentinel), &[pidfd.as_fd()]),
+            None => false,
+        };
+    }
+}
