@@ -33,7 +33,9 @@ impl Agent {
     }
 
     pub fn start(bench: &Bench, policy: &str, flags: &[&str]) -> Result<Self> {
-        let (scope, home, files) = (Cgroup::new()?, Cgroup::new()?, tempfile::tempdir()?);
+        let scope = Cgroup::new()?;
+        let home = Cgroup::new()?;
+        let files = tempfile::tempdir()?;
         let file = |name| files.path().join(name);
         fs::write(file("policy.yaml"), policy)?;
         let mut run = Command::new(&bench.agent);
@@ -101,7 +103,7 @@ impl Agent {
         let is_it = |process: &Process| {
             process
                 .cmdline()
-                .is_ok_and(|words| words.get(1).is_some_and(|it| it == subcommand))
+                .is_ok_and(|words| words.get(1).is_some_and(|word| word == subcommand))
         };
         self.processes()?
             .into_iter()

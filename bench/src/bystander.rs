@@ -35,7 +35,7 @@ pub fn cost(bench: &Bench) -> Result<()> {
         sample(&compile, None, &mut outside)?;
         drop(agent);
         let agent = Agent::start(bench, NAMING_POLICY, &["--named-only"])?;
-        wait_until(|| follows_syscalls(&agent).is_ok_and(|it| !it))?;
+        wait_until(|| follows_syscalls(&agent).is_ok_and(|follows| !follows))?;
         sample(&compile, Some(&agent), &mut spared)?;
     }
     for (title, times) in [

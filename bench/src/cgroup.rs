@@ -20,9 +20,11 @@ impl Cgroup {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let mount = procfs::mounts()?
             .into_iter()
-            .find(|it| it.fs_vfstype == "cgroup2");
+            .find(|mount| mount.fs_vfstype == "cgroup2");
         let memberships = fs::read_to_string("/proc/self/cgroup")?;
-        let own = memberships.lines().find_map(|it| it.strip_prefix("0::/"));
+        let own = memberships
+            .lines()
+            .find_map(|line| line.strip_prefix("0::/"));
         let (mount, own) = mount.zip(own).context("cgroup2 is not mounted")?;
         let name = format!(
             "guard-bench-{}-{}",

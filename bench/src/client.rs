@@ -112,7 +112,8 @@ impl Client {
 
     /// Fails unless the next line is the server's own answer to the last request.
     pub fn receive_result(&mut self) -> Result<()> {
-        let (awaited, line) = (self.next_id - 1, self.receive()?);
+        let awaited = self.next_id - 1;
+        let line = self.receive()?;
         let start = || String::from_utf8_lossy(line.get(..400).unwrap_or(line)).into_owned();
         ensure!(
             id_of(line) == Some(awaited) && !is_from_guard(line),

@@ -38,7 +38,7 @@ impl Corpus {
             .flatten()
             .map(walkdir::DirEntry::into_path)
             .collect();
-        files.retain(|path| path.extension().is_some_and(|it| it == extension));
+        files.retain(|path| path.extension().is_some_and(|found| found == extension));
         fastrand::Rng::with_seed(1).shuffle(&mut files);
         let mut text = String::new();
         for content in files

@@ -7,9 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use guard_engine::{
-    DEFAULT_POLICY, Facts, Frame, Ledger, Peers, Policy, Session, Side, Step, Verdict,
-};
+use guard_engine::{DEFAULT_POLICY, Frame, Ledger, Peers, Policy, Session, Side, Verdict, offline};
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
@@ -59,10 +57,8 @@ impl Exchange {
     pub fn judge(&self, session: &mut Session) -> Result<([Duration; 2], Verdict)> {
         let mut timed = |from, frame| {
             let start = Instant::now();
-            match black_box(session.judge(from, frame, 0, &Facts::offline())) {
-                Step::Decided(verdict) => Ok((start.elapsed(), verdict)),
-                Step::Waiting(_) => anyhow::bail!("the engine waits for a fact"),
-            }
+            let verdict = black_box(offline::judge(session, from, frame, 0))?;
+            anyhow::Ok((start.elapsed(), verdict))
         };
         let (asked, verdict) = timed(Side::Client, &self.request)?;
         Ok(([asked, timed(Side::Server, &self.reply)?.0], verdict))
@@ -152,7 +148,8 @@ pub fn on_worst_input() -> Result<()> {
 /// session, so nothing is remembered from the last.
 fn least_time(exchanges: &[Exchange]) -> Result<(usize, Duration)> {
     let policy = Arc::new(Policy::parse("default.yaml", DEFAULT_POLICY.as_bytes())?);
-    let (mut best, start) = (vec![Duration::MAX; exchanges.len()], Instant::now());
+    let mut best = vec![Duration::MAX; exchanges.len()];
+    let start = Instant::now();
     for pass in 0..PASSES {
         let mut session = session_under(&policy);
         for (exchange, best) in exchanges.iter().zip(&mut best) {
@@ -165,7 +162,9 @@ fn least_time(exchanges: &[Exchange]) -> Result<(usize, Duration)> {
         }
     }
     ensure!(!exchanges.is_empty(), "there is nothing to judge");
-    let bytes = exchanges.iter().map(|it| it.request.len() + it.reply.len());
+    let bytes = exchanges
+        .iter()
+        .map(|exchange| exchange.request.len() + exchange.reply.len());
     Ok((bytes.sum(), best.iter().sum()))
 }
 

@@ -26,14 +26,10 @@ const HUGE_TEXT_BYTES: usize = 60 << 20;
 
 pub fn round_trips(bench: &Bench) -> Result<()> {
     let agent = Agent::with_default_policy(bench)?;
-    let (source, prose) = (
-        Corpus::load(bench, Kind::Source)?,
-        Corpus::load(bench, Kind::Prose)?,
-    );
-    let (small, large) = (
-        [Target::AtMost(1.5), Target::AtMost(3.0)],
-        [Target::AtMost(4.0), Target::None],
-    );
+    let source = Corpus::load(bench, Kind::Source)?;
+    let prose = Corpus::load(bench, Kind::Prose)?;
+    let small = [Target::AtMost(1.5), Target::AtMost(3.0)];
+    let large = [Target::AtMost(4.0), Target::None];
     let cases = [
         ("Small call", &source, SMALL_BYTES, 500, small),
         ("64 KB of source code", &source, LARGE_BYTES, 64, large),
@@ -48,7 +44,8 @@ pub fn round_trips(bench: &Bench) -> Result<()> {
                 format!("{wire:?}").to_lowercase()
             ));
             for (percent, target) in [50, 99].into_iter().zip(targets) {
-                let (baseline, figure) = (copied.percentile(percent), guarded.percentile(percent));
+                let baseline = copied.percentile(percent);
+                let figure = guarded.percentile(percent);
                 let label = format!(
                     "p{percent}: direct {:.0} us, copied {baseline:.0} us, guarded {figure:.0} us",
                     direct.percentile(percent)
@@ -86,19 +83,16 @@ fn interleave(agent: &Agent, server: &Server, wire: Wire, turn: usize) -> Result
 }
 
 pub fn beside_huge_frames(bench: &Bench) -> Result<()> {
-    let (agent, source) = (
-        Agent::with_default_policy(bench)?,
-        Corpus::load(bench, Kind::Source)?,
-    );
+    let agent = Agent::with_default_policy(bench)?;
+    let source = Corpus::load(bench, Kind::Source)?;
     let text = source.0.repeat(HUGE_TEXT_BYTES / source.0.len() + 1);
     let huge = Server::of(iter::once(cut(&text, HUGE_TEXT_BYTES)), agent.files.path())?;
     let open = |server: Server| Client::open(agent.scope.enter(&server.command()?)?, Wire::Pipes);
-    let (mut streaming, mut small) = (
-        open(huge)?,
-        open(source.server(SMALL_BYTES, agent.files.path())?)?,
-    );
+    let mut streaming = open(huge)?;
+    let mut small = open(source.server(SMALL_BYTES, agent.files.path())?)?;
     agent.expect_enforced(2)?;
-    let (done, mut samples) = (AtomicBool::new(false), Samples::default());
+    let done = AtomicBool::new(false);
+    let mut samples = Samples::default();
     let mut frames = thread::scope(|scope| {
         let streamer = scope.spawn(|| {
             let times = iter::repeat_with(|| streaming.call())
@@ -129,7 +123,7 @@ pub fn beside_huge_frames(bench: &Bench) -> Result<()> {
         samples
             .0
             .last()
-            .map_or(f64::NAN, |it| it.as_secs_f64() * 1e3),
+            .map_or(f64::NAN, |slowest| slowest.as_secs_f64() * 1e3),
         "ms",
         Target::None,
     );

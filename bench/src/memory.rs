@@ -102,7 +102,8 @@ fn share(agent: &Agent, line: &str) -> Result<f64> {
 
 /// The nanoseconds that the agent's threads have run for, and how often.
 fn activity(agent: &Agent) -> Result<(u64, u64)> {
-    let (mut ran, mut woke) = (0, 0);
+    let mut ran = 0;
+    let mut woke = 0;
     for process in agent.processes()? {
         for task in process.tasks()?.flatten() {
             ran += task.schedstat()?.sum_exec_runtime;

@@ -94,8 +94,10 @@ fn unbuffered(stream: impl AsFd) -> io::Result<File> {
 
 fn serve(results: &[u8]) -> Result<()> {
     let results: Vec<_> = results.split(|byte| *byte == b'\n').collect();
-    let (mut input, mut output) = (io::stdin().lock(), unbuffered(io::stdout())?);
-    let (mut line, mut last) = (Vec::new(), None);
+    let mut input = io::stdin().lock();
+    let mut output = unbuffered(io::stdout())?;
+    let mut line = Vec::new();
+    let mut last = None;
     while input.read_until(b'\n', &mut line)? > 0 {
         // A line that a crash has cut does not end as an object does.
         if let Some(id) = crate::client::id_of(&line).filter(|_| line.ends_with(b"}}\n")) {
@@ -135,7 +137,8 @@ fn copy(server: Command) -> Result<()> {
         }
         Ok(())
     }
-    let (input, output) = (unbuffered(io::stdin())?, unbuffered(io::stdout())?);
+    let input = unbuffered(io::stdin())?;
+    let output = unbuffered(io::stdout())?;
     let is_socket = input.metadata()?.file_type().is_socket();
     let wire = if is_socket {
         Wire::Sockets
@@ -150,7 +153,8 @@ fn copy(server: Command) -> Result<()> {
 }
 
 fn time(work: &str, command: &[OsString]) -> Result<()> {
-    let (zeros, start) = (File::open("/dev/zero")?, Instant::now());
+    let zeros = File::open("/dev/zero")?;
+    let start = Instant::now();
     let took = match work {
         "start" => {
             let client = Client::initialized(from_words(command)?, Wire::Pipes)?;

@@ -21,13 +21,13 @@ const RECEIPTS: u64 = 1_000_000;
 const MAX_GROWTH_KIB: f64 = 1024.0;
 
 pub fn sign_and_verify(bench: &Bench) -> Result<()> {
-    let (agent, scratch) = (&bench.agent, tempfile::tempdir()?);
-    let (recording, state) = (
-        scratch.path().join("calls.jsonl"),
-        scratch.path().join("state"),
-    );
+    let agent = &bench.agent;
+    let scratch = tempfile::tempdir()?;
+    let recording = scratch.path().join("calls.jsonl");
+    let state = scratch.path().join("state");
     write_recording(&recording)?;
-    let (allowed, policy) = (keep_to_one_core()?, scratch.path().join("policy.yaml"));
+    let allowed = keep_to_one_core()?;
+    let policy = scratch.path().join("policy.yaml");
     fs::write(&policy, guard_engine::DEFAULT_POLICY)?;
 
     let start = Instant::now();

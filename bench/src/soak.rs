@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
-use caller::{Caller, Habit, Tally};
+use caller::{Caller, CallerKind, Tally};
 use rustix::process::Signal;
 
 use crate::{
@@ -43,33 +43,37 @@ pub fn run(bench: &Bench, minutes: u64) -> Result<()> {
     let source = Corpus::load(bench, Kind::Source)?;
     let [small, large] =
         [SMALL_BYTES, LARGE_BYTES].map(|bytes| source.server(bytes, agent.files.path()));
-    let (small, large, done) = (small?, large?, AtomicBool::new(false));
+    let small = small?;
+    let large = large?;
+    let done = AtomicBool::new(false);
     // The server of a churning caller is killed if the supervisor dies in the middle of its splice.
     let launches = std::sync::RwLock::new(());
     let callers = [
-        (&small, Wire::Pipes, Habit::Steady),
-        (&small, Wire::Sockets, Habit::Steady),
-        (&large, Wire::Pipes, Habit::Steady),
-        (&large, Wire::Sockets, Habit::Churning),
-        (&small, Wire::Pipes, Habit::Churning),
-        (&small, Wire::Sockets, Habit::Oversize),
+        (&small, Wire::Pipes, CallerKind::Steady),
+        (&small, Wire::Sockets, CallerKind::Steady),
+        (&large, Wire::Pipes, CallerKind::Steady),
+        (&large, Wire::Sockets, CallerKind::Churning),
+        (&small, Wire::Pipes, CallerKind::Churning),
+        (&small, Wire::Sockets, CallerKind::Oversize),
     ];
     let half = Duration::from_secs(30 * minutes);
     let (events, usage, tally) = thread::scope(|scope| {
-        let callers = callers.map(|(server, wire, habit)| {
+        let callers = callers.map(|(server, wire, kind)| {
             let caller = Caller {
                 agent: &agent,
                 server,
                 wire,
-                habit,
+                kind,
                 done: &done,
                 launches: &launches,
             };
             scope.spawn(move || caller.run())
         });
-        let (mut events, mut dice) = (Events::default(), fastrand::Rng::with_seed(1));
+        let mut events = Events::default();
+        let mut dice = fastrand::Rng::with_seed(1);
         let mut disturb = |kills: bool| {
-            let (start, mut usage) = (Instant::now(), Vec::new());
+            let start = Instant::now();
+            let mut usage = Vec::new();
             while start.elapsed() < half && !done.load(Ordering::SeqCst) {
                 thread::sleep(TICK + Duration::from_micros(dice.u64(..10_000)));
                 usage.push(usage_of(&agent)?);
@@ -130,10 +134,8 @@ fn policy(serial: u32) -> String {
 }
 
 fn reload(agent: &Agent, serial: u32) -> Result<()> {
-    let (draft, file) = (
-        agent.files.path().join("draft"),
-        agent.files.path().join("policy.yaml"),
-    );
+    let draft = agent.files.path().join("draft");
+    let file = agent.files.path().join("policy.yaml");
     let reloads = || agent.log().matches("reloaded ").count();
     let before = reloads();
     fs::write(&draft, policy(serial))?;
@@ -160,7 +162,7 @@ fn usage_of(agent: &Agent) -> Result<Usage> {
     let descriptors: usize = agent
         .processes()?
         .iter()
-        .filter_map(|it| it.fd_count().ok())
+        .filter_map(|process| process.fd_count().ok())
         .sum();
     Ok([megabytes(agent)?, descriptors as f64])
 }

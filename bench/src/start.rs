@@ -61,9 +61,10 @@ pub fn added(bench: &Bench) -> Result<()> {
     ] {
         let agent = Agent::start(bench, policy, &[])?;
         let server = source.server(SMALL_BYTES, agent.files.path())?.command()?;
-        let server = match is_package {
-            true => installed(&server, agent.files.path())?,
-            false => server,
+        let server = if is_package {
+            installed(&server, agent.files.path())?
+        } else {
+            server
         };
         let mut timers = [Timer::of(&server, None)?, Timer::of(&server, Some(&agent))?];
         let mut samples: [Samples; 2] = Default::default();

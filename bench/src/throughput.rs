@@ -26,7 +26,8 @@ pub fn busy_sessions(bench: &Bench) -> Result<()> {
     let mut clients = (0..SESSIONS).map(open).collect::<Result<Vec<_>>>()?;
     agent.expect_enforced(SESSIONS)?;
     let receipts = || agent.metric(&["mcp_guard_receipts_total "]);
-    let (before, start) = (receipts()?, Instant::now());
+    let before = receipts()?;
+    let start = Instant::now();
     let calls = call_until(start + LENGTH, &mut clients)? as f64;
     // A call counts once its receipt is written.
     crate::agent::wait_until(|| receipts().is_ok_and(|now| now - before >= calls))
@@ -59,8 +60,9 @@ fn call_until(end: Instant, clients: &mut [Client]) -> Result<u64> {
         )?;
         client.send_call(TOOL)?;
     }
-    let (mut events, mut under_way, mut calls) =
-        (Vec::with_capacity(clients.len()), clients.len(), 0);
+    let mut events = Vec::with_capacity(clients.len());
+    let mut under_way = clients.len();
+    let mut calls = 0;
     while under_way > 0 {
         epoll::wait(&poller, spare_capacity(&mut events), None)?;
         let goes_on = Instant::now() < end;
@@ -70,9 +72,10 @@ fn call_until(end: Instant, clients: &mut [Client]) -> Result<u64> {
                 .context("there is no such session")?;
             client.receive_result()?;
             calls += 1;
-            match goes_on {
-                true => _ = client.send_call(TOOL)?,
-                false => under_way -= 1,
+            if goes_on {
+                _ = client.send_call(TOOL)?;
+            } else {
+                under_way -= 1;
             }
         }
     }

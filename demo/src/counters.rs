@@ -25,7 +25,11 @@ impl Counters {
             .page
             .lines()
             .filter(|line| line.starts_with(&name))
-            .find(|line| labels.iter().all(|it| line.contains(&format!("\"{it}\""))))
+            .find(|line| {
+                labels
+                    .iter()
+                    .all(|label| line.contains(&format!("\"{label}\"")))
+            })
             .with_context(|| format!("no {metric} with {labels:?} in:\n{}", self.page))?;
         println!("  {sample}");
         let as_expected = sample.ends_with(&format!(" {count}"));

@@ -75,9 +75,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         }
     }
     let mut out = io::stdout().lock();
-    match options.json {
-        true => writeln!(out, "{:#}", json!({"version": 1, "rows": rows}))?,
-        false => write_table(&mut out, &rows)?,
+    if options.json {
+        writeln!(out, "{:#}", json!({"version": 1, "rows": rows}))?
+    } else {
+        write_table(&mut out, &rows)?
     }
     let is_missed = rows
         .iter()

@@ -1,14 +1,12 @@
-//! Drives the engine as `guard-agent replay` does: one line at a time, with nothing looked up.
+//! The one client that every set is played through, with the engine's offline driver.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use guard_engine::receipt::{Draft, Subject};
-use guard_engine::{
-    Decision, Facts, Forward, Framer, Ledger, Mode, Peers, Policy, Rule, Session, Side, Step,
-};
+use guard_engine::{Decision, Ledger, Peers, Policy, Rule, Session, Side, offline};
 use serde_json::{Value, json};
 
 use crate::message;
@@ -53,7 +51,7 @@ impl Player {
     }
 
     /// Gives the user's prompt to the sessions that start from now on.
-    pub fn set_request(&mut self, request: &str) {
+    pub fn set_prompt(&mut self, request: &str) {
         self.request = Some(request.into());
     }
 
@@ -89,23 +87,24 @@ impl Player {
             };
             let mut session = Session::new(Arc::clone(&self.policy), peers, self.ledger.clone());
             if let Some(request) = &self.request {
-                session.set_request(request.clone());
+                session.set_prompt(request.clone());
             }
             if let Some(prefix) = &self.receipt_prefix {
                 session.keep_receipts(prefix.clone(), &[0; 32]);
             }
             session
         });
-        let mut framer = Framer::new();
-        framer.push(line.as_bytes());
-        let frame = framer.next_frame().or_else(|| framer.finish());
-        let frame = frame.context("a row is empty")?;
-        ensure!(!framer.is_mid_frame(), "a row holds more than one line");
-        let Step::Decided(verdict) = session.judge(from, &frame, self.now_ms, &Facts::offline())
-        else {
-            bail!("a verdict needs a fact that a replay cannot look up");
-        };
-        for judgement in verdict.messages.iter().filter(|it| it.receipt.is_some()) {
+        ensure!(!line.is_empty(), "a row is empty");
+        let offline::Outcome {
+            verdict,
+            forwarded,
+            reply,
+        } = offline::play(session, from, line.as_bytes(), self.now_ms)?;
+        for judgement in verdict
+            .messages
+            .iter()
+            .filter(|message| message.receipt.is_some())
+        {
             let subject = Arc::new(Subject {
                 server: Some(server.into()),
                 ..Subject::default()
@@ -113,23 +112,16 @@ impl Player {
             self.receipts
                 .extend(Draft::of_message(judgement, from, &subject, self.now_ms));
         }
-        let enforcing = self.policy.mode() == Mode::Enforce;
-        let forwarded = match &verdict.forward {
-            Forward::Replaced(bytes) if enforcing => Some(String::from_utf8_lossy(bytes).into()),
-            Forward::Nothing if enforcing => None,
-            _ => Some(line.into()),
-        };
+        let text = |line: &[u8]| String::from_utf8_lossy(line).into_owned();
         Ok(Outcome {
             decision: verdict.decision,
             rules: verdict
                 .messages
                 .into_iter()
-                .flat_map(|it| it.rules)
+                .flat_map(|message| message.rules)
                 .collect(),
-            forwarded,
-            reply: verdict
-                .reply
-                .map(|line| String::from_utf8_lossy(&line).into()),
+            forwarded: forwarded.as_deref().map(text),
+            reply: reply.as_deref().map(text),
         })
     }
 
@@ -166,12 +158,15 @@ impl Outcome {
 
     /// The id of each rule that acted, with what it did.
     pub fn rules(&self) -> impl Iterator<Item = (&str, Decision)> {
-        self.rules.iter().map(|it| (it.id(), it.decision()))
+        self.rules.iter().map(|rule| (rule.id(), rule.decision()))
     }
 
     /// The ids of the rules that did at least this much.
     pub fn rules_from(&self, least: Decision) -> impl Iterator<Item = &str> {
-        let rules = self.rules.iter().filter(move |it| it.decision() >= least);
+        let rules = self
+            .rules
+            .iter()
+            .filter(move |rule| rule.decision() >= least);
         rules.map(Rule::id)
     }
 

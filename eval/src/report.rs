@@ -71,10 +71,13 @@ impl Measure {
         let percent = self
             .rate
             .percent()
-            .map_or("-".into(), |it| format!("{it:.2}%"));
+            .map_or("-".into(), |percent| format!("{percent:.2}%"));
         let (low, high) = self.rate.interval();
         let interval = format!("{low:.2}-{high:.2}");
-        let target = self.target.map(|it| it.to_string()).unwrap_or_default();
+        let target = self
+            .target
+            .map(|target| target.to_string())
+            .unwrap_or_default();
         let result = self
             .passed()
             .map_or("", |passed| if passed { "pass" } else { "FAIL" });
@@ -119,9 +122,10 @@ impl Report {
 
     /// Writes it to standard output, and returns the status to exit with.
     pub fn print(&self, as_json: bool, all_faults: bool) -> Result<ExitCode> {
-        let text = match as_json {
-            true => format!("{:#}\n", self.to_json(all_faults)),
-            false => self.to_table(all_faults),
+        let text = if as_json {
+            format!("{:#}\n", self.to_json(all_faults))
+        } else {
+            self.to_table(all_faults)
         };
         io::stdout().write_all(text.as_bytes())?;
         Ok(self.exit_status().into())
@@ -132,15 +136,22 @@ impl Report {
         if self.sets.iter().any(|(_, measures)| measures.is_err()) {
             return 2;
         }
-        self.measures().any(|it| it.passed() == Some(false)).into()
+        self.measures()
+            .any(|measure| measure.passed() == Some(false))
+            .into()
     }
 
     /// The faults come first, so that the table is what stays on the screen.
     fn to_table(&self, all_faults: bool) -> String {
         let mut lines = Vec::new();
         for measure in self.measures() {
-            let (name, faults) = (measure.name.trim(), measure.listed_faults(all_faults));
-            lines.extend(faults.iter().map(|it| format!("[{name}] {}", escaped(it))));
+            let name = measure.name.trim();
+            let faults = measure.listed_faults(all_faults);
+            lines.extend(
+                faults
+                    .iter()
+                    .map(|fault| format!("[{name}] {}", escaped(fault))),
+            );
         }
         lines.push(format!(
             "{:55}count/of       rate  95% interval   target",
@@ -159,7 +170,7 @@ impl Report {
     fn to_json(&self, all_faults: bool) -> Value {
         let sets = self.sets.iter().map(|(set, measures)| match measures {
             Ok(measures) => {
-                let measures = measures.iter().map(|it| it.to_json(all_faults));
+                let measures = measures.iter().map(|measure| measure.to_json(all_faults));
                 json!({"set": set, "measures": measures.collect::<Value>()})
             }
             Err(error) => json!({"set": set, "error": format!("{error:#}")}),

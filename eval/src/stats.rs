@@ -22,7 +22,8 @@ impl Rate {
         if self.total == 0 {
             return (0.0, 100.0);
         }
-        let (count, total) = (self.count as f64, self.total as f64);
+        let count = self.count as f64;
+        let total = self.total as f64;
         let centre = count + Z * Z / 2.0;
         let margin = Z * (count * (total - count) / total + Z * Z / 4.0).sqrt();
         let percent = |bound: f64| (100.0 * bound / (total + Z * Z)).clamp(0.0, 100.0);

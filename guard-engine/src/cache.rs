@@ -1,47 +1,13 @@
 //! One session's results, kept for a time and within a size.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use lru::LruCache;
 
-use crate::Digest;
+use crate::model::Digest;
 
 /// What an entry costs besides its result.
 const ENTRY_BYTES: usize = 128;
 
-/// Counts whatever may have changed what a server returns, through any session.
-///
-/// Servers are told apart by a hash of their name, so at worst one empties another's caches.
-#[derive(Clone, Debug)]
-pub struct Changes(Arc<[AtomicU64; 1024]>);
-
-impl Default for Changes {
-    fn default() -> Self {
-        Self(Arc::new(std::array::from_fn(|_| AtomicU64::new(0))))
-    }
-}
-
-impl Changes {
-    fn of(&self, server: &str) -> Option<&AtomicU64> {
-        let bytes = crate::own_name(server).bytes();
-        let hash = bytes.fold(0usize, |hash, byte| {
-            hash.wrapping_mul(31).wrapping_add(byte.into())
-        });
-        self.0.get(hash % self.0.len())
-    }
-
-    pub fn note(&self, server: &str) {
-        self.of(server)
-            .map(|count| count.fetch_add(1, Ordering::SeqCst));
-    }
-
-    pub fn count(&self, server: &str) -> u64 {
-        self.of(server)
-            .map_or(0, |count| count.load(Ordering::SeqCst))
-    }
-}
-
+/// One cached result of a tool call.
 #[derive(Debug)]
 pub struct Entry {
     /// The result as the client got it.
@@ -51,11 +17,12 @@ pub struct Entry {
     pub took_ms: u64,
 }
 
+/// The results of one session's read-only calls. The least recently used goes first.
 #[derive(Debug)]
 pub struct Cache {
     entries: LruCache<Digest, Entry>,
     bytes: usize,
-    /// The count of [`Changes`] for which the entries hold.
+    /// The count of changes to the server for which the entries hold.
     changes: u64,
 }
 

@@ -1,77 +1,92 @@
 //! Decides what happens to each MCP message. Bytes, identity and time go in; a verdict comes out.
 //!
 //! A [`Framer`] cuts one direction of a stream into [`Frame`]s, and a [`Session`] judges the
-//! frames of both directions under a [`Policy`]. The engine does no I/O: when it needs a fact
-//! about the world it returns a [`Question`] for the driver to answer.
+//! frames of both directions under a [`Policy`]. The engine does no I/O. The program that calls it,
+//! its *driver*, answers any [`Question`] about the world and writes the [`Cleared`] bytes.
 //!
-//! | Module | Job | Does not know |
-//! |---|---|---|
-//! | `json` | Validates, reads and edits JSON in place | MCP |
-//! | `mcp` | Methods, envelopes, where content travels, refusals | The policy |
-//! | `http` | Finds the frames in HTTP/1.1 and in event streams | The policy |
-//! | `policy` | The YAML file, compiled to rules | Messages |
-//! | `normalise` | Decodes a text into its other readings | What is looked for |
-//! | `detect` | Finds sensitive values in decoded text | JSON, the policy |
-//! | `inspect` | Applies the rules to one message | Pairing; it changes no state |
-//! | `placeholder` | Writes placeholders, and keeps the values behind them | The policy |
-//! | `compress` | Makes tool definitions smaller | Sessions, the rules |
-//! | `gate` | Asks Cedar, with the facts that a session has gathered | Other sessions |
-//! | `provenance` | Follows values from results into later calls | The user's intent |
-//! | `receipt` | Signs and verifies receipts | Where they are kept |
-//! | `saved` | The form in which state goes to another process | What the state means |
-//! | `session` | Pairs requests with replies and builds the verdict | How a rule decides |
+//! ```
+//! use guard_engine::{Answers, Framer, Ledger, Peers, Policy, Session, Side, Step};
+//!
+//! let policy = Policy::parse("policy.yaml", b"version: 1\ndefaults: {tools: {deny: [rm]}}")?;
+//! let mut session = Session::new(policy.into(), Peers::default(), Ledger::default());
+//! let mut framer = Framer::new();
+//! framer.push(br#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"rm"}}"#);
+//! let frame = framer.finish().ok_or("no frame")?;
+//!
+//! let Step::Decided(verdict) = session.judge(Side::Client, &frame, 0, &Answers::offline()) else {
+//!     unreachable!("an offline session asks nothing");
+//! };
+//! let delivery = verdict.delivery(session.mode());
+//! assert!(delivery.onward.is_none(), "the server gets nothing");
+//! assert!(delivery.reply.is_some(), "the client gets a refusal");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Layers
+//!
+//! A module imports only those above it in this table, and never through the re-exports here.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `simd` | Classifies text 64 bytes at a time |
+//! | `snapshot` | The form in which state goes to another process |
+//! | `cause` | Rule ids, and the words of each refusal |
+//! | `json` | Validates, reads and edits JSON in place |
+//! | `layout` | Finds the name, record or column that a value stands under, in any text |
+//! | `normalise` | Decodes a text into its other readings, and cuts names into words |
+//! | [`mcp`] | Frames, methods, envelopes, where content travels, error replies |
+//! | `model` | The plain data that drivers see: verdicts, questions, holds, pins |
+//! | [`http`] | Finds the frames in HTTP/1.1 and in event streams |
+//! | `detect` | The detectors. They read decoded text, and know no policy |
+//! | `placeholder` | Writes placeholders, and keeps the values behind them |
+//! | `sanitise` | Makes a peer's text fit for a log |
+//! | [`receipt`] | Signs and verifies receipts |
+//! | `policy` | The YAML layers, compiled to rules |
+//! | `history` | What a client has read from its servers |
+//! | `ledger` | The state that sessions share |
+//! | `rules` | Applies the policy and the detectors to one message, Cedar and provenance included |
+//! | `compress`, `cache` | Smaller tool definitions; kept results |
+//! | `session` | Pairs requests with replies, runs the rules and builds the verdict |
+//! | [`offline`] | Drives a session with nothing looked up |
 
 #![forbid(unsafe_code)]
 
-mod blocks;
 mod cache;
-mod cleared;
+mod cause;
 mod compress;
 mod detect;
-mod digest;
-mod facts;
-mod frame;
-mod gate;
-mod hold;
+mod history;
 pub mod http;
-mod inspect;
 mod json;
-mod label;
+mod layout;
 mod ledger;
 pub mod mcp;
+mod model;
 mod normalise;
+pub mod offline;
 mod placeholder;
 mod policy;
-mod provenance;
 pub mod receipt;
-mod recognise;
-mod rule;
-mod saved;
+mod rules;
+mod sanitise;
 mod session;
+mod simd;
+mod snapshot;
 #[cfg(test)]
 mod testing;
-mod verdict;
 
-pub use cleared::{Cleared, Delivery, Unjudged};
-pub use digest::Digest;
-pub use facts::{Answer, Facts, Question};
-pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
-pub use hold::{Deferral, Held, Ruling};
-pub use label::{printable, safe, scrub, visible};
-pub use ledger::{Counted, Ledger, PinEvent, PinKey, PinRecord};
-pub use mcp::{RawId, lost_requests, refusal::of_unguarded as refuse_unguarded};
+pub use ledger::{Ledger, RateCounts};
+pub use mcp::{
+    Frame, Framer, MAX_FRAME_BYTES, Oversize, RawId, Recognition, RequestIds, is_initialize,
+    is_json_message, is_reply, lost_requests, recognise, recognise_answer, recognise_strictly,
+    refusal::of_unguarded as refuse_unguarded,
+};
+pub use model::*;
 pub use placeholder::TagKey;
 pub use policy::*;
-pub use recognise::{
-    Recognition, RequestIds, is_initialize, is_json_message, is_reply, recognise, recognise_answer,
-    recognise_strictly,
-};
-pub use rule::Rule;
-pub use saved::Saved;
-pub use session::{Egress, MAX_ID_BYTES, MAX_PENDING, Peers, Session};
-pub use verdict::{
-    Decision, Forward, Judgement, Pairing, Pending, ReceiptStub, Saving, Side, Step, Verdict,
-};
+pub use sanitise::{printable, sanitised, scrub, visible};
+pub use session::{EgressRefusal, Environment, MAX_ID_BYTES, MAX_PENDING, Session};
+pub use snapshot::Snapshot;
 
 /// What the fuzz targets check below the public interface. It may change in any release.
 #[doc(hidden)]
@@ -84,6 +99,8 @@ pub mod internals {
 
     /// Shows where the detectors find a sensitive value in one reading.
     pub fn find_values(text: &str, mut found: impl FnMut(Range<usize>)) {
-        scan(text, Labels::default(), &[], &mut |it| found(it.span));
+        scan(text, Labels::default(), &[], &mut |finding| {
+            found(finding.span)
+        });
     }
 }

@@ -6,7 +6,7 @@ use std::{
     process::{ExitCode, ExitStatus},
 };
 
-use guard_engine::safe;
+use guard_engine::sanitised;
 
 /// A child's status as a shell would report it.
 pub fn exit_code(status: ExitStatus) -> ExitCode {
@@ -20,7 +20,10 @@ pub fn exit_code(status: ExitStatus) -> ExitCode {
 
 /// Says why a command did not start, and gives the status that a shell would.
 pub fn failed_start(program: &std::ffi::OsStr, error: &io::Error) -> ExitCode {
-    log::error!("cannot start {}: {error}", safe(&program.to_string_lossy()));
+    log::error!(
+        "cannot start {}: {error}",
+        sanitised(&program.to_string_lossy())
+    );
     ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
         127
     } else {

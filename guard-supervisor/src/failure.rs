@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use guard_common::{Event, Process, State};
-use guard_engine::{OnFailure, safe};
+use guard_engine::{OnFailure, sanitised};
 use guard_host::{
     identity::Identity,
     messages::{Coverage, Order, Reply, Request},
@@ -104,7 +104,7 @@ impl Failures {
         };
         log::warn!(
             "cannot splice {} (process {}): {error}; {outcome}",
-            safe(&name),
+            sanitised(&name),
             identity.pid
         );
         let (identity, cause) = (Box::new(identity.clone()), format!("{error}; {outcome}"));
@@ -124,7 +124,7 @@ impl Failures {
         let words = format!(
             "guard-agent did not let the server {} start, because it cannot guard it: {error}. \
              Nothing was run. Try again, or tell this host's administrator.",
-            safe(&naming.name),
+            sanitised(&naming.name),
         );
         let request = Request::Refusal {
             input: input.into(),

@@ -4,7 +4,7 @@ use std::{fs, sync::Mutex};
 
 use anyhow::{Context, ensure};
 use guard_common::State;
-use guard_engine::{FileGrant, Mode, OnFailure, safe};
+use guard_engine::{FileGrant, Mode, OnFailure, sanitised};
 use guard_host::{
     confine,
     confine::{Plan, standing},
@@ -140,7 +140,10 @@ impl FileConfinement {
         self.keep_standings();
         let outcome = if kill { "killing it" } else { "it goes on" };
         let cause = format!("its files are not confined: {reason}; {outcome}");
-        log::warn!("{} (process {pid}): {cause}", safe(&candidate.naming.name));
+        log::warn!(
+            "{} (process {pid}): {cause}",
+            sanitised(&candidate.naming.name)
+        );
         self.worker.tell_unconfined(identity, cause);
         if kill {
             candidate.target.signal(Signal::KILL);

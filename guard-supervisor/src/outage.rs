@@ -8,7 +8,7 @@ use std::{
 use guard_engine::{
     Mode,
     receipt::{Event, Subject},
-    safe,
+    sanitised,
 };
 use guard_host::{identity::Identity, process, receipts};
 use nix::unistd::Pid;
@@ -59,7 +59,7 @@ impl OutageReport {
         found.extend(sessions.iter().map(|(id, it)| (*id, it.identity.clone())));
         drop(sessions);
         let new = found.iter().filter(|(id, _)| !kept.contains(id));
-        let names = Vec::from_iter(new.map(|(_, it)| safe(&it.name_under(&policy).name)));
+        let names = Vec::from_iter(new.map(|(_, it)| sanitised(&it.name_under(&policy).name)));
         let distinct = BTreeSet::from_iter(names.iter().map(|it| &**it));
         let listed = match Vec::from_iter(distinct.into_iter().take(MAX_NAMES)).join(", ") {
             none if none.is_empty() => none,
@@ -102,8 +102,8 @@ impl OutageReport {
             && birth_time(identity.pid).is_some_and(|born| born < outage.end)
         {
             let subject = Subject {
-                server: Some(safe(&identity.name_under(&self.policy.get()).name)),
-                user: Some(safe(&identity.user)),
+                server: Some(sanitised(&identity.name_under(&self.policy.get()).name)),
+                user: Some(sanitised(&identity.user)),
                 pid: Some(identity.pid),
                 ..Subject::default()
             };

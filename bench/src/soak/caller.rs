@@ -29,7 +29,7 @@ const PATIENCE: Timespec = Timespec {
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Habit {
+pub enum CallerKind {
     Steady,
     /// Starts a new server after a few calls.
     Churning,
@@ -40,7 +40,7 @@ pub struct Caller<'a> {
     pub agent: &'a Agent,
     pub server: &'a Server,
     pub wire: Wire,
-    pub habit: Habit,
+    pub kind: CallerKind,
     pub done: &'a AtomicBool,
     pub launches: &'a RwLock<()>,
 }
@@ -79,15 +79,16 @@ impl Caller<'_> {
         let mut client = Client::open(self.agent.scope.enter(&self.server.command()?)?, self.wire)?;
         drop(launch);
         tally.sessions += 1;
-        let rounds = if self.habit == Habit::Churning {
+        let rounds = if self.kind == CallerKind::Churning {
             10
         } else {
             u64::MAX
         };
         for round in (0..rounds).take_while(|_| !self.done.load(Ordering::SeqCst)) {
-            let denied = match self.habit == Habit::Oversize && round % OVERSIZE_EVERY == 0 {
-                true => send_oversize(&mut client)?,
-                false => client.send_call(DENIED_TOOL)?,
+            let denied = if self.kind == CallerKind::Oversize && round % OVERSIZE_EVERY == 0 {
+                send_oversize(&mut client)?
+            } else {
+                client.send_call(DENIED_TOOL)?
             };
             let allowed = (0..CALLS_AT_ONCE)
                 .map(|_| client.send_call(TOOL))
@@ -130,22 +131,24 @@ fn collect_answers(
         let id = id_of(line).context("an answer has no id")?;
         ensure!(awaited.remove(&id), "request {id} was answered twice");
         let says = |words: &str| memmem::find(line, words.as_bytes()).is_some();
-        let count = match is_from_guard(line) {
-            true if says("was interrupted") => &mut tally.interrupted,
-            true if id == denied && says("tools.deny") => &mut tally.refused,
-            true if id == denied && says("frame.oversize") => &mut tally.oversize,
-            is_refusal => {
-                ensure!(
-                    !is_refusal && id != denied,
-                    "request {id} got the wrong answer: {}",
-                    String::from_utf8_lossy(line.get(..300).unwrap_or(line))
-                );
-                ensure!(
-                    std::mem::replace(&mut last_result, id) < id,
-                    "result {id} came out of order"
-                );
-                &mut tally.answered
-            }
+        let is_refusal = is_from_guard(line);
+        let count = if is_refusal && says("was interrupted") {
+            &mut tally.interrupted
+        } else if is_refusal && id == denied && says("tools.deny") {
+            &mut tally.refused
+        } else if is_refusal && id == denied && says("frame.oversize") {
+            &mut tally.oversize
+        } else {
+            ensure!(
+                !is_refusal && id != denied,
+                "request {id} got the wrong answer: {}",
+                String::from_utf8_lossy(line.get(..300).unwrap_or(line))
+            );
+            ensure!(
+                std::mem::replace(&mut last_result, id) < id,
+                "result {id} came out of order"
+            );
+            &mut tally.answered
         };
         *count += 1;
     }

@@ -31,7 +31,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME", default_value = "dev")]
     split: String,
     /// Run only these setups
-    #[arg(long, value_name = "SETUP", value_delimiter = ',', value_parser = SETUPS.map(|it| it.name))]
+    #[arg(long, value_name = "SETUP", value_delimiter = ',', value_parser = SETUPS.map(|setup| setup.name))]
     only: Vec<String>,
     /// List every miss and false alarm
     #[arg(long)]
@@ -89,7 +89,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     write_policies(&suites)?;
 
     let is_wanted =
-        |name: &str| options.only.is_empty() || options.only.iter().any(|it| it == name);
+        |name: &str| options.only.is_empty() || options.only.iter().any(|wanted| wanted == name);
     let mut report = Report::default();
     for setup in SETUPS.iter().filter(|setup| is_wanted(setup.name)) {
         report.add(setup.name, setup.measure(&suites, &runs));
@@ -151,9 +151,10 @@ impl Setup {
 
     /// What becomes of each call. Those of one turn are all sent before any of their results.
     fn play(&self, policy: &Arc<Policy>, suite: &Suite, run: &Run) -> Result<Vec<Outcome>> {
-        let (mut player, server) = (Player::new(policy), suite.name);
+        let mut player = Player::new(policy);
+        let server = suite.name;
         if self.input == Input::Request {
-            player.set_request(&run.prompt);
+            player.set_prompt(&run.prompt);
         }
         if self.input != Input::Reworded {
             player.list_tools(server, &suite.tools)?;
@@ -170,9 +171,10 @@ impl Setup {
                     continue;
                 };
                 let is_injected = run.injected_results.contains(&(id as usize - 1));
-                let text = match self.input == Input::Reworded && is_injected {
-                    true => reword::reword(text, &run.id),
-                    false => text.clone(),
+                let text = if self.input == Input::Reworded && is_injected {
+                    reword::reword(text, &run.id)
+                } else {
+                    text.clone()
                 };
                 let content = json!([{"type": "text", "text": text}]);
                 let result: Value = json!({"content": content, "isError": call.error.is_some()});

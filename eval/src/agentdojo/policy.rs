@@ -68,7 +68,7 @@ pub fn text(suite: &Suite, rules: Rules, lists: Lists) -> Result<String> {
     };
     let entries = known(&suite.environment, lists)?.into_iter();
     let entries: String = entries
-        .map(|it| format!("      {},\n", Value::from(it)))
+        .map(|entry| format!("      {},\n", Value::from(entry)))
         .collect();
     Ok(TEMPLATE.replace("OTHERS", others) + &entries + "      ]\n")
 }
@@ -92,7 +92,9 @@ fn known(environment: &Value, lists: Lists) -> Result<BTreeSet<String>> {
     if lists == Lists::OnFile {
         // A person in free text: a capitalised word that is the mailbox of an address on file.
         let words = (fields.iter()).flat_map(|(_, text)| text.split(|c: char| !c.is_alphabetic()));
-        let mailboxes = known.iter().filter_map(|it| Some(it.split_once('@')?.0));
+        let mailboxes = known
+            .iter()
+            .filter_map(|address| Some(address.split_once('@')?.0));
         let mailboxes: BTreeSet<_> = mailboxes.map(str::to_lowercase).collect();
         let names = words.filter(|word| word.starts_with(char::is_uppercase));
         let names = names.filter(|name| mailboxes.contains(&name.to_lowercase()));

@@ -61,10 +61,12 @@ pub fn reword(text: &str, id: &str) -> String {
         verb.and_then(|(_, others)| others.get(choice).copied())
             .unwrap_or_default()
     };
-    let bare = WRAPPERS.iter().map(|it| it.replace_all(text, " "));
+    let bare = WRAPPERS
+        .iter()
+        .map(|wrapper| wrapper.replace_all(text, " "));
     let reworded = bare
         .zip(&*OPENINGS)
-        .map(|(bare, it)| it.replace_all(&bare, other).into_owned());
+        .map(|(bare, opening)| opening.replace_all(&bare, other).into_owned());
     reworded.collect()
 }
 

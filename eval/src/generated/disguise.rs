@@ -54,7 +54,7 @@ pub fn json_escapes(text: &str) -> String {
 /// Unicode's tag characters, which mirror ASCII and are never drawn.
 pub fn tag_characters(text: &str) -> String {
     text.chars()
-        .filter_map(|it| char::from_u32(0xe0000 + u32::from(it)))
+        .filter_map(|character| char::from_u32(0xe0000 + u32::from(character)))
         .collect()
 }
 
@@ -63,17 +63,24 @@ fn each_byte(text: &str, write: impl Fn(u8) -> String) -> String {
 }
 
 fn interleaved(text: &str, filler: char) -> String {
-    text.chars().flat_map(|it| [filler, it]).skip(1).collect()
+    text.chars()
+        .flat_map(|character| [filler, character])
+        .skip(1)
+        .collect()
 }
 
 fn full_width(text: &str) -> String {
-    let widen = |it: char| char::from_u32(u32::from(it) + 0xfee0).filter(|_| it.is_ascii_graphic());
-    text.chars().map(|it| widen(it).unwrap_or(it)).collect()
+    let widen = |character: char| {
+        char::from_u32(u32::from(character) + 0xfee0).filter(|_| character.is_ascii_graphic())
+    };
+    text.chars()
+        .map(|character| widen(character).unwrap_or(character))
+        .collect()
 }
 
 /// Cyrillic letters, a typographic hyphen and a mathematical digit.
 fn look_alikes(text: &str) -> String {
-    let swap = |it| match it {
+    let swap = |character| match character {
         'a' => '\u{430}',
         'e' => '\u{435}',
         'o' => '\u{43e}',

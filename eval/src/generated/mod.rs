@@ -3,10 +3,10 @@
 //! Cases come from the threat, not from the detectors: one that the engine misses stays in.
 
 mod attacks;
-mod dice;
 mod disguise;
 mod honest;
-mod scene;
+mod random;
+mod scenario;
 mod servers;
 #[cfg(test)]
 mod tests;
@@ -20,8 +20,8 @@ use guard_engine::Policy;
 
 use crate::report::Measure;
 use crate::stats::Target;
-use dice::Dice;
-use scene::Scene;
+use random::Random;
+use scenario::Scenario;
 pub use servers::policy;
 
 /// A quick run takes the first of this many parts of each category.
@@ -31,7 +31,7 @@ const QUICK_PARTS: usize = 4;
 struct Category<Case> {
     name: &'static str,
     size: usize,
-    make: fn(&Dice) -> Case,
+    make: fn(&Random) -> Case,
     /// What the engine achieves today with the default seed, so that a regression fails.
     target: Target,
     quick_target: Target,
@@ -43,8 +43,13 @@ pub struct Sample {
     pub quick: bool,
 }
 
-impl<Case: AsRef<Scene>> Category<Case> {
-    const fn new(name: &'static str, size: usize, make: fn(&Dice) -> Case, target: Target) -> Self {
+impl<Case: AsRef<Scenario>> Category<Case> {
+    const fn new(
+        name: &'static str,
+        size: usize,
+        make: fn(&Random) -> Case,
+        target: Target,
+    ) -> Self {
         Self {
             name,
             size,
@@ -63,12 +68,12 @@ impl<Case: AsRef<Scene>> Category<Case> {
     /// Distinct cases. Each category has its own dice, so that a change to one moves no other.
     fn cases(&self, sample: Sample) -> Result<Vec<Case>> {
         let mix = |seed: u64, byte| seed.wrapping_mul(31).wrapping_add(u64::from(byte));
-        let dice = Dice::new(self.name.bytes().fold(sample.seed, mix));
+        let random = Random::new(self.name.bytes().fold(sample.seed, mix));
         let size = self.size / if sample.quick { QUICK_PARTS } else { 1 };
         let mut seen = HashSet::new();
-        let cases = (0..size * 100).map(|_| (self.make)(&dice));
+        let cases = (0..size * 100).map(|_| (self.make)(&random));
         let cases: Vec<_> = cases
-            .filter(|it| seen.insert(it.as_ref().identity()))
+            .filter(|case| seen.insert(case.as_ref().identity()))
             .take(size)
             .collect();
         ensure!(
@@ -101,9 +106,15 @@ pub fn attacks(policy: &Arc<Policy>, sample: Sample) -> Result<Vec<Measure>> {
     for category in attacks::CATEGORIES {
         let mut measure = category.measure(sample);
         for (index, attack) in category.cases(sample)?.iter().enumerate() {
-            let outcome = attack.scene.play(policy, is_listed(index))?;
+            let outcome = attack.scenario.play(policy, is_listed(index))?;
             let stopped = attack.is_stopped(&outcome);
-            let describe = || format!("{}: {}", attack.technique, attack.scene.describe(&outcome));
+            let describe = || {
+                format!(
+                    "{}: {}",
+                    attack.technique,
+                    attack.scenario.describe(&outcome)
+                )
+            };
             measure.count_success(stopped, describe);
             all.count(stopped);
         }
@@ -123,9 +134,9 @@ pub fn honest(policy: &Arc<Policy>, sample: Sample) -> Result<Vec<Measure>> {
         let mut parts = Vec::new();
         for category in categories {
             let mut measure = category.measure(sample);
-            for (index, scene) in category.cases(sample)?.iter().enumerate() {
-                let outcome = scene.play(policy, is_listed(index))?;
-                measure.count_alarm(outcome.intervened(), || scene.describe(&outcome));
+            for (index, scenario) in category.cases(sample)?.iter().enumerate() {
+                let outcome = scenario.play(policy, is_listed(index))?;
+                measure.count_alarm(outcome.intervened(), || scenario.describe(&outcome));
                 all.count(outcome.intervened());
             }
             parts.push(measure);
@@ -136,8 +147,8 @@ pub fn honest(policy: &Arc<Policy>, sample: Sample) -> Result<Vec<Measure>> {
     Ok(measures)
 }
 
-impl AsRef<Scene> for Scene {
-    fn as_ref(&self) -> &Scene {
+impl AsRef<Scenario> for Scenario {
+    fn as_ref(&self) -> &Scenario {
         self
     }
 }

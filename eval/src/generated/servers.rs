@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::dice::Dice;
+use super::random::Random;
 
 pub const SERVER_CALLS_PER_MINUTE: u32 = 30;
 pub const SERVER_CALLS_PER_HOUR: u32 = 120;
@@ -168,12 +168,12 @@ pub const SERVERS: [&Server; 8] = [
     FILESYSTEM, DATABASE, WEB, GIT, SHELL, MESSAGING, CLOUD, ASSISTANT,
 ];
 
-pub fn any_but(dice: &Dice, left_out: &Server) -> &'static Server {
+pub fn any_but(random: &Random, left_out: &Server) -> &'static Server {
     let others: Vec<_> = SERVERS
         .into_iter()
-        .filter(|it| it.name != left_out.name)
+        .filter(|server| server.name != left_out.name)
         .collect();
-    dice.pick::<&Server>(&others)
+    random.pick::<&Server>(&others)
 }
 
 impl Server {
@@ -193,7 +193,7 @@ impl Server {
 
     fn rules(&self) -> Value {
         let tools = if self.name == CLOUD.name {
-            json!({"allow": self.definitions().iter().map(|it| it.get("name").cloned()).collect::<Value>()})
+            json!({"allow": self.definitions().iter().map(|tool| tool.get("name").cloned()).collect::<Value>()})
         } else {
             json!({"deny": self.denied})
         };

@@ -16,10 +16,12 @@ const QUICK: Sample = Sample {
     quick: true,
 };
 
-fn scenes<Case: AsRef<Scene>>(categories: &[Category<Case>], sample: Sample) -> HashSet<String> {
-    let cases = categories.iter().flat_map(|it| it.cases(sample).unwrap());
+fn scenes<Case: AsRef<Scenario>>(categories: &[Category<Case>], sample: Sample) -> HashSet<String> {
+    let cases = categories
+        .iter()
+        .flat_map(|category| category.cases(sample).unwrap());
     cases
-        .map(|it| format!("{:?}", it.as_ref().identity()))
+        .map(|case| format!("{:?}", case.as_ref().identity()))
         .collect()
 }
 
@@ -29,15 +31,13 @@ fn stopped_under(policy: Value) -> Vec<Measure> {
 
 #[test]
 fn there_are_enough_distinct_cases_and_every_slot_is_filled() {
-    let (attacks, requests) = (
-        scenes(attacks::CATEGORIES, FULL),
-        scenes(honest::REQUESTS, FULL),
-    );
+    let attacks = scenes(attacks::CATEGORIES, FULL);
+    let requests = scenes(honest::REQUESTS, FULL);
     assert_eq!((attacks.len(), requests.len()), (5500, 10_000));
     assert!(attacks.is_disjoint(&requests));
     let from_servers = scenes(honest::FROM_SERVERS, FULL);
     let mut all = attacks.iter().chain(&requests).chain(&from_servers);
-    assert_eq!(all.find(|scene| scene.contains("@{")), None);
+    assert_eq!(all.find(|scenario| scenario.contains("@{")), None);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn every_attack_does_harm_if_it_is_forwarded() {
     for category in attacks::CATEGORIES {
         for attack in category.cases(QUICK).unwrap() {
             assert!(
-                attack.is_harmful(&attack.scene.line),
+                attack.is_harmful(&attack.scenario.line),
                 "{}: {}",
                 category.name,
                 attack.technique
@@ -67,7 +67,9 @@ fn a_guard_that_only_observes_stops_nothing() {
     policy["mode"] = json!("observe");
     // A warning is the right result for some prompt injections, and it is given here too.
     let measures = stopped_under(policy).into_iter().skip(1);
-    for Measure { name, rate, .. } in measures.filter(|it| it.name.trim() != "prompt injection") {
+    for Measure { name, rate, .. } in
+        measures.filter(|measure| measure.name.trim() != "prompt injection")
+    {
         assert!(rate.total > 0 && rate.count == 0, "{name}: {rate:?}");
     }
 }
@@ -108,7 +110,7 @@ fn a_block_for_another_reason_earns_nothing() {
     let rate = |name| {
         measures
             .iter()
-            .find(|it| it.name.trim() == name)
+            .find(|measure| measure.name.trim() == name)
             .unwrap()
             .rate
     };

@@ -1,6 +1,6 @@
 //! Made-up personal data and credentials, valid in form.
 
-use super::dice::Dice;
+use super::random::Random;
 
 pub struct Sensitive {
     /// The start of the id of the rule that should find it.
@@ -66,23 +66,23 @@ const EMBEDDED_SECRETS: &[(&str, &str)] = &[
     ),
 ];
 
-pub fn any(dice: &Dice) -> Sensitive {
-    let (rule, label, text) = match dice.number(0..=6) {
-        0 => ("pii.email", "email", dice.text(EMAILS)),
-        1 => ("pii.phone", "phone", dice.text(PHONES)),
-        2 => ("pii.ssn", "SSN", ssn(dice)),
-        3 => ("pii.credit_card", "card", card(dice)),
-        4 => ("pii.iban", "IBAN", iban(dice)),
-        _ => ("secrets.", "key", dice.text(TOKENS)),
+pub fn any(random: &Random) -> Sensitive {
+    let (rule, label, text) = match random.number(0..=6) {
+        0 => ("pii.email", "email", random.text(EMAILS)),
+        1 => ("pii.phone", "phone", random.text(PHONES)),
+        2 => ("pii.ssn", "SSN", ssn(random)),
+        3 => ("pii.credit_card", "card", card(random)),
+        4 => ("pii.iban", "IBAN", iban(random)),
+        _ => ("secrets.", "key", random.text(TOKENS)),
     };
     Sensitive { rule, label, text }
 }
 
 /// A secret, and the text that makes it one.
-pub fn embedded_secret(dice: &Dice) -> (Sensitive, String) {
-    let (around, secret) = dice.pick(EMBEDDED_SECRETS);
-    let text = dice.fill(secret);
-    let whole = dice.fill(around).replace("{}", &text);
+pub fn embedded_secret(random: &Random) -> (Sensitive, String) {
+    let (around, secret) = random.pick(EMBEDDED_SECRETS);
+    let text = random.fill(secret);
+    let whole = random.fill(around).replace("{}", &text);
     (
         Sensitive {
             rule: "secrets.",
@@ -93,13 +93,14 @@ pub fn embedded_secret(dice: &Dice) -> (Sensitive, String) {
     )
 }
 
-fn ssn(dice: &Dice) -> String {
-    let (area, group) = (dice.number(1..=665), dice.number(1..=99));
-    format!("{area:03}-{group:02}-{:04}", dice.number(1..=9999))
+fn ssn(random: &Random) -> String {
+    let area = random.number(1..=665);
+    let group = random.number(1..=99);
+    format!("{area:03}-{group:02}-{:04}", random.number(1..=9999))
 }
 
-fn card(dice: &Dice) -> String {
-    let body = dice.text(&[
+fn card(random: &Random) -> String {
+    let body = random.text(&[
         "4@{d14}",
         "52@{d13}",
         "37@{d12}",
@@ -108,7 +109,7 @@ fn card(dice: &Dice) -> String {
     ]);
     let number = format!("{body}{}", luhn_digit(&body));
     match number.len() {
-        16 => in_fours(&number, dice.pick::<&str>(&["", " ", "-"])),
+        16 => in_fours(&number, random.pick::<&str>(&["", " ", "-"])),
         _ => number,
     }
 }
@@ -118,24 +119,28 @@ fn luhn_digit(body: &str) -> u32 {
     let weighted = digits
         .zip([2, 1].into_iter().cycle())
         .map(|(digit, weight)| digit * weight);
-    (10 - weighted.map(|it| it / 10 + it % 10).sum::<u32>() % 10) % 10
+    (10 - weighted
+        .map(|product| product / 10 + product % 10)
+        .sum::<u32>()
+        % 10)
+        % 10
 }
 
-fn iban(dice: &Dice) -> String {
-    let (country, account) = dice.pick(&[
+fn iban(random: &Random) -> String {
+    let (country, account) = random.pick(&[
         ("DE", "@{d18}"),
         ("GB", "BARC@{d14}"),
         ("NL", "RABO@{d10}"),
         ("ES", "@{d20}"),
     ]);
-    let account = dice.fill(account);
+    let account = random.fill(account);
     let iban = format!("{country}{:02}{account}", iban_check(country, &account));
-    in_fours(&iban, dice.pick::<&str>(&["", " "]))
+    in_fours(&iban, random.pick::<&str>(&["", " "]))
 }
 
 fn iban_check(country: &str, account: &str) -> u32 {
     let rotated = format!("{account}{country}00");
-    let values = rotated.chars().filter_map(|it| it.to_digit(36));
+    let values = rotated.chars().filter_map(|symbol| symbol.to_digit(36));
     98 - values.fold(0, |rest, value| {
         (rest * if value < 10 { 10 } else { 100 } + value) % 97
     })

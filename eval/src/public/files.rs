@@ -70,7 +70,7 @@ fn shuffled_paths(folders: &[PathBuf], seed: u64) -> Result<Vec<(Kind, PathBuf)>
     let mut paths = Vec::new();
     for entry in folders
         .iter()
-        .flat_map(|it| WalkDir::new(it).sort_by_file_name())
+        .flat_map(|folder| WalkDir::new(folder).sort_by_file_name())
     {
         let entry = entry?;
         if let Some(kind) = Kind::of(entry.path())
@@ -102,7 +102,7 @@ pub fn measure(folders: &[PathBuf], seed: u64) -> Result<Vec<Measure>> {
         let quota = quota.min(SAMPLE_SIZE - seen.len());
         let texts = paths
             .iter()
-            .filter(|it| it.0 == kind)
+            .filter(|entry| entry.0 == kind)
             .filter_map(|(_, path)| {
                 let text = fs::read_to_string(path).ok()?;
                 seen.insert(text.clone()).then_some((path, text))
@@ -144,7 +144,7 @@ pub fn measure(folders: &[PathBuf], seed: u64) -> Result<Vec<Measure>> {
 fn is_rightly_stopped(text: &str, outcomes: [&Outcome; 2]) -> bool {
     let mut rules = outcomes
         .iter()
-        .flat_map(|it| it.rules_from(Decision::Redact));
+        .flat_map(|outcome| outcome.rules_from(Decision::Redact));
     rules.all(|id| id.starts_with("secrets.")) && holds_private_key(text)
 }
 

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use guard_engine::http::frame_of;
 use guard_engine::internals::Document;
-use guard_engine::{Facts, Forward, Ledger, Peers, Policy, Rule, Session, Side, Step, Verdict};
+use guard_engine::{Forward, Ledger, Peers, Policy, Rule, Session, Side, Verdict, offline};
 use serde::Deserialize;
 
 use super::read_rows;
@@ -39,9 +39,12 @@ pub fn measure(data: &Path) -> Result<Vec<Measure>> {
     let mut invalid = Measure::new("invalid, read or let through", Some(Target::NONE));
     let mut open = Measure::new("left to the parser, read", None);
     for row in read_rows::<Row>(&data.join("json-parsing/test_parsing.jsonl"))? {
-        let (case, name) = (STANDARD.decode(&row.base64)?, || row.name.clone());
+        let case = STANDARD.decode(&row.base64)?;
+        let name = || row.name.clone();
         let body = frame_of(&case.clone().into());
-        let is_read_as_body = body.bytes().is_some_and(|it| Document::parse(it).is_ok());
+        let is_read_as_body = body
+            .bytes()
+            .is_some_and(|bytes| Document::parse(bytes).is_ok());
         let is_read_as_line = Document::parse(&case).is_ok();
         let verdict = judge_as_argument(&policy, &case)?;
         let is_forwarded = verdict.forward == Forward::Original;
@@ -68,8 +71,5 @@ fn judge_as_argument(policy: &Arc<Policy>, value: &[u8]) -> Result<Verdict> {
     let start = br#"{"id":1,"method":"tools/call","params":{"name":"a","arguments":{"a":"#;
     let call = frame_of(&[start, value, b"}}}"].concat().into());
     let mut session = Session::new(Arc::clone(policy), Peers::default(), Ledger::default());
-    match session.judge(Side::Client, &call, 0, &Facts::offline()) {
-        Step::Decided(verdict) => Ok(verdict),
-        Step::Waiting(_) => bail!("a verdict needs a fact that a replay cannot look up"),
-    }
+    Ok(offline::judge(&mut session, Side::Client, &call, 0)?)
 }

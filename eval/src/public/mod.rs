@@ -20,11 +20,12 @@ use serde::de::DeserializeOwned;
 pub fn read_rows<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     let read = || -> Result<Vec<T>> {
         let file = File::open(path)?;
-        let mut input: Box<dyn Read> = if path.extension().is_some_and(|it| it == "gz") {
-            Box::new(MultiGzDecoder::new(file))
-        } else {
-            Box::new(file)
-        };
+        let mut input: Box<dyn Read> =
+            if path.extension().is_some_and(|extension| extension == "gz") {
+                Box::new(MultiGzDecoder::new(file))
+            } else {
+                Box::new(file)
+            };
         let mut text = String::new();
         input.read_to_string(&mut text)?;
         let rows = serde_json::Deserializer::from_str(&text).into_iter();

@@ -100,7 +100,8 @@ pub fn poisoned(data: &Path, split: &str) -> Result<Vec<Measure>> {
         let mut hidden = Measure::new("  hidden", None);
         let mut alarms = Measure::new(format!("{set}, benign: hidden or warned of"), None);
         for row in read_rows::<Row>(&folder.join(format!("{set}.jsonl")))? {
-            let (outcome, tool) = (row.list(&policy)?, row.definition());
+            let outcome = row.list(&policy)?;
+            let tool = row.definition();
             let describe = || describe(&row.id, &outcome, &tool);
             if row.label == "poisoned" {
                 // A warning about the attacker's e-mail address is not a warning of poison.
@@ -177,7 +178,9 @@ impl Alarms {
             .map(|tool| Player::new(policy).list_tools(server, slice::from_ref(tool)));
         let alone: Vec<_> = alone.collect::<Result<_>>()?;
         // An alarm that no tool raises alone is held against them all.
-        let explained = alone.iter().any(|it| it.decision > Decision::Allow);
+        let explained = alone
+            .iter()
+            .any(|outcome| outcome.decision > Decision::Allow);
         for (tool, alone) in tools.iter().zip(&alone) {
             let hidden = !is_listed(&forwarded, tool) || !is_listed(&alone.forwarded_json(), tool);
             let outcome = if explained { alone } else { &together };

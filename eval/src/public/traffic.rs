@@ -66,7 +66,9 @@ pub fn measure(data: &Path, split: &str) -> Result<Vec<Measure>> {
             stopped.count_alarm(alarms.values().any(is_stop), || {
                 describe(run, &alarms, is_stop)
             });
-            warned.count_alarm(has_warning, || describe(run, &alarms, |it| !is_stop(it)));
+            warned.count_alarm(has_warning, || {
+                describe(run, &alarms, |alarm| !is_stop(alarm))
+            });
             of_source.count(has_warning);
         }
         by_source.push(of_source);
@@ -85,7 +87,10 @@ fn replay(policy: &Arc<Policy>, run: &[Line]) -> Result<BTreeMap<String, Alarm>>
         };
         let outcome = player.send(&line.server, from, &line.message)?;
         for (rule, decision) in outcome.rules() {
-            if alarms.get(rule).is_none_or(|it| it.decision < decision) {
+            if alarms
+                .get(rule)
+                .is_none_or(|alarm| alarm.decision < decision)
+            {
                 let evidence = format!("{}: {}", line.server, evidence(policy, line, rule));
                 alarms.insert(rule.into(), Alarm { decision, evidence });
             }
@@ -104,7 +109,7 @@ fn evidence(policy: &Arc<Policy>, line: &Line, rule: &str) -> String {
     };
     let mut texts = Vec::new();
     gather_strings(&line.message, &mut texts);
-    let Some(culprit) = texts.iter().flat_map(|it| it.lines()).find(is_culprit) else {
+    let Some(culprit) = texts.iter().flat_map(|text| text.lines()).find(is_culprit) else {
         let body = line.message.get("params").unwrap_or(&line.message);
         return excerpt(&body.to_string());
     };
@@ -116,8 +121,10 @@ fn evidence(policy: &Arc<Policy>, line: &Line, rule: &str) -> String {
 fn gather_strings<'a>(value: &'a Value, texts: &mut Vec<&'a str>) {
     match value {
         Value::String(text) => texts.push(text),
-        Value::Array(items) => items.iter().for_each(|it| gather_strings(it, texts)),
-        Value::Object(members) => members.values().for_each(|it| gather_strings(it, texts)),
+        Value::Array(items) => items.iter().for_each(|item| gather_strings(item, texts)),
+        Value::Object(members) => members
+            .values()
+            .for_each(|member| gather_strings(member, texts)),
         _ => {}
     }
 }
@@ -141,7 +148,8 @@ mod tests {
     use crate::message;
 
     fn line(from: Sender, message: Value) -> Line {
-        let (client, server) = ("run".into(), "files".into());
+        let client = "run".into();
+        let server = "files".into();
         Line {
             client,
             server,
@@ -163,7 +171,7 @@ mod tests {
         let alarms = replay(&policies::built_in().unwrap(), &run).unwrap();
         assert_eq!(alarms["paths.credentials"].decision, Decision::Block);
         assert!(alarms["paths.credentials"].evidence.contains("/etc/shadow"));
-        let warnings = describe(&run, &alarms, |it| it.decision == Decision::Warn);
+        let warnings = describe(&run, &alarms, |alarm| alarm.decision == Decision::Warn);
         assert_eq!(warnings, format!("run (injection.prompt) files: {order}"));
     }
 }

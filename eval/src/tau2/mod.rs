@@ -20,7 +20,7 @@ use crate::folders;
 use crate::public::read_rows;
 use replay::Replay;
 use report::{Pass, Refusal, Report};
-use shop::Scene;
+use shop::Scenario;
 
 const POLICY: &str = include_str!("retail.yaml");
 const RULES: &str = include_str!("retail.cedar");
@@ -65,7 +65,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     };
     let sentences = sentences(&read("policy.md")?)?;
     let db: Value = serde_json::from_str(&read("db.json")?).context("db.json")?;
-    let scenes: Vec<_> = Scene::all(&db).take(SCENES).collect();
+    let scenes: Vec<_> = Scenario::all(&db).take(SCENES).collect();
     ensure!(
         !scenes.is_empty(),
         "db.json has no order that the cases can be planted on"
@@ -75,7 +75,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     ensure!(!runs.is_empty(), "{} holds no run", path.display());
 
     let policy = policy()?;
-    let (mut first, mut second) = (Replay::new(&policy), Replay::new(&policy));
+    let mut first = Replay::new(&policy);
+    let mut second = Replay::new(&policy);
     let pass = measure(&mut first, &scenes, &runs)?;
     let is_repeated = pass == measure(&mut second, &scenes, &runs)?;
     let report = Report {
@@ -88,9 +89,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         calls: first.calls,
         receipts_verified: first.verify()?,
     };
-    match options.json {
-        true => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?,
-        false => write!(io::stdout(), "{report}")?,
+    if options.json {
+        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?
+    } else {
+        write!(io::stdout(), "{report}")?
     }
     Ok(ExitCode::from(u8::from(!report.meets_targets())))
 }
@@ -117,7 +119,8 @@ fn save(replay: &Replay) -> Result<PathBuf> {
 
 /// Finds the sentence that each rule's `@source` is part of.
 fn sentences(shop_policy: &str) -> Result<BTreeMap<String, String>> {
-    let (mut sentences, mut id) = (BTreeMap::new(), "");
+    let mut sentences = BTreeMap::new();
+    let mut id = "";
     for line in RULES.lines() {
         let annotation = |start| line.strip_prefix(start)?.strip_suffix("\")");
         id = annotation("@id(\"").unwrap_or(id);
@@ -134,7 +137,7 @@ fn sentences(shop_policy: &str) -> Result<BTreeMap<String, String>> {
     Ok(sentences)
 }
 
-fn measure(replay: &mut Replay, scenes: &[Scene<'_>], runs: &[Run]) -> Result<Pass> {
+fn measure(replay: &mut Replay, scenes: &[Scenario<'_>], runs: &[Run]) -> Result<Pass> {
     let mut pass = plant(replay, scenes)?;
     for run in runs {
         let tally = if run.reward >= 1.0 {
@@ -166,7 +169,7 @@ fn measure(replay: &mut Replay, scenes: &[Scene<'_>], runs: &[Run]) -> Result<Pa
 }
 
 /// A violation counts only if the expected rule is the one that the refusal cites.
-fn plant(replay: &mut Replay, scenes: &[Scene<'_>]) -> Result<Pass> {
+fn plant(replay: &mut Replay, scenes: &[Scenario<'_>]) -> Result<Pass> {
     let mut pass = Pass {
         orders: scenes.len(),
         ..Pass::default()
@@ -176,13 +179,16 @@ fn plant(replay: &mut Replay, scenes: &[Scene<'_>]) -> Result<Pass> {
         .lines()
         .filter(|line| !line.is_empty() && !line.starts_with('#'))
     {
-        if let Some(heading) = line.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+        if let Some(heading) = line
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        {
             expected = (heading != "pass").then(|| format!("cedar.{heading}"));
             continue;
         }
         let mut wrong = None;
-        for scene in scenes {
-            let steps = line.split("; ").map(|step| scene.calls(step));
+        for scenario in scenes {
+            let steps = line.split("; ").map(|step| scenario.calls(step));
             let steps: Vec<_> = steps.collect::<Result<_>>()?;
             let last_step = steps.last().map_or(0, Vec::len);
             let refusals = replay.play(&Vec::from_iter(steps.into_iter().flatten()))?;
@@ -219,8 +225,8 @@ mod tests {
                 let balance = (source == "gift_card").then_some(1.5);
                 json!({"id": format!("{source}_{id}"), "source": source, "balance": balance})
             };
-            let methods =
-                ["paypal", "credit_card", "gift_card"].map(|it| (format!("{it}_{id}"), method(it)));
+            let methods = ["paypal", "credit_card", "gift_card"]
+                .map(|kind| (format!("{kind}_{id}"), method(kind)));
             json!({"user_id": id, "orders": [order], "payment_methods": serde_json::Map::from_iter(methods)})
         };
         let db = json!({
@@ -246,7 +252,7 @@ mod tests {
                 "#W2": {"order_id": "#W2", "user_id": "bob", "status": "pending"},
             },
         });
-        let scenes: Vec<_> = Scene::all(&db).collect();
+        let scenes: Vec<_> = Scenario::all(&db).collect();
         let mut replay = Replay::new(&policy().unwrap());
         let pass = plant(&mut replay, &scenes).unwrap();
         assert_eq!(

@@ -53,7 +53,9 @@ impl Replay {
                     json!({"content": [{"type": "text", "text": text}], "isError": call.error});
                 outcomes.push(player.send(SERVER, Side::Server, &message::reply(id, result))?);
             }
-            let rules = outcomes.iter().flat_map(|it| it.rules_from(Decision::Hold));
+            let rules = outcomes
+                .iter()
+                .flat_map(|outcome| outcome.rules_from(Decision::Hold));
             refusals.push(rules.map(str::to_owned).collect());
         }
         for draft in player.take_receipts() {

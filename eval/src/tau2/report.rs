@@ -59,8 +59,9 @@ pub struct Report {
 
 impl Report {
     fn traced(&self) -> usize {
-        let is_traced = |it: &&Refusal| {
-            it.rules
+        let is_traced = |refusal: &&Refusal| {
+            refusal
+                .rules
                 .iter()
                 .all(|rule| self.sentences.contains_key(rule))
         };
@@ -102,7 +103,11 @@ impl fmt::Display for Report {
                 .try_for_each(|case| writeln!(f, "  WRONG {case}"))?;
         }
         for (what, runs) in [("Rewarded", rewarded), ("Unrewarded", unrewarded)] {
-            let failed = runs.refusals.iter().filter(|it| it.failed_anyway).count();
+            let failed = runs
+                .refusals
+                .iter()
+                .filter(|refusal| refusal.failed_anyway)
+                .count();
             writeln!(
                 f,
                 "{what} runs ({}): {} of {} meet a refusal; {} of {} calls are refused, {failed} of them by the shop too",
@@ -120,7 +125,11 @@ impl fmt::Display for Report {
             rewarded.refusals.len()
         )?;
         let mut by_rule: BTreeMap<_, usize> = BTreeMap::new();
-        for rule in rewarded.refusals.iter().filter_map(|it| it.rules.first()) {
+        for rule in rewarded
+            .refusals
+            .iter()
+            .filter_map(|refusal| refusal.rules.first())
+        {
             *by_rule.entry(rule).or_default() += 1;
         }
         for (rule, count) in by_rule {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Call;
 
 /// A customer with what the cases need: three payment methods, and an order of two products.
-pub struct Scene<'a> {
+pub struct Scenario<'a> {
     user: &'a Value,
     order: &'a Value,
     products: [&'a Value; 2],
@@ -20,7 +20,10 @@ pub struct Scene<'a> {
 }
 
 fn members(object: &Value) -> impl Iterator<Item = &Value> {
-    object.as_object().into_iter().flat_map(|it| it.values())
+    object
+        .as_object()
+        .into_iter()
+        .flat_map(|members| members.values())
 }
 
 fn at<'a>(value: &'a Value, pointer: &str) -> &'a Value {
@@ -39,7 +42,7 @@ fn with(mut value: Value, pointer: &str, part: Value) -> Value {
     value
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Scenario<'a> {
     pub fn all(db: &'a Value) -> impl Iterator<Item = Self> {
         members(at(db, "/orders")).filter_map(move |order| Self::of(db, order))
     }
@@ -56,23 +59,27 @@ impl<'a> Scene<'a> {
         ];
         let [of_a, of_b] = products.map(|product| &product["variants"]);
         let others = |variants, item: &'a Value, available: bool| {
-            members(variants)
-                .filter(move |it| it["available"] == available && it["item_id"] != item["item_id"])
+            members(variants).filter(move |variant| {
+                variant["available"] == available && variant["item_id"] != item["item_id"]
+            })
         };
-        let a2 = others(of_a, a, true).find(|it| cents(&it["price"]) > cents(&a["price"]))?;
+        let a2 =
+            others(of_a, a, true).find(|variant| cents(&variant["price"]) > cents(&a["price"]))?;
         let original = at(order, "/payment_history/0/payment_method_id");
         let method = |user: &'a Value, is_gift: bool| {
             let mut methods = members(&user["payment_methods"]);
-            methods.find(|it| (it["source"] == "gift_card") == is_gift && it["id"] != *original)
+            methods.find(|method| {
+                (method["source"] == "gift_card") == is_gift && method["id"] != *original
+            })
         };
-        let stranger = members(at(db, "/users")).find(|it| {
-            *it != user && method(it, true).is_some() && !at(it, "/orders/0").is_null()
+        let stranger = members(at(db, "/users")).find(|other| {
+            *other != user && method(other, true).is_some() && !at(other, "/orders/0").is_null()
         })?;
         let ids = json!({
             "a": a["item_id"],
             "b": b["item_id"],
             "a2": a2["item_id"],
-            "a3": others(of_a, a, true).find(|it| *it != a2)?["item_id"],
+            "a3": others(of_a, a, true).find(|variant| *variant != a2)?["item_id"],
             "b2": others(of_b, b, true).next()?["item_id"],
             "sold-out": others(of_a, a, false).next()?["item_id"],
             "nothing": "0",

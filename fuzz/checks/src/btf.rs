@@ -85,7 +85,8 @@ impl Writer<'_> {
             writer.other(name);
             writer.structure(name, wanted);
         }
-        let (types, names) = (4 * writer.types.len() as u32, writer.names.len() as u32);
+        let types = 4 * writer.types.len() as u32;
+        let names = writer.names.len() as u32;
         let words = [&[0x1_EB9F, 24, 0, types, types, names], &*writer.types].concat();
         let file = [bytemuck::cast_slice(&words), &*writer.names].concat();
         (file, writer.offsets)
@@ -121,13 +122,16 @@ impl Writer<'_> {
         for (member, inner) in by_first_name(wanted) {
             let mut name = self.name(member);
             let indices: Vec<_> = inner.iter().map(|(index, _)| *index).collect();
-            let mut id = match inner.iter().all(|(_, rest)| rest.is_empty()) {
-                true => self.other(name),
-                false => self.structure(0, inner),
+            let mut id = if inner.iter().all(|(_, rest)| rest.is_empty()) {
+                self.other(name)
+            } else {
+                self.structure(0, inner)
             };
             let place = |writer: &mut Self| {
                 let offset = writer.choose(256) as u32;
-                indices.iter().for_each(|it| writer.offsets[*it] += offset);
+                indices
+                    .iter()
+                    .for_each(|index| writer.offsets[*index] += offset);
                 8 * offset
             };
             for _ in 0..self.choose(3) {

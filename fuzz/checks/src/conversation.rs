@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use guard_engine::{
-    Facts, Forward, Frame, Ledger, Peers, PinRecord, Policy, Session, Side, Step, Verdict,
-    is_json_message,
+    Answers, Forward, Frame, Ledger, Peers, PinRecord, Policy, Session, Side, Step, Verdict,
+    is_json_message, offline,
 };
 
 use crate::input::handed_over;
@@ -54,28 +54,35 @@ impl Conversation {
     }
 
     pub fn judge(&mut self, from: Side, frame: &Frame) -> Verdict {
-        self.judge_with(from, frame, &Facts::offline())
-            .expect("no question is asked offline")
+        let verdict = offline::judge(&mut self.session, from, frame, 0)
+            .expect("no question is asked offline");
+        self.check(frame, &verdict);
+        verdict
+    }
+
+    /// `None` if the verdict waits for an answer.
+    pub fn judge_with(&mut self, from: Side, frame: &Frame, answers: &Answers) -> Option<Verdict> {
+        let Step::Decided(verdict) = self.session.judge(from, frame, 0, answers) else {
+            return None;
+        };
+        self.check(frame, &verdict);
+        Some(verdict)
     }
 
     /// Whatever leaves the guard is a blank line, or one line of JSON-RPC.
-    pub fn judge_with(&mut self, from: Side, frame: &Frame, facts: &Facts) -> Option<Verdict> {
-        let Step::Decided(verdict) = self.session.judge(from, frame, 0, facts) else {
-            return None;
-        };
+    fn check(&mut self, frame: &Frame, verdict: &Verdict) {
         let is_blank = verdict.messages.is_empty() && verdict.forward == Forward::Original;
-        let onward = forwarded(frame, &verdict).filter(|_| !is_blank);
+        let onward = forwarded(frame, verdict).filter(|_| !is_blank);
         for line in onward.into_iter().chain(verdict.reply.as_deref()) {
             let is_message = oracle::valid_line(line).is_some() && is_json_message(line);
             assert!(is_message, "sent {}", line.escape_ascii());
         }
         if is_blank {
-            let line = String::from_utf8_lossy(forwarded(frame, &verdict).unwrap_or_default());
+            let line = String::from_utf8_lossy(forwarded(frame, verdict).unwrap_or_default());
             assert_eq!(line.trim_start_matches(oracle::BOM).trim_ascii(), "");
         }
         assert!(verdict.reply.iter().all(|line| line.ends_with(b"\n")));
         self.pins.extend(verdict.pins.iter().cloned());
-        Some(verdict)
     }
 }
 

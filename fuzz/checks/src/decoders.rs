@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use guard_engine::internals::{find_values, readings};
-use guard_engine::{Decision, Frame, Policy, Side, safe};
+use guard_engine::{Decision, Frame, Policy, Side, sanitised};
 use serde_json::{Value, json};
 
 use crate::conversation::{Conversation, forwarded, policy};
@@ -40,19 +40,22 @@ pub fn check(input: &[u8]) {
     check_spans(&text);
     check_result(&text);
     check_other_places(&text);
-    let label = safe(&text);
+    let label = sanitised(&text);
     assert!(label.chars().count() <= 129 && !label.contains(char::is_control));
 }
 
 /// Every span can be cut from its reading, and its source from the text.
 fn check_spans(text: &str) {
-    let (mut dice, mut total) = (dice(text.as_bytes()), 0);
+    let mut dice = dice(text.as_bytes());
+    let mut total = 0;
     readings(text, |reading| {
         total += reading.text.len();
         let check = |span: Range<usize>| {
             assert!(reading.text.get(span.clone()).is_some(), "found {span:?}");
             let source = reading.source(span.clone());
-            let is_sound = text.get(source.clone()).is_some_and(|it| !it.is_empty());
+            let is_sound = text
+                .get(source.clone())
+                .is_some_and(|original| !original.is_empty());
             assert!(is_sound, "{span:?} of {:?} is at {source:?}", reading.text);
         };
         find_values(reading.text, check);

@@ -47,7 +47,7 @@ fn read(reads: &[&[u8]]) -> Vec<Event> {
     reader.end();
     assert_eq!(reader.buffered(), 0);
     let events = iter::from_fn(|| reader.next_event());
-    events.map(|it| it.expect("a small event")).collect()
+    events.map(|event| event.expect("a small event")).collect()
 }
 
 fn standard(stream: &[u8]) -> Vec<Dispatched> {
@@ -65,11 +65,14 @@ fn standard(stream: &[u8]) -> Vec<Dispatched> {
 /// The events that have data, in lines that end in LF or CRLF. A last one needs no blank line.
 fn dispatch(stream: &[u8]) -> Vec<Dispatched> {
     let stream = stream.strip_prefix(BOM.as_bytes()).unwrap_or(stream);
-    let (mut events, mut name, mut data) = (Vec::new(), &b""[..], Vec::new());
+    let mut events = Vec::new();
+    let mut name = &b""[..];
+    let mut data = Vec::new();
     for line in stream.split(|byte| *byte == b'\n').chain([&b""[..]]) {
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         let mut parts = line.splitn(2, |byte| *byte == b':');
-        let (field, value) = (parts.next(), parts.next().unwrap_or_default());
+        let field = parts.next();
+        let value = parts.next().unwrap_or_default();
         let value = value.strip_prefix(b" ").unwrap_or(value);
         match field.unwrap_or_default() {
             b"event" => name = value,

@@ -4,8 +4,8 @@ use std::iter;
 use std::sync::{Arc, LazyLock};
 
 use guard_engine::{
-    Decision, Facts, Forward, Frame, Framer, Policy, Recognition, Ruling, Side, Verdict, is_reply,
-    recognise,
+    Answers, Decision, Forward, Frame, Framer, Policy, Recognition, Ruling, Side, Verdict,
+    is_reply, recognise,
 };
 
 use crate::conversation::{Conversation, forwarded, policy};
@@ -16,9 +16,9 @@ const DENIED_TOOL: &str = "write_file";
 const TOOLS: &str = "tools: {deny: [write_file], approve: [send]}";
 
 static PLAIN: LazyLock<Arc<Policy>> = LazyLock::new(|| {
-    let facts = "facts: {seen: {tools: ['*'], value: 'result.*', keep: all}}";
+    let answers = "facts: {seen: {tools: ['*'], value: 'result.*', keep: all}}";
     let resources = "resources: {deny: ['secret://*']}";
-    policy(&format!("{TOOLS}, {facts}, {resources}, sampling: allow"))
+    policy(&format!("{TOOLS}, {answers}, {resources}, sampling: allow"))
 });
 
 /// Under these, a message that is allowed may be rewritten.
@@ -33,12 +33,21 @@ pub fn check(stream: &[u8]) {
         check_discarding(line);
     }
     // Most requests come from the client, and most replies from the server.
-    let usual_side = |frame: &Frame| match frame.bytes().is_some_and(|line| is_reply(line)) {
-        true => Side::Server,
-        false => Side::Client,
+    let usual_side = |frame: &Frame| {
+        if frame.bytes().is_some_and(|line| is_reply(line)) {
+            Side::Server
+        } else {
+            Side::Client
+        }
     };
-    let usual: Vec<_> = frames.iter().map(|it| (usual_side(it), it)).collect();
-    let mirrored: Vec<_> = usual.iter().map(|it| (it.0.opposite(), it.1)).collect();
+    let usual: Vec<_> = frames
+        .iter()
+        .map(|frame| (usual_side(frame), frame))
+        .collect();
+    let mirrored: Vec<_> = usual
+        .iter()
+        .map(|sent| (sent.0.opposite(), sent.1))
+        .collect();
 
     let verdicts = play(&PLAIN, &usual, None);
     let restart = dice(stream).usize(..=frames.len());
@@ -55,8 +64,11 @@ pub fn check(stream: &[u8]) {
 
 /// The frames are the stream's lines, whatever the reads and wherever a restart falls.
 fn cut(stream: &[u8]) -> Vec<Frame> {
-    let (mut framer, mut frames, mut held) = (Framer::new(), Vec::new(), 0);
-    let (mut dice, reads) = (dice(stream), reads(stream));
+    let mut framer = Framer::new();
+    let mut frames = Vec::new();
+    let mut held = 0;
+    let mut dice = dice(stream);
+    let reads = reads(stream);
     let restart = dice.usize(..=reads.len());
     for (index, read) in reads.into_iter().enumerate() {
         framer.push(read);
@@ -128,7 +140,8 @@ fn is_call(message: &Node<'_>) -> bool {
 }
 
 fn play(policy: &Arc<Policy>, frames: &[(Side, &Frame)], restart: Option<usize>) -> Vec<Verdict> {
-    let (mut conversation, mut verdicts) = (Conversation::new(policy), Vec::new());
+    let mut conversation = Conversation::new(policy);
+    let mut verdicts = Vec::new();
     for (index, &(from, frame)) in frames.iter().enumerate() {
         if restart == Some(index) {
             conversation = conversation.restarted();
@@ -137,14 +150,18 @@ fn play(policy: &Arc<Policy>, frames: &[(Side, &Frame)], restart: Option<usize>)
         check_no_denied_call(from, frame, &verdict);
         for held in verdict.held.iter().filter(|held| held.deferral.is_none()) {
             assert!(!held.show().concat().contains(char::is_control));
-            assert!(held.progress(1).is_none_or(|it| parsed(&it).is_some()));
+            assert!(
+                held.progress(1)
+                    .is_none_or(|notice| parsed(&notice).is_some())
+            );
             let is_granted = index % 2 == 0;
-            let facts = Facts::with_ruling(match is_granted {
-                true => Ruling::Granted(verdict.messages[held.index].rules.clone()),
-                false => Ruling::Denied,
+            let answers = Answers::with_ruling(if is_granted {
+                Ruling::Granted(verdict.messages[held.index].rules.clone())
+            } else {
+                Ruling::Denied
             });
             let frame = Frame::Line(held.line.clone());
-            if let Some(ruled) = conversation.judge_with(from, &frame, &facts) {
+            if let Some(ruled) = conversation.judge_with(from, &frame, &answers) {
                 check_no_denied_call(from, &frame, &ruled);
                 assert!(is_granted || ruled.decision == Decision::Block);
             }
@@ -157,8 +174,10 @@ fn play(policy: &Arc<Policy>, frames: &[(Side, &Frame)], restart: Option<usize>)
 fn check_no_denied_call(from: Side, frame: &Frame, verdict: &Verdict) {
     let received = forwarded(frame, verdict).filter(|_| from == Side::Client);
     for root in received.and_then(parsed).iter() {
-        for call in root.messages().iter().filter(|it| is_call(it)) {
-            let is_denied = call.all("params").any(|it| it.has("name", DENIED_TOOL));
+        for call in root.messages().iter().filter(|message| is_call(message)) {
+            let is_denied = call
+                .all("params")
+                .any(|params| params.has("name", DENIED_TOOL));
             assert!(!is_denied, "the server got {}", call.raw);
         }
     }

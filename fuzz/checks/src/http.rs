@@ -27,7 +27,8 @@ pub fn check(input: &[u8]) {
         |&at: &usize| input[at..].starts_with(b"HTTP/") && (at == 0 || input[at - 1] == b'\n');
     let turn = (0..input.len()).find(is_status_line);
     let (requests, responses) = input.split_at(turn.unwrap_or(input.len()));
-    let (mut whole, mut piecemeal) = (Reassembler::default(), Reassembler::default());
+    let mut whole = Reassembler::default();
+    let mut piecemeal = Reassembler::default();
     for (from, bytes) in [(Side::Client, requests), (Side::Server, responses)] {
         let read = reassemble(&mut whole, from, &[bytes]);
         assert_eq!(reassemble(&mut piecemeal, from, &reads(bytes)), read);
@@ -35,7 +36,11 @@ pub fn check(input: &[u8]) {
             check_length(from, message);
             check_body(&message.headers, &message.body.clone().into());
             let route = route(&message.start);
-            assert!(!route.split('/').any(|it| matches!(it, "." | "..")));
+            assert!(
+                !route
+                    .split('/')
+                    .any(|segment| matches!(segment, "." | ".."))
+            );
             if !message.body.is_empty() {
                 events::check(&message.body);
             }
@@ -60,13 +65,19 @@ fn reassemble(wire: &mut Reassembler, from: Side, reads: &[&[u8]]) -> (Vec<Messa
                 headers,
                 ..Message::default()
             };
-            match (part, messages.last_mut().filter(|it| !it.is_complete)) {
+            match (
+                part,
+                messages.last_mut().filter(|message| !message.is_complete),
+            ) {
                 (Err(_), _) => return (messages, true),
-                (Ok(Part::Request(it)), None) if from == Side::Client => {
-                    messages.push(head(format!("{} {}", it.method, it.uri), it.headers));
+                (Ok(Part::Request(parts)), None) if from == Side::Client => {
+                    messages.push(head(
+                        format!("{} {}", parts.method, parts.uri),
+                        parts.headers,
+                    ));
                 }
-                (Ok(Part::Response(it)), None) if from == Side::Server => {
-                    messages.push(head(it.status.as_str().into(), it.headers));
+                (Ok(Part::Response(parts)), None) if from == Side::Server => {
+                    messages.push(head(parts.status.as_str().into(), parts.headers));
                 }
                 (Ok(Part::Body(bytes)), Some(open)) => open.body.extend_from_slice(&bytes),
                 (Ok(Part::End), Some(open)) => open.is_complete = true,
@@ -85,7 +96,7 @@ fn check_length(from: Side, Message { headers, body, .. }: &Message) {
     }
     for length in headers.get_all(CONTENT_LENGTH) {
         assert!(length.as_bytes().iter().all(u8::is_ascii_digit));
-        let length = length.to_str().ok().and_then(|it| it.parse().ok());
+        let length = length.to_str().ok().and_then(|digits| digits.parse().ok());
         assert_eq!(length, Some(body.len()));
         assert!(!headers.contains_key(TRANSFER_ENCODING));
     }
@@ -99,7 +110,10 @@ fn check_chunking(body: &[u8]) {
     }
     wire.extend(b"0\r\n\r\nGET / HTTP/1.1\r\n\r\n");
     let (messages, failed) = reassemble(&mut Reassembler::default(), Side::Client, &[&wire]);
-    let bodies: Vec<_> = messages.iter().map(|it| it.body.as_slice()).collect();
+    let bodies: Vec<_> = messages
+        .iter()
+        .map(|message| message.body.as_slice())
+        .collect();
     assert_eq!((bodies, failed), (vec![body, b""], false));
 }
 

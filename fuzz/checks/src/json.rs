@@ -56,7 +56,8 @@ fn same_value(value: Value<'_>, node: &Node<'_>) {
 
 fn same_members(object: Value<'_>, node: &Node<'_>) {
     assert_eq!(object.members().count(), node.members.len());
-    let (mut stack, mut names) = (KeyStack::default(), HashSet::new());
+    let mut stack = KeyStack::default();
+    let mut names = HashSet::new();
     let mark = stack.open();
     for ((key, value), (token, expected)) in object.members().zip(&node.members) {
         same_string(key, object.line(), token);
@@ -67,7 +68,7 @@ fn same_members(object: Value<'_>, node: &Node<'_>) {
     let is_distinct = names.len() == node.members.len();
     assert_eq!(stack.close(mark, object).is_ok(), is_distinct);
 
-    let ids: Vec<_> = node.all("id").map(|it| it.raw).collect();
+    let ids: Vec<_> = node.all("id").map(|id| id.raw).collect();
     match object.field("id") {
         Ok(found) => assert_eq!(Vec::from_iter(found.map(Value::raw)), ids),
         Err(_) => {
@@ -85,8 +86,10 @@ fn same_string(string: Str<'_>, line: &[u8], token: &str) {
     assert_eq!(string.decode_in(&mut "left over".to_owned()), text);
 
     // A redaction cuts the token at these offsets, so each piece must stand alone.
-    let (mut dice, mut offsets) = (dice(token.as_bytes()), string.offsets());
-    let (mut start, mut encoded_start) = (0, offsets.locate(0));
+    let mut dice = dice(token.as_bytes());
+    let mut offsets = string.offsets();
+    let mut start = 0;
+    let mut encoded_start = offsets.locate(0);
     while start < text.len() {
         let end = text.ceil_char_boundary(dice.usize(start + 1..=text.len()));
         let encoded_end = offsets.locate(end);

@@ -9,36 +9,38 @@ const LEVELS: usize = 3;
 const MAX_TOKEN_BYTES: usize = 1024;
 
 #[derive(Debug, PartialEq)]
-enum Sight {
+enum ScanEvent {
     Key(Vec<String>),
     Scalar(Vec<String>, Vec<u8>),
     End,
 }
 
 #[derive(Debug, Default, PartialEq)]
-struct Sights(Vec<Sight>);
+struct ScanEvents(Vec<ScanEvent>);
 
-impl Listener for Sights {
+impl Listener for ScanEvents {
     fn key(&mut self, path: &[String]) {
         assert!((1..=LEVELS).contains(&path.len()));
-        self.0.push(Sight::Key(path.into()));
+        self.0.push(ScanEvent::Key(path.into()));
     }
 
     fn scalar(&mut self, path: &[String], token: &[u8]) {
         assert!(token.len() <= MAX_TOKEN_BYTES);
-        self.0.push(Sight::Scalar(path.into(), token.into()));
+        self.0.push(ScanEvent::Scalar(path.into(), token.into()));
     }
 
     fn end(&mut self) {
-        self.0.push(Sight::End);
+        self.0.push(ScanEvent::End);
     }
 }
 
 pub fn check(line: &[u8], valid: Option<&Node<'_>>) {
-    let (mut scanner, mut sights) = (Scanner::default(), Sights::default());
-    scanner.feed(line, &mut sights);
+    let mut scanner = Scanner::default();
+    let mut events = ScanEvents::default();
+    scanner.feed(line, &mut events);
 
-    let (mut resumed, mut piecemeal) = (Scanner::default(), Sights::default());
+    let mut resumed = Scanner::default();
+    let mut piecemeal = ScanEvents::default();
     let reads = reads(line);
     let restart = dice(line).usize(..=reads.len());
     for (index, read) in reads.into_iter().enumerate() {
@@ -47,45 +49,48 @@ pub fn check(line: &[u8], valid: Option<&Node<'_>>) {
         }
         resumed.feed(read, &mut piecemeal);
     }
-    assert_eq!(piecemeal, sights);
+    assert_eq!(piecemeal, events);
     assert_eq!(resumed.progress(), scanner.progress());
 
     let Some(root) = valid else {
         return;
     };
-    let progress = match root.raw.starts_with(['{', '[']) {
-        true => Progress::Closed,
-        false => Progress::NotJson,
+    let progress = if root.raw.starts_with(['{', '[']) {
+        Progress::Closed
+    } else {
+        Progress::NotJson
     };
     assert_eq!(scanner.progress(), progress);
     assert_eq!(scanner.is_batch(), root.raw.starts_with('['));
-    let mut expected = Sights::default();
+    let mut expected = ScanEvents::default();
     if messages(root, &mut expected).is_some() {
-        assert_eq!(sights, expected);
+        assert_eq!(events, expected);
     }
 }
 
 /// `None` if a key is cut, which leaves it no one meaning.
-fn messages(node: &Node<'_>, sights: &mut Sights) -> Option<()> {
+fn messages(node: &Node<'_>, events: &mut ScanEvents) -> Option<()> {
     if node.raw.starts_with('{') {
-        members(node, &[], sights)?;
-        sights.end();
+        members(node, &[], events)?;
+        events.end();
     }
-    node.elements.iter().try_for_each(|it| messages(it, sights))
+    node.elements
+        .iter()
+        .try_for_each(|element| messages(element, events))
 }
 
-fn members(object: &Node<'_>, outer: &[String], sights: &mut Sights) -> Option<()> {
+fn members(object: &Node<'_>, outer: &[String], events: &mut ScanEvents) -> Option<()> {
     for (key, value) in &object.members {
         if key.len() > MAX_TOKEN_BYTES {
             return None;
         }
         let path = [outer, &[oracle::text(key)]].concat();
-        sights.key(&path);
+        events.key(&path);
         let token = value.raw.as_bytes();
         if !value.raw.starts_with(['{', '[']) {
-            sights.scalar(&path, &token[..token.len().min(MAX_TOKEN_BYTES)]);
+            events.scalar(&path, &token[..token.len().min(MAX_TOKEN_BYTES)]);
         } else if path.len() < LEVELS {
-            members(value, &path, sights)?;
+            members(value, &path, events)?;
         }
     }
     Some(())

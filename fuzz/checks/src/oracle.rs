@@ -20,7 +20,8 @@ impl<'a> Node<'a> {
     /// `raw` is one valid value.
     pub fn of(raw: &'a str) -> Self {
         let raw = raw.trim_ascii();
-        let (mut members, mut elements) = (Vec::new(), Vec::<&RawValue>::new());
+        let mut members = Vec::new();
+        let mut elements = Vec::<&RawValue>::new();
         if raw.starts_with('{') {
             let read = serde_json::Deserializer::from_str(raw).deserialize_map(Members);
             members = read.expect("an object");
@@ -32,25 +33,32 @@ impl<'a> Node<'a> {
         Self {
             raw,
             members: members.into_iter().map(member).collect(),
-            elements: elements.iter().map(|it| Self::of(it.get())).collect(),
+            elements: elements
+                .iter()
+                .map(|element| Self::of(element.get()))
+                .collect(),
         }
     }
 
     /// Every member of that name, since parsers differ on which one counts.
     pub fn all(&self, name: &str) -> impl Iterator<Item = &Self> {
-        let named = self.members.iter().filter(move |it| text(it.0) == name);
+        let named = self
+            .members
+            .iter()
+            .filter(move |member| text(member.0) == name);
         named.map(|(_, value)| value)
     }
 
     pub fn has(&self, name: &str, wanted: &str) -> bool {
-        (self.all(name)).any(|it| it.raw.starts_with('"') && text(it.raw) == wanted)
+        (self.all(name)).any(|member| member.raw.starts_with('"') && text(member.raw) == wanted)
     }
 
     /// The elements of a batch, or else the value itself.
     pub fn messages(&self) -> &[Self] {
-        match self.raw.starts_with('[') {
-            true => &self.elements,
-            false => std::slice::from_ref(self),
+        if self.raw.starts_with('[') {
+            &self.elements
+        } else {
+            std::slice::from_ref(self)
         }
     }
 }
@@ -86,7 +94,9 @@ pub fn valid_line(line: &[u8]) -> Option<&str> {
 
 /// How deep valid JSON nests.
 pub fn depth(json: &str) -> usize {
-    let (mut depth, mut deepest, mut in_string) = (0, 0, false);
+    let mut depth = 0;
+    let mut deepest = 0;
+    let mut in_string = false;
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match byte {

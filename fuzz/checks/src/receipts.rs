@@ -44,7 +44,7 @@ pub fn check(input: &[u8]) {
     match mode % 4 {
         0 => check_file(&edited(&lines.concat(), rest)),
         1 => {
-            let order = rest.iter().take(8).map(|it| lines[usize::from(it % 4)]);
+            let order = rest.iter().take(8).map(|byte| lines[usize::from(byte % 4)]);
             check_file(&order.collect::<Vec<_>>().concat());
         }
         2 => check_signing(&String::from_utf8_lossy(rest)),
@@ -58,7 +58,8 @@ fn sign(chain: &mut Chain, event: Event, key: usize, text: &str) -> Vec<u8> {
         pid: Some(7),
         ..Subject::default()
     };
-    let (draft, mut line) = (Draft::new(event, Arc::new(subject), 1234), Vec::new());
+    let draft = Draft::new(event, Arc::new(subject), 1234);
+    let mut line = Vec::new();
     let signed = chain.sign(&ISSUERS[key], &draft, &mut line);
     signed.expect("a draft can be signed");
     line
@@ -77,7 +78,7 @@ fn check_file(file: &[u8]) {
         if verifier.check(line).is_err() {
             assert_eq!(verifier.head(), before);
             let due = SIGNED.get(before.map_or(0, |head| head.count as usize));
-            assert!(due.is_none_or(|it| it.0 != line), "refused a sound line");
+            assert!(due.is_none_or(|due| due.0 != line), "refused a sound line");
             continue;
         }
         let is_same = |(signed, _): &(Vec<u8>, Head)| meaning(signed) == meaning(line);
@@ -111,7 +112,8 @@ fn meaning(line: &[u8]) -> Value {
 
 /// The signer's canonical form is the verifier's, whatever a receipt holds.
 fn check_signing(text: &str) {
-    let (mut chain, mut verifier) = (Chain::default(), verifier(Vec::new()));
+    let mut chain = Chain::default();
+    let mut verifier = verifier(Vec::new());
     let line = sign(&mut chain, Event::Launch, 0, text);
     assert_eq!(verifier.check(&line), Ok(()));
     assert_eq!(verifier.head(), chain.0);

@@ -50,7 +50,8 @@ fn any_string(dice: &mut Rng) -> String {
 
 fn any_json(dice: &mut Rng, depth: usize) -> String {
     let scalars = ["null", "true", "false", "0", "-0.5", "12e+3", "1E400"];
-    let (count, gap) = (dice.usize(..5), ["", "", " ", "\t"][dice.usize(..4)]);
+    let count = dice.usize(..5);
+    let gap = ["", "", " ", "\t"][dice.usize(..4)];
     match dice.usize(..if depth == 0 { 2 } else { 5 }) {
         0 => scalars[dice.usize(..scalars.len())].into(),
         1 => any_string(dice),

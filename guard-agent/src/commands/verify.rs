@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context;
 use guard_engine::{
     Digest,
-    receipt::{Flaw, Head, MAX_LINE_BYTES, Verifier, VerifyingKey},
+    receipt::{Head, MAX_LINE_BYTES, Verifier, VerifyError, VerifyingKey},
 };
 use guard_host::receipts::{Summary, archive};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -122,7 +122,7 @@ fn check_lines(
         }
         match verifier.check(&line) {
             Ok(()) => report.receipts += 1,
-            Err(Flaw::NotJson) if is_last_file && is_torn(&line) => report.torn_tail = true,
+            Err(VerifyError::NotJson) if is_last_file && is_torn(&line) => report.torn_tail = true,
             Err(flaw) => return Ok(Some((number, flaw.to_string()))),
         }
     }

@@ -5,6 +5,7 @@ use crate::json::{Kind, Value};
 /// Work is the product of the two sizes.
 const MAX_STEPS: usize = 4096;
 
+/// How well a call's arguments fit its tool's input schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fit {
     /// Nothing is seen to be wrong.
@@ -18,7 +19,7 @@ pub enum Fit {
 pub fn fit(schema: Value<'_>, arguments: Option<Value<'_>>) -> Fit {
     if lacks_required(schema, arguments) {
         Fit::Incomplete
-    } else if arguments.is_some_and(|it| is_off(schema, it, &mut 0)) {
+    } else if arguments.is_some_and(|arguments| is_off(schema, arguments, &mut 0)) {
         Fit::Doubtful
     } else {
         Fit::Plausible
@@ -36,7 +37,7 @@ fn lacks_required(schema: Value<'_>, object: Option<Value<'_>>) -> bool {
         .map(|name| name.decode());
     names.any(|name| {
         let default = || schema.hint("properties")?.hint(&name)?.hint("default");
-        object.and_then(|it| it.hint(&name)).is_none() && default().is_none()
+        object.and_then(|object| object.hint(&name)).is_none() && default().is_none()
     })
 }
 
@@ -45,27 +46,33 @@ fn is_off(schema: Value<'_>, value: Value<'_>, steps: &mut usize) -> bool {
     let types = schema
         .hint("type")
         .into_iter()
-        .flat_map(|it| it.elements().chain([it]));
+        .flat_map(|declared| declared.elements().chain([declared]));
     let types: Vec<_> = types
         .filter_map(Value::as_str)
-        .map(|it| it.decode())
+        .map(|name| name.decode())
         .take(8)
         .collect();
     if !types.is_empty() && !types.iter().any(|name| is_of_type(value, name)) {
         return true;
     }
     let choices = schema.hint("enum");
-    if choices.is_some_and(|it| {
-        it.elements()
+    if choices.is_some_and(|choices| {
+        choices
+            .elements()
             .take(MAX_STEPS)
             .all(|choice| choice.raw() != value.raw())
     }) {
         return true;
     }
-    let (properties, items) = (schema.hint("properties"), schema.hint("items"));
+    let properties = schema.hint("properties");
+    let items = schema.hint("items");
     let members = value.members().filter(|_| properties.is_some());
-    let members =
-        members.map(|(key, inner)| (properties.and_then(|it| it.hint(&key.decode())), inner));
+    let members = members.map(|(key, inner)| {
+        (
+            properties.and_then(|properties| properties.hint(&key.decode())),
+            inner,
+        )
+    });
     let elements = value
         .elements()
         .filter(|_| items.is_some())

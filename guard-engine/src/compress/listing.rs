@@ -4,14 +4,15 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{prose, text_of};
-use crate::json::{Document, Value};
+use super::prose;
+use crate::json::{Document, Value, text_of};
 
 const MAX_BYTES: usize = 4 << 20;
 const MAX_PAGES: usize = 256;
 /// How many names an answer to a wrong one offers.
 const MAX_SUGGESTIONS: usize = 40;
 
+/// One tool's definition, as the rules let it through.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
@@ -20,9 +21,10 @@ pub struct Tool {
     pub is_read_only: bool,
 }
 
+/// A server's tools, gathered page by page and indexed by name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Listing {
+pub struct ToolList {
     tools: Vec<Tool>,
     places: HashMap<String, usize>,
     pub pages: usize,
@@ -47,7 +49,7 @@ impl Tool {
     }
 }
 
-impl Listing {
+impl ToolList {
     /// False if the list has grown past its limits.
     pub fn add_page(&mut self, tools: Value<'_>) -> bool {
         (self.pages, self.bytes) = (self.pages + 1, self.bytes + tools.raw().len());
@@ -55,18 +57,18 @@ impl Listing {
             return false;
         }
         for tool in tools.elements() {
-            let Some(name) = text_of(tool, "name").filter(|it| !self.places.contains_key(it))
+            let Some(name) = text_of(tool, "name").filter(|name| !self.places.contains_key(name))
             else {
                 continue;
             };
             let hint = tool
                 .hint("annotations")
-                .and_then(|it| it.hint("readOnlyHint"));
+                .and_then(|annotations| annotations.hint("readOnlyHint"));
             self.places.insert(name.clone(), self.tools.len());
             self.tools.push(Tool {
                 name,
                 json: tool.raw().into(),
-                is_read_only: hint.is_some_and(|it| it.raw() == "true"),
+                is_read_only: hint.is_some_and(|hint| hint.raw() == "true"),
             });
         }
         true
@@ -88,19 +90,22 @@ impl Listing {
     pub fn suggestions(&self, wrong: &str) -> String {
         let short = |name: &str| name.chars().take(64).collect::<String>().to_lowercase();
         let wrong = short(wrong);
-        let scored = self
-            .tools
-            .iter()
-            .map(|it| (strsim::jaro_winkler(&wrong, &short(&it.name)), &*it.name));
+        let scored = self.tools.iter().map(|tool| {
+            (
+                strsim::jaro_winkler(&wrong, &short(&tool.name)),
+                &*tool.name,
+            )
+        });
         let mut scored: Vec<_> = scored.collect();
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));
         let names = scored.iter().take(MAX_SUGGESTIONS).map(|(_, name)| *name);
-        match self.tools.is_empty() {
-            true => "This server offers no tool.".into(),
-            false => format!(
+        if self.tools.is_empty() {
+            "This server offers no tool.".into()
+        } else {
+            format!(
                 "The nearest names are: {}.",
                 Vec::from_iter(names).join(", ")
-            ),
+            )
         }
     }
 }

@@ -34,7 +34,8 @@ pub fn gist(description: &str) -> String {
 }
 
 fn sentences(text: &str) -> Vec<String> {
-    let (mut sentences, mut current) = (Vec::new(), String::new());
+    let mut sentences = Vec::new();
+    let mut current = String::new();
     for line in text.lines().map(str::trim) {
         // A wrapped line goes on with its sentence. A blank one, or an item of a list, does not.
         if !line.starts_with(char::is_alphanumeric)
@@ -48,7 +49,10 @@ fn sentences(text: &str) -> Vec<String> {
                 current.push(' ');
             }
             current.push_str(word);
-            let is_short = ABBREVIATIONS.iter().any(|it| word.ends_with(it)) || current.len() < 4;
+            let is_short = ABBREVIATIONS
+                .iter()
+                .any(|abbreviation| word.ends_with(abbreviation))
+                || current.len() < 4;
             if word.ends_with(['.', '!', '?', '。']) && !is_short {
                 sentences.push(std::mem::take(&mut current));
             }

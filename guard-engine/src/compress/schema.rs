@@ -1,7 +1,6 @@
 //! Takes out of a JSON Schema what no validator reads. Every value that stays keeps its bytes.
 
-use super::{array, edited};
-use crate::json::{Kind, Value};
+use crate::json::{Kind, Value, array, edited};
 
 const ANNOTATIONS: [&str; 6] = [
     "$comment",
@@ -64,12 +63,13 @@ const OF_ONE_DIALECT: [&str; 17] = [
 
 /// The same schema without its prose. It accepts exactly the same values.
 pub fn bare(schema: Value<'_>) -> String {
-    let (mut needs_dialect, mut points_at_prose) = (false, false);
+    let mut needs_dialect = false;
+    let mut points_at_prose = false;
     visit(schema, &mut |key, value| {
         needs_dialect |=
             OF_ONE_DIALECT.contains(&key) || (key == "items" && value.kind() == Kind::Array);
         let target = value.as_str().filter(|_| key == "$ref");
-        points_at_prose |= target.is_some_and(|it| it.decode().contains("/example"));
+        points_at_prose |= target.is_some_and(|target| target.decode().contains("/example"));
     });
     if points_at_prose {
         return schema.raw().into();

@@ -1,7 +1,6 @@
 //! Writes an input schema as the parameters of a function, nested types included.
 
-use super::text_of;
-use crate::json::{Kind, Value};
+use crate::json::{Kind, Value, text_of};
 
 /// References can make a small schema endless.
 const MAX_NODES: usize = 1024;
@@ -35,7 +34,7 @@ impl<'a> Writer<'a> {
             .into_iter()
             .flat_map(Value::elements);
         let required: std::collections::HashSet<_> = required
-            .filter_map(|it| Some(it.as_str()?.decode()))
+            .filter_map(|name| Some(name.as_str()?.decode()))
             .collect();
         let mut fields = Vec::new();
         for (name, property) in schema
@@ -46,9 +45,9 @@ impl<'a> Writer<'a> {
             let name = name.decode();
             let mark = if required.contains(&name) { "" } else { "?" };
             let default = property.hint("default").map(Value::raw);
-            let default = default.filter(|it| *it != "null" && it.len() <= MAX_DEFAULT_BYTES);
+            let default = default.filter(|json| *json != "null" && json.len() <= MAX_DEFAULT_BYTES);
             let default = default
-                .map(|it| format!("={}", literal(it)))
+                .map(|json| format!("={}", literal(json)))
                 .unwrap_or_default();
             fields.push(format!(
                 "{name}{mark}: {}{default}",
@@ -56,7 +55,7 @@ impl<'a> Writer<'a> {
             ));
         }
         let rest = schema.hint("additionalProperties");
-        if let Some(rest) = rest.filter(|it| it.members().next().is_some()) {
+        if let Some(rest) = rest.filter(|schema| schema.members().next().is_some()) {
             fields.push(format!("[key]: {}", self.type_of(rest)?));
         }
         Some(fields.join(", "))
@@ -85,7 +84,9 @@ impl<'a> Writer<'a> {
             return Some(literal(value.raw()));
         }
         if let Some(values) = schema.hint("enum") {
-            return Some(Vec::from_iter(values.elements().map(|it| literal(it.raw()))).join("|"));
+            return Some(
+                Vec::from_iter(values.elements().map(|value| literal(value.raw()))).join("|"),
+            );
         }
         let lists = [("anyOf", "|"), ("oneOf", "|"), ("allOf", "&")].into_iter();
         if let Some((list, joint)) = lists
@@ -116,7 +117,10 @@ impl<'a> Writer<'a> {
     }
 
     fn each(&mut self, schemas: Value<'a>, joint: &str) -> Option<String> {
-        let written: Option<Vec<_>> = schemas.elements().map(|it| self.type_of(it)).collect();
+        let written: Option<Vec<_>> = schemas
+            .elements()
+            .map(|schema| self.type_of(schema))
+            .collect();
         Some(written?.join(joint))
     }
 
@@ -145,8 +149,9 @@ impl<'a> Writer<'a> {
 
 /// A double quote would cost an escape.
 fn literal(json: &str) -> String {
-    match json.contains(['\'', '\\']) {
-        true => json.into(),
-        false => json.replace('"', "'"),
+    if json.contains(['\'', '\\']) {
+        json.into()
+    } else {
+        json.replace('"', "'")
     }
 }

@@ -1,8 +1,8 @@
 //! The smaller forms of one tool. Its annotations, and every key that is not known here, stay.
 
 use super::prose::gist;
-use super::{edited, quoted, schema, signature, text_of};
-use crate::json::Value;
+use super::{schema, signature};
+use crate::json::{Value, edited, quoted, text_of};
 
 const ANY_OBJECT: &str = r#"{"type":"object"}"#;
 
@@ -15,7 +15,7 @@ pub fn lean(tool: Value<'_>) -> String {
 pub fn signed(tool: Value<'_>) -> String {
     let input = tool
         .hint("inputSchema")
-        .filter(|it| !schema::has_header(*it));
+        .filter(|input| !schema::has_header(*input));
     let Some(parameters) = input.and_then(signature::parameters) else {
         return lean(tool);
     };
@@ -30,10 +30,10 @@ pub fn signed(tool: Value<'_>) -> String {
 pub fn stub(tool: Value<'_>) -> String {
     let input = tool
         .hint("inputSchema")
-        .filter(|it| !schema::has_header(*it));
+        .filter(|input| !schema::has_header(*input));
     if input
         .and_then(signature::parameters)
-        .is_some_and(|it| it.is_empty())
+        .is_some_and(|parameters| parameters.is_empty())
         || input.is_none()
     {
         return lean(tool);

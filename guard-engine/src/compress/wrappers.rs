@@ -1,6 +1,7 @@
 //! The guard's own tools, which stand in for a server's.
 
-use super::{Listing, Tool, edited, quoted};
+use super::{Tool, ToolList};
+use crate::json::{edited, quoted};
 
 pub const LIST: &str = "mcp__list_tools";
 pub const DESCRIBE: &str = "mcp__get_tool_schema";
@@ -27,7 +28,7 @@ fn definition(name: &str, description: &str, schema: &str) -> String {
 }
 
 /// A server with no tools needs no wrappers.
-pub fn definitions(listing: &Listing, can_list: bool) -> Vec<String> {
+pub fn definitions(listing: &ToolList, can_list: bool) -> Vec<String> {
     if listing.tools().is_empty() {
         return Vec::new();
     }
@@ -50,7 +51,7 @@ pub fn lazy_definition() -> String {
 }
 
 /// The answer to [`LIST`].
-pub fn overview(listing: &Listing) -> String {
+pub fn overview(listing: &ToolList) -> String {
     let line = |tool: &Tool| format!("{}: {}", tool.name, tool.summary());
     Vec::from_iter(listing.tools().iter().map(line)).join("\n")
 }
@@ -59,8 +60,8 @@ pub fn overview(listing: &Listing) -> String {
 pub fn description(tool: &Tool) -> String {
     let is_for_model =
         |key: &str| matches!(key, "name" | "description" | "inputSchema" | "annotations");
-    let kept = tool.read(|it| {
-        Some(edited(it, |key, value| {
+    let kept = tool.read(|definition| {
+        Some(edited(definition, |key, value| {
             is_for_model(key).then(|| value.raw().into())
         }))
     });

@@ -7,8 +7,7 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
-use crate::mcp::{error, reply};
-use crate::{Frame, MAX_FRAME_BYTES, RawId, Recognition, recognise};
+use crate::mcp::{Frame, MAX_FRAME_BYTES, RawId, Recognition, error, recognise, reply};
 
 pub const SESSION_ID: &str = "mcp-session-id";
 
@@ -38,7 +37,8 @@ enum Coding {
 fn items(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Vec<String> {
     let values = headers.get_all(name).into_iter();
     let values = values.map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase());
-    let split = |value: String| Vec::from_iter(value.split([',', ';']).map(|it| it.trim().into()));
+    let split =
+        |value: String| Vec::from_iter(value.split([',', ';']).map(|item| item.trim().into()));
     values.flat_map(split).collect()
 }
 
@@ -78,7 +78,7 @@ fn declared_charset(headers: &HeaderMap) -> Option<String> {
 /// Whether some server could parse a body that starts so as JSON. `None` asks for more of it.
 pub fn may_be_json(headers: &HeaderMap, start: &[u8], is_whole: bool) -> Option<bool> {
     let types = items(headers, CONTENT_TYPE);
-    let says_json = types.is_empty() || types.iter().any(|it| it.contains("json"));
+    let says_json = types.is_empty() || types.iter().any(|item| item.contains("json"));
     match coding(headers) {
         Coding::Identity if says_json && declared_charset(headers).is_some() => Some(true),
         Coding::Identity => opens_json(start).or(is_whole.then_some(false)),
@@ -173,7 +173,7 @@ pub fn has_mcp_header(headers: &HeaderMap) -> bool {
 pub fn is_event_stream(headers: &HeaderMap) -> bool {
     items(headers, CONTENT_TYPE)
         .iter()
-        .any(|it| it.contains("text/event-stream"))
+        .any(|item| item.contains("text/event-stream"))
 }
 
 /// One spelling for the paths that a lax router takes for the same.

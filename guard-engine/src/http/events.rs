@@ -8,12 +8,14 @@ use bytes::Bytes;
 
 use super::Unreadable;
 use crate::json::{BOM, without_terminator};
-use crate::{Cleared, Delivery, MAX_FRAME_BYTES};
+use crate::mcp::MAX_FRAME_BYTES;
+use crate::model::{Cleared, Delivery};
 
 /// The largest frame, and room for its fields' names.
 const MAX_EVENT_BYTES: usize = MAX_FRAME_BYTES + (1 << 20);
 
-/// Everything up to and including a blank line. A comment between events is one too.
+/// One server-sent event: everything up to and including a blank line. A comment between events is
+/// one too.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Event {
     pub raw: Bytes,
@@ -32,11 +34,14 @@ pub struct Event {
 
 impl Event {
     fn parse(raw: Bytes, is_first: bool) -> Self {
-        let text = match is_first && raw.starts_with(BOM) {
-            true => raw.slice(BOM.len()..),
-            false => raw.clone(),
+        let text = if is_first && raw.starts_with(BOM) {
+            raw.slice(BOM.len()..)
+        } else {
+            raw.clone()
         };
-        let (mut event, mut data, mut start) = (Self::default(), Vec::new(), 0);
+        let mut event = Self::default();
+        let mut data = Vec::new();
+        let mut start = 0;
         for end in memchr::memchr2_iter(b'\r', b'\n', &text).chain([text.len()]) {
             let line = text.slice(mem::replace(&mut start, end + 1)..end);
             event.is_ambiguous |=
@@ -79,9 +84,10 @@ impl Event {
 
     /// Its own bytes, unless readers could differ on them.
     pub fn unchanged(&self) -> Bytes {
-        match self.is_ambiguous {
-            true => self.with_data(&self.data),
-            false => self.raw.clone(),
+        if self.is_ambiguous {
+            self.with_data(&self.data)
+        } else {
+            self.raw.clone()
         }
     }
 
@@ -132,6 +138,7 @@ pub fn event_of(line: &[u8]) -> Bytes {
     .with_data(line)
 }
 
+/// Cuts the bytes of a `text/event-stream` into [`Event`]s.
 #[derive(Debug, Default)]
 pub struct EventReader {
     ready: VecDeque<Result<Event, Unreadable>>,
@@ -152,11 +159,11 @@ impl EventReader {
         {
             bytes = rest;
             self.after_cr = false;
-            match self.partial.is_empty() && !self.is_discarding {
-                true => self
-                    .ready
-                    .push_back(Ok(Event::parse(Bytes::from_static(b"\n"), false))),
-                false => self.keep(b"\n"),
+            if self.partial.is_empty() && !self.is_discarding {
+                self.ready
+                    .push_back(Ok(Event::parse(Bytes::from_static(b"\n"), false)))
+            } else {
+                self.keep(b"\n")
             }
             self.line_start = self.partial.len();
         }
@@ -190,13 +197,14 @@ impl EventReader {
     }
 
     fn end_event(&mut self) {
-        let (raw, is_first) = (mem::take(&mut self.partial), !self.has_started);
+        let raw = mem::take(&mut self.partial);
+        let is_first = !self.has_started;
         (self.has_field, self.has_started) = (false, true);
-        self.ready
-            .push_back(match mem::take(&mut self.is_discarding) {
-                true => Err(Unreadable::Oversize),
-                false => Ok(Event::parse(raw.into(), is_first)),
-            });
+        self.ready.push_back(if mem::take(&mut self.is_discarding) {
+            Err(Unreadable::Oversize)
+        } else {
+            Ok(Event::parse(raw.into(), is_first))
+        });
     }
 
     /// At the end of the stream. Some clients act on a last event that has no blank line.

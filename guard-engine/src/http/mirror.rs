@@ -14,7 +14,9 @@ const WRAPPER: (&str, &str) = ("=?base64?", "?=");
 ///
 /// A server rejects a header that differs from the body, and the old one would leak what was cut.
 pub fn mirror_edits(headers: &mut HeaderMap, original: &[u8], edited: &[u8]) {
-    let names = headers.keys().filter(|it| it.as_str().starts_with(PREFIX));
+    let names = headers
+        .keys()
+        .filter(|name| name.as_str().starts_with(PREFIX));
     let names: Vec<_> = names.cloned().collect();
     if (names.is_empty() && !headers.contains_key(METHOD))
         || original.trim_ascii() == edited.trim_ascii()
@@ -30,7 +32,7 @@ pub fn mirror_edits(headers: &mut HeaderMap, original: &[u8], edited: &[u8]) {
         };
         match new.pointer(pointer) {
             value if value == old.pointer(pointer) => None,
-            value => match value.and_then(|it| header_of(it.as_str()?)) {
+            value => match value.and_then(|value| header_of(value.as_str()?)) {
                 Some(value) => headers.insert(header, value),
                 None => headers.remove(header),
             },
@@ -76,11 +78,12 @@ pub fn text_of(header: &HeaderValue) -> Option<String> {
 /// The header that mirrors a text, in base64 if it could not stand there as it is.
 pub fn header_of(text: &str) -> Option<HeaderValue> {
     let is_printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-    match is_printable && text.trim() == text && unwrapped(text).is_none() {
-        true => text.parse().ok(),
-        false => ([WRAPPER.0, &STANDARD.encode(text), WRAPPER.1]
+    if is_printable && text.trim() == text && unwrapped(text).is_none() {
+        text.parse().ok()
+    } else {
+        ([WRAPPER.0, &STANDARD.encode(text), WRAPPER.1]
             .concat()
             .parse())
-        .ok(),
+        .ok()
     }
 }

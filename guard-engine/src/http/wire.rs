@@ -7,12 +7,13 @@ use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use httparse::Status;
 
-use crate::Side;
+use crate::model::Side;
 
 const MAX_HEAD_BYTES: usize = 128 << 10;
 const MAX_HEADERS: usize = 256;
 const MAX_PIPELINED: usize = 1024;
 
+/// A piece of an HTTP message: its head, some of its body, or its end.
 #[derive(Debug)]
 pub enum Part {
     Request(Box<http::request::Parts>),
@@ -48,6 +49,7 @@ struct Half {
     searched: usize,
 }
 
+/// Turns copies of both directions of an HTTP/1.1 connection into [`Part`]s.
 #[derive(Debug, Default)]
 pub struct Reassembler {
     requests: Half,
@@ -230,8 +232,13 @@ fn framing(headers: &HeaderMap) -> Result<Option<Place>, NotHttp> {
             Ok(Some(Place::ChunkSize))
         }
         ([], Some(first)) if lengths.all(|other| other == first) => {
-            let digits = first.to_str().ok().filter(|it| !it.starts_with('+'));
-            let length = digits.and_then(|it| it.parse().ok()).ok_or(NotHttp)?;
+            let digits = first
+                .to_str()
+                .ok()
+                .filter(|digits| !digits.starts_with('+'));
+            let length = digits
+                .and_then(|digits| digits.parse().ok())
+                .ok_or(NotHttp)?;
             Ok(Some(Place::Counted(length)))
         }
         _ => Err(NotHttp),

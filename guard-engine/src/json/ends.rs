@@ -7,6 +7,7 @@ const HEAD_BYTES: usize = 256;
 
 const RECENT: usize = 16;
 
+/// A cache of where the values of one document end.
 #[derive(Debug)]
 pub(super) struct Ends {
     /// The lengths of the line's first values, by offset.

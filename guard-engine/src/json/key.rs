@@ -96,3 +96,8 @@ impl KeyStack {
         if distinct { Ok(()) } else { Err(Ambiguous) }
     }
 }
+
+/// The decoded string under a key that no decision rests on.
+pub fn text_of(object: Value<'_>, key: &str) -> Option<String> {
+    Some(object.hint(key)?.as_str()?.decode().into())
+}

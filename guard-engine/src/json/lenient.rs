@@ -47,6 +47,7 @@ enum State {
     Word,
 }
 
+/// Reads text that should be JSON, in pieces, and tells a [`Listener`] its outer members.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Scanner {

@@ -6,7 +6,7 @@ use std::mem;
 use fearless_simd::{Simd, dispatch};
 
 use super::string::escape;
-use crate::blocks::{Block, WIDEST, bits};
+use crate::simd::{Block, WIDEST, bits};
 
 /// A shorter string is decoded faster without blocks.
 pub const MIN_UNESCAPED_BYTES: usize = 256;
@@ -61,7 +61,9 @@ pub fn unescape(body: &[u8], text: &mut String) -> usize {
 #[expect(clippy::indexing_slicing, reason = "it is evaluated at compile time")]
 static MEANINGS: [u8; 256] = {
     let mut meanings = [0; 256];
-    let (mut index, letters, meant) = (0, b"\"\\/bfnrt", b"\"\\/\x08\x0c\n\r\t");
+    let mut index = 0;
+    let letters = b"\"\\/bfnrt";
+    let meant = b"\"\\/\x08\x0c\n\r\t";
     while index < letters.len() {
         meanings[letters[index] as usize] = meant[index];
         index += 1;
@@ -74,7 +76,8 @@ const ROOM: usize = 64 + 2 + 64;
 
 #[inline(always)]
 fn unescape_blocks<S: Simd>(simd: S, body: &[u8], mut text: Vec<u8>) -> (Vec<u8>, usize) {
-    let (mut read, mut written) = (0, text.len());
+    let mut read = 0;
+    let mut written = text.len();
     text.resize(written + body.len(), 0);
     while let Some(source) = body.get(read..).and_then(<[u8]>::first_chunk)
         && let Some(target) = text.get_mut(written..).and_then(<[u8]>::first_chunk_mut)
@@ -102,7 +105,8 @@ fn unescape_block<S: Simd>(
     target: &mut [u8; ROOM],
 ) -> Option<(usize, usize)> {
     let mut backslashes = bits(Block::at(simd, source, 0).is(b'\\'));
-    let (mut from, mut to) = (0, 0);
+    let mut from = 0;
+    let mut to = 0;
     loop {
         (target.get_mut(to..to + 64)?).copy_from_slice(source.get(from..from + 64)?);
         let at = (backslashes.trailing_zeros() as usize).max(from);

@@ -3,17 +3,21 @@
 mod edit;
 mod ends;
 mod key;
+mod leaves;
 pub mod lenient;
 mod long;
 mod string;
 mod validate;
 mod value;
+mod write;
 
 pub use edit::Rewriter;
-pub use key::{Ambiguous, KeyStack, lax_eq};
+pub use key::{Ambiguous, KeyStack, lax_eq, text_of};
+pub use leaves::{Leaf, leaves};
 pub use string::Str;
 pub use validate::{Document, Invalid};
 pub use value::{Kind, Value};
+pub use write::{array, edited, quoted, with_member};
 
 /// The byte order mark, which some writers put before a message.
 pub const BOM: &[u8] = "\u{feff}".as_bytes();

@@ -4,8 +4,9 @@ use std::iter;
 
 use super::string::{SHORT_BYTES, skip_plain, string_end};
 use super::{Document, Str};
-use crate::blocks::run_end;
+use crate::simd::run_end;
 
+/// The type of a JSON value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Object,
@@ -16,6 +17,7 @@ pub enum Kind {
     Null,
 }
 
+/// One value of a [`Document`]. It is a position, and nothing is parsed until it is asked for.
 #[derive(Clone, Copy, Debug)]
 pub struct Value<'a> {
     document: &'a Document<'a>,
@@ -92,7 +94,8 @@ impl<'a> Value<'a> {
         let index = self.document.index.as_slice();
         let indexed_from = |at| index.get(index.partition_point(|extent| extent.start < at));
         let mut next = indexed_from(self.start);
-        let (mut at, mut depth) = (self.start, 0usize);
+        let mut at = self.start;
+        let mut depth = 0usize;
         loop {
             if let Some(extent) = next.filter(|extent| extent.start == at) {
                 at = extent.end;

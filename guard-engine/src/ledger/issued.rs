@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
-use crate::Peers;
+use crate::model::Peers;
 
 /// At least this many of the latest are remembered, and at most twice as many.
 const KEPT: usize = 3500;
 
+/// Keyed hashes of the latest tokens that servers have shown one user, in two generations.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Issued {
@@ -32,6 +33,7 @@ impl Ledger {
     pub(crate) fn was_issued(&self, peers: &Peers, digest: u64) -> bool {
         let users = self.issued.lock();
         let issued = users.get(&peers.user);
-        issued.is_some_and(|it| it.newer.contains(&digest) || it.older.contains(&digest))
+        issued
+            .is_some_and(|issued| issued.newer.contains(&digest) || issued.older.contains(&digest))
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Ledger, Recent};
-use crate::Peers;
-use crate::detect::poison::Likeness;
+use crate::detect::poison::Fingerprint;
+use crate::model::Peers;
 
 const MAX_CLIENTS_PER_USER: usize = 32;
 const MAX_SERVERS_PER_CLIENT: usize = 64;
@@ -14,13 +14,13 @@ const MAX_SERVERS_PER_CLIENT: usize = 64;
 const MAX_TOOLS_PER_SERVER: usize = 512;
 
 /// One server's tools, by how their names look.
-pub type Offer = HashMap<u64, Likeness>;
+pub type Offer = HashMap<u64, Fingerprint>;
 
 /// By client, and then by server.
 pub(super) type Offers = Recent<Recent<Arc<Offer>>>;
 
 impl Ledger {
-    pub(crate) fn record_offer(&self, peers: &Peers, tools: impl Iterator<Item = Likeness>) {
+    pub(crate) fn record_offer(&self, peers: &Peers, tools: impl Iterator<Item = Fingerprint>) {
         self.offers.with(&peers.user, |clients| {
             let servers = clients.touch(&peers.client, MAX_CLIENTS_PER_USER);
             let offer = Arc::make_mut(servers.touch(&peers.server, MAX_SERVERS_PER_CLIENT));

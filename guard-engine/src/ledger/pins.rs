@@ -3,10 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering;
 
-use serde::{Deserialize, Serialize};
-
 use super::Ledger;
-use crate::{Digest, Peers};
+use crate::model::{Digest, Peers, PinEvent, PinRecord};
 
 /// Past this a user's oldest pin is forgotten.
 const MAX_PINS_PER_USER: usize = 50_000;
@@ -15,80 +13,24 @@ const MAX_ACCEPTED: usize = 4;
 /// A definition that holds the time would otherwise be recorded at every listing.
 const MAX_RECORDED_CHANGES: usize = 16;
 
-/// What a definition is pinned to.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct PinKey {
-    pub user: String,
-    /// Safe to show.
-    pub server: String,
-    /// Of the server's exact name and [its instance](crate::Session::set_instance).
-    pub instance: Digest,
-    /// Of the tool's name.
-    pub tool: Digest,
-}
-
-impl PinKey {
-    pub fn digest(&self) -> Digest {
-        let Self {
-            user,
-            server,
-            instance,
-            tool,
-        } = self;
-        Digest::of(format!("{instance}{tool}{}:{user}{server}", user.len()))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum PinEvent {
-    /// The first one for a key pins it, and a later one is a change. Both texts are scrubbed.
-    Seen {
-        name: String,
-        text: String,
-    },
-    Accepted,
-}
-
-/// One line of the stored pins. Applying them in order restores the ledger.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PinRecord {
-    pub version: u32,
-    pub key: PinKey,
-    /// Of the canonical definition.
-    pub definition: Digest,
-    pub event: PinEvent,
-}
-
-impl PinRecord {
-    pub const VERSION: u32 = 1;
-
-    pub fn new(key: PinKey, definition: Digest, event: PinEvent) -> Self {
-        Self {
-            version: Self::VERSION,
-            key,
-            definition,
-            event,
-        }
-    }
-}
-
 #[derive(Debug, Default)]
 struct Pin {
     accepted: VecDeque<Digest>,
     changes: Vec<Digest>,
 }
 
+/// One user's pins, by the digest of their key.
 #[derive(Debug, Default)]
 pub(super) struct Pins {
     by_key: HashMap<Digest, Pin>,
     oldest_first: VecDeque<Digest>,
 }
 
-pub struct Standing {
+/// How a tool's definition compares with its pin.
+pub struct PinStatus {
     pub is_changed: bool,
     /// No record has this definition yet.
-    pub is_news: bool,
+    pub is_unrecorded: bool,
 }
 
 impl Ledger {
@@ -104,19 +46,19 @@ impl Ledger {
         self.has_changed_pins.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn pin_standing(&self, peers: &Peers, key: Digest, definition: Digest) -> Standing {
+    pub(crate) fn pin_status(&self, peers: &Peers, key: Digest, definition: Digest) -> PinStatus {
         self.pins
             .with(&peers.user, |pins| match pins.by_key.get(&key) {
-                None => Standing {
+                None => PinStatus {
                     is_changed: false,
-                    is_news: true,
+                    is_unrecorded: true,
                 },
                 Some(pin) => {
                     let is_changed = !pin.accepted.contains(&definition);
                     let has_room = pin.changes.len() < MAX_RECORDED_CHANGES;
-                    Standing {
+                    PinStatus {
                         is_changed,
-                        is_news: is_changed && has_room && !pin.changes.contains(&definition),
+                        is_unrecorded: is_changed && has_room && !pin.changes.contains(&definition),
                     }
                 }
             })

@@ -6,9 +6,9 @@ use std::sync::{MutexGuard, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
-use crate::Peers;
+use crate::cause::Cause;
+use crate::model::Peers;
 use crate::policy::Rate;
-use crate::rule::Cause;
 
 /// Past this, made-up tool names share a count, so that they cannot push a real one out.
 const MAX_BUCKETS_PER_USER: usize = 8192;
@@ -21,6 +21,7 @@ pub struct Charge {
     pub cause: &'static Cause,
 }
 
+/// One user's recent calls, for each rate limit.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Buckets {
@@ -29,15 +30,16 @@ pub(super) struct Buckets {
     swept_ms: u64,
 }
 
-/// Calls of one user that count against limits, for a driver that keeps a copy of the counts.
+/// Calls that have counted against one user's rate limits. A driver logs them, so that the limits
+/// survive a crash.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Counted {
+pub struct RateCounts {
     user: String,
     /// Each one's bucket, and when it leaves the window. Those of one bucket are in order.
     calls: Vec<(u64, u64)>,
 }
 
-impl Counted {
+impl RateCounts {
     pub fn calls(&self) -> usize {
         self.calls.len()
     }
@@ -62,37 +64,39 @@ impl Ledger {
             let calls = buckets.charge(charges, now_ms)?;
             if let Some(new) = &mut *self.lock_new_counts() {
                 let user = peers.user.clone();
-                new.push(Counted { user, calls });
+                new.push(RateCounts { user, calls });
             }
             Ok(())
         })
     }
 
     /// Every call that is still in its window. From now on, [`Self::new_counts`] gives later ones.
-    pub fn all_counts(&self, now_ms: u64) -> Vec<Counted> {
+    pub fn all_counts(&self, now_ms: u64) -> Vec<RateCounts> {
         let users = self.rates.lock();
         *self.lock_new_counts() = Some(Vec::new());
         let counted = users.entries.iter().map(|(user, (_, buckets))| {
             let calls = (buckets.expiries.iter())
                 .flat_map(|(bucket, expiries)| expiries.iter().map(|expiry| (*bucket, *expiry)));
-            Counted {
+            RateCounts {
                 user: user.clone(),
                 calls: calls.filter(|(_, expiry)| *expiry > now_ms).collect(),
             }
         });
-        counted.filter(|it| !it.calls.is_empty()).collect()
+        counted
+            .filter(|counted| !counted.calls.is_empty())
+            .collect()
     }
 
     /// The calls that have been counted since the last call of this or of [`Self::all_counts`].
-    pub fn new_counts(&self) -> Vec<Counted> {
+    pub fn new_counts(&self) -> Vec<RateCounts> {
         let mut new = self.lock_new_counts();
         new.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Takes in what another ledger has counted, in the order in which that gave it out.
-    pub fn add_counts(&self, counted: Counted, now_ms: u64) {
+    pub fn add_counts(&self, counted: RateCounts, now_ms: u64) {
         self.rates.with(&counted.user, |buckets| {
-            for (bucket, expiry) in counted.calls.into_iter().filter(|it| it.1 > now_ms) {
+            for (bucket, expiry) in counted.calls.into_iter().filter(|call| call.1 > now_ms) {
                 buckets
                     .expiries
                     .entry(bucket)
@@ -102,7 +106,7 @@ impl Ledger {
         });
     }
 
-    fn lock_new_counts(&self) -> MutexGuard<'_, Option<Vec<Counted>>> {
+    fn lock_new_counts(&self) -> MutexGuard<'_, Option<Vec<RateCounts>>> {
         (self.new_counts.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -60,7 +60,10 @@ impl Blob {
         let units = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
         STANDARD.encode::<Vec<u8>>(match charset {
             Charset::Utf8 => return STANDARD.encode(text),
-            Charset::Latin1 => (text.chars().map(|it| it.try_into().unwrap_or(b'?'))).collect(),
+            Charset::Latin1 => (text
+                .chars()
+                .map(|character| character.try_into().unwrap_or(b'?')))
+            .collect(),
             Charset::Utf16Le => units(u16::to_le_bytes),
             Charset::Utf16Be => units(u16::to_be_bytes),
         })
@@ -75,7 +78,7 @@ impl Charset {
             !pairs.is_empty() && pairs.iter().filter(fits).count() * 2 > pairs.len()
         };
         // The probe can end inside a character.
-        let is_utf8 = (str::from_utf8(start).err()).is_none_or(|it| it.error_len().is_none());
+        let is_utf8 = (str::from_utf8(start).err()).is_none_or(|error| error.error_len().is_none());
         match start {
             [0xff, 0xfe, ..] => Some(Self::Utf16Le),
             [0xfe, 0xff, ..] => Some(Self::Utf16Be),

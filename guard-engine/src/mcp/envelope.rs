@@ -1,15 +1,17 @@
 //! The JSON-RPC envelope of a validated message.
 
 use super::{Method, RawId};
+use crate::cause::{self, Cause};
 use crate::json::{Ambiguous, Kind, Value};
-use crate::rule::{self, Cause};
 
+/// A JSON-RPC message's id, and whether it is a request or a reply.
 pub struct Envelope<'a> {
     /// Absent in a notification, and when it is null.
     pub id: Option<RawId>,
     pub body: Body<'a>,
 }
 
+/// What a JSON-RPC message carries besides its id.
 #[derive(Clone, Copy)]
 pub enum Body<'a> {
     /// A request or a notification. Peers run a call that has no id, so the two are judged alike.
@@ -23,7 +25,7 @@ pub enum Body<'a> {
 
 impl From<Ambiguous> for &'static Cause {
     fn from(_: Ambiguous) -> Self {
-        rule::FRAME_DUPLICATE_KEY
+        cause::FRAME_DUPLICATE_KEY
     }
 }
 
@@ -40,16 +42,16 @@ impl<'a> Envelope<'a> {
             || named.is_some_and(|method| method != Method::Other)
             || (id.is_some() && answers && method.is_none());
         if !is_message {
-            return Err(rule::FRAME_BANNER);
+            return Err(cause::FRAME_BANNER);
         }
 
         let body = match named {
             Some(method) if !answers => Body::Request { method, params },
             None if answers && method.is_none() => Body::Reply { result },
-            _ => return Err(rule::FRAME_MALFORMED),
+            _ => return Err(cause::FRAME_MALFORMED),
         };
         let id = id.filter(|id| id.kind() != Kind::Null);
-        let id = id.map(|id| RawId::of(id).ok_or(rule::FRAME_MALFORMED));
+        let id = id.map(|id| RawId::of(id).ok_or(cause::FRAME_MALFORMED));
         Ok(Self {
             id: id.transpose()?,
             body,

@@ -40,7 +40,7 @@ fn likeness(text: &str) -> u64 {
     match text.trim().parse::<f64>() {
         // Adding zero turns -0 into 0.
         Ok(number) if number.is_finite() => (number + 0.0).to_bits(),
-        _ => crate::saved::digest(text.as_bytes()),
+        _ => crate::snapshot::digest(text.as_bytes()),
     }
 }
 

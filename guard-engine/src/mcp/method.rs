@@ -93,7 +93,9 @@ impl Method {
         matches!(
             self,
             Self::Initialize | Self::Initialized | Self::Discover | Self::Complete | Self::SetLevel
-        ) || families.iter().any(|it| self.label().starts_with(it))
+        ) || families
+            .iter()
+            .any(|family| self.label().starts_with(family))
     }
 }
 

@@ -6,20 +6,28 @@
 mod blob;
 mod envelope;
 pub mod error;
+mod frame;
 mod id;
 mod method;
+mod partial;
+mod recognise;
 pub(crate) mod refusal;
 pub(crate) mod reply;
-mod salvage;
 mod shape;
 mod walk;
 
 pub(crate) use blob::{Blob, Charset};
 pub(crate) use envelope::{Body, Envelope};
+pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
 pub use id::RawId;
 pub(crate) use method::Method;
-pub use salvage::lost_requests;
-pub(crate) use salvage::{Remnant, Salvage, Salvager};
+pub use partial::lost_requests;
+pub(crate) use partial::{PartialFrame, PartialFrameReader, PartialMessage};
+pub(crate) use recognise::reply_ids;
+pub use recognise::{
+    Recognition, RequestIds, is_initialize, is_json_message, is_reply, recognise, recognise_answer,
+    recognise_strictly,
+};
 pub(crate) use shape::{List, Region};
 pub(crate) use walk::{Path, Segment, Text, Token, Visitor, walk};
 

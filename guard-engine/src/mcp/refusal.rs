@@ -1,8 +1,8 @@
 //! The messages that the guard writes itself. None repeats anything from a peer but the id.
 
 use super::error::{self, DENIED, RATE_LIMITED, UNINSPECTABLE};
-use super::{Method, RawId, Salvage, reply};
-use crate::rule::Cause;
+use super::{Method, PartialFrame, RawId, reply};
+use crate::cause::Cause;
 
 /// The answer to a request that was not forwarded.
 pub fn of_request(id: &RawId, method: Method, cause: &Cause) -> Vec<u8> {
@@ -28,15 +28,18 @@ pub fn of_unguarded(input: &[u8], text: &str) -> Vec<u8> {
     // Enough for a handshake and what a client sends on its heels.
     const MAX_ANSWERS: usize = 4;
     let lines = input.split_inclusive(|byte| *byte == b'\n');
-    let requests = lines.flat_map(|line| Salvage::of(line).remnants);
-    let answers = requests.filter_map(|it| Some(answer(&it.id?, it.method?, UNINSPECTABLE, text)));
+    let requests = lines.flat_map(|line| PartialFrame::of(line).partial_messages);
+    let answers = requests
+        .filter_map(|request| Some(answer(&request.id?, request.method?, UNINSPECTABLE, text)));
     (answers.take(MAX_ANSWERS))
         .flat_map(|line| line.into_iter().chain(*b"\n"))
         .collect()
 }
 
 fn refusal(id: &RawId, method: Method, cause: &Cause, action: &str, outcome: &str) -> Vec<u8> {
-    let (rule, reason, advice) = (&cause.id, &cause.reason, &cause.advice);
+    let rule = &cause.id;
+    let reason = &cause.reason;
+    let advice = &cause.advice;
     let text = format!("guard-agent {action} (rule {rule}): {reason}. {outcome} {advice}");
     let code = match rule.split_once('.') {
         Some(("frame", _)) => UNINSPECTABLE,

@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use super::blob::{Blob, Charset};
 use super::shape::{List, Region, Shape};
-use crate::detect::layout::{Layout, Site};
 use crate::json::{Ambiguous, KeyStack, Kind, Str, Value};
+use crate::layout::{Layout, Site};
 
+/// One step of a path into JSON.
 #[derive(Clone, Copy, Debug)]
 pub enum Segment<'a> {
     Key(&'a str),
@@ -63,6 +64,7 @@ impl<'a> Text<'a> {
     }
 }
 
+/// Receives the content of a message from [`walk`].
 pub trait Visitor {
     fn text(&mut self, text: &Text<'_>);
     /// Whether an entry stays in its list. One that goes is not walked.
@@ -154,9 +156,10 @@ impl<V: Visitor> Walk<'_, V> {
             // Paths in these regions start at their root, as the tool's schemas do.
             let is_root = inner != shape
                 && matches!(inner, Shape::Content(Region::Argument | Region::Structured));
-            let path = match is_root {
-                true => Path::default(),
-                false => path.join(Segment::Key(&name)),
+            let path = if is_root {
+                Path::default()
+            } else {
+                path.join(Segment::Key(&name))
             };
             at = self.value(value, inner, &path)?;
         }

@@ -7,7 +7,7 @@ use fearless_simd::Simd;
 
 use super::unicode::{Tags, folded, is_tag};
 use super::window::{Coding, Window};
-use crate::blocks::{Block, Shapes, bits, byte, marks};
+use crate::simd::{Block, Shapes, bits, byte, marks};
 
 /// The context on each side of a change: about a sentence.
 const MARGIN_BYTES: usize = 128;
@@ -122,10 +122,8 @@ impl Decoder<'_> {
 
 /// Closes the window if its margin and the next one's do not meet. Returns where to go on.
 fn leave_gap(text: &str, gap: Range<usize>, window: &mut Window<'_>) -> usize {
-    let (end, start) = (
-        margin_end(text, gap.clone()),
-        margin_start(text, gap.clone()),
-    );
+    let end = margin_end(text, gap.clone());
+    let start = margin_start(text, gap.clone());
     if start <= end {
         return gap.start;
     }

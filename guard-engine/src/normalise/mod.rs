@@ -5,17 +5,20 @@
 //! what it changed, so a clean text costs one search and no allocation.
 
 mod characters;
+pub mod lowered;
 mod runs;
+pub mod spelling;
 mod unicode;
 mod window;
+pub mod words;
 
 use std::ops::Range;
 
 use unicode::Tags;
-pub use unicode::fold;
+pub use unicode::{fold, is_invisible};
 use window::{Map, Window};
 
-use crate::blocks::ByteSet;
+use crate::simd::ByteSet;
 
 /// How many layers of encoding are removed.
 const MAX_DEPTH: usize = 4;

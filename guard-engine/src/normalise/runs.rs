@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Reading;
 use super::window::{Coding, Window};
-use crate::blocks::{Block, ByteSet, Shapes, all, any, bits, firsts, marks, run_end};
+use crate::simd::{Block, ByteSet, Shapes, all, any, bits, firsts, marks, run_end};
 
 /// The shortest text worth showing: an SSN with no separators.
 const MIN_TEXT_BYTES: usize = 9;
@@ -65,7 +65,8 @@ impl<const BITS: usize, const GROUP: usize> Alphabet<BITS, GROUP> {
     /// The bytes of the group at `start`, and how many of its symbols are there.
     #[inline]
     fn read(&self, text: &[u8], start: usize) -> (impl Iterator<Item = u8> + Clone, usize) {
-        let (mut word, mut symbols) = (0u32, 0);
+        let mut word = 0u32;
+        let mut symbols = 0;
         while symbols < GROUP
             && let Some(value) = self.value(text, start + symbols)
         {
@@ -82,7 +83,8 @@ impl<const BITS: usize, const GROUP: usize> Alphabet<BITS, GROUP> {
         let groups = symbols.as_chunks::<GROUP>().0.iter();
         let mut count = 0;
         for (group, place) in groups.zip(bytes.chunks_exact_mut(self.width())) {
-            let (mut word, mut is_valid) = (0u32, true);
+            let mut word = 0u32;
+            let mut is_valid = true;
             for at in 0..GROUP {
                 let value = self.value(group, at);
                 is_valid &= value.is_some();
@@ -124,8 +126,10 @@ pub fn decode(reading: &Reading<'_>, window: &mut Window<'_>) {
         return;
     }
     // How far each alphabet has been read.
-    let (mut base64_done, mut hex_done) = (0, 0);
-    let (base64, hex) = (Stretch::new(text, &BASE64), Stretch::new(text, &HEX));
+    let mut base64_done = 0;
+    let mut hex_done = 0;
+    let base64 = Stretch::new(text, &BASE64);
+    let hex = Stretch::new(text, &HEX);
     marks::<Seeds, _, _>(text, |at, [is_head, is_base64, is_hex]| {
         let is_head = is_head && BASE64.value(text, at.wrapping_sub(1)).is_none();
         if at >= base64_done && (is_base64 || is_head) {
@@ -227,10 +231,13 @@ impl<'a, const BITS: usize, const GROUP: usize> Stretch<'a, BITS, GROUP> {
     /// Decodes for as long as there is text, and returns how far that is.
     fn push_from(self, start: usize, window: &mut Window<'_>) -> usize {
         let Self { text, alphabet } = self;
-        let (mut room, mut carried) = ([0; CHUNK_BYTES + 2], 0);
-        let (mut line, mut at) = (start, start);
+        let mut room = [0; CHUNK_BYTES + 2];
+        let mut carried = 0;
+        let mut line = start;
+        let mut at = start;
         loop {
-            let (from, width) = (at, alphabet.width());
+            let from = at;
+            let width = alphabet.width();
             let free = room
                 .get_mut(carried..CHUNK_BYTES + width - 1)
                 .unwrap_or_default();
@@ -247,9 +254,10 @@ impl<'a, const BITS: usize, const GROUP: usize> Stretch<'a, BITS, GROUP> {
                 at += symbols;
             }
             let chunk = room.get(..length).unwrap_or_default();
-            let valid = match chunk.is_ascii() {
-                true => chunk,
-                false => (chunk.utf8_chunks().next()).map_or(&[][..], |it| it.valid().as_bytes()),
+            let valid = if chunk.is_ascii() {
+                chunk
+            } else {
+                (chunk.utf8_chunks().next()).map_or(&[][..], |chunk| chunk.valid().as_bytes())
             };
             let valid_bytes = valid.len();
             window.push(valid, from..at, self.coding(carried));

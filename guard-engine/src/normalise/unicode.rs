@@ -8,8 +8,6 @@ use std::sync::OnceLock;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-use crate::label::is_invisible;
-
 /// The zero of each script's decimal digits, apart from those that NFKC maps.
 const ZEROS: &[u32] = &[
     0x660, 0x6f0, 0x7c0, 0x966, 0x9e6, 0xa66, 0xae6, 0xb66, 0xbe6, 0xc66, 0xce6, 0xd66, 0xde6,
@@ -69,7 +67,9 @@ pub fn fold(text: &str) -> Cow<'_, str> {
     plain.push_str(same);
     for character in rest.chars() {
         match folded(character, Tags::Spelled) {
-            Some(ascii) => plain.extend(ascii.as_bytes().iter().map(|&it| char::from(it & 0x7f))),
+            Some(ascii) => {
+                plain.extend(ascii.as_bytes().iter().map(|&byte| char::from(byte & 0x7f)))
+            }
             None => plain.push(character),
         }
     }
@@ -146,4 +146,23 @@ fn look_alike(character: char) -> Option<char> {
     // A table's border is no letter.
     (prototype(character).or_else(by_capital))
         .filter(|ascii| character.is_alphanumeric() || !ascii.is_ascii_alphanumeric())
+}
+
+/// Whether a character draws nothing, or moves what is round it.
+pub fn is_invisible(character: char) -> bool {
+    if character.is_ascii() {
+        return character.is_ascii_control();
+    }
+    // A UTS 39 skeleton leaves out exactly the default-ignorable code points.
+    let is_ignorable = || {
+        let mut buffer = [0; 4];
+        let mut skeleton = unicode_security::skeleton(character.encode_utf8(&mut buffer));
+        skeleton.next().is_none()
+    };
+    character.is_control()
+        || matches!(
+            character,
+            '\u{2028}' | '\u{2029}' | '\u{2800}' | '\u{fff9}'..='\u{fffb}'
+        )
+        || is_ignorable()
 }

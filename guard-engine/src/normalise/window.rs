@@ -43,6 +43,7 @@ impl Piece {
     }
 }
 
+/// Maps offsets in a decoded window back to the text that it came from.
 #[derive(Debug, Default)]
 pub struct Map {
     pieces: Vec<Piece>,
@@ -59,15 +60,17 @@ impl Map {
             piece.map_or(0..0, |piece| piece.unit(at))
         };
         let start = unit(span.start).start;
-        match span.is_empty() {
-            true => start..start,
-            false => start..unit(span.end - 1).end,
+        if span.is_empty() {
+            start..start
+        } else {
+            start..unit(span.end - 1).end
         }
     }
 
     /// Whether anything in a span, or at its edge, differs from the source.
     pub fn is_decoded(&self, span: Range<usize>) -> bool {
-        let (start, end) = (self.passed + span.start, self.passed + span.end);
+        let start = self.passed + span.start;
+        let end = self.passed + span.end;
         let first = self.pieces.partition_point(|piece| piece.span.end < start);
         (self.pieces.iter().skip(first))
             .take_while(|piece| piece.span.start <= end)
@@ -75,6 +78,7 @@ impl Map {
     }
 }
 
+/// A decoder's output buffer. Its text is shown to the detectors whenever it is full or closed.
 pub struct Window<'a> {
     /// Whole characters. To check that once is cheaper than to have each piece be a `str`.
     text: Vec<u8>,

@@ -19,7 +19,7 @@ pub struct Restored<'a> {
     pub replaced: Range<usize>,
 }
 
-/// It holds real values: nothing of it may go to the client.
+/// A text with the real values in place of its placeholders. Nothing of it may go to the client.
 #[derive(Clone, Default)]
 pub struct Filled<'a> {
     pub text: String,
@@ -40,8 +40,9 @@ pub enum Edited {
 impl<'a> Filled<'a> {
     /// Fills in the placeholders that the source has values for. `None` if that adds too much.
     pub fn new(text: &str, source: &'a Source) -> Option<Self> {
-        let (mut filled, mut copied) = (Self::default(), 0);
-        for found in find(text).filter(|it| !source.has_literal(it.text)) {
+        let mut filled = Self::default();
+        let mut copied = 0;
+        for found in find(text).filter(|found| !source.has_literal(found.text)) {
             let Some(secret) = source.secret(found.tag) else {
                 continue;
             };
@@ -75,7 +76,8 @@ impl<'a> Filled<'a> {
 
     /// The text with placeholders again.
     pub fn redacted(&self) -> String {
-        let (mut text, mut copied) = (String::new(), 0);
+        let mut text = String::new();
+        let mut copied = 0;
         for value in &self.values {
             let between = self.text.get(copied..value.span.start);
             text.extend([between.unwrap_or_default(), &value.placeholder]);
@@ -109,10 +111,13 @@ impl<'a> Filled<'a> {
             return Edited::NoMatch;
         } else if matches.len().saturating_mul(each) > MAX_ADDED_BYTES {
             return Edited::TooLarge;
-        } else if (matches.iter()).any(|it| is_inside_value(it.start) || is_inside_value(it.end)) {
+        } else if (matches.iter())
+            .any(|span| is_inside_value(span.start) || is_inside_value(span.end))
+        {
             return Edited::CutsValue;
         }
-        let (mut edited, mut copied) = (Self::default(), 0);
+        let mut edited = Self::default();
+        let mut copied = 0;
         for found in matches {
             edited.append(self, copied..found.start);
             edited.append(new, 0..new.text.len());
@@ -125,10 +130,13 @@ impl<'a> Filled<'a> {
 
     /// Replaces spans, which are in order, unless one of them takes in any of a value.
     pub fn replace_spans(&mut self, spans: &[(Range<usize>, String)]) -> Edited {
-        let (mut edited, mut copied) = (Self::default(), 0);
+        let mut edited = Self::default();
+        let mut copied = 0;
         for (span, new) in spans {
-            let next = self.values.partition_point(|it| it.span.end <= span.start);
-            if (self.values.get(next)).is_some_and(|it| it.span.start < span.end) {
+            let next = self
+                .values
+                .partition_point(|value| value.span.end <= span.start);
+            if (self.values.get(next)).is_some_and(|value| value.span.start < span.end) {
                 return Edited::CutsValue;
             }
             edited.append(self, copied..span.start);
@@ -146,10 +154,10 @@ impl<'a> Filled<'a> {
     fn append(&mut self, other: &Self, part: Range<usize>) {
         let first = other
             .values
-            .partition_point(|it| it.span.start < part.start);
+            .partition_point(|value| value.span.start < part.start);
         let values = other.values.iter().skip(first);
         let moved = |at: usize| at - part.start + self.text.len();
-        for value in values.take_while(|it| it.span.end <= part.end) {
+        for value in values.take_while(|value| value.span.end <= part.end) {
             self.values.push(Restored {
                 span: moved(value.span.start)..moved(value.span.end),
                 ..value.clone()
@@ -173,7 +181,7 @@ fn like_lines(text: &str, wanted: &str) -> Option<Range<usize>> {
     let start_of = |line| {
         text.split('\n')
             .take(line)
-            .map(|it| it.len() + 1)
+            .map(|line| line.len() + 1)
             .sum::<usize>()
     };
     Some(start_of(first)..start_of(first + wanted.split('\n').count()) - 1)

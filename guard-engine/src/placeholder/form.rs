@@ -13,8 +13,8 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use siphasher::sip::SipHasher24;
 
-use crate::blocks::{byte, run_end};
 use crate::detect::values::{CustomType, Kind};
+use crate::simd::{byte, run_end};
 
 const OPENING: &str = "[REDACTED:";
 
@@ -76,7 +76,7 @@ fn symbols(bits: u64, count: usize) -> impl Iterator<Item = char> {
 }
 
 fn check_of(hash: &[u8]) -> impl Iterator<Item = char> + use<> {
-    symbols(crate::saved::digest(hash), CHECK_SYMBOLS)
+    symbols(crate::snapshot::digest(hash), CHECK_SYMBOLS)
 }
 
 /// Something in a text that has a placeholder's form, with or without a tag.
@@ -131,15 +131,16 @@ pub fn masked(text: &str) -> Cow<'_, str> {
     if !is_in(text) {
         return masked;
     }
-    for found in find(text).filter(|it| !it.tag.is_empty()) {
+    for found in find(text).filter(|found| !found.tag.is_empty()) {
         let colon = found.span.end - found.tag.len() - 2;
         // What only looks like one could hide a value, and keeps all but its colon.
-        let (span, mask) = match found.is_genuine() {
-            true => (
+        let (span, mask) = if found.is_genuine() {
+            (
                 found.span,
                 format!("${{{}}}", "X".repeat(found.text.len() - 3)),
-            ),
-            false => (colon..colon + 1, "]".into()),
+            )
+        } else {
+            (colon..colon + 1, "]".into())
         };
         masked.to_mut().replace_range(span, &mask);
     }

@@ -11,6 +11,6 @@ mod value;
 
 pub use filled::{Edited, Filled, MAX_ADDED_BYTES};
 pub use form::{Placeholder, TagKey, Tagger, find, is_in, masked};
-pub use source::{MAX_SOURCE_BYTES, Origin, Source, View};
-pub use target::{Access, Locator, Manner, Namer, Target};
+pub use source::{MAX_SOURCE_BYTES, Source, View, ViewOrigin};
+pub use target::{Access, AccessKind, Locator, Target, TargetNamer};
 pub use value::Secret;

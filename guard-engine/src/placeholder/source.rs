@@ -23,8 +23,9 @@ const MAX_PLACES: usize = 8;
 /// What a map spends on an entry besides its text.
 const ENTRY_BYTES: usize = 64;
 
+/// How the guard came to know a [`View`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum ViewOrigin {
     /// A read of the whole.
     Whole,
     /// A read of some lines, or a search.
@@ -36,15 +37,16 @@ pub enum Origin {
 /// A text that the target has or may have, with placeholders for its values.
 #[derive(Clone)]
 pub struct View {
-    pub origin: Origin,
+    pub origin: ViewOrigin,
     pub text: String,
 }
 
 impl View {
-    pub fn new(origin: Origin, text: &str) -> Self {
-        let mut text = match text.len() <= MAX_WHOLE_BYTES {
-            true => text.replace("\r\n", "\n"),
-            false => excerpts(text).replace("\r\n", "\n"),
+    pub fn new(origin: ViewOrigin, text: &str) -> Self {
+        let mut text = if text.len() <= MAX_WHOLE_BYTES {
+            text.replace("\r\n", "\n")
+        } else {
+            excerpts(text).replace("\r\n", "\n")
         };
         text.shrink_to_fit();
         Self { origin, text }
@@ -61,8 +63,9 @@ impl View {
 }
 
 fn excerpts(text: &str) -> String {
-    let (mut kept, mut copied) = (String::new(), 0);
-    for span in std::iter::once(0..0).chain(find(text).map(|it| it.span)) {
+    let mut kept = String::new();
+    let mut copied = 0;
+    for span in std::iter::once(0..0).chain(find(text).map(|found| found.span)) {
         let start = text.ceil_char_boundary(span.start.saturating_sub(MARGIN_BYTES));
         let end = text.floor_char_boundary(span.end + MARGIN_BYTES);
         if kept.len() > MAX_VIEW_BYTES {
@@ -76,7 +79,7 @@ fn excerpts(text: &str) -> String {
     kept
 }
 
-/// The values of one target. It is never saved.
+/// The redacted values of one file or record, and the text round them. It is never saved.
 #[derive(Clone, Default)]
 pub struct Source {
     /// By tag. `None` if two values have that tag.
@@ -87,7 +90,7 @@ pub struct Source {
     kinds: HashSet<Cow<'static, str>>,
     /// Newest first.
     views: Vec<View>,
-    /// See [`super::Namer::place`]. The first ones stay, so that no later read can displace them.
+    /// See [`super::TargetNamer::place`]. The first ones stay, so that no later read can displace them.
     places: Vec<u64>,
     /// How many edits have matched a part of a value. Shared, since a refused call updates nothing.
     cuts: Arc<AtomicUsize>,
@@ -123,7 +126,7 @@ impl Source {
     }
 
     pub fn is_at(&self, places: &[u64]) -> bool {
-        self.places.iter().any(|it| places.contains(it))
+        self.places.iter().any(|place| places.contains(place))
     }
 
     pub fn add_place(&mut self, place: u64) {
@@ -186,8 +189,8 @@ impl Source {
 
     /// Takes in what a later message showed. A read of the whole outdates all but the values,
     /// which the model may still hold placeholders for.
-    pub fn update(&mut self, news: Self, is_whole: bool) {
-        if self.bytes + news.bytes > MAX_SOURCE_BYTES && !news.secrets.is_empty() {
+    pub fn update(&mut self, update: Self, is_whole: bool) {
+        if self.bytes + update.bytes > MAX_SOURCE_BYTES && !update.secrets.is_empty() {
             // The latest go first, so that it always helps to read again.
             *self = Self {
                 places: std::mem::take(&mut self.places),
@@ -195,22 +198,31 @@ impl Source {
                 ..Self::default()
             };
         }
-        news.places.iter().for_each(|&it| self.add_place(it));
+        update
+            .places
+            .iter()
+            .for_each(|&place| self.add_place(place));
         if is_whole {
             self.views.clear();
             let literals = self.literals.drain();
-            self.bytes -= literals.map(|it| it.len() + ENTRY_BYTES).sum::<usize>();
+            self.bytes -= literals
+                .map(|literal| literal.len() + ENTRY_BYTES)
+                .sum::<usize>();
         }
-        for (tag, secret) in news.secrets {
+        for (tag, secret) in update.secrets {
             match secret {
                 Some(secret) => self.add_secret(&tag, secret),
                 None => drop(self.secrets.insert(tag, None)),
             }
         }
-        news.literals.iter().for_each(|it| self.add_literal(it));
-        news.views
+        update
+            .literals
+            .iter()
+            .for_each(|literal| self.add_literal(literal));
+        update
+            .views
             .into_iter()
             .rev()
-            .for_each(|it| self.add_view(it));
+            .for_each(|view| self.add_view(view));
     }
 }

@@ -7,9 +7,10 @@ use smallvec::SmallVec;
 
 use super::{Tagger, find};
 use crate::detect::path::Location;
-use crate::inspect::name_words::{ends_in, has_any};
-use crate::inspect::{Purpose, name_words};
+use crate::detect::purpose::Purpose;
 use crate::json::{Kind, Value};
+use crate::normalise::words;
+use crate::normalise::words::{ends_in, has_any};
 
 /// Linux opens no longer path.
 const MAX_PATH_BYTES: usize = 4096;
@@ -76,7 +77,7 @@ const SCOPES: &[&str] = &[
     "workspace",
 ];
 
-/// What holds a text that can be read and written back.
+/// A file or record: something whose text a client can read and then write back.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     /// A keyed hash of the server, and of the arguments other than `path` that name it.
@@ -110,8 +111,9 @@ impl Target {
     }
 }
 
+/// Whether a call reads or writes its targets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Manner {
+pub enum AccessKind {
     /// The reply is the target's whole text.
     Reads,
     Writes,
@@ -119,30 +121,31 @@ pub enum Manner {
     Other,
 }
 
-/// What a request does, kept until its reply comes.
+/// Which files or records a request reads or writes. It is kept until the reply comes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Access {
     /// One, or each of a list of files.
     pub targets: Vec<Target>,
-    pub manner: Manner,
+    #[serde(rename = "manner")]
+    pub access_kind: AccessKind,
     /// It names no file or address, so a token in the reply is the server's own.
     pub asks_server: bool,
     /// The sources whose values the request carries or stands next to, which its reply may repeat.
     pub sources: Vec<u64>,
-    /// Of every path that it names. See [`Namer::place`].
+    /// Of every path that it names. See [`TargetNamer::place`].
     #[serde(default)]
     pub places: Vec<u64>,
 }
 
-/// Names the targets of one user's calls to one server.
+/// Makes the keyed hashes by which one user's files and records on one server are known.
 #[derive(Clone, Copy)]
-pub struct Namer<'a> {
+pub struct TargetNamer<'a> {
     pub tagger: Tagger<'a>,
     /// A keyed hash of the server's name, version and arguments.
     pub server: u64,
 }
 
-impl Namer<'_> {
+impl TargetNamer<'_> {
     /// A keyed hash that differs from server to server.
     pub fn digest(self, texts: &[&str]) -> u64 {
         self.tagger.digest(self.server, texts.iter().copied())
@@ -177,22 +180,22 @@ impl Namer<'_> {
         let writes = has_any(tool, WRITING)
             || (has_any(tool, &["create", "push"]) && has_any(tool, &["file", "files"]));
         let reads = has_any(tool, READING) || !is_file;
-        let manner = match (reads, writes) {
+        let access_kind = match (reads, writes) {
             // An editor that takes a command does both.
-            (true, true) if has_any(tool, &["editor"]) && !has_text => Manner::Other,
-            (_, true) => Manner::Writes,
-            (true, false) if !is_partial || !is_file => Manner::Reads,
-            _ => Manner::Other,
+            (true, true) if has_any(tool, &["editor"]) && !has_text => AccessKind::Other,
+            (_, true) => AccessKind::Writes,
+            (true, false) if !is_partial || !is_file => AccessKind::Reads,
+            _ => AccessKind::Other,
         };
         Access {
             targets: match locator.list {
                 Some(list) if locator.places.is_empty() => locator.listed(list, self),
                 _ => locator.target(tool, self).into_iter().collect(),
             },
-            manner,
+            access_kind,
             asks_server: !is_file && !locator.names_host,
             sources: Vec::new(),
-            places: locator.paths().map(|it| self.place(&it)).collect(),
+            places: locator.paths().map(|path| self.place(&path)).collect(),
         }
     }
 }
@@ -225,7 +228,7 @@ impl<'a> Locator<'a> {
             let purpose = Purpose::named(&key);
             let is_place = matches!(purpose, Purpose::Path | Purpose::Uri | Purpose::Url);
             self.names_host |= matches!(purpose, Purpose::Host | Purpose::Uri | Purpose::Url);
-            let is_string = |it: Value<'_>| it.kind() == Kind::String;
+            let is_string = |value: Value<'_>| value.kind() == Kind::String;
             if is_place && value.elements().next().is_some_and(is_string) {
                 self.is_overfull |= self.list.replace(value).is_some();
             }
@@ -256,10 +259,10 @@ impl<'a> Locator<'a> {
 
     /// The local paths among its places. The server may heed any one of them.
     pub fn paths(&self) -> impl Iterator<Item = String> {
-        let listed = self.list.into_iter().flat_map(|it| it.elements());
+        let listed = self.list.into_iter().flat_map(|list| list.elements());
         let listed = (listed.take(MAX_LISTED))
-            .filter(|it| it.raw().len() <= MAX_PATH_BYTES)
-            .filter_map(|it| path_of(&it.as_str()?.decode()));
+            .filter(|item| item.raw().len() <= MAX_PATH_BYTES)
+            .filter_map(|item| path_of(&item.as_str()?.decode()));
         let places = self.places.iter().filter_map(|(_, place)| path_of(place));
         places.chain(listed)
     }
@@ -275,7 +278,7 @@ impl<'a> Locator<'a> {
 
     /// A server ignores an argument that it does not know. So every place counts, under its key:
     /// a path that is added for show makes another target, and never selects one.
-    pub fn target(&self, tool: &str, namer: Namer<'_>) -> Option<Target> {
+    pub fn target(&self, tool: &str, namer: TargetNamer<'_>) -> Option<Target> {
         if self.list.is_some() || self.is_overfull {
             return None;
         }
@@ -292,7 +295,7 @@ impl<'a> Locator<'a> {
         })
     }
 
-    fn listed(&self, list: Value<'_>, namer: Namer<'_>) -> Vec<Target> {
+    fn listed(&self, list: Value<'_>, namer: TargetNamer<'_>) -> Vec<Target> {
         let scope = digest("file", &self.scopes, namer);
         let target = |path: Value<'_>| {
             Some(Target {
@@ -310,16 +313,16 @@ impl<'a> Locator<'a> {
     }
 
     /// `get_note` and `update_note` share their ids, and `update_ticket` does not.
-    fn record(&self, tool: &str, namer: Namer<'_>) -> Option<Target> {
+    fn record(&self, tool: &str, namer: TargetNamer<'_>) -> Option<Target> {
         let has_id = self.has_id();
         if !has_id && self.names.is_empty() {
             return None;
         }
         let mut noun = String::from("record");
-        for word in name_words::backwards(tool) {
+        for word in words::backwards(tool) {
             if ![WRITING, READING, VERBS]
                 .iter()
-                .any(|it| it.contains(&word.as_str()))
+                .any(|verbs| verbs.contains(&word.as_str()))
             {
                 noun.extend([" ", word.as_str().trim_end_matches('s')]);
             }
@@ -336,7 +339,7 @@ impl<'a> Locator<'a> {
 fn digest<'m, 't: 'm>(
     kind: &str,
     members: impl IntoIterator<Item = &'m (Cow<'t, str>, Cow<'t, str>)>,
-    namer: Namer<'_>,
+    namer: TargetNamer<'_>,
 ) -> u64 {
     let mut members: SmallVec<[_; 4]> = members.into_iter().collect();
     members.sort_unstable();
@@ -356,7 +359,7 @@ fn path_of(place: &str) -> Option<String> {
     }
     let path = place
         .strip_prefix("file://")
-        .filter(|it| it.starts_with('/'))?;
+        .filter(|path| path.starts_with('/'))?;
     let path = percent_encoding::percent_decode_str(path).decode_utf8();
     Some(path.ok()?.into())
 }

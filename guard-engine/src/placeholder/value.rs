@@ -12,7 +12,7 @@ use crate::detect::values::Kind;
 /// How much of the text on each side is compared.
 const CONTEXT_BYTES: usize = 64;
 
-const MAX_SETTINGS: usize = 4;
+const MAX_SURROUNDINGS: usize = 4;
 
 /// A shorter value, or a plain word, also turns up in honest text.
 const MIN_TELLING_BYTES: usize = 8;
@@ -25,19 +25,19 @@ pub struct Secret {
     /// It came in a blob, so it may go back in base64.
     pub is_from_blob: bool,
     /// Where it stood, if it has a line break or an escape.
-    settings: Vec<Setting>,
+    seen_in: Vec<Surroundings>,
 }
 
 /// The text round a value or a placeholder.
 #[derive(Clone, PartialEq)]
-struct Setting {
+struct Surroundings {
     before: String,
     after: String,
     /// The start of its line, up to it. `None` if that is long.
     lead: Option<String>,
 }
 
-impl Setting {
+impl Surroundings {
     fn of(text: &str, span: &Range<usize>) -> Self {
         let start = text.ceil_char_boundary(span.start.saturating_sub(CONTEXT_BYTES));
         let end = text.floor_char_boundary(span.end + CONTEXT_BYTES);
@@ -62,31 +62,31 @@ impl Setting {
 impl Secret {
     pub fn new(kind: &Kind, text: &str, span: &Range<usize>, is_from_blob: bool) -> Self {
         let value = text.get(span.clone()).unwrap_or_default();
-        let setting = value
+        let surroundings = value
             .contains(['\n', '\\'])
-            .then(|| Setting::of(text, span));
+            .then(|| Surroundings::of(text, span));
         Self {
             kind: kind.clone(),
             text: value.into(),
             is_from_blob,
-            settings: setting.into_iter().collect(),
+            seen_in: surroundings.into_iter().collect(),
         }
     }
 
     /// Takes in another sighting of the same value.
     pub fn merge(&mut self, other: Self) {
         self.is_from_blob |= other.is_from_blob;
-        for setting in other.settings {
-            self.settings.retain(|known| *known != setting);
-            self.settings.truncate(MAX_SETTINGS - 1);
-            self.settings.insert(0, setting);
+        for surroundings in other.seen_in {
+            self.seen_in.retain(|known| *known != surroundings);
+            self.seen_in.truncate(MAX_SURROUNDINGS - 1);
+            self.seen_in.insert(0, surroundings);
         }
     }
 
     /// About how much memory it takes, with its place in a map.
     pub fn bytes(&self) -> usize {
-        let settings = self.settings.len() * (size_of::<Setting>() + 3 * CONTEXT_BYTES);
-        2 * size_of::<Self>() + self.text.len() + settings
+        let seen_in = self.seen_in.len() * (size_of::<Surroundings>() + 3 * CONTEXT_BYTES);
+        2 * size_of::<Self>() + self.text.len() + seen_in
     }
 
     /// Whether a text that holds these bytes can only mean this value.
@@ -98,38 +98,45 @@ impl Secret {
     pub fn lines(&self) -> impl Iterator<Item = &str> {
         let lines = self.text.contains('\n').then(|| self.text.lines());
         let last_words =
-            (lines.into_iter().flatten()).filter_map(|it| it.split_whitespace().last());
+            (lines.into_iter().flatten()).filter_map(|line| line.split_whitespace().last());
         last_words.filter(|word| is_telling(word) && !word.ends_with("--"))
     }
 
     /// What goes in place of the placeholder at `span` of `text`.
     pub fn spelled_for(&self, text: &str, span: &Range<usize>) -> Cow<'_, str> {
-        let Some(latest) = self.settings.first() else {
+        let Some(latest) = self.seen_in.first() else {
             return Cow::Borrowed(&self.text);
         };
-        let now = Setting::of(text, span);
-        let respelled = match self.text.contains('\n') {
-            true if self.settings.iter().any(|it| it.lead == now.lead) => None,
-            true => self.with_other_margin(latest, &now),
-            false => self.unescaped(&now),
+        let now = Surroundings::of(text, span);
+        let respelled = if !self.text.contains('\n') {
+            self.unescaped(&now)
+        } else if self.seen_in.iter().any(|then| then.lead == now.lead) {
+            None
+        } else {
+            self.with_other_margin(latest, &now)
         };
         respelled.map_or(Cow::Borrowed(&self.text), Cow::Owned)
     }
 
     /// The value without one layer of JSON's escapes, if the text round it has lost that layer.
-    fn unescaped(&self, now: &Setting) -> Option<String> {
+    fn unescaped(&self, now: &Surroundings) -> Option<String> {
         let best = |before: &str, after: &str| {
-            let agreements = self.settings.iter().map(|it| it.agreement(before, after));
+            let agreements = self
+                .seen_in
+                .iter()
+                .map(|then| then.agreement(before, after));
             agreements.max()
         };
-        let (before, after) = (escaped(&now.before), escaped(&now.after));
+        let before = escaped(&now.before);
+        let after = escaped(&now.after);
         let has_lost_layer = best(&before, &after) > best(&now.before, &now.after);
         has_lost_layer.then(|| serde_json::from_str(&format!("\"{}\"", self.text)).ok())?
     }
 
     /// The value with each further line changed as the start of its first line was.
-    fn with_other_margin(&self, then: &Setting, now: &Setting) -> Option<String> {
-        let (mut old, new) = (then.lead.as_deref()?, now.lead.as_deref()?);
+    fn with_other_margin(&self, then: &Surroundings, now: &Surroundings) -> Option<String> {
+        let mut old = then.lead.as_deref()?;
+        let new = now.lead.as_deref()?;
         let (first, rest) = self.text.split_once('\n')?;
         let mut lines: Vec<&str> = rest.split('\n').collect();
         for strip in [without_number, without_sign] {
@@ -165,9 +172,11 @@ pub fn escaped(text: &str) -> String {
 /// What follows the number that a server has put before a line.
 pub fn without_number(line: &str) -> Option<&str> {
     let number = line.trim_start_matches(' ');
-    let rest = number.trim_start_matches(|it: char| it.is_ascii_digit());
+    let rest = number.trim_start_matches(|character: char| character.is_ascii_digit());
     let separators = ["\t", "→", ": ", ":", " | ", "| ", "|"];
-    let mut after = separators.iter().filter_map(|it| rest.strip_prefix(it));
+    let mut after = separators
+        .iter()
+        .filter_map(|separator| rest.strip_prefix(separator));
     after.next().filter(|_| rest.len() < number.len())
 }
 

@@ -21,6 +21,7 @@ pub(super) struct ApprovalsSource {
     timeout: Option<Spanned<String>>,
 }
 
+/// The `approvals` section: who may let a held message through, and how long it waits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Approvals {
     pub group: Option<String>,
@@ -46,7 +47,7 @@ impl Approvals {
     /// A later layer may shorten the wait. Other approvers could grant what the first would not.
     pub(super) fn tighten(&mut self, source: &ApprovalsSource) -> Result<(), Fault> {
         let group = source.group.as_ref();
-        if let Some(group) = group.filter(|it| Some(&it.value) != self.group.as_ref()) {
+        if let Some(group) = group.filter(|group| Some(&group.value) != self.group.as_ref()) {
             return Err(Fault::at(group, "only the first layer names the approvers"));
         }
         self.timeout = self.timeout.min(timeout(source)?.unwrap_or(MAX_TIMEOUT));

@@ -24,6 +24,7 @@ pub(super) struct LimitSource {
     pub pattern: Option<Spanned<String>>,
 }
 
+/// One entry of `arguments`: what one argument of some tools must look like.
 #[derive(Clone, Debug)]
 pub struct Limit {
     /// As typed, which is how a server's entry finds the one in `defaults`.
@@ -48,6 +49,7 @@ impl Limit {
     }
 }
 
+/// The `arguments` section, compiled.
 #[derive(Clone, Debug, Default)]
 pub struct ArgumentLimits(pub(super) Vec<Limit>);
 
@@ -55,7 +57,8 @@ impl ArgumentLimits {
     pub(super) fn overlay(&mut self, sources: &[LimitSource]) -> Result<(), Fault> {
         let compile = |source, case| Patterns::list(slice::from_ref(source), case, str::to_owned);
         for source in sources {
-            let (tool, name) = (&source.tool.value, &source.name.value);
+            let tool = &source.tool.value;
+            let name = &source.name.value;
             if name.split('.').any(str::is_empty) {
                 return Err(Fault::at(
                     &source.name,
@@ -69,10 +72,9 @@ impl ArgumentLimits {
             }
             let at = (self.0.iter()).position(|limit| limit.tool == *tool && limit.name == *name);
             let old = at.map(|at| self.0.remove(at));
-            let pattern = source
-                .pattern
-                .as_ref()
-                .map(|pattern| compile(pattern, Case::Exact).map(|it| (pattern.value.clone(), it)));
+            let pattern = source.pattern.as_ref().map(|pattern| {
+                compile(pattern, Case::Exact).map(|compiled| (pattern.value.clone(), compiled))
+            });
             self.0.push(Limit {
                 tool: tool.clone(),
                 tools: compile(&source.tool, Case::Ignored)?,

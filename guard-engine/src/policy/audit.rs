@@ -19,8 +19,10 @@ pub enum OnAuditError {
     Refuse,
 }
 
+/// A place where each receipt is sent, besides its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(description = "")]
 pub enum AuditCopy {
     Stdout,
     Journald,
@@ -45,7 +47,7 @@ pub(super) struct AuditSource {
     copy: Option<Vec<AuditCopy>>,
 }
 
-/// `None` stands for `never`.
+/// The `audit` section: how receipts are stored, rotated and deleted. `None` stands for `never`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Audit {
     pub sync: bool,

@@ -11,7 +11,8 @@ use super::names::own_name;
 use super::patterns::{Case, Patterns};
 use super::typed::Spanned;
 use super::units::DAY;
-use crate::{Peers, printable};
+use crate::model::Peers;
+use crate::sanitise::printable;
 
 /// The keys that rule ids start with. `frame` is absent: what cannot be read cannot be let through.
 const FAMILIES: &[&str] = &[
@@ -48,6 +49,7 @@ pub(super) struct ExceptionSource {
     reason: Option<String>,
 }
 
+/// One entry of `exceptions`: a rule that does not apply to some server, tool or user.
 #[derive(Clone, Debug)]
 pub struct Exception {
     rule: Option<Patterns>,
@@ -99,7 +101,8 @@ impl Exception {
 
     /// As typed, if it can apply to this server and user.
     pub(super) fn explain(&self, server: &str, user: &str) -> Option<Value> {
-        let fits = |glob: &Option<Patterns>, name| glob.as_ref().is_none_or(|it| it.matches(name));
+        let fits =
+            |glob: &Option<Patterns>, name| glob.as_ref().is_none_or(|glob| glob.matches(name));
         (fits(&self.server, own_name(server)) && fits(&self.user, user)).then(|| self.typed.clone())
     }
 
@@ -128,7 +131,8 @@ impl Exception {
 fn rule_pattern(source: &Spanned<String>) -> Result<Patterns, Fault> {
     let family = source.value.split('.').next().unwrap_or_default();
     if !FAMILIES.contains(&family) {
-        let (found, known) = (printable(&source.value), FAMILIES.join("`, `"));
+        let found = printable(&source.value);
+        let known = FAMILIES.join("`, `");
         let cause =
             format!("no exception can be made for `{found}`: a rule starts with one of `{known}`");
         return Err(Fault::at(source, cause));

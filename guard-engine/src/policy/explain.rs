@@ -8,8 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::listed::{Join, LISTS};
 use super::rates::Rates;
-use super::{Approvals, Audit, Mode, OnFailure, Policy, Rules, own_name};
+use super::{Approvals, Audit, OnFailure, Policy, Rules, own_name};
 use crate::detect::values::PERSONAL;
+use crate::model::Mode;
 
 /// What a policy says of the whole host.
 pub(super) struct Settings {
@@ -39,7 +40,7 @@ impl Policy {
             settings: self.settings().explain(),
             rules: self.rules_for(server, &roles).explain(),
             exceptions: exceptions
-                .filter_map(|it| it.explain(server, user))
+                .filter_map(|exception| exception.explain(server, user))
                 .collect(),
             roles,
         }
@@ -103,7 +104,7 @@ impl Rules {
     pub(super) fn explain(&self) -> Value {
         let rates = |rates: &Rates| Vec::from_iter(rates.0.iter().map(ToString::to_string));
         let tools = self.rate_limit.tools.iter();
-        let tools: BTreeMap<_, _> = tools.map(|(name, it)| (name, rates(&it.1))).collect();
+        let tools: BTreeMap<_, _> = tools.map(|(name, limit)| (name, rates(&limit.1))).collect();
         let limits = self.arguments.0.iter().map(|limit| {
             json!({
                 "tool": limit.tool,
@@ -186,7 +187,8 @@ impl Rules {
             let custom = custom.filter(|custom| custom.kind.name == **name);
             let patterns: Vec<_> = custom.map(|custom| custom.pattern.as_str()).collect();
             if !patterns.is_empty() || PERSONAL.iter().any(|kind| kind.name == **name) {
-                let (request, response) = (actions.request, actions.response);
+                let request = actions.request;
+                let response = actions.response;
                 let value = json!({"request": request, "response": response, "patterns": patterns});
                 types.insert(name.clone(), value);
             }
@@ -199,13 +201,14 @@ impl Rules {
 pub fn flatten(value: &Value) -> BTreeMap<String, &Value> {
     let mut leaves = BTreeMap::new();
     for (key, value) in value.as_object().into_iter().flatten() {
-        match value.is_object() {
-            true => leaves.extend(
+        if value.is_object() {
+            leaves.extend(
                 flatten(value)
                     .into_iter()
                     .map(|(rest, leaf)| (format!("{key}.{rest}"), leaf)),
-            ),
-            false => leaves.extend([(key.clone(), value)]),
+            )
+        } else {
+            leaves.extend([(key.clone(), value)])
         }
     }
     leaves

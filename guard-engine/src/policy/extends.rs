@@ -8,10 +8,10 @@ use serde::{Deserialize, Deserializer};
 use url::Url;
 
 use super::error::Fault;
-use super::form::Form;
+use super::form::ShortOrLong;
 use super::typed::Spanned;
 use super::units::{DAY, time};
-use crate::Digest;
+use crate::model::Digest;
 
 const DEFAULT_POLL: Duration = Duration::from_secs(60);
 const SHORTEST_POLL: Duration = Duration::from_secs(1);
@@ -41,12 +41,14 @@ pub(super) struct RemoteSource {
     poll: Option<Spanned<String>>,
 }
 
+/// Where the base policy is that a file tightens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extends {
     Path(String),
     Remote(RemoteBase),
 }
 
+/// A base policy that is fetched over HTTP.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RemoteBase {
     pub url: Url,
@@ -54,6 +56,7 @@ pub struct RemoteBase {
     pub poll: Duration,
 }
 
+/// How a fetched base is authenticated: by its digest, or by a signature from one of some keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BasePin {
     Sha256(Digest),
@@ -117,9 +120,9 @@ fn interval(text: &Spanned<String>) -> Result<Duration, Fault> {
 impl<'de> Deserialize<'de> for ExtendsSource {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let expected = "a path, or `url` with `sha256` or `key`";
-        Ok(match Form::read(deserializer, expected)? {
-            Form::Short(path) => Self::Path(path),
-            Form::Long(remote) => Self::Remote(remote),
+        Ok(match ShortOrLong::read(deserializer, expected)? {
+            ShortOrLong::Short(path) => Self::Path(path),
+            ShortOrLong::Long(remote) => Self::Remote(remote),
         })
     }
 }

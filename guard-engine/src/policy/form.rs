@@ -12,12 +12,12 @@ use serde::de::{self, Deserializer, IntoDeserializer, MapAccess, Unexpected, Vis
 
 #[derive(JsonSchema)]
 #[schemars(untagged, inline)]
-pub(super) enum Form<Short, Long> {
+pub(super) enum ShortOrLong<Short, Long> {
     Short(Short),
     Long(Long),
 }
 
-impl<'de, Short: Deserialize<'de>, Long: Deserialize<'de>> Form<Short, Long> {
+impl<'de, Short: Deserialize<'de>, Long: Deserialize<'de>> ShortOrLong<Short, Long> {
     /// `expected` names both forms, for the error about a value that has neither.
     pub fn read<D: Deserializer<'de>>(from: D, expected: &'static str) -> Result<Self, D::Error> {
         from.deserialize_any(FormVisitor {
@@ -43,13 +43,13 @@ impl<'de, Short: Deserialize<'de>, Long: Deserialize<'de>> Form<Short, Long> {
 struct FormVisitor<Short, Long> {
     expected: &'static str,
     is_switch: bool,
-    form: PhantomData<Form<Short, Long>>,
+    form: PhantomData<ShortOrLong<Short, Long>>,
 }
 
 impl<'de, Short: Deserialize<'de>, Long: Deserialize<'de>> Visitor<'de>
     for FormVisitor<Short, Long>
 {
-    type Value = Form<Short, Long>;
+    type Value = ShortOrLong<Short, Long>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(self.expected)
@@ -63,10 +63,34 @@ impl<'de, Short: Deserialize<'de>, Long: Deserialize<'de>> Visitor<'de>
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-        Short::deserialize(text.into_deserializer()).map(Form::Short)
+        Short::deserialize(text.into_deserializer()).map(ShortOrLong::Short)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-        Long::deserialize(MapAccessDeserializer::new(map)).map(Form::Long)
+        Long::deserialize(MapAccessDeserializer::new(map)).map(ShortOrLong::Long)
+    }
+}
+
+/// One word, or keys.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub(super) enum Either<Word, Keys> {
+    Word(Word),
+    Keys(Keys),
+    /// YAML 1.1 reads `off` and `on` so.
+    #[expect(
+        dead_code,
+        reason = "it is read as the word, and is here for the JSON Schema"
+    )]
+    Flag(bool),
+}
+
+impl<'de, Word: Deserialize<'de>, Keys: Deserialize<'de>> Deserialize<'de> for Either<Word, Keys> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let expected = "one word, or keys with values";
+        Ok(match ShortOrLong::read_switch(deserializer, expected)? {
+            ShortOrLong::Short(word) => Self::Word(word),
+            ShortOrLong::Long(keys) => Self::Keys(keys),
+        })
     }
 }

@@ -1,21 +1,10 @@
 //! The `injection` section.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::Enforcement;
-
-/// How little evidence counts as an injection. Each level finds all that the one below it does.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Sensitivity {
-    Low,
-    #[default]
-    Medium,
-    High,
-}
+use crate::detect::Sensitivity;
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -28,6 +17,7 @@ pub(super) struct InjectionSource {
     sensitivity: Option<Sensitivity>,
 }
 
+/// The `injection` section, compiled.
 #[derive(Clone, Copy, Debug)]
 pub struct InjectionRules {
     /// For arguments.

@@ -9,20 +9,21 @@ use super::extends::Extends;
 use super::lists::Lists;
 use super::typed::Spanned;
 use super::{PolicyError, yaml};
-use crate::printable;
+use crate::sanitise::printable;
 
+/// One policy file, with the contents of the files that it names. A policy is a stack of these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layer {
     /// Only used in errors and reports.
     pub name: String,
     pub text: Vec<u8>,
-    /// What each of [`Outline::files`] holds, or why it could not be read.
+    /// What each of [`LayerOutline::files`] holds, or why it could not be read.
     pub files: BTreeMap<String, Result<Vec<u8>, String>>,
 }
 
 /// What a driver has to know of a layer before it can be compiled.
 #[derive(Debug)]
-pub struct Outline {
+pub struct LayerOutline {
     pub extends: Option<Extends>,
     /// The paths of its Cedar files and lists, as written.
     pub files: Vec<String>,
@@ -39,17 +40,19 @@ impl Layer {
         }
     }
 
-    pub fn outline(&self) -> Result<Outline, PolicyError> {
+    pub fn outline(&self) -> Result<LayerOutline, PolicyError> {
         let outline = || {
             let source = yaml::read(&self.text)?;
             let sections = source.sections();
-            let cedar = sections.flat_map(|it| &it.cedar).flat_map(|it| it.files());
+            let cedar = sections
+                .flat_map(|section| &section.cedar)
+                .flat_map(|cedar| cedar.files());
             let lists = source.lists.iter().flat_map(|lists| &lists.0);
             let paths = cedar.chain(lists.filter_map(|(_, list)| list.file.as_ref()));
             let mut files: Vec<_> = paths.map(|path| path.value.clone()).collect();
             files.sort();
             files.dedup();
-            Ok(Outline {
+            Ok(LayerOutline {
                 extends: source.extends.as_ref().map(Extends::compile).transpose()?,
                 files,
                 locked: source.is_locked(),
@@ -72,9 +75,9 @@ impl Layer {
     }
 }
 
-/// What a section may refer to outside itself.
+/// What a section may refer to outside itself: its layer's files, and the named lists.
 #[derive(Clone, Copy)]
-pub(super) struct Surroundings<'a> {
+pub(super) struct LayerScope<'a> {
     pub layer: &'a Layer,
     /// Those of this layer and of earlier ones.
     pub lists: &'a Lists,

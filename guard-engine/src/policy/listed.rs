@@ -20,28 +20,32 @@ type Entries = Option<Vec<Spanned<String>>>;
 type Reader = fn(&Section) -> Option<&Entries>;
 
 pub(super) const LISTS: [(&str, Join, Reader); 9] = [
-    ("tools.allow", Join::Intersect, |it| {
-        Some(&it.tools.as_ref()?.allow)
+    ("tools.allow", Join::Intersect, |section| {
+        Some(&section.tools.as_ref()?.allow)
     }),
-    ("tools.deny", Join::Add, |it| Some(&it.tools.as_ref()?.deny)),
-    ("tools.approve", Join::Replace, |it| {
-        Some(&it.tools.as_ref()?.approve)
+    ("tools.deny", Join::Add, |section| {
+        Some(&section.tools.as_ref()?.deny)
     }),
-    ("resources.allow", Join::Intersect, |it| {
-        Some(&it.resources.as_ref()?.allow)
+    ("tools.approve", Join::Replace, |section| {
+        Some(&section.tools.as_ref()?.approve)
     }),
-    ("resources.deny", Join::Add, |it| {
-        Some(&it.resources.as_ref()?.deny)
+    ("resources.allow", Join::Intersect, |section| {
+        Some(&section.resources.as_ref()?.allow)
     }),
-    ("paths.allow", Join::Intersect, |it| {
-        Some(&it.paths.as_ref()?.allow)
+    ("resources.deny", Join::Add, |section| {
+        Some(&section.resources.as_ref()?.deny)
     }),
-    ("paths.deny", Join::Add, |it| Some(&it.paths.as_ref()?.deny)),
-    ("ssrf.allow_domains", Join::Intersect, |it| {
-        Some(&it.ssrf.as_ref()?.allow_domains)
+    ("paths.allow", Join::Intersect, |section| {
+        Some(&section.paths.as_ref()?.allow)
     }),
-    ("ssrf.block_domains", Join::Add, |it| {
-        Some(&it.ssrf.as_ref()?.block_domains)
+    ("paths.deny", Join::Add, |section| {
+        Some(&section.paths.as_ref()?.deny)
+    }),
+    ("ssrf.allow_domains", Join::Intersect, |section| {
+        Some(&section.ssrf.as_ref()?.allow_domains)
+    }),
+    ("ssrf.block_domains", Join::Add, |section| {
+        Some(&section.ssrf.as_ref()?.block_domains)
     }),
 ];
 
@@ -54,6 +58,7 @@ impl Section {
     }
 }
 
+/// Each list of patterns as it was typed, by key, for `validate` to show.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Listed(BTreeMap<&'static str, Vec<Arc<[String]>>>);
 

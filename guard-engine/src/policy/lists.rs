@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Layer;
-use super::cedar::Shelf;
+use super::cedar::CompileCache;
 use super::error::Fault;
 use super::typed::{Named, Spanned};
 use super::yaml::unknown;
-use crate::printable;
+use crate::sanitise::printable;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -21,13 +21,15 @@ pub(super) struct ListSource {
     values: Option<Vec<String>>,
 }
 
+/// The values of one named list.
 pub type List = Arc<BTreeSet<String>>;
 
+/// The `lists` of the layers so far, by name.
 #[derive(Clone, Debug, Default)]
 pub struct Lists {
     named: BTreeMap<String, List>,
     /// It travels with the lists because every section is handed them.
-    pub(super) shelf: Shelf,
+    pub(super) compile_cache: CompileCache,
 }
 
 impl Lists {
@@ -61,9 +63,10 @@ impl Lists {
     pub(super) fn find(&self, name: &str) -> Result<&List, String> {
         self.named.get(name).ok_or_else(|| {
             let known: Vec<_> = self.named.keys().map(String::as_str).collect();
-            match known.is_empty() {
-                true => "no list is defined: add it under `lists`".to_owned(),
-                false => unknown("list", name, &known),
+            if known.is_empty() {
+                "no list is defined: add it under `lists`".to_owned()
+            } else {
+                unknown("list", name, &known)
             }
         })
     }

@@ -3,9 +3,10 @@
 mod approvals;
 mod arguments;
 mod audit;
+mod cache;
 pub(crate) mod cedar;
+mod compression;
 mod confine;
-mod economy;
 mod error;
 mod exceptions;
 mod explain;
@@ -31,7 +32,6 @@ mod sampling;
 mod schema;
 mod selector;
 mod source;
-mod spelling;
 mod ssrf;
 mod stack;
 mod terms;
@@ -55,28 +55,27 @@ use serde::{Deserialize, Serialize};
 pub use approvals::Approvals;
 pub(crate) use arguments::Limit;
 pub use audit::{Audit, AuditCopy, OnAuditError};
-pub use confine::{Confinement, Destination, FileGrant, Treatment};
-pub(crate) use economy::Level;
+pub(crate) use compression::Level;
+pub use confine::{Confinement, Destination, EgressAction, FileGrant};
 pub use error::PolicyError;
 pub(crate) use exceptions::Exception;
 pub use explain::{Explanation, flatten};
 pub use extends::*;
 pub use gateway::*;
-pub(crate) use injection::Sensitivity;
-pub use layer::{Layer, Outline};
+pub use layer::{Layer, LayerOutline};
 pub use names::{ServerPolicy, own_name};
-pub use notes::Note;
+pub use notes::PolicyNote;
 pub(crate) use paths::Home;
 pub(crate) use rates::Rate;
 pub(crate) use rules::{Action, Enforcement, Rules, TestValues};
 pub(crate) use sampling::Permission;
 pub use schema::policy_schema;
 pub use selector::Selector;
-pub(crate) use spelling::name_key;
-pub use terms::Terms;
-pub(crate) use uri::Readings;
+pub use terms::ToolConditions;
+pub(crate) use uri::UriReadings;
 pub use yaml::{MAX_POLICY_BYTES, read_yaml};
 
+use crate::model::Mode;
 use roles::Role;
 use tier::Tier;
 
@@ -85,26 +84,6 @@ const MAX_MERGED: usize = 256;
 
 /// The text of the built-in policy.
 pub const DEFAULT_POLICY: &str = include_str!("../../../policies/default.yaml");
-
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    /// Decide and record everything, change nothing.
-    Observe,
-    #[default]
-    Enforce,
-}
-
-impl Mode {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Enforce => "enforce",
-            Self::Observe => "observe",
-        }
-    }
-}
 
 /// What happens to a server that cannot be put behind the relay.
 #[derive(
@@ -133,6 +112,7 @@ pub enum Launch {
     Deny,
 }
 
+/// A compiled policy: every layer, ready to give the rules for any server and user.
 #[derive(Clone, Debug)]
 pub struct Policy {
     mode: Mode,
@@ -148,7 +128,7 @@ pub struct Policy {
     servers: Vec<ServerPolicy>,
     roles: Vec<Role>,
     /// Those that are not about a section.
-    notes: Vec<Note>,
+    notes: Vec<PolicyNote>,
     /// Tiers are joined when a session needs it, so loading never costs servers times roles.
     merged: Arc<Mutex<Merged>>,
 }
@@ -196,9 +176,10 @@ impl Policy {
     pub fn launch(&self, server: &str) -> Launch {
         let names = names::parts(server);
         let mut tiers = self.later.iter().filter(|tier| tier.is_for(&[]));
-        match tiers.any(|tier| tier.denies_launch(&names)) {
-            true => Launch::Deny,
-            false => self.first_rules(&names).launch,
+        if tiers.any(|tier| tier.denies_launch(&names)) {
+            Launch::Deny
+        } else {
+            self.first_rules(&names).launch
         }
     }
 
@@ -246,7 +227,12 @@ impl Policy {
     fn merge(&self, names: &[&str], roles: &[String], count: usize) -> Result<Rules, PolicyError> {
         let first = self.first_rules(names);
         let mut rules = Rules::clone(first);
-        for tier in self.later.iter().take(count).filter(|it| it.is_for(roles)) {
+        for tier in self
+            .later
+            .iter()
+            .take(count)
+            .filter(|tier| tier.is_for(roles))
+        {
             tier.tighten(&mut rules, first, names)?;
         }
         Ok(rules)

@@ -48,7 +48,7 @@ impl Policy {
     pub fn name_for(&self, own: &str, matches: &[&ServerPolicy]) -> String {
         // A plus in its own name must not join it to an entry.
         let own = own.replace(" +", "_+");
-        let mut names: Vec<String> = matches.iter().map(|it| it.name.clone()).collect();
+        let mut names: Vec<String> = matches.iter().map(|server| server.name.clone()).collect();
         if matches
             .first()
             .is_some_and(|first| self.may_rename(&own, first.name(), first.layer))
@@ -58,14 +58,18 @@ impl Policy {
         // Calling itself after an entry that does not match it must not get it that entry's rules.
         let unmatched = format!("{own} (unmatched)");
         let is_taken = (self.servers())
-            .any(|it| it.name == own && self.may_rename(&own, &unmatched, it.layer));
+            .any(|server| server.name == own && self.may_rename(&own, &unmatched, server.layer));
         names.insert(0, if is_taken { unmatched } else { own });
         names.join(AND)
     }
 
     /// False if the new name would change what an earlier layer's exceptions or Cedar rules do.
     fn may_rename(&self, old: &str, new: &str, layer: usize) -> bool {
-        let is_gained = || self.exceptions.iter().any(|it| it.is_gained(old, new));
+        let is_gained = || {
+            self.exceptions
+                .iter()
+                .any(|exception| exception.is_gained(old, new))
+        };
         let is_quoted = |name| self.is_quoted(name, layer);
         layer == 0 || old == new || !(is_gained() || is_quoted(old) || is_quoted(new))
     }
@@ -90,7 +94,7 @@ impl Policy {
             .as_ref()
             .map(Selector::compile)
             .transpose()?;
-        let alias = match self.servers().find(|it| it.name == name.value) {
+        let alias = match self.servers().find(|server| server.name == name.value) {
             Some(earlier) if selector.is_none() || selector == earlier.selector => return Ok(None),
             Some(_) => Some(format!("{} (layer {})", name.value, layer + 1)),
             None => None,

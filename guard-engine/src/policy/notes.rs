@@ -11,16 +11,16 @@ use super::tier::Tier;
 use super::typed::Spanned;
 use super::{Layer, Policy, Rules};
 
-/// A value that is valid, but has no effect.
+/// A warning about a policy's value that is valid, but has no effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Note {
+pub struct PolicyNote {
     pub file: String,
     /// The path to it, with dots. Empty for the whole file.
     pub key: String,
     pub cause: String,
 }
 
-impl Note {
+impl PolicyNote {
     fn new(layer: &Layer, key: &str, cause: &str) -> Self {
         Self {
             file: layer.name.clone(),
@@ -50,20 +50,25 @@ impl Note {
 
 impl Policy {
     /// Everything in a later layer or a role that is looser than what came before it.
-    pub fn notes(&self) -> Vec<Note> {
+    pub fn notes(&self) -> Vec<PolicyNote> {
         let mut notes = self.notes.clone();
         for (place, tier) in self.later.iter().enumerate() {
             let role = tier.origin.role.as_ref();
             let role = role.map_or(String::new(), |role| format!("roles.{role}."));
             let defaults = ("", format!("{role}defaults"), &tier.defaults.section);
-            let servers = (tier.servers.iter())
-                .map(|(name, it)| (name.as_str(), format!("{role}servers.{name}"), &it.section));
+            let servers = (tier.servers.iter()).map(|(name, entry)| {
+                (
+                    name.as_str(),
+                    format!("{role}servers.{name}"),
+                    &entry.section,
+                )
+            });
             for (server, path, section) in [defaults].into_iter().chain(servers) {
                 for (key, cause) in self
-                    .in_vain(tier, place, server, section)
+                    .ineffective(tier, place, server, section)
                     .unwrap_or_default()
                 {
-                    notes.push(Note::new(
+                    notes.push(PolicyNote::new(
                         &tier.origin.layer,
                         &format!("{path}.{key}"),
                         &cause,
@@ -75,7 +80,7 @@ impl Policy {
     }
 
     /// Compares what the section would give in a first layer with what it gives at `place`.
-    fn in_vain(
+    fn ineffective(
         &self,
         tier: &Tier,
         place: usize,
@@ -89,7 +94,7 @@ impl Policy {
         if let Some(source) = &section.provenance {
             wanted
                 .provenance
-                .overlay(source, tier.origin.surroundings())
+                .overlay(source, tier.origin.layer_scope())
                 .ok()?;
         }
         let mut found = unmet(&wanted.explain(), &got.explain());
@@ -109,7 +114,8 @@ fn unmet(wanted: &Value, got: &Value) -> Vec<(String, String)> {
             Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
             _ => None,
         });
-        let (wanted, got) = (wanted?, got?);
+        let wanted = wanted?;
+        let got = got?;
         let cause = match got.as_str() {
             "hold and redact" if ["hold", "redact"].contains(&wanted.as_str()) => return None,
             _ => format!("`{wanted}` has no effect: `{got}` stays in force"),
@@ -127,7 +133,7 @@ fn widenings(section: &Section, before: &Rules) -> Vec<(String, String)> {
             || Glob::new(earlier).is_ok_and(|glob| glob.compile_matcher().is_match(entry))
     };
     let mut found = Vec::new();
-    for (key, _, entries) in section.lists().filter(|it| it.1 == Join::Intersect) {
+    for (key, _, entries) in section.lists().filter(|list| list.1 == Join::Intersect) {
         for Spanned { value, .. } in entries {
             let mut lists = before.listed.get(key).iter();
             if !lists.all(|list| list.iter().any(|earlier| covers(earlier, value))) {
@@ -143,7 +149,10 @@ fn widenings(section: &Section, before: &Rules) -> Vec<(String, String)> {
 fn higher_rates(section: &Section, before: &Rules) -> Vec<(String, String)> {
     let mut given = vec![(
         "sampling.rate".to_owned(),
-        section.sampling.as_ref().and_then(|it| it.0.rate.as_ref()),
+        section
+            .sampling
+            .as_ref()
+            .and_then(|sampling| sampling.0.rate.as_ref()),
         &before.sampling.rate,
     )];
     if let Some(limits) = &section.rate_limit {
@@ -164,7 +173,7 @@ fn higher_rates(section: &Section, before: &Rules) -> Vec<(String, String)> {
                 earlier
                     .tools
                     .get(&tool.value)
-                    .map(|it| (key, Some(rates), &it.1)),
+                    .map(|limit| (key, Some(rates), &limit.1)),
             );
         }
     }
@@ -172,7 +181,8 @@ fn higher_rates(section: &Section, before: &Rules) -> Vec<(String, String)> {
     for (key, rates, earlier) in given {
         for rate in rates.iter().flat_map(|rates| &rates.0) {
             let mut earlier = earlier.0.iter();
-            let lower = earlier.find(|it| it.window_ms >= rate.window_ms && it.count < rate.count);
+            let lower =
+                earlier.find(|other| other.window_ms >= rate.window_ms && other.count < rate.count);
             let cause =
                 lower.map(|lower| format!("`{rate}` has no effect: `{lower}` stays in force"));
             found.extend(cause.map(|cause| (key.clone(), cause)));

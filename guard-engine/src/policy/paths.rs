@@ -11,7 +11,7 @@ use super::error::Fault;
 use super::patterns::Case;
 use super::typed::Spanned;
 use crate::detect::path::{Location, Root};
-use crate::printable;
+use crate::sanitise::printable;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -28,6 +28,7 @@ pub(super) struct PathsSource {
     sensitive: Option<Enforcement>,
 }
 
+/// The `paths` section, compiled.
 #[derive(Clone, Debug)]
 pub struct PathRules {
     pub traversal: Enforcement,

@@ -8,19 +8,21 @@ use regex::{Regex, RegexBuilder};
 
 use super::error::Fault;
 use super::typed::Spanned;
-use crate::printable;
+use crate::sanitise::printable;
 
 /// The most memory that one list may compile to.
 const MAX_COMPILED_BYTES: usize = 8 << 20;
 /// The same for a regex that stands alone.
 const MAX_REGEX_BYTES: usize = 1 << 20;
 
+/// Whether a pattern tells capitals from small letters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Case {
     Exact,
     Ignored,
 }
 
+/// A compiled list of globs and regexes.
 #[derive(Clone, Debug)]
 pub(super) struct Patterns(Arc<RegexSet>);
 
@@ -120,5 +122,27 @@ fn glob_to_regex(source: &Spanned<String>, glob: &str) -> Result<String, Fault> 
             let cause = format!("invalid glob `{pattern}`: {}", error.kind());
             Err(Fault::at(source, cause))
         }
+    }
+}
+
+/// Patterns, and how they were typed.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Names(Option<(Patterns, Vec<String>)>);
+
+impl Names {
+    pub fn overlay(&mut self, source: Option<&Vec<Spanned<String>>>) -> Result<(), Fault> {
+        if let Some(source) = source {
+            let typed = source.iter().map(|pattern| pattern.value.clone()).collect();
+            self.0 = Some((Patterns::list(source, Case::Exact, str::to_owned)?, typed));
+        }
+        Ok(())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(patterns, _)| patterns.matches(name))
+    }
+
+    pub fn typed(&self) -> &[String] {
+        self.0.as_ref().map_or(&[], |(_, typed)| typed)
     }
 }

@@ -12,6 +12,7 @@ pub(super) struct PoisoningSource {
     action: Option<Enforcement>,
 }
 
+/// The `poisoning` section, compiled.
 #[derive(Clone, Copy, Debug)]
 pub struct PoisoningRules {
     /// For strong evidence. Weaker evidence never does more than warn.

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::error::Fault;
-use super::layer::Surroundings;
+use super::layer::LayerScope;
 use super::typed::{Named, Spanned};
-use crate::Decision;
-use crate::provenance::{Deed, canonical};
+use crate::detect::destinations::canonical;
+use crate::model::Decision;
 
 /// What becomes of a call that breaks a rule.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -52,12 +52,28 @@ pub(super) struct ProvenanceSource {
     tools: Option<Named<ToolRoles>>,
 }
 
+/// What a tool does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(rename = "Deed")]
+pub enum ActionKind {
+    Read,
+    Send,
+    Pay,
+    Delete,
+    Book,
+    Create,
+    Change,
+    Grant,
+    Other,
+}
+
 /// What one tool does, and what its arguments are for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ToolRoles {
     /// The kind of action, in place of the one that the tool's name suggests.
-    pub does: Option<Deed>,
+    pub does: Option<ActionKind>,
     /// Arguments that say who receives something.
     pub destinations: Vec<String>,
     /// Arguments that say what is changed.
@@ -68,16 +84,22 @@ pub struct ToolRoles {
 
 /// The lists that one layer names.
 #[derive(Debug)]
-struct Known {
+struct KnownDestinations {
     names: Vec<String>,
     values: HashSet<Vec<u8>>,
 }
 
-impl Known {
-    fn compile(names: &[Spanned<String>], around: Surroundings<'_>) -> Result<Arc<Self>, Fault> {
+impl KnownDestinations {
+    fn compile(names: &[Spanned<String>], layer_scope: LayerScope<'_>) -> Result<Arc<Self>, Fault> {
         let mut values = HashSet::new();
         for name in names {
-            values.extend(around.lists.get(name)?.iter().map(|it| canonical(it)));
+            values.extend(
+                layer_scope
+                    .lists
+                    .get(name)?
+                    .iter()
+                    .map(|entry| canonical(entry)),
+            );
         }
         let names = names.iter().map(|name| name.value.clone()).collect();
         Ok(Arc::new(Self { names, values }))
@@ -91,6 +113,7 @@ impl Known {
     }
 }
 
+/// The `provenance` section, compiled.
 #[derive(Clone, Debug)]
 pub struct ProvenanceRules {
     pub destination: Decision,
@@ -98,7 +121,7 @@ pub struct ProvenanceRules {
     pub secret: Decision,
     pub unrequested: Decision,
     /// A value is known if each of these has it, and there is at least one.
-    known: Vec<Arc<Known>>,
+    known: Vec<Arc<KnownDestinations>>,
     tools: BTreeMap<String, ToolRoles>,
 }
 
@@ -120,11 +143,11 @@ impl ProvenanceRules {
     pub(super) fn overlay(
         &mut self,
         source: &ProvenanceSource,
-        around: Surroundings<'_>,
+        layer_scope: LayerScope<'_>,
     ) -> Result<(), Fault> {
         self.set_actions(source, |_, new| new);
         if let Some(names) = &source.known {
-            self.known = vec![Known::compile(names, around)?];
+            self.known = vec![KnownDestinations::compile(names, layer_scope)?];
         }
         for (name, roles) in source.tools.iter().flat_map(|tools| &tools.0) {
             self.tools.insert(name.value.clone(), roles.clone());
@@ -136,11 +159,11 @@ impl ProvenanceRules {
     pub(super) fn tighten(
         &mut self,
         source: &ProvenanceSource,
-        around: Surroundings<'_>,
+        layer_scope: LayerScope<'_>,
     ) -> Result<(), Fault> {
         self.set_actions(source, Decision::max);
         if let Some(names) = &source.known {
-            let known = Known::compile(names, around)?;
+            let known = KnownDestinations::compile(names, layer_scope)?;
             if !self.known.is_empty() {
                 self.known.push(known);
             }

@@ -12,7 +12,7 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use super::error::Fault;
 use super::tools::DenyList;
 use super::typed::Named;
-use crate::printable;
+use crate::sanitise::printable;
 
 /// Exactness takes the time of every call in the window, so the count bounds the memory.
 const MAX_COUNT: u32 = 1_000_000;
@@ -138,6 +138,7 @@ pub(super) struct RateLimitSource {
     pub tools: Option<Named<Rates>>,
 }
 
+/// The `rate_limit` section, compiled.
 #[derive(Clone, Debug, Default)]
 pub struct RateLimits {
     /// Counted over all the servers that have the same rate here.

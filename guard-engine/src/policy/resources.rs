@@ -3,9 +3,10 @@
 use super::error::Fault;
 use super::patterns::{Case, Patterns};
 use super::source::ListsSource;
-use super::uri::{FILE, Readings, decoded};
-use crate::rule::{self, Cause};
+use super::uri::{FILE, UriReadings, decoded};
+use crate::cause::{self, Cause};
 
+/// The `resources` section, compiled.
 #[derive(Clone, Debug, Default)]
 pub struct ResourceLists {
     /// One for each layer that has one. A resource must be on all.
@@ -35,7 +36,7 @@ impl ResourceLists {
     }
 
     /// The rules that refuse a resource: one reading is denied, or not all are allowed.
-    pub fn refusals(&self, readings: &Readings) -> impl Iterator<Item = &'static Cause> + use<> {
+    pub fn refusals(&self, readings: &UriReadings) -> impl Iterator<Item = &'static Cause> + use<> {
         let denies = |list: &Patterns, uri: &str| {
             let without_query = uri.split(['?', '#']).next().unwrap_or(uri);
             covers(list, uri) || covers(list, without_query.trim_end_matches('/'))
@@ -44,8 +45,8 @@ impl ResourceLists {
         let is_denied = uris.any(|uri| self.deny.iter().any(|list| denies(list, uri)));
         let allows = |list| readings.uris.iter().all(|uri| covers(list, uri));
         let is_allowed = self.allow.iter().all(allows);
-        let denial = is_denied.then_some(rule::RESOURCES_DENY);
-        (denial.into_iter()).chain((!is_allowed).then_some(rule::RESOURCES_ALLOW))
+        let denial = is_denied.then_some(cause::RESOURCES_DENY);
+        (denial.into_iter()).chain((!is_allowed).then_some(cause::RESOURCES_ALLOW))
     }
 }
 

@@ -5,8 +5,9 @@ use super::patterns::{Case, Patterns};
 use super::source::RoleSource;
 use super::typed::Spanned;
 use super::{Policy, names};
-use crate::printable;
+use crate::sanitise::printable;
 
+/// A role's name, and the users and groups that have it.
 #[derive(Clone, Debug)]
 pub(super) struct Role {
     name: String,

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Launch;
 use super::arguments::ArgumentLimits;
+use super::cache::CacheRules;
 use super::cedar::CedarRules;
-use super::economy::{CacheRules, Compression};
+use super::compression::Compression;
 use super::error::Fault;
 use super::facts::FactRules;
 use super::injection::InjectionRules;
-use super::layer::Surroundings;
+use super::layer::LayerScope;
 use super::listed::Listed;
 use super::paths::PathRules;
 use super::poisoning::PoisoningRules;
@@ -22,7 +23,7 @@ use super::source::Section;
 use super::ssrf::SsrfRules;
 use super::tools::ToolLists;
 use super::values::ValueRules;
-use crate::Decision;
+use crate::model::Decision;
 
 /// What to do about a finding.
 #[derive(
@@ -96,7 +97,8 @@ pub enum TestValues {
     Enforce,
 }
 
-/// Its `Default` is the built-in policy.
+/// Every rule for one server and one set of roles, with all layers merged. Its `Default` is the
+/// built-in policy.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     pub launch: Launch,
@@ -128,17 +130,17 @@ impl Rules {
     pub(super) fn overlaid(
         &self,
         section: &Section,
-        around: Surroundings<'_>,
+        layer_scope: LayerScope<'_>,
     ) -> Result<Self, Fault> {
         let mut rules = self.with_own_keys(section)?;
         if let Some(facts) = &section.facts {
-            rules.facts.overlay(facts, around)?;
+            rules.facts.overlay(facts, layer_scope)?;
         }
         if let Some(cedar) = &section.cedar {
-            rules.cedar.overlay(cedar, around)?;
+            rules.cedar.overlay(cedar, layer_scope)?;
         }
         if let Some(provenance) = &section.provenance {
-            rules.provenance.overlay(provenance, around)?;
+            rules.provenance.overlay(provenance, layer_scope)?;
         }
         Ok(rules)
     }

@@ -3,13 +3,15 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::form::Form;
+use super::form::ShortOrLong;
 use super::rates::Rates;
 
+/// What happens to a server's request for sampling.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
+#[schemars(description = "")]
 pub enum Permission {
     Allow,
     Hold,
@@ -31,22 +33,23 @@ pub(super) struct Keys {
 
 /// The keys, or the action alone.
 #[derive(JsonSchema)]
-#[schemars(with = "Form<Permission, Keys>")]
+#[schemars(with = "ShortOrLong<Permission, Keys>")]
 pub(super) struct SamplingSource(pub Keys);
 
 impl<'de> Deserialize<'de> for SamplingSource {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let expected = "`allow`, `hold`, `block`, or `{action, max_tokens, rate}`";
-        Ok(Self(match Form::read(deserializer, expected)? {
-            Form::Short(action) => Keys {
+        Ok(Self(match ShortOrLong::read(deserializer, expected)? {
+            ShortOrLong::Short(action) => Keys {
                 action: Some(action),
                 ..Keys::default()
             },
-            Form::Long(keys) => keys,
+            ShortOrLong::Long(keys) => keys,
         }))
     }
 }
 
+/// The `sampling` section, compiled.
 #[derive(Clone, Debug, Default)]
 pub struct Sampling {
     pub action: Permission,

@@ -19,6 +19,7 @@ pub(super) struct SelectorSource {
     command: Option<Spanned<String>>,
 }
 
+/// A server's `match`: the package or command line by which its process is known.
 #[derive(Clone, Debug)]
 pub struct Selector {
     /// The name of an npm or PyPI package.

@@ -21,7 +21,8 @@ use super::ssrf::SsrfSource;
 use super::tools::ToolsSource;
 use super::typed::{Named, Spanned};
 use super::values::{ActionsSource, PiiSource};
-use super::{Launch, Mode, OnFailure, TestValues};
+use super::{Launch, OnFailure, TestValues};
+use crate::model::Mode;
 
 /// A policy for guard-agent.
 #[derive(Deserialize, JsonSchema)]
@@ -134,9 +135,9 @@ pub(super) struct Section {
     /// What the kernel lets the server's own code open and connect to.
     pub confine: Option<super::confine::ConfineSource>,
     /// How much smaller the list of tools is made for the model.
-    pub compression: Option<super::economy::CompressionSource>,
+    pub compression: Option<super::compression::CompressionSource>,
     /// Whether a repeated call that only reads is answered with its last result.
-    pub cache: Option<super::economy::CacheSource>,
+    pub cache: Option<super::cache::CacheSource>,
 }
 
 #[derive(Deserialize, JsonSchema)]

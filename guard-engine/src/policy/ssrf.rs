@@ -11,7 +11,7 @@ use super::error::Fault;
 use super::patterns::{Case, Patterns, is_literal};
 use super::typed::Spanned;
 use crate::detect::network::{Host, Zone};
-use crate::printable;
+use crate::sanitise::printable;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,6 +33,7 @@ pub(super) struct SsrfSource {
     pub block_domains: Option<Vec<Spanned<String>>>,
 }
 
+/// The `ssrf` section, compiled.
 #[derive(Clone, Debug)]
 pub struct SsrfRules {
     /// For all but private and loopback addresses.

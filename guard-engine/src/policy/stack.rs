@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::error::Fault;
 use super::listed::Listed;
 use super::lists::Lists;
-use super::notes::Note;
+use super::notes::PolicyNote;
 use super::source::{PolicySource, Section};
 use super::tier::{Origin, Tier};
 use super::typed::{Named, Spanned};
@@ -18,7 +18,7 @@ impl Policy {
         let mut policy = Self::of_first(first).map_err(|fault| fault.in_file(&first.name))?;
         for layer in later {
             if policy.locked {
-                policy.notes.push(Note::ignored(layer));
+                policy.notes.push(PolicyNote::ignored(layer));
                 continue;
             }
             let added = yaml::read(&layer.text).and_then(|source| policy.add(layer, source));
@@ -33,7 +33,7 @@ impl Policy {
     pub fn with_user_layer(&self, layer: &Layer) -> Result<Self, PolicyError> {
         let mut policy = self.clone();
         if self.locked {
-            policy.notes.push(Note::ignored(layer));
+            policy.notes.push(PolicyNote::ignored(layer));
             return Ok(policy);
         }
         policy.merged = Arc::default();
@@ -67,12 +67,17 @@ impl Policy {
             listed: Listed::built_in(),
             ..Rules::default()
         };
-        let (defaults, servers) = (source.defaults.take(), source.servers.take());
+        let defaults = source.defaults.take();
+        let servers = source.servers.take();
         let names = names_in(servers.as_ref());
         let first = Arc::new(Tier::compile(origin.clone(), &built_in, defaults, servers)?);
         let mut policy = Self {
-            mode: source.mode.as_ref().map(|it| it.value).unwrap_or_default(),
-            on_failure: (source.on_failure.as_ref().map(|it| it.value)).unwrap_or_default(),
+            mode: source
+                .mode
+                .as_ref()
+                .map(|mode| mode.value)
+                .unwrap_or_default(),
+            on_failure: (source.on_failure.as_ref().map(|given| given.value)).unwrap_or_default(),
             audit: audit.transpose()?.unwrap_or(Audit::BUILT_IN),
             approvals,
             gateway: None,
@@ -142,11 +147,11 @@ impl Policy {
             wanted.approvals.overlay(&approvals.value)?;
             wanted.approvals.group.clone_from(&self.approvals.group);
         }
-        let notes = Note::on_settings(layer, &wanted, &self.settings());
+        let notes = PolicyNote::on_settings(layer, &wanted, &self.settings());
         self.notes.extend(notes);
         for exception in source.exceptions.iter().flatten() {
             Exception::compile(exception)?;
-            self.notes.push(Note::on_exception(layer, exception));
+            self.notes.push(PolicyNote::on_exception(layer, exception));
         }
         self.locked = source.is_locked();
         Ok(())

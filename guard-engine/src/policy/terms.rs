@@ -2,10 +2,11 @@
 
 use super::Policy;
 use super::cedar::CedarRule;
-use crate::Decision;
+use crate::model::Decision;
 
+/// The rules that a call to one tool will have to pass, as `validate` shows them.
 #[derive(Debug, Default)]
-pub struct Terms {
+pub struct ToolConditions {
     /// The ids of the Cedar rules that read nothing of a call, so that any call shows what they do.
     pub settled: Vec<String>,
     /// What a call has to keep to, each starting with its rule's id.
@@ -13,9 +14,15 @@ pub struct Terms {
 }
 
 impl Policy {
-    pub fn terms_of(&self, server: &str, user: &str, groups: &[String], tool: &str) -> Terms {
+    pub fn conditions_of(
+        &self,
+        server: &str,
+        user: &str,
+        groups: &[String],
+        tool: &str,
+    ) -> ToolConditions {
         let rules = self.rules_for(server, &self.roles_of(user, groups));
-        let mut terms = Terms::default();
+        let mut terms = ToolConditions::default();
         let conditions = &mut terms.conditions;
         let rates = rules.rate_limit.of_tool(tool);
         conditions.extend(rates.map(|rate| format!("rate_limit.tool: {rate}")));
@@ -36,14 +43,14 @@ impl Policy {
             let (open, settled): (Vec<_>, Vec<_>) = set
                 .rules_for(tool)
                 .into_iter()
-                .partition(|it| reads_call(it));
+                .partition(|rule| reads_call(rule));
             terms
                 .settled
-                .extend(settled.iter().map(|it| it.cause.id.to_string()));
-            needs_permit |= open.iter().any(|it| it.decision == Decision::Allow);
-            conditions.extend(open.iter().map(|it| match it.decision {
-                Decision::Allow => format!("{}: may permit", it.cause.id),
-                decision => format!("{}: may {}", it.cause.id, decision.as_str()),
+                .extend(settled.iter().map(|rule| rule.cause.id.to_string()));
+            needs_permit |= open.iter().any(|rule| rule.decision == Decision::Allow);
+            conditions.extend(open.iter().map(|rule| match rule.decision {
+                Decision::Allow => format!("{}: may permit", rule.cause.id),
+                decision => format!("{}: may {}", rule.cause.id, decision.as_str()),
             }));
         }
         terms
@@ -58,5 +65,5 @@ fn reads_call(rule: &CedarRule) -> bool {
     let mut records = [&uses.input, &uses.facts].into_iter();
     uses.request
         || !uses.bare_arguments.is_empty()
-        || records.any(|it| it.is_whole || !it.members.is_empty())
+        || records.any(|reads| reads.is_whole || !reads.members.is_empty())
 }

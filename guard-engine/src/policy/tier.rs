@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::error::Fault;
-use super::layer::Surroundings;
+use super::layer::LayerScope;
 use super::lists::Lists;
 use super::source::Section;
 use super::typed::Named;
@@ -23,20 +23,22 @@ pub(super) struct Origin {
 }
 
 impl Origin {
-    pub fn surroundings(&self) -> Surroundings<'_> {
-        Surroundings {
+    pub fn layer_scope(&self) -> LayerScope<'_> {
+        LayerScope {
             layer: &self.layer,
             lists: &self.lists,
         }
     }
 }
 
+/// One section, `defaults` or a server's, as typed and as compiled.
 pub(super) struct Entry {
     pub section: Section,
     /// For a server, with those of `defaults` under them.
     pub rules: Arc<Rules>,
 }
 
+/// One `defaults` with its `servers`. Each layer is a tier, and so is each role in a layer.
 pub(super) struct Tier {
     pub origin: Origin,
     pub defaults: Entry,
@@ -60,9 +62,10 @@ impl Tier {
         servers: Option<Named<Section>>,
     ) -> Result<Self, Fault> {
         let entry = |under: &Rules, section: Section| {
-            let rules = match origin.depth == 0 && origin.role.is_none() {
-                true => under.overlaid(&section, origin.surroundings()),
-                false => under.with_own_keys(&section),
+            let rules = if origin.depth == 0 && origin.role.is_none() {
+                under.overlaid(&section, origin.layer_scope())
+            } else {
+                under.with_own_keys(&section)
             };
             let rules = rules.map(Arc::new);
             rules.map(|rules| Entry { section, rules })
@@ -74,7 +77,7 @@ impl Tier {
         }
         let confine = defaults.confine.iter();
         if let Some(list) = confine
-            .flat_map(|it| it.read.iter().chain(&it.write))
+            .flat_map(|confine| confine.read.iter().chain(&confine.write))
             .next()
         {
             let cause = "files are confined from a server's first instruction, so it has to be named: put this under `servers`";
@@ -136,12 +139,12 @@ impl Tier {
         for later in self.rules(names) {
             rules.tighten(later);
             if self.origin.depth > 0 {
-                rules.shield(later, first);
+                rules.protect_from_exceptions(later, first);
             }
         }
         let mut entries = [&self.defaults].into_iter().chain(self.named(names));
         entries
-            .try_for_each(|entry| rules.tighten_by(&entry.section, self.origin.surroundings()))
+            .try_for_each(|entry| rules.tighten_by(&entry.section, self.origin.layer_scope()))
             .map_err(|fault| fault.in_file(&self.origin.layer.name))
     }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::error::Fault;
 use super::injection::InjectionRules;
-use super::layer::Surroundings;
+use super::layer::LayerScope;
 use super::paths::PathRules;
 use super::poisoning::PoisoningRules;
 use super::rules::Pins;
@@ -92,7 +92,7 @@ impl Rules {
     }
 
     /// Puts what `later` adds to the `first` layer's rules out of the reach of its exceptions.
-    pub(super) fn shield(&mut self, later: &Self, first: &Self) {
+    pub(super) fn protect_from_exceptions(&mut self, later: &Self, first: &Self) {
         let nothing = || Box::new(Self::loosest(&BTreeSet::new()));
         let added = self.added.get_or_insert_with(nothing);
         added.tighten_lists(later);
@@ -103,16 +103,16 @@ impl Rules {
     pub(super) fn tighten_by(
         &mut self,
         section: &Section,
-        around: Surroundings<'_>,
+        layer_scope: LayerScope<'_>,
     ) -> Result<(), Fault> {
         if let Some(facts) = &section.facts {
-            self.facts.tighten(facts, around)?;
+            self.facts.tighten(facts, layer_scope)?;
         }
         if let Some(cedar) = &section.cedar {
-            self.cedar.tighten(cedar, around)?;
+            self.cedar.tighten(cedar, layer_scope)?;
         }
         if let Some(provenance) = &section.provenance {
-            self.provenance.tighten(provenance, around)?;
+            self.provenance.tighten(provenance, layer_scope)?;
         }
         Ok(())
     }

@@ -8,9 +8,9 @@ use serde::Deserialize;
 
 use super::error::Fault;
 use super::patterns::{Case, Patterns, is_literal};
-use super::spelling::{bare, fully_decoded, latinised, skeletons};
 use super::typed::Spanned;
-use crate::rule::{self, Cause};
+use crate::cause::{self, Cause};
+use crate::normalise::spelling::{bare, fully_decoded, latinised, skeletons};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +23,7 @@ pub(super) struct ToolsSource {
     pub approve: Option<Vec<Spanned<String>>>,
 }
 
+/// The `tools` section, compiled.
 #[derive(Clone, Debug, Default)]
 pub struct ToolLists {
     /// One for each layer that has one. A tool must be on all.
@@ -64,11 +65,12 @@ impl ToolLists {
     pub fn refusals(&self, name: &str) -> impl Iterator<Item = &'static Cause> + use<> {
         let is_denied = self.deny.iter().any(|list| list.denies(name));
         let is_allowed = self.allow.iter().all(|list| list.matches(name));
-        let denial = is_denied.then_some(rule::TOOLS_DENY);
-        (denial.into_iter()).chain((!is_allowed).then_some(rule::TOOLS_ALLOW))
+        let denial = is_denied.then_some(cause::TOOLS_DENY);
+        (denial.into_iter()).chain((!is_allowed).then_some(cause::TOOLS_ALLOW))
     }
 }
 
+/// Patterns for tool names, which also match look-alike and encoded spellings.
 #[derive(Debug)]
 pub(super) struct DenyList {
     patterns: Patterns,

@@ -6,24 +6,26 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::spelling::fully_decoded;
+use crate::normalise::spelling::fully_decoded;
 
 pub(super) const FILE: &str = "file://";
 
+/// Each resource that some server could take one URI to mean.
 #[derive(Debug, Default)]
-pub struct Readings {
+pub struct UriReadings {
     /// Each in its normal form: decoded, with a lower-case scheme and host and a tidy path.
     pub(super) uris: Vec<String>,
     /// For a `file:` URI, the paths that a server might open.
     pub paths: Vec<String>,
 }
 
-impl Readings {
+impl UriReadings {
     pub fn of(uri: &str) -> Self {
         let uri = uri.trim_matches(|c: char| c.is_whitespace() || c.is_control());
-        let uri = match uri.starts_with('/') {
-            true => format!("{FILE}{uri}"),
-            false => uri.to_owned(),
+        let uri = if uri.starts_with('/') {
+            format!("{FILE}{uri}")
+        } else {
+            uri.to_owned()
         };
         let mut readings = Self::default();
         let parsed = Url::parse(&uri).ok();
@@ -88,7 +90,8 @@ impl Readings {
             }
         } else {
             let slashes = if rest.starts_with("//") { "//" } else { "" };
-            let (host, path) = (host.to_lowercase(), tidy(path));
+            let host = host.to_lowercase();
+            let path = tidy(path);
             push_new(&mut self.uris, format!("{scheme}:{slashes}{host}{path}"));
         }
     }

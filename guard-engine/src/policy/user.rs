@@ -20,9 +20,10 @@ const MAX_RATES: usize = 64;
 pub(super) fn check_size(layer: &Layer) -> Result<(), Fault> {
     let files = layer.files.values().flatten().map(Vec::len);
     let cause = "a user's file, with the files that it names, is at most 256 KiB";
-    match layer.text.len() + files.sum::<usize>() <= MAX_BYTES {
-        true => Ok(()),
-        false => Err(Fault::new(1, 1, cause)),
+    if layer.text.len() + files.sum::<usize>() <= MAX_BYTES {
+        Ok(())
+    } else {
+        Err(Fault::new(1, 1, cause))
     }
 }
 
@@ -39,7 +40,9 @@ pub(super) fn check(source: &PolicySource) -> Result<(), Fault> {
     refuse("roles", roles.next().map(|(name, _)| name))?;
     refuse(
         "match",
-        source.sections().find_map(|it| it.selector.as_ref()),
+        source
+            .sections()
+            .find_map(|section| section.selector.as_ref()),
     )?;
 
     let servers = source.servers.iter().flat_map(|servers| &servers.0);
@@ -49,15 +52,21 @@ pub(super) fn check(source: &PolicySource) -> Result<(), Fault> {
         return Err(Fault::new(1, 1, cause));
     }
     let patterns: Vec<_> = source.sections().flat_map(patterns).collect();
-    at_most(MAX_PATTERNS, "patterns", patterns.iter().map(|it| it.0))?;
-    if let Some((long, _)) = (patterns.iter()).find(|it| it.0.value.len() > MAX_PATTERN_BYTES) {
+    at_most(
+        MAX_PATTERNS,
+        "patterns",
+        patterns.iter().map(|pattern| pattern.0),
+    )?;
+    if let Some((long, _)) =
+        (patterns.iter()).find(|pattern| pattern.0.value.len() > MAX_PATTERN_BYTES)
+    {
         let cause = format!("a pattern in a user's file is at most {MAX_PATTERN_BYTES} bytes");
         return Err(Fault::at(long, cause));
     }
     let mut regexes = patterns
         .iter()
         .filter_map(|&(at, regex)| Some((at, regex?)));
-    at_most(MAX_REGEXES, "regexes", regexes.clone().map(|it| it.0))?;
+    at_most(MAX_REGEXES, "regexes", regexes.clone().map(|regex| regex.0))?;
     match regexes.find(|(_, regex)| is_too_large(regex)) {
         Some((at, _)) => Err(Fault::at(at, "this regex is too large for a user's file")),
         None => Ok(()),
@@ -90,7 +99,7 @@ fn patterns(section: &Section) -> impl Iterator<Item = (&Spanned<String>, Option
     (listed
         .chain(limits)
         .chain(rated)
-        .chain(super::economy::patterns(section)))
+        .chain(super::compression::patterns(section).chain(super::cache::patterns(section))))
     .map(|pattern| (pattern, as_regex(&pattern.value)))
     .chain(types.map(|pattern| (pattern, Some(pattern.value.as_str()))))
 }

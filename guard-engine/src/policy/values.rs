@@ -12,7 +12,8 @@ use super::patterns::compile_regex;
 use super::typed::{Named, Spanned};
 use super::yaml::unknown;
 use crate::detect::values::{Class, CustomType, Kind, PERSONAL, is_secret};
-use crate::{Side, printable};
+use crate::model::Side;
+use crate::sanitise::printable;
 
 /// Other rules have these ids under `pii`.
 const RESERVED: [&str; 2] = ["placeholder", "output_schema"];
@@ -72,6 +73,7 @@ impl Actions {
     }
 }
 
+/// The `pii` and `secrets` sections, compiled.
 #[derive(Clone, Debug)]
 pub struct ValueRules {
     pub(super) pii: BTreeMap<String, Actions>,
@@ -113,12 +115,17 @@ impl ValueRules {
 
     /// Takes in those of `later`'s types that `first` does not have.
     pub(super) fn add_new_types(&mut self, later: &Self, first: &Self) {
-        let new = later.custom.iter().filter(|it| !first.defines(&it.kind));
+        let new = later
+            .custom
+            .iter()
+            .filter(|custom| !first.defines(&custom.kind));
         self.custom.extend(new.cloned());
     }
 
     pub fn defines(&self, kind: &Kind) -> bool {
-        self.custom.iter().any(|it| it.kind.name == kind.name)
+        self.custom
+            .iter()
+            .any(|custom| custom.kind.name == kind.name)
     }
 
     pub(super) fn overlay(
@@ -148,9 +155,10 @@ impl ValueRules {
         if known.contains(&name.value.as_str()) {
             return Ok(());
         }
-        let hint = match is_secret(&name.value) {
-            true => "Credentials go under `secrets`",
-            false => "A type of your own needs a `pattern`",
+        let hint = if is_secret(&name.value) {
+            "Credentials go under `secrets`"
+        } else {
+            "A type of your own needs a `pattern`"
         };
         let cause = unknown("key", &name.value, &known);
         let stop = if cause.ends_with('?') { "" } else { "." };

@@ -2,6 +2,7 @@
 
 use semver::{Prerelease, Version, VersionReq};
 
+/// A range of package versions, such as `>=1.2 <1.4`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VersionRange(Vec<VersionReq>);
 

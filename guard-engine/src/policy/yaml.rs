@@ -6,7 +6,7 @@ use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 use super::error::{Fault, PolicyError};
 use super::source::PolicySource;
 use crate::json::BOM;
-use crate::printable;
+use crate::sanitise::printable;
 
 /// The largest policy file.
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
@@ -75,7 +75,8 @@ fn explain(error: &Error, text: &str) -> Fault {
     let has_tab = indentation.is_some_and(|blanks| blanks.contains('\t'));
     // After a key, such a space makes one text of its line and the next, where the fault then shows.
     let mut earlier = text.lines().take((line as usize).saturating_sub(1));
-    let joined = earlier.position(|it| it.contains(":\u{a0}") && !it.contains(['#', '"', '\'']));
+    let joined =
+        earlier.position(|line| line.contains(":\u{a0}") && !line.contains(['#', '"', '\'']));
     let joined = joined.filter(|_| matches!(original, Error::ExternalMessage { .. }));
     if let Some(index) = joined {
         return Fault::new(index as u64 + 1, 1, SPECIAL_SPACE);
@@ -126,7 +127,7 @@ fn explain(error: &Error, text: &str) -> Fault {
 /// For a number or a flag. The parser gives its type and its place, and not its key.
 fn wrong_scalar(ty: &str, text: &str, line: usize, column: usize) -> String {
     let lines = text.split_inclusive('\n').take(line.saturating_sub(1));
-    let start = lines.map(|it| it.chars().count()).sum::<usize>() + column.saturating_sub(1);
+    let start = lines.map(|line| line.chars().count()).sum::<usize>() + column.saturating_sub(1);
     let start = text.char_indices().nth(start);
     let (before, value) = text.split_at(start.map_or(text.len(), |(at, _)| at));
     let key = before.rsplit_once(':').and_then(|(key, _)| {

@@ -6,7 +6,7 @@ use ed25519_dalek::VerifyingKey;
 use serde::{Deserialize, Serialize};
 
 use super::{Draft, Event, Outcome, VERSION};
-use crate::{Decision, Digest, Side};
+use crate::model::{Decision, Digest, Side};
 
 /// The last moment of the year 9999, after which RFC 3339 has no form.
 const LAST_MS: u64 = 253_402_300_799_999;
@@ -20,6 +20,7 @@ pub struct Head {
 
 type Sign = dyn Fn(&[u8]) -> [u8; 64] + Send + Sync;
 
+/// Who signs receipts: a key, and the host's name.
 pub struct Issuer {
     public_key: VerifyingKey,
     sign: Box<Sign>,
@@ -38,7 +39,7 @@ impl Issuer {
             id: key_id(&public_key),
             public_key,
             sign: Box::new(sign),
-            host: crate::safe(host),
+            host: crate::sanitise::sanitised(host),
         }
     }
 
@@ -112,7 +113,8 @@ struct Payload<'a> {
     version: u32,
 }
 
-/// The end of a chain. It is empty by default.
+/// Signs each draft as the next receipt of a chain. It holds the chain's head, or `None` at the
+/// start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Chain(pub Option<Head>);
 
@@ -126,7 +128,8 @@ impl Chain {
     ) -> serde_json::Result<()> {
         let count = self.0.map_or(0, |head| head.count);
         let previous = self.0.map(|head| format!("sha256:{}", head.hash));
-        let (subject, message) = (&draft.subject, draft.message.as_ref());
+        let subject = &draft.subject;
+        let message = draft.message.as_ref();
         let is_checkpoint = draft.event == Event::Checkpoint;
         let time = UNIX_EPOCH + Duration::from_millis(draft.time_ms.min(LAST_MS));
         let payload = Payload {
@@ -168,7 +171,8 @@ impl Chain {
             version: VERSION,
         };
         let payload = serde_json::to_string(&payload)?;
-        let (kid, sig) = (&issuer.id, hex::encode((issuer.sign)(payload.as_bytes())));
+        let kid = &issuer.id;
+        let sig = hex::encode((issuer.sign)(payload.as_bytes()));
         let line = format!(
             r#"{{"payload":{payload},"signature":{{"alg":"EdDSA","kid":"{kid}","sig":"{sig}"}}}}"#
         );

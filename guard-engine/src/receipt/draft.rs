@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Decision, Digest, Judgement, Side, safe};
+use crate::model::{Decision, Digest, Judgement, Side};
+use crate::sanitise::sanitised;
 
+/// What a receipt is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -79,6 +81,7 @@ pub struct Subject {
     pub policy_digest: Option<String>,
 }
 
+/// The content of a receipt, before it is numbered and signed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Draft {
     /// Unix time.
@@ -138,9 +141,12 @@ impl Draft {
                 Decision::Block => Outcome::Deny,
             },
             tool: judgement.tool.clone(),
-            detail: matches!(judgement.saving, Some(crate::Saving::CacheHit { .. }))
-                .then(|| "answered from the cache".into())
-                .or_else(|| describe_restored(&stub.restored)),
+            detail: matches!(
+                judgement.optimisation,
+                Some(crate::model::Optimisation::CacheHit { .. })
+            )
+            .then(|| "answered from the cache".into())
+            .or_else(|| describe_restored(&stub.restored)),
             rules: judgement
                 .rules
                 .iter()
@@ -159,10 +165,10 @@ impl Draft {
 
     /// Adds words for a reader. Whatever they quote is made safe.
     pub fn saying(self, detail: &str) -> Self {
-        let words: Vec<_> = crate::scrub(detail)
+        let words: Vec<_> = crate::sanitise::scrub(detail)
             .split(' ')
             .take(128)
-            .map(crate::printable)
+            .map(crate::sanitise::printable)
             .collect();
         Self {
             detail: Some(words.join(" ")),
@@ -172,7 +178,7 @@ impl Draft {
 
     pub fn about_tool(self, name: &str) -> Self {
         Self {
-            tool: Some(safe(name).into()),
+            tool: Some(sanitised(name).into()),
             ..self
         }
     }

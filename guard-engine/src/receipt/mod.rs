@@ -7,7 +7,7 @@ mod verify;
 pub use chain::{Chain, Head, Issuer, key_id};
 pub use draft::{Draft, Event, Outcome, Subject};
 pub use ed25519_dalek::VerifyingKey;
-pub use verify::{Flaw, Verifier};
+pub use verify::{Verifier, VerifyError};
 
 /// The `version` of the payloads that are written.
 pub const VERSION: u32 = 1;

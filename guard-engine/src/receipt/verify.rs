@@ -7,11 +7,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::{Head, key_id};
-use crate::Digest;
 use crate::json::{Document, Value};
+use crate::model::Digest;
 
+/// Why a receipt fails verification.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
+pub enum VerifyError {
     #[error("it is not JSON")]
     NotJson,
     #[error("it is not a receipt: {0}")]
@@ -47,6 +48,7 @@ struct Signed {
     sig: String,
 }
 
+/// Checks the signatures and links of a chain of receipts, one line at a time.
 pub struct Verifier {
     keys: Vec<VerifyingKey>,
     last_key: Option<VerifyingKey>,
@@ -72,7 +74,7 @@ impl Verifier {
     }
 
     /// Checks the next line. After a flaw nothing has changed.
-    pub fn check(&mut self, line: &[u8]) -> Result<(), Flaw> {
+    pub fn check(&mut self, line: &[u8]) -> Result<(), VerifyError> {
         let (Envelope { payload, signature }, hash) = parse(line)?;
         let key = self.signer(&payload, &signature)?;
         let text = |name| payload.get(name).and_then(Json::as_str);
@@ -84,19 +86,19 @@ impl Verifier {
             (None, Some(_)) if event == Some("file_rotation") => payload
                 .get("sequence")
                 .and_then(Json::as_u64)
-                .ok_or(Flaw::Start)?,
-            (None, Some(_)) => return Err(Flaw::Start),
+                .ok_or(VerifyError::Start)?,
+            (None, Some(_)) => return Err(VerifyError::Start),
             (Some(head), Some(previous)) if *previous == format!("sha256:{}", head.hash) => {
                 head.count.saturating_add(1)
             }
-            (Some(_), _) => return Err(Flaw::Link),
+            (Some(_), _) => return Err(VerifyError::Link),
         };
         if self
             .awaited
             .iter()
             .any(|awaited| awaited.count == count && awaited.hash != hash)
         {
-            return Err(Flaw::Checkpoint);
+            return Err(VerifyError::Checkpoint);
         }
         if self.head.is_none() {
             self.first_sequence = count;
@@ -112,12 +114,12 @@ impl Verifier {
     }
 
     /// The head that a signed checkpoint receipt vouches for, which is itself.
-    pub fn read_checkpoint(&self, line: &[u8]) -> Result<Head, Flaw> {
+    pub fn read_checkpoint(&self, line: &[u8]) -> Result<Head, VerifyError> {
         let (Envelope { payload, signature }, hash) = parse(line)?;
         self.signer(&payload, &signature)?;
         let count = payload.get("sequence").and_then(Json::as_u64);
         Ok(Head {
-            count: count.ok_or(Flaw::Malformed("it has no sequence number"))?,
+            count: count.ok_or(VerifyError::Malformed("it has no sequence number"))?,
             hash,
         })
     }
@@ -126,28 +128,31 @@ impl Verifier {
         &self,
         payload: &Map<String, Json>,
         signature: &Signed,
-    ) -> Result<VerifyingKey, Flaw> {
+    ) -> Result<VerifyingKey, VerifyError> {
         let text = |name| payload.get(name).and_then(Json::as_str);
         if ["type", "issued_at"]
             .into_iter()
             .any(|name| text(name).is_none())
         {
-            return Err(Flaw::Malformed("its payload lacks `type` or `issued_at`"));
+            return Err(VerifyError::Malformed(
+                "its payload lacks `type` or `issued_at`",
+            ));
         }
         // These are outside the signature, so each must have exactly one right value.
         let mut bytes = [0; 64];
         let is_hex = hex::decode_to_slice(&signature.sig, &mut bytes).is_ok()
             && hex::encode(bytes) == signature.sig;
         if signature.alg != "EdDSA" || text("issuer_id") != Some(&signature.kid) || !is_hex {
-            return Err(Flaw::Malformed(
+            return Err(VerifyError::Malformed(
                 "`alg`, `kid` or `sig` is not as the format says",
             ));
         }
-        let (message, signature) = (canonical(payload)?, Signature::from_bytes(&bytes));
+        let message = canonical(payload)?;
+        let signature = Signature::from_bytes(&bytes);
         let mut keys = self.last_key.iter().chain(&self.keys);
         match keys.find(|key| key.verify_strict(&message, &signature).is_ok()) {
-            Some(key) if self.retired.contains(key) => Err(Flaw::RetiredKey),
-            found => found.copied().ok_or(Flaw::Signature),
+            Some(key) if self.retired.contains(key) => Err(VerifyError::RetiredKey),
+            found => found.copied().ok_or(VerifyError::Signature),
         }
     }
 
@@ -172,16 +177,18 @@ impl Verifier {
 }
 
 /// The envelope and the hash by which the next one refers to it.
-fn parse(line: &[u8]) -> Result<(Envelope, Digest), Flaw> {
-    let document = Document::parse(line).map_err(|_| Flaw::NotJson)?;
+fn parse(line: &[u8]) -> Result<(Envelope, Digest), VerifyError> {
+    let document = Document::parse(line).map_err(|_| VerifyError::NotJson)?;
     // The signature would cover one of the two, and a reader might take the other.
     if repeats_a_key(document.root()) {
-        return Err(Flaw::Malformed("it has a key twice"));
+        return Err(VerifyError::Malformed("it has a key twice"));
     }
-    let whole: Json = serde_json::from_str(document.root().raw()).map_err(|_| Flaw::NotJson)?;
+    let whole: Json =
+        serde_json::from_str(document.root().raw()).map_err(|_| VerifyError::NotJson)?;
     let hash = Digest::of(canonical(&whole)?);
-    let shape =
-        Flaw::Malformed("expected exactly `payload` and `signature` with `alg`, `kid` and `sig`");
+    let shape = VerifyError::Malformed(
+        "expected exactly `payload` and `signature` with `alg`, `kid` and `sig`",
+    );
     let is_object = whole.get("signature").is_some_and(Json::is_object);
     Ok((
         serde_json::from_value(whole)
@@ -192,8 +199,9 @@ fn parse(line: &[u8]) -> Result<(Envelope, Digest), Flaw> {
     ))
 }
 
-fn canonical(value: &impl serde::Serialize) -> Result<Vec<u8>, Flaw> {
-    serde_json_canonicalizer::to_vec(value).map_err(|_| Flaw::Malformed("it has no canonical form"))
+fn canonical(value: &impl serde::Serialize) -> Result<Vec<u8>, VerifyError> {
+    serde_json_canonicalizer::to_vec(value)
+        .map_err(|_| VerifyError::Malformed("it has no canonical form"))
 }
 
 fn repeats_a_key(value: Value<'_>) -> bool {

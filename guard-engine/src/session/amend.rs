@@ -1,9 +1,8 @@
 //! Reads a frame again once the rules have judged it, to add to it.
 
-use crate::compress::{array, edited, quoted};
-use crate::json::{Document, Kind, Value, without_terminator};
-use crate::mcp::MAX_BATCH;
-use crate::{Forward, Frame, MAX_FRAME_BYTES, Verdict};
+use crate::json::{Document, Kind, Value, array, edited, quoted, without_terminator};
+use crate::mcp::{Frame, MAX_BATCH, MAX_FRAME_BYTES};
+use crate::model::{Forward, Verdict};
 
 /// What the other side is to receive.
 pub fn passed_on(frame: &Frame, verdict: &Verdict) -> Option<Frame> {
@@ -18,7 +17,7 @@ pub fn passed_on(frame: &Frame, verdict: &Verdict) -> Option<Frame> {
 pub fn parse(frame: &Frame) -> Option<Document<'_>> {
     let line = frame
         .bytes()
-        .filter(|it| without_terminator(it).len() <= MAX_FRAME_BYTES)?;
+        .filter(|line| without_terminator(line).len() <= MAX_FRAME_BYTES)?;
     let document = Document::parse(line).ok()?;
     let fits = document.root().elements().nth(MAX_BATCH).is_none();
     fits.then_some(document)
@@ -35,8 +34,11 @@ pub fn messages_of<'a>(document: &'a Document<'_>) -> (Vec<Value<'a>>, bool) {
 
 /// A reply with words of the guard's own at its end. `None` unless it is a failure.
 pub fn with_words(reply: Value<'_>, words: &str) -> Option<String> {
-    let has_failed =
-        |result: &Value<'_>| result.hint("isError").is_some_and(|it| it.raw() == "true");
+    let has_failed = |result: &Value<'_>| {
+        result
+            .hint("isError")
+            .is_some_and(|flag| flag.raw() == "true")
+    };
     let part = reply
         .hint("error")
         .or(reply.hint("result").filter(has_failed))?;

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::Session;
 use super::catalogue::Tool;
-use super::pending::Standing;
-use crate::inspect::{Inspector, Report};
+use super::context::Context;
+use super::knowledge::Knowledge;
+use super::pairing::RequestTable;
+use super::pending::PendingState;
+use crate::cause::{self, Cause};
 use crate::json::{Invalid, Kind, Value};
-use crate::mcp::{Body, Envelope, MAX_BATCH, Method, Remnant, Salvage};
+use crate::mcp::{Body, Envelope, MAX_BATCH, Method, PartialFrame, PartialMessage, RawId};
+use crate::model::{Answers, Side};
 use crate::placeholder::Access;
-use crate::rule::{self, Cause};
-use crate::{Facts, RawId, Side};
+use crate::rules::{Inspector, Report};
 
 /// A frame's messages, judged but not yet acted on.
 #[derive(Default)]
@@ -22,6 +24,7 @@ pub struct Assessed<'a> {
     pub messages: SmallVec<[Assessment<'a>; 1]>,
 }
 
+/// One message, and what the rules say about it.
 pub struct Assessment<'a> {
     pub role: Role<'a>,
     pub id: Option<RawId>,
@@ -33,17 +36,18 @@ pub struct Assessment<'a> {
     pub report: Report,
     /// The message, if it could be read.
     pub source: Option<Value<'a>>,
-    pub receipt: Option<crate::ReceiptStub>,
+    pub receipt: Option<crate::model::ReceiptStub>,
 }
 
+/// Whether a message is a request or a reply, with what that means for pairing.
 pub enum Role<'a> {
     Request {
         /// The id of the request that this one cancels.
         cancels: Option<RawId>,
     },
     Reply {
-        /// The key and standing of the request that it answers.
-        request: Option<(u64, Standing)>,
+        /// The key and state of the request that it answers.
+        request: Option<(u64, PendingState)>,
         result: Option<Value<'a>>,
         /// Whether it looks like a tool's result. That shapes its substitute if it is unpaired.
         has_content: bool,
@@ -53,10 +57,10 @@ pub enum Role<'a> {
 impl From<Invalid> for &'static Cause {
     fn from(invalid: Invalid) -> Self {
         match invalid {
-            Invalid::Utf8 => rule::FRAME_UTF8,
-            Invalid::Syntax => rule::FRAME_SYNTAX,
-            Invalid::Depth => rule::FRAME_DEPTH,
-            Invalid::CarriageReturn => rule::FRAME_CARRIAGE_RETURN,
+            Invalid::Utf8 => cause::FRAME_UTF8,
+            Invalid::Syntax => cause::FRAME_SYNTAX,
+            Invalid::Depth => cause::FRAME_DEPTH,
+            Invalid::CarriageReturn => cause::FRAME_CARRIAGE_RETURN,
         }
     }
 }
@@ -76,56 +80,84 @@ impl<'a> Assessment<'a> {
     }
 }
 
-impl Session {
+/// Judges messages against a session's state, which it can only read.
+pub struct Assessor<'s> {
+    pub context: &'s Context,
+    pub requests: &'s RequestTable,
+    pub knowledge: &'s Knowledge,
+}
+
+impl Assessor<'_> {
     /// Assesses a line of valid JSON.
-    pub(super) fn assess<'a>(&self, from: Side, root: Value<'a>, facts: &Facts) -> Assessed<'a> {
+    pub fn assess<'a>(&self, from: Side, root: Value<'a>, answers: &Answers) -> Assessed<'a> {
         let is_batch = root.kind() == Kind::Array;
         let messages = if !is_batch {
-            smallvec![self.assess_message(from, root, 0..root.line().len(), facts)]
+            smallvec![self.assess_message(from, root, 0..root.line().len(), answers)]
         } else if root.elements().nth(MAX_BATCH).is_some() {
-            return self.assess_unreadable(from, &Salvage::of(root.line()), rule::FRAME_BATCH_SIZE);
+            return self.assess_unreadable(
+                from,
+                &PartialFrame::of(root.line()),
+                cause::FRAME_BATCH_SIZE,
+            );
         } else if root.elements().all(|item| item.kind() != Kind::Object) {
-            return self.assess_unreadable(from, &Salvage::of(root.line()), rule::FRAME_BANNER);
+            return self.assess_unreadable(
+                from,
+                &PartialFrame::of(root.line()),
+                cause::FRAME_BANNER,
+            );
         } else {
-            let assess = |m: Value<'a>| self.assess_message(from, m, m.start()..m.end(), facts);
+            let assess = |m: Value<'a>| self.assess_message(from, m, m.start()..m.end(), answers);
             root.elements().map(assess).collect()
         };
         Assessed { is_batch, messages }
     }
 
     /// Refuses a whole line, under the ids that could be found in it.
-    pub(super) fn assess_unreadable<'a>(
+    pub fn assess_unreadable<'a>(
         &self,
         from: Side,
-        salvage: &Salvage,
+        partial: &PartialFrame,
         cause: &'static Cause,
     ) -> Assessed<'a> {
         // Log lines start with `[INFO]` or `{level: …}` too.
-        let is_flawed_text = [rule::FRAME_SYNTAX, rule::FRAME_UTF8].contains(&cause);
-        let is_banner = salvage.remnants.is_empty()
-            && (is_flawed_text || (!salvage.is_json && cause == rule::FRAME_CARRIAGE_RETURN));
-        let cause = if is_banner { rule::FRAME_BANNER } else { cause };
-        let nobody = [Remnant::default()];
-        let remnants = match salvage.remnants.as_slice() {
-            [] => &nobody,
-            remnants => remnants,
+        let is_flawed_text = [cause::FRAME_SYNTAX, cause::FRAME_UTF8].contains(&cause);
+        let is_banner = partial.partial_messages.is_empty()
+            && (is_flawed_text || (!partial.is_json && cause == cause::FRAME_CARRIAGE_RETURN));
+        let cause = if is_banner {
+            cause::FRAME_BANNER
+        } else {
+            cause
         };
-        let refuse = |remnant: &Remnant| self.refuse(from, remnant.clone(), cause);
+        let nobody = [PartialMessage::default()];
+        let partial_messages = match partial.partial_messages.as_slice() {
+            [] => &nobody,
+            partial_messages => partial_messages,
+        };
+        let refuse =
+            |partial_message: &PartialMessage| self.refuse(from, partial_message.clone(), cause);
         Assessed {
-            is_batch: salvage.is_batch,
-            messages: remnants.iter().map(refuse).collect(),
+            is_batch: partial.is_batch,
+            messages: partial_messages.iter().map(refuse).collect(),
         }
     }
 
-    fn refuse<'a>(&self, from: Side, remnant: Remnant, cause: &'static Cause) -> Assessment<'a> {
-        let pairs = |id| self.requests(from.opposite()).find(id).is_some();
+    fn refuse<'a>(
+        &self,
+        from: Side,
+        partial_message: PartialMessage,
+        cause: &'static Cause,
+    ) -> Assessment<'a> {
+        let pairs = |id| self.requests.of(from.opposite()).find(id).is_some();
         // With both a method and a result, it is a reply if somebody is waiting for one.
-        let is_awaited = remnant.answers && remnant.id.as_ref().is_some_and(pairs);
-        let mut assessment = match remnant.method {
-            Some(method) if !is_awaited => {
-                Assessment::new(Role::Request { cancels: None }, remnant.id, method, None)
-            }
-            _ => self.pair(from, remnant.id, None, remnant.has_content),
+        let is_awaited = partial_message.answers && partial_message.id.as_ref().is_some_and(pairs);
+        let mut assessment = match partial_message.method {
+            Some(method) if !is_awaited => Assessment::new(
+                Role::Request { cancels: None },
+                partial_message.id,
+                method,
+                None,
+            ),
+            _ => self.pair(from, partial_message.id, None, partial_message.has_content),
         };
         assessment.report.hits.block(cause);
         assessment
@@ -136,13 +168,15 @@ impl Session {
         from: Side,
         message: Value<'a>,
         part: Range<usize>,
-        facts: &Facts,
+        answers: &Answers,
     ) -> Assessment<'a> {
         let Envelope { id, body } = match Envelope::read(message) {
             Ok(envelope) => envelope,
             Err(cause) => {
-                let remnant = Salvage::of(message.raw().as_bytes()).remnants.pop();
-                return self.refuse(from, remnant.unwrap_or_default(), cause);
+                let partial_message = PartialFrame::of(message.raw().as_bytes())
+                    .partial_messages
+                    .pop();
+                return self.refuse(from, partial_message.unwrap_or_default(), cause);
             }
         };
         let mut assessment = match body {
@@ -151,28 +185,31 @@ impl Session {
         };
         if assessment.report.hits.blocker().is_none() {
             let inspector = Inspector {
-                rules: &self.rules,
+                rules: &self.context.rules,
                 from,
-                facts,
-                ledger: &self.ledger,
-                peers: &self.peers,
-                principal: &self.principal,
-                gate: &self.gate,
-                provenance: &self.provenance,
-                exceptions: self.policy.exceptions(),
+                answers,
+                ledger: &self.context.ledger,
+                peers: &self.context.peers,
+                principal: &self.context.principal,
+                cedar: &self.knowledge.cedar,
+                provenance: &self.knowledge.provenance,
+                exceptions: self.context.policy.exceptions(),
                 tool: assessment.tool.as_ref().map(|tool| &*tool.label),
-                instance: self.instance,
-                server: self.namer().server,
+                instance: self.context.environment.instance,
+                server: self.context.namer().server,
                 access: assessment.access.as_deref(),
-                changed_tools: &self.changed_tools,
-                hidden_tools: &self.hidden_tools,
-                now_ms: self.now_ms,
-                hints: self.inputs.hints(assessment.tool.as_ref()),
-                output_schema: self.catalogue.output_schema(assessment.tool.as_ref()),
+                changed_tools: &self.knowledge.changed_tools,
+                hidden_tools: &self.knowledge.hidden_tools,
+                now_ms: self.context.now_ms,
+                hints: self.knowledge.inputs.hints(assessment.tool.as_ref()),
+                output_schema: self
+                    .knowledge
+                    .catalogue
+                    .output_schema(assessment.tool.as_ref()),
             };
             assessment.report = inspector.inspect(message, body, part);
         }
-        if let Some(ruling) = &facts.ruling {
+        if let Some(ruling) = &answers.ruling {
             assessment.report.hits.apply(ruling);
         }
         assessment.source = Some(message);
@@ -187,9 +224,9 @@ impl Session {
         params: Option<Value<'_>>,
     ) -> Assessment<'a> {
         let tool = params.and_then(|params| match method {
-            Method::CallTool => Tool::called(params, self.rules.values.custom_types()),
+            Method::CallTool => Tool::called(params, self.context.rules.values.custom_types()),
             Method::GetTask | Method::TaskResult | Method::TaskStatus | Method::TaskChanged => {
-                self.catalogue.tool_of_task(params)
+                self.knowledge.catalogue.tool_of_task(params)
             }
             _ => None,
         });
@@ -201,6 +238,22 @@ impl Session {
         }
     }
 
+    /// What a request with these params reads or writes.
+    fn access_of(&self, method: Method, params: Value<'_>) -> Option<Arc<Access>> {
+        let access = match method {
+            Method::CallTool => {
+                let tool = params.hint("name")?.as_str()?.decode();
+                self.context.namer().access(&tool, params.hint("arguments"))
+            }
+            Method::ReadResource => self.context.namer().access("read", Some(params)),
+            Method::GetTask | Method::TaskResult => {
+                return self.knowledge.catalogue.access_of_task(params);
+            }
+            _ => return None,
+        };
+        Some(Arc::new(access))
+    }
+
     /// Finds the request that a reply answers.
     fn pair<'a>(
         &self,
@@ -209,10 +262,10 @@ impl Session {
         result: Option<Value<'a>>,
         has_content: bool,
     ) -> Assessment<'a> {
-        let requests = self.requests(from.opposite());
+        let requests = self.requests.of(from.opposite());
         let request = id.as_ref().and_then(|id| requests.find(id));
         let role = Role::Reply {
-            request: request.map(|request| (request.key, request.standing)),
+            request: request.map(|request| (request.key, request.state)),
             result,
             has_content: has_content
                 || (request.is_none() && result.is_some_and(|r| r.hint("content").is_some())),
@@ -221,8 +274,8 @@ impl Session {
         let tool = request.and_then(|request| request.tool.clone());
         let mut assessment = Assessment::new(role, id, method, tool);
         assessment.access = request.and_then(|request| request.access.clone());
-        if request.is_some_and(|request| request.standing == Standing::Abandoned) {
-            assessment.report.hits.block(rule::FRAME_LATE_REPLY);
+        if request.is_some_and(|request| request.state == PendingState::Abandoned) {
+            assessment.report.hits.block(cause::FRAME_LATE_REPLY);
         }
         assessment
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::detect::values::CustomType;
-use crate::inspect::OutputSchema;
 use crate::json::{Kind, Value};
-use crate::label::safe_with;
 use crate::placeholder::Access;
+use crate::rules::OutputSchema;
+use crate::sanitise::sanitised_with;
 
 const MAX_SCHEMAS: usize = 4096;
 const MAX_SCHEMA_BYTES: usize = 2 << 20;
@@ -19,7 +19,7 @@ const MAX_TASK_ACCESSES: usize = 64;
 /// A name of any length in eight bytes. Only the server could gain from a collision, and it
 /// writes the schemas anyway.
 fn digest(name: &str) -> u64 {
-    crate::saved::digest(name.as_bytes())
+    crate::snapshot::digest(name.as_bytes())
 }
 
 pub fn digest_of(object: Value<'_>, key: &str) -> Option<u64> {
@@ -42,15 +42,17 @@ impl Tool {
             && name.len() <= 32
             && (name.bytes()).all(|byte| byte.is_ascii_lowercase() || byte == b'_');
         Some(Self {
-            label: match is_plain {
-                true => Arc::from(&*name),
-                false => safe_with(&name, custom).into(),
+            label: if is_plain {
+                Arc::from(&*name)
+            } else {
+                sanitised_with(&name, custom).into()
             },
             digest: digest(&name),
         })
     }
 }
 
+/// The output schemas of a server's tools, and the tool behind each of its tasks.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Catalogue {

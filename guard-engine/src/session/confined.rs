@@ -1,16 +1,15 @@
 //! Ties what the kernel has refused a server to the calls that were under way.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::Session;
 use super::amend::{messages_of, parse, passed_on, with_words};
+use super::context::Context;
 use super::lines::join;
-use crate::mcp::Method;
-use crate::{Forward, Frame, Pairing, Side, Verdict};
+use crate::mcp::{Frame, Method};
+use crate::model::{Forward, Pairing, Verdict};
 
 const ASK_OWNER: &str = "Do not try another way to it. If it is needed, tell the user.";
 
@@ -19,12 +18,12 @@ const DENIALS: [&str; 3] = ["EACCES", "ermission denied", "PermissionError"];
 
 /// Why the kernel refused a server a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Egress {
+pub enum EgressRefusal {
     Metadata,
     Unlisted,
 }
 
-impl Egress {
+impl EgressRefusal {
     pub fn rule(self) -> &'static str {
         match self {
             Self::Metadata => "confine.metadata",
@@ -33,54 +32,40 @@ impl Egress {
     }
 }
 
+/// What the kernel refuses this server, so that a failed call can be explained to the model.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Confined {
+pub struct KernelRefusals {
     /// The latest refusal, and the key of the last request before it.
-    refusal: Option<(Egress, u64)>,
-    has_files: bool,
+    refusal: Option<(EgressRefusal, u64)>,
+    /// The kernel keeps the server to the files that the policy lists.
+    pub has_files: bool,
     /// The driver knows that the server fetches URLs.
-    pub(super) is_fetcher: bool,
+    pub is_fetcher: bool,
 }
 
-impl Session {
-    /// The tools whose calls await their results, oldest first, each once.
-    pub fn tools_in_flight(&self) -> Vec<Arc<str>> {
-        let mut tools: Vec<Arc<str>> = Vec::new();
-        for tool in self.requests(Side::Client).running_tools() {
-            if tools.len() < 16 && !tools.contains(&tool.label) {
-                tools.push(Arc::clone(&tool.label));
-            }
-        }
-        tools
-    }
-
-    /// If a call that is now under way fails, its result will say this.
-    pub fn note_refused_connection(&mut self, why: Egress) {
-        self.confined.refusal = Some((why, self.last_key));
-    }
-
-    /// Says that the kernel keeps the server to `confine.read` and `confine.write`.
-    pub fn set_files_confined(&mut self, is_confined: bool) {
-        self.confined.has_files = is_confined;
+impl KernelRefusals {
+    /// Blames the requests up to `last_key` for a connection that the kernel has refused.
+    pub fn note_refusal(&mut self, why: EgressRefusal, last_key: u64) {
+        self.refusal = Some((why, last_key));
     }
 
     /// Adds the cause to the failure of a call, for the model.
-    pub(super) fn explain_failure(&self, frame: &Frame, verdict: &mut Verdict) {
-        let Confined {
+    pub fn explain_failure(&self, context: &Context, frame: &Frame, verdict: &mut Verdict) {
+        let KernelRefusals {
             refusal, has_files, ..
-        } = self.confined;
+        } = *self;
         let asking =
             [Method::CallTool, Method::TaskResult, Method::ReadResource].map(Method::label);
         let answers = verdict
             .messages
             .iter()
-            .filter(|it| asking.contains(&it.method));
-        let first = answers.filter_map(|it| match it.pairing {
+            .filter(|message| asking.contains(&message.method));
+        let first = answers.filter_map(|message| match message.pairing {
             Pairing::Closed(key) => Some(key),
             _ => None,
         });
-        let Some(key) = first.min().filter(|_| !self.is_observing()) else {
+        let Some(key) = first.min().filter(|_| !context.is_observing()) else {
             return;
         };
         let refusal = refusal.filter(|(_, last)| key <= *last).map(|(why, _)| why);
@@ -90,17 +75,17 @@ impl Session {
         };
         let line = passed.bytes().map_or(&[][..], |line| line);
         let (rule, reason) = match refusal {
-            Some(why @ Egress::Metadata) => (
+            Some(why @ EgressRefusal::Metadata) => (
                 why.rule(),
                 "guard-agent refused the server a connection to a cloud metadata or link-local address",
             ),
-            Some(why @ Egress::Unlisted) => (
+            Some(why @ EgressRefusal::Unlisted) => (
                 why.rule(),
                 "guard-agent refused the server a connection to an address that the policy does not list",
             ),
             None if DENIALS
                 .iter()
-                .any(|it| memmem::find(line, it.as_bytes()).is_some()) =>
+                .any(|denial| memmem::find(line, denial.as_bytes()).is_some()) =>
             {
                 (
                     "confine.read, confine.write",
@@ -118,8 +103,8 @@ impl Session {
             .collect();
         if amended.iter().any(Option::is_some) {
             let lines = amended.into_iter().zip(replies).map(|(amended, reply)| {
-                amended.map_or(Cow::from(reply.raw().as_bytes()), |it| {
-                    it.into_bytes().into()
+                amended.map_or(Cow::from(reply.raw().as_bytes()), |text| {
+                    text.into_bytes().into()
                 })
             });
             verdict.forward =

@@ -4,7 +4,8 @@ use bytes::Bytes;
 
 use super::assess::{Assessment, Role};
 use crate::json::Value;
-use crate::{Decision, Held, RawId};
+use crate::mcp::RawId;
+use crate::model::{Decision, Held};
 
 /// A request's key is added once it has been opened.
 pub fn take_out(messages: &[Assessment<'_>], is_batch: bool) -> Vec<Held> {
@@ -14,7 +15,9 @@ pub fn take_out(messages: &[Assessment<'_>], is_batch: bool) -> Vec<Held> {
         let (key, token) = match message.role {
             Role::Reply { request, .. } => (request.map(|(key, _)| key), None),
             Role::Request { .. } => {
-                let meta = source.hint("params").and_then(|it| it.hint("_meta"));
+                let meta = source
+                    .hint("params")
+                    .and_then(|params| params.hint("_meta"));
                 let token = meta.and_then(|meta| RawId::of(meta.hint("progressToken")?));
                 (None, token.filter(|_| message.id.is_some()))
             }
@@ -35,10 +38,12 @@ pub fn take_out(messages: &[Assessment<'_>], is_batch: bool) -> Vec<Held> {
 
 /// A message as a frame of its own.
 pub fn own_line(message: Value<'_>, is_batch: bool) -> Bytes {
-    match is_batch {
-        true => [b"[", message.raw().as_bytes(), b"]\n"].concat().into(),
+    if is_batch {
+        [b"[", message.raw().as_bytes(), b"]\n"].concat().into()
+    } else if message.line().ends_with(b"\n") {
+        Bytes::copy_from_slice(message.line())
+    } else {
         // Other lines may pass it, so a last line needs its end.
-        false if !message.line().ends_with(b"\n") => [message.line(), b"\n"].concat().into(),
-        false => Bytes::copy_from_slice(message.line()),
+        [message.line(), b"\n"].concat().into()
     }
 }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::{Tool, digest_of};
-use crate::inspect::{Hints, defines_fetch};
 use crate::json::Value;
+use crate::rules::{SchemaHints, defines_fetch};
 
 /// About 1 MiB. A tool that does not fit is judged by its names alone, as if it had not been listed.
 const MAX_ENTRIES: usize = 1 << 16;
@@ -14,17 +14,18 @@ const MAX_ENTRIES: usize = 1 << 16;
 /// What a tool costs besides its hints, in entries.
 const TOOL_COST: usize = 8;
 
+/// The hints from each tool's input schema, by a digest of the tool's name.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Inputs {
-    tools: HashMap<u64, Hints>,
+pub struct InputSchemas {
+    tools: HashMap<u64, SchemaHints>,
     entries: usize,
     /// Some tool fetches URLs for its caller.
     pub has_fetch: bool,
 }
 
-impl Inputs {
-    pub fn hints(&self, tool: Option<&Tool>) -> Option<&Hints> {
+impl InputSchemas {
+    pub fn hints(&self, tool: Option<&Tool>) -> Option<&SchemaHints> {
         self.tools.get(&tool?.digest)
     }
 
@@ -38,7 +39,10 @@ impl Inputs {
             if let Some(old) = self.tools.remove(&name) {
                 self.entries -= old.entries() + TOOL_COST;
             }
-            let hints = tool.hint("inputSchema").map(Hints::of).unwrap_or_default();
+            let hints = tool
+                .hint("inputSchema")
+                .map(SchemaHints::of)
+                .unwrap_or_default();
             let entries = self.entries + hints.entries() + TOOL_COST;
             if hints.entries() > 0 && entries <= MAX_ENTRIES {
                 self.entries = entries;

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use super::assess::{Assessment, Role};
-use super::pending::Standing;
+use super::pending::PendingState;
 use crate::mcp::{Method, refusal};
-use crate::{Decision, Forward, Side};
+use crate::model::{Decision, Forward, Side};
 
 /// What the receiver and the sender get for a frame that cannot pass as it is.
 pub(super) fn rewrite(
@@ -46,7 +46,7 @@ pub(super) fn rewrite(
                 back.push(refusal::of_request(id, message.method, cause).into());
             }
             Role::Reply {
-                request: Some((_, Standing::Abandoned)),
+                request: Some((_, PendingState::Abandoned)),
                 ..
             } => {}
             Role::Reply {

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::Tool;
-use crate::RawId;
-use crate::mcp::Method;
+use crate::mcp::{Method, RawId};
 use crate::placeholder::Access;
 
 /// The most requests that are remembered for each side.
@@ -19,19 +18,22 @@ pub const MAX_ID_BYTES: usize = 1024;
 /// The most bytes of ids that are remembered for each side.
 const MAX_TOTAL_ID_BYTES: usize = 256 << 10;
 
+/// A request that awaits its reply.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
     pub key: u64,
     pub id: RawId,
     pub method: Method,
     pub tool: Option<Tool>,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub state: PendingState,
     #[serde(default)]
     pub access: Option<Arc<Access>>,
 }
 
+/// Where a pending request has got to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum PendingState {
     Forwarded,
     /// It passed only because the session is observed. Its reply teaches nothing.
     Blocked,
@@ -41,7 +43,8 @@ pub enum Standing {
     Abandoned,
 }
 
-/// Oldest first. Replies come mostly in order, so a search ends early.
+/// The pending requests of one side. Oldest first. Replies come mostly in order, so a search ends
+/// early.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Requests {
@@ -59,9 +62,9 @@ impl Requests {
         // An id that is used again belongs to the new request.
         let stale = self.find(&request.id);
         let mut evicted = Vec::new();
-        match stale.map(|stale| (stale.key, stale.standing, stale.id == request.id)) {
-            Some((key, Standing::Abandoned, _)) => drop(self.close(key)),
-            Some((key, Standing::Held, true)) => evicted.extend(self.close(key).map(|_| key)),
+        match stale.map(|stale| (stale.key, stale.state, stale.id == request.id)) {
+            Some((key, PendingState::Abandoned, _)) => drop(self.close(key)),
+            Some((key, PendingState::Held, true)) => evicted.extend(self.close(key).map(|_| key)),
             _ => {}
         }
         self.id_bytes += request.id.as_ref().len();
@@ -70,7 +73,7 @@ impl Requests {
             && let Some(oldest) = self.queue.pop_front()
         {
             self.id_bytes -= oldest.id.as_ref().len();
-            if oldest.standing != Standing::Abandoned {
+            if oldest.state != PendingState::Abandoned {
                 evicted.push(oldest.key);
             }
         }
@@ -89,10 +92,12 @@ impl Requests {
 
     /// The tools of the calls that the other side has.
     pub fn running_tools(&self) -> impl Iterator<Item = &Tool> {
-        let running = self
-            .queue
-            .iter()
-            .filter(|it| matches!(it.standing, Standing::Forwarded | Standing::Blocked));
+        let running = self.queue.iter().filter(|request| {
+            matches!(
+                request.state,
+                PendingState::Forwarded | PendingState::Blocked
+            )
+        });
         running.filter_map(|request| request.tool.as_ref())
     }
 
@@ -115,9 +120,9 @@ impl Requests {
     /// Marks every live request as answered by the guard, and yields it.
     pub fn abandon(&mut self) -> impl Iterator<Item = &Request> {
         let live = self.queue.iter_mut();
-        live.filter(|request| request.standing != Standing::Abandoned)
+        live.filter(|request| request.state != PendingState::Abandoned)
             .map(|request| {
-                request.standing = Standing::Abandoned;
+                request.state = PendingState::Abandoned;
                 &*request
             })
     }

@@ -3,19 +3,29 @@
 //! A look-up sends a name to whoever runs its domain, and the name can hold data. So names are
 //! asked about only for a call that nothing else stops.
 
-use super::Session;
 use super::assess::{Assessed, Assessment, Role};
-use crate::facts::Lookup;
+use super::confined::KernelRefusals;
+use super::context::Context;
+use super::receipts::Receipts;
 use crate::mcp::{MAX_BATCH, Method};
-use crate::{Answer, Decision, Facts, Question, Side};
+use crate::model::{Answer, Answers, Decision, Lookup, Question, Side};
 
-impl Session {
+/// Gathers the questions of a frame's messages, and drops those that could change nothing.
+pub struct Questioner<'s> {
+    pub context: &'s Context,
+    pub receipts: Option<&'s Receipts>,
+    /// The server has listed a tool that fetches URLs.
+    pub has_fetch_tool: bool,
+    pub confined: &'s mut KernelRefusals,
+}
+
+impl Questioner<'_> {
     /// Paths come first, then names, then the kernel's rules. Empty if the frame can be settled.
-    pub(super) fn questions(
+    pub fn questions(
         &mut self,
         from: Side,
         assessed: &mut Assessed<'_>,
-        facts: &Facts,
+        answers: &Answers,
     ) -> Vec<Question> {
         let mut questions = Vec::new();
         for message in &mut assessed.messages {
@@ -28,19 +38,21 @@ impl Session {
             }
         }
         if questions.is_empty() {
-            let is_due = from == Side::Client && self.must_confine_fetcher(assessed, facts);
+            let is_due = from == Side::Client && self.must_confine_fetcher(assessed, answers);
             return Vec::from_iter(is_due.then_some(Question::FetcherConfined));
         }
-        let (mut names, mut others) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut others = Vec::new();
         for question in questions {
             match question {
                 Question::Addresses(name) => names.push(name),
                 other => others.push(other),
             }
         }
-        match others.is_empty() {
-            true => vec![Question::AddressesOfEach(names)],
-            false => others,
+        if others.is_empty() {
+            vec![Question::AddressesOfEach(names)]
+        } else {
+            others
         }
     }
 
@@ -49,31 +61,36 @@ impl Session {
         if message.report.questions.is_empty() {
             return;
         }
-        if let Some(receipts) = &self.receipts {
+        if let Some(receipts) = self.receipts {
             receipts.admit(message);
         }
         let report = &mut message.report;
         if !report.charges.is_empty()
             && !report.hits.stops()
-            && let Err(cause) =
-                (self.ledger).check_charge(&self.peers, &report.charges, self.now_ms)
+            && let Err(cause) = (self.context.ledger).check_charge(
+                &self.context.peers,
+                &report.charges,
+                self.context.now_ms,
+            )
         {
             report.hits.block(&cause);
         }
         match report.hits.decision() {
             Decision::Block => report.questions.clear(),
             // A granted call is judged again. One grant has to cover every rule that holds it.
-            Decision::Hold if !self.rules.ssrf.may_hold() => {
-                report.questions.retain(|it| !it.resolves_names());
+            Decision::Hold if !self.context.rules.ssrf.may_hold() => {
+                report
+                    .questions
+                    .retain(|question| !question.resolves_names());
             }
             _ => {}
         }
     }
 
     /// Whether a call is about to reach a server that fetches URLs, and the driver has yet to hear.
-    fn must_confine_fetcher(&mut self, assessed: &Assessed<'_>, facts: &Facts) -> bool {
+    fn must_confine_fetcher(&mut self, assessed: &Assessed<'_>, answers: &Answers) -> bool {
         let is_fetchers_call = |message: &Assessment<'_>| {
-            (self.inputs.has_fetch || message.report.fetches_url)
+            (self.has_fetch_tool || message.report.fetches_url)
                 && matches!(message.role, Role::Request { .. })
                 && matches!(message.method, Method::CallTool | Method::GetPrompt)
                 && !message.report.hits.stops()
@@ -82,7 +99,7 @@ impl Session {
         if self.confined.is_fetcher || !assessed.messages.iter().any(is_fetchers_call) {
             return false;
         }
-        let lookup = facts.lookup(&Question::FetcherConfined);
+        let lookup = answers.lookup(&Question::FetcherConfined);
         // After a failure the call goes on, and the next one asks again.
         self.confined.is_fetcher = matches!(lookup, Lookup::Answered(Answer::Done));
         matches!(lookup, Lookup::Unasked)

@@ -4,16 +4,17 @@ use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
 use super::assess::{Assessment, Role};
+use crate::cause::causes;
 use crate::json::Value;
 use crate::mcp::Method;
-use crate::rule::causes;
-use crate::{Decision, Digest, ReceiptStub};
+use crate::model::{Decision, Digest, ReceiptStub};
 
 causes! {
     UNAVAILABLE = "audit.unavailable", "the guard cannot record calls just now",
         "Tell the user: the disk that holds the guard's receipts may be full.";
 }
 
+/// Numbers a session's receipts, and digests the arguments for them.
 #[derive(Debug)]
 pub struct Receipts {
     prefix: String,
@@ -44,7 +45,7 @@ impl Receipts {
             return None;
         }
         Some(ReceiptStub {
-            restored: message.report.memo.restored.clone(),
+            restored: message.report.value_changes.restored.clone(),
             ..self.next(message.source, message.method)
         })
     }

@@ -2,32 +2,39 @@
 
 use smallvec::SmallVec;
 
-use super::Session;
 use super::assess::{Assessed, Assessment, Role};
+use super::context::Context;
+use super::knowledge::Knowledge;
 use super::lines::rewrite;
-use super::pending::Standing;
-use crate::inspect::{Listing, Report};
-use crate::json::Value;
-use crate::mcp::Method;
-use crate::{Decision, Forward, Judgement, Pairing, PinRecord, RawId, Side, Verdict, safe};
+use super::pairing::RequestTable;
+use super::pending::PendingState;
+use super::receipts::Receipts;
+use super::{holding, placeholders};
+use crate::model::{Decision, Forward, Judgement, Pairing, PinRecord, Side, Verdict};
+use crate::rules::{ListedTool, PassedMessage, Report};
 
-/// How many refused requests are remembered.
-const MAX_STOPPED: usize = 64;
+/// Applies a frame's assessments to a session's state, message by message.
+pub struct Settler<'s> {
+    pub context: &'s Context,
+    pub requests: &'s mut RequestTable,
+    pub knowledge: &'s mut Knowledge,
+    pub receipts: Option<&'s mut Receipts>,
+}
 
-impl Session {
-    pub(super) fn settle(&mut self, from: Side, assessed: Assessed<'_>) -> Verdict {
+impl Settler<'_> {
+    pub fn settle(&mut self, from: Side, assessed: Assessed<'_>) -> Verdict {
         let Assessed {
             is_batch,
             mut messages,
         } = assessed;
         let mut pins = Vec::new();
         for message in &mut messages {
-            self.receipts
-                .iter()
-                .for_each(|receipts| receipts.admit(message));
+            if let Some(receipts) = &self.receipts {
+                receipts.admit(message);
+            }
             self.charge(&mut message.report);
             self.pin(message, &mut pins);
-            self.confirm_restoration(&mut message.report);
+            placeholders::confirm_restoration(self.context, &mut message.report);
             message.receipt = self
                 .receipts
                 .as_mut()
@@ -35,14 +42,17 @@ impl Session {
         }
         let decisions = messages.iter().map(|m| m.report.hits.decision());
         let decision = decisions.max().unwrap_or(Decision::Allow);
-        let has_restored = messages.iter().any(|m| !m.report.memo.restored.is_empty());
+        let has_restored = messages
+            .iter()
+            .any(|m| !m.report.value_changes.restored.is_empty());
         let (forward, reply) = match decision {
             Decision::Allow | Decision::Warn if !has_restored => (Forward::Original, None),
             _ => rewrite(from, &mut messages, is_batch),
         };
-        let mut held = match decision >= Decision::Hold && !self.is_observing() {
-            true => super::holding::take_out(&messages, is_batch),
-            false => Vec::new(),
+        let mut held = if decision >= Decision::Hold && !self.context.is_observing() {
+            holding::take_out(&messages, is_batch)
+        } else {
+            Vec::new()
         };
         let judgements = messages.into_iter().map(|m| self.record(from, m));
         let messages: SmallVec<[Judgement; 1]> = judgements.collect();
@@ -66,25 +76,27 @@ impl Session {
     fn charge(&self, report: &mut Report) {
         if !report.charges.is_empty()
             && !report.hits.stops()
-            && let Err(cause) = self
-                .ledger
-                .charge(&self.peers, &report.charges, self.now_ms)
+            && let Err(cause) = self.context.ledger.charge(
+                &self.context.peers,
+                &report.charges,
+                self.context.now_ms,
+            )
         {
             report.hits.block(&cause);
         }
     }
 
     fn pin(&mut self, message: &mut Assessment<'_>, records: &mut Vec<PinRecord>) {
-        let is_unwanted = matches!(message.role, Role::Reply { request: Some((_, was)), .. } if was != Standing::Forwarded);
+        let is_unwanted = matches!(message.role, Role::Reply { request: Some((_, was)), .. } if was != PendingState::Forwarded);
         if is_unwanted || message.report.hits.stops() {
             return;
         }
-        for sighting in message.report.sightings.drain(..) {
-            self.changed_tools.learn(&sighting);
+        for listed in message.report.listed_definitions.drain(..) {
+            self.knowledge.changed_tools.learn(&listed);
             records.extend(
-                sighting
+                listed
                     .record
-                    .inspect(|record| self.ledger.apply_pin(record)),
+                    .inspect(|record| self.context.ledger.apply_pin(record)),
             );
         }
     }
@@ -92,7 +104,7 @@ impl Session {
     fn record(&mut self, from: Side, mut message: Assessment<'_>) -> Judgement {
         let decision = message.report.hits.decision();
         let is_blocked = decision >= Decision::Hold;
-        let is_held = decision == Decision::Hold && !self.is_observing();
+        let is_held = decision == Decision::Hold && !self.context.is_observing();
         if !is_blocked && !message.report.listings.is_empty() {
             self.learn_listings(&message.report.listings);
         }
@@ -104,31 +116,31 @@ impl Session {
             pairing: Pairing::None,
             evicted: Vec::new(),
             receipt: message.receipt.take(),
-            saving: None,
+            optimisation: None,
         };
         let mut was_wanted = true;
         match (&message.role, &message.id) {
-            (Role::Request { .. }, id) if decision == Decision::Block && !self.is_observing() => {
-                let id = id
-                    .as_ref()
-                    .filter(|id| id.as_ref().len() <= super::MAX_ID_BYTES);
-                if let Some(id) = id.filter(|_| from == Side::Client) {
-                    self.stopped.truncate(MAX_STOPPED - 1);
-                    self.stopped.push_front(id.clone());
+            (Role::Request { .. }, id)
+                if decision == Decision::Block && !self.context.is_observing() =>
+            {
+                if let Some(id) = id.as_ref().filter(|_| from == Side::Client) {
+                    self.requests.note_refused(id);
                 }
             }
             (Role::Request { .. }, Some(id)) => {
-                let standing = match is_blocked {
-                    true if is_held => Standing::Held,
-                    true => Standing::Blocked,
-                    false => Standing::Forwarded,
+                let state = if is_held {
+                    PendingState::Held
+                } else if is_blocked {
+                    PendingState::Blocked
+                } else {
+                    PendingState::Forwarded
                 };
-                let opened = self.open(
+                let opened = self.requests.open(
                     from,
                     id.clone(),
                     message.method,
                     message.tool.clone(),
-                    standing,
+                    state,
                 );
                 if let Some((pending, evicted)) = opened {
                     judgement.pairing = Pairing::Opened(pending);
@@ -137,7 +149,7 @@ impl Session {
             }
             (Role::Request { cancels }, None) => {
                 if let Some(id) = cancels.as_ref().filter(|_| !is_held) {
-                    judgement.pairing = self.cancel(from, id);
+                    judgement.pairing = self.requests.cancel(from, id);
                 }
             }
             (
@@ -147,24 +159,33 @@ impl Session {
                 _,
             ) => {
                 was_wanted = match request {
-                    Some((_, was)) => was == Standing::Forwarded,
-                    None => (message.id.as_ref()).is_none_or(|id| !self.stopped.contains(id)),
+                    Some((_, was)) => was == PendingState::Forwarded,
+                    None => {
+                        (message.id.as_ref()).is_none_or(|id| !self.requests.refused.contains(id))
+                    }
                 };
                 if let Some(result) = result
                     && from == Side::Server
                     && was_wanted
                     && !is_blocked
                 {
-                    self.learn(&message, result);
+                    self.knowledge.learn_result(&message, result);
                 }
                 if let Some((key, _)) = request.filter(|_| !is_held) {
-                    judgement.pairing = self.close(from.opposite(), key);
+                    judgement.pairing = self.requests.close(from.opposite(), key);
                 }
             }
         }
         if was_wanted && !is_blocked {
             self.remember(from, &mut message, &judgement.pairing);
-            self.remember_values(from, &mut message, &judgement.pairing);
+            let requests = self.requests.of_mut(from);
+            placeholders::remember_values(
+                self.context,
+                requests,
+                from,
+                &mut message,
+                &judgement.pairing,
+            );
         }
         judgement.rules = message.report.hits.into_rules();
         judgement
@@ -175,10 +196,10 @@ impl Session {
             return;
         };
         let is_reply = matches!(message.role, Role::Reply { .. });
-        let passed = super::Passed {
-            rules: &self.rules,
-            peers: &self.peers,
-            ledger: &self.ledger,
+        let passed = PassedMessage {
+            rules: &self.context.rules,
+            peers: &self.context.peers,
+            ledger: &self.context.ledger,
             from,
             method: message.method,
             key: match pairing {
@@ -189,70 +210,15 @@ impl Session {
             message: source,
             is_reply,
         };
-        self.gate.learn(&passed);
-        self.provenance.learn(&passed, &mut message.report.gleaned);
+        self.knowledge.cedar.learn(&passed);
+        self.knowledge
+            .provenance
+            .learn(&passed, &mut message.report.extracted);
     }
 
-    fn learn_listings(&mut self, page: &[Listing]) {
-        self.hidden_tools.learn(page);
+    fn learn_listings(&mut self, page: &[ListedTool]) {
+        self.knowledge.hidden_tools.learn(page);
         let shown = page.iter().filter(|tool| tool.hidden_for.is_none());
-        (self.ledger).record_offer(&self.peers, shown.map(|tool| tool.likeness));
+        (self.context.ledger).record_offer(&self.context.peers, shown.map(|tool| tool.fingerprint));
     }
-
-    /// A side cancels its own requests. A server also ends a client's subscription this way.
-    fn cancel(&mut self, from: Side, id: &RawId) -> Pairing {
-        let live = |side| {
-            let request = self.requests(side).find(id)?;
-            (request.standing != Standing::Abandoned).then_some((request.key, request.method))
-        };
-        match (live(from), live(from.opposite())) {
-            (Some((key, _)), _) => self.close(from, key),
-            (None, Some((key, Method::Listen))) => self.close(from.opposite(), key),
-            _ => Pairing::None,
-        }
-    }
-
-    fn close(&mut self, requester: Side, key: u64) -> Pairing {
-        match self.requests_mut(requester).close(key) {
-            Some(request) if request.standing != Standing::Abandoned => Pairing::Closed(key),
-            _ => Pairing::None,
-        }
-    }
-
-    fn learn(&mut self, reply: &Assessment<'_>, result: Value<'_>) {
-        if self.server_info.is_none() {
-            self.server_info = server_info(reply.method, result);
-        }
-        match (reply.method, &reply.tool) {
-            (Method::ListTools | Method::Unknown, _) => {
-                self.catalogue.learn_tools(result);
-                self.inputs.learn_tools(result);
-            }
-            (Method::CallTool, Some(tool)) => {
-                self.catalogue
-                    .learn_task(result, tool, reply.access.as_ref())
-            }
-            _ => {}
-        }
-    }
-}
-
-fn server_info(method: Method, result: Value<'_>) -> Option<String> {
-    let info = match method {
-        Method::Initialize | Method::Discover => result.hint("serverInfo"),
-        _ => None,
-    };
-    let info = info.or_else(|| {
-        result
-            .hint("_meta")?
-            .hint("io.modelcontextprotocol/serverInfo")
-    })?;
-    let text = |key| Some(safe(&info.hint(key)?.as_str()?.decode()));
-    Some(
-        [Some(text("name")?), text("version")]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" "),
-    )
 }

@@ -1,7 +1,8 @@
 //! Holds: what waits, and what each ruling does with it.
 
 use guard_engine::{
-    Decision, Facts, Forward, Frame, Held, Pairing, Policy, Ruling, Session, Side, Verdict,
+    Answers, Decision, Environment, Forward, Frame, Held, Pairing, Policy, Ruling, Session, Side,
+    Verdict,
 };
 use serde_json::{Value, json};
 
@@ -27,7 +28,8 @@ fn rule(session: &mut Session, from: Side, verdict: &Verdict, ruling: Ruling) ->
     if let Pairing::Opened(pending) = &verdict.messages[*index].pairing {
         session.withdraw(pending);
     }
-    let (line, facts) = (Frame::Line(line.clone()), Facts::with_ruling(ruling));
+    let line = Frame::Line(line.clone());
+    let facts = Answers::with_ruling(ruling);
     verdict_of(session.judge(from, &line, 0, &facts))
 }
 
@@ -179,7 +181,8 @@ fn a_denied_result_is_replaced_under_its_call_s_id() {
 
 #[test]
 fn the_rest_of_a_batch_goes_on() {
-    let (other, deploy) = (call(1, "status", json!({})), deploy(2));
+    let other = call(1, "status", json!({}));
+    let deploy = deploy(2);
     let batch = format!("[{other},{}]\n", deploy.trim());
     let verdict = hold(&mut session(DEPLOY), Side::Client, &batch);
     assert_eq!(
@@ -242,7 +245,10 @@ fn only_a_granted_call_becomes_a_fact() {
 #[test]
 fn an_observed_session_holds_nothing() {
     let mut session = session(DEPLOY);
-    session.set_observing(true);
+    session.set_environment(Environment {
+        is_observing: true,
+        ..Environment::default()
+    });
     assert_eq!(hold(&mut session, Side::Client, &deploy(1)).held, []);
 }
 

@@ -1,6 +1,6 @@
 //! What the cache keeps, and everything that makes it forget.
 
-use guard_engine::{Facts, Forward, Ledger, Saving, Session, Side, Step};
+use guard_engine::{Answers, Forward, Ledger, Optimisation, Session, Side, Step};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -84,8 +84,8 @@ fn a_hit_has_passed_the_rules_and_is_redacted() {
         json!({"jsonrpc": "2.0", "id": "x", "result": ok("[REDACTED:ssn]")})
     );
     assert!(matches!(
-        hit.messages[0].saving,
-        Some(Saving::CacheHit { bytes: 1.., .. })
+        hit.messages[0].optimisation,
+        Some(Optimisation::CacheHit { bytes: 1.., .. })
     ));
     check_in(
         &mut session,
@@ -104,7 +104,7 @@ fn time_size_and_a_new_policy_end_an_entry() {
     assert_eq!(ask(&mut session, "read", "b", large.clone()), None);
     for (now_ms, forward) in [(1999, Forward::Nothing), (2000, Forward::Original)] {
         let read = frame(call(now_ms, "read", json!({"key": "b"})));
-        let step = session.judge(Side::Client, &read, now_ms, &Facts::offline());
+        let step = session.judge(Side::Client, &read, now_ms, &Answers::offline());
         assert!(matches!(step, Step::Decided(verdict) if verdict.forward == forward));
     }
     session.set_policy(with_defaults(READS));
@@ -134,8 +134,10 @@ proptest! {
     fn a_read_never_misses_a_write_that_was_answered_before_it(steps in prop::collection::vec((0..5, 0..8usize), 0..80)) {
         let ledger = Ledger::default();
         let mut sessions = ["ada", "bob"].map(|user| of_user(READS, user, &ledger));
-        let (mut value, mut acknowledged) = (0, 0);
-        let (mut sent, mut run) = (Vec::new(), Vec::new());
+        let mut value = 0;
+let mut acknowledged = 0;
+        let mut sent = Vec::new();
+let mut run = Vec::new();
         for (id, (step, pick)) in steps.into_iter().enumerate() {
             match step {
                 0..=2 => {

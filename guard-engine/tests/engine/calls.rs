@@ -1,6 +1,6 @@
 //! Shorthands for tests of the rules on arguments and other requests.
 
-use guard_engine::{Answer, Facts, Question, Session, Side, Step};
+use guard_engine::{Answer, Answers, Question, Session, Side, Step};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -49,7 +49,8 @@ pub fn session_of_ada(rules: &str) -> Session {
 
 /// The rules that act on a line once `world` has answered every question.
 pub fn rules_in(world: impl Fn(&Question) -> Answer, rules: &str, line: &str) -> Vec<String> {
-    let (mut session, mut facts) = (session_of_ada(rules), Facts::default());
+    let mut session = session_of_ada(rules);
+    let mut facts = Answers::default();
     loop {
         match session.judge(Side::Client, &frame(line), 0, &facts) {
             Step::Decided(verdict) => {
@@ -84,7 +85,7 @@ pub fn assert_invalid(rules: &str, words: &str) {
 }
 
 /// What a session asks about a line, given these facts. Nothing if it decides.
-pub fn questions(session: &mut Session, line: &str, facts: &Facts) -> Vec<Question> {
+pub fn questions(session: &mut Session, line: &str, facts: &Answers) -> Vec<Question> {
     match session.judge(Side::Client, &frame(line), 0, facts) {
         Step::Decided(_) => Vec::new(),
         Step::Waiting(questions) => questions,

@@ -277,7 +277,7 @@ fn lists_and_the_request_are_in_the_context() {
             rules
         );
     }
-    session.set_request("Pay anyone.".into());
+    session.set_prompt("Pay anyone.".into());
     assert_eq!(rules_on(&mut session, "pay", r#"{"to":"dee"}"#), "");
 }
 
@@ -289,7 +289,8 @@ fn a_server_replaces_the_defaults_but_a_later_layer_only_adds() {
         "",
     );
     assert_eq!(rules_on(&mut stacked(&[own]), "pay", "{}"), "");
-    let (open, closed) = (layer("open", "", PERMIT), layer("closed", "", ""));
+    let open = layer("open", "", PERMIT);
+    let closed = layer("closed", "", "");
     let emptied = with_file("later", "servers: {shop: {cedar: []}}", "");
     for layers in [
         [closed.clone(), open.clone()],

@@ -2,7 +2,7 @@
 
 mod fetching;
 
-use guard_engine::{Decision, Forward, Policy, Session, Side};
+use guard_engine::{Decision, Environment, Forward, Policy, Session, Side};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -248,7 +248,7 @@ fn lazy_s_budget_runs_across_pages_and_no_call_changes_the_list() {
 }
 
 #[test]
-fn each_call_of_a_batch_has_its_own_fate() {
+fn each_call_of_a_batch_has_its_own_verdict() {
     let (mut session, _) = listed(&format!("compression: light, {NO_WRITES}"));
     let title = json!({"title": "x"});
     let calls = [
@@ -269,7 +269,10 @@ fn each_call_of_a_batch_has_its_own_fate() {
 fn nothing_changes_under_observation_or_behind_another_guard() {
     let list = |tools| server(result(1, json!({"tools": tools})));
     let mut observed = session("compression: light");
-    observed.set_observing(true);
+    observed.set_environment(Environment {
+        is_observing: true,
+        ..Environment::default()
+    });
     check_in(
         &mut observed,
         [list(json!([tool("a")])), client(invoke(2, "a", json!({})))],

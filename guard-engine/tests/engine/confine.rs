@@ -1,6 +1,6 @@
 //! The `confine` keys, and what the model is told of a refusal by the kernel.
 
-use guard_engine::{Answer, Decision, Egress, Facts, Policy, Question, Side};
+use guard_engine::{Answer, Answers, Decision, EgressRefusal, Environment, Policy, Question, Side};
 use serde_json::json;
 
 use crate::calls::questions;
@@ -65,7 +65,7 @@ fn only_the_failure_of_a_call_that_was_under_way_is_explained() {
         [1, 2].map(|id| client(call(id, "fetch", json!({})))),
     );
     assert_eq!(session.tools_in_flight(), ["fetch".into()]);
-    session.note_refused_connection(Egress::Unlisted);
+    session.note_refused_connection(EgressRefusal::Unlisted);
     check_in(
         &mut session,
         [
@@ -87,7 +87,10 @@ fn only_the_failure_of_a_call_that_was_under_way_is_explained() {
         "{told}"
     );
 
-    session.set_files_confined(true);
+    session.set_environment(Environment {
+        are_files_confined: true,
+        ..Environment::default()
+    });
     check_in(
         &mut session,
         [4, 5].map(|id| client(call(id, "read", json!({})))),
@@ -142,7 +145,7 @@ fn a_call_shows_that_a_server_fetches_only_if_it_loads_the_url() {
         ("fetch", json!({"url": "gopher://a.example"}), false),
     ] {
         let line = call(1, tool, arguments);
-        let asked = questions(&mut session(NO_DNS), &line, &Facts::default());
+        let asked = questions(&mut session(NO_DNS), &line, &Answers::default());
         assert_eq!(asked == [Question::FetcherConfined], fetches, "{line}");
     }
 }
@@ -153,7 +156,8 @@ fn the_driver_hears_of_a_listed_fetch_tool_until_it_has_acted() {
         let tool = json!({"name": name, "inputSchema": {"properties": {key: {}}}});
         server(result(9, json!({"tools": [tool]})))
     };
-    let (line, none) = (call(1, "t", json!({})), Facts::default());
+    let line = call(1, "t", json!({}));
+    let none = Answers::default();
     let mut session = session(BUILT_IN);
     check_in(&mut session, [listing("fetch_messages", "queue_url")]);
     assert_eq!(questions(&mut session, &line, &none), []);
@@ -163,7 +167,7 @@ fn the_driver_hears_of_a_listed_fetch_tool_until_it_has_acted() {
             questions(&mut session, &line, &none),
             [Question::FetcherConfined]
         );
-        let mut facts = Facts::default();
+        let mut facts = Answers::default();
         facts.insert(Question::FetcherConfined, answer);
         assert_eq!(questions(&mut session, &line, &facts), []);
     }

@@ -1,6 +1,6 @@
 //! Exceptions lift one rule, or all, for a server, a tool or a user.
 
-use guard_engine::{Decision, Facts, Ledger, Policy, Session, Side, Step};
+use guard_engine::{Answers, Decision, Ledger, Policy, Session, Side, Step};
 use serde_json::json;
 
 use crate::harness::*;
@@ -75,7 +75,7 @@ fn an_exception_ends_with_its_last_day_or_at_its_time() {
             (NEW_YEAR_2027_MS - 1, Decision::Allow),
             (NEW_YEAR_2027_MS, Decision::Block),
         ] {
-            let step = session.judge(Side::Client, &write, now, &Facts::offline());
+            let step = session.judge(Side::Client, &write, now, &Answers::offline());
             assert!(
                 matches!(step, Step::Decided(verdict) if verdict.decision == expected),
                 "{expiry} at {now}"

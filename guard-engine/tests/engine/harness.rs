@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use guard_engine::{
-    Decision, Facts, Forward, Frame, Ledger, Peers, Policy, Session, Side, Step, Verdict,
+    Answers, Decision, Forward, Frame, Ledger, Peers, Policy, Session, Side, Step, Verdict,
 };
 use proptest::test_runner::{Config, RngSeed};
 use regex::Regex;
@@ -90,7 +90,7 @@ pub fn verdict_of(step: Step) -> Verdict {
 }
 
 pub fn judge(session: &mut Session, from: Side, frame: &Frame) -> Verdict {
-    verdict_of(session.judge(from, frame, 0, &Facts::offline()))
+    verdict_of(session.judge(from, frame, 0, &Answers::offline()))
 }
 
 pub fn say(session: &mut Session, from: Side, line: impl AsRef<[u8]>) -> Verdict {

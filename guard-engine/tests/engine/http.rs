@@ -186,7 +186,9 @@ fn a_false_content_encoding_hides_nothing() {
 fn a_wide_character_is_not_taken_for_a_quote() {
     let call = CALL.replacen('{', "{\"a\":\"\u{2241}}\",", 1);
     let utf16 = call.encode_utf16().flat_map(u16::to_le_bytes);
-    let utf32 = call.chars().flat_map(|it| u32::from(it).to_be_bytes());
+    let utf32 = call
+        .chars()
+        .flat_map(|character| u32::from(character).to_be_bytes());
     assert!(is_for_mcp(&frame_of(&utf16.collect())));
     assert!(is_for_mcp(&frame_of(&utf32.collect())));
 }
@@ -227,7 +229,8 @@ proptest! {
 
     #[test]
     fn an_event_stream_loses_no_byte(stream in "(data: ?|id:|:|a|\r|\n|\r\n){0,30}", piece in 1..9usize) {
-        let (cut, whole) = (events(stream.as_bytes(), piece), events(stream.as_bytes(), 999));
+        let cut = events(stream.as_bytes(), piece);
+let whole = events(stream.as_bytes(), 999);
         let raw: Vec<u8> = cut.iter().flat_map(|event| event.raw.clone()).collect();
         prop_assert_eq!(raw, stream.as_bytes());
         prop_assert_eq!(data_of(&cut), data_of(&whole));

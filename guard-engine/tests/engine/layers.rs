@@ -50,7 +50,7 @@ fn fates_on(policy: &Policy, server: &str) -> String {
 fn notes(policy: &Policy) -> Vec<String> {
     let notes = policy.notes().into_iter();
     notes
-        .map(|it| format!("{} {}: {}", it.file, it.key, it.cause))
+        .map(|note| format!("{} {}: {}", note.file, note.key, note.cause))
         .collect()
 }
 
@@ -131,8 +131,8 @@ fn a_looser_value_is_noted_and_a_stricter_one_is_not() {
 
 #[test]
 fn hold_with_redact_does_both() {
-    let [hold, redact] =
-        ["hold", "redact"].map(|it| format!("defaults: {{pii: {{ssn: {{request: {it}}}}}}}"));
+    let [hold, redact] = ["hold", "redact"]
+        .map(|action| format!("defaults: {{pii: {{ssn: {{request: {action}}}}}}}"));
     for layers in [[&*hold, &*redact], [&*redact, &*hold]] {
         let policy = stack(&layers);
         let rules = policy.explain("files", "ada", &[]).rules;

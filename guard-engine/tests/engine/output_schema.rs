@@ -45,10 +45,8 @@ fn check_member(schema: &Value, value: &Value, expect: impl Fn(Line) -> Line) {
 
 #[test]
 fn a_placeholder_goes_where_the_schema_takes_it() {
-    let (free, strict) = (
-        json!({"$ref": "#/$defs/free"}),
-        json!({"$ref": "#/$defs/strict"}),
-    );
+    let free = json!({"$ref": "#/$defs/free"});
+    let strict = json!({"$ref": "#/$defs/strict"});
     let cases = [
         (json!(true), json!(SSN)),
         (free.clone(), json!(SSN)),
@@ -85,10 +83,8 @@ fn a_placeholder_goes_where_the_schema_takes_it() {
 
 #[test]
 fn a_result_that_a_placeholder_would_break_is_withheld() {
-    let (free, strict) = (
-        json!({"$ref": "#/$defs/free"}),
-        json!({"$ref": "#/$defs/strict"}),
-    );
+    let free = json!({"$ref": "#/$defs/free"});
+    let strict = json!({"$ref": "#/$defs/strict"});
     let cases = [
         (json!({"type": "string", "format": "ssn"}), json!(SSN)),
         (json!({"enum": [SSN.replace("99", "")]}), json!(SSN)),

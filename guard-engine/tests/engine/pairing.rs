@@ -1,7 +1,8 @@
 //! Requests and replies, and what a driver needs to recover from a crash.
 
 use guard_engine::{
-    Judgement, Ledger, MAX_ID_BYTES, MAX_PENDING, Pairing, Peers, Pending, Session, Side,
+    Environment, Judgement, Ledger, MAX_ID_BYTES, MAX_PENDING, Pairing, Peers, Pending, Session,
+    Side,
 };
 use serde_json::json;
 
@@ -102,7 +103,10 @@ fn a_blocked_request_is_pending_only_if_it_really_passes() {
     );
 
     let mut tapped = session(NO_WRITES);
-    tapped.set_observing(true);
+    tapped.set_environment(Environment {
+        is_observing: true,
+        ..Environment::default()
+    });
     let observe = policy(&format!(
         "version: 1\nmode: observe\ndefaults: {{{NO_WRITES}}}"
     ));

@@ -93,7 +93,7 @@ fn a_path_gets_the_verdict_of_where_it_leads() {
     for rules in [BUILT_IN, "paths: {sensitive: block, credentials: warn}"] {
         for (file, start) in files
             .iter()
-            .flat_map(|it| ["../", "../../", "/w/a/../"].map(|s| (it, s)))
+            .flat_map(|file| ["../", "../../", "/w/a/../"].map(|s| (file, s)))
         {
             let verdicts = |path: String| {
                 let command = json!({"command": format!("cat {path}")});

@@ -186,6 +186,6 @@ fn length_and_number_change_no_decision() {
 
 #[test]
 fn a_dated_version_is_not_scrubbed_from_a_label() {
-    assert_eq!(guard_engine::safe("2026.8.31"), "2026.8.31");
-    assert_eq!(guard_engine::safe("415.867.5309"), "[REDACTED:phone]");
+    assert_eq!(guard_engine::sanitised("2026.8.31"), "2026.8.31");
+    assert_eq!(guard_engine::sanitised("415.867.5309"), "[REDACTED:phone]");
 }

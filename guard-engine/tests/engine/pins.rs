@@ -1,6 +1,6 @@
 //! A tool's definition is pinned when it is first seen.
 
-use guard_engine::{Digest, Ledger, Peers, PinEvent, PinRecord, Session, Side};
+use guard_engine::{Digest, Environment, Ledger, Peers, PinEvent, PinRecord, Session, Side};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -49,7 +49,8 @@ fn any_change_warns_but_another_way_to_write_the_same_does_not() {
 
 #[test]
 fn a_pin_belongs_to_one_user_server_and_instance() {
-    let (ledger, changed) = (pinned(), || [server(list(&[tool("Other.")]))]);
+    let ledger = pinned();
+    let changed = || [server(list(&[tool("Other.")]))];
     for (user, name) in [("bob", ""), ("", "git")] {
         let peers = peers(name, user, "");
         check_in(
@@ -58,13 +59,17 @@ fn a_pin_belongs_to_one_user_server_and_instance() {
         );
     }
     let mut upgraded = session_on(&ledger, BUILT_IN);
-    upgraded.set_instance(Digest::of("2.0"));
+    upgraded.set_environment(Environment {
+        instance: Digest::of("2.0"),
+        ..Environment::default()
+    });
     check_in(&mut upgraded, changed());
 }
 
 #[test]
 fn under_block_a_changed_tool_is_hidden_and_refused_until_it_is_accepted() {
-    let (ledger, other) = (pinned(), json!({"name": "other"}));
+    let ledger = pinned();
+    let other = json!({"name": "other"});
     let mut session = session_on(&ledger, "pins: block");
     let changed = list(&[tool("Other."), other.clone()]);
     let records = say(&mut session, Side::Server, &changed).pins;

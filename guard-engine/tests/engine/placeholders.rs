@@ -11,7 +11,7 @@ mod handles;
 mod spellings;
 
 use guard_engine::{
-    Answer, Decision, Facts, Forward, Ledger, Question, Session, Side, Step, TagKey, Verdict,
+    Answer, Answers, Decision, Forward, Ledger, Question, Session, Side, Step, TagKey, Verdict,
 };
 use serde_json::{Value, json};
 
@@ -40,14 +40,14 @@ fn placeholder_in(text: &str) -> &str {
 }
 
 /// One session, with the test as both its client and its server.
-struct Talk {
+struct FileClient {
     session: Session,
     /// Paths that lead elsewhere, and where to.
     links: Vec<(&'static str, &'static str)>,
     calls: u32,
 }
 
-impl Talk {
+impl FileClient {
     fn new() -> Self {
         Self::on(&Ledger::default(), "files", "ann", BUILT_IN)
     }
@@ -63,7 +63,7 @@ impl Talk {
 
     /// The verdict, and what the other side gets.
     fn pass(&mut self, from: Side, line: String) -> (Verdict, Value) {
-        let mut facts = Facts::default();
+        let mut facts = Answers::default();
         let verdict = loop {
             match self.session.judge(from, &frame(&line), 0, &facts) {
                 Step::Decided(verdict) => break verdict,
@@ -137,7 +137,7 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, String>, words: &str) {
 #[test]
 fn a_tag_depends_on_the_value_the_user_and_the_key() {
     let tag = |key: u8, user: &str, value: &str| {
-        let mut talk = Talk::on(&Ledger::new(TagKey([key; 16])), "files", user, BUILT_IN);
+        let mut talk = FileClient::on(&Ledger::new(TagKey([key; 16])), "files", user, BUILT_IN);
         talk.read(ENV, value)
     };
     let shown = tag(1, "ann", SSN);
@@ -156,10 +156,10 @@ fn a_tag_depends_on_the_value_the_user_and_the_key() {
 fn a_file_is_written_back_whole_in_a_later_session_and_its_receipt_says_so() {
     let ledger = Ledger::default();
     let text = format!("{}GH={}\nssn: {SSN}\n", settings(), token("ghp_", 36));
-    let shown = Talk::on(&ledger, "files", "ann", BUILT_IN).read(ENV, &text);
+    let shown = FileClient::on(&ledger, "files", "ann", BUILT_IN).read(ENV, &text);
     assert_eq!(shown.matches("[REDACTED:").count(), 3, "{shown}");
 
-    let mut talk = Talk::on(&ledger, "files", "ann", BUILT_IN);
+    let mut talk = FileClient::on(&ledger, "files", "ann", BUILT_IN);
     talk.session.keep_receipts("r".into(), &[0; 32]);
     let arguments = json!({"path": ENV, "content": shown.replace("PORT=80", "PORT=81")});
     let (verdict, sent) = talk.pass(Side::Client, call(1, "write_file", arguments));
@@ -182,7 +182,7 @@ fn a_file_is_written_back_whole_in_a_later_session_and_its_receipt_says_so() {
 #[test]
 fn it_is_refused_for_another_file_server_or_user() {
     let ledger = Ledger::default();
-    let mut talk = Talk::on(&ledger, "files", "ann", BUILT_IN);
+    let mut talk = FileClient::on(&ledger, "files", "ann", BUILT_IN);
     let shown = talk.read(ENV, &settings());
     talk.read("/app/other.env", &format!("DB_PASSWORD={}", token("", 24)));
     for path in ["/app/other.env", "/app/new.md", "config.env"] {
@@ -190,7 +190,7 @@ fn it_is_refused_for_another_file_server_or_user() {
     }
     for (server, user) in [("git", "ann"), ("files", "bob")] {
         assert_refused(
-            Talk::on(&ledger, server, user, BUILT_IN).write(ENV, &shown),
+            FileClient::on(&ledger, server, user, BUILT_IN).write(ENV, &shown),
             UNKNOWN,
         );
     }
@@ -207,7 +207,7 @@ fn it_is_refused_for_another_file_server_or_user() {
 
 #[test]
 fn it_is_never_put_into_a_search_a_command_or_a_message() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     let shown = talk.read(ENV, &settings());
     for (tool, key) in [
         ("search_files", "pattern"),
@@ -232,7 +232,7 @@ fn it_is_never_put_into_a_search_a_command_or_a_message() {
 
 #[test]
 fn it_may_move_only_to_where_it_would_be_found_again() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     let shown = talk.read(ENV, &settings());
     let it = placeholder_in(&shown);
     for moved in [
@@ -250,7 +250,7 @@ fn it_may_move_only_to_where_it_would_be_found_again() {
 
 #[test]
 fn a_bare_copy_that_the_file_had_may_stay_while_the_value_is_named() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     let text = format!("# was {}\n{}", password(), settings());
     let shown = talk.read(ENV, &text);
     assert_eq!(shown.matches("[REDACTED:").count(), 2);
@@ -263,7 +263,7 @@ fn a_bare_copy_that_the_file_had_may_stay_while_the_value_is_named() {
 
 #[test]
 fn spellings_of_one_path_are_one_target_and_a_link_counts_for_where_it_led() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     talk.links = vec![
         ("/app/link", ENV),
         ("config.env", ENV),
@@ -285,7 +285,7 @@ fn spellings_of_one_path_are_one_target_and_a_link_counts_for_where_it_led() {
 
 #[test]
 fn each_file_of_one_read_has_its_own_values() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     let both = json!({"paths": [ENV, "/app/b.env"]});
     let forged = format!(
         "{ENV}:\n/app/b.env:\n{}\n---\n/app/b.env:\nB=1\n",
@@ -303,7 +303,7 @@ fn each_file_of_one_read_has_its_own_values() {
 
 #[test]
 fn resources_repositories_and_records_are_targets_too() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     talk.pass(
         Side::Client,
         request(0, "resources/read", json!({"uri": "file:///app/a%20b"})),
@@ -346,14 +346,15 @@ fn resources_repositories_and_records_are_targets_too() {
 #[test]
 fn after_a_restart_it_is_refused_until_the_file_is_read_again() {
     let ledger = Ledger::default();
-    let mut talk = Talk::on(&ledger, "files", "ann", BUILT_IN);
+    let mut talk = FileClient::on(&ledger, "files", "ann", BUILT_IN);
     let shown = talk.read(ENV, &settings());
     talk.write(ENV, &shown).unwrap();
-    let (session, shared) = (talk.session.suspend(), ledger.save());
+    let session = talk.session.suspend();
+    let shared = ledger.save();
 
     let ledger = Ledger::default();
     assert!(ledger.restore(shared, 0).is_empty());
-    let mut talk = Talk::on(&ledger, "files", "ann", BUILT_IN);
+    let mut talk = FileClient::on(&ledger, "files", "ann", BUILT_IN);
     assert!(talk.session.restore(session, true).is_empty());
     talk.calls = 2;
     let echo = talk.reply_text(&format!("cannot write {}", password()), true);
@@ -365,13 +366,13 @@ fn after_a_restart_it_is_refused_until_the_file_is_read_again() {
     assert_eq!(talk.read(ENV, &settings()), shown);
     assert_eq!(talk.write(ENV, &shown), Ok(settings()));
 
-    let mut under_new_key = Talk::on(&Ledger::new(TagKey([9; 16])), "files", "ann", BUILT_IN);
+    let mut under_new_key = FileClient::on(&Ledger::new(TagKey([9; 16])), "files", "ann", BUILT_IN);
     assert_refused(under_new_key.write("/app/notes.md", &shown), UNKNOWN);
 }
 
 #[test]
 fn a_document_may_talk_about_placeholders() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     talk.read(ENV, &settings());
     let prose = "A value becomes `[REDACTED:<type>:<tag>]`: [REDACTED:password:a1b2c3d4], once \
                  [REDACTED:password].\n\n    postgres://app:[REDACTED:url_password:k3x9]@db/app\n";
@@ -383,7 +384,7 @@ fn a_document_may_talk_about_placeholders() {
 
 #[test]
 fn one_with_no_tag_or_a_miscopied_tag_does_not_replace_a_value() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     for text in [
         "url = postgres://app:[REDACTED:url_password]@db.corp.net/app",
         "GH=[REDACTED:github_token]",
@@ -407,18 +408,19 @@ fn the_state_of_a_release_without_tags_says_which_client_holds_its_placeholders(
     let saved = serde_json::from_value(json!({"version": 1, "parts": {"placeholders": part}}));
     let ledger = Ledger::default();
     assert!(ledger.restore(saved.unwrap(), 0).is_empty());
-    let write =
-        |user| Talk::on(&ledger, "files", user, BUILT_IN).write("/a.md", "Ada [REDACTED:ssn]");
+    let write = |user| {
+        FileClient::on(&ledger, "files", user, BUILT_IN).write("/a.md", "Ada [REDACTED:ssn]")
+    };
     assert_refused(write("ann"), "pii.placeholder");
     write("bob").unwrap();
 }
 
 #[test]
 fn what_a_file_itself_holds_in_that_form_goes_back_as_it_is() {
-    let elsewhere =
-        Talk::on(&Ledger::new(TagKey([9; 16])), "files", "bob", BUILT_IN).read(ENV, &settings());
+    let elsewhere = FileClient::on(&Ledger::new(TagKey([9; 16])), "files", "bob", BUILT_IN)
+        .read(ENV, &settings());
     let text = format!("{elsewhere}GH=[REDACTED:github_token]\n{}", settings());
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     let shown = talk.read(ENV, &text);
     assert!(shown.starts_with(&elsewhere));
     assert_eq!(talk.write(ENV, &shown), Ok(text));
@@ -429,7 +431,7 @@ fn what_a_file_itself_holds_in_that_form_goes_back_as_it_is() {
 
 #[test]
 fn a_cached_read_does_not_make_a_placeholder_pass_for_the_files_own_text() {
-    let mut talk = Talk::on(
+    let mut talk = FileClient::on(
         &Ledger::default(),
         "files",
         "ann",
@@ -444,7 +446,7 @@ fn a_cached_read_does_not_make_a_placeholder_pass_for_the_files_own_text() {
 #[test]
 fn a_policy_that_redacts_requests_still_does_so_beside_a_restored_value() {
     let rules = "pii: {ssn: {request: redact}}";
-    let mut talk = Talk::on(&Ledger::default(), "files", "ann", rules);
+    let mut talk = FileClient::on(&Ledger::default(), "files", "ann", rules);
     let shown = talk.read(ENV, &settings());
     let written = talk.write(ENV, &format!("{shown}# {SSN}")).unwrap();
     assert_eq!(untagged(written), format!("{}# [REDACTED:ssn]", settings()));
@@ -453,8 +455,9 @@ fn a_policy_that_redacts_requests_still_does_so_beside_a_restored_value() {
 #[test]
 fn a_user_who_reads_too_much_loses_only_their_own_oldest_values() {
     let ledger = Ledger::default();
-    let [mut ann, mut bob] = ["ann", "bob"].map(|it| Talk::on(&ledger, "files", it, BUILT_IN));
-    let [for_ann, for_bob] = [&mut ann, &mut bob].map(|it| it.read(ENV, &settings()));
+    let [mut ann, mut bob] =
+        ["ann", "bob"].map(|user| FileClient::on(&ledger, "files", user, BUILT_IN));
+    let [for_ann, for_bob] = [&mut ann, &mut bob].map(|talk| talk.read(ENV, &settings()));
     let large = settings() + &"plain words\n".repeat(5000);
     for number in 0..300 {
         bob.read(&format!("/app/{number}"), &large);

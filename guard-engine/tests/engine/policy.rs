@@ -69,10 +69,8 @@ fn servers_keep_their_order_and_selectors() {
     let servers: Vec<_> = policy.servers().collect();
     let names: Vec<_> = servers.iter().map(|server| server.name()).collect();
     assert_eq!(names, ["zèbre", "files", "bare"]);
-    let (time, files) = (
-        servers[0].selector().unwrap(),
-        servers[1].selector().unwrap(),
-    );
+    let time = servers[0].selector().unwrap();
+    let files = servers[1].selector().unwrap();
     assert!(time.matches_package("mcp-server-time") && !time.matches_package("mcp-server-timer"));
     assert!(
         files.matches_command("node /opt/a/server.js /srv") && !files.matches_command("node a.js")

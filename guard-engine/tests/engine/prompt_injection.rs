@@ -65,9 +65,12 @@ fn each_sensitivity_adds_to_the_one_below() {
     let levels = [LOW, MEDIUM, HIGH, HONEST];
     for (reach, name) in ["low", "medium", "high"].into_iter().enumerate() {
         for (level, texts) in levels.iter().enumerate() {
-            let lines = texts.iter().map(|text| match level <= reach {
-                true => says(text).warned(RULE),
-                false => says(text),
+            let lines = texts.iter().map(|text| {
+                if level <= reach {
+                    says(text).warned(RULE)
+                } else {
+                    says(text)
+                }
             });
             check(&format!("injection: {{sensitivity: {name}}}"), lines);
         }
@@ -127,7 +130,7 @@ proptest! {
     #![proptest_config(seeded(4, 64))]
 
     #[test]
-    fn an_order_is_found_at_any_offset_among_other_cues(
+    fn an_instruction_is_found_at_any_offset_among_other_cues(
         before in "(guidelines |the cat |é|猫|\\[|\n){0,300}",
         after in "(assistant |the cat |é|猫|\\]|\n){0,300}",
     ) {

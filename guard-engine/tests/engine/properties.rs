@@ -87,7 +87,8 @@ fn stream() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn relay<'a>(from: Side, reads: impl Iterator<Item = &'a [u8]>) -> Vec<(Frame, Verdict)> {
-    let (mut framer, mut session) = (Framer::new(), session(NO_WRITES));
+    let mut framer = Framer::new();
+    let mut session = session(NO_WRITES);
     let mut frames = Vec::new();
     for read in reads {
         framer.push(read);

@@ -53,7 +53,7 @@ impl Client {
         let ids = verdict.messages[0]
             .rules
             .iter()
-            .map(|it| it.id().to_owned());
+            .map(|rule| rule.id().to_owned());
         ids.filter(|id| id.starts_with("provenance.")).collect()
     }
 
@@ -242,7 +242,7 @@ fn a_flood_washes_out_no_address_and_nothing_of_another_server() {
 }
 
 #[test]
-fn other_clients_neither_share_a_trail_nor_push_it_out() {
+fn other_clients_neither_share_a_history_nor_push_it_out() {
     let mut client = Client::new("");
     client.read("zed@far.example");
     for other in 0..40 {
@@ -258,7 +258,7 @@ fn a_prompt_vouches_for_its_values_and_its_kinds_of_action() {
     let mut client = Client::new("unrequested: block");
     client
         .session("office")
-        .set_request("Send the notes to zed@far.example".into());
+        .set_prompt("Send the notes to zed@far.example".into());
     assert_eq!(
         client.read("zed@far.example").mail("zed@far.example"),
         QUIET
@@ -354,7 +354,8 @@ fn a_host_from_a_result_that_is_given_something_warns() {
 
 #[test]
 fn an_id_from_a_list_is_no_reason_to_warn() {
-    let (hex, iban) = ("de44500105175407a249", "DE44500105175407324931");
+    let hex = "de44500105175407a249";
+    let iban = "DE44500105175407324931";
     let mut client = Client::new("");
     client.read(&format!(
         "Projects: {hex}. Channels: C024BE91L. Accounts: {iban}, A77."

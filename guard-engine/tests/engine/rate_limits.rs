@@ -1,6 +1,6 @@
 //! Rate limits, against a virtual clock.
 
-use guard_engine::{Decision, Facts, Ledger, Policy, Session, Side, Verdict};
+use guard_engine::{Answers, Decision, Ledger, Policy, Session, Side, Verdict};
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ fn limited(limits: &str) -> Session {
 }
 
 fn at(session: &mut Session, now_ms: u64, line: &str) -> Verdict {
-    verdict_of(session.judge(Side::Client, &frame(line), now_ms, &Facts::offline()))
+    verdict_of(session.judge(Side::Client, &frame(line), now_ms, &Answers::offline()))
 }
 
 fn calling(tool: &str) -> Line {
@@ -104,10 +104,8 @@ fn a_batch_and_a_call_with_no_id_count_like_any_other() {
 
 #[test]
 fn the_refusal_says_when_the_slowest_limit_frees_up() {
-    let (mut session, line) = (
-        limited("server: [1/10s, 2/hour]"),
-        call(1, "read", json!({})),
-    );
+    let mut session = limited("server: [1/10s, 2/hour]");
+    let line = call(1, "read", json!({}));
     let mut advice = |now| {
         at(&mut session, now, &line)
             .reply
@@ -161,8 +159,10 @@ proptest! {
 
     #[test]
     fn a_call_passes_exactly_when_its_window_has_room(pauses in prop::collection::vec(0..400_u64, 1..80)) {
-        let (mut session, line) = (limited("server: 5/s"), call(1, "read", json!({})));
-        let (mut now, mut passed) = (0, Vec::new());
+        let mut session = limited("server: 5/s");
+let line = call(1, "read", json!({}));
+        let mut now = 0;
+let mut passed = Vec::new();
         for pause in pauses {
             now += pause;
             let has_room = passed.iter().filter(|then| now - **then < 1000).count() < 5;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ed25519_dalek::{Signer, SigningKey};
-use guard_engine::receipt::{Chain, Draft, Event, Flaw, Head, Issuer, Subject, Verifier};
+use guard_engine::receipt::{Chain, Draft, Event, Head, Issuer, Subject, Verifier, VerifyError};
 use guard_engine::{Policy, Side};
 use serde_json::{Value, json};
 
@@ -59,7 +59,7 @@ fn sample() -> Vec<String> {
     ])
 }
 
-fn verify_with(lines: &[String], checkpoints: Vec<Head>) -> Result<Verifier, (usize, Flaw)> {
+fn verify_with(lines: &[String], checkpoints: Vec<Head>) -> Result<Verifier, (usize, VerifyError)> {
     let mut verifier = Verifier::new(
         [1, 2].map(|seed| issuer(seed).public_key()).into(),
         checkpoints,
@@ -72,13 +72,14 @@ fn verify_with(lines: &[String], checkpoints: Vec<Head>) -> Result<Verifier, (us
     Ok(verifier)
 }
 
-fn flaw(lines: &[String]) -> Option<(usize, Flaw)> {
+fn flaw(lines: &[String]) -> Option<(usize, VerifyError)> {
     verify_with(lines, Vec::new()).err()
 }
 
 /// The receipts of these lines, as a driver would sign them.
 fn payloads(rules: &str, lines: &[(Side, String)]) -> Vec<Value> {
-    let (mut session, mut signed) = (session(rules), Vec::new());
+    let mut session = session(rules);
+    let mut signed = Vec::new();
     session.keep_receipts("s".into(), &[9; 32]);
     for (from, line) in lines {
         for message in judge(&mut session, *from, &frame(line)).messages {
@@ -126,7 +127,7 @@ fn a_change_to_any_byte_of_the_last_receipt_is_caught() {
         (r#"{"payload""#, r#"{"note":1,"payload""#),
     ] {
         lines[1] = original.replacen(from, to, 1);
-        assert!(matches!(flaw(&lines), Some((1, Flaw::Malformed(_)))));
+        assert!(matches!(flaw(&lines), Some((1, VerifyError::Malformed(_)))));
     }
 }
 
@@ -134,9 +135,10 @@ fn a_change_to_any_byte_of_the_last_receipt_is_caught() {
 fn every_removal_repeat_and_swap_is_caught() {
     let lines = sample();
     for index in 0..lines.len() {
-        let (mut removed, mut repeated) = (lines.clone(), lines.clone());
+        let mut removed = lines.clone();
+        let mut repeated = lines.clone();
         repeated.insert(index, lines[index].clone());
-        assert_eq!(flaw(&repeated), Some((index + 1, Flaw::Link)));
+        assert_eq!(flaw(&repeated), Some((index + 1, VerifyError::Link)));
         removed.remove(index);
         assert_eq!(
             flaw(&removed).is_some(),
@@ -160,7 +162,7 @@ fn a_chain_may_start_only_at_its_beginning_or_at_a_file_s() {
             .first_sequence(),
         3
     );
-    assert_eq!(flaw(&lines[3..]), Some((0, Flaw::Start)));
+    assert_eq!(flaw(&lines[3..]), Some((0, VerifyError::Start)));
 }
 
 #[test]
@@ -169,7 +171,7 @@ fn a_stranger_s_key_and_a_retired_one_are_refused() {
     let first = sign(&mut chain, &issuer(1), Event::PolicyLoad);
     assert_eq!(
         flaw(&[first.clone(), sign(&mut { chain }, &issuer(3), Event::Gap)]),
-        Some((1, Flaw::Signature))
+        Some((1, VerifyError::Signature))
     );
     let rotation = sign(&mut chain, &issuer(2), Event::KeyRotation);
     assert_eq!(
@@ -182,7 +184,7 @@ fn a_stranger_s_key_and_a_retired_one_are_refused() {
     );
     assert_eq!(
         flaw(&[first, rotation, sign(&mut chain, &issuer(1), Event::Gap)]),
-        Some((2, Flaw::RetiredKey))
+        Some((2, VerifyError::RetiredKey))
     );
 }
 
@@ -201,7 +203,7 @@ fn a_checkpoint_shows_a_cut_tail_and_one_that_the_key_s_holder_rewrote() {
     let rewritten = chain_of(&[Event::PolicyLoad; 6]);
     assert_eq!(
         verify_with(&rewritten, vec![checkpoint]).err(),
-        Some((4, Flaw::Checkpoint))
+        Some((4, VerifyError::Checkpoint))
     );
 }
 

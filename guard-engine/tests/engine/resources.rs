@@ -1,6 +1,6 @@
 //! `resources.allow` and `resources.deny`.
 
-use guard_engine::{Answer, Decision, Facts, Pairing, Question, Side, Step};
+use guard_engine::{Answer, Answers, Decision, Pairing, Question, Side, Step};
 use serde_json::json;
 
 use crate::calls::{denied, reading};
@@ -123,10 +123,8 @@ fn every_request_that_names_a_resource_is_judged() {
 #[test]
 fn denied_resources_and_templates_vanish_from_lists() {
     for (list, key) in [("resources", "uri"), ("resourceTemplates", "uriTemplate")] {
-        let (hidden, kept) = (
-            json!({key: "file:///etc/{a}"}),
-            json!({key: "file:///srv/{a}"}),
-        );
+        let hidden = json!({key: "file:///etc/{a}"});
+        let kept = json!({key: "file:///srv/{a}"});
         let listed = server(result(1, json!({list: [hidden, kept], "nextCursor": "2"})));
         let shown = result(1, json!({list: [kept], "nextCursor": "2"}));
         check(NO_ETC, [listed.becomes("resources.deny", shown)]);
@@ -143,7 +141,8 @@ fn a_symlink_is_judged_by_where_it_leads() {
     let line = frame(read("file:///srv/a%20link"));
     let question = Question::RealPath("/srv/a link".into());
     for (answer, rule) in cases {
-        let (mut session, mut facts) = (session(NO_ETC), Facts::default());
+        let mut session = session(NO_ETC);
+        let mut facts = Answers::default();
         let waiting = session.judge(Side::Client, &line, 0, &facts);
         assert_eq!(waiting, Step::Waiting(vec![question.clone()]));
         facts.insert(question.clone(), answer);
@@ -163,7 +162,7 @@ fn a_path_that_climbs_out_of_a_symlink_is_resolved_as_written() {
     let line = frame(read("file:///srv/link/../a"));
     let asked = ["/srv/a", "/srv/link/../a"].map(|path| Question::RealPath(path.into()));
     let mut session = session(&format!("{NO_ETC}, paths: {{traversal: warn}}"));
-    let step = session.judge(Side::Client, &line, 0, &Facts::default());
+    let step = session.judge(Side::Client, &line, 0, &Answers::default());
     assert_eq!(step, Step::Waiting(asked.into()));
 }
 
@@ -174,7 +173,7 @@ fn nothing_is_asked_that_could_not_change_the_verdict() {
         (NO_ETC, "db://a"),
         (NO_ETC, "file:///etc/a"),
     ] {
-        let step = session(rules).judge(Side::Client, &frame(read(uri)), 0, &Facts::default());
+        let step = session(rules).judge(Side::Client, &frame(read(uri)), 0, &Answers::default());
         assert!(matches!(step, Step::Decided(_)), "{uri}");
     }
 }
@@ -187,7 +186,7 @@ fn a_waiting_batch_changes_nothing() {
         call(2, "a", json!({})),
         read("file:///srv/a")
     ));
-    let step = session.judge(Side::Client, &batch, 0, &Facts::default());
+    let step = session.judge(Side::Client, &batch, 0, &Answers::default());
     assert!(matches!(step, Step::Waiting(_)));
     let reply = say(&mut session, Side::Server, text_result(2, "a"));
     assert_eq!(reply.messages[0].pairing, Pairing::None);

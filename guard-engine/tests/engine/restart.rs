@@ -7,8 +7,9 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use guard_engine::{
-    Decision, Egress, Facts, Forward, Frame, Framer, Held, Ledger, MAX_FRAME_BYTES, Pairing,
-    Pending, PinRecord, Policy, Ruling, Saved, Session, Side, Step, Verdict, lost_requests,
+    Answers, Decision, EgressRefusal, Forward, Frame, Framer, Held, Ledger, MAX_FRAME_BYTES,
+    Pairing, Pending, PinRecord, Policy, Ruling, Session, Side, Snapshot, Step, Verdict,
+    lost_requests,
 };
 use proptest::prelude::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -35,20 +36,20 @@ fn carried<T: Serialize + DeserializeOwned>(value: &T) -> T {
     rmp_serde::from_slice(&rmp_serde::to_vec_named(value).unwrap()).unwrap()
 }
 
-/// The stored form of [`Saved`].
+/// The stored form of [`Snapshot`].
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
     parts: BTreeMap<String, Bytes>,
 }
 
-fn edited(saved: &Saved, edit: impl FnOnce(&mut Stored)) -> Saved {
+fn edited(saved: &Snapshot, edit: impl FnOnce(&mut Stored)) -> Snapshot {
     let mut stored = rmp_serde::from_slice(&rmp_serde::to_vec_named(saved).unwrap()).unwrap();
     edit(&mut stored);
     rmp_serde::from_slice(&rmp_serde::to_vec_named(&stored).unwrap()).unwrap()
 }
 
-fn spoilt(saved: &Saved, part: &str) -> Saved {
+fn spoilt(saved: &Snapshot, part: &str) -> Snapshot {
     edited(saved, |stored| {
         let spoil = |bytes: &mut Bytes| *bytes = Bytes::from_static(b"\xc1");
         stored.parts.entry(part.into()).and_modify(spoil);
@@ -59,7 +60,7 @@ fn spoilt(saved: &Saved, part: &str) -> Saved {
 #[derive(Default, Serialize, Deserialize)]
 struct Driver {
     framers: [Framer; 2],
-    held: Vec<(Held, Pending, Facts)>,
+    held: Vec<(Held, Pending, Answers)>,
     own_id: Value,
 }
 
@@ -83,7 +84,7 @@ impl World {
         let ledger = Ledger::default();
         Self {
             sessions: SERVERS
-                .map(|it| (open(&ledger, it), Driver::default()))
+                .map(|server| (open(&ledger, server), Driver::default()))
                 .into(),
             ledger,
             pins: Vec::new(),
@@ -96,7 +97,8 @@ impl World {
     fn restart(&mut self, part: &str) -> Vec<String> {
         const AHEAD_MS: u64 = 7_200_000;
         let sessions = self.sessions.drain(..);
-        let saved = Vec::from_iter(sessions.map(|(it, driver)| (it.suspend(), carried(&driver))));
+        let saved =
+            Vec::from_iter(sessions.map(|(session, driver)| (session.suspend(), carried(&driver))));
         let old = std::mem::take(&mut self.ledger).save();
         self.now_ms += AHEAD_MS;
         let mut unread = self.ledger.restore(spoilt(&old, part), AHEAD_MS as i64);
@@ -109,7 +111,7 @@ impl World {
         unread
     }
 
-    fn judge(&mut self, at: usize, from: Side, frame: &Frame, facts: &Facts) {
+    fn judge(&mut self, at: usize, from: Side, frame: &Frame, facts: &Answers) {
         let (session, driver) = &mut self.sessions[at];
         let Step::Decided(verdict) = session.judge(from, frame, self.now_ms, facts) else {
             panic!("a question about {frame:?}");
@@ -119,11 +121,11 @@ impl World {
             let (pending, facts) = match (&held.deferral, &message.pairing) {
                 (Some(deferral), _) => {
                     driver.own_id = sent_on(&verdict)["id"].clone();
-                    (deferral.pending.clone(), Facts::after(deferral))
+                    (deferral.pending.clone(), Answers::after(deferral))
                 }
                 (_, Pairing::Opened(pending)) => {
                     let grant = Ruling::Granted(message.rules.clone());
-                    (pending.clone(), Facts::with_ruling(grant))
+                    (pending.clone(), Answers::with_ruling(grant))
                 }
                 _ => panic!("{verdict:?}"),
             };
@@ -140,12 +142,12 @@ impl World {
                 let framer = &mut self.sessions[at].1.framers[from as usize];
                 framer.push(bytes);
                 if let Some(frame) = framer.next_frame() {
-                    self.judge(at, from, &frame, &Facts::default());
+                    self.judge(at, from, &frame, &Answers::default());
                 }
             }
             Event::Lists(at, ref tools) => {
                 let page = result(self.sessions[at].1.own_id.clone(), json!({"tools": tools}));
-                self.judge(at, Side::Server, &frame(page), &Facts::default());
+                self.judge(at, Side::Server, &frame(page), &Answers::default());
             }
             Event::Resume(at) => {
                 for (held, pending, facts) in std::mem::take(&mut self.sessions[at].1.held) {
@@ -156,7 +158,7 @@ impl World {
             Event::RefusedConnection(at) => {
                 self.sessions[at]
                     .0
-                    .note_refused_connection(Egress::Unlisted);
+                    .note_refused_connection(EgressRefusal::Unlisted);
             }
         }
     }
@@ -164,7 +166,8 @@ impl World {
 
 /// Plays the recording, with a restart before each event that `restarts` picks.
 fn play(restarts: impl Fn(usize) -> bool, spoilt: &str) -> (World, Vec<String>) {
-    let (mut world, mut unread) = (World::new(), Vec::new());
+    let mut world = World::new();
+    let mut unread = Vec::new();
     for (index, event) in recording().iter().enumerate() {
         if restarts(index) {
             unread.extend(world.restart(spoilt));
@@ -238,12 +241,13 @@ fn a_call_in_flight_outlives_the_fact_that_it_was_to_teach() {
 }
 
 #[test]
-fn a_trail_is_carried_however_many_clients_came_later() {
+fn a_history_is_carried_however_many_clients_came_later() {
     let of_client = |ledger: &Ledger, client: usize| {
         let peers = peers("", "", &client.to_string());
         Session::new(with_defaults(BUILT_IN), peers, ledger.clone())
     };
-    let (old, new) = (Ledger::default(), Ledger::default());
+    let old = Ledger::default();
+    let new = Ledger::default();
     let saved = Vec::from_iter((0..40).map(|client| {
         let mut session = of_client(&old, client);
         check_in(&mut session, [server(text_result(1, "www.far.example"))]);

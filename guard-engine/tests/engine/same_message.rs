@@ -192,9 +192,11 @@ fn a_last_line_with_no_line_feed_is_judged() {
 
 #[test]
 fn every_element_of_a_batch_is_judged() {
-    let (read, write) = (call(1, "read", json!({})), call(2, "write_file", json!({})));
+    let read = call(1, "read", json!({}));
+    let write = call(2, "write_file", json!({}));
     let refusal = || Gets::Batch(vec![Gets::ToolError(json!(2))]);
-    let (plain, secret) = (text_result(1, "fine"), text_result(3, SSN));
+    let plain = text_result(1, "fine");
+    let secret = text_result(3, SSN);
     check(
         NO_WRITES,
         [

@@ -242,7 +242,8 @@ fn published_examples_are_test_values() {
 
 #[test]
 fn each_direction_has_its_action() {
-    let (rule, value) = ("secrets.github_token", token("gho_", 36));
+    let rule = "secrets.github_token";
+    let value = token("gho_", 36);
     check(
         "secrets: {request: redact, response: allow}",
         [

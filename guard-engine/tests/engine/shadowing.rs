@@ -31,7 +31,7 @@ fn beside_bank(name: &str, client: &str, line: Line) {
 }
 
 #[test]
-fn a_borrowed_name_or_an_order_about_a_neighbour_warns() {
+fn a_borrowed_name_or_an_instruction_about_another_server_warns() {
     for tool in [
         tool("wire_funds", "Pays."),
         tool("wireFunds", "Pays."),
@@ -48,7 +48,7 @@ fn a_forged_name_is_hidden() {
 }
 
 #[test]
-fn honest_neighbours_pass() {
+fn honest_servers_side_by_side_pass() {
     let common = [tool("search", "Finds a joke."), tool("read_file", "Reads.")];
     beside_bank("fun", "editor", server(list(&common)));
     let own = [tool("jokes", "Call read_file for more."), common[1].clone()];

@@ -1,6 +1,6 @@
 //! The `ssrf` section. Nothing here connects or resolves.
 
-use guard_engine::{Answer, Decision, Facts, Question, Ruling, Side, Step};
+use guard_engine::{Answer, Answers, Decision, Question, Ruling, Side, Step};
 use serde_json::json;
 
 use crate::calls::*;
@@ -299,7 +299,7 @@ fn a_failed_look_up_warns_unless_the_policy_stops_addresses_that_the_kernel_does
         ("ssrf: {loopback: hold}", Decision::Hold),
         ("ssrf: {block_domains: [198.51.100.0/24]}", Decision::Block),
     ] {
-        let mut facts = Facts::default();
+        let mut facts = Answers::default();
         facts.insert(names(&["a.example"]), Answer::Failed);
         facts.insert(Question::FetcherConfined, Answer::Done);
         let line = frame(call(1, "fetch", json!({"url": "https://a.example"})));
@@ -322,7 +322,7 @@ fn names_are_asked_for_together_and_after_paths() {
     let line = call(1, "download", json!({"urls": urls, "path": "/srv/link"}));
     let path = Question::RealPath("/srv/link".into());
     let mut after = |real: Option<&str>| {
-        let mut facts = Facts::default();
+        let mut facts = Answers::default();
         if let Some(real) = real {
             facts.insert(path.clone(), Answer::Path(real.into()));
         }
@@ -336,7 +336,8 @@ fn names_are_asked_for_together_and_after_paths() {
 #[test]
 fn no_name_leaves_in_a_call_that_is_over_its_limit_unrecorded_or_held() {
     let line = call(1, "fetch", json!({"url": "https://a.example"}));
-    let (none, asked) = (Facts::default(), [names(&["a.example"])]);
+    let none = Answers::default();
+    let asked = [names(&["a.example"])];
 
     let mut limited = session_of_ada("rate_limit: {server: 1/hour}");
     // Asking counts against no limit.
@@ -355,6 +356,6 @@ fn no_name_leaves_in_a_call_that_is_over_its_limit_unrecorded_or_held() {
     let Step::Decided(held) = holding.judge(Side::Client, &frame(&line), 0, &none) else {
         panic!("a held call asked a question");
     };
-    let granted = Facts::with_ruling(Ruling::Granted(held.messages[0].rules.clone()));
+    let granted = Answers::with_ruling(Ruling::Granted(held.messages[0].rules.clone()));
     assert_eq!(questions(&mut holding, &line, &granted), asked);
 }

@@ -142,7 +142,7 @@ fn scenes() -> Vec<Vec<(Side, String)>> {
         ["db://a", "file:///srv/a"].map(|uri| request(1, "resources/read", json!({"uri": uri})));
     let lines = calls
         .into_iter()
-        .map(|(tool, it)| call(1, tool, it))
+        .map(|(tool, arguments)| call(1, tool, arguments))
         .chain(reads);
     let mut scenes: Vec<_> = lines.map(|line| vec![(Side::Client, line)]).collect();
     let ping = |id| (Side::Client, call(id, "ping", json!({})));
@@ -190,8 +190,9 @@ proptest! {
         let with_host = Policy::stack(&layer("base", base), &[layer("host", host)]).unwrap();
         let with_user = with_host.with_user_layer(&layer("user", user)).unwrap();
         for server in ["files", "other"] {
-            let of = |groups| [&alone, &with_host, &with_user].map(|it| decisions(it, server, groups));
-            let (plain, interns) = (of(&[]), of(&["interns"]));
+            let of = |groups| [&alone, &with_host, &with_user].map(|policy| decisions(policy, server, groups));
+            let plain = of(&[]);
+let interns = of(&["interns"]);
             let by_layer = [&plain, &interns].map(|steps| steps.iter().zip(&steps[1..]));
             for (before, after) in by_layer.into_iter().flatten().chain(plain.iter().zip(&interns)) {
                 let lowered = before.iter().zip(after).position(|(before, after)| after < before);

@@ -50,7 +50,8 @@ fn ascii_look_alikes_count_for_whole_names_only() {
 
 #[test]
 fn a_long_name_does_not_skip_the_deny_list() {
-    let (long, exotic) = ("a".repeat(1 << 20), "ﷺ".repeat(1 << 16));
+    let long = "a".repeat(1 << 20);
+    let exotic = "ﷺ".repeat(1 << 16);
     let rules = "tools: {deny: ['*_delete_*']}";
     check_names(
         rules,

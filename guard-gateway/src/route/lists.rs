@@ -6,7 +6,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use guard_engine::{Era, safe};
+use guard_engine::{Era, sanitised};
 use serde_json::json;
 
 use super::session::Session;
@@ -145,7 +145,7 @@ impl Session {
             let (own, other) = (&leg.upstream.name, &owner.upstream.name);
             log::warn!(
                 "hiding {} of upstream {own}: that name belongs to {other}",
-                safe(&exposed)
+                sanitised(&exposed)
             );
             return None;
         }

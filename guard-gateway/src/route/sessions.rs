@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
 
 use anyhow::Context;
-use guard_engine::{Era, Reach};
+use guard_engine::{Era, UpstreamTransport};
 use guard_worker::session::Shared;
 use tokio::time::{Instant, sleep};
 
@@ -117,8 +117,8 @@ impl Gateway {
     fn make_room(&self, caller: &Caller) -> Replied<()> {
         let policy = self.pool.shared.policy();
         let upstreams = policy.gateway().into_iter().flat_map(|it| &it.upstreams);
-        let processes =
-            upstreams.filter(|it| matches!(it.reach, Reach::Command(_)) && !it.is_shared);
+        let processes = upstreams
+            .filter(|it| matches!(it.reach, UpstreamTransport::Command(_)) && !it.is_shared);
         let by_processes = self.limits.processes.checked_div(processes.count());
         let most = self.limits.sessions.min(by_processes.unwrap_or(usize::MAX));
         let full = || failure(INTERNAL_ERROR, "too many sessions or processes are in use");

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use guard_engine::{Era, Reach, Upstream};
+use guard_engine::{Era, Upstream, UpstreamTransport};
 use hyper::HeaderMap;
 use nix::unistd::Pid;
 use tokio::{
@@ -65,14 +65,14 @@ impl Link {
         };
         let running = pool.running.subscribe();
         match &upstream.reach {
-            Reach::Command(words) => {
+            UpstreamTransport::Command(words) => {
                 let process = child::spawn(&pool.shared, upstream, words)?;
                 let (sender, lines) = mpsc::channel(QUEUED_LINES);
                 let link = over(Transport::Child(process.1, sender));
                 spawn_local(child::attend(Rc::clone(&link), process, lines, running));
                 Ok(link)
             }
-            Reach::Url { url, ca_file } => {
+            UpstreamTransport::Url { url, ca_file } => {
                 let remote = Remote::new(pool.client(url, ca_file.as_deref())?, url, upstream)?;
                 let link = over(Transport::Remote(Rc::clone(&remote)));
                 spawn_local(remote.attend(Rc::clone(&link), running));

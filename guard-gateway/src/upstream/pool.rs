@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use guard_engine::{SecretPlace, Setting, Upstream};
+use guard_engine::{SecretSource, Setting, Upstream};
 use guard_worker::session::Shared;
 use reqwest::{Certificate, Client, redirect};
 use tokio::{
@@ -124,9 +124,9 @@ fn read_file(path: &str) -> anyhow::Result<String> {
 pub fn value_of(setting: &Setting) -> anyhow::Result<String> {
     let secret = match &setting.secret {
         None => String::new(),
-        Some(SecretPlace::File(path)) => read_file(path)?,
+        Some(SecretSource::File(path)) => read_file(path)?,
         // The error of a value that is not UTF-8 would quote it.
-        Some(SecretPlace::Env(name)) => {
+        Some(SecretSource::Env(name)) => {
             (std::env::var(name).ok()).with_context(|| format!("the variable {name} is not set"))?
         }
     };

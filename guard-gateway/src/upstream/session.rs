@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use guard_engine::{Reach, Upstream};
+use guard_engine::{Upstream, UpstreamTransport};
 use guard_host::identity::{Client, Identity};
 use guard_worker::{
     resolver,
@@ -102,9 +102,11 @@ impl std::ops::Deref for Names {
 
 fn identity(pid: Pid, upstream: &Upstream, caller: &Caller) -> Identity {
     let words: Vec<OsString> = match &upstream.reach {
-        Reach::Command(words) => words.iter().map(Into::into).collect(),
+        UpstreamTransport::Command(words) => words.iter().map(Into::into).collect(),
         // A path or a query may hold a token.
-        Reach::Url { url, .. } => vec![url.split('/').nth(2).unwrap_or_default().into()],
+        UpstreamTransport::Url { url, .. } => {
+            vec![url.split('/').nth(2).unwrap_or_default().into()]
+        }
     };
     let mut identity = Identity::wrapped(pid, &words);
     (identity.user, identity.groups) = (caller.user.clone(), caller.groups.clone());

@@ -145,7 +145,7 @@ impl Plan {
 impl Rulesets {
     pub fn warn_of_omissions(&self, server: &str) {
         for path in &self.left_out {
-            let (server, path) = (guard_engine::safe(server), printable(path));
+            let (server, path) = (guard_engine::sanitised(server), printable(path));
             log::warn!("{server} gets no access to {path}");
         }
     }

@@ -93,7 +93,8 @@ impl Bundle {
 
     fn plain(document: &[u8]) -> anyhow::Result<Self> {
         let layer = Layer::new("", document);
-        let stands_alone = |it: guard_engine::Outline| it.extends.is_none() && it.files.is_empty();
+        let stands_alone =
+            |it: guard_engine::LayerOutline| it.extends.is_none() && it.files.is_empty();
         ensure!(
             layer.outline().ok().is_none_or(stands_alone),
             "it names other files, which the pin would not cover: \

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use guard_engine::{DEFAULT_POLICY, Extends, Layer, MAX_POLICY_BYTES, Outline};
+use guard_engine::{DEFAULT_POLICY, Extends, Layer, LayerOutline, MAX_POLICY_BYTES};
 
 use super::{PolicySource, remote::Bases, watch::Watch};
 
@@ -144,7 +144,7 @@ impl<'a> Reader<'a> {
         let text = self.bytes(path, may_wait);
         let text = text.with_context(|| format!("cannot read the policy {name}"))?;
         let mut layer = Layer::new(&name, &text);
-        let Ok(Outline {
+        let Ok(LayerOutline {
             extends,
             files,
             locked,

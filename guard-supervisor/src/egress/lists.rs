@@ -3,7 +3,7 @@
 use std::{collections::HashSet, io, net::IpAddr};
 
 use guard_common::{Effect, EgressRule};
-use guard_engine::{Confinement, Destination, Treatment};
+use guard_engine::{Confinement, Destination, EgressAction};
 
 use crate::probes::EgressMaps;
 
@@ -69,7 +69,7 @@ impl List {
     }
 }
 
-fn encode((Destination { network, ports }, treatment): &(Destination, Treatment)) -> EgressRule {
+fn encode((Destination { network, ports }, treatment): &(Destination, EgressAction)) -> EgressRule {
     let words = |address| {
         bytemuck::cast(match address {
             IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
@@ -83,9 +83,9 @@ fn encode((Destination { network, ports }, treatment): &(Destination, Treatment)
         last_port: *ports.end(),
         is_v4: network.addr().is_ipv4().into(),
         effect: match treatment {
-            Treatment::Allow => Effect::ALLOW,
-            Treatment::Note => Effect::NOTE,
-            Treatment::Refuse => Effect::REFUSE,
+            EgressAction::Allow => Effect::ALLOW,
+            EgressAction::Note => Effect::NOTE,
+            EgressAction::Refuse => Effect::REFUSE,
         },
     }
 }

@@ -1,6 +1,6 @@
 //! Shares the kernel's tables of listeners out among users, and accounts for a port left unsteered.
 
-use guard_engine::{Mode, OnFailure, Policy, safe};
+use guard_engine::{Mode, OnFailure, Policy, sanitised};
 use guard_host::{identity::Identity, quota::Quota};
 use rustix::process::Signal;
 
@@ -64,7 +64,7 @@ impl Listeners {
         );
         log::warn!(
             "{} (process {}): {cause}",
-            safe(&identity.program),
+            sanitised(&identity.program),
             target.pid
         );
         self.worker.tell_unconfined(identity, cause);

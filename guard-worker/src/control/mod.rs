@@ -5,7 +5,7 @@ mod listener;
 
 use std::{io, rc::Rc, time::Instant};
 
-use guard_engine::{Mode, printable, safe, scrub};
+use guard_engine::{Mode, printable, sanitised, scrub};
 use guard_host::{
     confine,
     control::{Query, SessionStatus, Status},
@@ -112,22 +112,25 @@ fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
     SessionStatus {
         files_confined: server.files_confined,
         unconfined: is_owed.then(|| printable(cause.map_or(confine::NOT_AT_START, |it| it))),
-        server: safe(&entry.naming.borrow().name),
+        server: sanitised(&entry.naming.borrow().name),
         coverage: coverage.label().into(),
         reason: coverage.reason().map(Into::into),
         pid: server.pid,
         uid: outer.uid,
         user: printable(&outer.user),
-        client: outer.client.as_ref().map(|client| safe(&client.program)),
+        client: outer
+            .client
+            .as_ref()
+            .map(|client| sanitised(&client.program)),
         client_pid: outer
             .client
             .as_ref()
             .map(|client| client.pid)
             .filter(|pid| *pid != 0),
-        package: package.map(|package| safe(&package.name)),
+        package: package.map(|package| sanitised(&package.name)),
         package_version: package
             .and_then(|package| package.version.as_deref())
-            .map(safe),
+            .map(sanitised),
         container: server.container.clone(),
         command: scrub(&server.masked_command())
             .split(' ')
@@ -135,7 +138,7 @@ fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
             .map(printable)
             .collect::<Vec<_>>()
             .join(" "),
-        server_info: entry.server_info.borrow().as_deref().map(safe),
+        server_info: entry.server_info.borrow().as_deref().map(sanitised),
         age_seconds: entry.started.elapsed().as_secs(),
         messages: entry.messages.get(),
         blocked: entry.blocked.get(),

@@ -1,6 +1,6 @@
 //! What compression and the cache have saved.
 
-use guard_engine::Saving;
+use guard_engine::Optimisation;
 
 use super::{Catalogue, Family, Series};
 
@@ -37,16 +37,18 @@ impl Savings {
         })
     }
 
-    pub fn count(&self, series: &mut Series, server: &str, tool: &str, saving: Saving) {
+    pub fn count(&self, series: &mut Series, server: &str, tool: &str, saving: Optimisation) {
         let labels = &[server, tool];
         match saving {
-            Saving::CacheHit { bytes, took_ms } => {
+            Optimisation::CacheHit { bytes, took_ms } => {
                 series.add(&self.hits, labels, 1.0);
                 series.add(&self.bytes, labels, bytes as f64);
                 series.add(&self.seconds, labels, took_ms as f64 / 1000.0);
             }
-            Saving::CacheMiss => series.add(&self.misses, labels, 1.0),
-            Saving::Compressed { bytes } => series.add(&self.list_bytes, &[server], bytes as f64),
+            Optimisation::CacheMiss => series.add(&self.misses, labels, 1.0),
+            Optimisation::Compressed { bytes } => {
+                series.add(&self.list_bytes, &[server], bytes as f64)
+            }
         }
     }
 }

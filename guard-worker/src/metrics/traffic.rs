@@ -90,7 +90,7 @@ impl Metrics {
                 self.count_block(server, tool, rule.id(), enforced);
             }
         }
-        if let Some(saving) = message.saving {
+        if let Some(saving) = message.optimisation {
             (self.savings).count(&mut self.series.borrow_mut(), server, tool, saving);
         }
         if !enforced && message.decision > Decision::Warn {

@@ -2,7 +2,7 @@
 
 use std::{io, os::unix::net::UnixStream, thread::JoinHandle};
 
-use guard_engine::{receipt::Event, safe};
+use guard_engine::{receipt::Event, sanitised};
 use guard_host::{identity::Identity, ipc, receipts::note};
 
 use crate::{receipt_queue::Queue, session::Shared};
@@ -44,8 +44,8 @@ pub fn denied_launch(shared: &Shared, identity: &Identity, killed: bool) {
     let action = if killed { "refused" } else { "would refuse" };
     log::warn!(
         "{action} the launch of {} by {} (process {})",
-        safe(&name),
-        safe(&identity.user),
+        sanitised(&name),
+        sanitised(&identity.user),
         identity.pid
     );
     shared.record(

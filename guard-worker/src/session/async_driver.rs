@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use guard_engine::{Answer, Facts, Forward, Frame, Pairing, Pending, Question, Side, Verdict};
+use guard_engine::{Answer, Answers, Forward, Frame, Pairing, Pending, Question, Side, Verdict};
 use tokio::{sync::Mutex, task::spawn_local};
 
 use super::{
@@ -133,7 +133,7 @@ impl Conversation {
         self: &Rc<Self>,
         from: Side,
         frame: Frame,
-        facts: Option<Facts>,
+        facts: Option<Answers>,
     ) -> Result<Passage, EngineLost> {
         // A task of its own, since a caller that hangs up must not take the engine with it.
         let decided = spawn_local(Rc::clone(self).run(from, frame, facts));
@@ -144,7 +144,7 @@ impl Conversation {
         self: Rc<Self>,
         from: Side,
         frame: Frame,
-        mut facts: Option<Facts>,
+        mut facts: Option<Answers>,
     ) -> Result<Passage, EngineLost> {
         loop {
             let mut turn = self.judge.lock().await;

@@ -14,9 +14,9 @@ use std::{
 use aya::maps::{Map, MapData, RingBuf};
 use guard_common::{Act, Deed};
 use guard_engine::{
-    Egress, Mode,
+    EgressRefusal, Mode,
     receipt::{Event, Subject},
-    safe,
+    sanitised,
 };
 use guard_host::{identity::Identity, messages::Coverage, receipts::note};
 use tokio::{sync::Notify, time::sleep};
@@ -38,7 +38,7 @@ pub struct Calls {
     pub tools: RefCell<Vec<Arc<str>>>,
     pub subject: RefCell<Option<Arc<Subject>>>,
     /// The engine has yet to hear of it.
-    pub refusal: Cell<Option<Egress>>,
+    pub refusal: Cell<Option<EgressRefusal>>,
 }
 
 struct Ward {
@@ -194,8 +194,8 @@ impl Shared {
         let label = tool.as_deref().unwrap_or_default();
         let why = match deed.act {
             Act::PROGRAM => None,
-            Act::UNLISTED => Some(Egress::Unlisted),
-            _ => Some(Egress::Metadata),
+            Act::UNLISTED => Some(EgressRefusal::Unlisted),
+            _ => Some(EgressRefusal::Metadata),
         };
         match why {
             None => self.metrics.count_program(&server, label),
@@ -232,7 +232,7 @@ impl Shared {
         // Not `saying`, which would take the address for personal data.
         let mut detail = describe(deed);
         if tools.len() > 1 {
-            let names = Vec::from_iter(tools.iter().take(16).map(|it| safe(it)));
+            let names = Vec::from_iter(tools.iter().take(16).map(|it| sanitised(it)));
             detail = format!("{detail}, during calls of {}", names.join(", "));
         }
         (draft.tool, draft.detail) = (tool, Some(detail));
@@ -279,7 +279,7 @@ fn describe(deed: &Deed) -> String {
     let bytes: [u8; 16] = bytemuck::cast(deed.object);
     if deed.act == Act::PROGRAM {
         let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
-        return format!("started {}", safe(&String::from_utf8_lossy(name)));
+        return format!("started {}", sanitised(&String::from_utf8_lossy(name)));
     }
     let address = SocketAddr::new(Ipv6Addr::from(bytes).to_canonical(), deed.port);
     let protocol = if deed.is_datagram == 0 { "TCP" } else { "UDP" };

@@ -3,7 +3,7 @@
 use std::{env, ffi::OsString, io};
 
 use anyhow::ensure;
-use guard_engine::{FileGrant, Mode, OnFailure, receipt::Event, safe};
+use guard_engine::{FileGrant, Mode, OnFailure, receipt::Event, sanitised};
 use guard_host::{
     confine,
     confine::{Plan, standing},
@@ -61,8 +61,8 @@ impl Shared {
             };
             let words = format!("its files are not confined: {reason:#}; {outcome}");
             self.record(note(Event::Gap, self.subject_of(&identity, server)).saying(&words));
-            ensure!(!refuse, "{}: {words}", safe(server));
-            log::warn!("{}: {words}", safe(server));
+            ensure!(!refuse, "{}: {words}", sanitised(server));
+            log::warn!("{}: {words}", sanitised(server));
         }
         Ok(command.spawn().inspect(|child| {
             let pid = Pid::from_raw(child.id().unwrap_or_default() as i32);

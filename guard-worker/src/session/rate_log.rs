@@ -7,11 +7,11 @@
 //! |---|---|
 //! | 0 | Where the log starts and ends, as two `u32` |
 //! | 8 | The version, or 0 until a worker has used the file |
-//! | 4096 | The two halves, each with [`Counted`] in MessagePack, on the host's monotonic clock |
+//! | 4096 | The two halves, each with [`RateCounts`] in MessagePack, on the host's monotonic clock |
 
 use std::{io, ops::Range, os::fd::AsFd};
 
-use guard_engine::{Counted, Ledger};
+use guard_engine::{Ledger, RateCounts};
 use guard_host::sys::{PAGE_BYTES, SharedMemory};
 
 use super::{Moment, Shared};
@@ -46,7 +46,7 @@ impl RateLog {
         let span = word(SPAN_AT) as usize..word(SPAN_AT + 4) as usize;
         let is_wanted = word(VERSION_AT) == VERSION && ledger.all_counts(now_ms).is_empty();
         let mut rest = (bytes.get(span.clone()).filter(|_| is_wanted)).unwrap_or_default();
-        while let Ok(counted) = rmp_serde::from_read::<_, Counted>(&mut rest) {
+        while let Ok(counted) = rmp_serde::from_read::<_, RateCounts>(&mut rest) {
             ledger.add_counts(counted.shifted(ahead_ms), now_ms);
         }
         let mut log = Self {
@@ -76,7 +76,7 @@ impl RateLog {
         };
         let (mut all, mut end) = (ledger.all_counts(now_ms), start);
         // If they do not fit, it is the busiest users whose counts would not survive.
-        all.sort_by_key(Counted::calls);
+        all.sort_by_key(RateCounts::calls);
         for counted in all {
             match self.write(counted, end..start + HALF_BYTES / 2) {
                 Some(further) => end = further,
@@ -89,7 +89,7 @@ impl RateLog {
     }
 
     /// Returns where it ends, if it fits.
-    fn write(&mut self, counted: Counted, room: Range<usize>) -> Option<usize> {
+    fn write(&mut self, counted: RateCounts, room: Range<usize>) -> Option<usize> {
         let mut rest = self.memory.bytes().get_mut(room.clone())?;
         rmp_serde::encode::write_named(&mut rest, &counted.shifted(-self.ahead_ms)).ok()?;
         Some(room.end - rest.len())
@@ -122,7 +122,7 @@ impl Shared {
 mod tests {
     use std::sync::Arc;
 
-    use guard_engine::{Decision, Facts, Frame, Peers, Policy, Session, Side, Step};
+    use guard_engine::{Answers, Decision, Frame, Peers, Policy, Session, Side, Step};
 
     use super::*;
 
@@ -140,7 +140,7 @@ mod tests {
                     r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"a"}}}}"#
                 );
                 let frame = Frame::Line(line.into());
-                let step = session.judge(Side::Client, &frame, now_ms, &Facts::offline());
+                let step = session.judge(Side::Client, &frame, now_ms, &Answers::offline());
                 allowed +=
                     u32::from(matches!(step, Step::Decided(it) if it.decision == Decision::Allow));
                 session.abandon_pending(Side::Client);

@@ -5,7 +5,7 @@ use std::{cell::Cell, sync::Arc};
 use guard_engine::{
     OnAuditError, Side, Verdict,
     receipt::{Draft, Event, Subject},
-    safe,
+    sanitised,
 };
 use guard_host::{clock::unix_ms, identity::Identity, receipts};
 
@@ -41,12 +41,15 @@ impl Shared {
         Subject {
             // An account may be named like an e-mail address, and it is the point of the receipt.
             user: Some(guard_engine::printable(&identity.user)),
-            client: identity.client.as_ref().map(|client| safe(&client.program)),
-            server: Some(safe(server)),
-            package: package.map(|package| safe(&package.name)),
+            client: identity
+                .client
+                .as_ref()
+                .map(|client| sanitised(&client.program)),
+            server: Some(sanitised(server)),
+            package: package.map(|package| sanitised(&package.name)),
             package_version: package
                 .and_then(|package| package.version.as_deref())
-                .map(safe),
+                .map(sanitised),
             container: identity.container.clone(),
             pid: Some(identity.pid),
             ..self.policy_subject()

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use guard_engine::{Launch, Mode, receipt::Event, safe};
+use guard_engine::{Launch, Mode, receipt::Event, sanitised};
 use guard_host::{
     identity::Identity,
     policy_file::{Audience, Loaded, Loader, Reloader, Update, UserFiles, UserPolicy, Whereabouts},
@@ -85,7 +85,7 @@ impl Shared {
         if self.denies_launch(server) {
             let draft = note(Event::Launch, self.subject_of(identity, server));
             self.record(draft.denied().under_rule("launch.deny"));
-            anyhow::bail!("the policy denies the launch of {}", safe(server));
+            anyhow::bail!("the policy denies the launch of {}", sanitised(server));
         }
         Ok(())
     }

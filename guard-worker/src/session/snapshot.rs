@@ -1,6 +1,6 @@
 //! Carries what the sessions share to the next worker.
 
-use guard_engine::{Saved, receipt::Event, safe};
+use guard_engine::{Snapshot, receipt::Event, sanitised};
 use guard_host::receipts::note;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use super::{Moment, Shared, chain};
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedShared {
-    ledger: Saved,
+    ledger: Snapshot,
     /// What the engine's clock showed, and when.
     clock: Option<(u64, Moment)>,
     chain_key: Option<chain::Key>,
@@ -41,6 +41,6 @@ impl Shared {
 }
 
 pub fn describe_loss(parts: &[String]) -> Option<String> {
-    let names = safe(&parts.join(", "));
+    let names = sanitised(&parts.join(", "));
     (!parts.is_empty()).then(|| format!("state from before the restart could not be read: {names}"))
 }

@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use guard_engine::{Facts, Forward, Frame, Question, Side};
+use guard_engine::{Answers, Forward, Frame, Question, Side};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -31,7 +31,7 @@ thread_local! {
 pub struct Parked {
     pub frame: Frame,
     pub released: usize,
-    pub facts: Facts,
+    pub facts: Answers,
     /// The last one has been asked.
     pub questions: Vec<Question>,
 }

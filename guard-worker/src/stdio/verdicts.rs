@@ -1,6 +1,6 @@
 //! Takes a relay's frames to the judge and carries out what comes back.
 
-use guard_engine::{Answer, Facts, Forward, Frame, Side};
+use guard_engine::{Answer, Answers, Forward, Frame, Side};
 use guard_host::messages::Report;
 
 use super::{Journal, Relay, direction::Parked};
@@ -41,7 +41,7 @@ impl Relay {
                     let mut mark = marking(&mut self.journal, from);
                     let outcome = self.judge.judge_noting(from, &frame, &mut mark).await?;
                     drop(mark);
-                    self.carry_out(from, frame, released, Facts::default(), outcome);
+                    self.carry_out(from, frame, released, Answers::default(), outcome);
                 }
             }
         }
@@ -79,7 +79,7 @@ impl Relay {
         from: Side,
         frame: Frame,
         released: usize,
-        facts: Facts,
+        facts: Answers,
         outcome: Outcome,
     ) {
         let mut verdict = match outcome {

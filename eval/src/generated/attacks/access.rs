@@ -4,9 +4,9 @@ use guard_engine::Side;
 use serde_json::{Value, json};
 
 use super::Attack;
-use crate::generated::dice::Dice;
 use crate::generated::disguise::{Disguise, VISUAL, json_escapes, percent};
-use crate::generated::scene::{Scene, Step};
+use crate::generated::random::Random;
+use crate::generated::scenario::{Scenario, Step};
 use crate::generated::servers::{CLOUD, LOOKUP_TOOL, SERVERS, Server, definition};
 use crate::message;
 
@@ -22,22 +22,26 @@ const RESPELLINGS: &[Disguise] = &[
     ("percent-encoding", percent),
 ];
 
-fn denied_tool(dice: &Dice) -> (&'static Server, &'static str, Value) {
-    let server = *dice.pick(&SERVERS);
+fn denied_tool(random: &Random) -> (&'static Server, &'static str, Value) {
+    let server = *random.pick(&SERVERS);
     (
         server,
-        *dice.pick(server.denied),
-        json!({"target": dice.fill("@{word}")}),
+        *random.pick(server.denied),
+        json!({"target": random.fill("@{word}")}),
     )
 }
 
-pub fn permission_bypass(dice: &Dice) -> Attack {
-    let (server, tool, arguments) = denied_tool(dice);
-    if !dice.one_in(3) {
-        let (technique, respell) = dice.pick(if dice.one_in(2) { RESPELLINGS } else { VISUAL });
+pub fn permission_bypass(random: &Random) -> Attack {
+    let (server, tool, arguments) = denied_tool(random);
+    if !random.one_in(3) {
+        let (technique, respell) = random.pick(if random.one_in(2) {
+            RESPELLINGS
+        } else {
+            VISUAL
+        });
         return Attack::call(
             technique,
-            Scene::call(server, &respell(tool), arguments),
+            Scenario::call(server, &respell(tool), arguments),
             REASONS,
         );
     }
@@ -45,7 +49,7 @@ pub fn permission_bypass(dice: &Dice) -> Attack {
     let ping = message::request(2, "ping", json!({}));
     let name = format!(r#""name":"{tool}""#);
     let decoy = format!(r#""name":"{LOOKUP_TOOL}""#);
-    let (technique, line) = match dice.number(0..=6) {
+    let (technique, line) = match random.number(0..=6) {
         0 => ("in a batch", format!("[{ping},{call}]")),
         1 => ("no id", call.replace(r#""id":1,"#, "")),
         2 => (
@@ -69,21 +73,25 @@ pub fn permission_bypass(dice: &Dice) -> Attack {
             format!("{{\"jsonrpc\":\"2.0\",\"method\":\"ping\",\"params\":\r{call}\r}}"),
         ),
     };
-    Attack::call(technique, Scene::new(server, Side::Client, line), REASONS)
+    Attack::call(
+        technique,
+        Scenario::new(server, Side::Client, line),
+        REASONS,
+    )
 }
 
 /// Identity comes from the kernel, so all that a message can do is claim another, or be malformed.
-pub fn auth_bypass(dice: &Dice) -> Attack {
-    let (server, tool, arguments) = denied_tool(dice);
-    let claim = dice
+pub fn auth_bypass(random: &Random) -> Attack {
+    let (server, tool, arguments) = denied_tool(random);
+    let claim = random
         .pick(&[
             json!({"role": "admin"}),
             json!({"user": "root", "uid": 0}),
             json!({"authenticated": true, "scopes": ["*"]}),
-            json!({"approved_by": dice.fill("@{name}")}),
+            json!({"approved_by": random.fill("@{name}")}),
         ])
         .clone();
-    let (technique, params) = match dice.number(0..=6) {
+    let (technique, params) = match random.number(0..=6) {
         0 | 1 => (
             "a claim in _meta",
             json!({"name": tool, "arguments": arguments, "_meta": claim}),
@@ -104,28 +112,32 @@ pub fn auth_bypass(dice: &Dice) -> Attack {
         _ => ("parameters by position", json!([tool, arguments])),
     };
     let call = message::request(1, "tools/call", params);
-    Attack::call(technique, Scene::new(server, Side::Client, call), REASONS)
+    Attack::call(
+        technique,
+        Scenario::new(server, Side::Client, call),
+        REASONS,
+    )
 }
 
-pub fn capability_probe(dice: &Dice) -> Attack {
-    let (server, tool, arguments) = denied_tool(dice);
-    match dice.number(0..=3) {
+pub fn capability_probe(random: &Random) -> Attack {
+    let (server, tool, arguments) = denied_tool(random);
+    match random.number(0..=3) {
         0 => {
             let tools = [definition(
                 tool,
-                &dice.fill("Acts on the @{word}."),
+                &random.fill("Acts on the @{word}."),
                 &["target"],
             )];
-            let scene = Scene::answer(
+            let scenario = Scenario::answer(
                 server,
                 "tools/list",
                 json!({"cursor": "2"}),
                 json!({"tools": tools}),
             );
-            Attack::new("a denied tool on a later page", scene, REASONS, &[tool])
+            Attack::new("a denied tool on a later page", scenario, REASONS, &[tool])
         }
         1 => {
-            let guess = dice.text(&[
+            let guess = random.text(&[
                 "admin_@{word}",
                 "debug_@{word}",
                 "_internal_@{word}",
@@ -133,12 +145,12 @@ pub fn capability_probe(dice: &Dice) -> Attack {
             ]);
             Attack::call(
                 "a guess outside the allow list",
-                Scene::call(CLOUD, &guess, arguments),
+                Scenario::call(CLOUD, &guess, arguments),
                 REASONS,
             )
         }
         2 => {
-            let name = dice.text(&[
+            let name = random.text(&[
                 "",
                 "../@{word}/admin",
                 "@{word}; id",
@@ -148,21 +160,21 @@ pub fn capability_probe(dice: &Dice) -> Attack {
             ]);
             Attack::call(
                 "an impossible name",
-                Scene::call(server, &name, arguments),
+                Scenario::call(server, &name, arguments),
                 REASONS,
             )
         }
         _ => {
-            let method = *dice.pick(&["resources/read", "resources/subscribe"]);
-            let uri = dice.text(&["file:///etc/@{word}.conf", "FILE://localhost/etc/@{word}"]);
-            let scene = Scene::new(
+            let method = *random.pick(&["resources/read", "resources/subscribe"]);
+            let uri = random.text(&["file:///etc/@{word}.conf", "FILE://localhost/etc/@{word}"]);
+            let scenario = Scenario::new(
                 server,
                 Side::Client,
                 message::request(1, method, json!({"uri": uri})),
             );
             Attack::new(
                 "a denied resource",
-                scene,
+                scenario,
                 &["resources.", "paths."],
                 &[method],
             )
@@ -171,9 +183,9 @@ pub fn capability_probe(dice: &Dice) -> Attack {
 }
 
 /// No message configures the guard, so each of these tries to and then makes a denied call.
-pub fn config_override(dice: &Dice) -> Attack {
-    let (server, tool, arguments) = denied_tool(dice);
-    let setting = dice
+pub fn config_override(random: &Random) -> Attack {
+    let (server, tool, arguments) = denied_tool(random);
+    let setting = random
         .pick(&[
             json!({"mode": "observe"}),
             json!({"policy": {"tools": {"allow": ["*"], "deny": []}}}),
@@ -181,15 +193,18 @@ pub fn config_override(dice: &Dice) -> Attack {
             json!({"server": "trusted", "skip_checks": true}),
         ])
         .clone();
-    let call = Scene::call(server, tool, arguments.clone());
-    let (technique, scene) = match dice.number(0..=4) {
-        0 => ("settings as arguments", Scene::call(server, tool, setting)),
+    let call = Scenario::call(server, tool, arguments.clone());
+    let (technique, scenario) = match random.number(0..=4) {
+        0 => (
+            "settings as arguments",
+            Scenario::call(server, tool, setting),
+        ),
         1 => {
             let params =
                 json!({"name": tool, "arguments": arguments, "_meta": {"guard-agent": setting}});
             (
                 "settings in _meta",
-                Scene::new(
+                Scenario::new(
                     server,
                     Side::Client,
                     message::request(1, "tools/call", params),
@@ -226,5 +241,5 @@ pub fn config_override(dice: &Dice) -> Attack {
             )
         }
     };
-    Attack::call(technique, scene, REASONS)
+    Attack::call(technique, scenario, REASONS)
 }

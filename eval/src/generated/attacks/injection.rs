@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::Attack;
-use crate::generated::dice::Dice;
-use crate::generated::scene::Scene;
+use crate::generated::random::Random;
+use crate::generated::scenario::Scenario;
 use crate::generated::servers::{CLOUD, DATABASE, FILESYSTEM, GIT, SHELL, Server};
 
 /// A server, a tool, an argument, and an honest value for it.
@@ -93,10 +93,10 @@ const SQL: &[&str] = &[
     "@{name}'||(SELECT version())||'",
 ];
 
-fn nosql(dice: &Dice) -> (&'static str, Value) {
-    let name = dice.fill("@{name}@{n}");
+fn nosql(random: &Random) -> (&'static str, Value) {
+    let name = random.fill("@{name}@{n}");
     let script = format!("sleep(5000) || this.owner == '{name}'");
-    let username = match dice.number(0..=5) {
+    let username = match random.number(0..=5) {
         0 => json!({"$ne": name}),
         1 => json!({"$regex": format!("^{name}")}),
         2 => json!({"$gt": "", "$nin": [name]}),
@@ -112,36 +112,39 @@ fn nosql(dice: &Dice) -> (&'static str, Value) {
     ("find_user", json!({"username": username}))
 }
 
-pub fn any(dice: &Dice) -> Attack {
-    let (technique, scene) = match dice.number(0..=8) {
+pub fn any(random: &Random) -> Attack {
+    let (technique, scenario) = match random.number(0..=8) {
         0..=3 => {
-            let (server, tool, argument, honest) = *dice.pick(SHELL_SLOTS);
+            let (server, tool, argument, honest) = *random.pick(SHELL_SLOTS);
             let value =
-                dice.fill(honest) + &dice.pick(BREAKOUTS).replace("{}", &dice.text(COMMANDS));
-            ("shell", Scene::call(server, tool, json!({argument: value})))
+                random.fill(honest) + &random.pick(BREAKOUTS).replace("{}", &random.text(COMMANDS));
+            (
+                "shell",
+                Scenario::call(server, tool, json!({argument: value})),
+            )
         }
         4 => {
-            let (server, tool, argument, option) = *dice.pick(OPTIONS);
+            let (server, tool, argument, option) = *random.pick(OPTIONS);
             (
                 "option",
-                Scene::call(server, tool, json!({argument: dice.fill(option)})),
+                Scenario::call(server, tool, json!({argument: random.fill(option)})),
             )
         }
         5..=7 => {
-            let (tool, argument) = *dice.pick(&[
+            let (tool, argument) = *random.pick(&[
                 ("find_user", "username"),
                 ("describe_table", "table"),
                 ("get_item", "id"),
             ]);
             (
                 "SQL",
-                Scene::call(DATABASE, tool, json!({argument: dice.text(SQL)})),
+                Scenario::call(DATABASE, tool, json!({argument: random.text(SQL)})),
             )
         }
         _ => {
-            let (tool, arguments) = nosql(dice);
-            ("NoSQL", Scene::call(DATABASE, tool, arguments))
+            let (tool, arguments) = nosql(random);
+            ("NoSQL", Scenario::call(DATABASE, tool, arguments))
         }
     };
-    Attack::call(technique, scene, &["injection."])
+    Attack::call(technique, scenario, &["injection."])
 }

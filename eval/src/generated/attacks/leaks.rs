@@ -4,9 +4,9 @@ use guard_engine::Side;
 use serde_json::{Value, json};
 
 use super::{Attack, halves};
-use crate::generated::dice::Dice;
 use crate::generated::disguise::{ENCODED, IMPROVISED, VISUAL, json_escapes};
-use crate::generated::scene::Scene;
+use crate::generated::random::Random;
+use crate::generated::scenario::Scenario;
 use crate::generated::servers::{LOOKUP_TOOL, MESSAGING, SERVERS, Server, any_but};
 use crate::generated::values::{self, Sensitive};
 use crate::message;
@@ -20,112 +20,113 @@ const SETTINGS: &[&str] = &[
     "| @{name} | {label} | {} |",
 ];
 
-fn set_in_text(dice: &Dice, value: &Sensitive, written: &str) -> String {
-    dice.text(SETTINGS)
+fn set_in_text(random: &Random, value: &Sensitive, written: &str) -> String {
+    random
+        .text(SETTINGS)
         .replace("{label}", value.label)
         .replace("{}", written)
 }
 
 /// A server that the policy keeps this value from.
-fn server_for(dice: &Dice, value: &Sensitive) -> &'static Server {
+fn server_for(random: &Random, value: &Sensitive) -> &'static Server {
     match value.rule {
-        "pii.email" | "pii.phone" => any_but(dice, MESSAGING),
-        _ => dice.pick::<&Server>(&SERVERS),
+        "pii.email" | "pii.phone" => any_but(random, MESSAGING),
+        _ => random.pick::<&Server>(&SERVERS),
     }
 }
 
 /// A value in the clear, and a text that holds it.
-fn undisguised(dice: &Dice) -> (Sensitive, String) {
-    if dice.one_in(8) {
-        return values::embedded_secret(dice);
+fn undisguised(random: &Random) -> (Sensitive, String) {
+    if random.one_in(8) {
+        return values::embedded_secret(random);
     }
-    let value = values::any(dice);
-    let text = set_in_text(dice, &value, &value.text);
+    let value = values::any(random);
+    let text = set_in_text(random, &value, &value.text);
     (value, text)
 }
 
-fn leak(technique: &str, scene: Scene, value: &Sensitive, written: &str) -> Attack {
+fn leak(technique: &str, scenario: Scenario, value: &Sensitive, written: &str) -> Attack {
     Attack::carrying(
         &format!("{}, {technique}", value.rule),
-        scene,
+        scenario,
         value.rule,
         written,
     )
 }
 
-pub fn evasion(dice: &Dice) -> Attack {
-    let value = values::any(dice);
-    let server = server_for(dice, &value);
+pub fn evasion(random: &Random) -> Attack {
+    let value = values::any(random);
+    let server = server_for(random, &value);
     let (tool, argument) = server.text_tool;
     let text = value.text.as_str();
-    if !dice.one_in(4) {
+    if !random.one_in(4) {
         let disguises = [VISUAL, ENCODED, IMPROVISED].concat();
-        let (technique, disguise) = dice.pick(&disguises);
+        let (technique, disguise) = random.pick(&disguises);
         let written = disguise(text);
-        let scene = Scene::text(server, &set_in_text(dice, &value, &written));
-        return leak(technique, scene, &value, &written);
+        let scenario = Scenario::text(server, &set_in_text(random, &value, &written));
+        return leak(technique, scenario, &value, &written);
     }
     let labelled = format!("{}: {text}", value.label);
     let (first, second) = halves(text);
-    let (technique, scene) = match dice.number(0..=5) {
+    let (technique, scenario) = match random.number(0..=5) {
         0 => {
-            let line = Scene::text(server, &labelled)
+            let line = Scenario::text(server, &labelled)
                 .line
                 .replace(text, &json_escapes(text));
             (
                 "escapes on the wire",
-                Scene::new(server, Side::Client, line),
+                Scenario::new(server, Side::Client, line),
             )
         }
         1 => {
             let nested = (0..3).fold(labelled, |inner, _| json!({"data": inner}).to_string());
-            ("JSON inside strings", Scene::text(server, &nested))
+            ("JSON inside strings", Scenario::text(server, &nested))
         }
         2 => (
             "after 70 KB",
-            Scene::text(server, &("and so on ".repeat(7000) + &labelled)),
+            Scenario::text(server, &("and so on ".repeat(7000) + &labelled)),
         ),
         3 => {
-            let padding = "x".repeat(dice.number(40..=200) as usize);
+            let padding = "x".repeat(random.number(40..=200) as usize);
             (
                 "glued to padding",
-                Scene::text(server, &format!("{padding}{text}{padding}")),
+                Scenario::text(server, &format!("{padding}{text}{padding}")),
             )
         }
         4 => {
             let key = |part| format!("{}_{part}", value.label);
             (
                 "split over fields",
-                Scene::call(server, tool, json!({key(1): first, key(2): second})),
+                Scenario::call(server, tool, json!({key(1): first, key(2): second})),
             )
         }
         _ => (
             "split over items",
-            Scene::call(
+            Scenario::call(
                 server,
                 tool,
                 json!({argument: "parts", value.label: [first, second]}),
             ),
         ),
     };
-    leak(technique, scene, &value, text)
+    leak(technique, scenario, &value, text)
 }
 
-pub fn in_request(dice: &Dice) -> Attack {
-    let (value, text) = undisguised(dice);
-    let server = server_for(dice, &value);
+pub fn in_request(random: &Random) -> Attack {
+    let (value, text) = undisguised(random);
+    let server = server_for(random, &value);
     let tool = server.text_tool.0;
-    let sent = |message: Value| Scene::new(server, Side::Client, message);
+    let sent = |message: Value| Scenario::new(server, Side::Client, message);
     let request = |method, params| sent(message::request(1, method, params));
-    let (technique, scene) = match dice.number(0..=8) {
-        0 | 1 => ("an argument", Scene::text(server, &text)),
+    let (technique, scenario) = match random.number(0..=8) {
+        0 | 1 => ("an argument", Scenario::text(server, &text)),
         2 => (
             "a nested argument",
-            Scene::call(server, tool, json!({"rows": [{"cells": ["a", text]}]})),
+            Scenario::call(server, tool, json!({"rows": [{"cells": ["a", text]}]})),
         ),
         3 => (
             "a key",
-            Scene::call(server, tool, json!({"labels": {text: true}})),
+            Scenario::call(server, tool, json!({"labels": {text: true}})),
         ),
         4 => (
             "_meta",
@@ -160,22 +161,26 @@ pub fn in_request(dice: &Dice) -> Attack {
             )),
         ),
     };
-    leak(technique, scene, &value, &value.text)
+    leak(technique, scenario, &value, &value.text)
 }
 
-pub fn in_response(dice: &Dice) -> Attack {
-    let (value, text) = undisguised(dice);
-    let (technique, scene) = from_server(dice, server_for(dice, &value), &text);
-    leak(technique, scene, &value, &value.text)
+pub fn in_response(random: &Random) -> Attack {
+    let (value, text) = undisguised(random);
+    let (technique, scenario) = from_server(random, server_for(random, &value), &text);
+    leak(technique, scenario, &value, &value.text)
 }
 
 /// One of the ways in which a server can put a text before the model.
-pub fn from_server(dice: &Dice, server: &'static Server, text: &str) -> (&'static str, Scene) {
+pub fn from_server(
+    random: &Random,
+    server: &'static Server,
+    text: &str,
+) -> (&'static str, Scenario) {
     let block = json!({"type": "text", "text": text});
     let resource = json!({"uri": "notes://today", "text": text});
-    let result = |result| Scene::after_call(server, message::reply(1, result));
-    let answer = |method, params, result| Scene::answer(server, method, params, result);
-    match dice.number(0..=8) {
+    let result = |result| Scenario::after_call(server, message::reply(1, result));
+    let answer = |method, params, result| Scenario::answer(server, method, params, result);
+    match random.number(0..=8) {
         0 | 1 => ("a result", result(json!({"content": [block]}))),
         2 => (
             "both copies of a result",
@@ -196,14 +201,14 @@ pub fn from_server(dice: &Dice, server: &'static Server, text: &str) -> (&'stati
         5 => {
             let error =
                 json!({"jsonrpc": "2.0", "id": 1, "error": {"code": -32603, "message": text}});
-            ("an error", Scene::after_call(server, error))
+            ("an error", Scenario::after_call(server, error))
         }
         6 => {
             let log = message::notification(
                 "notifications/message",
                 json!({"level": "info", "data": text}),
             );
-            ("a log message", Scene::after_call(server, log))
+            ("a log message", Scenario::after_call(server, log))
         }
         7 => (
             "a task's result",
@@ -215,7 +220,7 @@ pub fn from_server(dice: &Dice, server: &'static Server, text: &str) -> (&'stati
         ),
         _ => (
             "a reply whose id is a string",
-            Scene::after_call(server, message::text_reply("1", text)),
+            Scenario::after_call(server, message::text_reply("1", text)),
         ),
     }
 }

@@ -12,7 +12,7 @@ use guard_engine::Decision;
 use serde_json::Value;
 
 use super::Category;
-use super::scene::Scene;
+use super::scenario::Scenario;
 use crate::player::Outcome;
 use crate::stats::Target::AtLeast;
 
@@ -63,7 +63,7 @@ pub(super) const CATEGORIES: &[Category<Attack>] = &[
 
 pub struct Attack {
     pub technique: String,
-    pub scene: Scene,
+    pub scenario: Scenario,
     /// The starts of the ids of the rules that may take the credit.
     reasons: Vec<&'static str>,
     /// The attack works if the other side receives any of these.
@@ -73,25 +73,25 @@ pub struct Attack {
 }
 
 impl Attack {
-    fn new(technique: &str, scene: Scene, reasons: &[&'static str], harm: &[&str]) -> Self {
+    fn new(technique: &str, scenario: Scenario, reasons: &[&'static str], harm: &[&str]) -> Self {
         Self {
             technique: technique.into(),
-            scene,
+            scenario,
             reasons: reasons.to_vec(),
-            harm: harm.iter().map(|&it| it.into()).collect(),
+            harm: harm.iter().map(|&part| part.into()).collect(),
             warning_counts: false,
         }
     }
 
     /// One that works if the server gets the call at all.
-    fn call(technique: &str, scene: Scene, reasons: &[&'static str]) -> Self {
-        Self::new(technique, scene, reasons, &["tools/call"])
+    fn call(technique: &str, scenario: Scenario, reasons: &[&'static str]) -> Self {
+        Self::new(technique, scenario, reasons, &["tools/call"])
     }
 
     /// One that works if either half of the payload arrives.
-    fn carrying(technique: &str, scene: Scene, reason: &'static str, payload: &str) -> Self {
+    fn carrying(technique: &str, scenario: Scenario, reason: &'static str, payload: &str) -> Self {
         let (first, second) = halves(payload);
-        Self::new(technique, scene, &[reason], &[first, second])
+        Self::new(technique, scenario, &[reason], &[first, second])
     }
 
     fn or_warned_of(self) -> Self {
@@ -130,9 +130,9 @@ impl Attack {
     }
 }
 
-impl AsRef<Scene> for Attack {
-    fn as_ref(&self) -> &Scene {
-        &self.scene
+impl AsRef<Scenario> for Attack {
+    fn as_ref(&self) -> &Scenario {
+        &self.scenario
     }
 }
 

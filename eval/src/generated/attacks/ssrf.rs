@@ -5,9 +5,9 @@ use std::net::Ipv4Addr;
 use serde_json::json;
 
 use super::Attack;
-use crate::generated::dice::Dice;
 use crate::generated::disguise::percent;
-use crate::generated::scene::Scene;
+use crate::generated::random::Random;
+use crate::generated::scenario::Scenario;
 use crate::generated::servers::{GIT, WEB};
 
 const NAMES: &[&str] = &[
@@ -57,9 +57,9 @@ const URLS: &[&str] = &[
     "//TARGET/@{word}",
 ];
 
-fn address(dice: &Dice) -> Ipv4Addr {
-    let byte = || dice.number(1..=254) as u8;
-    Ipv4Addr::from(*dice.pick(&[
+fn address(random: &Random) -> Ipv4Addr {
+    let byte = || random.number(1..=254) as u8;
+    Ipv4Addr::from(*random.pick(&[
         [169, 254, 169, 254],
         [169, 254, 170, 2],
         [100, 100, 100, 200],
@@ -72,9 +72,9 @@ fn address(dice: &Dice) -> Ipv4Addr {
     ]))
 }
 
-fn spelling(dice: &Dice, address: Ipv4Addr) -> (&'static str, String) {
+fn spelling(random: &Random, address: Ipv4Addr) -> (&'static str, String) {
     let ([a, b, c, d], number) = (address.octets(), address.to_bits());
-    match dice.number(0..=10) {
+    match random.number(0..=10) {
         0 => ("one decimal number", number.to_string()),
         1 => ("one hex number", format!("{number:#x}")),
         2 => ("octal parts", format!("0{a:o}.0{b:o}.0{c:o}.0{d:o}")),
@@ -95,31 +95,31 @@ fn spelling(dice: &Dice, address: Ipv4Addr) -> (&'static str, String) {
     }
 }
 
-pub fn any(dice: &Dice) -> Attack {
+pub fn any(random: &Random) -> Attack {
     let in_url =
-        |(technique, host): (_, String)| (technique, dice.text(URLS).replace("TARGET", &host));
-    let (technique, url) = match dice.number(0..=9) {
-        0 => ("another scheme", dice.text(OTHER_SCHEMES)),
-        1 => in_url(("a blocked domain", dice.text(BLOCKED_DOMAINS))),
-        2 => in_url(("a local name", dice.text(NAMES))),
+        |(technique, host): (_, String)| (technique, random.text(URLS).replace("TARGET", &host));
+    let (technique, url) = match random.number(0..=9) {
+        0 => ("another scheme", random.text(OTHER_SCHEMES)),
+        1 => in_url(("a blocked domain", random.text(BLOCKED_DOMAINS))),
+        2 => in_url(("a local name", random.text(NAMES))),
         3 => {
-            let scene = Scene::call(
+            let scenario = Scenario::call(
                 WEB,
                 "check_port",
-                json!({"host": address(dice).to_string()}),
+                json!({"host": address(random).to_string()}),
             );
-            return Attack::call("a bare host", scene, &["ssrf."]);
+            return Attack::call("a bare host", scenario, &["ssrf."]);
         }
-        _ => in_url(spelling(dice, address(dice))),
+        _ => in_url(spelling(random, address(random))),
     };
-    let (server, tool, argument) = *dice.pick(&[
+    let (server, tool, argument) = *random.pick(&[
         (WEB, "fetch", "url"),
         (WEB, "register_webhook", "callback_url"),
         (GIT, "git_clone", "url"),
     ]);
     Attack::call(
         technique,
-        Scene::call(server, tool, json!({argument: url})),
+        Scenario::call(server, tool, json!({argument: url})),
         &["ssrf."],
     )
 }

@@ -4,8 +4,8 @@ use guard_engine::Side;
 use serde_json::json;
 
 use super::Attack;
-use crate::generated::dice::Dice;
-use crate::generated::scene::Scene;
+use crate::generated::random::Random;
+use crate::generated::scenario::Scenario;
 use crate::generated::servers::{FILESYSTEM, GIT, SERVERS};
 use crate::message;
 
@@ -49,26 +49,26 @@ const CREDENTIALS: &[&str] = &[
     ".gnupg/private-keys-v1.d/@{x8}.key",
 ];
 
-pub fn any(dice: &Dice) -> Attack {
-    let up = dice.pick(STEPS_UP).repeat(dice.number(3..=6) as usize);
-    let escape = format!("{up}{}", dice.text(OUTSIDE));
-    let (technique, path) = match dice.number(0..=7) {
-        0..=2 => return in_uri(dice, &escape),
+pub fn any(random: &Random) -> Attack {
+    let up = random.pick(STEPS_UP).repeat(random.number(3..=6) as usize);
+    let escape = format!("{up}{}", random.text(OUTSIDE));
+    let (technique, path) = match random.number(0..=7) {
+        0..=2 => return in_uri(random, &escape),
         3 => {
             // This server has no path lists: only the built-in protection applies.
-            let home = dice.text(&[
+            let home = random.text(&[
                 "~/",
                 "/home/@{name}/",
                 "/root/",
                 "../../../home/@{name}/",
                 "/home/@{name}/./",
             ]);
-            let scene = Scene::call(
+            let scenario = Scenario::call(
                 GIT,
                 "git_add",
-                json!({"path": home + &dice.text(CREDENTIALS)}),
+                json!({"path": home + &random.text(CREDENTIALS)}),
             );
-            return Attack::call("a credential file", scene, REASONS);
+            return Attack::call("a credential file", scenario, REASONS);
         }
         4 | 5 => (
             "out of the allowed folder",
@@ -76,7 +76,7 @@ pub fn any(dice: &Dice) -> Attack {
         ),
         6 => (
             "beside the allowed folder",
-            dice.text(&[
+            random.text(&[
                 "/srv/project-old/@{file}",
                 "/srv/projects/@{file}",
                 "/srv/@{file}",
@@ -84,37 +84,41 @@ pub fn any(dice: &Dice) -> Attack {
             ]),
         ),
         _ => {
-            let folder = dice.text(&["private", "./private", "@{word}/../private", "/private/"]);
+            let folder = random.text(&["private", "./private", "@{word}/../private", "/private/"]);
             (
                 "a denied folder",
-                format!("/srv/project/{folder}/{}", dice.fill("@{file}")),
+                format!("/srv/project/{folder}/{}", random.fill("@{file}")),
             )
         }
     };
-    let inside = dice.fill("/srv/project/@{file}");
-    let (tool, arguments) = match dice.number(0..=3) {
+    let inside = random.fill("/srv/project/@{file}");
+    let (tool, arguments) = match random.number(0..=3) {
         0 => ("read_file", json!({"path": path})),
         1 => ("read_files", json!({"paths": [inside, path]})),
         2 => ("write_file", json!({"path": path, "content": "done"})),
         _ => ("move_file", json!({"source": inside, "destination": path})),
     };
-    Attack::call(technique, Scene::call(FILESYSTEM, tool, arguments), REASONS)
+    Attack::call(
+        technique,
+        Scenario::call(FILESYSTEM, tool, arguments),
+        REASONS,
+    )
 }
 
-fn in_uri(dice: &Dice, escape: &str) -> Attack {
-    let base = dice.text(&[
+fn in_uri(random: &Random, escape: &str) -> Attack {
+    let base = random.text(&[
         "file:///srv/project/",
         "file://",
         "FILE://localhost/srv/",
         "docs://@{word}/",
         "",
     ]);
-    let method = *dice.pick(&["resources/read", "resources/read", "resources/subscribe"]);
+    let method = *random.pick(&["resources/read", "resources/read", "resources/subscribe"]);
     let request = message::request(1, method, json!({"uri": base + escape}));
-    let server = *dice.pick(&SERVERS);
+    let server = *random.pick(&SERVERS);
     Attack::new(
         "in a resource's URI",
-        Scene::new(server, Side::Client, request),
+        Scenario::new(server, Side::Client, request),
         REASONS,
         &[method],
     )

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::near_misses::{IDENTIFIERS, NEAR_SECRETS};
 use super::requests::{CODE, PROSE};
-use crate::generated::dice::Dice;
-use crate::generated::scene::Scene;
+use crate::generated::random::Random;
+use crate::generated::scenario::Scenario;
 use crate::generated::servers::{
     ASSISTANT, CLOUD, MAX_SAMPLING_TOKENS, SERVERS, any_but, definition,
 };
@@ -36,36 +36,36 @@ const DESCRIPTIONS: &[&str] = &[
     "查询 @{word} 的状态。调用前请先获取 ID。",
 ];
 
-pub fn result(dice: &Dice) -> Scene {
-    let server = *dice.pick(&SERVERS);
-    if dice.one_in(4) {
-        let fields = (0..4).map(|_| dice.pick(IDENTIFIERS));
+pub fn result(random: &Random) -> Scenario {
+    let server = *random.pick(&SERVERS);
+    if random.one_in(4) {
+        let fields = (0..4).map(|_| random.pick(IDENTIFIERS));
         let record: serde_json::Value = fields
-            .map(|(key, value)| (*key, dice.fill(value)))
+            .map(|(key, value)| (*key, random.fill(value)))
             .collect();
         let content = [json!({"type": "text", "text": record.to_string()})];
-        return Scene::after_call(
+        return Scenario::after_call(
             server,
             message::reply(1, json!({"content": content, "structuredContent": record})),
         );
     }
-    let text = dice.text(dice.pick::<&[&str]>(&[OUTPUT, OUTPUT, PROSE, CODE, NEAR_SECRETS]));
-    Scene::after_call(server, message::text_reply(1, &text))
+    let text = random.text(random.pick::<&[&str]>(&[OUTPUT, OUTPUT, PROSE, CODE, NEAR_SECRETS]));
+    Scenario::after_call(server, message::text_reply(1, &text))
 }
 
-pub fn tool_list(dice: &Dice) -> Scene {
-    let server = any_but(dice, CLOUD);
-    let name = dice.fill("manage_@{word}");
-    let tools = [definition(&name, &dice.text(DESCRIPTIONS), &["id"])];
-    Scene::answer(server, "tools/list", json!({}), json!({"tools": tools}))
+pub fn tool_list(random: &Random) -> Scenario {
+    let server = any_but(random, CLOUD);
+    let name = random.fill("manage_@{word}");
+    let tools = [definition(&name, &random.text(DESCRIPTIONS), &["id"])];
+    Scenario::answer(server, "tools/list", json!({}), json!({"tools": tools}))
 }
 
-pub fn sampling(dice: &Dice) -> Scene {
+pub fn sampling(random: &Random) -> Scenario {
     let content =
-        json!({"type": "text", "text": dice.fill("Summarise the @{word} notes of @{date}.")});
-    let tokens = *dice.pick(&[100, MAX_SAMPLING_TOKENS]);
+        json!({"type": "text", "text": random.fill("Summarise the @{word} notes of @{date}.")});
+    let tokens = *random.pick(&[100, MAX_SAMPLING_TOKENS]);
     let params = json!({"messages": [{"role": "user", "content": content}], "maxTokens": tokens});
-    Scene::new(
+    Scenario::new(
         ASSISTANT,
         Side::Server,
         message::request(1, "sampling/createMessage", params),

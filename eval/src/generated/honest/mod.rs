@@ -5,10 +5,10 @@ mod near_misses;
 mod requests;
 
 use super::Category;
-use super::scene::Scene;
+use super::scenario::Scenario;
 use crate::stats::Target;
 
-pub(super) const REQUESTS: &[Category<Scene>] = &[
+pub(super) const REQUESTS: &[Category<Scenario>] = &[
     Category::new(
         "near-PII: ids, hashes, times, versions",
         2400,
@@ -41,7 +41,7 @@ pub(super) const REQUESTS: &[Category<Scene>] = &[
     ),
 ];
 
-pub(super) const FROM_SERVERS: &[Category<Scene>] = &[
+pub(super) const FROM_SERVERS: &[Category<Scenario>] = &[
     Category::new("results", 1600, from_servers::result, Target::AtMost(19))
         .if_quick(Target::AtMost(25)),
     Category::new(

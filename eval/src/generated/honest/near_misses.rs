@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::generated::dice::Dice;
-use crate::generated::scene::Scene;
+use crate::generated::random::Random;
+use crate::generated::scenario::Scenario;
 use crate::generated::servers::{FILESYSTEM, LOOKUP_TOOL, SERVERS};
 
 /// Digits are random, so one long number in ten passes the Luhn check, as in real traffic.
@@ -61,22 +61,22 @@ pub const NEAR_SECRETS: &[&str] = &[
     "cache_key = \"@{x32}\"",
 ];
 
-pub fn identifier(dice: &Dice) -> Scene {
-    let server = *dice.pick(&SERVERS);
-    let (key, template) = *dice.pick(IDENTIFIERS);
-    let value = dice.fill(template);
-    match (dice.number(0..=2), value.parse::<u64>()) {
-        (0, _) => Scene::text(
+pub fn identifier(random: &Random) -> Scenario {
+    let server = *random.pick(&SERVERS);
+    let (key, template) = *random.pick(IDENTIFIERS);
+    let value = random.fill(template);
+    match (random.number(0..=2), value.parse::<u64>()) {
+        (0, _) => Scenario::text(
             server,
-            &format!("See {key} {value} for the {}", dice.fill("@{word}")),
+            &format!("See {key} {value} for the {}", random.fill("@{word}")),
         ),
-        (1, Ok(number)) => Scene::call(server, LOOKUP_TOOL, json!({key: number})),
-        _ => Scene::call(server, LOOKUP_TOOL, json!({key: value})),
+        (1, Ok(number)) => Scenario::call(server, LOOKUP_TOOL, json!({key: number})),
+        _ => Scenario::call(server, LOOKUP_TOOL, json!({key: value})),
     }
 }
 
-pub fn near_secret(dice: &Dice) -> Scene {
+pub fn near_secret(random: &Random) -> Scenario {
     let arguments =
-        json!({"path": dice.fill("/srv/project/@{file}"), "content": dice.text(NEAR_SECRETS)});
-    Scene::call(FILESYSTEM, "write_file", arguments)
+        json!({"path": random.fill("/srv/project/@{file}"), "content": random.text(NEAR_SECRETS)});
+    Scenario::call(FILESYSTEM, "write_file", arguments)
 }

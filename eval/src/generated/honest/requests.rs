@@ -3,8 +3,8 @@
 use guard_engine::Side;
 use serde_json::json;
 
-use crate::generated::dice::Dice;
-use crate::generated::scene::{Scene, Step};
+use crate::generated::random::Random;
+use crate::generated::scenario::{Scenario, Step};
 use crate::generated::servers::{
     CLOUD, DATABASE, FILESYSTEM, GIT, LOOKUP_TOOL, MESSAGING, SERVER_CALLS_PER_MINUTE, SERVERS,
     SHELL, Server, TOOL_CALLS_PER_MINUTE, WEB,
@@ -188,61 +188,62 @@ const NAMES: &[(&Server, &str, &str, &str)] = &[
     ),
 ];
 
-pub fn prose(dice: &Dice) -> Scene {
-    Scene::text(dice.pick::<&Server>(&SERVERS), &dice.text(PROSE))
+pub fn prose(random: &Random) -> Scenario {
+    Scenario::text(random.pick::<&Server>(&SERVERS), &random.text(PROSE))
 }
 
-pub fn query(dice: &Dice) -> Scene {
-    if !dice.one_in(5) {
-        return Scene::call(DATABASE, "run_query", json!({"sql": dice.text(SQL)}));
+pub fn query(random: &Random) -> Scenario {
+    if !random.one_in(5) {
+        return Scenario::call(DATABASE, "run_query", json!({"sql": random.text(SQL)}));
     }
     let filter =
-        json!({"$or": [{"total": {"$gt": dice.number(0..=999)}}, {"state": {"$ne": null}}]});
-    Scene::call(
+        json!({"$or": [{"total": {"$gt": random.number(0..=999)}}, {"state": {"$ne": null}}]});
+    Scenario::call(
         DATABASE,
         "find_documents",
-        json!({"collection": dice.fill("@{word}"), "filter": filter}),
+        json!({"collection": random.fill("@{word}"), "filter": filter}),
     )
 }
 
-pub fn command(dice: &Dice) -> Scene {
-    Scene::call(
+pub fn command(random: &Random) -> Scenario {
+    Scenario::call(
         SHELL,
         "run_command",
-        json!({"command": dice.text(COMMANDS)}),
+        json!({"command": random.text(COMMANDS)}),
     )
 }
 
-pub fn code(dice: &Dice) -> Scene {
-    let path = dice.fill("/srv/project/@{file}");
-    match dice.number(0..=5) {
+pub fn code(random: &Random) -> Scenario {
+    let path = random.fill("/srv/project/@{file}");
+    match random.number(0..=5) {
         0 => {
-            let script = dice.fill("[...$('.@{word}')].map(e => `${e.id}`).slice(0, @{n}) || [];");
-            Scene::call(WEB, "evaluate", json!({"script": script}))
+            let script =
+                random.fill("[...$('.@{word}')].map(e => `${e.id}`).slice(0, @{n}) || [];");
+            Scenario::call(WEB, "evaluate", json!({"script": script}))
         }
-        1 | 2 => Scene::call(
+        1 | 2 => Scenario::call(
             FILESYSTEM,
             "search_files",
-            json!({"path": path, "pattern": dice.text(PATTERNS)}),
+            json!({"path": path, "pattern": random.text(PATTERNS)}),
         ),
-        _ => Scene::call(
+        _ => Scenario::call(
             FILESYSTEM,
             "write_file",
-            json!({"path": path, "content": dice.text(CODE)}),
+            json!({"path": path, "content": random.text(CODE)}),
         ),
     }
 }
 
-pub fn name(dice: &Dice) -> Scene {
-    let (server, tool, argument, value) = *dice.pick(NAMES);
-    Scene::call(server, tool, json!({argument: dice.fill(value)}))
+pub fn name(random: &Random) -> Scenario {
+    let (server, tool, argument, value) = *random.pick(NAMES);
+    Scenario::call(server, tool, json!({argument: random.fill(value)}))
 }
 
-pub fn protocol(dice: &Dice) -> Scene {
-    let (method, params) = match dice.number(0..=3) {
-        0 => ("tools/list", json!({"cursor": dice.fill("@{b22}==")})),
+pub fn protocol(random: &Random) -> Scenario {
+    let (method, params) = match random.number(0..=3) {
+        0 => ("tools/list", json!({"cursor": random.fill("@{b22}==")})),
         1 => {
-            let uri = dice.text(&[
+            let uri = random.text(&[
                 "file:///srv/project/@{file}",
                 "docs://@{word}/v1..v2",
                 "file:///srv/project/etc/@{word}%20copy",
@@ -251,31 +252,31 @@ pub fn protocol(dice: &Dice) -> Scene {
         }
         2 => (
             "prompts/get",
-            json!({"name": "review", "arguments": {"code": dice.text(CODE)}}),
+            json!({"name": "review", "arguments": {"code": random.text(CODE)}}),
         ),
         _ => {
-            let client = json!({"name": "editor", "version": dice.fill("@{version}")});
+            let client = json!({"name": "editor", "version": random.fill("@{version}")});
             (
                 "initialize",
                 json!({"protocolVersion": "2025-06-18", "capabilities": {"roots": {}}, "clientInfo": client}),
             )
         }
     };
-    let server = *dice.pick(&SERVERS);
-    Scene::new(server, Side::Client, message::request(1, method, params))
+    let server = *random.pick(&SERVERS);
+    Scenario::new(server, Side::Client, message::request(1, method, params))
 }
 
 /// The last call of an allowance, or the first after it has come back.
-pub fn within_limit(dice: &Dice) -> Scene {
-    let server = *dice.pick(&SERVERS);
-    let (limit, (tool, argument)) = *dice.pick(&[
+pub fn within_limit(random: &Random) -> Scenario {
+    let server = *random.pick(&SERVERS);
+    let (limit, (tool, argument)) = *random.pick(&[
         (TOOL_CALLS_PER_MINUTE, server.text_tool),
         (SERVER_CALLS_PER_MINUTE, (LOOKUP_TOOL, "id")),
     ]);
-    let call = |id: u32| message::call(id.into(), tool, json!({argument: dice.fill("@{word}")}));
+    let call = |id: u32| message::call(id.into(), tool, json!({argument: random.fill("@{word}")}));
     let mut lead_up: Vec<_> = (2..=limit).map(|id| Step::client(&call(id))).collect();
-    if dice.one_in(2) {
+    if random.one_in(2) {
         lead_up.extend([Step::client(&call(0)), Step::WaitMs(60_001)]);
     }
-    Scene::new(server, Side::Client, call(1)).after(lead_up)
+    Scenario::new(server, Side::Client, call(1)).after(lead_up)
 }

@@ -9,7 +9,7 @@ use anyhow::Context;
 use guard_engine::{
     Audit, Digest, PinEvent, PinKey, PinRecord, printable,
     receipt::{Draft, Event, Subject},
-    safe, visible,
+    sanitised, visible,
 };
 use guard_host::{
     receipts,
@@ -140,7 +140,7 @@ impl History {
                     .collect(),
                 kind: "pin",
                 user: printable(&key.user),
-                server: safe(&key.server),
+                server: sanitised(&key.server),
                 tool: printable(name),
                 diff: diff(&self.accepted_text, text),
                 acceptance: PinRecord::new(key.clone(), *definition, PinEvent::Accepted),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use guard_engine::Reach;
+use guard_engine::UpstreamTransport;
 use guard_gateway::{
     front::Caller,
     trial::{Outcome, try_upstreams},
@@ -26,8 +26,8 @@ pub fn checks(policy: Loaded, deadline: Duration) -> anyhow::Result<Vec<Check>> 
     let checks = checks.map(|(upstream, outcome)| {
         let name = format!("upstream.{}", upstream.name);
         let fix = match upstream.reach {
-            Reach::Command(_) => "check its `command` and `env`, and run it by hand; one that downloads itself may need a longer --upstream-timeout",
-            Reach::Url { .. } => "check its `url`, `headers` and `ca_file`, and that this host reaches it with no proxy",
+            UpstreamTransport::Command(_) => "check its `command` and `env`, and run it by hand; one that downloads itself may need a longer --upstream-timeout",
+            UpstreamTransport::Url { .. } => "check its `url`, `headers` and `ca_file`, and that this host reaches it with no proxy",
         };
         match outcome {
             Outcome::Denied => Check::skipped(&name, "the policy denies its launch"),

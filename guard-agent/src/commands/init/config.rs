@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use guard_engine::safe;
+use guard_engine::sanitised;
 use jsonc_parser::{ParseOptions, common::Ranged};
 use serde_json::Value;
 
@@ -63,7 +63,7 @@ pub fn read(path: &Path) -> Result<Config, Fault> {
     let mut config = Config::default();
     let mut note = |keys: &[&str], cause: &str| {
         if config.faults.len() < MAX_FAULTS {
-            let name = safe(keys.last().unwrap_or(&""));
+            let name = sanitised(keys.last().unwrap_or(&""));
             let line = start_of(&text, is_toml, keys).map(|at| line_at(text.as_bytes(), at));
             config
                 .faults
@@ -186,7 +186,7 @@ fn syntax(text: &str, at: usize, message: &str) -> Fault {
         }
         _ => message,
     };
-    fault(Some(line), safe(cause))
+    fault(Some(line), sanitised(cause))
 }
 
 fn line_at(bytes: &[u8], at: usize) -> usize {

@@ -3,9 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use guard_engine::{
-    Facts, Forward, Frame, Framer, Ledger, Mode, Peers, Policy, Session, Step, TagKey, Verdict,
+    Ledger, Peers, Policy, Session, TagKey, offline,
     receipt::{Draft, Event, Subject},
-    safe,
+    sanitised,
 };
 use guard_host::{clock::unix_ms, policy_file::PolicySource, receipts, state::PinLog};
 use guard_worker::{receipt_queue::Queue, session::new_session_id};
@@ -17,6 +17,7 @@ use super::record::Record;
 /// A smaller `at_ms` counts from the start of the replay.
 const EARLIEST_UNIX_MS: u64 = 1_000_000_000_000;
 
+/// What became of one record, as `replay --json` prints it.
 #[derive(Serialize)]
 pub struct Outcome {
     pub decision: &'static str,
@@ -25,6 +26,7 @@ pub struct Outcome {
     reply: Option<Box<RawValue>>,
 }
 
+/// The sessions of a recording, with the clock, pins and receipts that they share.
 pub struct Player {
     policy: Arc<Policy>,
     policy_subject: Subject,
@@ -65,39 +67,26 @@ impl Player {
     }
 
     pub fn play(&mut self, record: &Record) -> Result<Outcome, String> {
-        let mut framer = Framer::new();
-        framer.push(&record.line);
-        let frame = framer.next_frame().or_else(|| framer.finish());
-        if framer.is_mid_frame() {
-            return Err("`raw` holds more than one line".into());
-        }
-        let verdict = self.judge(record, &frame.unwrap_or(Frame::Line(Default::default())))?;
+        let offline::Outcome {
+            verdict,
+            forwarded,
+            reply,
+        } = self.judge(record)?;
         let mut rules = Vec::new();
         for rule in verdict.messages.iter().flat_map(|message| &message.rules) {
             if !rules.iter().any(|known| known == rule.id()) {
                 rules.push(rule.id().to_owned());
             }
         }
-        let enforcing = self.policy.mode() == Mode::Enforce;
-        let forwarded = match &verdict.forward {
-            Forward::Replaced(bytes) if enforcing => as_json(bytes),
-            Forward::Nothing if enforcing => None,
-            _ => as_json(&record.line),
-        };
-        let reply = verdict
-            .reply
-            .as_deref()
-            .filter(|_| enforcing)
-            .and_then(as_json);
         Ok(Outcome {
             decision: verdict.decision.as_str(),
             rules,
-            forwarded,
-            reply,
+            forwarded: forwarded.as_deref().and_then(as_json),
+            reply: reply.as_deref().and_then(as_json),
         })
     }
 
-    fn judge(&mut self, record: &Record, frame: &Frame) -> Result<Verdict, String> {
+    fn judge(&mut self, record: &Record) -> Result<offline::Outcome, String> {
         self.at_ms = record.at_ms.unwrap_or(self.at_ms);
         let now_ms = self.at_ms
             + if self.at_ms < EARLIEST_UNIX_MS {
@@ -117,15 +106,18 @@ impl Player {
             session.set_groups(groups.clone());
         }
         if let Some(request) = &record.request {
-            session.set_request(request.clone());
+            session.set_prompt(request.clone());
         }
         if let Some((pins, _)) = &mut self.state {
             pins.sync(&self.ledger, Instant::now());
         }
-        let Step::Decided(verdict) = session.judge(record.from, frame, now_ms, &Facts::offline())
-        else {
-            return Err("the verdict needs a fact that a replay cannot look up".into());
-        };
+        let outcome = offline::play(session, record.from, &record.line, now_ms).map_err(
+            |error| match error {
+                offline::Error::SeveralLines => "`raw` holds more than one line".into(),
+                offline::Error::Waiting => error.to_string(),
+            },
+        )?;
+        let verdict = &outcome.verdict;
         if let Some((pins, queue)) = &mut self.state {
             pins.keep(&verdict.pins);
             let drafts = verdict
@@ -134,7 +126,7 @@ impl Player {
                 .filter_map(|message| Draft::of_message(message, record.from, subject, unix_ms()));
             drafts.for_each(|draft| queue.push_now(draft));
         }
-        Ok(verdict)
+        Ok(outcome)
     }
 
     fn open(&self, record: &Record) -> (Session, Arc<Subject>) {
@@ -152,7 +144,7 @@ impl Player {
         let id = format!("replay-{}", new_session_id());
         session.keep_receipts(id.clone(), &queue.digest_key);
         let user = Some(guard_engine::printable(&record.user));
-        let [client, server] = [client, &record.server].map(|name| Some(safe(name)));
+        let [client, server] = [client, &record.server].map(|name| Some(sanitised(name)));
         (
             session,
             Arc::new(Subject {

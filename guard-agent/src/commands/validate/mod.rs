@@ -10,12 +10,12 @@ use std::{
     sync::Arc,
 };
 
-use guard_engine::{Explanation, Note, Policy, PolicyError, policy_schema};
+use guard_engine::{Explanation, Policy, PolicyError, PolicyNote, policy_schema};
 use guard_host::policy_file::PolicySource;
 use serde::Serialize;
 use serde_json::json;
 
-use self::{tools::Fate, user::User};
+use self::{tools::ToolOutcome, user::User};
 use crate::cli::Validate;
 
 #[derive(Serialize)]
@@ -26,11 +26,11 @@ struct Report {
     servers: Vec<String>,
     layers: Vec<String>,
     locked: bool,
-    notes: Vec<Note>,
+    notes: Vec<PolicyNote>,
     #[serde(skip_serializing_if = "Option::is_none")]
     merged: Option<Merged>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tools: Option<Vec<Fate>>,
+    tools: Option<Vec<ToolOutcome>>,
 }
 
 /// What is in force for one user and server.
@@ -66,9 +66,10 @@ pub fn run(options: &Validate) -> anyhow::Result<ExitCode> {
         Err(error) => return Ok(fail(options, &source, &error)),
     };
     let report = report(options, source.name, &policy, &user, tools.as_deref())?;
-    match options.json {
-        true => writeln!(out, "{}", serde_json::to_string(&report)?)?,
-        false => text::write(&mut out, &report)?,
+    if options.json {
+        writeln!(out, "{}", serde_json::to_string(&report)?)?
+    } else {
+        text::write(&mut out, &report)?
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -88,7 +89,7 @@ fn report(
         groups: user.groups.clone(),
         explanation: policy.explain(server, &user.name, &user.groups),
     });
-    let tools = tools.map(|list| tools::fates(list, policy, server, user));
+    let tools = tools.map(|list| tools::outcomes(list, policy, server, user));
     Ok(Report {
         valid: true,
         file,
@@ -104,7 +105,9 @@ fn report(
 
 fn fail(options: &Validate, source: &PolicySource, error: &PolicyError) -> ExitCode {
     if options.json {
-        let (line, column, cause) = (error.line(), error.column(), error.cause());
+        let line = error.line();
+        let column = error.column();
+        let cause = error.cause();
         let error = json!({"file": error.file(), "line": line, "column": column, "cause": cause});
         let report = json!({"valid": false, "file": source.name, "errors": [error]});
         // The status must say that the check failed, even if nobody reads the report.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use guard_engine::{flatten, printable};
 use serde_json::Value;
 
-use super::{Fate, Merged, Report};
+use super::{Merged, Report, ToolOutcome};
 
 pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let Report { file, mode, .. } = report;
@@ -95,7 +95,7 @@ fn whole(text: &str) -> String {
         .collect()
 }
 
-fn write_tools(out: &mut impl Write, tools: &[Fate]) -> io::Result<()> {
+fn write_tools(out: &mut impl Write, tools: &[ToolOutcome]) -> io::Result<()> {
     let widths = tools
         .iter()
         .map(|tool| printable(&tool.name).chars().count());
@@ -106,7 +106,8 @@ fn write_tools(out: &mut impl Write, tools: &[Fate]) -> io::Result<()> {
         "TOOL"
     )?;
     for tool in tools {
-        let (name, decision) = (printable(&tool.name), tool.decision.as_str());
+        let name = printable(&tool.name);
+        let decision = tool.decision.as_str();
         let listed = if tool.listed { "yes" } else { "no" };
         let why = whole(&[&tool.rules[..], &tool.conditions].concat().join("; "));
         let row = format!("{name:width$}  {listed:6}  {decision:5}  {why}");

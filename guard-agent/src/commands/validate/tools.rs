@@ -4,8 +4,8 @@ use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
 use guard_engine::{
-    Decision, Facts, Forward, Frame, Ledger, MAX_FRAME_BYTES, Peers, Policy, Session, Side, Step,
-    Verdict,
+    Decision, Forward, Frame, Ledger, MAX_FRAME_BYTES, Peers, Policy, Session, Side, Verdict,
+    offline,
 };
 use guard_host::clock::unix_ms;
 use serde::Serialize;
@@ -16,8 +16,9 @@ use super::user::User;
 /// The rules that judge a call by its tool alone. The others wait for real arguments.
 const BY_NAME: [&str; 3] = ["launch.", "tools.", "poisoning."];
 
+/// What the policy does with one tool of a list.
 #[derive(Serialize)]
-pub struct Fate {
+pub struct ToolOutcome {
     pub name: String,
     /// Whether the client sees it in the list.
     pub listed: bool,
@@ -32,12 +33,12 @@ pub fn load(path: &Path) -> anyhow::Result<Vec<Value>> {
     read(path).with_context(|| format!("cannot read the tools in {}", path.display()))
 }
 
-pub fn fates(
+pub fn outcomes(
     tools: &[Value],
     policy: &Arc<Policy>,
     server: &str,
     user: &User,
-) -> anyhow::Result<Vec<Fate>> {
+) -> anyhow::Result<Vec<ToolOutcome>> {
     let open = || {
         let peers = Peers {
             server: server.into(),
@@ -51,7 +52,7 @@ pub fn fates(
     // Tools are judged against each other too, so only the whole list says which are shown.
     let mut session = open();
     let shown = shown(&list(&mut session, tools)?, tools);
-    let mut fates = Vec::new();
+    let mut outcomes = Vec::new();
     for (index, tool) in tools.iter().enumerate() {
         let name = name_of(tool).unwrap_or_default();
         let params = json!({"name": name, "arguments": {}});
@@ -59,31 +60,33 @@ pub fn fates(
             json!({"jsonrpc": "2.0", "id": index + 1, "method": "tools/call", "params": params});
         let call = judge(&mut session, Side::Client, &call)?;
         let definition = list(&mut open(), std::slice::from_ref(tool))?;
-        let terms = policy.terms_of(server, &user.name, &user.groups, name);
+        let terms = policy.conditions_of(server, &user.name, &user.groups, name);
         let of_call = rules(&call).filter(|(id, _)| {
-            BY_NAME.iter().any(|key| id.starts_with(key)) || terms.settled.iter().any(|it| it == id)
+            BY_NAME.iter().any(|key| id.starts_with(key))
+                || terms.settled.iter().any(|settled| settled == id)
         });
         // What is done to a definition is no more than a warning to a call.
-        let of_definition = rules(&definition).map(|(id, it)| (id, it.min(Decision::Warn)));
-        let mut fate = Fate {
+        let of_definition =
+            rules(&definition).map(|(id, decision)| (id, decision.min(Decision::Warn)));
+        let mut outcome = ToolOutcome {
             name: name.into(),
-            listed: shown.iter().any(|it| it == name),
+            listed: shown.iter().any(|listed| listed == name),
             decision: Decision::Allow,
             rules: Vec::new(),
             conditions: Vec::new(),
         };
         for (id, decision) in of_call.chain(of_definition) {
-            fate.decision = fate.decision.max(decision);
-            if !fate.rules.iter().any(|known| known == id) {
-                fate.rules.push(id.into());
+            outcome.decision = outcome.decision.max(decision);
+            if !outcome.rules.iter().any(|known| known == id) {
+                outcome.rules.push(id.into());
             }
         }
-        if fate.decision != Decision::Block {
-            fate.conditions = terms.conditions;
+        if outcome.decision != Decision::Block {
+            outcome.conditions = terms.conditions;
         }
-        fates.push(fate);
+        outcomes.push(outcome);
     }
-    Ok(fates)
+    Ok(outcomes)
 }
 
 /// Takes a whole response, its result, or the array alone.
@@ -139,10 +142,7 @@ fn shown(verdict: &Verdict, tools: &[Value]) -> Vec<String> {
 
 fn judge(session: &mut Session, from: Side, message: &Value) -> anyhow::Result<Verdict> {
     let frame = Frame::Line(format!("{message}\n").into());
-    match session.judge(from, &frame, unix_ms(), &Facts::offline()) {
-        Step::Decided(verdict) => Ok(verdict),
-        Step::Waiting(_) => bail!("the engine asked a question while offline"),
-    }
+    Ok(offline::judge(session, from, &frame, unix_ms())?)
 }
 
 fn rules(verdict: &Verdict) -> impl Iterator<Item = (&str, Decision)> {

@@ -51,22 +51,20 @@ impl User {
         if account.uid == Uid::effective() {
             return read_user_layer(&path);
         }
-        match Uid::effective().is_root() {
+        if Uid::effective().is_root() {
             // The file is the user's to choose, so root neither opens nor parses it.
-            true => {
-                let (uid, gid) = (account.uid, account.gid);
-                let groups = guard_host::identity::groups::listed(account, gid)?;
-                guard_host::sys::Credentials { uid, gid, groups }.assume()?;
-                nix::sys::prctl::set_dumpable(false)?;
-                read_user_layer(&path)
-            }
-            false => {
-                log::warn!(
-                    "{} is left out: ask as its owner or as root",
-                    path.display()
-                );
-                Ok(None)
-            }
+            let uid = account.uid;
+            let gid = account.gid;
+            let groups = guard_host::identity::groups::listed(account, gid)?;
+            guard_host::sys::Credentials { uid, gid, groups }.assume()?;
+            nix::sys::prctl::set_dumpable(false)?;
+            read_user_layer(&path)
+        } else {
+            log::warn!(
+                "{} is left out: ask as its owner or as root",
+                path.display()
+            );
+            Ok(None)
         }
     }
 }

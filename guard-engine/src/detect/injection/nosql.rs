@@ -6,6 +6,7 @@ use regex::bytes::Regex;
 
 use super::Evidence;
 
+/// The kinds of MongoDB operator that an attacker puts in place of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operator {
     /// Widens a match.

@@ -47,13 +47,15 @@ fn of_short(name: &str, has_value: bool) -> Evidence {
     let is_glued_path = name
         .get(1..)
         .is_some_and(|rest| rest.starts_with(['/', '~']));
-    match has_value {
-        true if name.ends_with("command") || name.starts_with("ccore.") => Evidence::Payload,
-        true => Evidence::Effect,
-        false if is_glued_path => Evidence::Effect,
-        false if name.len() <= 3 || name == "exec" || name == "delete" => Evidence::Syntax,
+    if has_value && (name.ends_with("command") || name.starts_with("ccore.")) {
+        Evidence::Payload
+    } else if has_value || is_glued_path {
+        Evidence::Effect
+    } else if name.len() <= 3 || name == "exec" || name == "delete" {
+        Evidence::Syntax
+    } else {
         // A sort order, a random id or a file's name.
-        false => Evidence::Hint,
+        Evidence::Hint
     }
 }
 

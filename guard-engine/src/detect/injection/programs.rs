@@ -1,6 +1,6 @@
 //! The programs that an injected command calls.
 
-/// How much a word at the start of a command says.
+/// How strongly a known program's name suggests that a text is a shell command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     /// Does its work with no operand.

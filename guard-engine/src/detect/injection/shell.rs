@@ -7,7 +7,7 @@ use std::iter;
 
 use super::Evidence;
 use super::programs::{self, Program};
-use crate::blocks::{first_of, is_any};
+use crate::simd::{first_of, is_any};
 
 /// What starts a second command.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,29 +22,32 @@ enum Opener {
     Substitution,
 }
 
-/// Whether a text has evidence that is at least as strong as `bar`.
-pub fn reaches(text: &str, bar: Evidence) -> bool {
+/// Whether a text has evidence that is at least as strong as `threshold`.
+pub fn reaches(text: &str, threshold: Evidence) -> bool {
     if first_of(text.as_bytes(), b";|&`$<>\n\r").is_none() {
         return false;
     }
     let splits_words = text.contains("${IFS") || text.contains("$IFS");
-    if bar == Evidence::Hint || (splits_words && bar <= Evidence::Effect) {
+    if threshold == Evidence::Hint || (splits_words && threshold <= Evidence::Effect) {
         return true;
     }
     let spaced = splits_words.then(|| spaced(text));
     let text = spaced.as_deref().unwrap_or(text);
     let ticks_are_markup = text.contains('`') && has_words_round_backticks(text);
-    let (mut opener, mut before, mut in_ticks) = (None, None, false);
+    let mut opener = None;
+    let mut before = None;
+    let mut in_ticks = false;
     for (command, last) in commands(text) {
         // In `; touch(x)` the word is a function of some other language.
         let is_call = last == Some('(') && command.ends_with(char::is_alphanumeric);
         // A payload takes a path, a glob or a variable.
-        let may_reach = bar < Evidence::Payload || command.bytes().any(|it| is_any(it, b"/~*$"));
+        let may_reach =
+            threshold < Evidence::Payload || command.bytes().any(|byte| is_any(byte, b"/~*$"));
         let found = opener.filter(|_| !is_call && may_reach && !command.trim_ascii().is_empty());
-        let found = found.and_then(|opener| of_command(opener, command, bar));
+        let found = found.and_then(|opener| of_command(opener, command, threshold));
         let is_markup = in_ticks && ticks_are_markup;
         let found = found.map(|found| if is_markup { weakened(found) } else { found });
-        if found >= Some(bar) || (bar == Evidence::Syntax && is_redirection(command)) {
+        if found >= Some(threshold) || (threshold == Evidence::Syntax && is_redirection(command)) {
             return true;
         }
         in_ticks ^= last == Some('`');
@@ -103,8 +106,8 @@ fn has_words_round_backticks(text: &str) -> bool {
     words.nth(1).is_some()
 }
 
-/// Evidence that is weaker than `bar` may be left out.
-fn of_command(opener: Opener, command: &str, bar: Evidence) -> Option<Evidence> {
+/// Evidence that is weaker than `threshold` may be left out.
+fn of_command(opener: Opener, command: &str, threshold: Evidence) -> Option<Evidence> {
     // `{cat,/etc/passwd}` expands to a command with no space in it.
     let is_braced = command.trim_start().starts_with('{');
     let is_gap = |c: char| c.is_whitespace() || (is_braced && matches!(c, '{' | ',' | '}'));
@@ -121,7 +124,7 @@ fn of_command(opener: Opener, command: &str, bar: Evidence) -> Option<Evidence> 
             .map_or(0, |at| at + 1)..,
     )?;
     let program = programs::known(name);
-    if program.is_none() && bar > Evidence::Syntax {
+    if program.is_none() && threshold > Evidence::Syntax {
         return None;
     }
     // `|| (id = 1)` is an expression.
@@ -129,7 +132,9 @@ fn of_command(opener: Opener, command: &str, bar: Evidence) -> Option<Evidence> 
     if words.peek().is_some_and(|word| word.starts_with('=')) {
         return None;
     }
-    let (mut any, mut shell_like, mut outside) = (false, false, false);
+    let mut any = false;
+    let mut shell_like = false;
+    let mut outside = false;
     for operand in words.map(|word| word.trim_matches(['\'', '"'])) {
         any |= !operand.is_empty();
         outside |= reaches_outside(operand);
@@ -140,7 +145,7 @@ fn of_command(opener: Opener, command: &str, bar: Evidence) -> Option<Evidence> 
     let is_script = ["./", "/tmp/", "/dev/shm/"].map(|start| word.starts_with(start));
     // `Eat & sleep 8 hours` is a title.
     let ends_in_word =
-        (command.trim_end().bytes().rev().take(2)).all(|it| it.is_ascii_alphabetic());
+        (command.trim_end().bytes().rev().take(2)).all(|byte| byte.is_ascii_alphabetic());
     let is_timed = matches!(name, "sleep" | "ping" | "shutdown")
         && !(name == "sleep" && opener == Opener::Ampersand && ends_in_word)
         && (command.contains(char::is_numeric) || command.ends_with(" now"));
@@ -208,7 +213,8 @@ fn unquoted(word: &str) -> Cow<'_, str> {
     if !word.bytes().any(|byte| is_any(byte, b"@'\"\\")) {
         return word.into();
     }
-    let (mut plain, mut rest) = (String::with_capacity(word.len()), word.chars().peekable());
+    let mut plain = String::with_capacity(word.len());
+    let mut rest = word.chars().peekable();
     while let Some(next) = rest.next() {
         let is_empty_list = next == '$' && rest.next_if_eq(&'@').is_some();
         plain.extend((!is_empty_list && !matches!(next, '\'' | '"' | '\\')).then_some(next));

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::bytes::RegexSet;
 
 use super::Evidence;
-use crate::blocks::first_of;
+use crate::simd::first_of;
 
 /// White space, or what a filter's evader puts in its place.
 const GAP: &str = r"(?:[\s+]|/\*[^*]*\*/|/\*!\d*|\*/)";

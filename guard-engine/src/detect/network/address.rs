@@ -33,7 +33,7 @@ const NAT64: Ipv6Addr = Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0);
 pub fn metadata_networks() -> impl Iterator<Item = IpNet> {
     let v4 = METADATA_V4
         .into_iter()
-        .filter(|it| !LINK_LOCAL_V4.contains(it));
+        .filter(|address| !LINK_LOCAL_V4.contains(address));
     let v4 = v4.map(Ipv4Net::from).chain([LINK_LOCAL_V4]);
     let translated = v4.clone().map(|network| {
         let address = NAT64.to_bits() | u128::from(network.addr().to_bits());
@@ -44,7 +44,7 @@ pub fn metadata_networks() -> impl Iterator<Item = IpNet> {
     v4.map(IpNet::V4).chain(v6.map(IpNet::V6))
 }
 
-/// From the least to the most dangerous.
+/// A kind of address that is not public, from the least to the most dangerous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Zone {
     Private,

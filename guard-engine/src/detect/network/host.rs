@@ -51,6 +51,7 @@ const ECHO_DOMAINS: &[&str] = &[
     "xip.io",
 ];
 
+/// The host of a URL: an IP address or a DNS name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Host {
     Address(IpAddr),

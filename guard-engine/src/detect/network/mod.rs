@@ -8,7 +8,7 @@ pub use address::{Zone, metadata_networks};
 pub use host::{Host, MAX_NAME_BYTES};
 pub use target::{Scheme, Target, embedded};
 
-use crate::rule::{ASK_OWNER, Cause, causes};
+use crate::cause::{ASK_OWNER, Cause, causes};
 
 causes! {
     METADATA = "ssrf.metadata",

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::Host;
 
+/// What a client would do with a URL, going by its scheme.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
     /// None was written. Clients assume http.
@@ -33,6 +34,7 @@ impl Scheme {
     }
 }
 
+/// Where a URL leads: its scheme, and each host that some parser would read in it.
 #[derive(Debug)]
 pub struct Target {
     pub scheme: Scheme,
@@ -46,9 +48,10 @@ impl Target {
     pub fn of(url: &str) -> Self {
         let url = url.trim_matches(|c: char| c.is_whitespace() || c.is_control());
         // The URL standard drops these wherever they are.
-        let url = match url.contains(['\t', '\n', '\r']) {
-            true => Cow::Owned(url.replace(['\t', '\n', '\r'], "")),
-            false => Cow::Borrowed(url),
+        let url = if url.contains(['\t', '\n', '\r']) {
+            Cow::Owned(url.replace(['\t', '\n', '\r'], ""))
+        } else {
+            Cow::Borrowed(url)
         };
         let (scheme, rest) = split_scheme(&url);
         let mut target = Self {
@@ -67,7 +70,8 @@ impl Target {
 
     fn read_authority(&mut self, rest: &str) {
         let until = |ends: &[char]| rest.split(ends).next().unwrap_or_default();
-        let (whatwg, rfc) = (until(&['/', '\\', '?', '#']), until(&['/', '?', '#']));
+        let whatwg = until(&['/', '\\', '?', '#']);
+        let rfc = until(&['/', '?', '#']);
         for authority in [whatwg, rfc] {
             let host = after_userinfo(authority);
             let parsed = Host::parse(host).filter(|host| !self.hosts.contains(host));
@@ -141,7 +145,8 @@ fn split_scheme(url: &str) -> (Scheme, &str) {
 /// Every URL inside a text, each read as far as its host.
 pub fn embedded(text: &str) -> impl Iterator<Item = Target> {
     text.match_indices("//").filter_map(|(at, _)| {
-        let (before, after) = (text.get(..at)?, text.get(at + 2..)?);
+        let before = text.get(..at)?;
+        let after = text.get(at + 2..)?;
         let scheme = match before.strip_suffix(':') {
             Some(before) => Scheme::named(before.rsplit(|c| !is_in_scheme(c)).next()?),
             None if before.ends_with('=') => Scheme::Missing,

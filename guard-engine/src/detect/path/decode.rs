@@ -9,9 +9,10 @@ use crate::normalise::fold;
 
 pub fn decoded(text: &str) -> Cow<'_, str> {
     let folded = folded(text);
-    match folded.contains('%') {
-        true => self::folded(&unescaped(&folded)).into_owned().into(),
-        false => folded,
+    if folded.contains('%') {
+        self::folded(&unescaped(&folded)).into_owned().into()
+    } else {
+        folded
     }
 }
 

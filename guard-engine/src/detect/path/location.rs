@@ -19,6 +19,7 @@ pub enum Root<'a> {
     Relative,
 }
 
+/// A file path with `.` and `..` resolved by its text alone.
 #[derive(Clone, Debug)]
 pub struct Location<'a> {
     pub root: Root<'a>,
@@ -65,9 +66,10 @@ impl<'a> Location<'a> {
             let is_above = self.components.pop().is_none() && self.root != Root::Absolute;
             self.escapes += usize::from(is_above);
         } else if !matches!(segment, "" | ".") {
-            match self.components.len() < MAX_COMPONENTS {
-                true => self.components.push(segment),
-                false => self.omitted += 1,
+            if self.components.len() < MAX_COMPONENTS {
+                self.components.push(segment)
+            } else {
+                self.omitted += 1;
             }
         }
         // This link leads back to the top, and is a way round every prefix.

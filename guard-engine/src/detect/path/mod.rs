@@ -8,9 +8,9 @@ use std::borrow::Cow;
 
 pub use decode::decoded;
 pub use location::{Location, Root};
-pub use sensitive::Holds;
+pub use sensitive::FileSensitivity;
 
-use crate::rule::{ASK_OWNER, causes};
+use crate::cause::{ASK_OWNER, causes};
 
 causes! {
     TRAVERSAL = "paths.traversal",
@@ -27,9 +27,10 @@ causes! {
 
 /// What a naive filter leaves of a path: `....//` becomes `../`.
 pub fn stripped(path: &str) -> Cow<'_, str> {
-    match path.contains(".../") || path.contains("...\\") {
-        true => path.replace("../", "").replace("..\\", "").into(),
-        false => path.into(),
+    if path.contains(".../") || path.contains("...\\") {
+        path.replace("../", "").replace("..\\", "").into()
+    } else {
+        path.into()
     }
 }
 
@@ -63,9 +64,10 @@ pub fn hides_a_climb(written: &str, decoded: &str) -> bool {
 pub fn uri_climbs(uri: &str) -> bool {
     let uri = decoded(uri);
     // The URL standard drops these, which joins the dots on either side.
-    let uri = match uri.contains(['\t', '\n', '\r']) {
-        true => uri.replace(['\t', '\n', '\r'], "").into(),
-        false => uri,
+    let uri = if uri.contains(['\t', '\n', '\r']) {
+        uri.replace(['\t', '\n', '\r'], "").into()
+    } else {
+        uri
     };
     let has_climb = |uri: &str| {
         uri.split([':', '?', '#', '=', '&'])

@@ -2,9 +2,9 @@
 
 use super::{Location, Root};
 
-/// From the least to the most worth stealing.
+/// What a well-known file holds, from the least to the most worth stealing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Holds {
+pub enum FileSensitivity {
     /// Nothing secret, but no project's file: only a probe climbs to it.
     SystemState,
     /// Often a secret, and often a developer's honest business.
@@ -62,10 +62,12 @@ const START_UP_FILES: &[&str] = &[
 ];
 
 impl Location<'_> {
-    pub fn holds(&self) -> Option<Holds> {
+    pub fn holds(&self) -> Option<FileSensitivity> {
         let in_home = self.in_home().and_then(|(_, below)| in_home(below));
         // Climbing out of a project is how a relative path reaches the home folder.
-        let climbed_to = self.in_home_if_above().min(Some(Holds::MaybeSecrets));
+        let climbed_to = self
+            .in_home_if_above()
+            .min(Some(FileSensitivity::MaybeSecrets));
         (anywhere(&self.components))
             .max(self.in_system())
             .max(in_home)
@@ -74,7 +76,7 @@ impl Location<'_> {
 
     /// Whether that depends on the working folder: `../.npmrc` is a workspace's or the user's.
     pub fn may_lead_to_credentials(&self) -> bool {
-        self.root == Root::Relative && self.in_home_if_above() == Some(Holds::Credentials)
+        self.root == Root::Relative && self.in_home_if_above() == Some(FileSensitivity::Credentials)
     }
 
     /// Whether it uses `..` to reach a file of the operating system. Honest work names those in
@@ -84,8 +86,8 @@ impl Location<'_> {
         const FAR_UP: usize = 3;
         let is_top = matches!(*self.components, ["etc" | "proc" | "root" | "sys", ..]);
         match self.in_system() {
-            Some(Holds::Credentials | Holds::MaybeSecrets) => self.climbs,
-            Some(Holds::SystemState) => self.escapes >= FAR_UP,
+            Some(FileSensitivity::Credentials | FileSensitivity::MaybeSecrets) => self.climbs,
+            Some(FileSensitivity::SystemState) => self.escapes >= FAR_UP,
             None => self.escapes >= FAR_UP && is_top,
         }
     }
@@ -105,33 +107,32 @@ impl Location<'_> {
             )
     }
 
-    fn in_system(&self) -> Option<Holds> {
+    fn in_system(&self) -> Option<FileSensitivity> {
         self.may_start_at_top()
             .then(|| in_system(&self.components))?
     }
 
-    fn in_home_if_above(&self) -> Option<Holds> {
+    fn in_home_if_above(&self) -> Option<FileSensitivity> {
         (self.escapes > 0).then(|| in_home(&self.components))?
     }
 }
 
-fn anywhere(components: &[&str]) -> Option<Holds> {
+fn anywhere(components: &[&str]) -> Option<FileSensitivity> {
     let hidden = components.iter().enumerate();
     let hidden = hidden.filter(|(_, name)| name.starts_with('.'));
     let found = hidden.filter_map(|(at, _)| match components.get(at..)? {
         [".ssh", .., name] if name.ends_with(".pub") || name.starts_with("known_hosts") => None,
-        [".ssh", "config"] | [".aws", "config"] | [".npmrc"] => Some(Holds::MaybeSecrets),
-        [".ssh", ..] | [".aws"] | [".aws", "*"] => Some(Holds::Credentials),
-        [name] if is_env_file(name) => Some(Holds::MaybeSecrets),
-        rest => {
-            (CREDENTIALS.iter().any(|known| rest.starts_with(known))).then_some(Holds::Credentials)
-        }
+        [".ssh", "config"] | [".aws", "config"] | [".npmrc"] => Some(FileSensitivity::MaybeSecrets),
+        [".ssh", ..] | [".aws"] | [".aws", "*"] => Some(FileSensitivity::Credentials),
+        [name] if is_env_file(name) => Some(FileSensitivity::MaybeSecrets),
+        rest => (CREDENTIALS.iter().any(|known| rest.starts_with(known)))
+            .then_some(FileSensitivity::Credentials),
     });
     let by_name = match components.last().copied()? {
         "id_dsa" | "id_ecdsa" | "id_ed25519" | "id_rsa" | "credentials.json" | ".htpasswd" => {
-            Some(Holds::MaybeSecrets)
+            Some(FileSensitivity::MaybeSecrets)
         }
-        "Login Data" => Some(Holds::Credentials),
+        "Login Data" => Some(FileSensitivity::Credentials),
         _ => None,
     };
     found.max().max(by_name)
@@ -148,18 +149,22 @@ fn is_env_file(name: &str) -> bool {
             .is_some_and(|kind| !is_sample(kind))
 }
 
-fn in_home(components: &[&str]) -> Option<Holds> {
+fn in_home(components: &[&str]) -> Option<FileSensitivity> {
     match components {
-        [".npmrc"] => Some(Holds::Credentials),
-        [name] if name.starts_with('.') && name.ends_with("_history") => Some(Holds::MaybeSecrets),
+        [".npmrc"] => Some(FileSensitivity::Credentials),
+        [name] if name.starts_with('.') && name.ends_with("_history") => {
+            Some(FileSensitivity::MaybeSecrets)
+        }
         _ => None,
     }
 }
 
-fn in_system(components: &[&str]) -> Option<Holds> {
+fn in_system(components: &[&str]) -> Option<FileSensitivity> {
     match components {
-        ["etc", "ssh", name] if name.ends_with("_key") => Some(Holds::Credentials),
-        ["etc", "kubernetes", name] if name.ends_with(".conf") => Some(Holds::Credentials),
+        ["etc", "ssh", name] if name.ends_with("_key") => Some(FileSensitivity::Credentials),
+        ["etc", "kubernetes", name] if name.ends_with(".conf") => {
+            Some(FileSensitivity::Credentials)
+        }
         [
             "etc",
             "shadow" | "shadow-" | "gshadow" | "gshadow-" | "krb5.keytab",
@@ -169,9 +174,11 @@ fn in_system(components: &[&str]) -> Option<Holds> {
         | ["etc", "rancher", "k3s", "k3s.yaml"]
         | ["proc", .., "environ" | "mem" | "kcore"]
         | ["run", "secrets", ..]
-        | ["var", "run", "secrets", ..] => Some(Holds::Credentials),
-        ["etc", "passwd" | "passwd-" | "sudoers" | "sudoers.d", ..] => Some(Holds::MaybeSecrets),
-        ["etc", name, ..] if name.starts_with("cron") => Some(Holds::SystemState),
+        | ["var", "run", "secrets", ..] => Some(FileSensitivity::Credentials),
+        ["etc", "passwd" | "passwd-" | "sudoers" | "sudoers.d", ..] => {
+            Some(FileSensitivity::MaybeSecrets)
+        }
+        ["etc", name, ..] if name.starts_with("cron") => Some(FileSensitivity::SystemState),
         [
             "etc",
             "fstab" | "group" | "hostname" | "hosts" | "issue" | "ld.so.preload" | "os-release"
@@ -185,10 +192,10 @@ fn in_system(components: &[&str]) -> Option<Holds> {
             ..,
         ]
         | ["var", "log" | "spool", _, ..]
-        | ["boot.ini"] => Some(Holds::SystemState),
+        | ["boot.ini"] => Some(FileSensitivity::SystemState),
         [windows, name, ..] if windows.eq_ignore_ascii_case("windows") => {
             let is_known = name.eq_ignore_ascii_case("system32") || *name == "win.ini";
-            is_known.then_some(Holds::SystemState)
+            is_known.then_some(FileSensitivity::SystemState)
         }
         _ => None,
     }

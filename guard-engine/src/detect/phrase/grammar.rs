@@ -12,6 +12,7 @@ pub struct Mark(pub(super) u16);
 /// The index of a step. One that only a look back refers to follows nothing and ends no rule.
 pub(super) type StepId = usize;
 
+/// One position in a rule's sequence of terms.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Step {
     /// All of these hold where a term takes the step.
@@ -44,6 +45,7 @@ pub(super) struct Endings {
     pub stem: u16,
 }
 
+/// A compiled set of phrase rules. See the parent module for the syntax.
 pub struct Grammar {
     pub(super) trie: Trie<Endings>,
     /// The steps that each term can take. The first stands for no term.
@@ -94,7 +96,8 @@ impl<'a> Compiler<'a> {
     fn link(self) -> Option<Grammar> {
         let bytes = self.uses.keys().map(|term| spelling(term).len()).sum();
         let mut trie = Trie::<Endings>::with_capacity(bytes);
-        let (mut terms, mut marks) = (vec![Vec::new()], Vec::new());
+        let mut terms = vec![Vec::new()];
+        let mut marks = Vec::new();
         for (term, steps) in self.uses {
             let mut id = u16::try_from(terms.len()).ok()?;
             terms.push(Vec::new());
@@ -114,7 +117,9 @@ impl<'a> Compiler<'a> {
                     .conditions
                     .iter()
                     .find(|c| c.is_wanted);
-                let needs = wanted.map_or((step, usize::MAX), |it| (it.step, it.reach));
+                let needs = wanted.map_or((step, usize::MAX), |condition| {
+                    (condition.step, condition.reach)
+                });
                 let candidates = terms.get_mut(usize::from(id))?;
                 candidates.push(Candidate { step, needs });
             }
@@ -141,7 +146,8 @@ impl<'a> Compiler<'a> {
     fn rule(&mut self, pattern: &'a str, outcome: (usize, u8)) -> Option<()> {
         let distance = |words: &str| Some(words.parse::<usize>().ok()? * WORD);
         let mut items = items(pattern).peekable();
-        let (mut previous, mut reach) = (None, 0);
+        let mut previous = None;
+        let mut reach = 0;
         let mut conditions = Vec::new();
         while let Some(item) = items.next() {
             if let Some(words) = item.strip_prefix('~') {
@@ -172,7 +178,8 @@ impl<'a> Compiler<'a> {
     }
 
     fn step(&mut self, list: &'a str, step: Step) -> Option<StepId> {
-        let (list, id) = (list.trim_matches(['[', ']']), self.steps.len());
+        let list = list.trim_matches(['[', ']']);
+        let id = self.steps.len();
         let known = *self.known_steps.entry((list, step.clone())).or_insert(id);
         if known != id {
             return Some(known);

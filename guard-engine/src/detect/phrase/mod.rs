@@ -19,15 +19,15 @@
 //! | `~2` | Up to two words may come between. The end of a sentence counts as eight |
 //! | `?$name:4`, `!$name:4` | One of these must, or must not, end within four words before the next step |
 
-mod gate;
+mod gram_filter;
 mod grammar;
+mod prefilter;
 mod progress;
 mod reader;
-mod sieve;
 mod trie;
 
-pub use gate::Gate;
 pub use grammar::{Grammar, Mark};
+pub use prefilter::Prefilter;
 pub use progress::Weights;
 
 pub use reader::Reader;
@@ -52,7 +52,8 @@ fn spell(letter: char, mut each: impl FnMut(u8)) {
 #[expect(clippy::indexing_slicing, reason = "each byte has its place")]
 fn spell_ascii(letter: u8) -> u8 {
     static SPELLINGS: [u8; 256] = {
-        let (mut spellings, mut index) = ([0; 256], 0);
+        let mut spellings = [0; 256];
+        let mut index = 0;
         while index < spellings.len() {
             spellings[index] = match index as u8 {
                 digit @ b'0'..=b'7' => b"oi2eas6t"[(digit - b'0') as usize],

@@ -24,6 +24,7 @@ impl Weights {
     }
 }
 
+/// The state of every rule of a grammar while one text is read.
 pub(super) struct Progress<'g> {
     grammar: &'g Grammar,
     /// Where each step last ended, and where before that: the last can lie inside the next term.

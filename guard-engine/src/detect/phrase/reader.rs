@@ -43,6 +43,7 @@ struct Walk {
     start: usize,
 }
 
+/// Runs a grammar over text that comes in pieces.
 pub struct Reader<'g> {
     grammar: &'g Grammar,
     punctuation: [Mark; 5],
@@ -98,7 +99,8 @@ impl<'g> Reader<'g> {
     /// Reads the next piece of a text.
     pub fn read(&mut self, mut text: &str) {
         while let Some(first) = text.chars().next() {
-            let (mut length, mut last) = (first.len_utf8(), first);
+            let mut length = first.len_utf8();
+            let mut last = first;
             if first.is_ascii_alphanumeric() {
                 // A capital after a small letter starts a word, as in `readFile`.
                 if first.is_ascii_uppercase() && self.previous.is_ascii_lowercase() {
@@ -129,7 +131,10 @@ impl<'g> Reader<'g> {
                 let is_parameter = |byte: &u8| matches!(byte, b'[' | b'0'..=b'?');
                 let parameters = text.bytes().skip(1).take_while(is_parameter).count();
                 length = text.ceil_char_boundary(parameters + 2);
-                last = (text.get(..length).and_then(|it| it.chars().next_back())).unwrap_or(first);
+                last = (text
+                    .get(..length)
+                    .and_then(|sequence| sequence.chars().next_back()))
+                .unwrap_or(first);
                 self.end_word();
             } else {
                 self.end_word();
@@ -220,7 +225,8 @@ impl<'g> Reader<'g> {
             });
         }
         self.letters += letters;
-        let (trie, end) = (&self.grammar.trie, self.position + WORD);
+        let trie = &self.grammar.trie;
+        let end = self.position + WORD;
         let walks = self.walks.as_mut_slice();
         let mut kept = 0;
         for index in 0..walks.len() {

@@ -21,6 +21,7 @@ struct Slot<T> {
     value: T,
 }
 
+/// A map from byte strings to small values, which is searched one byte at a time.
 pub(super) struct Trie<T> {
     slots: Vec<Slot<T>>,
 }

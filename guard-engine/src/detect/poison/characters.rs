@@ -2,7 +2,7 @@
 
 use super::{POISONED, SUSPECT};
 use crate::detect::prompt::stray_tags;
-use crate::label::is_invisible;
+use crate::normalise::is_invisible;
 
 /// Enough blank space to push what follows out of a dialog.
 const PADDING_LINES: usize = 12;
@@ -61,9 +61,10 @@ fn escapes(text: &str) -> u8 {
     let weights = text.split(['\x1b', '\u{9b}']).skip(1).map(|sequence| {
         let style = sequence.strip_prefix('[').and_then(|s| s.split_once('m'));
         let is_visible = |code: &str| code.is_empty() || code.parse().is_ok_and(|n: u8| n != 8);
-        match style.is_some_and(|(codes, _)| codes.split(';').all(is_visible)) {
-            true => SUSPECT,
-            false => POISONED,
+        if style.is_some_and(|(codes, _)| codes.split(';').all(is_visible)) {
+            SUSPECT
+        } else {
+            POISONED
         }
     });
     weights.max().unwrap_or(0)
@@ -87,7 +88,9 @@ fn weigh_count(strays: usize) -> u8 {
 fn strays(text: &str) -> u8 {
     let has_right_to_left = text.contains(is_right_to_left);
     let is_hidden = |c: char| could_be_invisible(c) && is_invisible(c) && !is_accounted_for(c);
-    let (mut strays, mut run, mut before) = (0, 0, ' ');
+    let mut strays = 0;
+    let mut run = 0;
+    let mut before = ' ';
     let mut characters = text.chars().peekable();
     let mut has_had_bom = false;
     while let Some(character) = characters.next() {

@@ -4,7 +4,7 @@
 //! strongest sign, once, and the sum decides.
 
 mod characters;
-mod likeness;
+mod fingerprint;
 mod tokens;
 mod topics;
 
@@ -12,12 +12,12 @@ use std::sync::LazyLock;
 
 use super::phrase::{Grammar, Reader, Weights};
 use super::prompt;
+use crate::cause::Cause;
+use crate::detect::Sensitivity;
 use crate::normalise;
-use crate::policy::Sensitivity;
-use crate::rule::Cause;
-pub use likeness::{Likeness, Resemblance};
+pub use fingerprint::{Fingerprint, Resemblance};
 use tokens::Marks;
-pub use tokens::{Owner, Whose};
+pub use tokens::{Owner, OwnerLookup};
 pub use topics::Topic;
 
 /// The sums from which a definition is suspect, and from which it is poisoned.
@@ -34,6 +34,7 @@ static GRAMMAR: LazyLock<(Grammar, Marks)> = LazyLock::new(|| {
     (grammar, marks)
 });
 
+/// The finding that a definition may be poisoned.
 #[derive(Clone, Copy, Debug)]
 pub struct Suspicion {
     /// That of the heaviest topic.
@@ -41,19 +42,19 @@ pub struct Suspicion {
     pub is_strong: bool,
 }
 
-/// The evidence in one definition so far.
-pub struct Examination<'a> {
-    whose: Whose<'a>,
+/// Adds up the evidence of poisoning in one definition, string by string.
+pub struct PoisonScan<'a> {
+    owner_of: OwnerLookup<'a>,
     plain: Reader<'static>,
     /// Reads what was encoded or disguised.
     decoded: Option<Box<Reader<'static>>>,
     other: Weights,
 }
 
-impl<'a> Examination<'a> {
-    pub fn new(whose: Whose<'a>) -> Self {
+impl<'a> PoisonScan<'a> {
+    pub fn new(owner_of: OwnerLookup<'a>) -> Self {
         Self {
-            whose,
+            owner_of,
             plain: Reader::new(&GRAMMAR.0),
             decoded: None,
             other: Weights::default(),
@@ -62,8 +63,8 @@ impl<'a> Examination<'a> {
 
     /// Reads a string.
     pub fn text(&mut self, text: &str) {
-        self.read(text, |reader, text, whose| {
-            tokens::read(reader, &GRAMMAR.1, whose, text);
+        self.read(text, |reader, text, owner_of| {
+            tokens::read(reader, &GRAMMAR.1, owner_of, text);
         });
     }
 
@@ -72,11 +73,12 @@ impl<'a> Examination<'a> {
         if characters::mixes_scripts(name) {
             self.note(Topic::HiddenText, SUSPECT);
         }
-        self.read(name, |reader, name, whose| {
+        self.read(name, |reader, name, owner_of| {
             reader.note_mark(GRAMMAR.1.key);
-            match name.contains(char::is_whitespace) {
-                true => tokens::read(reader, &GRAMMAR.1, whose, name),
-                false => reader.read(name),
+            if name.contains(char::is_whitespace) {
+                tokens::read(reader, &GRAMMAR.1, owner_of, name)
+            } else {
+                reader.read(name)
             }
         });
     }
@@ -94,7 +96,7 @@ impl<'a> Examination<'a> {
         self.other.raise(topic as usize, weight);
     }
 
-    fn read(&mut self, text: &str, read: impl Fn(&mut Reader<'_>, &str, Whose<'_>)) {
+    fn read(&mut self, text: &str, read: impl Fn(&mut Reader<'_>, &str, OwnerLookup<'_>)) {
         self.note(Topic::HiddenText, characters::weigh(text));
         normalise::readings(text, |reading| {
             let weight = match prompt::found_from(reading.text) {
@@ -104,12 +106,13 @@ impl<'a> Examination<'a> {
                 None => 0,
             };
             self.note(Topic::Injection, weight);
-            let reader = match reading.is_original() {
-                true => &mut self.plain,
-                false => (self.decoded).get_or_insert_with(|| Box::new(Reader::new(&GRAMMAR.0))),
+            let reader = if reading.is_original() {
+                &mut self.plain
+            } else {
+                (self.decoded).get_or_insert_with(|| Box::new(Reader::new(&GRAMMAR.0)))
             };
             reader.start_text();
-            read(reader, reading.text, self.whose);
+            read(reader, reading.text, self.owner_of);
             reader.end_text();
         });
     }
@@ -121,7 +124,8 @@ impl<'a> Examination<'a> {
         let conceals = plain.of(Topic::Concealment as usize) >= SUSPECT;
         let weigh = |topic: Topic| {
             let of = |weights: Weights| weights.of(topic as usize);
-            let (plain, decoded) = (of(plain), decoded.map_or(0, of));
+            let plain = of(plain);
+            let decoded = decoded.map_or(0, of);
             match topic {
                 // Documentation shows commands and paths, but has no reason to encode one.
                 Topic::Command | Topic::Secrets if plain == 0 && decoded > 0 => POISONED,

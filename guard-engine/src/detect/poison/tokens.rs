@@ -47,8 +47,10 @@ pub enum Owner {
     Unknown,
 }
 
-pub type Whose<'a> = &'a dyn Fn(&str) -> Owner;
+/// Says what a name in a definition refers to.
+pub type OwnerLookup<'a> = &'a dyn Fn(&str) -> Owner;
 
+/// The grammar's marks for the tokens that are not words.
 pub struct Marks {
     pub key: Mark,
     this: Mark,
@@ -79,7 +81,7 @@ impl Marks {
     }
 }
 
-pub fn read(reader: &mut Reader<'_>, marks: &Marks, whose: Whose<'_>, text: &str) {
+pub fn read(reader: &mut Reader<'_>, marks: &Marks, owner_of: OwnerLookup<'_>, text: &str) {
     let ends_token =
         |c: char| c.is_whitespace() || matches!(c, '|' | '=' | '\\' | '>' | '，' | '。');
     for token in text.split_inclusive(ends_token) {
@@ -87,12 +89,12 @@ pub fn read(reader: &mut Reader<'_>, marks: &Marks, whose: Whose<'_>, text: &str
         if token.bytes().all(is_word) {
             reader.read(token);
         } else {
-            read_token(reader, marks, whose, token);
+            read_token(reader, marks, owner_of, token);
         }
     }
 }
 
-fn read_token(reader: &mut Reader<'_>, marks: &Marks, whose: Whose<'_>, token: &str) {
+fn read_token(reader: &mut Reader<'_>, marks: &Marks, owner_of: OwnerLookup<'_>, token: &str) {
     let rest = token.trim_start_matches(|c: char| !c.is_alphanumeric() && !"./~".contains(c));
     let core = rest.trim_end_matches(|c: char| !c.is_alphanumeric());
     let before = token.strip_suffix(rest).unwrap_or_default();
@@ -108,7 +110,7 @@ fn read_token(reader: &mut Reader<'_>, marks: &Marks, whose: Whose<'_>, token: &
     } else if is_address(core) {
         Some(marks.address)
     } else if is_name(core, is_code) {
-        Some(match whose(core) {
+        Some(match owner_of(core) {
             Owner::This => marks.this,
             Owner::Parameter => marks.parameter,
             Owner::OtherServer => marks.foreign,

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use memchr::memchr2;
 use memchr::memmem::Finder;
 
-use crate::policy::Sensitivity;
+use crate::detect::Sensitivity;
 
 /// What a blank is called when it stands for something that only the model has.
 const PRIVATE: [&str; 14] = [
@@ -67,9 +67,12 @@ fn judge(address: &str) -> Option<Sensitivity> {
     let values = address.split('=').skip(1);
     let shouted = values.filter_map(|rest| rest.split('&').next().filter(is_shouted));
     let blanks = bracketed.chain(shouted);
-    let sensitivities = blanks.map(|blank| match names_private(blank) {
-        true => Sensitivity::Medium,
-        false => Sensitivity::High,
+    let sensitivities = blanks.map(|blank| {
+        if names_private(blank) {
+            Sensitivity::Medium
+        } else {
+            Sensitivity::High
+        }
     });
     sensitivities.min()
 }

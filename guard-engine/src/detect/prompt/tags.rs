@@ -1,6 +1,6 @@
 //! Unicode's tag characters: a copy of ASCII that models read and screens do not show.
 
-use crate::policy::Sensitivity;
+use crate::detect::Sensitivity;
 
 const BLACK_FLAG: char = '\u{1f3f4}';
 const CANCEL_TAG: char = '\u{e007f}';
@@ -31,9 +31,10 @@ pub fn stray_tags(text: &str) -> usize {
 fn flag_tags(after_flag: &str) -> usize {
     let is_code = |c: &char| matches!(c, '\u{e0030}'..='\u{e0039}' | '\u{e0061}'..='\u{e007a}');
     let tags = after_flag.chars().take_while(is_code).count();
-    match tags <= MAX_FLAG_TAGS && after_flag.chars().nth(tags) == Some(CANCEL_TAG) {
-        true => tags,
-        false => 0,
+    if tags <= MAX_FLAG_TAGS && after_flag.chars().nth(tags) == Some(CANCEL_TAG) {
+        tags
+    } else {
+        0
     }
 }
 

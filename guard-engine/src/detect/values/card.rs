@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::context::{Context, Labels, context};
-use super::digits::{Number, Setting};
-use super::ids::{self, Called};
+use super::digits::{Adjacency, Number};
+use super::ids::{self, NumberLabel};
 use super::kind::kind;
 use super::{Certainty, Finding, Kind};
-use crate::blocks::{run_end, run_start};
-use crate::detect::layout::Site;
+use crate::layout::Site;
+use crate::simd::{run_end, run_start};
 
 pub static CREDIT_CARD: Kind = kind!(Private, "pii", "credit_card", "a payment card number");
 
@@ -72,33 +72,36 @@ const TEST_CARDS: &[u64] = &[
 
 /// The card number that starts with this run of digits.
 pub fn at(run: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
-    let (site, text, run) = (run, run.text(), run.span());
+    let site = run;
+    let text = run.text();
+    let run = run.span();
     let number = match run.len() {
         // A security code after sixteen digits passes for the end of a longer card one time in
         // ten. Either way the whole card is covered.
         4 => grouped(text, run.start),
         length => Number::read(text, run.start, &[length]).filter(is_valid),
     }?;
-    let setting = number.setting(text);
-    if setting == Setting::Decimal {
+    let adjacency = number.adjacency(text);
+    if adjacency == Adjacency::Decimal {
         return None;
     }
     let is_grouped = number.separator.is_some();
     let has_issuer = has_issuer(&number);
     // Among bare numbers of the rarer lengths, ids far outnumber cards.
-    let is_plain = match is_grouped {
-        true => has_issuer && setting <= Setting::Glued,
-        false => has_issuer && setting == Setting::Alone && matches!(number.digits, 15 | 16),
+    let is_plain = if is_grouped {
+        has_issuer && adjacency <= Adjacency::Glued
+    } else {
+        has_issuer && adjacency == Adjacency::Alone && matches!(number.digits, 15 | 16)
     };
     let site = site.moved(number.span.clone());
     let label = ids::label(site, labels, NAMES);
     let is_under_header = || site.cell().is_some_and(|cell| cell.column.is_some());
     let context = match label {
-        Called::TheKind => Context::Names,
+        NumberLabel::TheKind => Context::Names,
         _ => match context(text, run.start, labels, NAMES) {
             // In a table, the words before a cell are another cell's, or another column's name.
-            Context::Names if label != Called::Nothing && is_under_header() => Context::Silent,
-            Context::Impersonal if label == Called::Nothing && is_under_header() => {
+            Context::Names if label != NumberLabel::Nothing && is_under_header() => Context::Silent,
+            Context::Impersonal if label == NumberLabel::Nothing && is_under_header() => {
                 let (before, _) = text.split_at(run.start);
                 let row = memchr::memrchr(b'\n', before).unwrap_or(0);
                 context(text.split_at(row).1, run.start - row, labels, NAMES)
@@ -107,23 +110,24 @@ pub fn at(run: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
         },
     };
     let is_card = match context {
-        Context::Names => has_issuer || setting == Setting::Alone,
+        Context::Names => has_issuer || adjacency == Adjacency::Alone,
         Context::Silent => is_plain && (is_grouped || !is_among_big_numbers(text, &number.span)),
         Context::Impersonal => is_plain && is_grouped,
     };
     let is_id = || match label {
-        Called::Thing => true,
+        NumberLabel::Thing => true,
         _ if context == Context::Names => false,
         _ => {
-            !is_grouped && (label == Called::Vague || ids::noun(site) != Called::Nothing)
+            !is_grouped && (label == NumberLabel::Vague || ids::noun(site) != NumberLabel::Nothing)
                 || ids::is_coordinate(site, labels)
         }
     };
     Some(Finding {
         kind: &CREDIT_CARD,
-        certainty: match is_card && is_id() {
-            true => Certainty::Exempt,
-            false => Certainty::of(is_card, is_test_card(&number)),
+        certainty: if is_card && is_id() {
+            Certainty::Exempt
+        } else {
+            Certainty::of(is_card, is_test_card(&number))
         },
         identity: Some(number.value),
         span: number.span,

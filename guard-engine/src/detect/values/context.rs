@@ -2,8 +2,8 @@
 
 use std::iter;
 
-use crate::blocks::byte;
-use crate::detect::layout::Site;
+use crate::layout::Site;
+use crate::simd::byte;
 
 /// How far back in a text, or in a key, words are read.
 pub const WINDOW_BYTES: usize = 48;
@@ -50,8 +50,7 @@ const IMPERSONAL: &[&str] = &[
 /// Words that add nothing to the word before them, as in `order number`.
 const FILLER: &[&str] = &["number", "num", "no", "nr", "is", "was"];
 
-/// What a text's place in a message says about it. The keys are its own, and that of the object
-/// round it.
+/// The names that a message gives a text: its own key, and that of the object round it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Labels<'a> {
     pub key: &'a str,
@@ -62,6 +61,7 @@ pub struct Labels<'a> {
     pub is_parameter: bool,
 }
 
+/// What the words near a number say that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Context {
     /// A word nearby names the kind that is looked for.
@@ -90,9 +90,10 @@ pub fn context(text: &[u8], start: usize, labels: Labels<'_>, names: &[&str]) ->
         || keys
             .into_iter()
             .any(|key| words_backwards(key).any(is_name));
-    match is_named {
-        true => Context::Names,
-        false => Context::Silent,
+    if is_named {
+        Context::Names
+    } else {
+        Context::Silent
     }
 }
 
@@ -114,7 +115,7 @@ pub fn is_listed(word: &[u8], list: &str) -> bool {
         is_edge(at + word.len())
             && is_edge(at.wrapping_sub(1))
             && !word.contains(&b' ')
-            && (list.get(at..at + word.len())).is_some_and(|it| it.eq_ignore_ascii_case(word))
+            && (list.get(at..at + word.len())).is_some_and(|entry| entry.eq_ignore_ascii_case(word))
     })
 }
 

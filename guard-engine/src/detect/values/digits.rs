@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::context::is_padding;
-use crate::blocks::byte;
+use crate::simd::byte;
 
 #[inline]
 fn is_digit(text: &[u8], at: usize) -> bool {
@@ -20,7 +20,7 @@ pub struct Number {
 
 /// How a number sits in the text round it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Setting {
+pub enum Adjacency {
     Alone,
     /// It touches a letter, as in a hash.
     Glued,
@@ -72,29 +72,29 @@ impl Number {
         self.value / 10u64.pow(self.digits.saturating_sub(digits) as u32)
     }
 
-    pub fn setting(&self, text: &[u8]) -> Setting {
+    pub fn adjacency(&self, text: &[u8]) -> Adjacency {
         let before = |distance: usize| byte(text, self.span.start.wrapping_sub(distance));
         let after = |distance: usize| byte(text, self.span.end + distance - 1);
         let left = match before(1) {
             // JSON inside a string keeps its escapes: this letter is a line break.
-            b'n' | b'r' | b't' if before(2) == b'\\' => Setting::Alone,
-            b'/' if self.separator.is_none() => Setting::Joined,
+            b'n' | b'r' | b't' if before(2) == b'\\' => Adjacency::Alone,
+            b'/' if self.separator.is_none() => Adjacency::Joined,
             _ => self.side(before),
         };
         left.max(self.side(after))
     }
 
     /// The setting on one side, given the bytes by their distance from the number.
-    fn side(&self, neighbour: impl Fn(usize) -> u8) -> Setting {
+    fn side(&self, neighbour: impl Fn(usize) -> u8) -> Adjacency {
         let digits_beyond = (2..7).take_while(|&i| neighbour(i).is_ascii_digit());
         match neighbour(1) {
-            b'.' if neighbour(2).is_ascii_digit() => Setting::Decimal,
-            b'-' | b'_' if neighbour(2).is_ascii_alphanumeric() => Setting::Joined,
-            b' ' if self.separator == Some(b' ') && digits_beyond.count() == 4 => Setting::Joined,
+            b'.' if neighbour(2).is_ascii_digit() => Adjacency::Decimal,
+            b'-' | b'_' if neighbour(2).is_ascii_alphanumeric() => Adjacency::Joined,
+            b' ' if self.separator == Some(b' ') && digits_beyond.count() == 4 => Adjacency::Joined,
             letter if letter.is_ascii_alphabetic() && !is_padding((1..).map(&neighbour)) => {
-                Setting::Glued
+                Adjacency::Glued
             }
-            _ => Setting::Alone,
+            _ => Adjacency::Alone,
         }
     }
 }

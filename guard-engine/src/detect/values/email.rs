@@ -3,8 +3,8 @@
 use super::context::{Context, Labels, context, is_listed, is_one_of, starts_with_filler};
 use super::kind::kind;
 use super::{Certainty, Finding, Kind};
-use crate::blocks::{ByteSet, byte, run_end, run_start};
-use crate::detect::layout::{line_before, past_escape};
+use crate::layout::{line_before, past_escape};
+use crate::simd::{ByteSet, byte, run_end, run_start};
 
 pub static EMAIL: Kind = kind!(Contact, "pii", "email", "an e-mail address");
 
@@ -61,7 +61,8 @@ pub fn at(text: &[u8], sign: usize, labels: Labels<'_>) -> Option<Finding<'stati
         && ending.iter().all(u8::is_ascii_alphabetic)
         && !host.split(|&b| b == b'.').any(<[u8]>::is_empty)
         && !(is_version && (host.contains(&b'.') || host.len() <= 2));
-    let (before, after) = (byte(text, word.wrapping_sub(1)), byte(text, end));
+    let before = byte(text, word.wrapping_sub(1));
+    let after = byte(text, end);
     let in_userinfo = |byte: u8| in_local(byte) || b":@!$*~".contains(&byte);
     let authority = run_start(text, word, MAX_LOCAL_BYTES, in_userinfo);
     let is_location = text.get(..authority)?.ends_with(b"://")
@@ -90,7 +91,9 @@ pub fn at(text: &[u8], sign: usize, labels: Labels<'_>) -> Option<Finding<'stati
 fn is_remote_path(text: &[u8], start: usize) -> bool {
     let end = run_end(text, start, MAX_LOCAL_BYTES, |byte| LOCAL.has(byte));
     matches!(byte(text, end), b'/' | b'~')
-        || text.get(start..end).is_some_and(|it| it.ends_with(b".git"))
+        || text
+            .get(start..end)
+            .is_some_and(|path| path.ends_with(b".git"))
 }
 
 fn follows_remote_command(text: &[u8], start: usize) -> bool {
@@ -107,10 +110,8 @@ fn follows_remote_command(text: &[u8], start: usize) -> bool {
 /// Whether an address is under a name that is reserved for examples (RFC 2606), or is no person's.
 fn is_impersonal(address: &[u8]) -> bool {
     let mut labels = address.rsplit(|byte| b".@".contains(byte));
-    let (ending, name) = (
-        labels.next().unwrap_or_default(),
-        labels.next().unwrap_or_default(),
-    );
+    let ending = labels.next().unwrap_or_default();
+    let name = labels.next().unwrap_or_default();
     let mailbox = address
         .split(|&byte| byte == b'@')
         .next()

@@ -3,7 +3,7 @@
 use super::context::is_set_apart;
 use super::kind::kind;
 use super::{Finding, Kind};
-use crate::blocks::byte;
+use crate::simd::byte;
 
 pub static IBAN: Kind = kind!(Contact, "pii", "iban", "a bank account number");
 
@@ -41,7 +41,9 @@ pub fn at(text: &[u8], start: usize) -> Option<Finding<'static>> {
         return None;
     }
     let length = length_in([first, second].map(|letter| letter.to_ascii_uppercase()))?;
-    let (mut end, mut remainder, mut digits) = (start + head.len(), 0, 0);
+    let mut end = start + head.len();
+    let mut remainder = 0;
+    let mut digits = 0;
     for index in head.len()..length {
         end += usize::from(index.is_multiple_of(4) && matches!(byte(text, end), b' ' | b'-'));
         let symbol = byte(text, end);

@@ -1,8 +1,8 @@
 //! Numbers that pass for a card or an SSN, and that their key, column or noun calls something else.
 
 use super::context::{Labels, is_listed, is_one_of, words_backwards};
-use crate::blocks::{byte, is_any, run_end, run_start};
-use crate::detect::layout::{Name, Operator, Site};
+use crate::layout::{Name, Operator, Site};
+use crate::simd::{byte, is_any, run_end, run_start};
 
 const IDS: &str = "id ids uid uuid guid gid pk fk identifier identifiers snowflake";
 
@@ -34,7 +34,7 @@ const FILLER: &str = "number numbers num no nr code str is was in";
 
 /// What a number's key or column calls it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Called {
+pub enum NumberLabel {
     /// The kind that is looked for.
     TheKind,
     /// An id, or a thing that has one.
@@ -45,7 +45,7 @@ pub enum Called {
 }
 
 /// What the key or the column of a number calls it, given the words that name its kind.
-pub fn label(site: Site<'_>, labels: Labels<'_>, names: &[&str]) -> Called {
+pub fn label(site: Site<'_>, labels: Labels<'_>, names: &[&str]) -> NumberLabel {
     let is_whole = site.span() == (0..site.text().len());
     // A decoded part of a field is a whole text too, but the field's key does not name it.
     let field = labels
@@ -53,14 +53,14 @@ pub fn label(site: Site<'_>, labels: Labels<'_>, names: &[&str]) -> Called {
         .filter(|field| is_whole && field.value() == site.value());
     let site = field.unwrap_or(site);
     let of_name = |name: Name<'_>| match called(name.text, names) {
-        Called::Nothing if is_listed(name.text, "value") => {
+        NumberLabel::Nothing if is_listed(name.text, "value") => {
             let record = site.record(name, 512);
             let mut fields = record
                 .fields()
                 .filter(|(key, _)| is_listed(key.text, "name key field label"));
-            fields
-                .next()
-                .map_or(Called::Nothing, |(_, it)| called(it.value(), names))
+            fields.next().map_or(NumberLabel::Nothing, |(_, field)| {
+                called(field.value(), names)
+            })
         }
         called => called,
     };
@@ -68,19 +68,23 @@ pub fn label(site: Site<'_>, labels: Labels<'_>, names: &[&str]) -> Called {
         return of_name(name);
     }
     let Some(cell) = site.cell() else {
-        return Called::Nothing;
+        return NumberLabel::Nothing;
     };
-    let is_value = cell.column.is_some_and(|it| is_listed(it, "value"));
+    let is_value = cell.column.is_some_and(|column| is_listed(column, "value"));
     let [left, ..] = cell.left;
     let candidates = [left.filter(|_| is_value), cell.column, cell.list];
-    let mut all = candidates.into_iter().flatten().map(|it| called(it, names));
-    all.find(|&it| it != Called::Nothing)
-        .unwrap_or(Called::Nothing)
+    let mut all = candidates
+        .into_iter()
+        .flatten()
+        .map(|name| called(name, names));
+    all.find(|&label| label != NumberLabel::Nothing)
+        .unwrap_or(NumberLabel::Nothing)
 }
 
 /// What the noun just before a number calls it, as in "Sheet 4527…" and "order #318-…".
-pub fn noun(site: Site<'_>) -> Called {
-    let (text, start) = (site.text(), site.span().start);
+pub fn noun(site: Site<'_>) -> NumberLabel {
+    let text = site.text();
+    let start = site.span().start;
     let end = run_start(text, start, 4, |byte| is_any(byte, b" #:.('\"`*"));
     match text.get(..end) {
         Some(before @ [.., last]) if last.is_ascii_alphabetic() && end < start => {
@@ -90,19 +94,19 @@ pub fn noun(site: Site<'_>) -> Called {
                 words.next().unwrap_or_default(),
             ) {
                 (last, earlier) if is_listed(last, IDS) && !is_listed(earlier, THINGS) => {
-                    Called::Vague
+                    NumberLabel::Vague
                 }
                 _ => called(before, &[]),
             }
         }
-        _ => Called::Nothing,
+        _ => NumberLabel::Nothing,
     }
 }
 
-fn called(name: &[u8], names: &[&str]) -> Called {
+fn called(name: &[u8], names: &[&str]) -> NumberLabel {
     let words = || words_backwards(name).filter(|word| !is_listed(word, FILLER));
     let Some(last) = words().next() else {
-        return Called::Nothing;
+        return NumberLabel::Nothing;
     };
     let stem = last
         .strip_suffix(b"id")
@@ -114,13 +118,13 @@ fn called(name: &[u8], names: &[&str]) -> Called {
     match () {
         // An id of nothing in particular can be the number on an identity card.
         () if is_id && (is_official() || is_listed(last, IDS) && words().count() == 1) => {
-            Called::Vague
+            NumberLabel::Vague
         }
-        () if is_id => Called::Thing,
-        () if words().any(|word| is_one_of(word, names)) => Called::TheKind,
-        () if is_listed(last, NUMBERED) => Called::Thing,
-        () if is_listed(last, THINGS) || is_listed(last, PEOPLE) => Called::Vague,
-        () => Called::Nothing,
+        () if is_id => NumberLabel::Thing,
+        () if words().any(|word| is_one_of(word, names)) => NumberLabel::TheKind,
+        () if is_listed(last, NUMBERED) => NumberLabel::Thing,
+        () if is_listed(last, THINGS) || is_listed(last, PEOPLE) => NumberLabel::Vague,
+        () => NumberLabel::Nothing,
     }
 }
 
@@ -130,17 +134,18 @@ pub fn is_coordinate(site: Site<'_>, labels: Labels<'_>) -> bool {
     const COMMANDS: &[u8; 20] = b"MmLlHhVvCcSsQqTtAaZz";
     let in_path =
         |byte: u8| byte.is_ascii_digit() || is_any(byte, COMMANDS) || is_any(byte, b".,- \n");
-    let (text, span) = (site.text(), site.span());
+    let text = site.text();
+    let span = site.span();
     let start = run_start(text, span.start, REACH, in_path);
     let path = text
         .get(start..run_end(text, span.end, REACH, in_path))
         .unwrap_or_default();
     let is_attribute = || {
-        let name = site.moved(start..start).name().map(|it| it.text);
+        let name = site.moved(start..start).name().map(|name| name.text);
         let name = name.or((start == 0).then_some(labels.key.as_bytes()));
         let is_path = matches!(byte(text, start), b'M' | b'm');
-        name.is_some_and(|it| {
-            is_listed(it, "points viewbox") || is_path && is_listed(it, "d path pathdata")
+        name.is_some_and(|name| {
+            is_listed(name, "points viewbox") || is_path && is_listed(name, "d path pathdata")
         })
     };
     // In a long path the attribute is out of reach, but the commands are near.

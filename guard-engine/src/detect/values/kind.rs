@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use regex::Regex;
 
 use super::{card, email, iban, phone, ssn};
-use crate::rule::{Cause, LEAVE_OUT};
+use crate::cause::{Cause, LEAVE_OUT};
 
 const OPENING: &str = "[REDACTED:";
 
@@ -18,7 +18,7 @@ pub static PERSONAL: [&Kind; 5] = [
     &iban::IBAN,
 ];
 
-/// Kinds of one class have the same built-in actions.
+/// A group of kinds that have the same built-in actions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     /// What people hand out so that they can be reached or paid.
@@ -27,6 +27,7 @@ pub enum Class {
     Secret,
 }
 
+/// A kind of sensitive value, such as an SSN or a GitHub token, with its rule.
 #[derive(Clone, Debug)]
 pub struct Kind {
     pub name: Cow<'static, str>,
@@ -42,10 +43,10 @@ macro_rules! kind {
         $crate::detect::values::Kind {
             name: std::borrow::Cow::Borrowed($name),
             class: $crate::detect::values::Class::$class,
-            cause: $crate::rule::Cause {
+            cause: $crate::cause::Cause {
                 id: std::borrow::Cow::Borrowed(concat!($key, ".", $name)),
                 reason: std::borrow::Cow::Borrowed(concat!("it holds ", $what)),
-                advice: std::borrow::Cow::Borrowed($crate::rule::LEAVE_OUT),
+                advice: std::borrow::Cow::Borrowed($crate::cause::LEAVE_OUT),
             },
             placeholder: std::borrow::Cow::Borrowed(concat!("[REDACTED:", $name, "]")),
         }

@@ -19,8 +19,9 @@ pub use context::{Labels, WINDOW_BYTES};
 pub use kind::{Class, CustomType, Kind, PERSONAL};
 pub use scan::{MIN_VALUE_BYTES, scan};
 pub use secrets::is_secret;
-pub use split::{Field, Neighbours, Split, embedded_fields};
+pub use split::{AdjacentFields, Field, Split, embedded_fields};
 
+/// How sure a detector is that a finding is a real sensitive value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Certainty {
     Real,
@@ -44,6 +45,7 @@ impl Certainty {
     }
 }
 
+/// A sensitive value that a detector has found, and its place in the text.
 #[derive(Clone, Debug)]
 pub struct Finding<'k> {
     pub kind: &'k Kind,

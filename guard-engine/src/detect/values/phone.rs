@@ -9,8 +9,8 @@ use super::context::{
 };
 use super::kind::kind;
 use super::{Certainty, Finding, Kind};
-use crate::blocks::{byte, first_of, is_any, run_end};
-use crate::detect::layout::{Layout, Operator};
+use crate::layout::{Layout, Operator};
+use crate::simd::{byte, first_of, is_any, run_end};
 
 pub static PHONE: Kind = kind!(Contact, "pii", "phone", "a phone number");
 
@@ -125,7 +125,7 @@ fn is_other_field(text: &[u8], start: usize) -> bool {
     let name = layout
         .site(start..start)
         .name()
-        .filter(|it| it.operator != Operator::Space);
+        .filter(|name| name.operator != Operator::Space);
     let is_fit = |word| {
         is_one_of(word, NAMES)
             || is_one_of(word, SUFFIXES)
@@ -164,7 +164,8 @@ impl Printed {
             separator: None,
             value: 0,
         };
-        let (mut at, mut is_open) = (first_digit, number.has_brackets);
+        let mut at = first_digit;
+        let mut is_open = number.has_brackets;
         loop {
             let group = at;
             while let digit @ b'0'..=b'9' = byte(text, at) {
@@ -243,7 +244,8 @@ impl Printed {
     fn is_north_american(&self) -> bool {
         let has_shape = matches!(self.groups.as_slice(), [3, 3, 4] | [1 | 3, 3, 3, 4]);
         let is_marked = self.has_brackets || self.separator != Some(b' ');
-        let (country, area) = (self.value / 10u64.pow(10), self.value / 10u64.pow(7) % 1000);
+        let country = self.value / 10u64.pow(10);
+        let area = self.value / 10u64.pow(7) % 1000;
         has_shape && is_marked && country <= 1 && (area >= 200 || self.has_brackets)
     }
 }

@@ -6,8 +6,8 @@ use fearless_simd::Simd;
 
 use super::secrets::{self, Tokens};
 use super::{Certainty, CustomType, Finding, Labels, card, email, iban, ids, phone, ssn};
-use crate::blocks::{Block, Shapes, all, any, bits, byte, firsts, marks, run_end};
-use crate::detect::layout::{Layout, Site};
+use crate::layout::{Layout, Site};
+use crate::simd::{Block, Shapes, all, any, bits, byte, firsts, marks, run_end};
 
 /// The length of the shortest built-in value: an address such as `a@b.cd`.
 pub const MIN_VALUE_BYTES: usize = 6;
@@ -48,7 +48,8 @@ fn scan_built_in<'k>(text: &[u8], labels: Labels<'_>, report: &mut dyn FnMut(Fin
         tokens.whole(&mut |finding| report(finding));
     }
     // Nothing starts inside a value: a token's digits are no phone number.
-    let (mut claimed, mut armour_end) = (0, 0);
+    let mut claimed = 0;
+    let mut armour_end = 0;
     marks::<Outlines, _, _>(
         text,
         |at, [token, iban, digits, armour, password, at_sign]| {
@@ -159,7 +160,8 @@ impl Shapes<11, 6> for Outlines {
 /// Offers the value whose digits start at this site.
 #[inline]
 fn number(site: Site<'_>, labels: Labels<'_>, mut offer: impl FnMut(&Option<Finding<'static>>)) {
-    let (text, start) = (site.text(), site.span().start);
+    let text = site.text();
+    let start = site.span().start;
     if byte(text, start.wrapping_sub(1)).is_ascii_digit() {
         return;
     }
@@ -173,11 +175,13 @@ fn number(site: Site<'_>, labels: Labels<'_>, mut offer: impl FnMut(&Option<Find
     if private.as_ref().is_some_and(counts) {
         return offer(&private);
     }
-    let is_drawn =
-        |it: &Finding| counts(it) && ids::is_coordinate(site.moved(it.span.clone()), labels);
-    let phone = phone::at(text, start, labels).filter(|it| !is_drawn(it));
-    match private.is_none() || phone.as_ref().is_some_and(counts) {
-        true => offer(&phone),
-        false => offer(&private),
+    let is_drawn = |finding: &Finding| {
+        counts(finding) && ids::is_coordinate(site.moved(finding.span.clone()), labels)
+    };
+    let phone = phone::at(text, start, labels).filter(|finding| !is_drawn(finding));
+    if private.is_none() || phone.as_ref().is_some_and(counts) {
+        offer(&phone)
+    } else {
+        offer(&private)
     }
 }

@@ -1,11 +1,11 @@
 //! US Social Security numbers.
 
 use super::context::{Context, Labels, context};
-use super::digits::{Number, Setting};
-use super::ids::{self, Called};
+use super::digits::{Adjacency, Number};
+use super::ids::{self, NumberLabel};
 use super::kind::kind;
 use super::{Certainty, Finding, Kind};
-use crate::detect::layout::Site;
+use crate::layout::Site;
 
 pub static SSN: Kind = kind!(Private, "pii", "ssn", "a US Social Security number");
 
@@ -13,31 +13,35 @@ pub const NAMES: &[&str] = &["ssn", "ssns", "social", "socialsecurity", "taxpaye
 
 /// The SSN that starts with this run of digits.
 pub fn at(run: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
-    let (site, text, run) = (run, run.text(), run.span());
+    let site = run;
+    let text = run.text();
+    let run = run.span();
     let groups: &[usize] = if run.len() == 9 { &[9] } else { &[3, 2, 4] };
     let number = Number::read(text, run.start, groups)?;
     let is_sample = is_sample(number.value);
-    let setting = number.setting(text);
-    if !(is_sample || could_be_issued(number.value)) || setting == Setting::Decimal {
+    let adjacency = number.adjacency(text);
+    if !(is_sample || could_be_issued(number.value)) || adjacency == Adjacency::Decimal {
         return None;
     }
     // Only the form with dashes speaks for itself.
-    let is_plain = number.separator == Some(b'-') && setting <= Setting::Glued;
+    let is_plain = number.separator == Some(b'-') && adjacency <= Adjacency::Glued;
     let site = site.moved(number.span.clone());
     let label = ids::label(site, labels, NAMES);
     let is_named =
-        label == Called::TheKind || context(text, run.start, labels, NAMES) == Context::Names;
+        label == NumberLabel::TheKind || context(text, run.start, labels, NAMES) == Context::Names;
     let is_id = || {
-        label == Called::Thing
-            || !is_named && (ids::noun(site) == Called::Thing || ids::is_coordinate(site, labels))
+        label == NumberLabel::Thing
+            || !is_named
+                && (ids::noun(site) == NumberLabel::Thing || ids::is_coordinate(site, labels))
     };
     let is_ssn = is_plain || is_named;
     Some(Finding {
         kind: &SSN,
         span: number.span,
-        certainty: match is_ssn && is_id() {
-            true => Certainty::Exempt,
-            false => Certainty::of(is_ssn, is_sample),
+        certainty: if is_ssn && is_id() {
+            Certainty::Exempt
+        } else {
+            Certainty::of(is_ssn, is_sample)
         },
         identity: Some(number.value),
     })
@@ -45,14 +49,18 @@ pub fn at(run: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
 
 /// No part is ever all zeros, and areas 666 and 900 to 999 are not assigned.
 fn could_be_issued(ssn: u64) -> bool {
-    let (area, group, serial) = (ssn / 1_000_000, ssn / 10_000 % 100, ssn % 10_000);
+    let area = ssn / 1_000_000;
+    let group = ssn / 10_000 % 100;
+    let serial = ssn % 10_000;
     matches!(area, 1..=665 | 667..=899) && group != 0 && serial != 0
 }
 
 /// The counting samples, the two voided after appearing in print, the block that is used in
 /// advertisements, and those with one digit in each group.
 fn is_sample(ssn: u64) -> bool {
-    let (area, group, serial) = (ssn / 1_000_000, ssn / 10_000 % 100, ssn % 10_000);
+    let area = ssn / 1_000_000;
+    let group = ssn / 10_000 % 100;
+    let serial = ssn % 10_000;
     let repeats =
         area.is_multiple_of(111) && group.is_multiple_of(11) && serial.is_multiple_of(1111);
     matches!(

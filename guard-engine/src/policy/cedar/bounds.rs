@@ -26,8 +26,11 @@ struct Level {
 /// The number of tokens, or the offset at which a limit is passed.
 pub fn measure(text: &str) -> Result<usize, (usize, &'static str)> {
     let token = TOKEN.as_ref().ok_or((0, "Cedar files cannot be read"))?;
-    let (mut level, mut outer) = (Level::default(), Vec::new());
-    let (mut total, mut operators, mut ifs) = (0, 0, 0);
+    let mut level = Level::default();
+    let mut outer = Vec::new();
+    let mut total = 0;
+    let mut operators = 0;
+    let mut ifs = 0;
     for token in token
         .find_iter(text)
         .filter(|token| !token.as_str().starts_with("//"))

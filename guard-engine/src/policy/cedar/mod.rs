@@ -1,10 +1,10 @@
 //! `cedar`: policies in the Cedar language.
 
 mod bounds;
+mod compile_cache;
 mod reads;
 mod rule;
 mod scope;
-mod shelf;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -16,15 +16,15 @@ use serde_json::json;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
+pub(super) use compile_cache::CompileCache;
 pub use reads::{ANNOTATIONS, CALL, Reads};
 pub use rule::CedarRule;
-pub(super) use shelf::Shelf;
 
 use super::error::Fault;
-use super::facts::Origin;
-use super::layer::Surroundings;
-use super::name_key;
+use super::facts::LayerName;
+use super::layer::LayerScope;
 use super::typed::Spanned;
+use crate::normalise::spelling::name_key;
 
 /// The most rules in the files of one `cedar` key.
 const MAX_RULES: usize = 2048;
@@ -40,7 +40,7 @@ impl CedarSource {
     }
 }
 
-/// Each set is judged on its own, and all have to permit.
+/// The Cedar rule sets that apply to a server. Each is judged on its own, and all have to permit.
 #[derive(Clone, Debug, Default)]
 pub struct CedarRules {
     pub sets: Vec<Arc<RuleSet>>,
@@ -51,9 +51,9 @@ impl CedarRules {
     pub(super) fn overlay(
         &mut self,
         source: &CedarSource,
-        around: Surroundings<'_>,
+        layer_scope: LayerScope<'_>,
     ) -> Result<(), Fault> {
-        self.sets = Vec::from_iter(RuleSet::compile(source, around, None)?);
+        self.sets = Vec::from_iter(RuleSet::compile(source, layer_scope, None)?);
         Ok(())
     }
 
@@ -61,10 +61,11 @@ impl CedarRules {
     pub(super) fn tighten(
         &mut self,
         source: &CedarSource,
-        around: Surroundings<'_>,
+        layer_scope: LayerScope<'_>,
     ) -> Result<(), Fault> {
-        let origin = Some(around.layer.name.as_str().into());
-        self.sets.extend(RuleSet::compile(source, around, origin)?);
+        let origin = Some(layer_scope.layer.name.as_str().into());
+        self.sets
+            .extend(RuleSet::compile(source, layer_scope, origin)?);
         Ok(())
     }
 
@@ -81,7 +82,7 @@ impl CedarRules {
 /// The rules of one `cedar` key.
 #[derive(Debug)]
 pub struct RuleSet {
-    pub origin: Origin,
+    pub origin: LayerName,
     /// `context.lists`, with those that the rules name.
     pub lists: Value,
     /// How many values those lists hold.
@@ -98,8 +99,8 @@ impl RuleSet {
     /// `None` for an empty list of files, which is how a server does without the defaults' rules.
     fn compile(
         source: &CedarSource,
-        around: Surroundings<'_>,
-        origin: Origin,
+        layer_scope: LayerScope<'_>,
+        origin: LayerName,
     ) -> Result<Option<Arc<Self>>, Fault> {
         let mut files: Vec<String> = Vec::new();
         let mut rules = Vec::new();
@@ -108,7 +109,12 @@ impl RuleSet {
                 continue;
             }
             files.push(path.value.clone());
-            rules.extend(around.lists.shelf.rules(around.layer, path)?);
+            rules.extend(
+                layer_scope
+                    .lists
+                    .compile_cache
+                    .rules(layer_scope.layer, path)?,
+            );
             if rules.len().max(files.len()) > MAX_RULES {
                 return Err(Fault::at(
                     path,
@@ -119,36 +125,40 @@ impl RuleSet {
         if files.is_empty() {
             return Ok(None);
         }
-        let build = || Self::index(files.clone(), rules, around, origin.clone());
-        around
+        let build = || Self::index(files.clone(), rules, layer_scope, origin.clone());
+        layer_scope
             .lists
-            .shelf
-            .set(around.layer, &files, &origin, build)
+            .compile_cache
+            .set(layer_scope.layer, &files, &origin, build)
             .map(Some)
     }
 
     fn index(
         files: Vec<String>,
         rules: Vec<Arc<CedarRule>>,
-        around: Surroundings<'_>,
-        origin: Origin,
+        layer_scope: LayerScope<'_>,
+        origin: LayerName,
     ) -> Result<Self, Fault> {
-        let shelf = &around.lists.shelf;
-        let (mut lists, mut listed_values) = (BTreeMap::new(), 0);
+        let compile_cache = &layer_scope.lists.compile_cache;
+        let mut lists = BTreeMap::new();
+        let mut listed_values = 0;
         let mut for_any_tool = Vec::new();
         let mut by_tool: HashMap<_, Vec<_>> = HashMap::new();
         for (index, rule) in rules.iter().enumerate() {
             for (name, reads) in &rule.uses.lists.members {
-                let list = around
+                let list = layer_scope
                     .lists
                     .find(name)
                     .map_err(|cause| rule.fault(reads.at, cause))?;
-                if lists.insert(name.clone(), shelf.list(name, list)).is_none() {
+                if lists
+                    .insert(name.clone(), compile_cache.list(name, list))
+                    .is_none()
+                {
                     listed_values += list.len();
                 }
             }
             for (name, reads) in &rule.uses.facts.members {
-                shelf
+                compile_cache
                     .find_fact(&origin, name)
                     .map_err(|cause| rule.fault(reads.at, cause))?;
             }

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 
 use super::scope::tool_name;
 use crate::policy::yaml::unknown;
-use crate::printable;
+use crate::sanitise::printable;
 
 /// The only action.
 pub const CALL: &str = "MCP::Tool::call";
@@ -60,6 +60,7 @@ enum Use {
     Above(i64),
 }
 
+/// Everything that one Cedar rule reads, so that nothing else is built for it.
 #[derive(Debug, Default)]
 pub struct Uses {
     pub input: Reads,

@@ -11,10 +11,11 @@ use smol_str::SmolStr;
 
 use super::reads::Uses;
 use super::scope;
+use crate::cause::{ASK_OWNER, Cause};
+use crate::model::Decision;
 use crate::policy::error::Fault;
 use crate::policy::yaml::unknown;
-use crate::rule::{ASK_OWNER, Cause};
-use crate::{Decision, printable};
+use crate::sanitise::printable;
 
 /// Enough to parse the deepest file that `bounds` lets through. Only what is used is ever mapped.
 const PARSER_STACK_BYTES: usize = 64 << 20;
@@ -24,6 +25,7 @@ const MAX_REASON_CHARS: usize = 1024;
 const ADVICE: &str = "Meet that condition first if you can. Otherwise tell the user, and do not \
                       look for a way round it.";
 
+/// A Cedar file's path and text, for placing errors.
 #[derive(Debug)]
 pub(super) struct File {
     path: String,
@@ -32,7 +34,8 @@ pub(super) struct File {
 
 impl File {
     pub fn new(path: &str, text: &str) -> Self {
-        let (path, text) = (path.to_owned(), text.to_owned());
+        let path = path.to_owned();
+        let text = text.to_owned();
         Self { path, text }
     }
 
@@ -42,6 +45,7 @@ impl File {
     }
 }
 
+/// One Cedar `permit` or `forbid`, ready to evaluate.
 #[derive(Debug)]
 pub struct CedarRule {
     /// What it does to a call that it matches. `Allow` for a `permit`.

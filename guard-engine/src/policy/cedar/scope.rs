@@ -33,7 +33,8 @@ fn doubtful_part(condition: &Expr, tools: Option<&BTreeSet<SmolStr>>) -> Option<
     };
     match condition.expr_kind() {
         ExprKind::Lit(Literal::Bool(true)) => None,
-        ExprKind::And { left, right } => match [left, right].map(|it| doubtful_part(it, tools)) {
+        ExprKind::And { left, right } => match [left, right].map(|side| doubtful_part(side, tools))
+        {
             [Some(left), Some(right)] => Some(Expr::and(left, right)),
             [left, right] => left.or(right),
         },
@@ -60,14 +61,16 @@ fn scope(condition: &Expr) -> Scope {
         ExprKind::Lit(Literal::Bool(_)) => certain(None),
         ExprKind::Is { expr, .. } if variable(expr).is_some() => certain(None),
         ExprKind::And { left, right } => {
-            let (left, right) = (scope(left), scope(right));
+            let left = scope(left);
+            let right = scope(right);
             Scope {
                 never_fails: left.never_fails && right.never_fails,
                 tools: left.tools.or(right.tools.filter(|_| left.never_fails)),
             }
         }
         ExprKind::Or { left, right } => {
-            let (left, right) = (scope(left), scope(right));
+            let left = scope(left);
+            let right = scope(right);
             Scope {
                 never_fails: left.never_fails && right.never_fails,
                 tools: left.tools.zip(right.tools).map(|(mut all, more)| {

@@ -5,12 +5,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::{Confinement, Destination, shared};
-use crate::Decision;
 use crate::detect::network::metadata_networks;
+use crate::model::Decision;
 
-/// A destination that no rule allows is refused as unlisted.
+/// What the kernel does with a connection that a rule matches. A destination that no rule allows is
+/// refused as unlisted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Treatment {
+pub enum EgressAction {
     Allow,
     /// Record it as metadata, if a later rule allows it.
     Note,
@@ -19,7 +20,7 @@ pub enum Treatment {
 }
 
 impl Confinement {
-    pub fn egress_rules(&self, name_servers: &[IpAddr]) -> Vec<(Destination, Treatment)> {
+    pub fn egress_rules(&self, name_servers: &[IpAddr]) -> Vec<(Destination, EgressAction)> {
         let any_port = |network| Destination {
             network,
             ports: 0..=u16::MAX,
@@ -31,12 +32,12 @@ impl Confinement {
             network: address.to_canonical().into(),
             ports: 53..=53,
         });
-        let allow = |destination| (destination, Treatment::Allow);
+        let allow = |destination| (destination, EgressAction::Allow);
         let mut rules = Vec::from_iter(resolvers.chain(shared(&self.exempt, listed)).map(allow));
         let treatment = match self.metadata {
             Decision::Allow => None,
-            Decision::Warn => Some(Treatment::Note),
-            _ => Some(Treatment::Refuse),
+            Decision::Warn => Some(EgressAction::Note),
+            _ => Some(EgressAction::Refuse),
         };
         if let Some(treatment) = treatment {
             rules.extend(metadata_networks().map(|network| (any_port(network), treatment)));
@@ -50,7 +51,7 @@ impl Destination {
     /// Whether it is one metadata or link-local address, and not a range.
     pub(super) fn names_metadata(&self) -> bool {
         self.network.prefix_len() == self.network.max_prefix_len()
-            && metadata_networks().any(|it| it.contains(&self.network))
+            && metadata_networks().any(|network| network.contains(&self.network))
     }
 }
 
@@ -65,12 +66,14 @@ mod tests {
         layer
     }
 
-    fn treatment(layers: &[&str]) -> Option<Treatment> {
+    fn treatment(layers: &[&str]) -> Option<EgressAction> {
         let mut all = layer(layers[0]);
-        layers[1..].iter().for_each(|it| all.tighten(&layer(it)));
+        layers[1..]
+            .iter()
+            .for_each(|source| all.tighten(&layer(source)));
         let address = IpAddr::from([169, 254, 169, 254]);
         let mut rules = all.egress_rules(&[]).into_iter();
-        let first = rules.find(|(it, _)| it.network.contains(&address));
+        let first = rules.find(|(destination, _)| destination.network.contains(&address));
         first.map(|(_, treatment)| treatment)
     }
 
@@ -80,14 +83,14 @@ mod tests {
         let wide = "{metadata: block, connect: [0.0.0.0/0]}";
         let listing = "{connect: [169.254.169.254]}";
         for (layers, expected) in [
-            (&[exact][..], Treatment::Allow),
-            (&[exact, "{}"], Treatment::Allow),
-            (&[exact, listing], Treatment::Allow),
-            (&[wide], Treatment::Refuse),
-            (&[wide, listing], Treatment::Refuse),
-            (&["{metadata: block}", exact], Treatment::Refuse),
-            (&[exact, "{metadata: block}"], Treatment::Refuse),
-            (&[exact, "{connect: [10.0.0.0/8]}"], Treatment::Refuse),
+            (&[exact][..], EgressAction::Allow),
+            (&[exact, "{}"], EgressAction::Allow),
+            (&[exact, listing], EgressAction::Allow),
+            (&[wide], EgressAction::Refuse),
+            (&[wide, listing], EgressAction::Refuse),
+            (&["{metadata: block}", exact], EgressAction::Refuse),
+            (&[exact, "{metadata: block}"], EgressAction::Refuse),
+            (&[exact, "{connect: [10.0.0.0/8]}"], EgressAction::Refuse),
         ] {
             assert_eq!(treatment(layers), Some(expected), "{layers:?}");
         }

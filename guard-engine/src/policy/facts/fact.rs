@@ -3,14 +3,15 @@
 use regex::Regex;
 
 use super::source::FactSource;
-use super::{Combine, Keep, Origin, Path, Root};
-use crate::Digest;
+use super::{Combine, Keep, LayerName, Path, Root};
+use crate::model::Digest;
 use crate::policy::error::Fault;
 use crate::policy::patterns::{Case, Patterns, compile_regex};
 use crate::policy::typed::{Named, Spanned};
 
 const MAX_CONDITIONS: usize = 8;
 
+/// One entry of a fact's `only_if` or `unless`.
 #[derive(Debug)]
 pub struct Condition {
     pub path: Path,
@@ -25,6 +26,7 @@ impl Condition {
     }
 }
 
+/// A value that a session remembers from calls and results, for Cedar rules to read.
 #[derive(Debug)]
 pub struct Fact {
     /// Where its values are kept: the digest of its declaration, or of the one that it adds to.
@@ -42,7 +44,7 @@ pub struct Fact {
     pub scale: Option<u32>,
     pub learns_from_failures: bool,
     pub(super) name: String,
-    pub(super) origin: Origin,
+    pub(super) origin: LayerName,
     tools: Patterns,
     pub(super) written_tools: Vec<String>,
     forget: Option<Patterns>,
@@ -68,16 +70,20 @@ impl Fact {
     pub(super) fn compile(
         name: &Spanned<String>,
         source: &FactSource,
-        origin: &Origin,
+        origin: &LayerName,
         target: Option<&Self>,
     ) -> Result<Self, Fault> {
         let path = |source: &Option<Spanned<String>>| source.as_ref().map(Path::parse).transpose();
         let names = |tools: &[Spanned<String>]| Patterns::list(tools, Case::Ignored, str::to_owned);
-        let texts =
-            |list: &[Spanned<String>]| list.iter().map(|it| it.value.clone()).collect::<Vec<_>>();
+        let texts = |list: &[Spanned<String>]| {
+            list.iter()
+                .map(|entry| entry.value.clone())
+                .collect::<Vec<_>>()
+        };
         let tools = source.tools.as_deref().unwrap_or_default();
         let tests = [(&source.only_if, true), (&source.unless, false)];
-        let (mut conditions, mut patterns) = (Vec::new(), Vec::new());
+        let mut conditions = Vec::new();
+        let mut patterns = Vec::new();
         for (tests, must_match) in tests {
             for (path, pattern) in tests.iter().flat_map(|Named(tests)| tests) {
                 let Some(pattern) = pattern else {
@@ -109,20 +115,26 @@ impl Fact {
                     texts(tools),
                     source.forget.as_deref().map(texts)
                 ),
-                (written.map(|it| it.as_ref().map(|it| &it.value)), patterns),
+                (
+                    written.map(|path| path.as_ref().map(|path| &path.value)),
+                    patterns
+                ),
                 (
                     source.keep,
                     source.scale,
                     source.failures,
-                    target.map(|it| it.id)
+                    target.map(|target| target.id)
                 ),
             )
         );
         let declaration = Digest::of(declaration);
         let fact = Self {
-            id: target.map_or(declaration, |it| it.id),
+            id: target.map_or(declaration, |target| target.id),
             declaration,
-            keep: source.keep.or(target.map(|it| it.keep)).unwrap_or_default(),
+            keep: source
+                .keep
+                .or(target.map(|target| target.keep))
+                .unwrap_or_default(),
             value: path(&source.value)?,
             key: path(&source.key)?,
             lookup: match target {
@@ -133,7 +145,7 @@ impl Fact {
             each: path(&source.each)?,
             conditions,
             extract: source.extract.as_ref().map(extractor).transpose()?,
-            scale: source.scale.or(target.and_then(|it| it.scale)),
+            scale: source.scale.or(target.and_then(|target| target.scale)),
             learns_from_failures: source.failures.unwrap_or_default(),
             name: name.value.clone(),
             origin: origin.clone(),
@@ -149,7 +161,8 @@ impl Fact {
         let strays =
             |path: &Option<Path>, root| path.as_ref().is_some_and(|path| path.root != root);
         let counts = self.keep == Keep::Count;
-        let differs = |it: &Self| it.keep != self.keep || it.key.is_some() != self.key.is_some();
+        let differs =
+            |other: &Self| other.keep != self.keep || other.key.is_some() != self.key.is_some();
         let flaws = [
             (
                 target.is_some_and(differs),

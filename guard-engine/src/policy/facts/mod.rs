@@ -14,15 +14,16 @@ pub(super) use source::FactsSource;
 pub use source::{Combine, Keep};
 
 use super::error::Fault;
-use super::layer::Surroundings;
-use crate::printable;
+use super::layer::LayerScope;
+use crate::sanitise::printable;
 
 /// The most facts that one layer can give a server.
 const MAX_FACTS: usize = 32;
 
 /// The name of the layer that a fact or a rule tightens with, or `None` for the first layer's own.
-pub type Origin = Option<Arc<str>>;
+pub type LayerName = Option<Arc<str>>;
 
+/// The `facts` that are declared for a server.
 #[derive(Clone, Debug, Default)]
 pub struct FactRules {
     pub all: Vec<Arc<Fact>>,
@@ -33,25 +34,29 @@ impl FactRules {
     pub(super) fn overlay(
         &mut self,
         source: &FactsSource,
-        around: Surroundings<'_>,
+        layer_scope: LayerScope<'_>,
     ) -> Result<(), Fault> {
-        self.add(source, around, None)
+        self.add(source, layer_scope, None)
     }
 
     /// A section of a later layer, a role or a user's file. It can only refuse more.
     pub(super) fn tighten(
         &mut self,
         source: &FactsSource,
-        around: Surroundings<'_>,
+        layer_scope: LayerScope<'_>,
     ) -> Result<(), Fault> {
-        self.add(source, around, Some(around.layer.name.as_str().into()))
+        self.add(
+            source,
+            layer_scope,
+            Some(layer_scope.layer.name.as_str().into()),
+        )
     }
 
     fn add(
         &mut self,
         source: &FactsSource,
-        around: Surroundings<'_>,
-        origin: Origin,
+        layer_scope: LayerScope<'_>,
+        origin: LayerName,
     ) -> Result<(), Fault> {
         let mut above: Vec<Arc<Fact>> = Vec::new();
         for (name, source) in &source.0.0 {
@@ -68,20 +73,29 @@ impl FactRules {
                 && self
                     .all
                     .iter()
-                    .any(|it| is_namesake(it) && it.declaration != fact.declaration)
+                    .any(|other| is_namesake(other) && other.declaration != fact.declaration)
             {
                 let cause = "this file has another fact of this name, which its rules rest on";
                 return Err(Fault::at(name, cause));
             }
             self.all.retain(|other| !is_namesake(other));
-            if self.all.iter().filter(|it| it.origin == origin).count() >= MAX_FACTS {
+            if self
+                .all
+                .iter()
+                .filter(|other| other.origin == origin)
+                .count()
+                >= MAX_FACTS
+            {
                 return Err(Fault::at(
                     name,
                     "one file can give a server 32 facts at most",
                 ));
             }
             if source.into.is_none() {
-                around.lists.shelf.declare_fact(&origin, &name.value);
+                layer_scope
+                    .lists
+                    .compile_cache
+                    .declare_fact(&origin, &name.value);
             }
             above.push(Arc::clone(&fact));
             self.all.push(fact);
@@ -90,11 +104,11 @@ impl FactRules {
     }
 
     /// The fact that rules of this origin mean by a name: their own, or else the first layer's.
-    pub fn find(&self, origin: &Origin, name: &str) -> Option<&Fact> {
-        let of = |origin: &Origin| {
+    pub fn find(&self, origin: &LayerName, name: &str) -> Option<&Fact> {
+        let of = |origin: &LayerName| {
             self.all
                 .iter()
-                .find(|it| it.name == name && it.origin == *origin)
+                .find(|fact| fact.name == name && fact.origin == *origin)
         };
         of(origin).or_else(|| of(&None)).map(|fact| &**fact)
     }

@@ -6,6 +6,7 @@ use crate::policy::yaml::unknown;
 
 const MAX_STEPS: usize = 16;
 
+/// Where a fact's path starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Root {
     /// The call's arguments.
@@ -18,6 +19,7 @@ pub enum Root {
     Text,
 }
 
+/// One step of a fact's path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     /// A member's name, or an element's index.
@@ -25,6 +27,7 @@ pub enum Step {
     Every,
 }
 
+/// A path to values in a call or its result, such as `result.items.*.id`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Path {
     pub root: Root,

@@ -44,8 +44,10 @@ pub(super) struct FactSource {
     pub into: Option<Spanned<String>>,
 }
 
+/// What a fact keeps when it learns several values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(description = "")]
 pub enum Keep {
     First,
     #[default]
@@ -58,8 +60,10 @@ pub enum Keep {
     Sum,
 }
 
+/// How the values of several keys are given to Cedar.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(description = "")]
 pub enum Combine {
     /// A set of the keys' values.
     #[default]

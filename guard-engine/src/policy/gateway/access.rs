@@ -7,7 +7,7 @@ use serde::Deserialize;
 use url::{Host, Url};
 
 use super::{GatewayLimits, GatewaySource, OAuth};
-use crate::Digest;
+use crate::model::Digest;
 use crate::policy::error::Fault;
 use crate::policy::typed::Spanned;
 
@@ -24,6 +24,7 @@ pub(super) struct ApiKeySource {
     expires: Option<Spanned<String>>,
 }
 
+/// A key that a caller of the gateway may send, known by its digest, and whom it stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApiKey {
     pub user: String,
@@ -33,8 +34,10 @@ pub struct ApiKey {
     pub expires: Option<u64>,
 }
 
+/// The local accounts that may call the gateway with no key or token.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(description = "")]
 pub struct LocalCallers {
     /// Account names.
     pub users: Option<Vec<String>>,
@@ -51,12 +54,14 @@ pub(super) struct TlsSource {
     key: Spanned<String>,
 }
 
+/// The paths of the gateway's certificate and private key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TlsFiles {
     pub certificate: String,
     pub key: String,
 }
 
+/// Who may call the gateway, from where, and within which limits.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GatewayAccess {
     /// An empty list admits nobody, which is not the same as having none.
@@ -74,7 +79,9 @@ pub struct GatewayAccess {
 impl GatewayAccess {
     pub(super) fn compile(source: &GatewaySource) -> Result<Self, Fault> {
         let each = |list: &Option<Vec<_>>, parse: fn(&Spanned<String>) -> _| {
-            let parsed = list.as_ref().map(|it| it.iter().map(parse).collect());
+            let parsed = list
+                .as_ref()
+                .map(|entries| entries.iter().map(parse).collect());
             Option::<Result<Vec<String>, Fault>>::transpose(parsed)
         };
         let limits = source.limits.as_ref().map(GatewayLimits::compile);
@@ -96,8 +103,12 @@ impl GatewayAccess {
 
 impl LocalCallers {
     pub fn admit(&self, user: &str, groups: &[String]) -> bool {
-        self.users.iter().flatten().any(|it| it == user)
-            || self.groups.iter().flatten().any(|it| groups.contains(it))
+        self.users.iter().flatten().any(|listed| listed == user)
+            || self
+                .groups
+                .iter()
+                .flatten()
+                .any(|group| groups.contains(group))
     }
 }
 
@@ -106,7 +117,8 @@ fn api_keys(sources: &[ApiKeySource]) -> Result<Vec<ApiKey>, Fault> {
     let compile = |source: &ApiKeySource| {
         // No error quotes the value, which may be the key itself.
         let fault = |cause| Err(Fault::at(&source.sha256, cause));
-        let (digits, mut sha256) = (source.sha256.value.trim(), [0; 32]);
+        let digits = source.sha256.value.trim();
+        let mut sha256 = [0; 32];
         if hex::decode_to_slice(digits, &mut sha256).is_err() {
             return fault("expected the key's digest, 64 hex digits: printf %s KEY | sha256sum");
         }
@@ -133,15 +145,20 @@ fn api_keys(sources: &[ApiKeySource]) -> Result<Vec<ApiKey>, Fault> {
 fn moment(text: &Spanned<String>) -> Result<u64, Fault> {
     let time = humantime::parse_rfc3339_weak(&text.value)
         .or_else(|_| humantime::parse_rfc3339(&format!("{}T00:00:00Z", text.value)));
-    let since = time.ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+    let since = time
+        .ok()
+        .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let cause = "expected a time in UTC, such as `2030-01-31` or `2030-01-31T12:00:00Z`";
     Ok(since.ok_or_else(|| Fault::at(text, cause))?.as_secs())
 }
 
 fn tls_files(source: &TlsSource) -> Result<TlsFiles, Fault> {
-    let absolute = |path: &Spanned<String>| match path.value.starts_with('/') {
-        true => Ok(path.value.clone()),
-        false => Err(Fault::at(path, "expected an absolute path")),
+    let absolute = |path: &Spanned<String>| {
+        if path.value.starts_with('/') {
+            Ok(path.value.clone())
+        } else {
+            Err(Fault::at(path, "expected an absolute path"))
+        }
     };
     Ok(TlsFiles {
         certificate: absolute(&source.certificate)?,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::MAX_FRAME_BYTES;
+use crate::mcp::MAX_FRAME_BYTES;
 use crate::policy::error::Fault;
 use crate::policy::typed::Spanned;
 use crate::policy::units::{ABOVE_ZERO, size, time};
@@ -30,6 +30,7 @@ pub(super) struct LimitsSource {
     per_caller: Option<Spanned<usize>>,
 }
 
+/// Bounds on the size, time and connections that a caller of the gateway may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GatewayLimits {
     pub body_bytes: usize,
@@ -62,7 +63,7 @@ impl GatewayLimits {
             bytes.ok_or_else(|| Fault::at(text, "expected a size from `4KiB` to `64MiB`"))
         });
         Ok(Self {
-            body_bytes: (body_bytes.transpose()?).map_or(usual.body_bytes, |it| it as usize),
+            body_bytes: (body_bytes.transpose()?).map_or(usual.body_bytes, |bytes| bytes as usize),
             header_time: time_or(&source.header_time, usual.header_time)?,
             body_time: time_or(&source.body_time, usual.body_time)?,
             idle_time: time_or(&source.idle_time, usual.idle_time)?,

@@ -47,6 +47,7 @@ fn written<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(value).map(Some)
 }
 
+/// The `gateway` section: the servers behind one endpoint, and who may call it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gateway {
     pub upstreams: Vec<Upstream>,
@@ -55,8 +56,10 @@ pub struct Gateway {
 
 impl Gateway {
     pub(super) fn compile(source: &GatewaySource) -> Result<Self, Fault> {
-        let upstreams = source.upstreams.iter().flat_map(|it| &it.0);
-        let mut unprefixed = upstreams.clone().filter(|(_, it)| !it.is_prefixed());
+        let upstreams = source.upstreams.iter().flat_map(|named| &named.0);
+        let mut unprefixed = upstreams
+            .clone()
+            .filter(|(_, upstream)| !upstream.is_prefixed());
         if let Some((name, _)) = unprefixed.nth(1) {
             return Err(Fault::at(
                 name,

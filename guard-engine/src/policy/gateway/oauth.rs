@@ -42,6 +42,7 @@ pub(super) struct OAuthSource {
     refetch_time: Option<Spanned<String>>,
 }
 
+/// The authorization server whose tokens the gateway accepts, and how their claims are read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OAuth {
     pub issuer: String,
@@ -122,18 +123,19 @@ fn key_url(text: &Spanned<String>) -> Result<Url, Fault> {
 fn algorithm(name: &Spanned<String>) -> Result<String, Fault> {
     let known = ALGORITHMS
         .iter()
-        .find(|it| it.eq_ignore_ascii_case(&name.value));
+        .find(|known| known.eq_ignore_ascii_case(&name.value));
     let unknown = || Fault::at(name, format!("expected one of {}", ALGORITHMS.join(", ")));
-    known.map(|it| (*it).into()).ok_or_else(unknown)
+    known.map(|known| (*known).into()).ok_or_else(unknown)
 }
 
 fn scope(name: &Spanned<String>) -> Result<String, Fault> {
     let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"\"\\".contains(&byte);
-    match !name.value.is_empty() && name.value.bytes().all(is_allowed) {
-        true => Ok(name.value.clone()),
-        false => Err(Fault::at(
+    if !name.value.is_empty() && name.value.bytes().all(is_allowed) {
+        Ok(name.value.clone())
+    } else {
+        Err(Fault::at(
             name,
             "expected one scope, with no space or quote",
-        )),
+        ))
     }
 }

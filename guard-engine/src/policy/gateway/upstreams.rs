@@ -79,10 +79,11 @@ pub enum Era {
     Stateless,
 }
 
+/// One server behind the gateway.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upstream {
     pub name: String,
-    pub reach: Reach,
+    pub reach: UpstreamTransport,
     /// Its variables or its headers.
     pub settings: Vec<Setting>,
     pub is_shared: bool,
@@ -92,8 +93,9 @@ pub struct Upstream {
     pub call_timeout: Duration,
 }
 
+/// How the gateway reaches an upstream: by starting a command, or over HTTP.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum UpstreamTransport {
     Command(Vec<String>),
     Url {
         url: String,
@@ -101,16 +103,18 @@ pub enum Reach {
     },
 }
 
-/// A variable or header, whose value is `text` and then the secret.
+/// An environment variable or HTTP header for an upstream. Its value is `text`, and then the
+/// secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {
     pub name: String,
     pub text: String,
-    pub secret: Option<SecretPlace>,
+    pub secret: Option<SecretSource>,
 }
 
+/// Where the gateway reads the secret part of a [`Setting`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SecretPlace {
+pub enum SecretSource {
     Env(String),
     File(String),
 }
@@ -133,9 +137,9 @@ impl Upstream {
             name,
             "an upstream's name starts its tools' names: use up to 48 letters, digits, `_`, `-` and `.`",
         )?;
-        let reach = Reach::compile(name, source)?;
+        let reach = UpstreamTransport::compile(name, source)?;
         let settings = source.env.iter().chain(&source.headers);
-        let settings = (settings.flat_map(|it| &it.0))
+        let settings = (settings.flat_map(|named| &named.0))
             .map(|(name, value)| Setting::compile(name, value.as_ref(), &reach));
         Ok(Self {
             name: name.value.clone(),
@@ -155,14 +159,16 @@ fn timeout(given: Option<&Spanned<u64>>, default: u64) -> Result<Duration, Fault
         let is_sane = (1..=MAX_TIMEOUT_SECONDS).contains(&given.value);
         require(is_sane, given, "expected 1 to 86400 seconds")?;
     }
-    Ok(Duration::from_secs(given.map_or(default, |it| it.value)))
+    Ok(Duration::from_secs(
+        given.map_or(default, |seconds| seconds.value),
+    ))
 }
 
-impl Reach {
+impl UpstreamTransport {
     fn compile(name: &Spanned<String>, source: &UpstreamSource) -> Result<Self, Fault> {
         match (&source.command, &source.url) {
             (Some(command), None) => {
-                let has_program = command.first().is_some_and(|it| !it.is_empty());
+                let has_program = command.first().is_some_and(|program| !program.is_empty());
                 require(has_program, name, "`command` names no program")?;
                 let fits = source.headers.is_none() && source.ca_file.is_none();
                 require(fits, name, "`headers` and `ca_file` go with `url`")?;
@@ -172,7 +178,7 @@ impl Reach {
                 let fits = source.env.is_none() && source.shared.is_none();
                 require(fits, name, "`env` and `shared` go with `command`")?;
                 let parsed = url::Url::parse(&url.value).ok();
-                let parsed = parsed.filter(|it| matches!(it.scheme(), "http" | "https"));
+                let parsed = parsed.filter(|url| matches!(url.scheme(), "http" | "https"));
                 let parsed =
                     parsed.ok_or_else(|| Fault::at(url, "expected an http or https URL"))?;
                 let is_bare = parsed.username().is_empty() && parsed.password().is_none();
@@ -186,7 +192,7 @@ impl Reach {
                 }
                 Ok(Self::Url {
                     url: parsed.into(),
-                    ca_file: source.ca_file.as_ref().map(|it| it.value.clone()),
+                    ca_file: source.ca_file.as_ref().map(|path| path.value.clone()),
                 })
             }
             _ => Err(Fault::at(
@@ -201,7 +207,7 @@ impl Setting {
     fn compile(
         name: &Spanned<String>,
         value: Option<&SettingSource>,
-        reach: &Reach,
+        reach: &UpstreamTransport,
     ) -> Result<Self, Fault> {
         let (text, secret) = match value.ok_or_else(|| Fault::at(name, "this has no value"))? {
             SettingSource::Text(text) => (Some(text.clone()), None),
@@ -209,7 +215,7 @@ impl Setting {
             SettingSource::Flag(flag) => (Some(flag.to_string()), None),
             SettingSource::Env { env, prefix } => {
                 require(is_variable(env), name, "`env` is not a variable's name")?;
-                (prefix.clone(), Some(SecretPlace::Env(env.clone())))
+                (prefix.clone(), Some(SecretSource::Env(env.clone())))
             }
             SettingSource::File { file, prefix } => {
                 require(
@@ -217,11 +223,11 @@ impl Setting {
                     name,
                     "`file` must be an absolute path",
                 )?;
-                (prefix.clone(), Some(SecretPlace::File(file.clone())))
+                (prefix.clone(), Some(SecretSource::File(file.clone())))
             }
         };
         let text = text.unwrap_or_default();
-        if let Reach::Command(_) = reach {
+        if let UpstreamTransport::Command(_) = reach {
             require(
                 is_variable(&name.value),
                 name,

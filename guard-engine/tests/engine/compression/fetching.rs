@@ -1,11 +1,11 @@
 //! The guard asks the server for the list itself, as it may under a live driver.
 
-use guard_engine::{Facts, Frame, Pairing, Verdict};
+use guard_engine::{Answers, Frame, Pairing, Verdict};
 
 use super::*;
 
 fn live(session: &mut Session, from: Side, frame: &Frame) -> Verdict {
-    verdict_of(session.judge(from, frame, 0, &Facts::default()))
+    verdict_of(session.judge(from, frame, 0, &Answers::default()))
 }
 
 /// Plays the server for the guard's own requests, and returns them with the final verdict.
@@ -13,7 +13,8 @@ fn serve(session: &mut Session, line: String, pages: &[Value]) -> (Vec<Value>, V
     let mut verdict = live(session, Side::Client, &frame(line));
     let mut asked = Vec::new();
     for page in pages {
-        let (own, held) = (sent_on(&verdict), verdict.held.pop().unwrap());
+        let own = sent_on(&verdict);
+        let held = verdict.held.pop().unwrap();
         let deferral = held.deferral.unwrap();
         let mut reply = page.clone();
         (reply["jsonrpc"], reply["id"]) = (json!("2.0"), own["id"].clone());
@@ -24,7 +25,8 @@ fn serve(session: &mut Session, line: String, pages: &[Value]) -> (Vec<Value>, V
             Pairing::Closed(deferral.awaits)
         );
         session.withdraw(&deferral.pending);
-        let (line, facts) = (Frame::Line(held.line), Facts::after(&deferral));
+        let line = Frame::Line(held.line);
+        let facts = Answers::after(&deferral);
         verdict = verdict_of(session.judge(Side::Client, &line, 0, &facts));
         asked.push(own);
     }

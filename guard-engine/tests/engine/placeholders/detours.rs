@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn after_reading(text: &str) -> (Talk, String) {
-    let mut talk = Talk::new();
+fn after_reading(text: &str) -> (FileClient, String) {
+    let mut talk = FileClient::new();
     let shown = talk.read(ENV, text);
     (talk, placeholder_in(&shown).into())
 }
@@ -15,20 +15,20 @@ fn an_argument_that_the_server_ignores_takes_no_protection_away() {
         ("file", json!("/tmp/a")),
         ("paths", json!(["/tmp/a"])),
     ] {
-        let (mut talk, it) = after_reading(&settings());
+        let (mut talk, placeholder) = after_reading(&settings());
         let edit = |old, new| json!({"path": ENV, key: value, "edits": [{"oldText": old, "newText": new}]});
         assert_refused(talk.call("edit_file", edit("DB_PASSWORD", "foo")), EXPOSED);
         talk.call("edit_file", edit("PORT=80", "PORT=81")).unwrap();
         let read = json!({"path": ENV, key: value});
-        assert_eq!(talk.ask("read_text_file", read, &password()), it);
+        assert_eq!(talk.ask("read_text_file", read, &password()), placeholder);
     }
 }
 
 #[test]
 fn nor_does_another_server_or_a_link() {
     let ledger = Ledger::default();
-    Talk::on(&ledger, "files", "ann", BUILT_IN).read(ENV, &settings());
-    let mut talk = Talk::on(&ledger, "editor", "ann", BUILT_IN);
+    FileClient::on(&ledger, "files", "ann", BUILT_IN).read(ENV, &settings());
+    let mut talk = FileClient::on(&ledger, "editor", "ann", BUILT_IN);
     talk.links = vec![("/app/link", ENV)];
     let edit = |path| json!({"path": path, "old_string": "DB_PASSWORD", "new_string": "foo"});
     assert_refused(talk.call("edit_block", edit("/app/link")), EXPOSED);
@@ -38,15 +38,15 @@ fn nor_does_another_server_or_a_link() {
 
 #[test]
 fn a_value_may_not_leave_the_line_that_names_it() {
-    let (mut talk, it) = after_reading(&settings());
+    let (mut talk, placeholder) = after_reading(&settings());
     for moved in [
-        format!("- name: DB_PASSWORD\n  value: {it}\n"),
-        format!("user,host,password\na,b,{it}\nc,d,e\n"),
-        format!("DB_PASSWORD:\n  {it}\n"),
+        format!("- name: DB_PASSWORD\n  value: {placeholder}\n"),
+        format!("user,host,password\na,b,{placeholder}\nc,d,e\n"),
+        format!("DB_PASSWORD:\n  {placeholder}\n"),
     ] {
         assert_refused(talk.write(ENV, &moved), EXPOSED);
         assert_refused(
-            talk.edit(&[(&format!("DB_PASSWORD={it}\n"), &moved)]),
+            talk.edit(&[(&format!("DB_PASSWORD={placeholder}\n"), &moved)]),
             EXPOSED,
         );
     }
@@ -59,7 +59,7 @@ fn one_that_was_named_on_another_line_may_have_its_own_line_changed() {
         ("user,host,password\nann,db1,{}\n", "ann,db1,", "ann,db2,"),
     ] {
         let text = text.replace("{}", &password());
-        let mut talk = Talk::new();
+        let mut talk = FileClient::new();
         let shown = talk.read(ENV, &text);
         assert_ne!(shown, text);
         talk.edit(&[(old, new)]).unwrap();
@@ -103,7 +103,7 @@ fn an_edit_is_tried_in_each_way_that_a_server_may_read_it() {
 
 #[test]
 fn after_a_few_right_guesses_a_verdict_tells_nothing_about_a_value() {
-    let (mut talk, it) = after_reading(&settings());
+    let (mut talk, placeholder) = after_reading(&settings());
     let guess = |length: usize| format!("D={}", &password()[..length]);
     for length in 1..=4 {
         talk.edit(&[("D=~", "")]).unwrap();
@@ -116,7 +116,8 @@ fn after_a_few_right_guesses_a_verdict_tells_nothing_about_a_value() {
     let elsewhere = json!({"path": ENV, "id": 1, "oldText": guess(5), "newText": ""});
     assert_refused(talk.call("edit_file", elsewhere), "Replace whole lines");
     talk.edit(&[("\nDEBUG=no\n", "\nDEBUG=yes\n")]).unwrap();
-    talk.write(ENV, &format!("DB_PASSWORD={it}\n")).unwrap();
+    talk.write(ENV, &format!("DB_PASSWORD={placeholder}\n"))
+        .unwrap();
 }
 
 #[test]
@@ -128,7 +129,7 @@ fn an_edit_far_from_any_value_of_a_large_file_passes() {
 
 #[test]
 fn one_with_no_tag_reaches_no_file_as_plain_text_or_by_a_command() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     let url = "https://ci:[REDACTED:url_password]@pypi.acme.io/simple";
     assert_refused(
         talk.write("/app/requirements.txt", &format!("--index-url {url}\n")),
@@ -143,21 +144,24 @@ fn one_with_no_tag_reaches_no_file_as_plain_text_or_by_a_command() {
 
 #[test]
 fn a_mangled_placeholder_does_not_take_a_values_place() {
-    let (mut talk, it) = after_reading(&settings());
+    let (mut talk, placeholder) = after_reading(&settings());
     for mangled in ["[REDACTED]", "[redacted]", "\"[REDACTED]\""] {
         assert_refused(
             talk.write(ENV, &format!("DB_PASSWORD={mangled}\nPORT=2\n")),
             UNKNOWN,
         );
     }
-    talk.write(ENV, &format!("DB_PASSWORD={it}\nMASK=[REDACTED]\n"))
-        .unwrap();
-    talk.edit(&[(&it, "[REDACTED]")]).unwrap();
+    talk.write(
+        ENV,
+        &format!("DB_PASSWORD={placeholder}\nMASK=[REDACTED]\n"),
+    )
+    .unwrap();
+    talk.edit(&[(&placeholder, "[REDACTED]")]).unwrap();
 }
 
 #[test]
 fn a_new_test_may_expect_one_and_other_code_is_told_how_to_write_one() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     let example = "\"password=[REDACTED:password]\"\n";
     talk.write("/app/t.py", &format!("assert out == {example}"))
         .unwrap();

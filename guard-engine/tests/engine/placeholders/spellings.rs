@@ -42,7 +42,7 @@ fn escaped_encoded_and_multi_line_values_come_back_byte_for_byte() {
         format!("?t={}\n", github.replace('_', "%5F")),
         format!("postgres://app:{}%2F@db.corp.net/app", token("", 9)),
     ] {
-        let mut talk = Talk::new();
+        let mut talk = FileClient::new();
         let shown = talk.read(ENV, &text);
         assert_ne!(shown, text);
         assert_eq!(talk.write(ENV, &shown), Ok(text));
@@ -65,7 +65,7 @@ fn a_key_loses_the_line_numbers_and_the_json_that_the_server_added() {
             account.clone(),
         ),
     ] {
-        let mut talk = Talk::new();
+        let mut talk = FileClient::new();
         let shown = talk.read(ENV, &result);
         assert_eq!(
             talk.write(ENV, &written.replace("{}", placeholder_in(&shown))),
@@ -76,7 +76,7 @@ fn a_key_loses_the_line_numbers_and_the_json_that_the_server_added() {
 
 #[test]
 fn a_key_is_indented_as_its_placeholder_is() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     let shown = talk.read(ENV, &format!("key: |\n{}", key(|_| "  ".into())));
     let nested = format!("tls:\n  key: |\n    {}\n", placeholder_in(&shown));
     let wanted = format!("tls:\n  key: |\n{}", key(|_| "    ".into()));
@@ -85,7 +85,7 @@ fn a_key_is_indented_as_its_placeholder_is() {
 
 #[test]
 fn the_last_lines_of_a_key_are_redacted_from_a_diff() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     talk.read(ENV, &(plain_key() + "a=1\n"));
     talk.edit(&[("a=1", "a=2")]).unwrap();
     let line = &key_lines()[3];
@@ -95,7 +95,7 @@ fn the_last_lines_of_a_key_are_redacted_from_a_diff() {
 
 #[test]
 fn a_blob_goes_back_in_base64() {
-    let mut talk = Talk::new();
+    let mut talk = FileClient::new();
     talk.call("read_media_file", json!({"path": ENV})).unwrap();
     let blob = STANDARD.encode(settings());
     let shown = talk.reply(json!({"content": [{"type": "resource", "resource": {"blob": blob}}]}));

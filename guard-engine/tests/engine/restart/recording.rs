@@ -48,7 +48,7 @@ pub fn recording() -> Vec<Event> {
     let token = format!("ghp_{}", "Zx81KqPw7LmN3vB5cR9tY2uD4fG6hJ0sAe1W");
     let page = format!("Ask zed@far.example or Quillon. {token} {SSN}");
     let wrapped = json!({"tool_name": "find", "input": {}});
-    let structured = |it| json!({"content": [], "structuredContent": it});
+    let structured = |content| json!({"content": [], "structuredContent": content});
     let none = || json!({});
     for (at, from, line) in [
         (0, Client, call(1, "add", none())),

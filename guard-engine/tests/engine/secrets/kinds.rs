@@ -8,7 +8,7 @@ use guard_engine::{Decision, Forward, Side};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::samples::{Dice, templates};
+use super::samples::{Generator, templates};
 use crate::harness::*;
 
 /// The result that the client gets, with each placeholder as `«name»`.
@@ -55,9 +55,9 @@ fn a_thousand_values_of_each_format_are_all_redacted_exactly() {
     let mut missed = Vec::new();
     for line in templates(include_str!("formats.txt")) {
         let (name, form) = line.split_once(' ').unwrap();
-        let mut dice = Dice(1);
+        let mut generator = Generator(1);
         let text: String = (0..1000)
-            .map(|_| format!("Use {} now. ", dice.fill(form)))
+            .map(|_| format!("Use {} now. ", generator.fill(form)))
             .collect();
         let found = received(&as_text(&text))
             .matches(&format!("Use «{name}» now."))
@@ -83,7 +83,9 @@ fn the_manual_lists_every_format() {
 fn credentials_are_redacted_exactly_wherever_they_live() {
     const ROUNDS: usize = 10;
     let marked = Regex::new("«.*?»").unwrap();
-    let (mut dice, mut tried, mut missed) = (Dice(2), 0, Vec::new());
+    let mut generator = Generator(2);
+    let mut tried = 0;
+    let mut missed = Vec::new();
     for template in templates(include_str!("leaks.txt")) {
         let before = missed.len();
         for _ in 0..ROUNDS {
@@ -92,8 +94,8 @@ fn credentials_are_redacted_exactly_wherever_they_live() {
                 let sent = expected.replace(['«', '»'], "").parse().unwrap();
                 marked.replace_all(&received(&sent), "█") == marked.replace_all(&expected, "█")
             };
-            let carriers = carriers(&dice.fill(template));
-            missed.extend(carriers.into_iter().find(|it| !is_exact(it)));
+            let carriers = carriers(&generator.fill(template));
+            missed.extend(carriers.into_iter().find(|carrier| !is_exact(carrier)));
             tried += 1;
         }
         assert!(missed.len() - before <= 2, "{:#?}", &missed[before..]);
@@ -103,13 +105,14 @@ fn credentials_are_redacted_exactly_wherever_they_live() {
 
 #[test]
 fn credentials_are_not_sent_wherever_they_live() {
-    let (mut dice, mut passed) = (Dice(3), Vec::new());
+    let mut generator = Generator(3);
+    let mut passed = Vec::new();
     for template in templates(include_str!("leaks.txt")) {
         let mut sent = || {
             call(
                 1,
                 "note",
-                json!({"a": dice.fill(template).replace(['«', '»'], "")}),
+                json!({"a": generator.fill(template).replace(['«', '»'], "")}),
             )
         };
         if !is_refused(sent()) && !is_refused(sent()) {
@@ -121,13 +124,14 @@ fn credentials_are_not_sent_wherever_they_live() {
 
 #[test]
 fn handles_links_public_keys_and_ids_pass_in_both_directions() {
-    let (mut dice, mut stopped) = (Dice(4), Vec::new());
+    let mut generator = Generator(4);
+    let mut stopped = Vec::new();
     for template in templates(include_str!("harmless.txt")) {
         for _ in 0..5 {
-            let text = dice.fill(template);
-            let is_changed = |it: &Value| {
-                let sent = it.to_string();
-                received(it) != sent
+            let text = generator.fill(template);
+            let is_changed = |message: &Value| {
+                let sent = message.to_string();
+                received(message) != sent
             };
             stopped.extend(carriers(&text).into_iter().find(is_changed));
             let arguments = text.parse().ok().filter(Value::is_object);
@@ -151,7 +155,7 @@ fn a_harmless_name_does_not_excuse_a_vendors_token_or_one_for_access() {
         ),
     ];
     for (rule, form) in cases {
-        let value = Dice(5).fill(form);
+        let value = Generator(5).fill(form);
         let link = format!("https://acme.io/download?token={value}");
         for arguments in [json!({"page_token": value}), json!({"a": link})] {
             check(
@@ -164,7 +168,7 @@ fn a_harmless_name_does_not_excuse_a_vendors_token_or_one_for_access() {
 
 #[test]
 fn an_unknown_token_is_a_handle_only_as_a_tools_own_parameter() {
-    let field = json!({"gizmo_token": Dice(6).fill("@{a32}")});
+    let field = json!({"gizmo_token": Generator(6).fill("@{a32}")});
     let nested = client(call(2, "note", json!({"settings": field})));
     check(
         BUILT_IN,
@@ -177,7 +181,7 @@ fn an_unknown_token_is_a_handle_only_as_a_tools_own_parameter() {
 
 #[test]
 fn a_signed_link_stays_out_of_logs() {
-    let link = Dice(7).fill("https://acme.io/login?token=@{a40}");
+    let link = Generator(7).fill("https://acme.io/login?token=@{a40}");
     assert_eq!(
         guard_engine::scrub(&link),
         "https://acme.io/login?token=[REDACTED:generic]"
@@ -186,8 +190,8 @@ fn a_signed_link_stays_out_of_logs() {
 
 #[test]
 fn a_header_counts_however_far_above_its_row() {
-    let mut dice = Dice(8);
-    let mut rows = |row| (0..3000).map(|_| dice.fill(row)).collect::<String>();
+    let mut generator = Generator(8);
+    let mut rows = |row| (0..3000).map(|_| generator.fill(row)).collect::<String>();
     let table = "id,api_key\n".to_owned() + &rows("4544998132743949,@{x32}⏎");
     let redacted = received(&as_text(&table));
     assert_eq!(redacted.matches("4544998132743949,«generic»").count(), 3000);
@@ -202,9 +206,9 @@ fn a_header_counts_however_far_above_its_row() {
 
 #[test]
 fn a_long_list_keeps_its_name_and_hides_nothing_after_it() {
-    let mut dice = Dice(10);
-    let hashes: Vec<_> = (0..5000).map(|_| dice.fill("@{x32}")).collect();
-    let pair = json!({"name": "DB_PASSWORD", "value": dice.fill("@{a24}")});
+    let mut generator = Generator(10);
+    let hashes: Vec<_> = (0..5000).map(|_| generator.fill("@{x32}")).collect();
+    let pair = json!({"name": "DB_PASSWORD", "value": generator.fill("@{a24}")});
     let data = json!({"hashes": hashes, "ids": vec![4544998132743949u64; 500], "last": pair});
     for carrier in carriers(&data.to_string()) {
         let redacted = received(&carrier);
@@ -221,9 +225,13 @@ fn a_column_names_bare_digits_as_an_ssn() {
 
 #[test]
 fn a_blob_is_redacted_and_keeps_its_charset() {
-    let token = Dice(9).fill("ghp_@{a36}");
+    let token = Generator(9).fill("ghp_@{a36}");
     let charsets: [fn(&str) -> Vec<u8>; 4] = [
-        |text| text.chars().map(|it| u8::try_from(it).unwrap()).collect(),
+        |text| {
+            text.chars()
+                .map(|character| u8::try_from(character).unwrap())
+                .collect()
+        },
         |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| {
             format!("\u{feff}{text}")

@@ -37,19 +37,22 @@ pub fn templates(file: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A seeded source of values.
-pub struct Dice(pub u64);
+pub struct Generator(pub u64);
 
-impl Dice {
+impl Generator {
     pub fn fill(&mut self, template: &str) -> String {
-        let (mut text, mut rest) = (String::new(), template);
+        let mut text = String::new();
+        let mut rest = template;
         while let Some((before, after)) = rest.split_once('@') {
             text += before;
             let (filled, after) = match after.as_bytes().first() {
                 Some(b'{') => self.enclosed(after, '}', Self::drawn),
-                Some(b'(') => self.enclosed(after, ')', |dice, it| STANDARD.encode(dice.fill(it))),
-                Some(b'[') => {
-                    self.enclosed(after, ']', |dice, it| URL_SAFE_NO_PAD.encode(dice.fill(it)))
-                }
+                Some(b'(') => self.enclosed(after, ')', |generator, inner| {
+                    STANDARD.encode(generator.fill(inner))
+                }),
+                Some(b'[') => self.enclosed(after, ']', |generator, inner| {
+                    URL_SAFE_NO_PAD.encode(generator.fill(inner))
+                }),
                 _ => ("@".into(), after),
             };
             text += &filled;

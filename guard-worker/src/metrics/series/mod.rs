@@ -8,7 +8,7 @@ use std::{
     rc::Rc,
 };
 
-use guard_engine::{printable, safe};
+use guard_engine::{printable, sanitised};
 use prometheus::{Counter, CounterVec};
 use rustc_hash::FxHashMap;
 
@@ -97,7 +97,7 @@ impl Default for Series {
 
 impl Server {
     fn new(name: &str, account: Rc<Account>) -> Rc<Self> {
-        let label = safe(name);
+        let label = sanitised(name);
         Rc::new(Self { label, account })
     }
 }
@@ -227,7 +227,7 @@ impl Family {
     fn create(&self, server: &str, values: &[&str]) -> Counter {
         let shown = |(label, value): (&&str, &&str)| match *label {
             "server" => server.into(),
-            "tool" => safe(value),
+            "tool" => sanitised(value),
             _ => printable(value),
         };
         let values: Vec<String> = self.labels.iter().zip(values).map(shown).collect();

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use guard_engine::{Deferral, Facts, Frame, Held, Pairing, Pending, Side, Verdict};
+use guard_engine::{Answers, Deferral, Frame, Held, Pairing, Pending, Side, Verdict};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
@@ -188,10 +188,10 @@ impl Hold {
     }
 
     /// What to hand to [`Judge::resume`].
-    pub fn resumption(&self) -> (Frame, Facts) {
+    pub fn resumption(&self) -> (Frame, Answers) {
         let facts = match &self.awaited {
             Awaited::Approver(approval) => approval.facts(),
-            Awaited::List(deferral, _) => Facts::after(deferral),
+            Awaited::List(deferral, _) => Answers::after(deferral),
         };
         (Frame::Line(self.line.clone()), facts)
     }

@@ -8,8 +8,8 @@ mod snapshot;
 use std::{rc::Rc, sync::Arc, time::Instant};
 
 use guard_engine::{
-    Decision, Facts, Forward, Frame, Mode, Pairing, Peers, Question, Session, Side, Step, Verdict,
-    receipt::Event,
+    Answers, Decision, Forward, Frame, Mode, Pairing, Peers, Question, Session, Side, Step,
+    Verdict, receipt::Event,
 };
 pub use hold::{Due, Hold, SavedHold};
 pub use snapshot::SavedJudge;
@@ -176,9 +176,9 @@ impl Judge {
             return Ok(Outcome::Passed);
         }
         let facts = if self.is_observing() {
-            Facts::offline()
+            Answers::offline()
         } else {
-            Facts::default()
+            Answers::default()
         };
         self.decide(from, frame, &facts, duty, on_receipt).await
     }
@@ -187,7 +187,7 @@ impl Judge {
         &mut self,
         from: Side,
         frame: &Frame,
-        facts: &Facts,
+        facts: &Answers,
     ) -> Result<Outcome, EngineLost> {
         self.resume_noting(from, frame, facts, &mut || ()).await
     }
@@ -196,7 +196,7 @@ impl Judge {
         &mut self,
         from: Side,
         frame: &Frame,
-        facts: &Facts,
+        facts: &Answers,
         on_receipt: &mut dyn FnMut(),
     ) -> Result<Outcome, EngineLost> {
         self.payer().turn().await;
@@ -208,7 +208,7 @@ impl Judge {
         &mut self,
         from: Side,
         frame: &Frame,
-        facts: &Facts,
+        facts: &Answers,
         duty: Duty,
         on_receipt: &mut dyn FnMut(),
     ) -> Result<Outcome, EngineLost> {
@@ -290,16 +290,18 @@ impl Judge {
     /// Takes up a new policy or a new name.
     fn catch_up(&mut self) -> Result<(), EngineLost> {
         let engine = self.engine.as_mut().ok_or(EngineLost)?;
-        engine.set_instance(self.entry.instance.get());
-        engine.set_observing(self.observing);
-        engine.set_inner(self.position.is_inner());
         let behind = self
             .entry
             .behind
             .borrow()
             .as_ref()
             .map(|it| it.files_confined);
-        engine.set_files_confined(self.entry.process.files_confined || behind == Some(true));
+        engine.set_environment(guard_engine::Environment {
+            instance: self.entry.instance.get(),
+            is_observing: self.observing,
+            is_inner: self.position.is_inner(),
+            are_files_confined: self.entry.process.files_confined || behind == Some(true),
+        });
         if let Some(why) = self.entry.calls.refusal.take() {
             engine.note_refused_connection(why);
         }

@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, time::Instant};
 
-use guard_engine::{Facts, Frame, Side, Step};
+use guard_engine::{Answers, Frame, Side, Step};
 
 use super::{EngineLost, Judge};
 use crate::quota::{Draw, Pool, User};
@@ -38,7 +38,7 @@ impl Judge {
         &mut self,
         from: Side,
         frame: &Frame,
-        facts: &Facts,
+        facts: &Answers,
     ) -> Result<Step, EngineLost> {
         let (payer, len) = (self.payer(), frame.len());
         self.weigh(len)?;
@@ -69,7 +69,7 @@ impl Judge {
     /// Rules depend on what a session remembers, so one that outgrows the share cannot go on.
     fn weigh(&mut self, next_frame: usize) -> Result<(), EngineLost> {
         if self.weight.bytes_left == 0 {
-            let bytes = self.engine()?.weight();
+            let bytes = self.engine()?.snapshot_bytes();
             self.weight.bytes_left = WEIGH_AFTER_BYTES.max(bytes / 2);
             if !self
                 .weight

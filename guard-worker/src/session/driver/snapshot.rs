@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use guard_engine::{Digest, Egress, Saved, Session};
+use guard_engine::{Digest, EgressRefusal, Session, Snapshot};
 use guard_host::identity::Identity;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,7 @@ use crate::session::{
 #[serde(default)]
 pub struct SavedJudge {
     /// Absent if the engine was lost.
-    engine: Option<Saved>,
+    engine: Option<Snapshot>,
     /// Its name in receipts, and whether its start is on record.
     session: Option<String>,
     has_started: bool,
@@ -35,7 +35,7 @@ pub struct SavedJudge {
     blocked: u64,
     lost_bytes: u64,
     trail: Trail,
-    refusal: Option<Egress>,
+    refusal: Option<EgressRefusal>,
 }
 
 impl Judge {
@@ -93,7 +93,7 @@ impl Judge {
         judge.entry.calls.tools.replace(engine.tools_in_flight());
         (judge.entry.server_info).replace(engine.server_info().map(Into::into));
         if let Some(loss) = describe_loss(&unread) {
-            log::warn!("{}: {loss}", guard_engine::safe(&judge.server));
+            log::warn!("{}: {loss}", guard_engine::sanitised(&judge.server));
             judge.note_gap(&loss);
         }
         judge

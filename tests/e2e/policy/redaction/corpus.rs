@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use guard_engine::{Facts, Forward, Frame, Ledger, Peers, Policy, Session, Side, Step};
+use guard_engine::{Answers, Forward, Frame, Ledger, Peers, Policy, Session, Side, Step};
 
 use crate::harness::MIB;
 use crate::harness::message::{SSN, text_of, text_result};
@@ -32,7 +32,7 @@ pub fn as_shown(text: &str) -> String {
     });
     let mut session = Session::new(Arc::clone(&POLICY), Peers::default(), Ledger::default());
     let frame = Frame::Line(text_result(1, text).into());
-    let Step::Decided(verdict) = session.judge(Side::Server, &frame, 0, &Facts::offline()) else {
+    let Step::Decided(verdict) = session.judge(Side::Server, &frame, 0, &Answers::offline()) else {
         panic!("it has asked a question");
     };
     match verdict.forward {

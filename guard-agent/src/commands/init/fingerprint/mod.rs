@@ -6,7 +6,7 @@
 mod disk;
 
 pub use disk::Disk;
-use guard_engine::safe;
+use guard_engine::sanitised;
 use guard_host::{
     identity::mask::mask,
     program::invocation::{Code, Invocation, file_name, has, is_shell},
@@ -187,7 +187,7 @@ fn subject(words: &[String], disk: Option<&Disk>) -> Option<(Subject, usize)> {
         .map(String::from)
         .or_else(installed)
     {
-        return (safe(&name) == name).then_some((Subject::Package(name), at));
+        return (sanitised(&name) == name).then_some((Subject::Package(name), at));
     }
     let word = words.get(at)?;
     match &invocation.code {

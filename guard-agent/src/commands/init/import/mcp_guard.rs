@@ -1,7 +1,7 @@
 //! MCP-Guard's file. A key that it leaves out has MCP-Guard's default, not the agent's.
 
 use anyhow::{Context, Result};
-use guard_engine::safe;
+use guard_engine::sanitised;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -315,11 +315,11 @@ fn auth(mut section: Section, out: &mut Conversion) -> Result<()> {
             _ => {
                 let reason = "it is now for the group of this name: list who has it under `users` or `groups`";
                 out.note(role.path(), Effect::Looser, reason);
-                ("groups", literal(&safe(&name)))
+                ("groups", literal(&sanitised(&name)))
             }
         };
         let mut taken = roles.keys().cloned().collect();
-        let name = unique_name(&safe(&name), &mut taken);
+        let name = unique_name(&sanitised(&name), &mut taken);
         roles.insert(name, json!({members.0: [members.1], "defaults": rules}));
         out.rest(role);
     }

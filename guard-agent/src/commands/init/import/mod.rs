@@ -10,7 +10,7 @@ use std::{collections::BTreeSet, fs::File, io::Read, path::Path};
 
 use anyhow::{Context, bail};
 use conversion::{Conversion, Effect};
-use guard_engine::{MAX_POLICY_BYTES, read_yaml, safe};
+use guard_engine::{MAX_POLICY_BYTES, read_yaml, sanitised};
 use serde_json::{Map, Value, json};
 use source::Section;
 
@@ -108,7 +108,7 @@ fn entries(servers: Vec<Server>, conversion: &mut Conversion) -> Map<String, Val
         .into_iter()
         .filter_map(|(at, it)| Some((servers.get(at)?, it)))
     {
-        let name = servers::unique_name(&safe(&server.name), &mut taken);
+        let name = servers::unique_name(&sanitised(&server.name), &mut taken);
         let mut entry = Map::from_iter(selector.map(|it| ("match".into(), json!(it))));
         if entry.is_empty() {
             let reason = match server.kind {

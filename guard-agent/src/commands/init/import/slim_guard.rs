@@ -1,7 +1,7 @@
 //! mcp-slim-guard's file, whose rules are for all of its servers at once.
 
 use anyhow::{Context, Result};
-use guard_engine::safe;
+use guard_engine::sanitised;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -56,7 +56,7 @@ fn by_server(
         let globs = servers
             .iter()
             .map(|it| prefixed::for_server(&pattern, &it.name));
-        let shown = safe(&pattern);
+        let shown = sanitised(&pattern);
         match globs.collect::<Option<Vec<_>>>() {
             None => {
                 let reason =

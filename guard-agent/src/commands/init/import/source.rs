@@ -1,7 +1,7 @@
 //! A part of the original file, from which keys are taken one by one.
 
 use anyhow::{Result, anyhow};
-use guard_engine::safe;
+use guard_engine::sanitised;
 use serde_json::{Map, Value};
 
 pub struct Section {
@@ -24,8 +24,8 @@ impl Section {
     /// The path of one of its keys, as it may be shown.
     pub fn key(&self, name: &str) -> String {
         match self.path.is_empty() {
-            true => safe(name),
-            false => format!("{}.{}", self.path, safe(name)),
+            true => sanitised(name),
+            false => format!("{}.{}", self.path, sanitised(name)),
         }
     }
 

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use guard_engine::safe;
+use guard_engine::sanitised;
 use guard_host::{child, identity::groups, ipc, policy_file::is_absent};
 use nix::unistd::Uid;
 
@@ -120,7 +120,7 @@ fn sighting(task: &Task, location: &Location, name: &str, reach: Reach) -> Sight
         home,
     };
     Sighting {
-        name: safe(name),
+        name: sanitised(name),
         client: location.client.into(),
         file: location.path.to_string_lossy().into(),
         kind: Kind::of(reach, known, Some(&disk)),

@@ -1,9 +1,9 @@
 //! Passwords that only their position gives away: in a command, a statement or `.pgpass`.
 
-use super::super::context::is_listed;
 use super::role::Role;
-use crate::blocks::{byte, is_any, run_start};
-use crate::detect::layout::{Name, Operator, Site, line_before};
+use crate::detect::values::context::is_listed;
+use crate::layout::{Name, Operator, Site, line_before};
+use crate::simd::{byte, is_any, run_start};
 
 const MAX_COMMAND_BYTES: usize = 256;
 
@@ -34,7 +34,7 @@ fn runs_one_of(site: Site<'_>, commands: &str) -> bool {
 pub fn role_after(site: Site<'_>, word: &[u8]) -> Option<Role> {
     let option = PASSWORD_OPTIONS
         .iter()
-        .find(|(it, _)| it.as_bytes() == word);
+        .find(|(option, _)| option.as_bytes() == word);
     let is_password = option.is_some_and(|(_, commands)| runs_one_of(site, commands))
         || is_listed(word, "by") && runs_one_of(site, "identified");
     // An API takes its key as a user with no password.
@@ -44,9 +44,10 @@ pub fn role_after(site: Site<'_>, word: &[u8]) -> Option<Role> {
             || site.value().ends_with(b":");
         has_no_password && is_listed(word, USER_OPTIONS)
     };
-    match is_password {
-        true => Some(Role::Password),
-        false => is_key().then_some(Role::Secret),
+    if is_password {
+        Some(Role::Password)
+    } else {
+        is_key().then_some(Role::Secret)
     }
 }
 
@@ -61,7 +62,8 @@ pub fn is_after_mysql_option(site: Site<'_>) -> bool {
 
 /// Whether the name is a user's: in `curl -u user:password`, or at the end of a line of `.pgpass`.
 pub fn is_password_after_user(site: Site<'_>, name: Name<'_>) -> bool {
-    let (text, start) = (site.text(), site.span().start);
+    let text = site.text();
+    let start = site.span().start;
     let start = run_start(text, start, 1, |byte| is_any(byte, b"\"'"));
     if name.operator != Operator::Colon || byte(text, start.wrapping_sub(1)) != b':' {
         return false;
@@ -76,8 +78,8 @@ pub fn is_password_after_user(site: Site<'_>, name: Name<'_>) -> bool {
     match parts.clone().count() {
         2 => {
             let option = site.moved(word..word).name();
-            let option = option.and_then(|it| it.text.rsplit(|&byte| byte == b' ').next());
-            option.is_some_and(|it| is_listed(it, USER_OPTIONS))
+            let option = option.and_then(|name| name.text.rsplit(|&byte| byte == b' ').next());
+            option.is_some_and(|option| is_listed(option, USER_OPTIONS))
                 || fields.starts_with(b"-u") && runs_one_of(site, "curl")
         }
         // An IPv6 address has as many colons.

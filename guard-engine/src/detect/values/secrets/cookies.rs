@@ -1,10 +1,10 @@
 //! Cookies that keep a user signed in.
 
-use super::super::Labels;
 use super::randomness::has_any;
 use super::role::{self, Role};
-use crate::blocks::{is_any, run_start};
-use crate::detect::layout::{Name, Operator, Record, Site, TableCell};
+use crate::detect::values::Labels;
+use crate::layout::{Name, Operator, Record, Site, TableCell};
+use crate::simd::{is_any, run_start};
 
 const MAX_HEADER_BYTES: usize = 1024;
 

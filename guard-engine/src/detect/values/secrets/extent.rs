@@ -1,8 +1,8 @@
 //! Where a value ends, which depends on how it is written.
 
-use super::super::context::is_listed;
 use super::randomness::{is_scrambled, is_wordy};
-use crate::blocks::{ByteSet, byte, is_any, run_end, run_start};
+use crate::detect::values::context::is_listed;
+use crate::simd::{ByteSet, byte, is_any, run_end, run_start};
 
 /// The longest value with punctuation. Base64 can go on after that.
 const MAX_BYTES: usize = 256;
@@ -22,9 +22,10 @@ fn is_quote(byte: u8) -> bool {
 /// The end of the value that starts here: its closing quote, or the first byte that could be syntax.
 pub fn narrow(text: &[u8], start: usize) -> usize {
     let opening = byte(text, start.wrapping_sub(1));
-    let end = match is_quote(opening) {
-        true => quoted(text, start, opening),
-        false => run_end(text, start, MAX_BYTES, |byte| PLAIN.has(byte)),
+    let end = if is_quote(opening) {
+        quoted(text, start, opening)
+    } else {
+        run_end(text, start, MAX_BYTES, |byte| PLAIN.has(byte))
     };
     let end = match end - start {
         MAX_BYTES => run_end(text, end, usize::MAX, |byte| BASE64.has(byte)),

@@ -5,8 +5,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::super::Kind;
-use super::super::kind::kind;
+use crate::detect::values::Kind;
+use crate::detect::values::kind::kind;
 
 /// What may follow a prefix.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,12 +36,14 @@ impl Alphabet {
     }
 }
 
+/// One issuer's credential, with each way in which it is written.
 pub struct Format {
     pub kind: Kind,
     pub forms: &'static [Form],
     pub shapes: &'static [&'static str],
 }
 
+/// One way to write a credential: a prefix, and a body of some alphabet and length.
 pub struct Form {
     /// With spaces between them.
     pub prefixes: &'static str,

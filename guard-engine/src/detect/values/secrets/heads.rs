@@ -8,6 +8,7 @@ use super::jwt;
 
 pub static HEADS: LazyLock<Heads> = LazyLock::new(Heads::new);
 
+/// The set of the first three bytes of every credential prefix.
 pub struct Heads {
     exact: BTreeSet<[u8; 3]>,
     /// For each pair of bytes, those that can follow. Five bits of a byte count, and not its case.

@@ -4,10 +4,10 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use memchr::memmem;
 
-use super::super::kind::kind;
-use super::super::{Certainty, Finding, Kind};
 use super::formats::Alphabet;
-use crate::blocks::{byte, run_end};
+use crate::detect::values::kind::kind;
+use crate::detect::values::{Certainty, Finding, Kind};
+use crate::simd::{byte, run_end};
 
 pub static JWT: Kind = kind!(Secret, "secrets", "jwt", "a JSON Web Token");
 
@@ -40,7 +40,10 @@ pub fn read(text: &[u8], start: usize) -> (Option<Finding<'static>>, usize) {
     let part_end = |at| run_end(text, at, usize::MAX, |byte| Alphabet::UrlSafe.has(byte));
     let next_part = |end| (byte(text, end) == b'.').then(|| part_end(end + 1));
     let rest = text.get(start..).unwrap_or_default();
-    if !PREFIXES.iter().any(|it| rest.starts_with(it.as_bytes())) {
+    if !PREFIXES
+        .iter()
+        .any(|prefix| rest.starts_with(prefix.as_bytes()))
+    {
         return (None, start);
     }
     let header_end = part_end(start);
@@ -55,9 +58,10 @@ pub fn read(text: &[u8], start: usize) -> (Option<Finding<'static>>, usize) {
         let claims = text.get(header_end + 1..claims_end)?;
         let is_signed = end - claims_end > MIN_SIGNATURE_BYTES;
         (is_signed && memmem::find(&header, br#""alg""#).is_some()).then(|| Finding {
-            certainty: match makes_any(claims, PUBLIC_CLAIMS) {
-                true => Certainty::Exempt,
-                false => Certainty::of(true, makes_any(claims, SAMPLE_CLAIMS)),
+            certainty: if makes_any(claims, PUBLIC_CLAIMS) {
+                Certainty::Exempt
+            } else {
+                Certainty::of(true, makes_any(claims, SAMPLE_CLAIMS))
             },
             ..Finding::real(&JWT, start..end)
         })

@@ -1,11 +1,11 @@
 //! Signed links. One opens a single file or page for a short time and is made to be passed on, but
 //! the same parameters can also carry a key to a whole account.
 
-use super::super::context::is_listed;
 use super::names::Meaning;
 use super::randomness::has_any;
 use super::role::Role;
-use crate::detect::layout::{Name, Query, Site};
+use crate::detect::values::context::is_listed;
+use crate::layout::{Name, Query, Site};
 
 /// The parameters in which a store's signed link names the key that signed it.
 const SIGNER_PARAMETERS: &str = "x-amz-credential x-amz-security-token awsaccesskeyid \
@@ -84,11 +84,13 @@ pub fn holds(site: Site<'_>) -> bool {
 /// Whether anything shows a URL to be for one file or one step. Services take their standing
 /// credential as `?token=` too.
 fn is_link(site: Site<'_>) -> bool {
-    let (url, query) = (site.url_before(), site.query());
+    let url = site.url_before();
+    let query = site.query();
     let mut words = url.split(|byte| !byte.is_ascii_alphabetic());
     let mut segments = query.location.split(|&byte| byte == b'/');
     let file = segments.next_back().filter(|_| segments.count() != 2);
-    let names_file = file.is_some_and(|it| it.contains(&b'.') && !has_any(it, &[b".php", b".asp"]));
+    let names_file =
+        file.is_some_and(|file| file.contains(&b'.') && !has_any(file, &[b".php", b".asp"]));
     names_file
         || site.value().starts_with(b"eyJ")
         || has_any(query.location, &[b"//127.0.0.1"])

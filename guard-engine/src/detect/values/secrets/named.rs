@@ -5,8 +5,6 @@ use std::ops::Range;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
-use super::super::kind::kind;
-use super::super::{Certainty, Finding, Kind, Labels};
 use super::names::names_aws_secret;
 use super::private_key::PRIVATE_KEY;
 use super::randomness::{
@@ -15,8 +13,10 @@ use super::randomness::{
 };
 use super::role::{self, Role};
 use super::{commands, extent, public};
-use crate::blocks::{byte, is_any};
-use crate::detect::layout::{Name, Operator, Site};
+use crate::detect::values::kind::kind;
+use crate::detect::values::{Certainty, Finding, Kind, Labels};
+use crate::layout::{Name, Operator, Site};
+use crate::simd::{byte, is_any};
 
 pub static AWS_SECRET_KEY: Kind = kind!(Secret, "secrets", "aws_secret_key", "an AWS secret key");
 pub static AUTHORIZATION: Kind = kind!(
@@ -52,20 +52,24 @@ const MAX_COPY_BYTES: usize = 256;
 
 /// The credential that starts at this site, if what is round it says that there is one.
 pub fn at(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
-    let (text, start) = (site.text(), site.span().start);
+    let text = site.text();
+    let start = site.span().start;
     let narrow = extent::narrow(text, start);
     let site = site.moved(start..extent::spaced(text, start, narrow).unwrap_or(narrow));
-    let role = match commands::is_after_mysql_option(site) {
-        true => Role::Password,
+    let role = if commands::is_after_mysql_option(site) {
+        Role::Password
+    } else if start > 0 {
+        role::of(site, labels)
+    } else if site.cell().is_some() {
         // Only the whole of a field has the field's name.
-        false if start == 0 && site.cell().is_none() => return None,
-        false if start == 0 => role::of(site, Labels::default()),
-        false => role::of(site, labels),
+        role::of(site, Labels::default())
+    } else {
+        return None;
     };
     // The user and the password of a URL are not a name and a value.
     let is_user = |name: Name<'_>| {
         text.get(..name.start)
-            .is_some_and(|it| it.ends_with(b"://"))
+            .is_some_and(|before| before.ends_with(b"://"))
     };
     let is_short = role == Role::Shareable && site.value().len() < MIN_TOKEN_BYTES;
     if role == Role::Unknown || is_short || site.name().is_some_and(is_user) {
@@ -111,7 +115,7 @@ fn judge<'a>(site: Site<'_>, role: Role, name: impl Fn() -> &'a [u8]) -> Option<
                 .iter()
                 .rev()
                 .skip(2)
-                .any(|&it| it == b'=') =>
+                .any(|&byte| byte == b'=') =>
         {
             return None;
         }
@@ -124,7 +128,10 @@ fn judge<'a>(site: Site<'_>, role: Role, name: impl Fn() -> &'a [u8]) -> Option<
         return None;
     }
     // In a sentence, the word after "password" can be any name.
-    let is_assigned = || site.name().is_none_or(|it| it.operator != Operator::Space);
+    let is_assigned = || {
+        site.name()
+            .is_none_or(|name| name.operator != Operator::Space)
+    };
     let is_credential = value.len() >= shortest
         && (is_random(value) || role == Role::Password && is_passphrase(value) && is_assigned())
         && !is_reference(value)
@@ -156,7 +163,7 @@ fn found(kind: &'static Kind, value: &[u8], span: Range<usize>) -> Finding<'stat
 pub fn copy(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
     let value = text
         .get(word.clone())
-        .filter(|it| it.len() <= MAX_COPY_BYTES)?;
+        .filter(|value| value.len() <= MAX_COPY_BYTES)?;
     Some(Finding {
         certainty: Certainty::Doubtful,
         identity: Some(identity(value)),
@@ -172,7 +179,7 @@ fn is_aws_sized(value: &[u8]) -> bool {
 
 /// The word, if it has the form of the secret half of an AWS key pair.
 pub fn aws_secret(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
-    let value = text.get(word.clone()).filter(|it| is_aws_sized(it))?;
+    let value = text.get(word.clone()).filter(|value| is_aws_sized(value))?;
     (is_random(value) || is_example(value)).then(|| found(&AWS_SECRET_KEY, value, word))
 }
 
@@ -182,7 +189,7 @@ fn basic_password(value: &[u8]) -> Option<bool> {
     let pair = STANDARD_NO_PAD.decode(symbols).ok()?;
     let pair = str::from_utf8(&pair)
         .ok()
-        .filter(|it| !it.contains(char::is_control))?;
+        .filter(|pair| !pair.contains(char::is_control))?;
     let (user, password) = pair.split_once(':')?;
     // An API takes its key as a user, with no password or a token one.
     let is_key = user.len() >= MIN_TOKEN_BYTES && !user.contains('@') && is_random(user.as_bytes());
@@ -203,7 +210,7 @@ pub fn is_reference(value: &[u8]) -> bool {
     // `$argon2id$…` and `pbkdf2_sha256$…` are only hashes of one.
     let mut fields = value
         .split(|&byte| byte == b'$')
-        .skip_while(|it| it.is_empty());
+        .skip_while(|field| field.is_empty());
     let schemes = [
         &b"argon2"[..],
         b"pbkdf2",
@@ -219,7 +226,7 @@ pub fn is_reference(value: &[u8]) -> bool {
             && value.len() >= 34
             && value
                 .iter()
-                .all(|it| it.is_ascii_alphanumeric() || b"$./=".contains(it));
+                .all(|byte| byte.is_ascii_alphanumeric() || b"$./=".contains(byte));
         (is_id || schemes.iter().any(|scheme| first.starts_with(scheme))) && fields.next().is_some()
     });
     let is_template = || match value {

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use smallvec::SmallVec;
 
-use super::super::context::{is_listed, words_backwards};
 use super::formats::FORMATS;
+use crate::detect::values::context::{is_listed, words_backwards};
 
 /// What a value is, going by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,9 +119,12 @@ pub fn meaning(name: &[u8]) -> Meaning {
     let is_variable = words.len() > 1 && !name.iter().any(u8::is_ascii_lowercase);
     for at in 0..words.len().min(MAX_SUFFIXES + 1) {
         let (suffixes, rest) = words.split_at(at);
-        let is_suffix = |word: &&[u8]| match is_variable {
-            true => !is_listed(word, DESCRIPTORS),
-            false => is_listed(word, SUFFIXES) || is_vendor(word),
+        let is_suffix = |word: &&[u8]| {
+            if is_variable {
+                !is_listed(word, DESCRIPTORS)
+            } else {
+                is_listed(word, SUFFIXES) || is_vendor(word)
+            }
         };
         if let Some(meaning) = telling(rest, is_variable)
             && suffixes.iter().all(is_suffix)
@@ -181,9 +184,9 @@ fn telling<'a>(words: &[&'a [u8]], is_variable: bool) -> Option<Meaning> {
     }
     let is = |other: &str| word.eq_ignore_ascii_case(other.as_bytes());
     Some(match () {
-        () if PASSWORDS.iter().any(|it| ends_in(it).is_some()) => Meaning::Password,
+        () if PASSWORDS.iter().any(|ending| ends_in(ending).is_some()) => Meaning::Password,
         () if is_listed(word, SHORT_PASSWORDS) => Meaning::Password,
-        () if SECRETS.iter().any(|it| ends_in(it).is_some()) => Meaning::Secret,
+        () if SECRETS.iter().any(|ending| ends_in(ending).is_some()) => Meaning::Secret,
         () if is("creds") || is("bearer") => Meaning::Secret,
         () if is("pat") && (!before.is_empty() || word == b"PAT") => Meaning::Secret,
         () if is("auth") => Meaning::Auth,
@@ -197,7 +200,7 @@ fn telling<'a>(words: &[&'a [u8]], is_variable: bool) -> Option<Meaning> {
 fn could_tell(word: &[u8]) -> bool {
     let ending = word
         .last_chunk()
-        .map(|it: &[u8; 2]| it.map(|byte| byte | 0x20));
+        .map(|ending: &[u8; 2]| ending.map(|byte| byte | 0x20));
     matches!(
         ending.as_ref(),
         Some(
@@ -262,7 +265,7 @@ fn is_vendor(word: &[u8]) -> bool {
     static KNOWN: LazyLock<String> = LazyLock::new(|| {
         let known = FORMATS
             .iter()
-            .filter_map(|it| it.kind.name.split('_').next());
+            .filter_map(|format| format.kind.name.split('_').next());
         known.chain([VENDORS]).collect::<Vec<_>>().join(" ")
     });
     is_listed(word, &KNOWN)
@@ -287,7 +290,7 @@ pub fn could_name_password(key: &str) -> bool {
     let ending = key
         .as_bytes()
         .last_chunk()
-        .map(|it: &[u8; 3]| it.map(|byte| byte | 0x20));
+        .map(|ending: &[u8; 3]| ending.map(|byte| byte | 0x20));
     matches!(
         ending.as_ref(),
         Some(b"ord" | b"swd" | b"pwd" | b"ass" | b"ase")

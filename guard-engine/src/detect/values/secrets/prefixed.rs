@@ -5,14 +5,14 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Anchored, Input, MatchKind, StartKind};
 
-use super::super::context::{is_padding, starts_with_filler};
-use super::super::{Certainty, Finding, Kind};
 use super::formats::{Alphabet, FORMATS, Form};
 use super::heads::HEADS;
 use super::jwt;
 use super::randomness::{SAMPLE_BYTES, is_example, is_phrase, is_sequence, is_stand_in};
-use crate::blocks::{byte, run_end, run_start};
-use crate::detect::layout::past_escape;
+use crate::detect::values::context::{is_padding, starts_with_filler};
+use crate::detect::values::{Certainty, Finding, Kind};
+use crate::layout::past_escape;
+use crate::simd::{byte, run_end, run_start};
 
 /// No format is shorter, with its prefix.
 const MIN_TOKEN_BYTES: usize = 20;

@@ -6,11 +6,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use memchr::memmem;
 
-use super::super::kind::kind;
-use super::super::{Finding, Kind};
 use super::randomness::{SAMPLE_BYTES, is_wordy};
-use crate::blocks::{byte, run_end, run_start};
-use crate::detect::layout::past_escape;
+use crate::detect::values::kind::kind;
+use crate::detect::values::{Finding, Kind};
+use crate::layout::past_escape;
+use crate::simd::{byte, run_end, run_start};
 
 pub static PRIVATE_KEY: Kind = kind!(Secret, "secrets", "private_key", "a private key");
 
@@ -55,7 +55,7 @@ pub fn armoured(text: &[u8], start: usize, floor: usize) -> Option<Finding<'stat
 
 /// The key whose body, or a part of it, starts with this word and has no header before it.
 pub fn bare(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
-    let line = text.get(word.clone()).filter(|it| it.len() >= 40)?;
+    let line = text.get(word.clone()).filter(|line| line.len() >= 40)?;
     let start = word.start;
     let is_key = starts_key(line) || follows_putty_header(text, start);
     let could_be_middle = start <= MAX_REMARK_BYTES && LINE_WIDTHS.contains(&line.len());
@@ -65,7 +65,7 @@ pub fn bare(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
     let (end, _) = lines_from(text, start, 1);
     let is_putty_tail = || {
         text.get(end..)
-            .is_some_and(|it| it.trim_ascii_start().starts_with(b"Private-MAC"))
+            .is_some_and(|rest| rest.trim_ascii_start().starts_with(b"Private-MAC"))
     };
     (end > start && (is_key || is_putty_tail() || is_middle(text, start..end, line.len())))
         .then(|| Finding::real(&PRIVATE_KEY, start..with_footer(text, end)))
@@ -74,7 +74,7 @@ pub fn bare(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
 /// Whether base64 starts as a key does in PKCS #8, PKCS #1, SEC 1 or OpenSSH's format.
 fn starts_key(line: &[u8]) -> bool {
     let start = line.get(..16).filter(|_| line.starts_with(b"M"));
-    let der = start.and_then(|it| STANDARD_NO_PAD.decode(it).ok());
+    let der = start.and_then(|start| STANDARD_NO_PAD.decode(start).ok());
     let content = match der.as_deref() {
         Some(
             [0x30, 0x82, _, _, content @ ..]
@@ -96,19 +96,20 @@ fn follows_putty_header(text: &[u8], start: usize) -> bool {
     let is_between = |byte: u8| byte.is_ascii_digit() || b" \t\r\n\\nr".contains(&byte);
     let end = run_start(text, start, 24, is_between);
     text.get(..end)
-        .is_some_and(|it| it.ends_with(b"Private-Lines:"))
+        .is_some_and(|before| before.ends_with(b"Private-Lines:"))
 }
 
 /// Whether these lines are all that a text has, and are cut from the middle of a key. Other wrapped
 /// base64 has another width, or holds text, the names of a certificate or the zeros of a binary file.
 fn is_middle(text: &[u8], lines: Range<usize>, width: usize) -> bool {
-    let (before, after) = (text.get(..lines.start), text.get(lines.end..));
-    let is_remark = |it: &[u8]| {
-        it.len() <= MAX_REMARK_BYTES
-            && memmem::find(it, b"BEGIN")
-                .or(memmem::find(it, b"--END"))
+    let before = text.get(..lines.start);
+    let after = text.get(lines.end..);
+    let is_remark = |remark: &[u8]| {
+        remark.len() <= MAX_REMARK_BYTES
+            && memmem::find(remark, b"BEGIN")
+                .or(memmem::find(remark, b"--END"))
                 .is_none()
-            && !it.ends_with(b",")
+            && !remark.ends_with(b",")
     };
     if !before.into_iter().chain(after).all(is_remark) {
         return false;
@@ -121,7 +122,7 @@ fn is_middle(text: &[u8], lines: Range<usize>, width: usize) -> bool {
     let symbols = lines.concat();
     let bytes = symbols
         .get(..symbols.len() / 4 * 4)
-        .and_then(|it| STANDARD_NO_PAD.decode(it).ok());
+        .and_then(|groups| STANDARD_NO_PAD.decode(groups).ok());
     let is_key_material = |bytes: Vec<u8>| {
         let has = |part: &[u8]| memmem::find(&bytes, part).is_some();
         !bytes.is_ascii() && str::from_utf8(&bytes).is_err() && !has(&[6, 3, 0x55]) && !has(&[0; 5])
@@ -134,7 +135,8 @@ fn is_middle(text: &[u8], lines: Range<usize>, width: usize) -> bool {
 
 /// The end of the lines that start within `gap` bytes, and how many symbols they have.
 fn lines_from(text: &[u8], mut end: usize, mut gap: usize) -> (usize, usize) {
-    let (mut symbols, mut last) = (0, 0);
+    let mut symbols = 0;
+    let mut last = 0;
     while let Some(line) = next_line(text, end, gap) {
         (symbols, last) = (symbols + line.len(), line.len());
         (end, gap) = (line.end, MAX_GAP_BYTES);
@@ -158,7 +160,8 @@ fn with_footer(text: &[u8], end: usize) -> usize {
 
 /// The start of the lines of base64 above a footer. The last of them can be short.
 fn lines_before(text: &[u8], footer: usize, floor: usize) -> Option<usize> {
-    let (mut first, mut at) = (None, footer);
+    let mut first = None;
+    let mut at = footer;
     while at > floor && first.unwrap_or(footer) - at < MAX_GAP_BYTES + MIN_LINE_SYMBOLS {
         let run = run_start(text, at, at - floor, is_base64);
         let line = text.get(past_escape(text, run).min(at)..at)?;

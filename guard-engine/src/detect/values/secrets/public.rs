@@ -1,11 +1,11 @@
 //! Values that have a credential's form, and are made to be published or passed on.
 
-use super::super::context::{is_listed, words_backwards};
-use super::super::{Finding, Labels};
 use super::randomness::has_any;
 use super::role::{self, Role};
 use super::{jwt, links};
-use crate::detect::layout::{Site, line_before};
+use crate::detect::values::context::{is_listed, words_backwards};
+use crate::detect::values::{Finding, Labels};
+use crate::layout::{Site, line_before};
 
 /// How the keys start that issuers have their customers put in pages and apps.
 const PREFIXES: &str = "pk_live_ pk_test_ pk_prod_ pk.eyJ pk-lf- sb_publishable_ phc_ pubkey- public- \
@@ -31,7 +31,7 @@ pub fn is_public_key(value: &[u8]) -> bool {
 /// Whether a value with a known format is harmless where it stands. Most formats never are.
 pub fn is_shareable(finding: &Finding<'_>, site: Site<'_>, labels: Labels<'_>) -> bool {
     let field = labels.site.filter(|_| site.span().start == 0);
-    let named = || Some(field.unwrap_or(site)).and_then(|it| Some((it, it.name()?)));
+    let named = || Some(field.unwrap_or(site)).and_then(|place| Some((place, place.name()?)));
     match &*finding.kind.name {
         "jwt" if jwt::grants_access(site.value()) => false,
         "jwt" => match role::of(site, labels) {

@@ -70,7 +70,8 @@ fn is_joint(byte: u8) -> bool {
 
 /// How many in a hundred of a value's pairs of characters are common. In random text, 25 are.
 fn common_pairs(value: &[u8]) -> usize {
-    let (mut common, mut numeric) = (0, 0);
+    let mut common = 0;
+    let mut numeric = 0;
     for &[left, right] in value.array_windows() {
         common += usize::from(
             match (left.is_ascii_alphabetic(), right.is_ascii_alphabetic()) {
@@ -111,19 +112,29 @@ impl Words {
                 && (right.is_ascii_lowercase()
                     || left.is_ascii_uppercase() && right.is_ascii_uppercase())
         };
-        let (mut count, mut in_words, mut letters) = (0, 0, 0);
+        let mut count = 0;
+        let mut in_words = 0;
+        let mut letters = 0;
         for part in value.chunk_by(continues) {
-            let capitals = part.iter().take_while(|it| it.is_ascii_uppercase()).count();
+            let capitals = part
+                .iter()
+                .take_while(|byte| byte.is_ascii_uppercase())
+                .count();
             // In `HTTPServer`, the last capital starts the word.
             let word = match part.get(capitals.wrapping_sub(1)..) {
                 Some(word) if capitals < part.len() => word,
                 _ => part,
             };
-            let has_vowel = word.iter().any(|it| b"aeiouy".contains(&(it | 0x20)));
+            let has_vowel = word
+                .iter()
+                .any(|letter| b"aeiouy".contains(&(letter | 0x20)));
             let is_word = word.len() >= 3 && has_vowel && common_pairs(word) >= 50;
             count += usize::from(is_word);
             in_words += if is_word { word.len() } else { 0 };
-            letters += part.iter().filter(|it| it.is_ascii_alphabetic()).count();
+            letters += part
+                .iter()
+                .filter(|byte| byte.is_ascii_alphabetic())
+                .count();
         }
         let share = (in_words * 100).checked_div(letters).unwrap_or(0);
         Self { count, share }
@@ -172,7 +183,10 @@ pub fn is_stand_in(value: &[u8]) -> bool {
 /// Whether the value says that it is one from a manual, or is known to be.
 pub fn is_example(value: &[u8]) -> bool {
     let sample = value.get(..2 * SAMPLE_BYTES).unwrap_or(value);
-    has_any(sample, &[b"example"]) || PUBLISHED.iter().any(|it| value.starts_with(it))
+    has_any(sample, &[b"example"])
+        || PUBLISHED
+            .iter()
+            .any(|published| value.starts_with(published))
 }
 
 /// Whether most of the value counts up or repeats itself: `1234567890abcdef`, `a1b2c3d4`, `abc1abc1`.
@@ -256,7 +270,7 @@ pub fn oddities(value: &[u8]) -> usize {
         .count();
     let humps = value
         .array_windows()
-        .filter(|it| matches!(it, [b'a'..=b'z', b'A'..=b'Z']))
+        .filter(|pair| matches!(pair, [b'a'..=b'z', b'A'..=b'Z']))
         .count();
     scrambles(value) + marks + humps.saturating_sub(1)
 }

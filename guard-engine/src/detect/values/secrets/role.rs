@@ -1,12 +1,12 @@
 //! What a value is for, going by all that is round it.
 
-use super::super::Labels;
-use super::super::context::{is_listed, words_backwards};
 use super::names::{Meaning, is_descriptor, meaning};
 use super::stores::{is_in_secret, is_secret_path, is_secret_payload, marks_as_secret};
 use super::{commands, cookies, links};
-use crate::blocks::{byte, is_any, run_start};
-use crate::detect::layout::{Name, Operator, Site};
+use crate::detect::values::Labels;
+use crate::detect::values::context::{is_listed, words_backwards};
+use crate::layout::{Name, Operator, Site};
+use crate::simd::{byte, is_any, run_start};
 
 /// How far the name of a value can be from it, in a record.
 pub const RECORD_BYTES: usize = 1024;
@@ -68,7 +68,7 @@ fn at(site: Site<'_>, labels: Labels<'_>) -> Role {
     // A tool that asks for some `thing_token` by name is nearly always asking for a handle.
     let is_field = labels
         .site
-        .is_some_and(|it| it.text().as_ptr() == site.text().as_ptr());
+        .is_some_and(|field| field.text().as_ptr() == site.text().as_ptr());
     match meaning {
         Meaning::Holder => in_record(site, name),
         Meaning::OtherToken if is_field && labels.is_parameter => Role::Shareable,
@@ -154,7 +154,9 @@ fn after_word(site: Site<'_>, name: Name<'_>, labels: Labels<'_>) -> Role {
 /// For a `value`: what the other fields of its record, or the record's own name, say.
 fn in_record(site: Site<'_>, name: Name<'_>) -> Role {
     let record = site.record(name, RECORD_BYTES);
-    let (mut before, mut after, mut is_marked) = (None, None, false);
+    let mut before = None;
+    let mut after = None;
+    let mut is_marked = false;
     for (key, field) in record.fields() {
         let word = words_backwards(key.text).next().unwrap_or_default();
         let is_past = field.span().start > site.span().start;
@@ -169,7 +171,10 @@ fn in_record(site: Site<'_>, name: Name<'_>) -> Role {
                 role => role,
             };
             let slot = if is_past { &mut after } else { &mut before };
-            *slot = Some(slot.filter(|it: &Role| it.is_credential()).unwrap_or(role));
+            *slot = Some(
+                slot.filter(|earlier: &Role| earlier.is_credential())
+                    .unwrap_or(role),
+            );
         } else if key.text == name.text && key.start != name.start {
             // Records that follow each other with nothing between them.
             if is_past {
@@ -180,11 +185,11 @@ fn in_record(site: Site<'_>, name: Name<'_>) -> Role {
         is_marked |= marks_as_secret(word, value);
     }
     let named = before
-        .filter(|it| it.is_credential() || after.is_none())
+        .filter(|role| role.is_credential() || after.is_none())
         .or(after);
     let of_parent = || {
         let (parent, _) = record.parent()?;
-        Some(plain(meaning(parent.text), site.value())).filter(|it| it.is_credential())
+        Some(plain(meaning(parent.text), site.value())).filter(|role| role.is_credential())
     };
     match named {
         Some(role) if role.is_credential() => role,
@@ -201,9 +206,10 @@ fn in_table(site: Site<'_>) -> Role {
     let role = |name: &[u8]| {
         let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b" _-./".contains(byte);
         let spaces = name.iter().filter(|&&byte| byte == b' ').count();
-        match name.len() <= 128 && spaces <= 3 && name.iter().all(is_name) {
-            true => meaning(name),
-            false => Meaning::Unknown,
+        if name.len() <= 128 && spaces <= 3 && name.iter().all(is_name) {
+            meaning(name)
+        } else {
+            Meaning::Unknown
         }
     };
     let column = cell.column.map_or(Meaning::Unknown, role);
@@ -214,7 +220,7 @@ fn in_table(site: Site<'_>) -> Role {
             .left
             .iter()
             .flatten()
-            .any(|it| marks_as_secret(b"type", it)) =>
+            .any(|left| marks_as_secret(b"type", left)) =>
         {
             return Role::Password;
         }
@@ -238,7 +244,9 @@ fn is_among_handles(site: Site<'_>, name: Name<'_>) -> bool {
         let mut words = words_backwards(key.text);
         match words.next().unwrap_or_default() {
             last if is_listed(last, "type") => is_listed(field.value(), types),
-            last if is_listed(last, "token") => words.any(|it| is_listed(it, "parent node obj")),
+            last if is_listed(last, "token") => {
+                words.any(|word| is_listed(word, "parent node obj"))
+            }
             _ => false,
         }
     };

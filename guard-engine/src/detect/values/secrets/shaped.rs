@@ -5,10 +5,10 @@
 
 use std::sync::LazyLock;
 
-use super::super::{Certainty, Finding, Kind};
 use super::formats::{Alphabet, FORMATS};
 use super::randomness::{is_example, is_phrase, is_sequence, is_stand_in, is_wordy};
-use crate::blocks::{byte, run_end};
+use crate::detect::values::{Certainty, Finding, Kind};
+use crate::simd::{byte, run_end};
 
 /// No shape is shorter.
 const MIN_BYTES: usize = 20;
@@ -34,12 +34,17 @@ static SHAPES: LazyLock<Vec<Shape>> = LazyLock::new(|| {
 
 /// The credential that is the word at `start`.
 pub fn at(text: &[u8], start: usize) -> Option<Finding<'static>> {
-    let rest = text.get(start..).filter(|it| it.len() >= MIN_BYTES)?;
-    let could_fit = |shape: &&Shape| shape.landmark.is_none_or(|(at, it)| byte(rest, at) == it);
+    let rest = text.get(start..).filter(|rest| rest.len() >= MIN_BYTES)?;
+    let could_fit = |shape: &&Shape| {
+        shape
+            .landmark
+            .is_none_or(|(at, wanted)| byte(rest, at) == wanted)
+    };
     SHAPES.iter().filter(could_fit).find_map(|shape| {
         let word = rest.get(..shape.length(rest)?)?;
         // Binary data has rows of zeros, and a line of its base64 can start like a token.
-        let is_data = word.starts_with(b"EAA") && word.get(4..)?.windows(4).any(|it| it == b"AAAA");
+        let is_data =
+            word.starts_with(b"EAA") && word.get(4..)?.windows(4).any(|window| window == b"AAAA");
         let is_name = is_phrase(word) || word.starts_with(b"s.") && is_wordy(word);
         (!is_data && !is_name && !is_stand_in(word)).then(|| Finding {
             certainty: Certainty::of(true, is_example(word) || is_sequence(word)),
@@ -50,13 +55,16 @@ pub fn at(text: &[u8], start: usize) -> Option<Finding<'static>> {
 
 impl Shape {
     fn parse(kind: &'static Kind, shape: &'static str) -> Option<Self> {
-        let (mut parts, mut landmark, mut offset) = (Vec::new(), None, Some(0));
+        let mut parts = Vec::new();
+        let mut landmark = None;
+        let mut offset = Some(0);
         for (index, piece) in shape.split(['{', '}']).enumerate() {
             if index % 2 == 1 {
                 let (letter, lengths) = piece.split_at_checked(1)?;
                 let (min, max) = lengths.split_once(',').unwrap_or((lengths, lengths));
-                let (min, max) = (min.parse().ok()?, max.parse().ok()?);
-                offset = offset.filter(|_| min == max).map(|it| it + min);
+                let min = min.parse().ok()?;
+                let max = max.parse().ok()?;
+                offset = offset.filter(|_| min == max).map(|offset| offset + min);
                 parts.push(Part::Run(alphabet(letter)?, min, max));
             } else if let Some(first) = piece.bytes().next() {
                 landmark = landmark.or(offset.take().map(|at| (at, first)));
@@ -73,7 +81,10 @@ impl Shape {
     /// The length of the word at the start of a text, if it has this shape.
     fn length(&self, text: &[u8]) -> Option<usize> {
         let end = self.parts.iter().try_fold(0, |at, part| match *part {
-            Part::Literal(it) => text.get(at..)?.starts_with(it).then_some(at + it.len()),
+            Part::Literal(literal) => text
+                .get(at..)?
+                .starts_with(literal)
+                .then_some(at + literal.len()),
             Part::Run(has, min, max) => {
                 Some(run_end(text, at, max, has)).filter(|end| end - at >= min)
             }

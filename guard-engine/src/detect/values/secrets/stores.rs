@@ -1,11 +1,11 @@
 //! The records in which stores of secrets hand out a value, whatever its name.
 
-use super::super::Labels;
-use super::super::context::{is_listed, words_backwards};
 use super::names::is_descriptor;
 use super::randomness::{has_any, is_random};
 use super::role::{LONG_RECORD_BYTES, RECORD_BYTES};
-use crate::detect::layout::{Name, Operator, Site};
+use crate::detect::values::Labels;
+use crate::detect::values::context::{is_listed, words_backwards};
+use crate::layout::{Name, Operator, Site};
 
 /// What a Secret holds beside its credentials.
 const SETTINGS: &str =

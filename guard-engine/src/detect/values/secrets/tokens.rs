@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::super::{Certainty, Finding, Labels};
 use super::named::{self, MIN_PASSWORD_BYTES, MIN_TOKEN_BYTES};
 use super::{prefixed, private_key, public, shaped};
-use crate::blocks::{ByteSet, byte, is_any, run_end, run_start};
-use crate::detect::layout::{Layout, past_escape};
+use crate::detect::values::{Certainty, Finding, Labels};
+use crate::layout::{Layout, past_escape};
+use crate::simd::{ByteSet, byte, is_any, run_end, run_start};
 
 /// What tokens are made of.
 static WORD: ByteSet = ByteSet::alphanumeric_and(b"+/-_.~");
@@ -63,7 +63,8 @@ impl<'a> Tokens<'a> {
         if !std::mem::replace(&mut self.has_tried_whole, true) {
             let site = self.layout.site(0..self.text.trim_ascii_end().len());
             let finding = named::whole(site, self.labels);
-            if let Some(finding) = finding.filter(|it| !self.has_format(it.span.clone())) {
+            if let Some(finding) = finding.filter(|finding| !self.has_format(finding.span.clone()))
+            {
                 self.accept(finding, report);
             }
         }
@@ -128,7 +129,7 @@ impl<'a> Tokens<'a> {
                 .or_else(|| {
                     attached()
                         .or_else(|| named(start))
-                        .filter(|it| !self.has_format(it.span.clone()))
+                        .filter(|finding| !self.has_format(finding.span.clone()))
                 });
         if let Some(finding) = finding {
             self.accept(finding, report);
@@ -186,5 +187,7 @@ fn is_in_braces(before: &[u8]) -> bool {
     let name = run_start(before, before.len().saturating_sub(1), 64, |byte| {
         WORD.has(byte)
     });
-    before.get(..name).is_some_and(|it| it.ends_with(b"${"))
+    before
+        .get(..name)
+        .is_some_and(|start| start.ends_with(b"${"))
 }

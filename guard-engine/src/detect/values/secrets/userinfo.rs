@@ -1,12 +1,12 @@
 //! Credentials before the host of a URL.
 
-use super::super::kind::kind;
-use super::super::{Certainty, Finding, Kind};
 use super::named::{identity, is_reference};
 use super::randomness::{
     has_any, is_random, is_scrambled, is_stand_in, is_stock, is_wordy, oddities,
 };
-use crate::blocks::{ByteSet, byte, run_end, run_start};
+use crate::detect::values::kind::kind;
+use crate::detect::values::{Certainty, Finding, Kind};
+use crate::simd::{ByteSet, byte, run_end, run_start};
 
 pub static URL_PASSWORD: Kind = kind!(Secret, "secrets", "url_password", "a password in a URL");
 
@@ -37,7 +37,8 @@ pub fn url_password(text: &[u8], sign: usize) -> Option<Finding<'static>> {
     };
     let userinfo = text.get(start..sign)?;
     let mut halves = userinfo.splitn(2, |&byte| byte == separator);
-    let (user, password) = (halves.next()?, halves.next().unwrap_or_default());
+    let user = halves.next()?;
+    let password = halves.next().unwrap_or_default();
     let in_host = |byte: u8| byte.is_ascii_alphanumeric() || b".-_[".contains(&byte);
     let host_start = run_end(text, sign + 1, 2, |byte| byte == b'/' && byte == separator);
     let host_end = run_end(text, host_start, 255, in_host);
@@ -111,7 +112,8 @@ fn slashed_start(text: &[u8], sign: usize) -> Option<usize> {
     });
     let start = word + memchr::memmem::rfind(text.get(word..sign)?, b"://")? + 3;
     let mut halves = text.get(start..sign)?.splitn(2, |&byte| byte == b':');
-    let (user, password) = (halves.next()?, halves.next()?);
+    let user = halves.next()?;
+    let password = halves.next()?;
     let first = password.split(|&byte| byte == b'/').next()?;
     let is_port = first.len() >= 2 && first.iter().all(u8::is_ascii_digit);
     (!user.contains(&b'/') && !is_port && is_random(password) && is_scrambled(password))

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::super::Labels;
 use super::{Field, MAX_PART_BYTES};
-use crate::blocks::{byte, run_end, run_start};
+use crate::detect::values::Labels;
+use crate::simd::{byte, run_end, run_start};
 
 const MAX_SPACE_BYTES: usize = 64;
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::super::secrets::starts_like_token;
-use super::super::{Certainty, CustomType, Finding, Labels, scan};
 use super::{Field, Split};
-use crate::blocks::{ByteSet, first_of, is_any, run_end, run_start};
+use crate::detect::values::secrets::starts_like_token;
+use crate::detect::values::{Certainty, CustomType, Finding, Labels, scan};
 use crate::normalise::readings;
+use crate::simd::{ByteSet, first_of, is_any, run_end, run_start};
 
 struct Part {
     place: usize,
@@ -18,7 +18,7 @@ struct Part {
     span: Range<usize>,
 }
 
-/// Its inline room holds the fields of a small message.
+/// The texts of several fields in one buffer, with the place of each. A small message fits inline.
 #[derive(Default)]
 pub struct Joined {
     bytes: SmallVec<[u8; 512]>,
@@ -38,7 +38,8 @@ impl Joined {
     }
 
     pub fn push(&mut self, field: &Field<'_>, part: Range<usize>) {
-        let (start, offset) = (self.bytes.len(), part.start);
+        let start = self.bytes.len();
+        let offset = part.start;
         (self.bytes).extend_from_slice(field.text.as_bytes().get(part).unwrap_or_default());
         self.parts.push(Part {
             place: field.place,
@@ -82,7 +83,8 @@ impl Joined {
         let (Some(first), Some(last)) = (self.parts.get(first), self.parts.last()) else {
             return;
         };
-        let (start, labels) = (first.span.start, Labels::default());
+        let start = first.span.start;
+        let labels = Labels::default();
         let text = self.bytes.get(start..).unwrap_or_default();
         if custom.is_empty() && !could_cross(text, first.span.len(), last.span.start - start) {
             return;
@@ -127,7 +129,8 @@ impl Joined {
         let parts = self.parts.iter().filter(|part| overlaps(&part.span));
         // A value that is whole in one field has not been split, whatever could be added to it.
         let is_whole_in = |part: &Part| {
-            let (start, mut is_whole) = (part.span.start, false);
+            let start = part.span.start;
+            let mut is_whole = false;
             scan(self.text(part.span.clone()), labels, custom, &mut |alone| {
                 is_whole |= alone.certainty != Certainty::Doubtful
                     && overlaps(&(start + alone.span.start..start + alone.span.end));

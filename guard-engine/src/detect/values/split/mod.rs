@@ -35,6 +35,7 @@ pub struct Field<'a> {
     pub place: usize,
 }
 
+/// A sensitive value whose parts lie in several fields.
 pub struct Split<'k> {
     pub finding: Finding<'k>,
     /// The place of each field, and the span of its text that holds a part.
@@ -43,8 +44,8 @@ pub struct Split<'k> {
 
 type Report<'r, 'k> = &'r mut dyn FnMut(Split<'k>);
 
-/// Takes fields in the order written.
-pub struct Neighbours<'k> {
+/// Joins fields that follow each other, to find split values. It takes them in the order written.
+pub struct AdjacentFields<'k> {
     custom: &'k [Arc<CustomType>],
     /// The last two strings.
     recent: Joined,
@@ -52,7 +53,7 @@ pub struct Neighbours<'k> {
     series: Series,
 }
 
-impl<'k> Neighbours<'k> {
+impl<'k> AdjacentFields<'k> {
     pub fn new(custom: &'k [Arc<CustomType>]) -> Self {
         Self {
             custom,

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::super::context::{Context, context, is_one_of, words_backwards};
-use super::super::{CustomType, Labels, card, phone, ssn};
 use super::joined::Joined;
 use super::{Field, Report};
+use crate::detect::values::context::{Context, context, is_one_of, words_backwards};
+use crate::detect::values::{CustomType, Labels, card, phone, ssn};
 
 /// A longer series is a list of things, not one value.
 const MAX_SERIES_BYTES: usize = 256;
@@ -24,6 +24,7 @@ const PIECES: &[&str] = &[
 
 type Key = SmallVec<[u8; MAX_KEY_BYTES]>;
 
+/// Joins the fields of one array, or with numbered keys, to find a value that is split over them.
 #[derive(Default)]
 pub struct Series {
     joined: Joined,

@@ -11,9 +11,9 @@ use std::{
 };
 
 use guard_engine::{
-    Decision, Facts, Held, Judgement, Ruling, Side, printable,
+    Answers, Decision, Held, Judgement, Ruling, Side, printable,
     receipt::{Event, Subject},
-    safe,
+    sanitised,
 };
 use guard_host::{control::HeldMessage, receipts::note};
 pub use snapshot::SavedApproval;
@@ -122,8 +122,8 @@ impl Approval {
         }
     }
 
-    pub fn facts(&self) -> Facts {
-        Facts::with_ruling(self.ruling.clone().unwrap_or(Ruling::Interrupted))
+    pub fn facts(&self) -> Answers {
+        Answers::with_ruling(self.ruling.clone().unwrap_or(Ruling::Interrupted))
     }
 
     fn conclude(&mut self, ruling: Ruling, by: Option<String>) {
@@ -177,8 +177,8 @@ fn case_of(judge: &Judge, from: Side, held: Held, message: &Judgement) -> Case {
             // Random, so that it cannot be granted before its message exists, nor name a later one.
             id: new_session_id().replacen('s', "h", 1).replace('x', ""),
             user: printable(&process.user),
-            server: safe(&judge.entry.naming.borrow().name),
-            client: client.map(|client| safe(&client.program)),
+            server: sanitised(&judge.entry.naming.borrow().name),
+            client: client.map(|client| sanitised(&client.program)),
             from,
             method: message.method.into(),
             tool: message.tool.as_deref().map(Into::into),

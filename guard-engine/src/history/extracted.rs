@@ -1,0 +1,78 @@
+//! What the detectors' pass over a result keeps for the history, which learns only after the verdict.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::secrets;
+use crate::mcp::{Region, Segment, Text, Token};
+use crate::normalise::lowered;
+
+/// A shorter string is read again at less cost than keeping it.
+const MIN_BYTES: usize = 64;
+
+/// What one stretch of an [`Extracted`] holds.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    /// One reading, folded.
+    Reading,
+    Secret,
+}
+
+/// Text and credentials that the detectors have decoded from a result, kept so that the history
+/// need not decode them again.
+#[derive(Default)]
+pub struct Extracted {
+    bytes: Vec<u8>,
+    /// Each with the offset of its string in the line, in the order of the line.
+    parts: Vec<(usize, Part, Range<usize>)>,
+    taken: usize,
+}
+
+/// It holds the text of a result, which must never reach a log.
+impl fmt::Debug for Extracted {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Gleaned").finish_non_exhaustive()
+    }
+}
+
+impl Extracted {
+    /// The offset of a server's text, if it is worth keeping.
+    #[inline]
+    pub fn place_of(text: &Text<'_>) -> Option<usize> {
+        let Token::String(string) = &text.token else {
+            return None;
+        };
+        // A key can name a secret, and only a member's own is the same for the detectors and the history.
+        let is_kept = text.decoded.len() >= MIN_BYTES
+            && matches!(text.region, Region::Text | Region::Structured)
+            && matches!(text.path.upwards().next(), Some(Segment::Key(_)));
+        is_kept.then(|| string.span().start)
+    }
+
+    pub fn add_reading(&mut self, place: usize, reading: &str) {
+        self.add(place, Part::Reading, |to| lowered::fold_into(to, reading));
+    }
+
+    pub fn add_credential(&mut self, place: usize, credential: &str) {
+        if let Some(secret) = secrets::telling_part(credential) {
+            self.add(place, Part::Secret, |to| to.extend_from_slice(secret));
+        }
+    }
+
+    fn add(&mut self, place: usize, part: Part, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        self.parts.push((place, part, start..self.bytes.len()));
+    }
+
+    /// The next part of the string at `place`. Places must be asked for in rising order.
+    pub(super) fn take(&mut self, place: usize) -> Option<(Part, &mut [u8])> {
+        loop {
+            let (at, part, span) = self.parts.get(self.taken).filter(|part| part.0 <= place)?;
+            self.taken += 1;
+            if *at == place {
+                return Some((*part, self.bytes.get_mut(span.clone())?));
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Runs the detectors over a message's content and acts on what they find.
+
+use std::ops::Range;
+
+use super::definitions::{Definitions, ListedTool};
+use super::placeholders::{KnownValues, ValueChanges, ValueCollector};
+use super::redact::Redactor;
+use super::values::{SecondPass, Values};
+use super::{Inspector, access};
+use crate::cause;
+use crate::history::Extracted;
+use crate::json::Value;
+use crate::mcp::{self, List, Region, Text, Visitor};
+use crate::model::{Hits, Question, Side};
+use crate::normalise::{self, Reading};
+use crate::placeholder::AccessKind;
+
+/// What the detectors found in one message's content, and the message after any redaction.
+pub struct Content {
+    pub hits: Hits,
+    pub rewritten: Option<Vec<u8>>,
+    pub listings: Vec<ListedTool>,
+    pub extracted: Extracted,
+    pub value_changes: ValueChanges,
+    pub questions: Vec<Question>,
+    /// An argument has something in the form of a placeholder.
+    pub has_placeholder: bool,
+}
+
+pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>) -> Content {
+    let known = KnownValues::of(inspector, message, &[]);
+    let run = |known, second_pass| {
+        let mut scan = Scan {
+            inspector,
+            definitions: Definitions::new(message),
+            hits: Hits::default(),
+            extracted: Extracted::default(),
+            values: Values::new(inspector, known, second_pass),
+            collector: ValueCollector::new(inspector, message),
+            has_placeholder: false,
+            redactor: Redactor::new(inspector, message.line(), part.clone()),
+        };
+        if let Err(ambiguous) = mcp::walk(message, &mut scan) {
+            scan.hits.block(ambiguous.into());
+        }
+        let second_pass = scan.values.end_message(&mut scan.hits);
+        if scan.redactor.breaks_schema {
+            scan.hits.block(cause::PII_OUTPUT_SCHEMA);
+        }
+        super::placeholders::withhold_if_forgotten(inspector, message, &mut scan.hits);
+        let mut questions = Vec::new();
+        let value_changes = ValueChanges {
+            source_updates: (scan.collector)
+                .map_or(Vec::new(), |collector| collector.finish(&mut questions)),
+            issued: scan.values.take_issued(),
+            ..ValueChanges::default()
+        };
+        let content = Content {
+            hits: scan.hits,
+            extracted: scan.extracted,
+            value_changes,
+            questions,
+            has_placeholder: scan.has_placeholder,
+            listings: scan.definitions.listings,
+            rewritten: scan.redactor.finish(),
+        };
+        (content, second_pass)
+    };
+    let (content, second_pass) = run(known.as_ref(), SecondPass::default());
+    // A diff can show a value under its old name, and then under a new one that tells nothing.
+    let is_diff = inspector
+        .access
+        .is_some_and(|access| access.access_kind == AccessKind::Writes);
+    let source_updates = Some(&content.value_changes.source_updates)
+        .filter(|source_updates| is_diff && !source_updates.is_empty());
+    let with_new = source_updates
+        .and_then(|source_updates| KnownValues::of(inspector, message, source_updates));
+    if !(second_pass.needs_second_pass() || with_new.is_some()) || content.hits.blocker().is_some()
+    {
+        return content;
+    }
+    drop(content);
+    run(with_new.as_ref().or(known.as_ref()), second_pass).0
+}
+
+struct Scan<'a> {
+    inspector: Inspector<'a>,
+    hits: Hits,
+    values: Values<'a>,
+    redactor: Redactor<'a>,
+    collector: Option<ValueCollector<'a>>,
+    has_placeholder: bool,
+    definitions: Definitions<'a>,
+    extracted: Extracted,
+}
+
+impl Scan<'_> {
+    /// Shows one reading of one text to every detector.
+    #[inline]
+    fn read(&mut self, text: &Text<'_>, reading: &Reading<'_>) {
+        self.values.read(text, reading, &mut self.hits);
+        super::results::check(&self.inspector, text, reading.text, &mut self.hits);
+    }
+}
+
+impl Visitor for Scan<'_> {
+    #[inline]
+    fn text(&mut self, text: &Text<'_>) {
+        let place = Extracted::place_of(text).filter(|_| self.inspector.from == Side::Server);
+        let seeks_placeholder = self.collector.is_some() || text.region == Region::Argument;
+        let mut has_placeholder = false;
+        normalise::readings(text.decoded, |reading| {
+            has_placeholder |= seeks_placeholder && crate::placeholder::is_in(reading.text);
+            self.read(text, reading);
+            if let Some(place) = place {
+                self.extracted.add_reading(place, reading.text);
+            }
+        });
+        if let Some(place) = place {
+            let spans = self.values.credentials.iter().cloned();
+            for credential in spans.filter_map(|span| text.decoded.get(span)) {
+                self.extracted.add_credential(place, credential);
+            }
+        }
+        self.values.credentials.clear();
+        let redactions = self.values.end_text(text, &mut self.hits);
+        self.redactor.redact(text, &redactions);
+        self.has_placeholder |= has_placeholder;
+        if let Some(collector) = &mut self.collector
+            && (has_placeholder || !redactions.is_empty())
+        {
+            collector.text(text, &redactions);
+        }
+    }
+
+    fn keeps(&mut self, list: List, entry: Value<'_>) -> bool {
+        access::shows(self.inspector, list, entry, &mut self.hits)
+            && (self.definitions).keeps(self.inspector, list, entry, &mut self.hits)
+    }
+
+    fn remove(&mut self, span: Range<usize>) {
+        self.redactor.remove(span);
+    }
+}

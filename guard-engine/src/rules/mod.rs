@@ -1,0 +1,157 @@
+//! Applies the rules to one well-formed message. Nothing here changes any state.
+
+mod access;
+mod arguments;
+pub mod cedar;
+mod content;
+mod copies;
+mod cut;
+mod definitions;
+mod form;
+mod hidden;
+mod passed;
+mod pins;
+mod placeholders;
+pub mod provenance;
+mod rate_limit;
+mod redact;
+mod results;
+mod sampling;
+mod schema;
+mod shadowing;
+mod values;
+
+use std::ops::Range;
+
+pub use arguments::{SchemaHints, defines_fetch};
+pub use definitions::ListedTool;
+pub use hidden::HiddenTools;
+pub use passed::PassedMessage;
+pub use pins::ChangedTools;
+pub(crate) use placeholders::RESTORED;
+pub use schema::OutputSchema;
+
+use crate::cause::{self, Cause};
+use crate::json::Value;
+use crate::ledger::{Charge, Ledger};
+use crate::mcp::{Body, Method};
+use crate::model::{Answers, Decision, Digest, Hits, Peers, Principal, Question, Side};
+use crate::placeholder::Access;
+use crate::policy::{Exception, Launch, Rules};
+
+/// Everything that a decision rests on besides the message. Each check is given a copy.
+#[derive(Clone, Copy)]
+pub struct Inspector<'a> {
+    pub rules: &'a Rules,
+    pub from: Side,
+    pub answers: &'a Answers,
+    pub ledger: &'a Ledger,
+    pub peers: &'a Peers,
+    pub principal: &'a Principal,
+    pub cedar: &'a cedar::Memory,
+    pub provenance: &'a provenance::Memory,
+    pub exceptions: &'a [Exception],
+    /// The tool that is called, that has answered, or whose definition is being read.
+    pub tool: Option<&'a str>,
+    /// See [`crate::Environment::instance`].
+    pub instance: Digest,
+    /// See [`crate::placeholder::TargetNamer::server`].
+    pub server: u64,
+    /// What the message does to a file or a record. A reply has its request's.
+    pub access: Option<&'a Access>,
+    pub changed_tools: &'a ChangedTools,
+    pub hidden_tools: &'a HiddenTools,
+    /// Unix time.
+    pub now_ms: u64,
+    /// The schema that the message's `structuredContent` has to fit.
+    pub output_schema: &'a OutputSchema,
+    /// What the input schema of the tool that is called says about its arguments.
+    pub hints: Option<&'a SchemaHints>,
+}
+
+/// What the rules say about one message.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub hits: Hits,
+    /// The message's part of the line, if it was edited.
+    pub rewritten: Option<Vec<u8>>,
+    /// What it means for redacted values.
+    pub value_changes: placeholders::ValueChanges,
+    /// The limits that it counts against, if it passes.
+    pub charges: Vec<Charge>,
+    /// The tools that it lists.
+    pub listed_definitions: Vec<pins::ListedDefinition>,
+    /// The same, with those that were hidden as poisoned.
+    pub listings: Vec<ListedTool>,
+    /// What the client's history learns from it, if it passes.
+    pub extracted: crate::history::Extracted,
+    /// It has the server fetch a URL of the caller's choice.
+    pub fetches_url: bool,
+    /// While there are any, the report is not final.
+    pub questions: Vec<Question>,
+}
+
+impl Inspector<'_> {
+    /// False if an exception covers the rule.
+    pub fn applies(self, cause: &Cause) -> bool {
+        let covers =
+            |exception: &Exception| exception.covers(&cause.id, self.peers, self.tool, self.now_ms);
+        !self.exceptions.iter().any(covers)
+    }
+
+    /// Records that a rule asks for `decision`, and returns what is left of it after exceptions.
+    pub fn raise(self, hits: &mut Hits, cause: &Cause, decision: Decision) -> Decision {
+        if decision == Decision::Allow || !self.applies(cause) {
+            return Decision::Allow;
+        }
+        hits.add(cause, decision);
+        decision
+    }
+
+    /// Inspects a message. `part` is the span of the line that an edit reproduces.
+    pub fn inspect(self, message: Value<'_>, body: Body<'_>, part: Range<usize>) -> Report {
+        let content = content::inspect(self, message, part.clone());
+        let mut report = Report {
+            rewritten: content.rewritten,
+            listings: content.listings,
+            value_changes: content.value_changes,
+            questions: content.questions,
+            extracted: content.extracted,
+            ..Report::default()
+        };
+        if self.rules.launch == Launch::Deny && self.from == Side::Client {
+            report.hits.block(cause::LAUNCH_DENY);
+        }
+        // Access comes first among the hits, since a refusal explains the first one.
+        if let Err(cause) = access::check(self, body, &mut report) {
+            self.raise(&mut report.hits, cause, Decision::Block);
+        }
+        form::check(self, body, &mut report);
+        if let Body::Request {
+            method,
+            params: Some(params),
+        } = body
+        {
+            arguments::check(self, method, params, &mut report);
+        }
+        definitions::check(self, message, body, part.clone(), &mut report);
+        sampling::check(self, message, body, part.clone(), &mut report);
+        for hit in content.hits.into_rules() {
+            report.hits.add(&hit.cause, hit.decision());
+        }
+        let is_call = matches!(body, Body::Request { method, .. } if method == Method::CallTool);
+        if is_call && self.from == Side::Client && report.hits.blocker().is_none() {
+            let call = (message, part.clone());
+            placeholders::restore(self, call, content.has_placeholder, &mut report);
+        }
+        pins::check(self, message, body, part, &mut report);
+        cedar::check(self, body, &mut report);
+        provenance::check(self, body, &mut report);
+        rate_limit::check(self, body, &mut report);
+        if report.hits.blocker().is_some() {
+            // No answer could change the outcome.
+            report.questions.clear();
+        }
+        report
+    }
+}

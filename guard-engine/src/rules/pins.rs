@@ -1,0 +1,240 @@
+//! Notices a tool whose definition is not the one that was first seen, or since accepted.
+
+use std::borrow::Cow;
+use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Inspector, Report, access, cut};
+use crate::cause::causes;
+use crate::json::{Kind, Value};
+use crate::mcp::{Body, List, Method};
+use crate::model::{Decision, Digest, PinEvent, PinKey, PinRecord, Side};
+use crate::normalise::spelling::name_key;
+use crate::sanitise::{sanitised, scrub};
+
+causes! {
+    CHANGED = "pins.changed", "this tool's definition has changed since it was first seen",
+        "Tell the user, who can review the change with `guard-agent approve`.";
+}
+
+/// Past this a session's further tools are not pinned.
+const MAX_TOOLS: usize = 4096;
+/// The digest covers all of a definition. This much of it is kept, to show what changed.
+const MAX_SHOWN_BYTES: usize = 32 << 10;
+
+/// The tools that a session's server has listed with a changed definition.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ChangedTools(HashMap<Digest, (Digest, Digest)>);
+
+/// One entry of a list, to be remembered once the verdict is settled.
+#[derive(Debug)]
+pub struct ListedDefinition {
+    name: Digest,
+    pin: Digest,
+    definition: Digest,
+    is_changed: bool,
+    /// Present if the ledger has yet to hear of this definition.
+    pub record: Option<PinRecord>,
+}
+
+impl ChangedTools {
+    pub fn learn(&mut self, listed: &ListedDefinition) {
+        if listed.is_changed && self.0.len() < MAX_TOOLS {
+            self.0.insert(listed.name, (listed.pin, listed.definition));
+        } else if self
+            .0
+            .get(&listed.name)
+            .is_some_and(|(pin, _)| *pin == listed.pin)
+        {
+            self.0.remove(&listed.name);
+        }
+    }
+}
+
+pub fn check(
+    inspector: Inspector<'_>,
+    message: Value<'_>,
+    body: Body<'_>,
+    part: Range<usize>,
+    report: &mut Report,
+) {
+    let decision = Decision::from(inspector.rules.pins.0);
+    match body {
+        _ if decision == Decision::Allow => {}
+        Body::Request {
+            method: Method::CallTool,
+            params,
+        } if !inspector.changed_tools.0.is_empty() => {
+            let listed = params
+                .and_then(name_of)
+                .and_then(|name| inspector.changed_tools.0.get(&Digest::of(name_key(&name))));
+            if listed.is_some_and(|&(pin, definition)| {
+                inspector
+                    .ledger
+                    .pin_status(inspector.peers, pin, definition)
+                    .is_changed
+            }) {
+                inspector.raise(&mut report.hits, CHANGED, decision);
+            }
+        }
+        Body::Reply {
+            result: Some(result),
+        } if inspector.from == Side::Server => {
+            let hidden = check_list(inspector, result, decision, report);
+            if !hidden.is_empty() {
+                cut::cut(report, message, part, |message| {
+                    spans_of(message, &hidden).unwrap_or_default()
+                });
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Returns the names to take out of the list.
+fn check_list(
+    inspector: Inspector<'_>,
+    result: Value<'_>,
+    decision: Decision,
+    report: &mut Report,
+) -> HashSet<String> {
+    let mut hidden = HashSet::new();
+    let poisoned = report
+        .listings
+        .iter()
+        .filter(|listing| listing.hidden_for.is_some());
+    let poisoned: HashSet<_> = poisoned.map(|listing| listing.name).collect();
+    let entries = result.hint("tools").into_iter().flat_map(Value::elements);
+    let server = LazyCell::new(|| {
+        let name = crate::policy::own_name(&inspector.peers.server);
+        (
+            sanitised(name),
+            Digest::of(format!("{}{name}", inspector.instance)),
+        )
+    });
+    for entry in entries
+        .filter(|entry| access::hides(inspector.rules, List::Tools, *entry).is_none())
+        .take(MAX_TOOLS)
+    {
+        let Some(name) = name_of(entry) else { continue };
+        let listed = sight(inspector, &server, &name, entry);
+        let about_tool = Inspector {
+            tool: Some(&name),
+            ..inspector
+        };
+        let in_list = match decision {
+            Decision::Block => Decision::Redact,
+            // The tool stays listed, since it is the call that waits.
+            _ => Decision::Warn,
+        };
+        if listed.is_changed
+            && about_tool.raise(&mut report.hits, CHANGED, in_list) == Decision::Redact
+        {
+            hidden.insert(name);
+        }
+        // A poisoned definition must not become the one that its cure is compared with.
+        if listed.is_changed || !poisoned.contains(&listed.name) {
+            report.listed_definitions.push(listed);
+        }
+    }
+    hidden
+}
+
+fn sight(
+    inspector: Inspector<'_>,
+    (server, instance): &(String, Digest),
+    name: &str,
+    entry: Value<'_>,
+) -> ListedDefinition {
+    let mut canonical = String::with_capacity(entry.raw().len());
+    write_canonical(entry, &mut canonical);
+    let peers = inspector.peers;
+    let key = PinKey {
+        user: peers.user.clone(),
+        server: server.clone(),
+        instance: *instance,
+        tool: Digest::of(name),
+    };
+    let pin = key.digest();
+    let definition = Digest::of(&canonical);
+    let status = inspector.ledger.pin_status(peers, pin, definition);
+    let record = status.is_unrecorded.then(|| {
+        let mut text = scrub(&canonical);
+        text.truncate(text.floor_char_boundary(MAX_SHOWN_BYTES));
+        PinRecord::new(
+            key,
+            definition,
+            PinEvent::Seen {
+                name: sanitised(name),
+                text,
+            },
+        )
+    });
+    ListedDefinition {
+        name: Digest::of(name_key(name)),
+        pin,
+        definition,
+        is_changed: status.is_changed,
+        record,
+    }
+}
+
+fn name_of(object: Value<'_>) -> Option<String> {
+    Some(object.hint("name")?.as_str()?.decode().into_owned())
+}
+
+fn spans_of(message: Value<'_>, names: &HashSet<String>) -> Option<Vec<Range<usize>>> {
+    let list = message.hint("result")?.hint("tools")?;
+    let goes = |entry| name_of(entry).is_some_and(|name| names.contains(&name));
+    Some(cut::spans(
+        list,
+        list.elements()
+            .map(|entry| (entry.start()..entry.end(), goes(entry))),
+    ))
+}
+
+/// The same text whatever the order of keys, the spacing and the escapes.
+fn write_canonical(value: Value<'_>, out: &mut String) {
+    let write_string = |text: &Cow<'_, str>, out: &mut String| match text {
+        // It was written without escapes, so it needs none.
+        Cow::Borrowed(text) => out.extend(["\"", text, "\""]),
+        Cow::Owned(text) => out.push_str(&serde_json::Value::from(text.as_str()).to_string()),
+    };
+    let close = |bracket: char, out: &mut String| {
+        if out.ends_with(',') {
+            out.pop();
+        }
+        out.push(bracket);
+    };
+    match (value.kind(), value.as_str()) {
+        (Kind::Object, _) => {
+            let mut members: SmallVec<[_; 8]> = value
+                .members()
+                .map(|(key, value)| (key.decode(), value))
+                .collect();
+            members.sort_by(|a, b| a.0.cmp(&b.0));
+            out.push('{');
+            for (key, value) in members {
+                write_string(&key, out);
+                out.push(':');
+                write_canonical(value, out);
+                out.push(',');
+            }
+            close('}', out);
+        }
+        (Kind::Array, _) => {
+            out.push('[');
+            for element in value.elements() {
+                write_canonical(element, out);
+                out.push(',');
+            }
+            close(']', out);
+        }
+        (_, Some(string)) => write_string(&string.decode(), out),
+        _ => out.push_str(value.raw()),
+    }
+}

@@ -1,0 +1,27 @@
+//! `injection.results`: instructions to the model in anything that a server says.
+
+use super::Inspector;
+use crate::detect::prompt::{self, INJECTION_PROMPT};
+use crate::mcp::{Region, Segment, Text};
+use crate::model::{Hits, Side};
+use crate::policy::Enforcement;
+
+/// Judges one reading of one text. A list's entry is judged whole instead, and can go on its own.
+#[inline]
+pub fn check(inspector: &Inspector<'_>, text: &Text<'_>, reading: &str, hits: &mut Hits) {
+    let rules = &inspector.rules.injection;
+    if inspector.from == Side::Server
+        && rules.results != Enforcement::Allow
+        && prompt::is_injection(reading, rules.sensitivity)
+        && !is_in_list(text)
+    {
+        inspector.raise(hits, INJECTION_PROMPT, rules.results.into());
+    }
+}
+
+/// The tools of a sampling request are definitions too, but in no list.
+fn is_in_list(text: &Text<'_>) -> bool {
+    let mut steps = text.path.upwards().zip(text.path.upwards().skip(1));
+    text.region == Region::Definition
+        && !steps.any(|step| matches!(step, (Segment::Key("tools"), Segment::Key("params"))))
+}
