@@ -8,6 +8,7 @@ pub const MAX_WARDS: usize = 4096;
 /// In one list. The policy's own limits keep a list shorter.
 pub const MAX_RULES: u32 = 4096;
 
+/// What the kernel knows of one egress group: a server with its descendants.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Ward {
@@ -32,7 +33,8 @@ codes! {
     }
 }
 
-/// Keyed by its list and its place there. Addresses are as in a [`crate::Place`].
+/// A range of destinations and what to do with it, keyed by its list and its index there. Addresses
+/// are as in a [`crate::SlotAddress`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct EgressRule {
@@ -57,7 +59,7 @@ codes! {
     }
 }
 
-/// A record of the wards' ring.
+/// A connection or an exec in an egress group, as the kernel reports it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Deed {

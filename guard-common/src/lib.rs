@@ -15,12 +15,12 @@ pub use egress::{Act, Deed, Effect, EgressRule, MAX_RULES, MAX_WARDS, Ward};
 pub use layout::{Field, Layout};
 pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
 pub use records::{
-    Chore, Counter, Event, Hold, MAX_PROCESSES, MAX_PROCESSES_EACH, Moment, NEEDLE_BYTES, Needle,
+    UpkeepReason, Counter, Event, ExecStop, MAX_PROCESSES, MAX_PROCESSES_EACH, Moment, NEEDLE_BYTES, Needle,
     PROGRAM_NAME_BYTES, Process, ProgramName, RECORDS_VERSION, Restraint, Role, Settings, Source,
     State, TapHeader, stream_id,
 };
 pub use sockets::{
-    Change, Connection, Interest, LANES, Listener, MAX_LISTENERS, Phase, Place, Route, SocketEvent,
+    Change, Connection, Interest, NETNS_SLOTS, Listener, MAX_LISTENERS, Phase, SlotAddress, Route, SocketEvent,
     is_mcp_marker, starts_request,
 };
 pub use transfer::{Cursor, Flow, Shape, Step, Syscall, UserMemory};

@@ -7,6 +7,7 @@ pub const WINDOW_BYTES: usize = 4096;
 /// How far the search goes on once a line has turned out to be something else.
 const NOISE_BYTES: usize = 256;
 
+/// What the first bytes of a read look like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sniff {
     Nothing,

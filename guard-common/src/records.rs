@@ -85,7 +85,7 @@ codes! {
         /// A shell that sees any child stop.
         FISH = 8,
         /// It stops itself when its child stops, as `su` does.
-        FOLLOWER = 9,
+        SUSPENDS_WITH_CHILD = 9,
     }
 }
 
@@ -116,7 +116,7 @@ codes! {
 
 codes! {
     /// Which processes a [`Needle`] stops at exec.
-    Hold {
+    ExecStop {
         NEVER = 0,
         /// Those whose standard input and output are pipes or sockets.
         IF_PIPED = 1,
@@ -138,8 +138,8 @@ codes! {
 
 codes! {
     /// Why the probes call for the supervisor's upkeep.
-    Chore {
-        /// A ward or a lead may have lost its last process.
+    UpkeepReason {
+        /// A ward or a followed process may have lost its last process.
         EXIT = 0,
         /// A ward has been reported for port 53, so its name servers may have changed.
         NAME_SERVERS = 1,
@@ -153,7 +153,7 @@ pub struct Settings {
     /// Non-zero when processes may be stopped.
     pub enforcing: u32,
     /// The widest hold of any needle, which spares most execs the search.
-    pub widest_hold: Hold,
+    pub widest_exec_stop: ExecStop,
     /// The monotonic time in nanoseconds after which nothing is stopped any more.
     pub stops_until: u64,
 }

@@ -5,26 +5,26 @@ use bytemuck::{Pod, Zeroable};
 use crate::records::codes;
 
 /// The steering program cannot tell which network namespace it runs in, so each namespace gets a
-/// copy with a number of its own, its lane. They count from 1.
-pub const LANES: u16 = 64;
+/// copy with a number of its own, its slot. They count from 1.
+pub const NETNS_SLOTS: u16 = 64;
 pub const MAX_LISTENERS: usize = 4096;
 
-/// An address and port in one lane. An IPv4 address is mapped into IPv6.
+/// An address and port in one slot. An IPv4 address is mapped into IPv6.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C, align(4))]
-pub struct Place {
+pub struct SlotAddress {
     pub address: [u8; 16],
     pub port: u16,
-    pub lane: u16,
+    pub slot: u16,
 }
 
-impl Place {
+impl SlotAddress {
     #[inline(always)]
-    pub fn new(words: [u32; 4], port: u16, lane: u16) -> Self {
+    pub fn new(words: [u32; 4], port: u16, slot: u16) -> Self {
         Self {
             address: bytemuck::cast(words),
             port,
-            lane,
+            slot,
         }
     }
 
@@ -35,7 +35,7 @@ impl Place {
     }
 }
 
-/// Where the connections to one [`Place`] are steered.
+/// Where the connections to one [`SlotAddress`] are steered.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Route {
@@ -56,12 +56,13 @@ codes! {
     }
 }
 
+/// What the probes do with the connections of one listening socket.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Listener {
     pub interest: Interest,
     /// 0 unless it has been steered.
-    pub lane: u32,
+    pub slot: u32,
 }
 
 codes! {
@@ -113,8 +114,8 @@ pub struct SocketEvent {
     pub inode: u64,
     pub listener: u64,
     pub stream: u64,
-    pub local: Place,
-    pub peer: Place,
+    pub local: SlotAddress,
+    pub peer: SlotAddress,
     /// Who connected, if it is a Unix socket.
     pub peer_pid: u32,
     pub peer_uid: u32,

@@ -59,6 +59,7 @@ pub struct Cursor {
     messages_left: u64,
 }
 
+/// One move of a [`Cursor`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Contiguous bytes. They come again until [`Cursor::advance`] passes them.

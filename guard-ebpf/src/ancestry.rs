@@ -86,7 +86,7 @@ pub fn parent_sees_stop(task: Task) -> bool {
     is_stop_seen(task.address()) != 0
 }
 
-/// A follower passes the stop up to its own parent.
+/// A parent passes the stop up to its own parent.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn is_stop_seen(task: u64) -> u32 {
@@ -98,7 +98,7 @@ extern "C" fn is_stop_seen(task: u64) -> u32 {
             || (role == Role::ZSH && (parent.is_bare_fork() || parent.ignores_sigterm()));
         is_seen = sees_any || is_job(task, parent, role);
         task = parent;
-        !is_seen && role == Role::FOLLOWER
+        !is_seen && role == Role::SUSPENDS_WITH_CHILD
     });
     is_seen.into()
 }

@@ -8,7 +8,7 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use guard_common::{
-    Change, Connection, Counter, Flow, Interest, Listener, MAX_LISTENERS, Phase, Place,
+    Change, Connection, Counter, Flow, Interest, Listener, MAX_LISTENERS, Phase, SlotAddress,
     SocketEvent, Syscall, is_mcp_marker, starts_request, stream_id, x86_64,
 };
 
@@ -36,7 +36,7 @@ static CONNECTIONS: LruHashMap<u64, Connection, 16_384> = LruHashMap::new();
 
 /// The sources of the relay's connections that the server has yet to accept.
 #[btf_map]
-static RELAYED: LruHashMap<Place, u32, 4096> = LruHashMap::new();
+static RELAYED: LruHashMap<SlotAddress, u32, 4096> = LruHashMap::new();
 
 /// In a map rather than on the stack, so that the verifier does not follow every state.
 #[repr(C)]
@@ -88,11 +88,11 @@ fn listener(inode: u64) -> Listener {
 pub fn accepted(pid: u32, from: u32, descriptor: u32) {
     let task = Task::current();
     let (socket, from) = (task.socket(descriptor), task.stream_inode(from));
-    let Listener { interest, lane } = listener(from);
+    let Listener { interest, slot } = listener(from);
     if interest == Interest::NONE || !(socket.is_unix() || socket.is_internet_stream()) {
         return;
     }
-    if lane != 0 && RELAYED.remove(socket.peer(lane as u16)).is_ok() {
+    if slot != 0 && RELAYED.remove(socket.peer(slot as u16)).is_ok() {
         return;
     }
     start_serving(pid);

@@ -9,7 +9,7 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use guard_common::{
-    Act, Chore, Counter, Deed, Effect, EgressRule, MAX_PROCESSES, MAX_RULES, MAX_WARDS, Place, Ward,
+    Act, UpkeepReason, Counter, Deed, Effect, EgressRule, MAX_PROCESSES, MAX_RULES, MAX_WARDS, SlotAddress, Ward,
 };
 
 use crate::{
@@ -87,7 +87,7 @@ fn socket_of(call: *mut bpf_sock_addr) -> *mut bpf_sock {
 /// Linux sends what is meant for 0.0.0.0 to the sender's own address, if it has one.
 #[inline(always)]
 fn reached_v4(address: u32, source: u32) -> [u32; 4] {
-    Place::mapped(match (address, source) {
+    SlotAddress::mapped(match (address, source) {
         (0, 0) => LOOPBACK,
         (0, own) => own,
         (given, _) => given,
@@ -114,7 +114,7 @@ fn reached_v6(call: *mut bpf_sock_addr) -> [u32; 4] {
     } else if address[0] | address[1] | address[2] | address[3] != 0 {
         address
     } else if is_v4(&source) {
-        Place::mapped(LOOPBACK)
+        SlotAddress::mapped(LOOPBACK)
     } else {
         [0, 0, 0, 1_u32.to_be()]
     }
@@ -122,7 +122,7 @@ fn reached_v6(call: *mut bpf_sock_addr) -> [u32; 4] {
 
 #[inline(always)]
 fn is_v4(address: &[u32; 4]) -> bool {
-    address[0] | address[1] | (address[2] ^ Place::mapped(0)[2]) == 0
+    address[0] | address[1] | (address[2] ^ SlotAddress::mapped(0)[2]) == 0
 }
 
 #[inline(always)]
@@ -176,7 +176,7 @@ fn decide(deed: &mut Deed, is_attempt: bool) {
         _ => Act::UNLISTED,
     };
     if deed.port == NAME_SERVER_PORT {
-        maps::call_for(Chore::NAME_SERVERS);
+        maps::request_upkeep(UpkeepReason::NAME_SERVERS);
     }
     deed.ward = id;
     deed.was_refused = (last != Effect::ALLOW && ward.enforcing != 0 && maps::enforcing()).into();
@@ -264,6 +264,6 @@ pub fn leave(pid: u32) {
         // Failure means that the supervisor has just deleted it.
         let _ = MEMBERS.remove(pid);
         let _ = SURPLUS.remove(pid);
-        maps::call_for(Chore::EXIT);
+        maps::request_upkeep(UpkeepReason::EXIT);
     }
 }

@@ -12,7 +12,7 @@ use aya_ebpf::{
 };
 use bytemuck::Pod;
 use guard_common::{
-    Field, Layout, Place, ProgramName, Syscall, UserMemory,
+    Field, Layout, SlotAddress, ProgramName, Syscall, UserMemory,
     x86_64::{NATIVE_CODE_SEGMENT, saved},
 };
 
@@ -279,22 +279,22 @@ impl Socket {
     #[inline(always)]
     fn address(self, v4: Field, v6: Field) -> [u32; 4] {
         match self.family() {
-            AF_INET => Place::mapped(read(self.0, v4)),
+            AF_INET => SlotAddress::mapped(read(self.0, v4)),
             _ => read(self.0, v6),
         }
     }
 
     #[inline(always)]
-    pub fn local(self) -> Place {
+    pub fn local(self) -> SlotAddress {
         let address = self.address(Field::SockLocalV4, Field::SockLocalV6);
-        Place::new(address, read(self.0, Field::SockLocalPort), 0)
+        SlotAddress::new(address, read(self.0, Field::SockLocalPort), 0)
     }
 
     #[inline(always)]
-    pub fn peer(self, lane: u16) -> Place {
+    pub fn peer(self, slot: u16) -> SlotAddress {
         let port = u16::from_be(read(self.0, Field::SockPeerPort));
         let address = self.address(Field::SockPeerV4, Field::SockPeerV6);
-        Place::new(address, port, lane)
+        SlotAddress::new(address, port, slot)
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use bytemuck::Zeroable;
-use guard_common::{Hold, Moment, NEEDLE_BYTES, Needle, Process, Role, Source, State, Syscall};
+use guard_common::{ExecStop, Moment, NEEDLE_BYTES, Needle, Process, Role, Source, State, Syscall};
 
 use crate::{
     ancestry,
@@ -23,7 +23,7 @@ const SEARCHED_BYTES: usize = 1024;
 struct Scratch {
     text: [u8; SEARCHED_BYTES + NEEDLE_BYTES],
     key: Key<Needle>,
-    found: Hold,
+    found: ExecStop,
 }
 
 /// A slot for each of the two programs that search.
@@ -33,11 +33,11 @@ static LAUNCH_SCRATCH: PerCpuArray<Scratch, 2> = PerCpuArray::new();
 #[inline(always)]
 pub fn examine(task: Task, pid: u32, process: &mut Process) {
     let needed = if process.state == State::WATCHED {
-        Hold::IF_PIPED
+        ExecStop::IF_PIPED
     } else {
-        Hold::ALWAYS
+        ExecStop::ALWAYS
     };
-    let is_mentioned = maps::widest_hold().0 >= needed.0 && mentions_server(task, needed, 0);
+    let is_mentioned = maps::widest_exec_stop().0 >= needed.0 && mentions_server(task, needed, 0);
     if is_mentioned || is_out_of_reach(task, process) {
         report::hold(Moment::EXEC, pid, process, &Syscall::zeroed());
     }
@@ -56,11 +56,11 @@ fn is_out_of_reach(task: Task, process: &Process) -> bool {
 
 #[inline(always)]
 pub fn may_be_named(task: Task) -> bool {
-    maps::widest_hold() != Hold::NEVER && mentions_server(task, Hold::IF_PIPED, 1)
+    maps::widest_exec_stop() != ExecStop::NEVER && mentions_server(task, ExecStop::IF_PIPED, 1)
 }
 
 #[inline(never)]
-fn mentions_server(task: Task, needed: Hold, slot: u32) -> bool {
+fn mentions_server(task: Task, needed: ExecStop, slot: u32) -> bool {
     let Some(scratch) = LAUNCH_SCRATCH.get_ptr_mut(slot) else {
         return false;
     };
@@ -81,7 +81,7 @@ fn mentions_server(task: Task, needed: Hold, slot: u32) -> bool {
         };
         true
     });
-    scratch.found = Hold::NEVER;
+    scratch.found = ExecStop::NEVER;
     repeat(len, |index| {
         let index = index as usize % SEARCHED_BYTES;
         let left = len.saturating_sub(index as u64).min(NEEDLE_BYTES as u64);

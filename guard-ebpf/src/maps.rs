@@ -7,7 +7,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use guard_common::{
-    Chore, Counter, Event, Hold, MAX_PROCESSES, Needle, Process, Settings, TapHeader,
+    UpkeepReason, Counter, Event, ExecStop, MAX_PROCESSES, Needle, Process, Settings, TapHeader,
 };
 
 #[btf_map]
@@ -20,7 +20,7 @@ static SETTINGS: Array<Settings, 1> = Array::new();
 pub static PROCESSES: HashMap<u32, Process, MAX_PROCESSES> = HashMap::new();
 
 #[btf_map]
-pub static NEEDLES: LpmTrie<Needle, Hold, 4096> = LpmTrie::new();
+pub static NEEDLES: LpmTrie<Needle, ExecStop, 4096> = LpmTrie::new();
 
 /// Apart from the tap's ring, so that a flood of traffic cannot crowd out a stop.
 #[btf_map]
@@ -42,11 +42,11 @@ static COUNTERS: PerCpuArray<u64, 3> = PerCpuArray::new();
 static COUNTED: RingBuf<u32, 4096> = RingBuf::new();
 
 #[btf_map]
-static CHORES: RingBuf<Chore, 4096> = RingBuf::new();
+static UPKEEP: RingBuf<UpkeepReason, 4096> = RingBuf::new();
 
 /// The supervisor adds each process that may be a named server, and its descendants inherit.
 #[btf_map]
-pub static LEADS: HashMap<u32, u64, MAX_PROCESSES, { BPF_F_NO_PREALLOC as usize }> = HashMap::new();
+pub static FOLLOWED: HashMap<u32, u64, MAX_PROCESSES, { BPF_F_NO_PREALLOC as usize }> = HashMap::new();
 
 #[inline(always)]
 pub fn in_scope() -> bool {
@@ -69,10 +69,10 @@ pub fn may_stop() -> bool {
 }
 
 #[inline(always)]
-pub fn widest_hold() -> Hold {
+pub fn widest_exec_stop() -> ExecStop {
     SETTINGS
         .get(0)
-        .map_or(Hold::NEVER, |settings| settings.widest_hold)
+        .map_or(ExecStop::NEVER, |settings| settings.widest_exec_stop)
 }
 
 #[inline(always)]
@@ -93,9 +93,9 @@ pub fn have_counters_read() {
 }
 
 #[inline(always)]
-pub fn call_for(chore: Chore) {
-    if let Some(mut record) = CHORES.reserve(0) {
-        record.write(chore);
+pub fn request_upkeep(reason: UpkeepReason) {
+    if let Some(mut record) = UPKEEP.reserve(0) {
+        record.write(reason);
         record.submit(0);
     }
 }

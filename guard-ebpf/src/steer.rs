@@ -6,7 +6,7 @@ use aya_ebpf::{
     macros::btf_map,
     programs::SkLookupContext,
 };
-use guard_common::{MAX_LISTENERS, Place, Route};
+use guard_common::{MAX_LISTENERS, SlotAddress, Route};
 
 use crate::{kernel::AF_INET, listeners};
 
@@ -14,29 +14,29 @@ const IPPROTO_TCP: u32 = 6;
 const LOOPBACK_DEVICE: u32 = 1;
 
 #[btf_map]
-static ROUTES: HashMap<Place, Route, MAX_LISTENERS> = HashMap::new();
+static ROUTES: HashMap<SlotAddress, Route, MAX_LISTENERS> = HashMap::new();
 
 #[btf_map]
 static RELAYS: SockHash<u64, MAX_LISTENERS> = SockHash::new();
 
 /// Where the relay is connecting from. Its socket is bound there, so nobody else's can be.
 #[btf_map]
-static DIALLING: HashMap<Place, u32, 1024> = HashMap::new();
+static DIALLING: HashMap<SlotAddress, u32, 1024> = HashMap::new();
 
-macro_rules! lanes {
-    ($($lane:literal)*) => {$(
+macro_rules! slots {
+    ($($slot:literal)*) => {$(
         const _: () = {
-            #[unsafe(export_name = concat!("steer_", $lane))]
+            #[unsafe(export_name = concat!("steer_", $slot))]
             #[unsafe(link_section = "sk_lookup")]
             extern "C" fn program(lookup: *mut bpf_sk_lookup) -> u32 {
-                steer(lookup, $lane);
+                steer(lookup, $slot);
                 SK_PASS
             }
         };
     )*};
 }
 
-lanes! {
+slots! {
     1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32
     33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63 64
 }
@@ -46,7 +46,7 @@ lanes! {
     reason = "a key that is moved is copied on the small stack"
 )]
 #[inline(never)]
-fn steer(lookup: *mut bpf_sk_lookup, lane: u16) {
+fn steer(lookup: *mut bpf_sk_lookup, slot: u16) {
     macro_rules! get {
         ($($member:tt)*) => {
             // SAFETY: the kernel passes a valid context. It allows only loads of whole members.
@@ -72,8 +72,8 @@ fn steer(lookup: *mut bpf_sk_lookup, lane: u16) {
     ];
     let mut any = [0; 4];
     if get!(family) == u32::from(AF_INET) {
-        (local, remote) = (Place::mapped(local4), Place::mapped(remote4));
-        any = Place::mapped(0);
+        (local, remote) = (SlotAddress::mapped(local4), SlotAddress::mapped(remote4));
+        any = SlotAddress::mapped(0);
     }
     // A call to the host's own address on another device counts as arriving on that device.
     let differs =
@@ -81,11 +81,11 @@ fn steer(lookup: *mut bpf_sk_lookup, lane: u16) {
     if device != LOOPBACK_DEVICE && differs != 0 {
         return;
     }
-    let relay = match relay_for(&Place::new(local, port, lane)) {
-        0 => relay_for(&Place::new(any, port, lane)),
+    let relay = match relay_for(&SlotAddress::new(local, port, slot)) {
+        0 => relay_for(&SlotAddress::new(any, port, slot)),
         relay => relay,
     };
-    let source = Place::new(remote, u16::from_be(get!(remote_port)), lane);
+    let source = SlotAddress::new(remote, u16::from_be(get!(remote_port)), slot);
     if relay != 0 && DIALLING.get_ptr(&source).is_none() {
         // If this fails the server gets the connection, and the tap reports it.
         let _ = RELAYS.redirect_sk_lookup(&SkLookupContext::new(lookup), relay, 0);
@@ -93,7 +93,7 @@ fn steer(lookup: *mut bpf_sk_lookup, lane: u16) {
 }
 
 #[inline(always)]
-fn relay_for(place: &Place) -> u64 {
+fn relay_for(place: &SlotAddress) -> u64 {
     let Some(route) = ROUTES.get_ptr(place) else {
         return 0;
     };

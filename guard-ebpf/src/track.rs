@@ -1,13 +1,13 @@
 //! Keeps an entry for each process in scope, through exec, fork and exit.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
-use guard_common::{Chore, Process, Source, State};
+use guard_common::{UpkeepReason, Process, Source, State};
 
 use crate::{
     accounts, ancestry, connections, egress,
     kernel::{self, Task},
     launch,
-    maps::{self, LEADS, PROCESSES},
+    maps::{self, FOLLOWED, PROCESSES},
     report,
 };
 
@@ -66,8 +66,8 @@ pub fn fork(parent: Task, child: Task) {
 #[inline(never)]
 fn pass_on_lead(child: Task) {
     // SAFETY: a value that is deleted meanwhile stays valid memory until the program ends.
-    let lead = (LEADS.get_ptr(kernel::current_pid())).map(|input| unsafe { *input });
-    if lead.is_some_and(|input| LEADS.insert(child.pid(), input, BPF_ANY.into()).is_err()) {
+    let lead = (FOLLOWED.get_ptr(kernel::current_pid())).map(|input| unsafe { *input });
+    if lead.is_some_and(|input| FOLLOWED.insert(child.pid(), input, BPF_ANY.into()).is_err()) {
         report::table_full();
     }
 }
@@ -76,7 +76,7 @@ fn pass_on_lead(child: Task) {
 pub fn exit() {
     let pid = kernel::current_pid();
     let state = maps::process(pid).map(|process| process.state);
-    let is_lead = LEADS.get_ptr(pid).is_some();
+    let is_lead = FOLLOWED.get_ptr(pid).is_some();
     let is_tracked = state.is_some()
         || is_lead
         || accounts::is_charged(pid)
@@ -88,8 +88,8 @@ pub fn exit() {
         egress::leave(pid);
         // Failure means that the supervisor has just deleted it.
         let _ = PROCESSES.remove(pid);
-        if is_lead && LEADS.remove(pid).is_ok() {
-            maps::call_for(Chore::EXIT);
+        if is_lead && FOLLOWED.remove(pid).is_ok() {
+            maps::request_upkeep(UpkeepReason::EXIT);
         }
         if matches!(state, Some(State::WATCHED | State::TAPPED)) {
             maps::have_counters_read();

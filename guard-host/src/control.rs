@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 const SLOTS: usize = 64;
 const DEADLINE: Duration = Duration::from_secs(10);
 
+/// What a command asks an agent over the control socket.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "query", rename_all = "snake_case")]
 pub enum Query {
@@ -33,6 +34,7 @@ pub enum Query {
 /// The answer to any query but `Status`: the held messages that it was about.
 pub type Holds = Result<Vec<HeldMessage>, String>;
 
+/// A message that waits for approval, as `approve` shows it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HeldMessage {
     pub id: String,
@@ -51,12 +53,14 @@ pub struct HeldMessage {
     pub message: Option<Vec<String>>,
 }
 
+/// A rule that has asked for a message's approval.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HoldingRule {
     pub id: String,
     pub reason: String,
 }
 
+/// An agent's answer to `status`.
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub version: u32,
@@ -68,7 +72,7 @@ impl Status {
     pub const VERSION: u32 = 1;
 }
 
-/// Every string in it is safe to print.
+/// One session, as `status` shows it. Every string in it is safe to print.
 #[derive(Serialize, Deserialize)]
 pub struct SessionStatus {
     pub server: String,
@@ -116,7 +120,7 @@ fn slot_file(directory: &impl AsRawFd, slot: usize, stem: &str, ending: &str) ->
     .into()
 }
 
-/// The agent's slot.
+/// One agent's control socket. It takes the first free slot of the state directory.
 pub struct Listener {
     pub socket: UnixListener,
     directory: File,

@@ -6,7 +6,7 @@ use env_logger::{Builder, Env, Target};
 use log::Level;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-const PATIENCE: Timespec = Timespec {
+const TIMEOUT: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 500_000_000,
 };
@@ -35,11 +35,11 @@ struct LossyStderr {
 impl Write for LossyStderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let mut stderr = io::stderr();
-        let patience = match self.dropped_lines {
-            0 => PATIENCE,
+        let timeout = match self.dropped_lines {
+            0 => TIMEOUT,
             _ => Timespec::default(),
         };
-        if poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&patience))? == 0 {
+        if poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&timeout))? == 0 {
             self.dropped_lines += 1;
             return Ok(line.len());
         }

@@ -134,6 +134,7 @@ pub enum Custody {
     Sentinel,
 }
 
+/// What the supervisor asks the worker about one session, and waits for.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Is the start of this input MCP?
@@ -148,6 +149,7 @@ pub enum Request {
     Resume,
 }
 
+/// The worker's answer to a [`Request`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reply {
     Mcp,
@@ -172,6 +174,7 @@ pub enum Query {
     Fact(Question),
 }
 
+/// The supervisor's answer to a [`Query`].
 #[derive(Serialize, Deserialize)]
 pub enum Finding {
     /// The server's identity, with the caller's user and client.

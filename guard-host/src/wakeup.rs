@@ -7,7 +7,7 @@ use std::{
 
 use rustix::event::{EventfdFlags, eventfd};
 
-/// It can be read from the first ring until it is silenced.
+/// An eventfd that is readable from [`Self::wake`] until [`Self::reset`].
 pub struct Wakeup(OwnedFd);
 
 impl Wakeup {
@@ -16,12 +16,12 @@ impl Wakeup {
         Ok(Self(eventfd(0, flags)?))
     }
 
-    pub fn ring(&self) {
-        // It fails only if it is ringing already.
+    pub fn wake(&self) {
+        // It fails only if the count is at its maximum, which is readable too.
         let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
     }
 
-    pub fn silence(&self) {
+    pub fn reset(&self) {
         let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 }

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 
 use crate::{
     candidate::{Candidate, Examiner},
-    failure::{Failures, Proof},
+    failure::{Certainty, Failures},
     file_confinement::FileConfinement,
     jobs::{Jobs, log_failure},
     named_only::NamedOnly,
@@ -20,7 +20,7 @@ use crate::{
     probes::Probes,
     scope::Scope,
     sessions,
-    sessions::{Means, Sessions},
+    sessions::{Interception, Sessions},
     splice,
     splice::{Descriptor, Descriptors, Error, Kind, Result, Seized},
     splicer::Splicer,
@@ -48,7 +48,7 @@ impl Adopter {
     /// Looks at every process in scope that has no session.
     pub fn adopt_running(&'static self) {
         self.file_confinement.find_unconfined();
-        self.named_only.find_leads();
+        self.named_only.find_named();
         let known: Vec<_> = self
             .sessions
             .sessions_where(|_| true)
@@ -63,7 +63,7 @@ impl Adopter {
     /// Splices the sessions that were tapped only because the mode was observe.
     pub fn enforce_on_tapped(&'static self) {
         let observed = self.sessions.sessions_where(|session| {
-            matches!(&session.means, Means::Tap(tapping) if tapping.coverage == Coverage::observe_mode())
+            matches!(&session.interception, Interception::Tap(tapping) if tapping.coverage == Coverage::observe_mode())
         });
         for (id, pid) in observed {
             self.jobs
@@ -76,9 +76,9 @@ impl Adopter {
             .sessions
             .lock()
             .get(&id)
-            .and_then(|session| match &session.means {
-                Means::Tap(tapping) => Some((session.target.clone()?, tapping.presumption)),
-                Means::Relay { .. } => None,
+            .and_then(|session| match &session.interception {
+                Interception::Tap(tapping) => Some((session.target.clone()?, tapping.presumption)),
+                Interception::Relay { .. } => None,
             });
         let (target, presumption) = found.ok_or(Error::Gone)?;
         // From here on its next request is stopped, even if it never becomes idle.
@@ -139,12 +139,15 @@ impl Adopter {
             let Err(error) = self.splice_running(id, candidate, presumption) else {
                 return Ok(());
             };
-            let proof = if is_server {
-                Proof::Likely
+            let certainty = if is_server {
+                Certainty::Likely
             } else {
-                Proof::None
+                Certainty::None
             };
-            let Some(coverage) = self.failures.splice_failed(candidate, &error, proof, None) else {
+            let Some(coverage) = self
+                .failures
+                .splice_failed(candidate, &error, certainty, None)
+            else {
                 return Ok(());
             };
             coverage

@@ -21,11 +21,11 @@ use crate::{
     worker_link::WorkerLink,
 };
 
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How sure it is that a process is a server which has yet to act on anything.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Proof {
+pub enum Certainty {
     /// It may be anything, so it is never harmed.
     None,
     /// Only the probes say so, or it has been serving for a while.
@@ -33,7 +33,7 @@ pub enum Proof {
     Proven,
 }
 
-impl Proof {
+impl Certainty {
     /// For a process that nobody has examined.
     pub fn by_probes(entry: &Process) -> Self {
         match entry.state == State::HELD && entry.has_request != 0 {
@@ -57,14 +57,14 @@ impl Failures {
         &self,
         candidate: &Candidate,
         error: &Error,
-        proof: Proof,
-        last_words: Option<(&mut Seized, &[u8])>,
+        certainty: Certainty,
+        final_text: Option<(&mut Seized, &[u8])>,
     ) -> Option<Coverage> {
         if matches!(error, Error::Gone) || candidate.target.has_exited() {
             return None;
         }
-        if self.record_failure(&candidate.identity, error, proof) {
-            if let Some((seized, input)) = last_words
+        if self.record_failure(&candidate.identity, error, certainty) {
+            if let Some((seized, input)) = final_text
                 && let Err(error) = self.explain_refusal(candidate, error, seized, input)
             {
                 log::debug!(
@@ -85,7 +85,7 @@ impl Failures {
     }
 
     /// Says whether the process is to be killed.
-    pub fn record_failure(&self, identity: &Identity, error: &Error, proof: Proof) -> bool {
+    pub fn record_failure(&self, identity: &Identity, error: &Error, certainty: Certainty) -> bool {
         let policy = self.policy.get();
         let kill = match policy.on_failure() {
             // A debugger, a freeze and a SIGCONT are the user's own doing, and they pass.
@@ -93,8 +93,8 @@ impl Failures {
             // It may be `sudo`, passing the streams on to a server that is enforced.
             _ if matches!(error, Error::Setuid) => false,
             OnFailure::Observe => false,
-            OnFailure::Refuse => proof == Proof::Proven,
-            OnFailure::Kill => proof >= Proof::Likely,
+            OnFailure::Refuse => certainty == Certainty::Proven,
+            OnFailure::Kill => certainty >= Certainty::Likely,
         };
         let name = identity.name_under(&policy).name;
         let outcome = if kill {
@@ -131,7 +131,7 @@ impl Failures {
             words: words.clone(),
         };
         let id = crate::sessions::new_id(target.pid);
-        let answers = match self.worker.ask(id, request, REFUSAL_PATIENCE) {
+        let answers = match self.worker.ask(id, request, REFUSAL_TIMEOUT) {
             Some(Reply::Refusal(lines)) => lines,
             _ => Vec::new(),
         };
@@ -146,8 +146,8 @@ impl Failures {
     /// For a held process of which the agent cannot even get a pidfd. It stays stopped until this
     /// returns, so its pid is still its own.
     pub fn unexamined(&self, event: &Event, error: &Error) {
-        let proof = Proof::by_probes(&event.process);
-        if self.record_failure(&identity_of(event), error, proof) {
+        let certainty = Certainty::by_probes(&event.process);
+        if self.record_failure(&identity_of(event), error, certainty) {
             let pid = Pid::from_raw(event.pid as i32);
             let _ = nix::sys::signal::kill(pid, nix::sys::signal::SIGKILL);
         }
@@ -167,7 +167,7 @@ impl Failures {
             .process(Pid::from_raw(event.pid as i32))
             .is_some();
         if has_run_on && event.process.has_request != 0 {
-            self.record_failure(&identity_of(event), &Error::RanOn, Proof::Likely);
+            self.record_failure(&identity_of(event), &Error::RanOn, Certainty::Likely);
         }
     }
 

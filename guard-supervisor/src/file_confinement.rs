@@ -74,7 +74,7 @@ impl FileConfinement {
             match restrict(candidate, grants, seized) {
                 Ok(()) => {
                     standing::note_confined(pid, &name);
-                    self.keep_standings();
+                    self.store_statuses();
                     candidate.identity.files_confined = true;
                     candidate.identity.unconfined = None;
                 }
@@ -137,7 +137,7 @@ impl FileConfinement {
         }
         let reason = identity.unconfined.get_or_insert_with(|| reason.into());
         standing::note_unconfined(pid, reason);
-        self.keep_standings();
+        self.store_statuses();
         let outcome = if kill { "killing it" } else { "it goes on" };
         let cause = format!("its files are not confined: {reason}; {outcome}");
         log::warn!(
@@ -152,7 +152,7 @@ impl FileConfinement {
         Ok(())
     }
 
-    fn keep_standings(&self) {
+    fn store_statuses(&self) {
         // So that an older snapshot never replaces a newer.
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = lock(&TURN);

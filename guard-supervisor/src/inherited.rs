@@ -1,4 +1,4 @@
-//! What stays the same from one supervisor to the next: its listeners, and the worker's estate.
+//! What stays the same from one supervisor to the next: its listeners, and the worker's snapshot.
 
 use std::{
     net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener},
@@ -14,17 +14,18 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Options,
     scope::Scope,
-    sentinel::Door,
+    sentinel::TakeoverSocket,
     store,
-    store::{Contents, Parcel, Record, Store},
+    store::{Contents, Record, Store, StoreEntry},
 };
 
 const DEFAULT_METRICS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9747));
 
-/// The one parcel of its kind, whose id is 0.
+/// What a supervisor tells its successor about the scope and itself. The store has one, with the id
+/// 0.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Tenure {
+pub struct InheritedRecord {
     pub scope: PathBuf,
     pub scope_id: u64,
     pub is_for_command: bool,
@@ -38,56 +39,57 @@ pub struct Tenure {
     pub is_stopping: bool,
 }
 
-impl Record for Tenure {
+impl Record for InheritedRecord {
     const KIND: &str = "tenure";
 }
 
-pub struct Seat {
+/// The sockets and memory files that pass from each supervisor to the next.
+pub struct Inherited {
     pub metrics: TcpListener,
     pub control: control::Listener,
     /// Where a worker saves its sessions for the next one. Never read here.
-    pub estate: Arc<OwnedFd>,
+    pub worker_snapshot: Arc<OwnedFd>,
     /// Says since when nothing has been guarding, and is empty otherwise.
     pub outage: Arc<OwnedFd>,
     /// A command's own cgroup has none.
-    door: Option<(Door, Arc<OwnedFd>)>,
+    takeover: Option<(TakeoverSocket, Arc<OwnedFd>)>,
     /// How many supervisors came before this one.
     pub restarts: u64,
     pub has_been_handed_over: bool,
 }
 
-impl Seat {
+impl Inherited {
     /// Uses what the store has, as far as the flags still ask for it.
     pub fn take(
         options: &Options,
         state: &StateDir,
         store: &Store,
-        door: Option<(Door, Arc<OwnedFd>)>,
+        takeover: Option<(TakeoverSocket, Arc<OwnedFd>)>,
     ) -> anyhow::Result<Self> {
-        let last = store.get::<Tenure>(0);
-        let kept = |role: &str| last.as_ref()?.contents.get(role).cloned();
-        let file = |role: &str| match kept(role) {
+        let last = store.get::<InheritedRecord>(0);
+        let stored = |role: &str| last.as_ref()?.contents.get(role).cloned();
+        let file = |role: &str| match stored(role) {
             Some(file) => Ok(file),
             None => store::memory_file(&format!("guard-{role}"), &[]).map(Arc::new),
         };
-        let tenure = last.as_ref().map(|it| &it.record);
-        let same_flag = tenure.is_some_and(|it| it.metrics_flag == flag_of(options));
-        let metrics = listen_for_metrics(options.metrics, kept("metrics"), same_flag)?;
+        let record = last.as_ref().map(|it| &it.record);
+        let same_flag = record.is_some_and(|it| it.metrics_flag == flag_of(options));
+        let metrics = listen_for_metrics(options.metrics, stored("metrics"), same_flag)?;
         let same_folder =
-            tenure.filter(|it| Some(&it.state_dir) == state.path().canonicalize().ok().as_ref());
+            record.filter(|it| Some(&it.state_dir) == state.path().canonicalize().ok().as_ref());
         let control = same_folder
-            .zip(kept("control"))
-            .and_then(|(tenure, socket)| {
-                control::Listener::resume(state.path(), tenure.control_slot, &socket)
+            .zip(stored("control"))
+            .and_then(|(record, socket)| {
+                control::Listener::resume(state.path(), record.control_slot, &socket)
             });
         Ok(Self {
             metrics,
             control: control.map_or_else(|| control::Listener::bind(state.path()), Ok)?,
-            estate: file("estate")?,
+            worker_snapshot: file("estate")?,
             outage: file("outage")?,
-            door,
-            restarts: tenure.map_or(0, |it| it.restarts + 1),
-            has_been_handed_over: tenure.is_some_and(|it| it.has_handed_over),
+            takeover,
+            restarts: record.map_or(0, |it| it.restarts + 1),
+            has_been_handed_over: record.is_some_and(|it| it.has_handed_over),
         })
     }
 
@@ -99,22 +101,22 @@ impl Seat {
         store: &Store,
     ) -> anyhow::Result<()> {
         let mut contents: Contents =
-            store::contents([("estate", &self.estate), ("outage", &self.outage)]);
+            store::contents([("estate", &self.worker_snapshot), ("outage", &self.outage)]);
         contents.insert("metrics".into(), Arc::new(self.metrics.try_clone()?.into()));
         contents.insert(
             "control".into(),
             Arc::new(self.control.socket.try_clone()?.into()),
         );
         contents.extend(
-            self.door
+            self.takeover
                 .as_ref()
                 .map(|(_, it)| ("door".into(), Arc::clone(it))),
         );
         let last = store
-            .get::<Tenure>(0)
+            .get::<InheritedRecord>(0)
             .map(|it| it.record)
             .unwrap_or_default();
-        let tenure = Tenure {
+        let record = InheritedRecord {
             scope: scope.path().into(),
             scope_id: scope.id()?,
             is_for_command: !options.command.is_empty(),
@@ -125,27 +127,29 @@ impl Seat {
             has_handed_over: false,
             ..last
         };
-        store.put(0, &tenure, contents);
+        store.put(0, &record, contents);
         Ok(())
     }
 
-    pub fn door_listener(&self) -> Option<&OwnedFd> {
-        self.door.as_ref().map(|(_, listener)| &**listener)
+    pub fn takeover_listener(&self) -> Option<&OwnedFd> {
+        self.takeover.as_ref().map(|(_, listener)| &**listener)
     }
 
-    pub fn vacate(&self) {
+    pub fn remove_sockets(&self) {
         self.control.remove();
-        self.door.iter().for_each(|(door, _)| door.remove());
+        self.takeover
+            .iter()
+            .for_each(|(takeover, _)| takeover.remove());
     }
 }
 
-/// The listener at this scope's door, if the store has it.
-pub fn kept_door(store: &Store, scope: u64) -> Option<Arc<OwnedFd>> {
-    let Parcel {
+/// The listener at this scope's takeover socket, if the store has it.
+pub fn stored_takeover_listener(store: &Store, scope: u64) -> Option<Arc<OwnedFd>> {
+    let StoreEntry {
         record,
         mut contents,
         ..
-    } = store.get::<Tenure>(0)?;
+    } = store.get::<InheritedRecord>(0)?;
     contents.remove("door").filter(|_| record.scope_id == scope)
 }
 
@@ -155,19 +159,19 @@ fn flag_of(options: &Options) -> Option<String> {
 
 fn listen_for_metrics(
     given: Option<SocketAddr>,
-    kept: Option<Arc<OwnedFd>>,
+    stored: Option<Arc<OwnedFd>>,
     same_flag: bool,
 ) -> anyhow::Result<TcpListener> {
-    if let Some(kept) = kept.filter(|it| sockopt::socket_acceptconn(it) == Ok(true)) {
-        let kept = TcpListener::from(kept.try_clone()?);
-        let (address, wanted) = (kept.local_addr()?, given.unwrap_or(DEFAULT_METRICS));
+    if let Some(stored) = stored.filter(|it| sockopt::socket_acceptconn(it) == Ok(true)) {
+        let stored = TcpListener::from(stored.try_clone()?);
+        let (address, wanted) = (stored.local_addr()?, given.unwrap_or(DEFAULT_METRICS));
         if same_flag || address == wanted {
             log::info!("metrics on http://{address}/metrics");
-            return Ok(kept);
+            return Ok(stored);
         }
         // The store still holds it, so closing it here would not free the port.
         if address.port() == wanted.port() {
-            shutdown(&kept, Shutdown::Both)?;
+            shutdown(&stored, Shutdown::Both)?;
         }
     }
     let Some(address) = given else {

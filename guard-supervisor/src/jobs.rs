@@ -26,7 +26,7 @@ const MAX_WAITING: usize = 4096;
 const BATCH: usize = 8;
 
 /// For all jobs to end. Undoing a splice takes longest, with three waits of five seconds.
-pub const JOB_PATIENCE: Duration = Duration::from_secs(15);
+pub const JOB_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Whose threads a job runs on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,7 +42,7 @@ pub enum Owner {
 }
 
 /// A process and one of its descriptors. One run serves all who ask for it while it waits.
-pub type Errand = (Pid, i32);
+pub type JobKey = (Pid, i32);
 
 type Job = (Option<Pid>, Box<dyn FnOnce() + Send>);
 
@@ -59,7 +59,7 @@ struct Queue {
 struct State {
     queues: HashMap<Owner, Queue>,
     claimed: HashSet<Pid>,
-    errands: HashSet<Errand>,
+    waiting_keys: HashSet<JobKey>,
 }
 
 /// The supervisor's thread pool, shared out by user.
@@ -158,16 +158,16 @@ impl Jobs {
         }
     }
 
-    /// Like [`Self::spawn`], unless the same errand waits already or the owner's queue is full.
-    pub fn spawn_errand(
+    /// Like [`Self::spawn`], unless the same key waits already or the owner's queue is full.
+    pub fn spawn_once(
         &'static self,
         owner: Owner,
-        errand @ (pid, _): Errand,
+        key @ (pid, _): JobKey,
         work: impl FnOnce() + Send + 'static,
     ) {
-        if !self.is_full(owner) && lock(&self.state).errands.insert(errand) {
+        if !self.is_full(owner) && lock(&self.state).waiting_keys.insert(key) {
             self.spawn(owner, Some(pid), move || {
-                lock(&self.state).errands.remove(&errand);
+                lock(&self.state).waiting_keys.remove(&key);
                 work();
             });
         }
@@ -196,14 +196,14 @@ impl Jobs {
     }
 
     /// Waits until no job runs or waits, and says whether that came in time.
-    pub fn settle(&self, patience: Duration) -> bool {
+    pub fn settle(&self, timeout: Duration) -> bool {
         let is_busy = |state: &mut State| {
             (state.queues.keys())
                 .any(|owner| !matches!(owner, Owner::Background(_) | Owner::Connections(_)))
         };
         let waited = self
             .changed
-            .wait_timeout_while(lock(&self.state), patience, is_busy);
+            .wait_timeout_while(lock(&self.state), timeout, is_busy);
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
@@ -284,7 +284,7 @@ mod tests {
     }
 
     #[test]
-    fn errands_wait_once_each_and_only_so_many() {
+    fn keyed_jobs_wait_once_each_and_only_so_many() {
         let (jobs, gate) = (
             &*Box::leak(Box::new(Jobs::new(drop))),
             Arc::new(RwLock::new(())),
@@ -298,8 +298,8 @@ mod tests {
             starts.recv().unwrap();
         }
         for number in (0..2 * MAX_WAITING as i32).flat_map(|it| [it, it]) {
-            let (errand, done) = ((pid, number), done.clone());
-            jobs.spawn_errand(owner, errand, move || done.send(number).unwrap());
+            let (key, done) = ((pid, number), done.clone());
+            jobs.spawn_once(owner, key, move || done.send(number).unwrap());
         }
         assert_eq!([jobs.stalled(1), jobs.stalled(1)], [vec![], vec![pid]]);
         drop((closed, done));

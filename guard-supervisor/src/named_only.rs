@@ -1,6 +1,6 @@
 //! `--named-only`: the probe on syscalls is attached only while something needs it.
 //!
-//! A lead is a process that the policy names or mentions, or a descendant of one. It may yet read a
+//! A followed process is a process that the policy names or mentions, or a descendant of one. It may yet read a
 //! first frame or bind a port, until it exits or its input has proved to be a spliced MCP session.
 
 use std::collections::HashSet;
@@ -21,7 +21,7 @@ use crate::{
     scope::Scope,
     sessions::{Session, Sessions},
     splice::Result,
-    target::{Target, is_vacant},
+    target::{Target, has_no_live_process},
     worker_link::WorkerLink,
 };
 
@@ -33,7 +33,7 @@ pub struct NamedOnly {
     pub worker: &'static WorkerLink,
     pub policy: &'static PolicyInForce,
     pub phase: &'static Phase,
-    pub upkeep_bell: &'static Wakeup,
+    pub upkeep_wakeup: &'static Wakeup,
     pub sessions: &'static Sessions,
     pub examiner: &'static Examiner,
     pub listeners: &'static Listeners,
@@ -43,11 +43,11 @@ pub struct NamedOnly {
 
 impl NamedOnly {
     /// Has the probe attached for a process that the policy names. Says whether it is one.
-    pub fn follow_lead(&self, candidate: &Candidate) -> bool {
+    pub fn follow(&self, candidate: &Candidate) -> bool {
         if !self.probes.is_named_only || !candidate.naming.in_policy {
             return false;
         }
-        if let Err(error) = self.add_lead(&candidate.target) {
+        if let Err(error) = self.add_followed(&candidate.target) {
             let cause = format!("its syscalls are not followed: {error:#}");
             log::error!("process {}: {cause}", candidate.target.pid);
             self.worker.tell_unconfined(&candidate.identity, cause);
@@ -56,12 +56,11 @@ impl NamedOnly {
     }
 
     /// The same for one that has not been stopped, and may have forked or be listening by now.
-    pub fn catch_up_with_lead(&self, candidate: &Candidate) {
-        let mut family =
-            Vec::from_iter(self.follow_lead(candidate).then_some(candidate.target.pid));
+    pub fn follow_running(&self, candidate: &Candidate) {
+        let mut family = Vec::from_iter(self.follow(candidate).then_some(candidate.target.pid));
         while let Some(pid) = family.pop() {
             let caught_up = Target::open(pid, candidate.target.stdin, 0).and_then(|member| {
-                self.add_lead(&member).map_err(std::io::Error::other)?;
+                self.add_followed(&member).map_err(std::io::Error::other)?;
                 self.listeners.adopt_sockets(&member)
             });
             log_failure(pid, caught_up);
@@ -70,31 +69,31 @@ impl NamedOnly {
         }
     }
 
-    fn add_lead(&self, target: &Target) -> anyhow::Result<()> {
+    fn add_followed(&self, target: &Target) -> anyhow::Result<()> {
         let mut seemed_needless = lock(&self.seemed_needless);
         *seemed_needless = false;
-        self.upkeep_bell.ring();
+        self.upkeep_wakeup.wake();
         self.probes.follow_syscalls(true)?;
         let key = target.pid.as_raw() as u32;
-        self.probes.leads.set(key, target.stdin)?;
+        self.probes.followed.set(key, target.stdin)?;
         if target.has_exited() {
-            self.probes.leads.remove(key);
+            self.probes.followed.remove(key);
         }
         Ok(())
     }
 
-    /// Finds the leads that are older than the agent or its policy.
-    pub fn find_leads(&'static self) {
+    /// Finds the followed processes that are older than the agent or its policy.
+    pub fn find_named(&'static self) {
         if self.probes.is_named_only && self.policy.get().servers().next().is_some() {
             self.jobs
-                .run_for_each(&self.scope.processes(), |pid| self.check_for_lead(pid));
+                .run_for_each(&self.scope.processes(), |pid| self.follow_if_named(pid));
         }
     }
 
-    fn check_for_lead(&self, pid: Pid) -> Result<()> {
+    fn follow_if_named(&self, pid: Pid) -> Result<()> {
         let target = Target::open(pid, crate::target::stream_at(pid, 0).unwrap_or(0), 0)?;
         let candidate = self.examiner.examine(&target)?;
-        self.catch_up_with_lead(&candidate);
+        self.follow_running(&candidate);
         // It may have been passed over under the last policy.
         if let Some(entry) = self
             .probes
@@ -127,10 +126,10 @@ impl NamedOnly {
 
     fn needs_syscalls(&self) -> bool {
         let policy = self.policy.get();
-        let has_leads = self.prune_leads();
+        let has_followed = self.prune_followed();
         let has_taps = !self.sessions.sessions_where(Session::is_tapped).is_empty();
         let has_listeners = !self.listeners.lock().known().is_empty();
-        has_leads
+        has_followed
             || has_taps
             || has_listeners
             || policy.mode() == Mode::Observe
@@ -138,7 +137,7 @@ impl NamedOnly {
     }
 
     /// Says whether any is left.
-    fn prune_leads(&self) -> bool {
+    fn prune_followed(&self) -> bool {
         let (mut streams, mut inputs) = (HashSet::new(), HashSet::new());
         for (id, session) in self.sessions.lock().iter() {
             if session.recognised && session.is_spliced() {
@@ -146,19 +145,19 @@ impl NamedOnly {
                 inputs.extend(session.target.as_ref().map(|it| it.stdin));
             }
         }
-        let mut leads = self.probes.leads.entries();
-        leads.retain(|(pid, input)| {
+        let mut followed = self.probes.followed.entries();
+        followed.retain(|(pid, input)| {
             let process = Pid::from_raw(*pid as i32);
             let entry = self.probes.process(process);
             let is_settled = inputs.contains(input)
-                || is_vacant(process)
+                || has_no_live_process(process)
                 || entry
                     .is_some_and(|it| it.state == State::RELAYED && streams.contains(&it.stream));
             if is_settled {
-                self.probes.leads.remove(*pid);
+                self.probes.followed.remove(*pid);
             }
             !is_settled
         });
-        !leads.is_empty()
+        !followed.is_empty()
     }
 }

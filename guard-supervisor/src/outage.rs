@@ -15,12 +15,13 @@ use nix::unistd::Pid;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
-    inherited::Seat, listeners::Listeners, policy::PolicyInForce, sessions::Sessions,
+    inherited::Inherited, listeners::Listeners, policy::PolicyInForce, sessions::Sessions,
     signer::Signer,
 };
 
 const MAX_NAMES: usize = 40;
 
+/// A time in which no supervisor looked at new servers.
 pub struct Outage {
     end: SystemTime,
     /// The sessions that its receipt counts.
@@ -38,7 +39,7 @@ fn birth_time(pid: i32) -> Option<SystemTime> {
 
 /// Writes the receipts that account for a restart.
 pub struct OutageReport {
-    pub seat: &'static Seat,
+    pub inherited: &'static Inherited,
     pub signer: &'static Signer,
     pub policy: &'static PolicyInForce,
     pub sessions: &'static Sessions,
@@ -47,10 +48,10 @@ pub struct OutageReport {
 }
 
 impl OutageReport {
-    /// `kept` has the ids of the sessions and listening servers that came from the store.
+    /// `stored` has the ids of the sessions and listening servers that came from the store.
     /// `were_held` says that the last probes have stopped each new server throughout.
-    pub fn end_outage(&self, kept: &HashSet<u64>, were_held: bool) {
-        if self.seat.restarts == 0 {
+    pub fn end_outage(&self, stored: &HashSet<u64>, were_held: bool) {
+        if self.inherited.restarts == 0 {
             return;
         }
         let policy = self.policy.get();
@@ -58,7 +59,7 @@ impl OutageReport {
         let sessions = self.sessions.lock();
         found.extend(sessions.iter().map(|(id, it)| (*id, it.identity.clone())));
         drop(sessions);
-        let new = found.iter().filter(|(id, _)| !kept.contains(id));
+        let new = found.iter().filter(|(id, _)| !stored.contains(id));
         let names = Vec::from_iter(new.map(|(_, it)| sanitised(&it.name_under(&policy).name)));
         let distinct = BTreeSet::from_iter(names.iter().map(|it| &**it));
         let listed = match Vec::from_iter(distinct.into_iter().take(MAX_NAMES)).join(", ") {
@@ -66,10 +67,10 @@ impl OutageReport {
             list => format!(" ( {list} )"),
         };
         let time = |time| humantime::format_rfc3339_millis(time).to_string();
-        let since =
-            crate::outage_start::read(&self.seat.outage).map_or("an unknown time".into(), time);
+        let since = crate::outage_start::read(&self.inherited.outage)
+            .map_or("an unknown time".into(), time);
         let end = SystemTime::now();
-        let cause = match self.seat.has_been_handed_over {
+        let cause = match self.inherited.has_been_handed_over {
             true => "the agent was restarted",
             false => "the supervisor died",
         };
@@ -81,13 +82,13 @@ impl OutageReport {
         let words = format!(
             "{cause}; {effect} from {since} until {}; kept: {}; adopted: {}{listed}",
             time(end),
-            kept.len(),
+            stored.len(),
             names.len(),
         );
         log::info!("{words}");
         self.signer
             .record(receipts::note(Event::Gap, Subject::default()).saying(&words));
-        let _ = rustix::fs::ftruncate(&self.seat.outage, 0);
+        let _ = rustix::fs::ftruncate(&self.inherited.outage, 0);
         let accounted_for = found.into_iter().map(|(id, _)| id).collect();
         if !were_held {
             self.last_outage

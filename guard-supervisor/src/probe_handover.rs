@@ -16,14 +16,14 @@ use crate::{
     probes::{InheritedProbes, PROBE_GRACE, Probes},
     sentinel::{Notice, Sentinel},
     stops,
-    stops::RESTART_PATIENCE,
+    stops::RESTART_TIMEOUT,
     store::{Record, Store},
     target::Target,
 };
 
-/// With it go the probes' links and maps.
+/// Stored with the links and maps of probes that stay attached during a restart.
 #[derive(Serialize, Deserialize)]
-struct KeptProbes {
+struct StoredProbes {
     records_version: u32,
     /// On the monotonic clock.
     stops_until: Duration,
@@ -31,11 +31,12 @@ struct KeptProbes {
     postponed: Vec<bytes::Bytes>,
 }
 
-impl Record for KeptProbes {
+impl Record for StoredProbes {
     const KIND: &str = "set of probes";
 }
 
-/// `None` unless the supervisor is handing over.
+/// The events of stopped processes that are left to the successor. `None` unless the supervisor is
+/// handing over.
 #[derive(Default)]
 pub struct Postponed(Mutex<Option<Vec<Event>>>);
 
@@ -54,10 +55,10 @@ pub struct ProbeHandover {
 impl ProbeHandover {
     /// Returns once the holds that were under way have been dealt with by `finish`.
     pub fn hand_over_probes(&self, finish: impl FnOnce()) {
-        let stops_until = now() + RESTART_PATIENCE;
+        let stops_until = now() + RESTART_TIMEOUT;
         match self.probes.hand_over(stops_until) {
             Ok(contents) => {
-                let record = KeptProbes {
+                let record = StoredProbes {
                     records_version: RECORDS_VERSION,
                     stops_until,
                     postponed: Vec::new(),
@@ -72,11 +73,11 @@ impl ProbeHandover {
         }
         finish();
         let postponed = lock(&self.postponed.0).take().unwrap_or_default();
-        self.store.amend::<KeptProbes>(0, |kept| {
+        self.store.amend::<StoredProbes>(0, |stored| {
             let bytes = |event| bytemuck::bytes_of(event).to_vec().into();
-            kept.record.postponed = postponed.iter().map(bytes).collect();
+            stored.record.postponed = postponed.iter().map(bytes).collect();
         });
-        if self.store.has::<KeptProbes>(0) {
+        if self.store.has::<StoredProbes>(0) {
             self.sentinel.tell(&Notice::HandedOver);
         }
     }
@@ -84,27 +85,27 @@ impl ProbeHandover {
     /// Comes after this supervisor's probes intercept, and before their events are read. Says
     /// whether the last probes have covered the whole restart.
     pub fn take_over_holds(&self, dispatch: impl Fn(Event)) -> bool {
-        let Some(kept) = self.store.get::<KeptProbes>(0) else {
+        let Some(stored) = self.store.get::<StoredProbes>(0) else {
             return false;
         };
-        if kept.record.records_version != RECORDS_VERSION {
+        if stored.record.records_version != RECORDS_VERSION {
             continue_held(self.store);
             return false;
         }
-        let is_in_time = now() < kept.record.stops_until;
-        let taken = self.take_over(&InheritedProbes(kept.contents), &kept.record, dispatch);
+        let is_in_time = now() < stored.record.stops_until;
+        let taken = self.take_over(&InheritedProbes(stored.contents), &stored.record, dispatch);
         if let Err(error) = &taken {
             log::error!("cannot take over from the last probes: {error:#}");
             continue_held(self.store);
         }
-        self.store.remove::<KeptProbes>(0);
+        self.store.remove::<StoredProbes>(0);
         is_in_time && taken.is_ok()
     }
 
     fn take_over(
         &self,
         last: &InheritedProbes,
-        kept: &KeptProbes,
+        stored: &StoredProbes,
         dispatch: impl Fn(Event),
     ) -> anyhow::Result<()> {
         let table = last.processes()?;
@@ -118,7 +119,7 @@ impl ProbeHandover {
                 self.track(pid, entry);
             }
         }
-        for record in waiting_events(last, kept)? {
+        for record in waiting_events(last, stored)? {
             let Ok(event) = try_pod_read_unaligned::<Event>(&record) else {
                 continue;
             };
@@ -156,19 +157,19 @@ impl ProbeHandover {
 }
 
 /// Switches the last probes off first, so that none comes later.
-fn waiting_events(last: &InheritedProbes, kept: &KeptProbes) -> anyhow::Result<Vec<Vec<u8>>> {
+fn waiting_events(last: &InheritedProbes, stored: &StoredProbes) -> anyhow::Result<Vec<Vec<u8>>> {
     last.stop_nothing_more()?;
     thread::sleep(PROBE_GRACE);
-    let postponed = kept.postponed.iter().map(|it| it.to_vec());
+    let postponed = stored.postponed.iter().map(|it| it.to_vec());
     Ok(postponed.chain(last.take_events()?).collect())
 }
 
 /// For when nobody will take over: ends the last probes, and continues what they have stopped.
 pub fn continue_held(store: &Store) {
-    let Some(kept) = store.get::<KeptProbes>(0) else {
+    let Some(stored) = store.get::<StoredProbes>(0) else {
         return;
     };
-    match waiting_events(&InheritedProbes(kept.contents), &kept.record) {
+    match waiting_events(&InheritedProbes(stored.contents), &stored.record) {
         Ok(records) => {
             // An event of any release starts with these three fields.
             let start = |it: &Vec<u8>| try_pod_read_unaligned(it.get(..12)?).ok();
@@ -182,5 +183,5 @@ pub fn continue_held(store: &Store) {
         }
         Err(error) => log::error!("cannot continue what the last probes have stopped: {error:#}"),
     }
-    store.remove::<KeptProbes>(0);
+    store.remove::<StoredProbes>(0);
 }

@@ -23,6 +23,7 @@ use rustix::fs::{
     inotify::{CreateFlags, WatchFlags},
 };
 
+/// A cgroup with all that are below it.
 pub struct Scope {
     directory: File,
     path: PathBuf,

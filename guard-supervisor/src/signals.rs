@@ -12,11 +12,13 @@ pub const STOPS: [Signal; 3] = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM
 pub const RELOAD: Signal = Signal::SIGHUP;
 pub const HAND_OVER: Signal = Signal::SIGUSR2;
 
+/// Who sent a signal.
 pub enum Sender {
     Terminal,
     Process,
 }
 
+/// A descriptor from which blocked signals are read.
 pub struct Signals(SignalFd);
 
 impl Signals {

@@ -27,16 +27,17 @@ use crate::{
     store::{Record, Store},
 };
 
-/// With it go the ring of unsigned drafts, and the bookmark that says how far that is signed.
+/// Stored with the ring of unsigned drafts, and with the bookmark that says how far that is signed.
 #[derive(Serialize, Deserialize)]
-struct KeptQueue {
+struct StoredQueue {
     version: u32,
 }
 
-impl Record for KeptQueue {
+impl Record for StoredQueue {
     const KIND: &str = "receipt queue";
 }
 
+/// Holds the signing key, so that the worker need not.
 pub struct Signer {
     /// Absent once the chain is sealed.
     intake: Arc<Mutex<Option<Intake>>>,
@@ -47,7 +48,7 @@ pub struct Signer {
 impl Signer {
     /// Goes on with the last supervisor's queue, if the store has one. Its worker must be dead.
     pub fn new(mut writer: Writer, store: &Arc<Store>, is_first: bool) -> anyhow::Result<Self> {
-        // A successor says more of the outage itself.
+        // A successor writes its own receipt for the outage, with the times.
         let is_unsealed = is_first && writer.is_unsealed();
         let [ring, bookmark] = queue_files(store)?;
         let intake = Intake::open(writer, &ring, &bookmark);
@@ -102,14 +103,14 @@ impl Signer {
 
     /// Like [`Self::seal`], when nobody will read the ring again.
     pub fn seal_for_good(&self) {
-        self.store.remove::<KeptQueue>(0);
+        self.store.remove::<StoredQueue>(0);
         self.seal(Vec::new());
     }
 
     /// Stores what is queued, and ends the chain with a checkpoint. Nothing is stored after it.
-    pub fn seal(&self, last_words: Vec<Draft>) {
-        let has_successor = self.store.has::<KeptQueue>(0);
-        let close = |mut intake: Intake| intake.close(last_words, has_successor);
+    pub fn seal(&self, final_text: Vec<Draft>) {
+        let has_successor = self.store.has::<StoredQueue>(0);
+        let close = |mut intake: Intake| intake.close(final_text, has_successor);
         if let Some(Err(error)) = lock(&self.intake).take().map(close) {
             log::error!("{error:#}");
         }
@@ -118,10 +119,10 @@ impl Signer {
 
 fn queue_files(store: &Store) -> anyhow::Result<[Arc<OwnedFd>; 2]> {
     const ROLES: [&str; 2] = ["ring", "bookmark"];
-    if let Some(mut kept) = store.get::<KeptQueue>(0)
-        && let [Some(ring), Some(bookmark)] = ROLES.map(|role| kept.contents.remove(role))
+    if let Some(mut stored) = store.get::<StoredQueue>(0)
+        && let [Some(ring), Some(bookmark)] = ROLES.map(|role| stored.contents.remove(role))
     {
-        let version = kept.record.version;
+        let version = stored.record.version;
         ensure!(
             version == QUEUE_VERSION,
             "the queue of receipts has the unknown version {version}"
@@ -129,7 +130,7 @@ fn queue_files(store: &Store) -> anyhow::Result<[Arc<OwnedFd>; 2]> {
         return Ok([ring, bookmark]);
     }
     let files = Intake::create_files()?.map(Arc::new);
-    let record = KeptQueue {
+    let record = StoredQueue {
         version: QUEUE_VERSION,
     };
     store.put(0, &record, store::contents(ROLES.into_iter().zip(&files)));

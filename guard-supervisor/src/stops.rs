@@ -11,7 +11,7 @@ use crate::{splice::signal_bit, target::Target};
 
 const JOB_STOPS: [Stop; 3] = [Stop::SIGTSTP, Stop::SIGTTIN, Stop::SIGTTOU];
 /// How long a server may be kept waiting for a successor.
-pub const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+pub const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Continues a process that the probes have stopped, unless its user has suspended it meanwhile.
 pub fn resume(target: &Target) {

@@ -1,7 +1,7 @@
 //! Continues a held process whose ancestors, such as `su`, may have stopped themselves with it.
 //!
-//! Such a follower sends its child SIGCONT as soon as it is continued. If that signal came late, it
-//! would release the child from its next hold, unspliced. So followers go first.
+//! Such a parent sends its child SIGCONT as soon as it is continued. If that signal came late, it
+//! would release the child from its next hold, unspliced. So parents go first.
 
 use std::{
     thread,
@@ -12,18 +12,18 @@ use guard_host::{process::stat, program::invocation::has};
 use nix::unistd::Pid;
 use rustix::process::Signal;
 
-use crate::{probes::FOLLOWERS, scope::Scope, target::Target};
+use crate::{probes::SUSPENDING_PARENTS, scope::Scope, target::Target};
 
 /// For a process that is ready to run to get its turn.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// `is_held_again` tells whether the probes have stopped `target` anew since this call began.
 pub fn resume(target: &Target, scope: &Scope, is_held_again: impl Fn() -> bool) {
-    let followers = followers(target.pid, scope);
-    if followers.is_empty() {
+    let parents = parents(target.pid, scope);
+    if parents.is_empty() {
         return target.signal(Signal::CONT);
     }
-    let line = std::iter::once(target).chain(&followers);
+    let line = std::iter::once(target).chain(&parents);
     let stopped: Vec<_> = line.take_while(|it| settles_stopped(it)).collect();
     if stopped.is_empty() {
         target.signal(Signal::CONT);
@@ -38,17 +38,18 @@ pub fn resume(target: &Target, scope: &Scope, is_held_again: impl Fn() -> bool) 
         }
     }
     let target = target.clone();
-    let _ = thread::Builder::new().spawn(move || continue_latecomers(&target, followers));
+    let _ = thread::Builder::new().spawn(move || continue_latecomers(&target, parents));
 }
 
 pub fn has_any(pid: Pid, scope: &Scope) -> bool {
-    !followers(pid, scope).is_empty()
+    !parents(pid, scope).is_empty()
 }
 
-/// The unbroken line of followers above `pid`, nearest first.
-fn followers(pid: Pid, scope: &Scope) -> Vec<Target> {
-    let follows =
-        |pid: &Pid| scope.contains(*pid) && stat(*pid).is_ok_and(|it| has(FOLLOWERS, &it.comm));
+/// The unbroken line of parents above `pid`, nearest first.
+fn parents(pid: Pid, scope: &Scope) -> Vec<Target> {
+    let follows = |pid: &Pid| {
+        scope.contains(*pid) && stat(*pid).is_ok_and(|it| has(SUSPENDING_PARENTS, &it.comm))
+    };
     let ancestors = std::iter::successors(crate::target::parent(pid).ok(), |pid| {
         crate::target::parent(*pid).ok()
     });
@@ -61,23 +62,23 @@ fn followers(pid: Pid, scope: &Scope) -> Vec<Target> {
 /// Waits until the process has done what it was woken for, and tells whether it has stopped.
 fn settles_stopped(process: &Target) -> bool {
     let start = Instant::now();
-    while matches!(state(process), Some('R' | 'D')) && start.elapsed() < PATIENCE {
+    while matches!(state(process), Some('R' | 'D')) && start.elapsed() < TIMEOUT {
         thread::sleep(Duration::from_micros(200));
     }
     state(process) == Some('T')
 }
 
-/// A follower that has not had its turn may yet act on a stop that is over. Once they are all
+/// A parent that has not had its turn may yet act on a stop that is over. Once they are all
 /// asleep, a stop is their user's doing.
-fn continue_latecomers(target: &Target, followers: Vec<Target>) {
+fn continue_latecomers(target: &Target, parents: Vec<Target>) {
     for pause_ms in [10, 50, 250, 1000, 4000] {
         thread::sleep(Duration::from_millis(pause_ms));
-        if (followers.iter()).all(|it| !matches!(state(it), Some('R' | 'D' | 'T'))) {
+        if (parents.iter()).all(|it| !matches!(state(it), Some('R' | 'D' | 'T'))) {
             return;
         }
-        for follower in &followers {
-            if state(follower) == Some('T') && !matches!(state(target), Some('T' | 't')) {
-                follower.signal(Signal::CONT);
+        for parent in &parents {
+            if state(parent) == Some('T') && !matches!(state(target), Some('T' | 't')) {
+                parent.signal(Signal::CONT);
             }
         }
     }

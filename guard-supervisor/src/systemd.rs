@@ -18,7 +18,7 @@ use std::{
 use guard_host::{ipc, sys};
 use sd_notify::NotifyState;
 
-use crate::store::{Items, Shelf};
+use crate::store::{FdHolder, Items};
 
 /// What systemd tells the agent, and a guarded command must not take for its own.
 pub const VARIABLES: [&str; 7] = [
@@ -90,7 +90,7 @@ impl DescriptorStore {
     }
 }
 
-impl Shelf for DescriptorStore {
+impl FdHolder for DescriptorStore {
     fn put(&self, name: &str, descriptor: BorrowedFd<'_>) {
         // If it were polled, a pipe would be dropped at its writer's exit with its last bytes.
         let unpolled = NotifyState::Custom("FDPOLL=0");

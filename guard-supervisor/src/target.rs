@@ -24,6 +24,7 @@ use crate::{
     waiting::await_exit,
 };
 
+/// A process, held by a pidfd, with the inodes of its standard streams.
 #[derive(Clone)]
 pub struct Target {
     pub pid: Pid,
@@ -113,28 +114,28 @@ impl Target {
         await_exit(&self.pidfd, Duration::ZERO)
     }
 
-    pub fn birth(&self) -> Birth {
+    pub fn key(&self) -> ProcessKey {
         let pid = self.pid.as_raw();
         let tick = stat(self.pid)
             .ok()
             .filter(|_| !self.has_exited())
             .map(|it| it.starttime);
-        Birth { pid, tick }
+        ProcessKey { pid, tick }
     }
 }
 
 /// Names a process to the next supervisor. A pid alone may have gone to another by then.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Birth {
+pub struct ProcessKey {
     pid: i32,
     /// `None` if it had exited.
     tick: Option<u64>,
 }
 
-impl Birth {
+impl ProcessKey {
     pub fn find(self) -> Option<Target> {
         let target = Target::bare(Pid::from_raw(self.pid)).ok()?;
-        (self.tick.is_some() && target.birth() == self).then_some(target)
+        (self.tick.is_some() && target.key() == self).then_some(target)
     }
 
     /// For a process whose descendants may live on. Its stand-in has exited, and takes no signal.
@@ -153,7 +154,7 @@ impl Birth {
 
 /// Whether no live process has this pid. A map entry that was added just as its process exited,
 /// after the probes had seen that, is found out only so.
-pub fn is_vacant(pid: Pid) -> bool {
+pub fn has_no_live_process(pid: Pid) -> bool {
     Target::bare(pid).map_or_else(|error| matches!(error, Error::Gone), |it| it.has_exited())
 }
 

@@ -25,7 +25,7 @@ use crate::{
     policy::PolicyInForce,
     probes::Probes,
     sessions,
-    sessions::{Means, Session, Sessions},
+    sessions::{Interception, Session, Sessions},
     splice,
     splice::{Descriptors, Error, Result, Seized, Swap},
     target::Target,
@@ -35,14 +35,15 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
+/// What the probes do with a process once its splice is undone.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Afterwards {
+pub enum AfterUnsplice {
     Tap,
     Ignore,
 }
 
 /// A stream of the relay's, and the original that goes back in its place.
-struct Return {
+struct OriginalStream {
     flow: Flow,
     inode: u64,
     original: OwnedFd,
@@ -65,19 +66,19 @@ pub struct Unsplicer {
 }
 
 impl Unsplicer {
-    pub fn release(&self, id: u64, afterwards: Afterwards) {
+    pub fn release(&self, id: u64, after: AfterUnsplice) {
         // A session whose server has gone ends by itself, and its last output is still judged.
         if self.holders(id).is_empty() {
             return;
         }
-        if let Err(error) = self.undo_splice(id, afterwards)
+        if let Err(error) = self.undo_splice(id, after)
             && self.worker.ask(id, Request::Resume, DEADLINE) == Some(Reply::Done)
         {
             log::warn!("a splice could not be undone, so its session stays on the relay: {error}");
         }
     }
 
-    fn undo_splice(&self, id: u64, afterwards: Afterwards) -> Result<()> {
+    fn undo_splice(&self, id: u64, after: AfterUnsplice) -> Result<()> {
         if self.holders(id).into_iter().any(splice::is_frozen) {
             return Err(Error::Frozen);
         }
@@ -93,12 +94,12 @@ impl Unsplicer {
             thread::sleep(RETRY_INTERVAL);
         };
         self.expect_done(id, Request::Drain, deadline)?;
-        let returns = self.returns(id)?;
+        let originals = self.originals(id)?;
         // Taken now, because the relay ends the session as soon as its streams are swapped out.
         let tapped = self.as_tapped(id).ok_or(Error::Gone)?;
         let mut released = Vec::new();
         for mut holder in holders {
-            match hand_back(&mut holder, &returns) {
+            match hand_back(&mut holder, &originals) {
                 Ok(()) => released.push(holder),
                 Err(Error::Gone) => {}
                 Err(error) if released.is_empty() => return Err(error),
@@ -109,7 +110,7 @@ impl Unsplicer {
             }
         }
         self.sessions.forget(id);
-        self.follow_up(tapped, &released, afterwards);
+        self.follow_up(tapped, &released, after);
         Ok(())
     }
 
@@ -132,31 +133,31 @@ impl Unsplicer {
         relayed.map(|(pid, _)| pid).collect()
     }
 
-    fn returns(&self, id: u64) -> Result<Vec<Return>> {
+    fn originals(&self, id: u64) -> Result<Vec<OriginalStream>> {
         let sessions = self.sessions.lock();
-        let Some(Means::Relay { input, output, .. }) =
-            sessions.get(&id).map(|session| &session.means)
+        let Some(Interception::Relay { input, output, .. }) =
+            sessions.get(&id).map(|session| &session.interception)
         else {
             return Err(Error::Gone);
         };
-        let lanes = [(Flow::READ, input), (Flow::WRITE, output)].into_iter();
-        let open = lanes.filter_map(|(flow, lane)| Some((flow, lane.as_ref()?)));
-        let mut returns = open
-            .map(|(flow, lane)| {
-                Ok(Return {
+        let directions = [(Flow::READ, input), (Flow::WRITE, output)].into_iter();
+        let open = directions.filter_map(|(flow, direction)| Some((flow, direction.as_ref()?)));
+        let mut originals = open
+            .map(|(flow, direction)| {
+                Ok(OriginalStream {
                     flow,
-                    inode: lane.inode,
-                    original: lane.original.try_clone()?,
+                    inode: direction.inode,
+                    original: direction.original.try_clone()?,
                 })
             })
             .collect::<Result<Vec<_>>>()?;
-        returns.dedup_by_key(|stream| stream.inode);
-        Ok(returns)
+        originals.dedup_by_key(|stream| stream.inode);
+        Ok(originals)
     }
 
     /// `None` if the server has input left to read, or is in the middle of a write.
     fn seize_if_idle(&self, id: u64) -> Result<Option<Vec<Holder>>> {
-        let (pids, returns) = (self.holders(id), self.returns(id)?);
+        let (pids, originals) = (self.holders(id), self.originals(id)?);
         if pids.iter().any(|pid| Seized::is_writing(*pid)) {
             return Ok(None);
         }
@@ -169,7 +170,7 @@ impl Unsplicer {
                     seized,
                     table: Descriptors::of(pid)?,
                 };
-                complete_cut_writes(&holder, &returns).map(|()| holder)
+                complete_cut_writes(&holder, &originals).map(|()| holder)
             };
             match seize() {
                 Ok(holder) => holders.push(holder),
@@ -178,7 +179,7 @@ impl Unsplicer {
             }
         }
         let has_unread_input = |holder: &Holder| {
-            let inputs = returns.iter().filter(|stream| stream.flow == Flow::READ);
+            let inputs = originals.iter().filter(|stream| stream.flow == Flow::READ);
             let mut ends = inputs.filter_map(|stream| {
                 holder
                     .target
@@ -195,23 +196,23 @@ impl Unsplicer {
     fn as_tapped(&self, id: u64) -> Option<Session> {
         let sessions = self.sessions.lock();
         let session = sessions.get(&id)?;
-        let presumption = match &session.means {
-            Means::Relay { handover, .. } if !session.recognised => handover.presumption,
+        let presumption = match &session.interception {
+            Interception::Relay { handover, .. } if !session.recognised => handover.presumption,
             _ => Presumption::Known,
         };
         Some(Session {
             target: session.target.clone(),
             identity: session.identity.clone(),
-            means: Means::Tap(Tapping::new(Coverage::observe_mode(), presumption)),
+            interception: Interception::Tap(Tapping::new(Coverage::observe_mode(), presumption)),
             recognised: session.recognised,
         })
     }
 
     /// Tells the probes what to do with the processes, which are still seized.
-    fn follow_up(&self, tapped: Session, holders: &[Holder], afterwards: Afterwards) {
+    fn follow_up(&self, tapped: Session, holders: &[Holder], after: AfterUnsplice) {
         let Some(target) = &tapped.target else { return };
         let stream = sessions::new_id(target.pid);
-        let state = if afterwards == Afterwards::Tap {
+        let state = if after == AfterUnsplice::Tap {
             State::TAPPED
         } else {
             State::IGNORED
@@ -226,28 +227,27 @@ impl Unsplicer {
                 },
             );
         }
-        if afterwards == Afterwards::Tap {
+        if after == AfterUnsplice::Tap {
             self.sessions.open_session(stream, tapped);
         }
     }
 
     pub fn release_if_observing(&'static self) {
         if self.policy.get().mode() == Mode::Observe {
-            self.release_all(Afterwards::Tap);
+            self.release_all(AfterUnsplice::Tap);
         }
     }
 
-    pub fn release_all(&'static self, afterwards: Afterwards) {
+    pub fn release_all(&'static self, after: AfterUnsplice) {
         for (id, pid) in self.sessions.sessions_where(Session::is_spliced) {
-            self.jobs
-                .run(Some(pid), move || self.release(id, afterwards));
+            self.jobs.run(Some(pid), move || self.release(id, after));
         }
     }
 }
 
 /// A write that is making progress does not show as blocked, so the seize may have cut one short.
-fn complete_cut_writes(holder: &Holder, returns: &[Return]) -> Result<()> {
-    for &Return { inode, .. } in returns {
+fn complete_cut_writes(holder: &Holder, originals: &[OriginalStream]) -> Result<()> {
+    for &OriginalStream { inode, .. } in originals {
         holder
             .seized
             .extend_cut_writes(&holder.table, inode, |rest| {
@@ -279,10 +279,10 @@ fn hand_back(
         table,
         seized,
     }: &mut Holder,
-    returns: &[Return],
+    originals: &[OriginalStream],
 ) -> Result<()> {
     let mut swaps = Vec::new();
-    for stream in returns {
+    for stream in originals {
         let Some(current) = table.with_inode(stream.inode).next() else {
             continue;
         };

@@ -9,25 +9,25 @@ use std::{
 use rustix::event::{PollFd, PollFlags, poll};
 
 /// Whether the process exits in time.
-pub fn await_exit(pidfd: &OwnedFd, patience: Duration) -> bool {
-    first_readable([pidfd.as_fd()], Some(patience)).is_some()
+pub fn await_exit(pidfd: &OwnedFd, timeout: Duration) -> bool {
+    first_readable([pidfd.as_fd()], Some(timeout)).is_some()
 }
 
 /// The index of the first source that can be read or has closed. `None` once patience runs out.
 pub fn first_readable<'a>(
     sources: impl IntoIterator<Item = BorrowedFd<'a>>,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> Option<usize> {
     let watch = |source| PollFd::from_borrowed_fd(source, PollFlags::IN);
     let mut sources = Vec::from_iter(sources.into_iter().map(watch));
-    let timeout = patience.and_then(|it| it.try_into().ok());
+    let timeout = timeout.and_then(|it| it.try_into().ok());
     rustix::io::retry_on_intr(|| poll(&mut sources, timeout.as_ref())).ok()?;
     sources.iter().position(|it| !it.revents().is_empty())
 }
 
-pub fn wait_until(patience: Duration, condition: impl Fn() -> bool) {
+pub fn wait_until(timeout: Duration, condition: impl Fn() -> bool) {
     let start = Instant::now();
-    while !condition() && start.elapsed() < patience {
+    while !condition() && start.elapsed() < timeout {
         thread::sleep(Duration::from_millis(2));
     }
 }

@@ -31,16 +31,17 @@ use crate::target::Target;
 const SEND_DEADLINE: Duration = Duration::from_secs(30);
 
 /// For a worker to obey all that it has been told.
-pub const WORKER_PATIENCE: Duration = Duration::from_secs(10);
+pub const WORKER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What changes for as long as workers are alive.
+/// Changes for as long as a worker makes progress.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Vitals {
+pub struct WorkerProgress {
     pub pid: Pid,
     /// How many this worker has sent.
     pub reports: u64,
 }
 
+/// The socket to whichever worker runs at present.
 #[derive(Default)]
 pub struct WorkerLink {
     socket: Mutex<Option<UnixStream>>,
@@ -93,18 +94,18 @@ impl WorkerLink {
         .is_ok()
     }
 
-    pub fn ask(&self, session: u64, request: Request, patience: Duration) -> Option<Reply> {
+    pub fn ask(&self, session: u64, request: Request, timeout: Duration) -> Option<Reply> {
         let (sender, reply) = mpsc::channel();
         lock(&self.waiting).insert(session, sender);
         let sent = self.tell(&Order::Request { session, request }, &[]);
-        let reply = sent.then(|| reply.recv_timeout(patience).ok()).flatten();
+        let reply = sent.then(|| reply.recv_timeout(timeout).ok()).flatten();
         lock(&self.waiting).remove(&session);
         reply
     }
 
     /// Returns once the worker has obeyed every order so far.
     pub fn sync(&self) -> Option<Reply> {
-        self.ask(self.unused_id(), Request::Drain, WORKER_PATIENCE)
+        self.ask(self.unused_id(), Request::Drain, WORKER_TIMEOUT)
     }
 
     /// No session is that of process 0.
@@ -142,9 +143,9 @@ impl WorkerLink {
     }
 
     /// `None` between two workers.
-    pub fn vitals(&self) -> Option<Vitals> {
+    pub fn progress(&self) -> Option<WorkerProgress> {
         lock(&self.unlocked).as_ref()?;
-        Some(Vitals {
+        Some(WorkerProgress {
             pid: lock(&self.process).as_ref()?.pid,
             reports: self.reports.load(Ordering::SeqCst),
         })

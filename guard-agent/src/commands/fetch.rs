@@ -7,7 +7,7 @@ use guard_host::{
     child, ipc,
     policy_file::{
         MAX_BUNDLE_BYTES,
-        fetch::{DEADLINE, Download, Wanted},
+        fetch::{DEADLINE, Download, FetchRequest},
     },
 };
 use guard_worker::runtime;
@@ -20,7 +20,7 @@ pub fn serve() -> anyhow::Result<()> {
         drop_privileges(c"guard-fetch")?;
     }
     let socket = child::parent()?;
-    let (Wanted(url), _) = child::hear(&socket)?;
+    let (FetchRequest(url), _) = child::hear(&socket)?;
     let download = runtime::block_on(download(url.parse()?))?;
     let download = Download(download.map_err(|error| format!("{error:#}")));
     Ok(ipc::send(&socket, &download, &[])?)

@@ -15,6 +15,7 @@ const SHARED_IN_HOME: &str = ". .cache .config .local/share Desktop Documents Do
 const CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker .password-store .netrc .npmrc \
     .pypirc .git-credentials .env gcloud keyrings";
 
+/// The folders that are too broad to be granted as a server's own.
 pub struct Limits {
     /// Folders that hold much else besides any one server.
     commons: Vec<PathBuf>,

@@ -14,6 +14,7 @@ const MAX_ANCESTORS: usize = 64;
 /// By pid and start time, which together are never used twice.
 static RECORDS: Mutex<BTreeMap<(i32, u64), Standing>> = Mutex::new(BTreeMap::new());
 
+/// What came of confining one process.
 #[derive(Clone, Serialize, Deserialize)]
 enum Standing {
     /// As this server, since this clock tick.
@@ -21,7 +22,7 @@ enum Standing {
     Unconfined(String),
 }
 
-/// For the next supervisor.
+/// The list of confined processes, as the next supervisor gets it.
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
     records: BTreeMap<(i32, u64), Standing>,

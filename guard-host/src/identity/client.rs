@@ -12,6 +12,7 @@ use crate::{process, program::invocation::Invocation};
 const PLATFORMS: [&str; 3] = ["-x86_64", "-aarch64", "-linux"];
 const PACKAGE_SUFFIXES: [&str; 2] = ["-cli", "-code"];
 
+/// The program at the other end of a server's streams, such as an editor.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Client {
     pub pid: i32,

@@ -25,6 +25,7 @@ use crate::{
     },
 };
 
+/// Who a process is: its user, program, package and client.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
     pub pid: i32,

@@ -7,6 +7,7 @@ use guard_engine::{Launch, Policy, Selector, ServerPolicy};
 use super::Identity;
 use crate::program::Package;
 
+/// What a policy calls a process, and how closely an entry matched.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Naming {
     pub name: String,

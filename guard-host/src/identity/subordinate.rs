@@ -43,7 +43,7 @@ impl SubordinateIds {
 }
 
 /// The user whose share pays for what `uid` takes, so that more uids bring no more shares.
-pub fn payer(uid: u32) -> u32 {
+pub fn quota_uid(uid: u32) -> u32 {
     let controllers = SubordinateIds::read().map(|it| it.controllers(uid));
     controllers
         .ok()

@@ -41,7 +41,7 @@ use crate::{
         package_files,
         package_files::{Environment, Installed},
     },
-    quota::ChildPlace,
+    quota::ChildPermit,
     sys::Credentials,
 };
 
@@ -73,7 +73,7 @@ enum Query {
     NameServers,
 }
 
-/// With it comes the instance that is to watch the file, if there is one.
+/// Carries the inotify instance that is to watch the file, if there is one.
 #[derive(Serialize, Deserialize)]
 struct Inotify;
 
@@ -135,7 +135,7 @@ pub(crate) fn package(pid: Pid, code: &Code) -> anyhow::Result<Option<Installed>
     }
 }
 
-fn ask_for_package(pid: Pid, code: &Code, patience: Duration) -> anyhow::Result<Option<Installed>> {
+fn ask_for_package(pid: Pid, code: &Code, timeout: Duration) -> anyhow::Result<Option<Installed>> {
     const NAMES: [&str; 3] = ["PATH", "PYTHONPATH", "HOME"];
     let variables = match code {
         Code::PythonModule { .. } => process::environment(pid, |name| NAMES.contains(&name))?,
@@ -150,7 +150,7 @@ fn ask_for_package(pid: Pid, code: &Code, patience: Duration) -> anyhow::Result<
         python_path,
         home,
     };
-    let found: Result<_, String> = ask(pid, Query::Package(code.clone(), environment), patience)?;
+    let found: Result<_, String> = ask(pid, Query::Package(code.clone(), environment), timeout)?;
     found.map_err(anyhow::Error::msg)
 }
 
@@ -176,8 +176,8 @@ pub fn name_servers(pid: Pid, inotify: Option<BorrowedFd<'_>>) -> anyhow::Result
     })
 }
 
-fn ask<T: DeserializeOwned>(pid: Pid, query: Query, patience: Duration) -> anyhow::Result<T> {
-    run_child(pid, query, patience, read_answer)
+fn ask<T: DeserializeOwned>(pid: Pid, query: Query, timeout: Duration) -> anyhow::Result<T> {
+    run_child(pid, query, timeout, read_answer)
 }
 
 fn read_answer<T: DeserializeOwned>(mut answers: &UnixStream) -> anyhow::Result<T> {
@@ -196,12 +196,12 @@ fn read_answer<T: DeserializeOwned>(mut answers: &UnixStream) -> anyhow::Result<
 fn run_child<T>(
     pid: Pid,
     query: Query,
-    patience: Duration,
+    timeout: Duration,
     read: impl FnOnce(&UnixStream) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     let status = process::status(pid)?;
-    let place = ChildPlace::wait(status.ruid, patience.min(DEADLINE));
-    let place = place.inspect_err(|it| log::warn!("{it}"))?;
+    let permit = ChildPermit::wait(status.ruid, timeout.min(DEADLINE));
+    let permit = permit.inspect_err(|it| log::warn!("{it}"))?;
     let task = Task {
         uid: status.ruid,
         gid: status.rgid,
@@ -216,7 +216,7 @@ fn run_child<T>(
         )
     };
     let (answers, their_end) = UnixStream::pair()?;
-    answers.set_read_timeout(Some(patience))?;
+    answers.set_read_timeout(Some(timeout))?;
     let mut child = Command::new("/proc/self/exe")
         .arg("__lookup")
         .env_clear()
@@ -228,7 +228,7 @@ fn run_child<T>(
     let answer = read(&answers);
     child.kill()?;
     // A child that is stuck in a file system may take any time to die.
-    thread::Builder::new().spawn(move || drop((child.wait(), place)))?;
+    thread::Builder::new().spawn(move || drop((child.wait(), permit)))?;
     answer
 }
 

@@ -17,6 +17,7 @@ const FORMAT: &str = "guard-agent policy bundle ";
 const FIRST_LINE: &str = "guard-agent policy bundle 1\n";
 const UNSIGNED: &str = "unsigned";
 
+/// The layers of a published policy, with a serial that only goes up.
 #[derive(Serialize, Deserialize)]
 pub struct Bundle {
     /// A host never goes back to a lower one.

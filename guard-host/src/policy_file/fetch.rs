@@ -22,13 +22,13 @@ const VARIABLES: [&str; 6] = [
 
 /// The URL to fetch. It is no argument, since it may hold a token.
 #[derive(Serialize, Deserialize)]
-pub struct Wanted(pub String);
+pub struct FetchRequest(pub String);
 
 /// The document, or why it could not be had.
 #[derive(Serialize, Deserialize)]
 pub struct Download(pub Result<Vec<u8>, String>);
 
-impl Message for Wanted {
+impl Message for FetchRequest {
     const MAX_BYTES: usize = 4 * guard_engine::MAX_POLICY_BYTES;
 }
 
@@ -42,7 +42,7 @@ pub fn fetch(url: &Url) -> anyhow::Result<Vec<u8>> {
         env::vars_os().filter(|(name, _)| VARIABLES.iter().any(|it| name.eq_ignore_ascii_case(it))),
     );
     child::talk(command, DEADLINE, |socket| {
-        ipc::send(socket, &Wanted(url.as_str().into()), &[])?;
+        ipc::send(socket, &FetchRequest(url.as_str().into()), &[])?;
         let (Download(download), _) = child::hear(socket)?;
         download.map_err(|cause| anyhow!(super::one_line(&cause)))
     })

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{state::StateDir, wakeup::Wakeup};
 
+/// A policy that has compiled, with the text that it came from.
 #[derive(Clone)]
 pub struct Loaded {
     pub source: Arc<PolicySource>,
@@ -42,7 +43,7 @@ impl Loaded {
     }
 }
 
-/// The cause of a failure has been logged.
+/// What came of a reload, or of a poll of the remote base. The cause of a failure has been logged.
 pub enum Update {
     Loaded(Loaded),
     /// The old policy stays.
@@ -59,7 +60,7 @@ enum Event {
 #[derive(Clone)]
 pub struct Reloader {
     events: mpsc::Sender<Event>,
-    bell: Arc<Wakeup>,
+    wakeup: Arc<Wakeup>,
 }
 
 impl Reloader {
@@ -70,10 +71,11 @@ impl Reloader {
 
     fn send(&self, event: Event) {
         let _ = self.events.send(event);
-        self.bell.ring();
+        self.wakeup.wake();
     }
 }
 
+/// Holds the policy in force, and watches the files that it came from.
 pub struct Loader {
     given: Option<PathBuf>,
     bases: Bases,
@@ -130,9 +132,12 @@ impl Loader {
         mut apply: impl FnMut(Update) + Send + 'static,
     ) -> io::Result<Reloader> {
         let (events, inbox) = mpsc::channel();
-        let bell = Arc::new(Wakeup::new()?);
-        let reloader = Reloader { events, bell };
-        let (bell, polls) = (Arc::clone(&reloader.bell), start_poller(reloader.clone())?);
+        let wakeup = Arc::new(Wakeup::new()?);
+        let reloader = Reloader { events, wakeup };
+        let (wakeup, polls) = (
+            Arc::clone(&reloader.wakeup),
+            start_poller(reloader.clone())?,
+        );
         let follow = move || {
             let (mut polled, mut is_asked) = (None, false);
             loop {
@@ -143,8 +148,8 @@ impl Loader {
                     let worth = |it: &RemoteBase| is_missing || matches!(it.pin, BasePin::Keys(_));
                     let _ = polls.send(polled.clone().filter(worth));
                 }
-                let has_changed = self.watch.wait(bell.as_fd());
-                bell.silence();
+                let has_changed = self.watch.wait(wakeup.as_fd());
+                wakeup.reset();
                 is_asked = false;
                 for event in inbox.try_iter() {
                     match event {

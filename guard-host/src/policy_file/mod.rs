@@ -2,12 +2,12 @@
 
 mod bundle;
 pub mod fetch;
+mod freshness;
 mod loader;
 mod reader;
 mod remote;
 pub mod user_child;
 mod users;
-mod voucher;
 mod watch;
 
 use std::path::{Path, PathBuf};

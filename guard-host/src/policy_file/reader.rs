@@ -20,6 +20,7 @@ const MAX_DROP_INS: usize = 256;
 pub const MAX_HOST_BYTES: usize = 16 << 20;
 const MAX_USER_BYTES: usize = 256 << 10;
 
+/// One reading of a policy's files. It adds each path that it opens to a watch.
 pub struct Reader<'a> {
     watch: &'a mut Watch,
     /// The file on the command line may be a pipe, which can be read only once.

@@ -20,6 +20,7 @@ use crate::state::StateDir;
 /// The first line of a kept copy. The document follows as it was served.
 const KEPT_FORMAT: &[u8] = b"guard-agent kept base 1\n";
 
+/// Why a remote base was not taken.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum FetchFailure {
     Unavailable,
@@ -53,6 +54,7 @@ impl Verified {
     }
 }
 
+/// The copies of a policy's remote base: in force, on disk and newly fetched.
 #[derive(Default)]
 pub struct Bases {
     state: Option<StateDir>,

@@ -29,6 +29,7 @@ const MAX_GROWTH_BYTES: u64 = 128 << 20;
 /// The worker compiles with several times as much.
 pub const TRIAL_STACK_BYTES: usize = 8 << 20;
 
+/// Where a user's own policy file is.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Whereabouts {
     /// The caller's own file.

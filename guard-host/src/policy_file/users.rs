@@ -12,9 +12,10 @@ use guard_engine::Layer;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Loaded, PolicySource, user_child,
+    Loaded, PolicySource,
+    freshness::{FreshnessCheck, PathContext},
+    user_child,
     user_child::Whereabouts,
-    voucher::{Surroundings, Voucher},
     watch::Watch,
 };
 use crate::{sync::lock, wakeup::Wakeup};
@@ -26,6 +27,7 @@ const REST: Duration = Duration::from_millis(250);
 /// Up to this many are followed even with no session, which spares their next one the read.
 const RESTING_USERS: usize = 32;
 
+/// One user's own layer of the policy.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct UserPolicy {
     /// The last good one.
@@ -34,20 +36,21 @@ pub struct UserPolicy {
     pub error: Option<String>,
 }
 
-/// The driver that users' layers are read for.
+/// The process for whose sessions users' layers are read.
 pub trait Audience: Send + Sync {
     fn host_policy(&self) -> Loaded;
     fn has_sessions(&self, uid: u32) -> bool;
     fn deliver(&self, uid: u32, policy: &UserPolicy);
 }
 
+/// Reads and watches the policy file of each user who has a session.
 pub struct UserFiles {
     whereabouts: Whereabouts,
     audience: Arc<dyn Audience>,
     /// Each has a lock of its own, so that a home that hangs holds up its owner alone.
     users: Mutex<HashMap<u32, Arc<Mutex<UserFile>>>>,
     /// One for each follower.
-    bells: Mutex<HashMap<u32, Arc<Wakeup>>>,
+    wakeups: Mutex<HashMap<u32, Arc<Wakeup>>>,
 }
 
 #[derive(Default)]
@@ -58,7 +61,7 @@ struct UserFile {
     last_read: Option<Instant>,
     last_asked: Option<Instant>,
     /// The host's policy at the last read, and the promise that no file has changed since.
-    voucher: Option<(Arc<PolicySource>, Voucher)>,
+    freshness: Option<(Arc<PolicySource>, FreshnessCheck)>,
     /// For the follower, in place of the one that it has.
     next_watch: Option<Watch>,
 }
@@ -69,7 +72,7 @@ impl UserFiles {
             whereabouts,
             audience,
             users: Mutex::default(),
-            bells: Mutex::default(),
+            wakeups: Mutex::default(),
         })
     }
 
@@ -79,7 +82,7 @@ impl UserFiles {
     }
 
     /// Returns once the audience has the user's layer as it is now. It is read again unless the
-    /// watch vouches for it, which on a network file system it cannot.
+    /// watch shows it unchanged, which on a network file system it cannot.
     pub fn refresh(self: &Arc<Self>, uid: u32) {
         let (asked, host) = (Some(Instant::now()), self.audience.host_policy());
         if host.policy.is_locked() {
@@ -88,8 +91,8 @@ impl UserFiles {
         let shared = Arc::clone(lock(&self.users).entry(uid).or_default());
         let mut file = lock(&shared);
         file.last_asked = asked;
-        let bell = lock(&self.bells).get(&uid).cloned();
-        let Some(bell) = bell else {
+        let wakeup = lock(&self.wakeups).get(&uid).cloned();
+        let Some(wakeup) = wakeup else {
             let mut watch = Watch::blind();
             self.read(uid, &mut file, Some(&mut watch));
             if let Err(error) = self.start_following(uid, Arc::clone(&shared), watch) {
@@ -97,15 +100,15 @@ impl UserFiles {
             }
             return;
         };
-        match &file.voucher {
+        match &file.freshness {
             // Sessions that start together share one read.
             _ if file.last_read >= asked => {}
-            Some((over, voucher)) if Arc::ptr_eq(over, &host.source) && voucher.holds() => {}
+            Some((over, freshness)) if Arc::ptr_eq(over, &host.source) && freshness.holds() => {}
             Some(_) => {
                 let mut watch = Watch::blind();
                 self.read(uid, &mut file, Some(&mut watch));
                 file.next_watch = Some(watch);
-                bell.ring();
+                wakeup.wake();
             }
             None => self.read(uid, &mut file, None),
         }
@@ -117,27 +120,27 @@ impl UserFiles {
         file: Arc<Mutex<UserFile>>,
         watch: Watch,
     ) -> std::io::Result<()> {
-        let (this, bell) = (Arc::clone(self), Arc::new(Wakeup::new()?));
-        let (mut bells, heard) = (lock(&self.bells), Arc::clone(&bell));
-        if bells.len() >= RESTING_USERS {
-            bells.values().for_each(|bell| bell.ring());
+        let (this, wakeup) = (Arc::clone(self), Arc::new(Wakeup::new()?));
+        let (mut wakeups, heard) = (lock(&self.wakeups), Arc::clone(&wakeup));
+        if wakeups.len() >= RESTING_USERS {
+            wakeups.values().for_each(|wakeup| wakeup.wake());
         }
         let follower = thread::Builder::new().name("guard-user".into());
         follower.spawn(move || this.follow(uid, &file, watch, &heard))?;
-        bells.insert(uid, bell);
+        wakeups.insert(uid, wakeup);
         Ok(())
     }
 
     /// Ends when it is woken and finds that the user has left.
-    fn follow(&self, uid: u32, file: &Mutex<UserFile>, mut watch: Watch, bell: &Wakeup) {
+    fn follow(&self, uid: u32, file: &Mutex<UserFile>, mut watch: Watch, wakeup: &Wakeup) {
         loop {
-            let has_changed = watch.wait(bell.as_fd());
-            bell.silence();
+            let has_changed = watch.wait(wakeup.as_fd());
+            wakeup.reset();
             let mut file = lock(file);
             let is_arriving = file.last_asked.is_some_and(|at| at.elapsed() < ARRIVAL);
             if !is_arriving && !self.audience.has_sessions(uid) {
-                (file.voucher, file.next_watch) = (None, None);
-                lock(&self.bells).remove(&uid);
+                (file.freshness, file.next_watch) = (None, None);
+                lock(&self.wakeups).remove(&uid);
                 return;
             }
             if let Some(next) = file.next_watch.take() {
@@ -145,7 +148,7 @@ impl UserFiles {
                 drop(file);
                 watch = next;
             } else if has_changed {
-                (watch, file.voucher) = (Watch::blind(), None);
+                (watch, file.freshness) = (Watch::blind(), None);
                 self.read(uid, &mut file, Some(&mut watch));
                 drop(file);
                 thread::sleep(REST);
@@ -155,12 +158,13 @@ impl UserFiles {
 
     fn read(&self, uid: u32, file: &mut UserFile, mut watch: Option<&mut Watch>) {
         file.last_read = Some(Instant::now());
-        let (host, surroundings) = (self.audience.host_policy().source, Surroundings::of(uid));
+        let (host, path_context) = (self.audience.host_policy().source, PathContext::of(uid));
         let is_same_host = (file.proven_over.as_ref()).is_some_and(|it| Arc::ptr_eq(it, &host));
         let proven = file.policy.layer.as_ref().filter(|_| is_same_host);
         let found = user_child::read(uid, &self.whereabouts, &host, proven, watch.as_deref_mut());
-        let voucher = (watch.filter(|_| found.is_ok())).and_then(|it| it.voucher(surroundings?));
-        file.voucher = voucher.map(|it| (Arc::clone(&host), it));
+        let freshness =
+            (watch.filter(|_| found.is_ok())).and_then(|it| it.freshness(path_context?));
+        file.freshness = freshness.map(|it| (Arc::clone(&host), it));
         let policy = match found {
             Ok(layer) => {
                 file.proven_over = layer.as_ref().map(|_| host);

@@ -24,15 +24,15 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use super::{
+    freshness,
+    freshness::{FreshnessCheck, PathContext},
     reader::is_drop_in,
-    voucher,
-    voucher::{Surroundings, Voucher},
 };
 
 /// An editor's save is several steps, and so is a deployment of several files.
 const QUIET: Duration = Duration::from_millis(100);
 /// How long a file that is being written may put off a reload.
-const WRITER_PATIENCE: Duration = Duration::from_secs(60);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often the files are read where the kernel would not watch them.
 const BLIND_INTERVAL: Duration = Duration::from_secs(5);
 /// Bounds what a busy folder costs.
@@ -50,7 +50,7 @@ const CONTENT: WatchFlags = WatchFlags::MODIFY
 /// A watch descriptor, and a name in its folder.
 type Place = (i32, Vec<u8>);
 
-/// The default one watches nothing.
+/// An inotify watch on the paths that one policy was read from. The default one watches nothing.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Watch {
     /// It travels beside the rest.
@@ -62,7 +62,7 @@ pub struct Watch {
     /// Some change on the way to a file might not be reported.
     may_miss: bool,
     #[serde(skip)]
-    is_stirred: Arc<AtomicBool>,
+    has_taken_events: Arc<AtomicBool>,
     #[serde(skip)]
     first_wait: Option<Instant>,
     #[serde(skip)]
@@ -145,23 +145,23 @@ impl Watch {
     }
 
     fn try_watch(&mut self, path: &Path, events: WatchFlags) -> Option<i32> {
-        self.may_miss |= !voucher::is_local(path);
+        self.may_miss |= !freshness::is_local(path);
         inotify::add_watch(self.inotify.as_ref()?, path, events | WatchFlags::MASK_ADD).ok()
     }
 
     /// Only if every change is sure to be reported.
-    pub fn voucher(&self, surroundings: Surroundings) -> Option<Voucher> {
+    pub fn freshness(&self, path_context: PathContext) -> Option<FreshnessCheck> {
         let is_sure = !self.is_blind && !self.may_miss;
         let inotify = self.inotify.as_ref().filter(|_| is_sure)?;
-        Some(Voucher {
-            surroundings,
+        Some(FreshnessCheck {
+            path_context,
             inotify: inotify.try_clone().ok()?,
-            is_stirred: Arc::clone(&self.is_stirred),
+            has_taken_events: Arc::clone(&self.has_taken_events),
         })
     }
 
-    /// True once a change has settled, and false as soon as `bell` can be read.
-    pub fn wait(&mut self, bell: BorrowedFd<'_>) -> bool {
+    /// True once a change has settled, and false as soon as `wakeup` can be read.
+    pub fn wait(&mut self, wakeup: BorrowedFd<'_>) -> bool {
         let since = *self.first_wait.get_or_insert_with(Instant::now);
         let blind_due = self.is_blind.then_some(since + BLIND_INTERVAL);
         loop {
@@ -173,7 +173,7 @@ impl Watch {
                 return true;
             }
             let inotify = self.inotify.as_ref().map(AsFd::as_fd);
-            let mut sources: Vec<_> = ([bell].into_iter().chain(inotify))
+            let mut sources: Vec<_> = ([wakeup].into_iter().chain(inotify))
                 .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
                 .collect();
             let timeout = left.and_then(|left| left.try_into().ok());
@@ -194,7 +194,7 @@ impl Watch {
 
     fn due(&self) -> Option<Instant> {
         let (first, latest) = self.changes?;
-        let at_last = first + WRITER_PATIENCE;
+        let at_last = first + WRITER_TIMEOUT;
         Some(match self.being_written.is_empty() {
             true => at_last.min(latest + QUIET),
             false => at_last,
@@ -206,7 +206,7 @@ impl Watch {
         let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
         let mut events = inotify::Reader::new(inotify, &mut buffer);
         let start = Instant::now();
-        let was_stirred = self.is_stirred.swap(true, Ordering::SeqCst);
+        let was_stirred = self.has_taken_events.swap(true, Ordering::SeqCst);
         while let Ok(event) = events.next() {
             let name = event.file_name().map_or(&[][..], |name| name.to_bytes());
             let place = (event.wd(), name.to_vec());
@@ -227,6 +227,6 @@ impl Watch {
                 break;
             }
         }
-        (self.is_stirred).store(was_stirred || self.changes.is_some(), Ordering::SeqCst);
+        (self.has_taken_events).store(was_stirred || self.changes.is_some(), Ordering::SeqCst);
     }
 }

@@ -13,14 +13,14 @@ const CHILDREN_EACH: usize = 64;
 static LIVING: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 static REAPED: Condvar = Condvar::new();
 
-/// To be kept until the child has been reaped.
-pub struct ChildPlace(u32);
+/// Counts one look-up child against its user, until it is dropped.
+pub struct ChildPermit(u32);
 
-impl ChildPlace {
-    pub fn wait(uid: u32, patience: Duration) -> anyhow::Result<Self> {
+impl ChildPermit {
+    pub fn wait(uid: u32, timeout: Duration) -> anyhow::Result<Self> {
         let is_full =
             |all: &mut Vec<u32>| all.iter().filter(|it| **it == uid).count() >= CHILDREN_EACH;
-        let waited = REAPED.wait_timeout_while(lock(&LIVING), patience, is_full);
+        let waited = REAPED.wait_timeout_while(lock(&LIVING), timeout, is_full);
         let (mut living, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         anyhow::ensure!(
             !wait.timed_out(),
@@ -31,7 +31,7 @@ impl ChildPlace {
     }
 }
 
-impl Drop for ChildPlace {
+impl Drop for ChildPermit {
     fn drop(&mut self) {
         let mut living = lock(&LIVING);
         if let Some(index) = living.iter().position(|uid| *uid == self.0) {
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn stuck_children_hold_up_only_their_own_user() {
-        let place = |uid| ChildPlace::wait(uid, Duration::ZERO).ok();
+        let place = |uid| ChildPermit::wait(uid, Duration::ZERO).ok();
         let mut stuck: Vec<_> = (0..100).map_while(|_| place(1)).collect();
         assert_eq!(stuck.len(), 64);
         assert!(place(2).is_some());

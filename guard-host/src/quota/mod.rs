@@ -5,9 +5,10 @@ mod cap;
 mod children;
 
 pub use budget::{Budget, budget};
-pub use children::ChildPlace;
+pub use children::ChildPermit;
 use serde::{Deserialize, Serialize};
 
+/// A resource of which a user can run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Limit {
     RelayMemory,
@@ -56,7 +57,8 @@ impl Limit {
     }
 }
 
-/// The last quarter of `all` is kept for those who have no more than `modest`.
+/// How much of a resource one user (`each`) and all users (`all`) may have. The last quarter of
+/// `all` is kept for users who have no more than `modest`.
 #[derive(Clone, Copy)]
 pub struct Quota {
     pub modest: usize,
@@ -68,9 +70,9 @@ impl Quota {
     /// Listening sockets that the probes follow. Each may need two routes and a relay's listener.
     pub const LISTENERS: Self = Self::new(16, 512, guard_common::MAX_LISTENERS / 2);
     /// Steered network namespaces, beside the agent's own.
-    pub const LANES: Self = Self::new(2, usize::MAX, guard_common::LANES as usize - 1);
+    pub const NETNS_SLOTS: Self = Self::new(2, usize::MAX, guard_common::NETNS_SLOTS as usize - 1);
     /// Servers whose connections are confined.
-    pub const WARDS: Self = Self::new(16, usize::MAX, guard_common::MAX_WARDS);
+    pub const EGRESS_GROUPS: Self = Self::new(16, usize::MAX, guard_common::MAX_WARDS);
     pub const CONTROL: Self = Self::new(2, 32, 256);
 
     const fn new(modest: usize, each: usize, all: usize) -> Self {

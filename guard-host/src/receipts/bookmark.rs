@@ -20,6 +20,7 @@ pub const END: usize = 4096;
 /// What comes before is for the file's owner.
 pub const START: usize = 256;
 
+/// How many of a queue's drafts are signed, and which lines were being written.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {

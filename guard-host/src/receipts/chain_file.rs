@@ -47,6 +47,7 @@ pub struct Announcement<'a> {
 
 type Announce<'a> = &'a mut dyn FnMut(Announcement<'_>) -> io::Result<()>;
 
+/// One process's handle on the chain of receipts.
 pub struct ChainFile {
     pub directory: PathBuf,
     lock: File,

@@ -12,6 +12,7 @@ use guard_engine::AuditCopy;
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
 const JOURNAL_DEADLINE: Duration = Duration::from_secs(1);
 
+/// The further destinations, such as syslog, that get each receipt.
 pub struct Copies {
     /// False where standard output is a protocol stream or a report.
     may_use_stdout: bool,

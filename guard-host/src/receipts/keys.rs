@@ -32,6 +32,7 @@ struct Stored {
     digest_key: [u8; 32],
 }
 
+/// The key that signs receipts, and the one under which arguments are digested.
 pub struct Keys {
     pub issuer: Issuer,
     pub digest_key: [u8; 32],

@@ -20,7 +20,7 @@ use crate::state::open_log;
 /// Nearly always enough to hold the last line.
 const FIRST_LOOK_BYTES: usize = 8 << 10;
 
-/// The fields of one of our own receipts that say where it stands.
+/// The fields of a receipt that give its place in the chain.
 #[derive(Deserialize)]
 pub struct Summary {
     pub sequence: u64,

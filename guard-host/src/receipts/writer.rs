@@ -22,6 +22,7 @@ use super::{
 };
 use crate::state::StateDir;
 
+/// Signs drafts and stores them as receipts.
 pub struct Writer {
     file: ChainFile,
     copies: Copies,

@@ -20,6 +20,7 @@ const SYSTEM: &str = "/var/lib/guard-agent";
 /// Users may reach the control socket in it, but not list it.
 const MODE: u32 = 0o711;
 
+/// The folder that holds an agent's keys, receipts, pins and sockets.
 pub struct StateDir {
     path: PathBuf,
     /// Root trusts what it finds there, and other users can reach it.

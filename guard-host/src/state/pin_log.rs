@@ -16,6 +16,7 @@ const READ_BYTES: usize = 1 << 20;
 /// How soon a pin that another process made is taken up.
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
+/// One process's reader and writer of the pinned tool definitions.
 pub struct PinLog {
     file: File,
     /// Everything before this has been read.

@@ -20,10 +20,10 @@ pub enum Stop {
 /// The thread's next stop, if it comes in time. `ECHILD` means that the thread is dead.
 ///
 /// It never reaps: the thread may be the agent's own child, whose status is wanted elsewhere.
-pub fn await_stop(thread: Pid, patience: Duration) -> Result<Option<Stop>> {
+pub fn await_stop(thread: Pid, timeout: Duration) -> Result<Option<Stop>> {
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     // With no timer to be had, it only looks.
-    let ticker = Ticker::start(patience);
+    let ticker = Ticker::start(timeout);
     let flags = libc::WSTOPPED | libc::__WALL | ticker.as_ref().map_or(libc::WNOHANG, |_| 0);
     // SAFETY: `info` is writable. Zeroed or filled for SIGCHLD, its pid and status are valid.
     let (pid, status) = unsafe {

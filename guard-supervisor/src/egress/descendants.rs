@@ -9,7 +9,12 @@ impl Egress {
     /// Moves `root`, and those of its descendants that are in the ward `from` or none, into `to`.
     ///
     /// Each is added before its children are listed, so a new child is either listed or inherits.
-    pub(super) fn enlist_family(&self, root: Target, from: Option<u32>, to: u32) -> io::Result<()> {
+    pub(super) fn add_with_descendants(
+        &self,
+        root: Target,
+        from: Option<u32>,
+        to: u32,
+    ) -> io::Result<()> {
         let members = &self.probes.egress.members;
         let mut waiting = vec![(root.pid, None)];
         while let Some((pid, parent)) = waiting.pop() {

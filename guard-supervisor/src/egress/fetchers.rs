@@ -17,25 +17,29 @@ impl Egress {
 
     /// The call that showed it waits for this. Nothing undoes it, so the worker can only tighten.
     fn confine_fetcher(&self, pid: Pid) -> Answer {
-        let wards = &mut *lock(&self.wards);
+        let groups = &mut *lock(&self.groups);
         let own = self.probes.egress.members.get(pid.as_raw() as u32);
-        let claim = own.and_then(|id| wards.all.get(&id)?.claims.last());
-        let Some(server) = claim.map(|it| it.identity.pid) else {
+        let server = own.and_then(|id| groups.all.get(&id)?.servers.last());
+        let Some(server_pid) = server.map(|it| it.identity.pid) else {
             return Answer::Failed;
         };
         let mut answer = Answer::Done;
         // The real server may be behind a launcher, with a copy of the launcher's claim.
-        for id in Vec::from_iter(wards.all.keys().copied()) {
-            let Some(ward) = wards.all.get_mut(&id) else {
+        for id in Vec::from_iter(groups.all.keys().copied()) {
+            let Some(group) = groups.all.get_mut(&id) else {
                 continue;
             };
-            let Some(claim) = ward.claims.iter_mut().find(|it| it.identity.pid == server) else {
+            let Some(server) = group
+                .servers
+                .iter_mut()
+                .find(|it| it.identity.pid == server_pid)
+            else {
                 continue;
             };
-            if !std::mem::replace(&mut claim.fetches_urls, true) {
-                self.keep_ward(id, ward);
+            if !std::mem::replace(&mut server.fetches_urls, true) {
+                self.store_group(id, group);
             }
-            if let Err(error) = self.install(wards, id) {
+            if let Err(error) = self.install(groups, id) {
                 log::error!("a server that fetches URLs keeps its old egress rules: {error}");
                 answer = Answer::Failed;
             }

@@ -13,6 +13,7 @@ struct List {
     was_unused: bool,
 }
 
+/// The lists of rules that the kernel has, by id.
 #[derive(Default)]
 pub struct Lists {
     all: Vec<List>,

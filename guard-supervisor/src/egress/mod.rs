@@ -35,15 +35,16 @@ use crate::{
     probes::Probes,
     scope::Scope,
     store::Store,
-    target::{Target, is_vacant},
+    target::{Target, has_no_live_process},
     worker_link::WorkerLink,
 };
 
 /// A server that is nested deeper stays in the ward above it.
 const MAX_NESTING: usize = 8;
 
+/// One server whose egress rules bind a group.
 #[derive(Clone, Serialize, Deserialize)]
-struct Claim {
+struct GroupServer {
     identity: Identity,
     /// False if it may be a filter or a proxy, whose connections are only recorded.
     is_sure: bool,
@@ -52,24 +53,26 @@ struct Claim {
     fetches_urls: bool,
 }
 
-struct Ward {
+/// A server with its descendants, which all share one list of egress rules.
+struct EgressGroup {
     root: Target,
     /// The servers that it descends from, then its own. It is under the rules of them all.
-    claims: Vec<Claim>,
+    servers: Vec<GroupServer>,
     /// Whose share of the kernel's tables it takes.
-    payer: u32,
+    quota_uid: u32,
     name_servers: Vec<IpAddr>,
     list: u32,
     seemed_empty: bool,
 }
 
+/// Every egress group, by the id that the kernel knows it by.
 #[derive(Default)]
-pub struct Wards {
+pub struct EgressGroups {
     /// `None` until the agent has started.
     policy: Option<Arc<Policy>>,
     /// Why the kernel confines nothing.
     obstacle: Option<String>,
-    all: HashMap<u32, Ward>,
+    all: HashMap<u32, EgressGroup>,
     last_id: u32,
     lists: lists::Lists,
     /// The users for whom name servers are being read.
@@ -84,49 +87,49 @@ pub struct Egress {
     pub store: &'static Store,
     pub worker: &'static WorkerLink,
     pub policy: &'static PolicyInForce,
-    pub upkeep_bell: &'static Wakeup,
-    pub wards: Mutex<Wards>,
+    pub upkeep_wakeup: &'static Wakeup,
+    pub groups: Mutex<EgressGroups>,
     pub resolvers: Resolvers,
 }
 
 impl Egress {
     pub fn start_egress(&self) -> anyhow::Result<()> {
-        self.restore_wards()?;
+        self.restore_groups()?;
         self.reconsider_egress();
         if let Err(error) = self.probes.attach_egress(self.scope.as_fd()) {
             log::error!("no server's connections will be confined: {error:#}");
-            lock(&self.wards).obstacle = Some(error.to_string());
+            lock(&self.groups).obstacle = Some(error.to_string());
         }
         Ok(())
     }
 
     /// Puts the process `identity.pid` and its descendants under the egress rules of their server.
     pub fn confine_egress(&self, identity: &Identity) {
-        self.ward(identity, true);
+        self.confine_as(identity, true);
     }
 
     /// The same for a process that only its traffic shows to be a server.
-    pub fn ward_recognised(&self, identity: &Identity) {
-        let policy = lock(&self.wards).policy.clone();
+    pub fn confine_recognised(&self, identity: &Identity) {
+        let policy = lock(&self.groups).policy.clone();
         let is_named = policy.is_some_and(|it| identity.name_under(&it).is_program);
-        self.ward(identity, is_named || identity.sounds_like_a_server());
+        self.confine_as(identity, is_named || identity.sounds_like_a_server());
     }
 
-    fn ward(&self, identity: &Identity, is_sure: bool) {
+    fn confine_as(&self, identity: &Identity, is_sure: bool) {
         let root = Target::bare(Pid::from_raw(identity.pid));
         let Some(root) = root.ok().filter(|it| self.scope.contains(it.pid)) else {
             return;
         };
         let identity = identity.clone();
-        let claim = Claim {
+        let server = GroupServer {
             identity,
             is_sure,
             fetches_urls: false,
         };
-        if let Err(error) = self.enter(root.clone(), claim.clone()) {
-            let kill = is_sure && self.is_fatal_to_leave_unconfined(&claim.identity);
+        if let Err(error) = self.join(root.clone(), server.clone()) {
+            let kill = is_sure && self.is_fatal_to_leave_unconfined(&server.identity);
             let outcome = if kill { "killing it" } else { "it goes on" };
-            let identity = &claim.identity;
+            let identity = &server.identity;
             log::error!(
                 "cannot confine process {}: {error}; {outcome}",
                 identity.pid
@@ -141,7 +144,7 @@ impl Egress {
 
     /// Rules that only warn are not worth a server's life.
     fn is_fatal_to_leave_unconfined(&self, identity: &Identity) -> bool {
-        let policy = lock(&self.wards).policy.clone();
+        let policy = lock(&self.groups).policy.clone();
         policy.is_some_and(|policy| {
             let name = identity.name_under(&policy).name;
             let rules = policy.confinement(&name, &identity.user, &identity.groups);
@@ -153,127 +156,137 @@ impl Egress {
     /// The name servers and the payer of the ward that this process is the root of, if any.
     fn settings_of(&self, root: &Target) -> Option<(Vec<IpAddr>, u32)> {
         let id = self.probes.egress.members.get(root.pid.as_raw() as u32)?;
-        let wards = lock(&self.wards);
-        let ward =
-            (wards.all.get(&id)).filter(|it| it.root.pid == root.pid && !it.root.has_exited())?;
-        Some((ward.name_servers.clone(), ward.payer))
+        let groups = lock(&self.groups);
+        let group =
+            (groups.all.get(&id)).filter(|it| it.root.pid == root.pid && !it.root.has_exited())?;
+        Some((group.name_servers.clone(), group.quota_uid))
     }
 
-    fn enter(&self, root: Target, claim: Claim) -> io::Result<()> {
-        let (name_servers, payer) = self.settings_of(&root).unwrap_or_else(|| {
-            let found = self.resolvers.name_servers(root.pid, self.upkeep_bell);
-            let payer = subordinate::payer(claim.identity.uid);
-            (found.unwrap_or_else(name_servers::fallback), payer)
+    fn join(&self, root: Target, server: GroupServer) -> io::Result<()> {
+        let (name_servers, quota_uid) = self.settings_of(&root).unwrap_or_else(|| {
+            let found = self.resolvers.name_servers(root.pid, self.upkeep_wakeup);
+            let quota_uid = subordinate::quota_uid(server.identity.uid);
+            (found.unwrap_or_else(name_servers::fallback), quota_uid)
         });
-        let wards = &mut *lock(&self.wards);
-        if let Some(obstacle) = &wards.obstacle {
+        let groups = &mut *lock(&self.groups);
+        if let Some(obstacle) = &groups.obstacle {
             return Err(io::Error::other(obstacle.clone()));
         }
         let before = self.probes.egress.members.get(root.pid.as_raw() as u32);
-        let outer = before.and_then(|id| wards.all.get(&id));
+        let outer = before.and_then(|id| groups.all.get(&id));
         let is_root = outer.is_some_and(|it| it.root.pid == root.pid && !it.root.has_exited());
-        let mut claims = outer.map(|it| it.claims.clone()).unwrap_or_default();
+        let mut servers = outer.map(|it| it.servers.clone()).unwrap_or_default();
         // A server must not shed its rules by starting, or becoming, one that has looser rules.
-        let is_same = |known: &Claim| {
-            let (known, new) = (&known.identity, &claim.identity);
+        let is_same = |known: &GroupServer| {
+            let (known, new) = (&known.identity, &server.identity);
             (known.pid, known.uid, known.instance()) == (new.pid, new.uid, new.instance())
         };
-        let known = claims.pop_if(|it| is_same(it));
+        let known = servers.pop_if(|it| is_same(it));
         let (was_sure, fetches_urls) =
             known.map_or((false, false), |it| (it.is_sure, it.fetches_urls));
-        if claims.len() == MAX_NESTING {
+        if servers.len() == MAX_NESTING {
             return Ok(());
         }
-        let own = wards.all.values().filter(|it| it.payer == payer).count();
-        if !is_root && !Quota::WARDS.admits(own + 1, wards.all.len() + 1) {
+        let own = groups
+            .all
+            .values()
+            .filter(|it| it.quota_uid == quota_uid)
+            .count();
+        if !is_root && !Quota::EGRESS_GROUPS.admits(own + 1, groups.all.len() + 1) {
             return Err(io::Error::other(
                 "its user, or the host, has too many servers",
             ));
         }
-        let is_sure = was_sure || claim.is_sure;
-        claims.push(Claim {
+        let is_sure = was_sure || server.is_sure;
+        servers.push(GroupServer {
             is_sure,
             fetches_urls,
-            ..claim
+            ..server
         });
         let id = before.filter(|_| is_root).unwrap_or_else(|| {
-            wards.last_id += 1;
-            wards.last_id
+            groups.last_id += 1;
+            groups.last_id
         });
-        let ward = Ward {
+        let group = EgressGroup {
             root: root.clone(),
-            claims,
-            payer,
+            servers,
+            quota_uid,
             name_servers,
             list: 0,
             seemed_empty: false,
         };
-        self.keep_ward(id, &ward);
-        self.announce_ward(id, &ward);
-        wards.all.insert(id, ward);
-        self.install(wards, id)?;
+        self.store_group(id, &group);
+        self.announce_group(id, &group);
+        groups.all.insert(id, group);
+        self.install(groups, id)?;
         if is_root {
             return Ok(());
         }
-        self.enlist_family(root, before, id)
+        self.add_with_descendants(root, before, id)
     }
 
     /// For a process that has turned out to be no server.
     pub fn lift_egress(&self, pid: Pid) {
-        let wards = &mut *lock(&self.wards);
+        let groups = &mut *lock(&self.groups);
         let Some(id) = self.probes.egress.members.get(pid.as_raw() as u32) else {
             return;
         };
         // A named server keeps its rules whatever it goes on to say.
-        let is_mistaken = |it: &mut Claim| {
+        let is_mistaken = |it: &mut GroupServer| {
             let is_named = |policy: &Policy| it.identity.name_under(policy).is_program;
-            it.identity.pid == pid.as_raw() && !wards.policy.as_deref().is_some_and(is_named)
+            it.identity.pid == pid.as_raw() && !groups.policy.as_deref().is_some_and(is_named)
         };
-        if let Some(ward) = wards.all.get_mut(&id)
-            && ward.claims.pop_if(is_mistaken).is_some()
+        if let Some(group) = groups.all.get_mut(&id)
+            && group.servers.pop_if(is_mistaken).is_some()
         {
-            self.keep_ward(id, ward);
-            self.announce_ward(id, ward);
-            self.reinstall(wards, id);
+            self.store_group(id, group);
+            self.announce_group(id, group);
+            self.reinstall(groups, id);
         }
     }
 
     pub fn reconsider_egress(&self) {
         let policy = self.policy.get();
-        let wards = &mut *lock(&self.wards);
-        wards.policy = Some(policy);
-        for id in Vec::from_iter(wards.all.keys().copied()) {
-            self.reinstall(wards, id);
+        let groups = &mut *lock(&self.groups);
+        groups.policy = Some(policy);
+        for id in Vec::from_iter(groups.all.keys().copied()) {
+            self.reinstall(groups, id);
         }
     }
 
-    pub fn hand_over_wards(&self) {
-        for (id, ward) in &lock(&self.wards).all {
-            self.announce_ward(*id, ward);
+    pub fn hand_over_groups(&self) {
+        for (id, group) in &lock(&self.groups).all {
+            self.announce_group(*id, group);
         }
     }
 
-    fn announce_ward(&self, ward: u32, Ward { claims, .. }: &Ward) {
-        let servers = claims.iter().map(|it| it.identity.clone()).collect();
-        self.worker.tell(&Order::Ward { ward, servers }, &[]);
+    fn announce_group(&self, group: u32, EgressGroup { servers, .. }: &EgressGroup) {
+        let servers = servers.iter().map(|it| it.identity.clone()).collect();
+        self.worker.tell(
+            &Order::Ward {
+                ward: group,
+                servers,
+            },
+            &[],
+        );
     }
 
-    fn reinstall(&self, wards: &mut Wards, id: u32) {
-        if let Err(error) = self.install(wards, id) {
+    fn reinstall(&self, groups: &mut EgressGroups, id: u32) {
+        if let Err(error) = self.install(groups, id) {
             log::error!("a server keeps its old egress rules: {error}");
         }
     }
 
-    fn install(&self, wards: &mut Wards, id: u32) -> io::Result<()> {
+    fn install(&self, groups: &mut EgressGroups, id: u32) -> io::Result<()> {
         // Another list, or another ward, may be left unused.
-        self.upkeep_bell.ring();
-        let (Some(policy), Some(ward)) = (&wards.policy, wards.all.get_mut(&id)) else {
+        self.upkeep_wakeup.wake();
+        let (Some(policy), Some(group)) = (&groups.policy, groups.all.get_mut(&id)) else {
             return Ok(());
         };
-        let enforcing = ward.claims.iter().any(|it| it.is_sure);
-        let binding = ward.claims.iter().filter(|it| it.is_sure == enforcing);
+        let enforcing = group.servers.iter().any(|it| it.is_sure);
+        let binding = group.servers.iter().filter(|it| it.is_sure == enforcing);
         let each = binding.map(
-            |Claim {
+            |GroupServer {
                  identity,
                  fetches_urls,
                  ..
@@ -294,88 +307,98 @@ impl Egress {
             outer
         });
         let maps = &self.probes.egress;
-        let list = confinement.map(|it| wards.lists.id_of(maps, &it, &ward.name_servers));
-        ward.list = list.transpose()?.unwrap_or(0);
+        let list = confinement.map(|it| groups.lists.id_of(maps, &it, &group.name_servers));
+        group.list = list.transpose()?.unwrap_or(0);
         let entry = guard_common::Ward {
-            list: ward.list,
+            list: group.list,
             enforcing: enforcing.into(),
             ..Zeroable::zeroed()
         };
-        maps.wards.set(id, entry)
+        maps.groups.set(id, entry)
     }
 
     /// Each user's files are read on a thread of theirs, so one that hangs delays nobody else.
     pub fn follow_name_servers(&'static self) {
-        let mut wards = lock(&self.wards);
-        let payers = HashSet::<u32>::from_iter(wards.all.values().map(|it| it.payer));
-        let (idle, busy): (Vec<_>, Vec<_>) =
-            payers.into_iter().partition(|it| wards.reading.insert(*it));
-        drop(wards);
+        let mut groups = lock(&self.groups);
+        let quota_uids = HashSet::<u32>::from_iter(groups.all.values().map(|it| it.quota_uid));
+        let (idle, busy): (Vec<_>, Vec<_>) = quota_uids
+            .into_iter()
+            .partition(|it| groups.reading.insert(*it));
+        drop(groups);
         if !busy.is_empty() {
             self.resolvers.read_again();
         }
-        for payer in idle {
-            self.jobs.run_as(Owner::Background(payer), None, move || {
-                self.follow_name_servers_of(payer);
-                lock(&self.wards).reading.remove(&payer);
-            });
+        for quota_uid in idle {
+            self.jobs
+                .run_as(Owner::Background(quota_uid), None, move || {
+                    self.follow_name_servers_of(quota_uid);
+                    lock(&self.groups).reading.remove(&quota_uid);
+                });
         }
     }
 
-    fn follow_name_servers_of(&self, payer: u32) {
-        let own = |(id, it): (&u32, &Ward)| (it.payer == payer).then(|| (*id, it.root.clone()));
-        let roots = Vec::from_iter(lock(&self.wards).all.iter().filter_map(own));
+    fn follow_name_servers_of(&self, quota_uid: u32) {
+        let own = |(id, it): (&u32, &EgressGroup)| {
+            (it.quota_uid == quota_uid).then(|| (*id, it.root.clone()))
+        };
+        let roots = Vec::from_iter(lock(&self.groups).all.iter().filter_map(own));
         let mut by_view = HashMap::new();
         for (id, root) in roots {
             let Some(view) = View::of(root.pid).filter(|_| !root.has_exited()) else {
                 continue;
             };
-            let read = || self.resolvers.name_servers(root.pid, self.upkeep_bell);
+            let read = || self.resolvers.name_servers(root.pid, self.upkeep_wakeup);
             let Some(current) = by_view.entry(view).or_insert_with(read) else {
                 continue;
             };
-            let wards = &mut *lock(&self.wards);
-            if let Some(ward) = wards.all.get_mut(&id)
-                && ward.name_servers != *current
+            let groups = &mut *lock(&self.groups);
+            if let Some(group) = groups.all.get_mut(&id)
+                && group.name_servers != *current
                 && !root.has_exited()
             {
-                ward.name_servers = current.clone();
-                self.keep_ward(id, ward);
-                self.reinstall(wards, id);
+                group.name_servers = current.clone();
+                self.store_group(id, group);
+                self.reinstall(groups, id);
             }
         }
     }
 
     /// A scan can miss a process that forks and exits, so it takes two. True if one more is due.
-    pub fn forget_empty_wards(&self) -> bool {
-        let (maps, wards) = (&self.probes.egress, &mut *lock(&self.wards));
-        let ended = (wards.all.values().map(|it| &it.root)).filter(|root| root.has_exited());
-        for root in ended.filter(|root| is_vacant(root.pid)) {
+    pub fn forget_empty_groups(&self) -> bool {
+        let (maps, groups) = (&self.probes.egress, &mut *lock(&self.groups));
+        let ended = (groups.all.values().map(|it| &it.root)).filter(|root| root.has_exited());
+        for root in ended.filter(|root| has_no_live_process(root.pid)) {
             maps.members.remove(root.pid.as_raw() as u32);
         }
         let mut occupied = None;
-        wards.all.retain(|&id, ward| {
+        groups.all.retain(|&id, group| {
             // The probes tell of an exit before its pidfd does.
             let is_empty = maps
                 .members
-                .get(ward.root.pid.as_raw() as u32)
-                .is_none_or(|it| it != id && ward.root.has_exited())
+                .get(group.root.pid.as_raw() as u32)
+                .is_none_or(|it| it != id && group.root.has_exited())
                 && !(occupied.get_or_insert_with(|| maps.members.values())).contains(&id);
-            let has_ended = std::mem::replace(&mut ward.seemed_empty, is_empty) && is_empty;
+            let has_ended = std::mem::replace(&mut group.seemed_empty, is_empty) && is_empty;
             if has_ended {
-                maps.wards.remove(id);
-                self.store.remove::<stored::KeptWard>(id.into());
-                let (ward, servers) = (id, Vec::new());
-                self.worker.tell(&Order::Ward { ward, servers }, &[]);
+                maps.groups.remove(id);
+                self.store.remove::<stored::StoredGroup>(id.into());
+                let (group, servers) = (id, Vec::new());
+                self.worker.tell(
+                    &Order::Ward {
+                        ward: group,
+                        servers,
+                    },
+                    &[],
+                );
             }
             !has_ended
         });
-        let in_use = wards.all.values().map(|it| it.list).collect();
-        wards.lists.retire_all_but(maps, &in_use) || wards.all.values().any(|it| it.seemed_empty)
+        let in_use = groups.all.values().map(|it| it.list).collect();
+        groups.lists.retire_all_but(maps, &in_use) || groups.all.values().any(|it| it.seemed_empty)
     }
 
     /// Returns once no other thread is using the table.
     pub fn pass_lock(&self) {
-        drop(lock(&self.wards));
+        drop(lock(&self.groups));
     }
 }

@@ -24,6 +24,7 @@ impl View {
     }
 }
 
+/// Watches the `resolv.conf` of every server with egress rules.
 pub struct Resolvers {
     inotify: Option<OwnedFd>,
     /// Some file is not watched, so all are to be read again.
@@ -71,7 +72,7 @@ impl Resolvers {
         };
         if !found.as_ref().is_ok_and(|it| it.is_watched) {
             self.read_again();
-            upkeep.ring();
+            upkeep.wake();
         }
         let failed = |error: &_| log::debug!("cannot read process {pid}'s resolv.conf: {error:#}");
         Some(found.inspect_err(failed).ok()?.addresses)

@@ -1,4 +1,4 @@
-//! Wards in the store. The last supervisor's hooks enforce them until they are restored.
+//! Egress groups in the descriptor store. The last supervisor's hooks enforce them until they are restored.
 
 use std::net::IpAddr;
 
@@ -9,72 +9,75 @@ use guard_host::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Egress, Ward};
+use super::{Egress, EgressGroup, GroupServer};
 use crate::{
     probes::Table,
     store::{Contents, Record},
-    target::Birth,
+    target::ProcessKey,
 };
 
+/// An egress group, as the next supervisor gets it.
 #[derive(Serialize, Deserialize)]
-pub struct KeptWard {
-    root: Birth,
-    claims: Vec<Claim>,
+pub struct StoredGroup {
+    root: ProcessKey,
+    #[serde(rename = "claims")]
+    servers: Vec<GroupServer>,
     #[serde(default)]
     name_servers: Vec<IpAddr>,
 }
 
-/// With it go the links that hold in an outage, and their map of which process is in which ward.
+/// Stored with the links that stay attached between two supervisors, and with their map of each
+/// process's group.
 #[derive(Serialize, Deserialize)]
-struct KeptHooks {}
+struct StoredHooks {}
 
-impl Record for KeptHooks {
+impl Record for StoredHooks {
     const KIND: &str = "set of hooks";
 }
 
-impl Record for KeptWard {
+impl Record for StoredGroup {
     const KIND: &str = "ward";
 }
 
 impl Egress {
-    pub(super) fn keep_ward(&self, id: u32, ward: &Ward) {
-        let record = KeptWard {
-            root: ward.root.birth(),
-            claims: ward.claims.clone(),
-            name_servers: ward.name_servers.clone(),
+    pub(super) fn store_group(&self, id: u32, group: &EgressGroup) {
+        let record = StoredGroup {
+            root: group.root.key(),
+            servers: group.servers.clone(),
+            name_servers: group.name_servers.clone(),
         };
         self.store.put(id.into(), &record, Contents::new());
     }
 
-    pub(super) fn restore_wards(&self) -> anyhow::Result<()> {
+    pub(super) fn restore_groups(&self) -> anyhow::Result<()> {
         // The files are watched afresh once the agent is up.
         self.resolvers.read_again();
-        for kept in self.store.all::<KeptWard>() {
-            let (id, root) = (kept.id as u32, kept.record.root.find_or_gone()?);
-            let listed = Some(kept.record.name_servers).filter(|it| !it.is_empty());
-            let read = || self.resolvers.name_servers(root.pid, self.upkeep_bell);
-            let uid = kept.record.claims.last().map_or(0, |it| it.identity.uid);
-            let ward = Ward {
+        for stored in self.store.all::<StoredGroup>() {
+            let (id, root) = (stored.id as u32, stored.record.root.find_or_gone()?);
+            let listed = Some(stored.record.name_servers).filter(|it| !it.is_empty());
+            let read = || self.resolvers.name_servers(root.pid, self.upkeep_wakeup);
+            let uid = stored.record.servers.last().map_or(0, |it| it.identity.uid);
+            let group = EgressGroup {
                 name_servers: listed.or_else(read).unwrap_or_else(name_servers::fallback),
-                payer: subordinate::payer(uid),
+                quota_uid: subordinate::quota_uid(uid),
                 root,
-                claims: kept.record.claims,
+                servers: stored.record.servers,
                 list: 0,
                 seemed_empty: false,
             };
-            let wards = &mut *lock(&self.wards);
-            self.announce_ward(id, &ward);
-            wards.all.insert(id, ward);
-            wards.last_id = wards.last_id.max(id);
+            let groups = &mut *lock(&self.groups);
+            self.announce_group(id, &group);
+            groups.all.insert(id, group);
+            groups.last_id = groups.last_id.max(id);
         }
-        let wards = &mut *lock(&self.wards);
-        let hooks = self.store.get::<KeptHooks>(0);
+        let groups = &mut *lock(&self.groups);
+        let hooks = self.store.get::<StoredHooks>(0);
         let members = &self.probes.egress.members;
         // Only the old map knows an orphan's ward. Both maps follow forks and exits meanwhile.
         if let Some(old) = hooks.as_ref().and_then(|it| it.contents.get("members")) {
             let old = Table::<u32, u32>::open(old)?;
             for (pid, id) in (0..2).flat_map(|_| old.entries()) {
-                if wards.all.contains_key(&id) {
+                if groups.all.contains_key(&id) {
                     members.set(pid, id)?;
                 }
                 if old.get(pid).is_none() {
@@ -82,8 +85,8 @@ impl Egress {
                 }
             }
         }
-        for (id, ward) in wards.all.iter().filter(|(_, it)| !it.root.has_exited()) {
-            self.enlist_family(ward.root.clone(), None, *id)?;
+        for (id, group) in groups.all.iter().filter(|(_, it)| !it.root.has_exited()) {
+            self.add_with_descendants(group.root.clone(), None, *id)?;
         }
         Ok(())
     }
@@ -98,13 +101,13 @@ impl Egress {
     }
 
     /// The last supervisor's hooks end here, so this one's must be in place.
-    pub fn keep_hooks(&self) -> std::io::Result<()> {
+    pub fn store_hooks(&self) -> std::io::Result<()> {
         let mut contents = self.probes.lasting_links();
         contents.insert(
             "members".into(),
             self.probes.egress.members.descriptor()?.into(),
         );
-        self.store.put(0, &KeptHooks {}, contents);
+        self.store.put(0, &StoredHooks {}, contents);
         Ok(())
     }
 }

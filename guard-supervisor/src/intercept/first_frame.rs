@@ -8,15 +8,15 @@ use guard_host::{
     messages::{Coverage, Handover, Presumption, Reply, Request, Tapping},
 };
 
-use super::{Interceptor, hold::Hold};
+use super::{Interceptor, hold::HeldProcess};
 use crate::{
     candidate::Candidate,
-    failure::Proof,
+    failure::Certainty,
     splice::{Descriptors, Error, Result},
     target::Target,
 };
 
-pub(super) const CLASSIFY_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const CLASSIFY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A stream that keeps looking like MCP, and is not, is stopped this many times.
 const FALSE_ALARMS: u32 = 4;
 
@@ -27,11 +27,11 @@ struct Findings {
     /// The first read, and then what waits to be read.
     input: Vec<u8>,
     candidate: Option<Candidate>,
-    proof: Option<Proof>,
+    certainty: Option<Certainty>,
 }
 
 impl Interceptor {
-    pub(super) fn at_first_frame(&self, hold: &mut Hold<'_>) {
+    pub(super) fn at_first_frame(&self, hold: &mut HeldProcess<'_>) {
         let (event, mut findings) = (hold.event, Findings::default());
         let error =
             match hold.attempt(|hold, target| self.splice_if_server(hold, target, &mut findings)) {
@@ -52,21 +52,21 @@ impl Interceptor {
         else {
             return self.failures.unexamined(event, &error);
         };
-        let proof = findings.proof.unwrap_or(match event.has_mcp_word != 0 {
-            _ if candidate.is_known() => Proof::Proven,
-            true if !candidate.may_be_filter() => Proof::Likely,
-            _ => Proof::None,
+        let certainty = findings.certainty.unwrap_or(match event.has_mcp_word != 0 {
+            _ if candidate.is_known() => Certainty::Proven,
+            true if !candidate.may_be_filter() => Certainty::Likely,
+            _ => Certainty::None,
         });
-        let last_words = (hold.seized.as_mut()).map(|seized| (seized, &findings.input[..]));
+        let final_text = (hold.seized.as_mut()).map(|seized| (seized, &findings.input[..]));
         let is_new = event.process.joined_late == 0;
         let to_kill = if is_new {
-            proof
+            certainty
         } else {
-            proof.min(Proof::Likely)
+            certainty.min(Certainty::Likely)
         };
         let Some(coverage) = self
             .failures
-            .splice_failed(&candidate, &error, to_kill, last_words)
+            .splice_failed(&candidate, &error, to_kill, final_text)
         else {
             return;
         };
@@ -76,11 +76,11 @@ impl Interceptor {
         let id = event.process.stream;
         let tapping = Tapping {
             from_client: findings.first_read,
-            needs_reply: proof != Proof::Proven,
+            needs_reply: certainty != Certainty::Proven,
             ..Tapping::new(coverage, Presumption::None)
         };
         self.splicer.tap(id, &candidate, tapping);
-        if proof == Proof::Proven {
+        if certainty == Certainty::Proven {
             // One that ran on can still be caught before its next message.
             let seized = hold
                 .seized
@@ -92,7 +92,7 @@ impl Interceptor {
 
     fn splice_if_server(
         &self,
-        hold: &mut Hold<'_>,
+        hold: &mut HeldProcess<'_>,
         target: &Target,
         findings: &mut Findings,
     ) -> Result<()> {
@@ -107,7 +107,7 @@ impl Interceptor {
         findings.input = [&findings.first_read[..], &waiting].concat();
         let classify = Request::Classify(findings.input.clone());
         // With no worker to ask, the splice keeps the message until there is one.
-        let kind = self.worker.ask(id, classify, CLASSIFY_PATIENCE);
+        let kind = self.worker.ask(id, classify, CLASSIFY_TIMEOUT);
         // The buffer of one that ran on may hold anything by now.
         let goes_by_probes = kind.is_none() || read.is_err();
         let is_mcp = matches!(kind, Some(Reply::Mcp | Reply::Recording))
@@ -147,10 +147,10 @@ impl Interceptor {
             return Ok(());
         }
         let is_server = is_mcp || candidate.is_known();
-        findings.proof = Some(if is_server {
-            Proof::Proven
+        findings.certainty = Some(if is_server {
+            Certainty::Proven
         } else {
-            Proof::None
+            Certainty::None
         });
         if is_server && candidate.is_denied {
             self.failures.refuse_launch(candidate, true);

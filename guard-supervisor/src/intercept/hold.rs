@@ -17,10 +17,10 @@ use crate::{
     target::Target,
 };
 
-const SHORTAGE_PATIENCE: Duration = Duration::from_secs(2);
+const SHORTAGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Dropping it continues the process, whatever has gone wrong.
-pub struct Hold<'a> {
+pub struct HeldProcess<'a> {
     interceptor: &'a Interceptor,
     pub event: &'a Event,
     pub pid: Pid,
@@ -33,7 +33,7 @@ pub struct Hold<'a> {
     pub is_postponed: bool,
 }
 
-impl<'a> Hold<'a> {
+impl<'a> HeldProcess<'a> {
     pub fn new(interceptor: &'a Interceptor, event: &'a Event, target: Option<Target>) -> Self {
         let pid = Pid::from_raw(event.pid as i32);
         interceptor.sentinel.tell(&Notice::Holding(pid.as_raw()));
@@ -73,10 +73,10 @@ impl<'a> Hold<'a> {
             });
             let is_shortage = matches!(&outcome, Err(Error::System(error))
                 if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)));
-            if !is_shortage || start.elapsed() > SHORTAGE_PATIENCE {
+            if !is_shortage || start.elapsed() > SHORTAGE_TIMEOUT {
                 return outcome;
             }
-            thread::sleep(SHORTAGE_PATIENCE / 50);
+            thread::sleep(SHORTAGE_TIMEOUT / 50);
         }
     }
 
@@ -131,7 +131,7 @@ impl<'a> Hold<'a> {
     }
 }
 
-impl Drop for Hold<'_> {
+impl Drop for HeldProcess<'_> {
     fn drop(&mut self) {
         if !self.is_postponed {
             self.release();

@@ -11,14 +11,14 @@ use std::thread;
 use guard_common::{Event, Moment, Restraint, State};
 use guard_engine::OnFailure;
 use guard_host::messages::{Handover, Presumption, Tapping};
-use hold::Hold;
+use hold::HeldProcess;
 use nix::unistd::Pid;
 
 use crate::{
     candidate::{Candidate, Examiner},
-    failure::{Failures, Proof},
+    failure::{Certainty, Failures},
     file_confinement::FileConfinement,
-    jobs::{JOB_PATIENCE, Jobs, Owner},
+    jobs::{JOB_TIMEOUT, Jobs, Owner},
     listeners::Listeners,
     named_only::NamedOnly,
     policy::PolicyInForce,
@@ -73,7 +73,7 @@ impl Interceptor {
             thread::sleep(PROBE_GRACE);
         }
         self.dispatch_events();
-        self.jobs.settle(JOB_PATIENCE);
+        self.jobs.settle(JOB_TIMEOUT);
     }
 
     fn intercept(&self, event: &Event) {
@@ -84,7 +84,7 @@ impl Interceptor {
         if event.restraint != Restraint::STOPPED {
             return self.note_unstopped(event, target);
         }
-        let mut hold = Hold::new(self, event, target.ok());
+        let mut hold = HeldProcess::new(self, event, target.ok());
         if !hold.is_current() {
             hold.target = None;
             hold.is_postponed = true;
@@ -100,14 +100,14 @@ impl Interceptor {
         }
     }
 
-    fn at_exec(&self, hold: &mut Hold<'_>, target: &Target) -> Result<()> {
+    fn at_exec(&self, hold: &mut HeldProcess<'_>, target: &Target) -> Result<()> {
         let mut candidate = self.examiner.examine(target)?;
         if candidate.is_denied && candidate.naming.is_program {
             self.failures.refuse_launch(&candidate, true);
             return Ok(());
         }
         self.examiner.check_identified(&candidate)?;
-        self.named_only.follow_lead(&candidate);
+        self.named_only.follow(&candidate);
         self.file_confinement
             .confine(&mut candidate, &mut hold.seized)?;
         if !self.is_to_be_spliced_at_exec(&candidate) || !candidate.naming.is_program {
@@ -128,7 +128,7 @@ impl Interceptor {
         if is_final
             && let Some(coverage) =
                 self.failures
-                    .splice_failed(&candidate, &error, Proof::Proven, None)
+                    .splice_failed(&candidate, &error, Certainty::Proven, None)
         {
             self.splicer
                 .tap(id, &candidate, Tapping::new(coverage, presumption));

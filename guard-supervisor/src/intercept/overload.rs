@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 use rustix::process::Signal;
 
 use super::Interceptor;
-use crate::{failure::Proof, splice::Error, stops, suspending_parents, target::Target};
+use crate::{failure::Certainty, splice::Error, stops, suspending_parents, target::Target};
 
 impl Interceptor {
     /// For an event of a user who has too many jobs waiting.
@@ -37,7 +37,7 @@ impl Interceptor {
         let identity = Identity::unexamined(pid, status.ruid, &status.name);
         if self
             .failures
-            .record_failure(&identity, &Error::NoThread, Proof::by_probes(&entry))
+            .record_failure(&identity, &Error::NoThread, Certainty::by_probes(&entry))
         {
             return target.signal(Signal::KILL);
         }

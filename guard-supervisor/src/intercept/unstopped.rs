@@ -4,10 +4,10 @@ use guard_common::{Event, Moment, Restraint, State};
 use guard_engine::Mode;
 use guard_host::messages::{Coverage, Handover, Presumption, Reply, Request, Tapping};
 
-use super::{Interceptor, first_frame::CLASSIFY_PATIENCE};
+use super::{Interceptor, first_frame::CLASSIFY_TIMEOUT};
 use crate::{
     candidate::{Candidate, identity_of},
-    sessions::{Means, Session},
+    sessions::{Interception, Session},
     splice::{Descriptors, Result, Seized},
     target::Target,
 };
@@ -40,7 +40,7 @@ impl Interceptor {
         }
         if event.moment == Moment::EXEC {
             if let Ok(candidate) = &candidate {
-                self.named_only.catch_up_with_lead(candidate);
+                self.named_only.follow_running(candidate);
                 if event.restraint == Restraint::JOB_CONTROL
                     && let Err(error) = self.splice_job(event, candidate)
                 {
@@ -60,14 +60,14 @@ impl Interceptor {
         );
         let Ok(candidate) = candidate else {
             // It has exited, but its traffic is in the ring.
-            let means = Means::Tap(Tapping {
+            let interception = Interception::Tap(Tapping {
                 needs_reply: true,
                 ..tapping
             });
             let session = Session {
                 target: None,
                 identity: identity_of(event),
-                means,
+                interception,
                 recognised: false,
             };
             return self.sessions.open_session(id, session);
@@ -101,7 +101,7 @@ impl Interceptor {
                 .waiting_input(&Descriptors::of(target.pid).ok()?)
                 .ok()?;
             self.worker
-                .ask(id, Request::Classify(input), CLASSIFY_PATIENCE)
+                .ask(id, Request::Classify(input), CLASSIFY_TIMEOUT)
         };
         let presumption = match candidate {
             _ if !self.is_to_be_spliced_at_exec(candidate) || candidate.is_passed_over => {

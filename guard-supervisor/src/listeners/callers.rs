@@ -18,8 +18,8 @@ use nix::unistd::Pid;
 use rustix::{net, net::sockopt};
 
 use super::{
-    Servers, network,
-    network::{Network, place_of, plain},
+    ServerTable, network,
+    network::{Network, plain, slot_address},
 };
 use crate::{
     egress::Egress, phase::Phase, probes::Probes, scope::Scope, user_policies::UserPolicies,
@@ -29,7 +29,7 @@ use crate::{
 /// How long one look at a caller, and at its user's own policy, serves for its next connections.
 const CALLER_LIFETIME: Duration = Duration::from_secs(2);
 
-const DIAL_PATIENCE: Duration = Duration::from_secs(10);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A user and, if it is in scope, their process.
 pub type Caller = (u32, Option<Pid>);
@@ -40,8 +40,8 @@ pub struct Callers {
     pub probes: &'static Probes,
     pub worker: &'static WorkerLink,
     pub phase: &'static Phase,
-    pub sweep_bell: &'static Wakeup,
-    pub servers: &'static Mutex<Servers>,
+    pub sweep_wakeup: &'static Wakeup,
+    pub servers: &'static Mutex<ServerTable>,
     pub egress: &'static Egress,
     pub user_policies: &'static UserPolicies,
 }
@@ -49,7 +49,7 @@ pub struct Callers {
 impl Callers {
     pub fn answer_query(&self, server: u64, ticket: u64, query: Query) {
         // Nothing else tells that a listener has changed hands, or has left the scope.
-        self.sweep_bell.ring();
+        self.sweep_wakeup.wake();
         let (finding, socket) = self.find(server, query).unwrap_or((Finding::Nothing, None));
         let socket = socket.as_ref().map(AsFd::as_fd);
         self.worker
@@ -59,7 +59,7 @@ impl Callers {
     fn find(&self, id: u64, query: Query) -> Option<(Finding, Option<OwnedFd>)> {
         Some(match query {
             Query::Caller { from, to } => {
-                let (network, _) = self.way_to(id, plain(to))?;
+                let (network, _) = self.network_of(id, plain(to))?;
                 let caller = self.caller(&network, plain(from), plain(to))?;
                 (Finding::Caller(self.called_by(id, caller)?.into()), None)
             }
@@ -107,21 +107,21 @@ impl Callers {
         Some(identity)
     }
 
-    /// The network and lane in which a steered server listens on `address`, if it does.
-    fn way_to(&self, id: u64, address: SocketAddr) -> Option<(Arc<Network>, u16)> {
+    /// The network and slot in which a steered server listens on `address`, if it does.
+    fn network_of(&self, id: u64, address: SocketAddr) -> Option<(Arc<Network>, u16)> {
         let servers = lock(self.servers);
         let server = servers.all.get(&id)?;
         let covers = |own: SocketAddr| {
             let is_any = own.ip().is_unspecified() && own.is_ipv4() == address.is_ipv4();
             own.port() == address.port() && (is_any || own.ip() == address.ip())
         };
-        let way = (server.network.clone()?, server.relay.as_ref()?.lane.number);
+        let way = (server.network.clone()?, server.relay.as_ref()?.slot.number);
         server.addresses().any(covers).then_some(way)
     }
 
     /// Connects to a server past the steering. The socket owns its source port while it is exempt.
     fn dial(&self, id: u64, to: SocketAddr) -> io::Result<OwnedFd> {
-        let (network, lane) = self.way_to(id, to).ok_or(io::ErrorKind::NotFound)?;
+        let (network, slot) = self.network_of(id, to).ok_or(io::ErrorKind::NotFound)?;
         let socket = network.tcp_socket(network::family(to))?;
         // This fails unless the address is the host's own.
         net::bind(&socket, &SocketAddr::new(to.ip(), 0))?;
@@ -129,8 +129,8 @@ impl Callers {
         if !self.phase.is_ready() {
             lock(self.servers).early_dials.insert(from);
         }
-        let source = place_of(from, lane);
-        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(DIAL_PATIENCE))?;
+        let source = slot_address(from, slot);
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(DIAL_TIMEOUT))?;
         let sockets = &self.probes.sockets;
         let connected = (sockets.relayed.set(source, 1))
             .and_then(|()| sockets.dialling.set(source, 1))

@@ -26,7 +26,7 @@ use rustix::{
 };
 
 use super::{
-    Held, Listener, Listeners, Server, Servers,
+    Listener, Listeners, Server, ServerTable, SocketRef,
     network::{Network, plain},
     room::NO_ROOM,
 };
@@ -53,8 +53,8 @@ impl Listeners {
 
     pub fn adopt_sockets(&self, target: &Target) -> Result<()> {
         let (mut listeners, mut connections) = (HashMap::new(), Vec::new());
-        for held in sockets_of(target.pid) {
-            let Ok(socket) = copy_of(target, held.descriptor) else {
+        for socket_ref in sockets_of(target.pid) {
+            let Ok(socket) = copy_of(target, socket_ref.descriptor) else {
                 continue;
             };
             let Ok(name) = net::getsockname(&socket).map(Name::of) else {
@@ -66,17 +66,17 @@ impl Listeners {
                 let peer = net::getpeername(&socket).ok().flatten();
                 let peer = peer.and_then(|it| SocketAddr::try_from(it).ok());
                 if !peer.is_some_and(|it| lock(self.servers).early_dials.contains(&plain(it))) {
-                    connections.push((name, held.inode));
+                    connections.push((name, socket_ref.inode));
                 }
                 continue;
             }
             if matches!(name, Name::Port(_)) {
                 log_failure(
                     target.pid,
-                    self.enrol(target, held.descriptor, false).map(drop),
+                    self.enrol(target, socket_ref.descriptor, false).map(drop),
                 );
             }
-            listeners.insert(name, held.inode);
+            listeners.insert(name, socket_ref.inode);
         }
         for (name, inode) in connections {
             if let Some(listener) = listeners.get(&name) {
@@ -92,27 +92,28 @@ impl Listeners {
             return Ok(id);
         }
         let own = sockets_of(pid).into_iter().find(|it| it.inode == listener);
-        let held = own.or_else(|| self.holder_of(listener));
-        if let Some(held) = held
-            && let Some(id) = self.enrol(&Target::bare(held.pid)?, held.descriptor, true)?
+        let socket_ref = own.or_else(|| self.holder_of(listener));
+        if let Some(socket_ref) = socket_ref
+            && let Some(id) =
+                self.enrol(&Target::bare(socket_ref.pid)?, socket_ref.descriptor, true)?
         {
             return Ok(id);
         }
         let target = Target::bare(pid)?;
         let identity = self.examine_listener(&target)?;
-        let payer = subordinate::payer(identity.uid);
+        let quota_uid = subordinate::quota_uid(identity.uid);
         let mut servers = lock(self.servers);
         let is_same = |it: &Server| it.listeners.is_empty() && it.target.pid == pid;
-        let id = add(&mut servers, is_same, &target, &identity, payer, None);
-        let obstacle = held.map(|_| format!("its port could not be steered: {NO_ROOM}"));
+        let id = add(&mut servers, is_same, &target, &identity, quota_uid, None);
+        let obstacle = socket_ref.map(|_| format!("its port could not be steered: {NO_ROOM}"));
         (servers.all.entry(id)).and_modify(|server| server.obstacle = obstacle);
         self.reconsider(&mut servers, id);
         drop(servers);
-        self.ward_if_known(id);
+        self.confine_if_known(id);
         Ok(id)
     }
 
-    pub(super) fn holder_of(&self, inode: u64) -> Option<Held> {
+    pub(super) fn holder_of(&self, inode: u64) -> Option<SocketRef> {
         let mut sockets = self.scope.processes().into_iter().flat_map(sockets_of);
         sockets.find(|it| it.inode == inode)
     }
@@ -171,7 +172,7 @@ impl Listeners {
         };
         if is_named || matches!(added, Ok(Some(id)) if is_known(id)) {
             // It may be a sibling of the process that the server was first known by.
-            self.egress.ward_recognised(&identity);
+            self.egress.confine_recognised(&identity);
         }
         // In observe mode its launch has been reported already.
         if is_named && policy.mode() == Mode::Enforce {
@@ -186,13 +187,13 @@ impl Listeners {
 
     fn follow_if_enrolled(
         &self,
-        servers: &mut Servers,
+        servers: &mut ServerTable,
         listener: &Listener,
         socket: &OwnedFd,
     ) -> Result<Option<u64>> {
-        let id = servers.with_listener(listener.held.inode);
+        let id = servers.with_listener(listener.socket_ref.inode);
         if id.is_some() && !listener.addresses.is_empty() {
-            self.follow_listener(listener.held.inode, socket)?;
+            self.follow_listener(listener.socket_ref.inode, socket)?;
             self.steering.install_routes(servers);
         }
         Ok(id)
@@ -208,16 +209,16 @@ impl Listeners {
     ) -> Result<Option<u64>> {
         let port = listener.addresses.first().map(SocketAddr::port);
         let network = port.map(|_| Network::of(socket)).transpose()?;
-        let payer = subordinate::payer(identity.uid);
+        let quota_uid = subordinate::quota_uid(identity.uid);
         let servers = &mut *lock(self.servers);
         if let Some(id) = self.follow_if_enrolled(servers, &listener, socket)? {
             return Ok(Some(id));
         }
-        if !self.make_room(servers, payer, is_needed) {
+        if !self.make_room(servers, quota_uid, is_needed) {
             return Ok(None);
         }
         if port.is_some() {
-            self.follow_listener(listener.held.inode, socket)?;
+            self.follow_listener(listener.socket_ref.inode, socket)?;
         }
         let network_id = network.as_ref().map(|it| it.id);
         let is_same = |other: &Server| {
@@ -228,7 +229,7 @@ impl Listeners {
                 && other.identity.instance() == identity.instance()
                 && !other.target.has_exited()
         };
-        let id = add(servers, is_same, target, identity, payer, network);
+        let id = add(servers, is_same, target, identity, quota_uid, network);
         (servers.all.entry(id)).and_modify(|server| server.listeners.push(listener));
         self.reconsider(servers, id);
         self.steering.install_routes(servers);
@@ -248,7 +249,7 @@ impl Listeners {
     }
 
     /// A process in scope that holds the socket, which is usually the last one to have held it.
-    pub(super) fn holder(&self, last: Held) -> Option<Held> {
+    pub(super) fn holder(&self, last: SocketRef) -> Option<SocketRef> {
         let search = || self.holder_of(last.inode);
         // A daemon may fork and exit between the listing and the look, so one miss proves nothing.
         ((self.scope.contains(last.pid) && last.is_open()).then_some(last))
@@ -273,17 +274,17 @@ impl Name {
 
 /// The id of the server that `is_same` picks, or else of a new one.
 fn add(
-    servers: &mut Servers,
+    servers: &mut ServerTable,
     is_same: impl Fn(&Server) -> bool,
     target: &Target,
     identity: &Identity,
-    payer: u32,
+    quota_uid: u32,
     network: Option<Network>,
 ) -> u64 {
     if let Some((id, _)) = servers.all.iter().find(|(_, it)| is_same(it)) {
         return *id;
     }
-    let server = Server::new(target.clone(), identity.clone(), payer, network);
+    let server = Server::new(target.clone(), identity.clone(), quota_uid, network);
     let id = sessions::new_id(target.pid);
     servers.all.insert(id, server);
     id
@@ -311,7 +312,7 @@ pub(super) fn describe(pid: Pid, descriptor: i32, socket: &OwnedFd) -> std::io::
     }
     let inode = rustix::fs::fstat(socket)?.st_ino;
     Ok(Listener {
-        held: Held {
+        socket_ref: SocketRef {
             pid,
             descriptor,
             inode,
@@ -321,12 +322,12 @@ pub(super) fn describe(pid: Pid, descriptor: i32, socket: &OwnedFd) -> std::io::
     })
 }
 
-fn sockets_of(pid: Pid) -> Vec<Held> {
+fn sockets_of(pid: Pid) -> Vec<SocketRef> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd"));
     let socket = |entry: fs::DirEntry| {
         let link = fs::read_link(entry.path()).ok()?;
         let inode = link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?;
-        Some(Held {
+        Some(SocketRef {
             pid,
             descriptor: entry.file_name().to_str()?.parse().ok()?,
             inode: inode.parse().ok()?,

@@ -16,7 +16,7 @@ use std::{
 use guard_host::{messages::Order, sync::lock, sys::socket_filter};
 use rustix::{net, net::Shutdown};
 
-use super::{Held, Servers, Watched, discovery::copy_of};
+use super::{ServerTable, SocketRef, TappedConnection, discovery::copy_of};
 use crate::{
     jobs::{Jobs, Owner},
     phase::Phase,
@@ -29,14 +29,14 @@ use crate::{
 };
 
 /// For the answer to a request that the server already has.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(300);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 /// Once the caller has sent more. If no boundary shows by then, that is the rest of a request.
-const TAP_PATIENCE: Duration = Duration::from_millis(150);
+const TAP_TIMEOUT: Duration = Duration::from_millis(150);
 const MAX_NAP: Duration = Duration::from_millis(20);
 /// A connection that cannot be moved is closed after this long without a request.
 const IDLE_TIME: Duration = Duration::from_secs(1);
 /// One that is never so idle is closed between any two requests after this long.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What is known of moving one tapped connection.
 #[derive(Default)]
@@ -46,10 +46,11 @@ pub struct Diversion {
     is_under_way: bool,
 }
 
-/// Keeps the caller's next request from the server, so that even a busy connection comes to rest.
-struct Gate<'a>(&'a OwnedFd);
+/// A socket filter that keeps a caller's next request from the server, so that even a busy
+/// connection becomes idle.
+struct DataFilter<'a>(&'a OwnedFd);
 
-impl<'a> Gate<'a> {
+impl<'a> DataFilter<'a> {
     fn close(socket: &'a OwnedFd) -> Self {
         if let Err(error) = socket_filter::drop_data(socket.as_fd()) {
             log::debug!("a connection's next request cannot be held back: {error}");
@@ -58,15 +59,15 @@ impl<'a> Gate<'a> {
     }
 }
 
-impl Drop for Gate<'_> {
+impl Drop for DataFilter<'_> {
     fn drop(&mut self) {
         socket_filter::accept_data(self.0.as_fd());
     }
 }
 
-impl Servers {
+impl ServerTable {
     /// A tapped connection that is due to be moved.
-    fn unsteered(&self, inode: u64) -> Option<&Watched> {
+    fn unsteered(&self, inode: u64) -> Option<&TappedConnection> {
         let watched = self.watched.get(&inode)?;
         let is_steered = self.all.get(&watched.server)?.is_steered;
         (is_steered && watched.diversion.boundary.is_some()).then_some(watched)
@@ -80,7 +81,7 @@ pub struct Diverter {
     pub jobs: &'static Jobs,
     pub worker: &'static WorkerLink,
     pub phase: &'static Phase,
-    pub servers: &'static Mutex<Servers>,
+    pub servers: &'static Mutex<ServerTable>,
 }
 
 impl Diverter {
@@ -102,21 +103,22 @@ impl Diverter {
         }
     }
 
-    fn start_diversion(&'static self, servers: &mut Servers, inode: u64) {
+    fn start_diversion(&'static self, servers: &mut ServerTable, inode: u64) {
         let due = servers
             .unsteered(inode)
             .filter(|it| !it.diversion.is_under_way);
-        let Some((held, server)) = due.and_then(|it| Some((it.held, servers.all.get(&it.server)?)))
+        let Some((socket_ref, server)) =
+            due.and_then(|it| Some((it.socket_ref, servers.all.get(&it.server)?)))
         else {
             return;
         };
         let uid = server.identity.uid;
         (servers.watched.entry(inode)).and_modify(|it| it.diversion.is_under_way = true);
         self.jobs.spawn(Owner::Connections(uid), None, move || {
-            if let Err(error) = self.divert(held, uid) {
+            if let Err(error) = self.divert(socket_ref, uid) {
                 log::debug!(
                     "a connection of process {} stays observed: {error}",
-                    held.pid
+                    socket_ref.pid
                 );
                 // Its next boundary starts another try.
                 let mut servers = lock(self.servers);
@@ -126,36 +128,36 @@ impl Diverter {
     }
 
     /// Returns once the connection has been moved or closed, or is no longer due to be.
-    fn divert(&'static self, held: Held, uid: u32) -> Result<()> {
-        let target = Target::bare(held.pid)?;
-        (self.scope.contains(held.pid) && held.is_open())
+    fn divert(&'static self, socket_ref: SocketRef, uid: u32) -> Result<()> {
+        let target = Target::bare(socket_ref.pid)?;
+        (self.scope.contains(socket_ref.pid) && socket_ref.is_open())
             .then_some(())
             .ok_or(Error::Gone)?;
-        let socket = Arc::new(copy_of(&target, held.descriptor)?);
-        (rustix::fs::fstat(&socket)?.st_ino == held.inode)
+        let socket = Arc::new(copy_of(&target, socket_ref.descriptor)?);
+        (rustix::fs::fstat(&socket)?.st_ino == socket_ref.inode)
             .then_some(())
             .ok_or(Error::Gone)?;
         loop {
-            let gate = Gate::close(&socket);
-            if self.await_boundary(held, &socket) {
+            let filter = DataFilter::close(&socket);
+            if self.await_boundary(socket_ref, &socket) {
                 let (target, copy, (sender, outcome)) =
                     (target.clone(), Arc::clone(&socket), mpsc::channel());
                 self.jobs
-                    .run_as(Owner::Processes(uid), Some(held.pid), move || {
-                        drop(sender.send(self.move_to_relay(&target, held.inode, &copy)));
+                    .run_as(Owner::Processes(uid), Some(socket_ref.pid), move || {
+                        drop(sender.send(self.move_to_relay(&target, socket_ref.inode, &copy)));
                     });
                 match outcome.recv().unwrap_or(Err(Error::Gone)) {
                     Ok(()) | Err(Error::Gone) => return Ok(()),
                     Err(Error::RanOn) => {}
                     Err(error) => {
-                        drop(gate);
-                        self.close_when_idle(held, &socket);
+                        drop(filter);
+                        self.close_when_idle(socket_ref, &socket);
                         return Err(error);
                     }
                 }
             }
-            drop(gate);
-            if self.rests_until_next_boundary(held.inode) {
+            drop(filter);
+            if self.rests_until_next_boundary(socket_ref.inode) {
                 return Ok(());
             }
         }
@@ -165,13 +167,15 @@ impl Diverter {
     fn rests_until_next_boundary(&self, inode: u64) -> bool {
         let mut servers = lock(self.servers);
         let rests = self.boundary_in(&servers, inode).is_none()
-            || !servers.unsteered(inode).is_some_and(|it| it.held.is_open());
+            || !servers
+                .unsteered(inode)
+                .is_some_and(|it| it.socket_ref.is_open());
         (servers.watched.entry(inode)).and_modify(|it| it.diversion.is_under_way = !rests);
         rests
     }
 
     /// The offsets, if the server has read and written nothing since its last answer.
-    fn boundary_in(&self, servers: &Servers, inode: u64) -> Option<[u64; 2]> {
+    fn boundary_in(&self, servers: &ServerTable, inode: u64) -> Option<[u64; 2]> {
         let watched = servers.unsteered(inode)?;
         let offsets = self.probes.sockets.offsets(inode, watched.stream);
         offsets.filter(|_| offsets == watched.diversion.boundary)
@@ -182,19 +186,19 @@ impl Diverter {
     }
 
     /// The copy of its socket keeps it open, so whoever holds one asks this often.
-    fn is_due(&self, held: Held) -> bool {
-        held.is_open() && lock(self.servers).unsteered(held.inode).is_some()
+    fn is_due(&self, socket_ref: SocketRef) -> bool {
+        socket_ref.is_open() && lock(self.servers).unsteered(socket_ref.inode).is_some()
     }
 
-    fn await_boundary(&self, held: Held, socket: &OwnedFd) -> bool {
+    fn await_boundary(&self, socket_ref: SocketRef, socket: &OwnedFd) -> bool {
         let drops = || socket_filter::drops(socket.as_fd()).ok();
         let (start, before, mut has_sent) = (Instant::now(), drops(), None);
-        while self.is_due(held) && start.elapsed() < ANSWER_PATIENCE {
-            if self.boundary(held.inode).is_some() {
+        while self.is_due(socket_ref) && start.elapsed() < ANSWER_TIMEOUT {
+            if self.boundary(socket_ref.inode).is_some() {
                 return true;
             }
             if drops() != before
-                && has_sent.get_or_insert_with(Instant::now).elapsed() > TAP_PATIENCE
+                && has_sent.get_or_insert_with(Instant::now).elapsed() > TAP_TIMEOUT
             {
                 break;
             }
@@ -234,15 +238,15 @@ impl Diverter {
     }
 
     /// As a server does with a connection that is kept alive, which every caller must expect.
-    fn close_when_idle(&self, held: Held, socket: &OwnedFd) {
+    fn close_when_idle(&self, socket_ref: SocketRef, socket: &OwnedFd) {
         let start = Instant::now();
         let mut last = (None, start);
-        while self.is_due(held) {
+        while self.is_due(socket_ref) {
             let is_quiet = rustix::io::ioctl_fionread(socket) == Ok(0);
-            let boundary = self.boundary(held.inode).filter(|_| is_quiet);
-            if boundary.is_none() || (boundary != last.0 && start.elapsed() < CLOSE_PATIENCE) {
+            let boundary = self.boundary(socket_ref.inode).filter(|_| is_quiet);
+            if boundary.is_none() || (boundary != last.0 && start.elapsed() < CLOSE_TIMEOUT) {
                 last = (boundary, Instant::now());
-            } else if last.1.elapsed() >= IDLE_TIME || start.elapsed() >= CLOSE_PATIENCE {
+            } else if last.1.elapsed() >= IDLE_TIME || start.elapsed() >= CLOSE_TIMEOUT {
                 // It fails only if the caller has closed it.
                 let _ = net::shutdown(socket, Shutdown::Both);
                 return;

@@ -22,9 +22,9 @@ use guard_common::Interest;
 use guard_engine::{Launch, Mode, Policy};
 use guard_host::{identity::Identity, messages::Order, sync::lock, wakeup::Wakeup};
 pub use steering::Steering;
-use steering::{Lanes, Relay};
-pub use table::Servers;
-use table::{Held, Listener, Server, Watched};
+use steering::{NetnsSlots, RelayListener};
+pub use table::ServerTable;
+use table::{Listener, Server, SocketRef, TappedConnection};
 pub use watching::SocketWatcher;
 
 use crate::{
@@ -48,8 +48,8 @@ pub struct Listeners {
     pub store: &'static Store,
     pub worker: &'static WorkerLink,
     pub policy: &'static PolicyInForce,
-    pub sweep_bell: &'static Wakeup,
-    pub servers: &'static Mutex<Servers>,
+    pub sweep_wakeup: &'static Wakeup,
+    pub servers: &'static Mutex<ServerTable>,
     pub egress: &'static Egress,
     pub tap_ring: &'static TapRing,
     pub failures: &'static Failures,
@@ -67,11 +67,11 @@ impl Listeners {
         self.steering.install_routes(&mut servers);
         drop(servers);
         self.diverter.divert_connections();
-        ids.iter().for_each(|id| self.ward_if_known(*id));
+        ids.iter().for_each(|id| self.confine_if_known(*id));
     }
 
     /// It may have to read the server's files, so `servers` is not locked meanwhile.
-    fn ward_if_known(&self, id: u64) {
+    fn confine_if_known(&self, id: u64) {
         let servers = lock(self.servers);
         let is_due =
             |it: &&Server| it.is_known && servers.policy.is_some() && !it.target.has_exited();
@@ -81,28 +81,28 @@ impl Listeners {
             .filter(is_due)
             .map(|it| it.identity.clone());
         drop(servers);
-        identity.inspect(|it| self.egress.ward_recognised(it));
+        identity.inspect(|it| self.egress.confine_recognised(it));
     }
 
     /// Brings the tap and the relay in line with what is known of a server. Routes come next, and
-    /// then [`Self::ward_if_known`].
-    fn reconsider(&self, servers: &mut Servers, id: u64) {
+    /// then [`Self::confine_if_known`].
+    fn reconsider(&self, servers: &mut ServerTable, id: u64) {
         let Some(server) = servers.all.get_mut(&id) else {
             return;
         };
-        self.sweep_bell.ring();
+        self.sweep_wakeup.wake();
         let policy = servers.policy.as_deref();
         let is_named = policy.is_some_and(|it| server.identity.name_under(it).is_program);
         server.is_known = is_named || server.is_recognised;
         let enforced = policy.filter(|it| server.is_known && it.mode() == Mode::Enforce);
         if let Some(policy) = enforced {
-            self.prepare_relay(policy, id, server, &mut servers.lanes);
+            self.prepare_relay(policy, id, server, &mut servers.slots);
         } else if server.is_steered {
             self.worker.tell(&Order::Retire { server: id }, &[]);
         }
         server.is_steered = enforced.is_some() && server.relay.is_some();
         if server.is_known || server.relay.is_some() {
-            self.keep_server(id, server);
+            self.store_server(id, server);
         }
         let known = guard_common::Listener {
             interest: match policy {
@@ -111,14 +111,14 @@ impl Listeners {
                 Some(_) if self.probes.is_named_only => Interest::NONE,
                 Some(_) => Interest::IF_MARKED,
             },
-            lane: server.relay.as_ref().map_or(0, |it| it.lane.number.into()),
+            slot: server.relay.as_ref().map_or(0, |it| it.slot.number.into()),
         };
         for listener in &server.listeners {
             if let Err(error) = self
                 .probes
                 .sockets
                 .listeners
-                .set(listener.held.inode, known)
+                .set(listener.socket_ref.inode, known)
             {
                 log::warn!("too many sockets listen to follow them all: {error}");
             }
@@ -148,7 +148,7 @@ impl Listeners {
                 format!("its package is not known, so its own rules may not apply: {failure}");
             self.note_unguarded(&policy, &target, &identity, &cause);
         }
-        self.ward_if_known(id);
+        self.confine_if_known(id);
         // Any caller can make a proxy, or a server that echoes, seem to serve MCP.
         let is_sure = identity.sounds_like_a_server() || identity.name_under(&policy).is_program;
         self.refuse_if_denied(&target, &identity, is_sure);
@@ -160,7 +160,7 @@ impl Listeners {
         let mut servers = lock(self.servers);
         let server = servers.all.get_mut(&id)?;
         (server.identity, server.callers) = (identity.clone(), HashMap::new());
-        self.keep_server(id, server);
+        self.store_server(id, server);
         Some(identity)
     }
 
@@ -179,7 +179,7 @@ impl Listeners {
     }
 
     /// Gives a new worker the relays' listeners. Tapped connections start afresh.
-    pub fn hand_over_servers(&self, servers: &mut Servers) {
+    pub fn hand_over_servers(&self, servers: &mut ServerTable) {
         for (id, server) in &servers.all {
             (server.relay.iter()).for_each(|relay| self.hand_over_relay(*id, relay));
         }
@@ -190,15 +190,15 @@ impl Listeners {
         lock(self.servers).end_watches(self.probes, self.worker, |_| true);
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Servers> {
+    pub fn lock(&self) -> MutexGuard<'_, ServerTable> {
         lock(self.servers)
     }
 
-    fn prepare_relay(&self, policy: &Policy, id: u64, server: &mut Server, lanes: &mut Lanes) {
+    fn prepare_relay(&self, policy: &Policy, id: u64, server: &mut Server, slots: &mut NetnsSlots) {
         let Some(network) = server.network.as_ref().filter(|_| server.relay.is_none()) else {
             return;
         };
-        match self.steering.open_relay(network, server.payer, lanes) {
+        match self.steering.open_relay(network, server.quota_uid, slots) {
             Ok(relay) => {
                 self.hand_over_relay(id, &relay);
                 (server.relay, server.obstacle) = (Some(relay), None);
@@ -213,7 +213,7 @@ impl Listeners {
         }
     }
 
-    fn hand_over_relay(&self, server: u64, relay: &Relay) {
+    fn hand_over_relay(&self, server: u64, relay: &RelayListener) {
         let order = Order::Steer { server };
         self.worker.tell(&order, &[relay.socket.as_fd()]);
     }

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use guard_common::Place;
+use guard_common::SlotAddress;
 pub use guard_host::socket_owner::plain;
 use guard_host::socket_owner::{Owner, by_netlink, by_procfs};
 use rustix::{
@@ -16,6 +16,7 @@ use rustix::{
     thread::{LinkNameSpaceType, move_into_link_name_space},
 };
 
+/// The network namespace that a server listens in.
 pub struct Network {
     pub namespace: OwnedFd,
     pub id: u64,
@@ -68,18 +69,18 @@ pub fn family(address: SocketAddr) -> AddressFamily {
     }
 }
 
-pub fn address_of(place: Place) -> SocketAddr {
+pub fn address_of(place: SlotAddress) -> SocketAddr {
     plain((Ipv6Addr::from(place.address), place.port).into())
 }
 
-pub fn place_of(address: SocketAddr, lane: u16) -> Place {
+pub fn slot_address(address: SocketAddr, slot: u16) -> SlotAddress {
     let ip = match address {
         SocketAddr::V4(it) => it.ip().to_ipv6_mapped(),
         SocketAddr::V6(it) => *it.ip(),
     };
-    Place {
+    SlotAddress {
         address: ip.octets(),
         port: address.port(),
-        lane,
+        slot,
     }
 }

@@ -4,21 +4,26 @@ use guard_engine::{Mode, OnFailure, Policy, sanitised};
 use guard_host::{identity::Identity, quota::Quota};
 use rustix::process::Signal;
 
-use super::{Listeners, Server, Servers};
+use super::{Listeners, Server, ServerTable};
 use crate::target::Target;
 
 pub const NO_ROOM: &str = "its user, or the host, has too many listening servers";
 
 impl Listeners {
-    /// Whether the tables can take one more listener of `payer`'s.
+    /// Whether the tables can take one more listener of `quota_uid`'s.
     ///
     /// If it `is_needed`, idle listeners of what is no known server give way. Their traffic brings
     /// them back.
-    pub(super) fn make_room(&self, servers: &mut Servers, payer: u32, is_needed: bool) -> bool {
+    pub(super) fn make_room(
+        &self,
+        servers: &mut ServerTable,
+        quota_uid: u32,
+        is_needed: bool,
+    ) -> bool {
         loop {
             let (mut mine, mut total) = (1, 1);
             for server in servers.all.values() {
-                mine += server.listeners.len() * usize::from(server.payer == payer);
+                mine += server.listeners.len() * usize::from(server.quota_uid == quota_uid);
                 total += server.listeners.len();
             }
             let fits = Quota::LISTENERS.admits(mine, total);
@@ -29,18 +34,24 @@ impl Listeners {
             let is_spare = |(id, it): &(&u64, &mut Server)| {
                 !it.is_known
                     && !it.listeners.is_empty()
-                    && (may_take_from_others || it.payer == payer)
+                    && (may_take_from_others || it.quota_uid == quota_uid)
                     && !servers.watched.values().any(|it| it.server == **id)
             };
             let spare = servers.all.iter_mut().filter(is_spare);
-            let Some((_, evicted)) = spare.max_by_key(|(_, it)| it.payer == payer) else {
+            let Some((_, evicted)) = spare.max_by_key(|(_, it)| it.quota_uid == quota_uid) else {
                 return false;
             };
             for listener in evicted.listeners.drain(..) {
-                self.probes.sockets.listening.remove(listener.held.inode);
-                self.probes.sockets.listeners.remove(listener.held.inode);
+                self.probes
+                    .sockets
+                    .listening
+                    .remove(listener.socket_ref.inode);
+                self.probes
+                    .sockets
+                    .listeners
+                    .remove(listener.socket_ref.inode);
             }
-            self.sweep_bell.ring();
+            self.sweep_wakeup.wake();
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Context;
-use guard_common::{Interest, LANES, Place, Route};
+use guard_common::{Interest, NETNS_SLOTS, Route, SlotAddress};
 use guard_host::{quota::Quota, sys};
 use rustix::{
     net,
@@ -16,9 +16,9 @@ use rustix::{
 };
 
 use super::{
-    Servers,
-    network::{Network, place_of},
-    stored::KeptLane,
+    ServerTable,
+    network::{Network, slot_address},
+    stored::StoredSlot,
 };
 use crate::{probes::Probes, sessions, store, store::Store};
 
@@ -26,32 +26,32 @@ use crate::{probes::Probes, sessions, store, store::Store};
 const BACKLOG: i32 = 4096;
 
 /// The steering program of one network namespace.
-pub struct Lane {
+pub struct NetnsSlot {
     pub number: u16,
-    /// Whose share it takes. The lane of the agent's own namespace is nobody's, and always to be had.
-    payer: Option<u32>,
+    /// Whose share it takes. The slot of the agent's own namespace is nobody's, and always to be had.
+    quota_uid: Option<u32>,
     link: Arc<OwnedFd>,
     /// Where the link is kept, and under which id.
-    kept: (&'static Store, u64),
+    stored: (&'static Store, u64),
 }
 
-impl Drop for Lane {
+impl Drop for NetnsSlot {
     fn drop(&mut self) {
         // Its number may go to another namespace before the store has closed its copy.
         let _ = sys::bpf::detach(self.link.as_fd());
-        self.kept.0.remove::<KeptLane>(self.kept.1);
+        self.stored.0.remove::<StoredSlot>(self.stored.1);
     }
 }
 
 /// The relay's listener for one server. It is held here too, so that callers wait for a new worker.
-pub struct Relay {
+pub struct RelayListener {
     pub socket: Arc<OwnedFd>,
     pub inode: u64,
-    pub lane: Arc<Lane>,
+    pub slot: Arc<NetnsSlot>,
 }
 
-/// By network namespace.
-pub type Lanes = HashMap<u64, Weak<Lane>>;
+/// The steering programs in use, by network namespace.
+pub type NetnsSlots = HashMap<u64, Weak<NetnsSlot>>;
 
 /// Makes the relay's listeners, and the kernel's routes to them.
 pub struct Steering {
@@ -63,9 +63,9 @@ impl Steering {
     pub(super) fn open_relay(
         &self,
         network: &Network,
-        payer: u32,
-        lanes: &mut Lanes,
-    ) -> anyhow::Result<Relay> {
+        quota_uid: u32,
+        slots: &mut NetnsSlots,
+    ) -> anyhow::Result<RelayListener> {
         // One that takes both families, unless the kernel has no IPv6.
         let (socket, address) = match network.tcp_socket(AddressFamily::INET6) {
             Ok(socket) => {
@@ -83,78 +83,79 @@ impl Steering {
         // Its connections have the server's port, and must not keep a restarted server from it.
         sockopt::set_socket_reuseaddr(&socket, true)?;
         net::listen(&socket, BACKLOG)?;
-        self.relay_on(socket.into(), network, payer, lanes)
+        self.relay_on(socket.into(), network, quota_uid, slots)
     }
 
     pub(super) fn relay_on(
         &self,
         socket: Arc<OwnedFd>,
         network: &Network,
-        payer: u32,
-        lanes: &mut Lanes,
-    ) -> anyhow::Result<Relay> {
-        let lane = self.lane_for(network, payer, lanes)?;
+        quota_uid: u32,
+        slots: &mut NetnsSlots,
+    ) -> anyhow::Result<RelayListener> {
+        let slot = self.slot_for(network, quota_uid, slots)?;
         let inode = rustix::fs::fstat(&socket)?.st_ino;
         self.probes.sockets.add_relay(inode, socket.as_fd())?;
         // The worker may be in the scope.
         let (interest, sockets) = (Interest::NONE, &self.probes.sockets);
-        (sockets.listeners).set(inode, guard_common::Listener { interest, lane: 0 })?;
-        Ok(Relay {
+        (sockets.listeners).set(inode, guard_common::Listener { interest, slot: 0 })?;
+        Ok(RelayListener {
             socket,
             inode,
-            lane,
+            slot,
         })
     }
 
-    fn lane_for(
+    fn slot_for(
         &self,
         network: &Network,
-        payer: u32,
-        lanes: &mut Lanes,
-    ) -> anyhow::Result<Arc<Lane>> {
-        if let Some(lane) = lanes.get(&network.id).and_then(Weak::upgrade) {
-            return Ok(lane);
+        quota_uid: u32,
+        slots: &mut NetnsSlots,
+    ) -> anyhow::Result<Arc<NetnsSlot>> {
+        if let Some(slot) = slots.get(&network.id).and_then(Weak::upgrade) {
+            return Ok(slot);
         }
-        lanes.retain(|_, lane| lane.strong_count() > 0);
-        let taken: Vec<_> = lanes.values().filter_map(Weak::upgrade).collect();
-        let number = (1..=LANES).find(|number| taken.iter().all(|it| it.number != *number));
-        let payer = (!network.is_own()?).then_some(payer);
-        let total = taken.iter().filter(|it| it.payer.is_some()).count() + 1;
+        slots.retain(|_, slot| slot.strong_count() > 0);
+        let taken: Vec<_> = slots.values().filter_map(Weak::upgrade).collect();
+        let number = (1..=NETNS_SLOTS).find(|number| taken.iter().all(|it| it.number != *number));
+        let quota_uid = (!network.is_own()?).then_some(quota_uid);
+        let total = taken.iter().filter(|it| it.quota_uid.is_some()).count() + 1;
         // Root's containers may well need them all.
-        let mine = match payer {
+        let mine = match quota_uid {
             Some(0) => 0,
-            _ => taken.iter().filter(|it| it.payer == payer).count() + 1,
+            _ => taken.iter().filter(|it| it.quota_uid == quota_uid).count() + 1,
         };
-        let number = (number.filter(|_| payer.is_none() || Quota::LANES.admits(mine, total)))
-            .context("its user, or the host, has too many network namespaces steered")?;
-        let link = self.probes.attach_lane(number, network.namespace.as_fd());
+        let number = (number
+            .filter(|_| quota_uid.is_none() || Quota::NETNS_SLOTS.admits(mine, total)))
+        .context("its user, or the host, has too many network namespaces steered")?;
+        let link = self.probes.attach_slot(number, network.namespace.as_fd());
         let link = Arc::new(link.context("the kernel refused the steering program")?);
         let id = sessions::new_id(nix::unistd::Pid::this());
         self.store
-            .put(id, &KeptLane {}, store::contents([("link", &link)]));
-        let kept = (self.store, id);
-        let lane = Arc::new(Lane {
+            .put(id, &StoredSlot {}, store::contents([("link", &link)]));
+        let stored = (self.store, id);
+        let slot = Arc::new(NetnsSlot {
             number,
-            payer,
+            quota_uid,
             link,
-            kept,
+            stored,
         });
-        lanes.insert(network.id, Arc::downgrade(&lane));
-        Ok(lane)
+        slots.insert(network.id, Arc::downgrade(&slot));
+        Ok(slot)
     }
 
     /// Makes the kernel's routes those of the servers that are steered.
-    pub(super) fn install_routes(&self, servers: &mut Servers) {
+    pub(super) fn install_routes(&self, servers: &mut ServerTable) {
         let sockets = &self.probes.sockets;
-        let mut wanted: HashMap<Place, Vec<_>> = HashMap::new();
+        let mut wanted: HashMap<SlotAddress, Vec<_>> = HashMap::new();
         for server in servers.all.values().filter(|it| it.is_steered) {
             let Some(relay) = &server.relay else { continue };
             // Another program may have the same address on another device.
             for listener in server.listeners.iter().filter(|it| !it.is_bound_to_device) {
-                let inode = listener.held.inode;
+                let inode = listener.socket_ref.inode;
                 let is_live = sockets.listening.get(inode) == Some(1);
                 for address in &listener.addresses {
-                    let claims = wanted.entry(place_of(*address, relay.lane.number));
+                    let claims = wanted.entry(slot_address(*address, relay.slot.number));
                     claims.or_default().push((!is_live, relay.inode, inode));
                 }
             }

@@ -10,43 +10,43 @@ use guard_host::{
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::{Held, Listeners, Server, Servers, discovery, network::Network};
+use super::{Listeners, Server, ServerTable, SocketRef, discovery, network::Network};
 use crate::{
     store,
-    store::{Parcel, Record},
-    target::{Birth, Target},
+    store::{Record, StoreEntry},
+    target::{ProcessKey, Target},
 };
 
-/// With it goes the relay's listener, if it has one.
+/// A listening server, as the next supervisor gets it. The relay's listener is stored with it.
 #[derive(Serialize, Deserialize)]
-pub struct KeptServer {
-    process: Birth,
+pub struct StoredServer {
+    process: ProcessKey,
     identity: Identity,
     is_recognised: bool,
     /// The process, descriptor and inode of each.
     listeners: Vec<(i32, i32, u64)>,
 }
 
-/// With it goes the link of a steering program.
+/// Stored with the link of one steering program.
 #[derive(Serialize, Deserialize)]
-pub struct KeptLane {}
+pub struct StoredSlot {}
 
-impl Record for KeptServer {
+impl Record for StoredServer {
     const KIND: &str = "listening server";
 }
 
-impl Record for KeptLane {
+impl Record for StoredSlot {
     const KIND: &str = "steering program";
 }
 
 impl Listeners {
-    pub(super) fn keep_server(&self, id: u64, server: &Server) {
-        let held = server.listeners.iter().map(|it| it.held);
-        let record = KeptServer {
-            process: server.target.birth(),
+    pub(super) fn store_server(&self, id: u64, server: &Server) {
+        let socket_ref = server.listeners.iter().map(|it| it.socket_ref);
+        let record = StoredServer {
+            process: server.target.key(),
             identity: server.identity.clone(),
             is_recognised: server.is_recognised,
-            listeners: held
+            listeners: socket_ref
                 .map(|it| (it.pid.as_raw(), it.descriptor, it.inode))
                 .collect(),
         };
@@ -57,67 +57,74 @@ impl Listeners {
     /// Puts the policy in force for listening servers, and returns the ids of those that were kept.
     pub fn restore_servers(&self) -> Vec<u64> {
         let policy = self.policy.get();
-        let kept = self.store.all::<KeptServer>();
-        let payers = Vec::from_iter(
-            kept.iter()
-                .map(|it| subordinate::payer(it.record.identity.uid)),
+        let stored = self.store.all::<StoredServer>();
+        let quota_uids = Vec::from_iter(
+            stored
+                .iter()
+                .map(|it| subordinate::quota_uid(it.record.identity.uid)),
         );
-        // Held until the old lanes have gone, which would steer the relay's own connections.
+        // Held until the old slots have gone, which would steer the relay's own connections.
         let mut locked = lock(self.servers);
         let servers = &mut *locked;
         servers.policy = Some(policy);
-        let old_lanes = self.store.all::<KeptLane>();
-        for (kept, payer) in kept.into_iter().zip(payers) {
-            let id = kept.id;
-            if let Err(error) = self.restore_server(servers, kept, payer) {
+        let old_slots = self.store.all::<StoredSlot>();
+        for (stored, quota_uid) in stored.into_iter().zip(quota_uids) {
+            let id = stored.id;
+            if let Err(error) = self.restore_server(servers, stored, quota_uid) {
                 log::warn!("cannot go on steering a server: {error:#}");
             }
             if !servers.all.contains_key(&id) {
-                self.store.remove::<KeptServer>(id);
+                self.store.remove::<StoredServer>(id);
             }
         }
         self.steering.install_routes(servers);
-        for lane in old_lanes {
-            for link in lane.contents.values() {
+        for slot in old_slots {
+            for link in slot.contents.values() {
                 // It fails only for a namespace that has gone.
                 let _ = sys::bpf::detach(link.as_fd());
             }
-            self.store.remove::<KeptLane>(lane.id);
+            self.store.remove::<StoredSlot>(slot.id);
         }
         let ids = Vec::from_iter(servers.all.keys().copied());
         drop(locked);
-        ids.iter().for_each(|id| self.ward_if_known(*id));
+        ids.iter().for_each(|id| self.confine_if_known(*id));
         ids
     }
 
     fn restore_server(
         &self,
-        servers: &mut Servers,
-        kept: Parcel<KeptServer>,
-        payer: u32,
+        servers: &mut ServerTable,
+        stored: StoreEntry<StoredServer>,
+        quota_uid: u32,
     ) -> anyhow::Result<()> {
-        let Parcel {
+        let StoreEntry {
             id,
             record,
             mut contents,
-        } = kept;
-        let mut server = Server::new(record.process.find_or_gone()?, record.identity, payer, None);
+        } = stored;
+        let mut server = Server::new(
+            record.process.find_or_gone()?,
+            record.identity,
+            quota_uid,
+            None,
+        );
         server.is_recognised = record.is_recognised;
         for (pid, descriptor, inode) in record.listeners {
-            let held = self.holder(Held {
+            let socket_ref = self.holder(SocketRef {
                 pid: Pid::from_raw(pid),
                 descriptor,
                 inode,
             });
-            let found = held.and_then(
-                |Held {
+            let found = socket_ref.and_then(
+                |SocketRef {
                      pid, descriptor, ..
                  }| {
                     let socket = discovery::copy_of(&Target::bare(pid).ok()?, descriptor).ok()?;
                     Some((discovery::describe(pid, descriptor, &socket).ok()?, socket))
                 },
             );
-            let Some((listener, socket)) = found.filter(|(it, _)| it.held.inode == inode) else {
+            let Some((listener, socket)) = found.filter(|(it, _)| it.socket_ref.inode == inode)
+            else {
                 continue;
             };
             if !listener.addresses.is_empty() {
@@ -132,7 +139,7 @@ impl Listeners {
         if let (Some(socket), Some(network)) = (contents.remove("relay"), &server.network) {
             let relay = self
                 .steering
-                .relay_on(socket, network, payer, &mut servers.lanes)?;
+                .relay_on(socket, network, quota_uid, &mut servers.slots)?;
             self.hand_over_relay(id, &relay);
             server.relay = Some(relay);
         }

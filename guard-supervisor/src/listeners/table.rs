@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use guard_common::Place;
+use guard_common::SlotAddress;
 use guard_engine::Policy;
 use guard_host::{identity::Identity, messages::Order};
 use nix::unistd::Pid;
@@ -15,27 +15,28 @@ use nix::unistd::Pid;
 use super::{
     diversion,
     network::Network,
-    steering::{Lanes, Relay},
+    steering::{NetnsSlots, RelayListener},
 };
 use crate::{probes::Probes, target::Target, worker_link::WorkerLink};
 
 /// A socket as one process holds it. A copy here would keep it open.
 #[derive(Clone, Copy)]
-pub(super) struct Held {
+pub(super) struct SocketRef {
     pub(super) pid: Pid,
     pub(super) descriptor: i32,
     pub(super) inode: u64,
 }
 
-impl Held {
+impl SocketRef {
     pub(super) fn is_open(self) -> bool {
         let link = std::fs::read_link(format!("/proc/{}/fd/{}", self.pid, self.descriptor));
         link.is_ok_and(|link| link.as_os_str() == format!("socket:[{}]", self.inode).as_str())
     }
 }
 
+/// One listening socket of a server.
 pub(super) struct Listener {
-    pub(super) held: Held,
+    pub(super) socket_ref: SocketRef,
     /// None for a Unix socket, and two for one that takes both IPv4 and IPv6.
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) is_bound_to_device: bool,
@@ -46,7 +47,7 @@ pub(super) struct Server {
     pub(super) target: Target,
     pub(super) identity: Identity,
     /// Whose share of the kernel's tables it takes.
-    pub(super) payer: u32,
+    pub(super) quota_uid: u32,
     pub(super) network: Option<Arc<Network>>,
     pub(super) listeners: Vec<Listener>,
     /// The policy names it, or its traffic has shown it to serve MCP.
@@ -54,7 +55,7 @@ pub(super) struct Server {
     pub(super) is_recognised: bool,
     pub(super) has_been_watched: bool,
     /// Made when it is first steered, and kept for the connections that are on their way.
-    pub(super) relay: Option<Relay>,
+    pub(super) relay: Option<RelayListener>,
     pub(super) is_steered: bool,
     /// Why it could not be steered.
     pub(super) obstacle: Option<String>,
@@ -67,13 +68,13 @@ impl Server {
     pub(super) fn new(
         target: Target,
         identity: Identity,
-        payer: u32,
+        quota_uid: u32,
         network: Option<Network>,
     ) -> Self {
         Self {
             target,
             identity,
-            payer,
+            quota_uid,
             network: network.map(Arc::new),
             listeners: Vec::new(),
             is_known: false,
@@ -93,8 +94,8 @@ impl Server {
 }
 
 /// A connection that the tap copies.
-pub(super) struct Watched {
-    pub(super) held: Held,
+pub(super) struct TappedConnection {
+    pub(super) socket_ref: SocketRef,
     pub(super) stream: u64,
     pub(super) server: u64,
     pub(super) is_unix: bool,
@@ -103,22 +104,27 @@ pub(super) struct Watched {
 
 /// Every listening server in scope, with what the kernel has been told of them.
 #[derive(Default)]
-pub struct Servers {
+pub struct ServerTable {
     /// `None` until the agent has started, and once it is leaving.
     pub(super) policy: Option<Arc<Policy>>,
     pub(super) all: HashMap<u64, Server>,
     /// By inode.
-    pub(super) watched: HashMap<u64, Watched>,
-    pub(super) lanes: Lanes,
-    pub(super) routes: HashSet<Place>,
+    pub(super) watched: HashMap<u64, TappedConnection>,
+    pub(super) slots: NetnsSlots,
+    pub(super) routes: HashSet<SlotAddress>,
     /// The sources of the relay's connections during start-up, which the adoption of a server's
     /// sockets must not take for callers'.
     pub(super) early_dials: HashSet<std::net::SocketAddr>,
 }
 
-impl Servers {
+impl ServerTable {
     pub(super) fn with_listener(&self, inode: u64) -> Option<u64> {
-        let has_it = |server: &Server| server.listeners.iter().any(|it| it.held.inode == inode);
+        let has_it = |server: &Server| {
+            server
+                .listeners
+                .iter()
+                .any(|it| it.socket_ref.inode == inode)
+        };
         (self.all.iter()).find_map(|(id, server)| has_it(server).then_some(*id))
     }
 
@@ -144,9 +150,9 @@ impl Servers {
         &mut self,
         probes: &Probes,
         worker: &WorkerLink,
-        is_over: impl Fn(Held) -> bool,
+        is_over: impl Fn(SocketRef) -> bool,
     ) {
-        for (inode, watched) in self.watched.extract_if(|_, it| is_over(it.held)) {
+        for (inode, watched) in self.watched.extract_if(|_, it| is_over(it.socket_ref)) {
             let session = watched.stream;
             probes.sockets.stop_copying(inode, session);
             worker.tell(&Order::Forget { session }, &[]);

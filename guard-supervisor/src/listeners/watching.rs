@@ -18,7 +18,8 @@ use guard_host::{
 use nix::unistd::Pid;
 
 use super::{
-    Callers, Held, Listeners, Servers, Steering, Watched, network::address_of, stored::KeptServer,
+    Callers, Listeners, ServerTable, SocketRef, Steering, TappedConnection, network::address_of,
+    stored::StoredServer,
 };
 use crate::{
     jobs::{Jobs, Owner},
@@ -38,9 +39,9 @@ pub struct SocketWatcher {
     pub jobs: &'static Jobs,
     pub store: &'static Store,
     pub worker: &'static WorkerLink,
-    pub upkeep_bell: &'static Wakeup,
-    pub sweep_bell: &'static Wakeup,
-    pub servers: &'static Mutex<Servers>,
+    pub upkeep_wakeup: &'static Wakeup,
+    pub sweep_wakeup: &'static Wakeup,
+    pub servers: &'static Mutex<ServerTable>,
     pub tap_ring: &'static TapRing,
     pub steering: &'static Steering,
     pub callers: &'static Callers,
@@ -61,7 +62,7 @@ impl SocketWatcher {
                     // One that is dropped is found by its traffic.
                     let note = move || self.listeners.note_listener(pid, descriptor);
                     self.jobs
-                        .spawn_errand(Owner::of(Some(pid)), (pid, descriptor), note);
+                        .spawn_once(Owner::of(Some(pid)), (pid, descriptor), note);
                 }
                 Some(_) => {}
                 None => self.await_sockets(due, &holders),
@@ -69,7 +70,7 @@ impl SocketWatcher {
             let has_closed = event.is_some_and(|event| event.change == Change::CLOSED);
             let next = *due.get_or_insert_with(|| Instant::now() + SWEEP_INTERVAL);
             if has_closed || next <= Instant::now() {
-                self.sweep_bell.silence();
+                self.sweep_wakeup.reset();
                 self.sweep();
                 let found = self.holders_if_settled();
                 due = found.is_none().then(|| Instant::now() + SWEEP_INTERVAL);
@@ -80,7 +81,7 @@ impl SocketWatcher {
 
     /// Waits for an event, and for the next sweep or else for a reason to have one.
     fn await_sockets(&self, due: Option<Instant>, holders: &[Arc<OwnedFd>]) {
-        let reasons = (holders.iter().map(AsFd::as_fd)).chain([self.sweep_bell.as_fd()]);
+        let reasons = (holders.iter().map(AsFd::as_fd)).chain([self.sweep_wakeup.as_fd()]);
         let reasons = reasons.filter(|_| due.is_none());
         let left = due.map(|due| due.saturating_duration_since(Instant::now()));
         first_readable(reasons.chain([self.probes.sockets.waker.as_fd()]), left);
@@ -89,17 +90,21 @@ impl SocketWatcher {
     /// The pidfds of those who hold the listeners. `None` if a socket could close with no word.
     fn holders_if_settled(&self) -> Option<Vec<Arc<OwnedFd>>> {
         let (servers, sockets) = (lock(self.servers), &self.probes.sockets);
-        let is_followed = |it: &Watched| !it.is_unix && sockets.follows(it.held.inode);
+        let is_followed =
+            |it: &TappedConnection| !it.is_unix && sockets.follows(it.socket_ref.inode);
         servers.watched.values().all(is_followed).then_some(())?;
         let listeners = servers.all.values().flat_map(|it| &it.listeners);
-        let holder = |Held { pid, inode, .. }| {
+        let holder = |SocketRef { pid, inode, .. }| {
             (sockets.listening.get(inode) == Some(1)).then_some(())?;
             Some(Target::bare(pid).ok()?.pidfd)
         };
         let mut holders = Vec::from_iter(servers.all.values().map(|it| &it.target));
         holders.retain(|target| !target.has_exited());
         let own = holders.into_iter().map(|it| Some(Arc::clone(&it.pidfd)));
-        listeners.map(|it| holder(it.held)).chain(own).collect()
+        listeners
+            .map(|it| holder(it.socket_ref))
+            .chain(own)
+            .collect()
     }
 
     /// To name the server and its caller may take seconds, in which the tap keeps the bytes aside.
@@ -119,7 +124,7 @@ impl SocketWatcher {
             if self.announce_watch(&event).is_none() {
                 self.give_up_watch(&event);
             }
-            self.sweep_bell.ring();
+            self.sweep_wakeup.wake();
         });
     }
 
@@ -134,13 +139,13 @@ impl SocketWatcher {
         let id = self.listeners.server_behind(pid, event.listener).ok()?;
         let is_known = lock(self.servers).all.get(&id)?.is_known;
         (is_known || !self.probes.is_named_only).then_some(())?;
-        let (identity, reason) = self.meet(id, event)?;
+        let (identity, reason) = self.identify_connection(id, event)?;
         let mut servers = lock(self.servers);
         let had_full_ring = servers.needs_full_ring();
         servers.policy.as_ref()?;
         servers.all.get_mut(&id)?.has_been_watched = true;
-        let watched = Watched {
-            held: Held {
+        let watched = TappedConnection {
+            socket_ref: SocketRef {
                 pid,
                 descriptor: event.descriptor as i32,
                 inode: event.inode,
@@ -163,7 +168,7 @@ impl SocketWatcher {
             reason,
         };
         self.worker.tell(&order, &[]);
-        if let Some(Watched { stream, .. }) = over {
+        if let Some(TappedConnection { stream, .. }) = over {
             self.worker.tell(&Order::Forget { session: stream }, &[]);
         }
         if servers.needs_full_ring() != had_full_ring {
@@ -173,7 +178,7 @@ impl SocketWatcher {
     }
 
     /// Who a connection is judged as, and why it is only observed.
-    fn meet(&self, id: u64, event: &SocketEvent) -> Option<(Identity, String)> {
+    fn identify_connection(&self, id: u64, event: &SocketEvent) -> Option<(Identity, String)> {
         if event.is_unix != 0 {
             let caller = (event.peer_uid, Some(Pid::from_raw(event.peer_pid as i32)));
             let reason = "a Unix socket cannot be steered";
@@ -206,16 +211,16 @@ impl SocketWatcher {
     fn sweep(&'static self) {
         let (servers, sockets) = (&mut *lock(self.servers), &self.probes.sockets);
         let (had_full_ring, mut has_changed) = (servers.needs_full_ring(), false);
-        servers.end_watches(self.probes, self.worker, |held| !held.is_open());
+        servers.end_watches(self.probes, self.worker, |socket_ref| !socket_ref.is_open());
         for server in servers.all.values_mut() {
             server.listeners.retain_mut(|listener| {
-                let inode = listener.held.inode;
+                let inode = listener.socket_ref.inode;
                 let has_closed =
                     !listener.addresses.is_empty() && sockets.listening.get(inode).is_none();
                 let holder = (!has_closed)
-                    .then(|| self.listeners.holder(listener.held))
+                    .then(|| self.listeners.holder(listener.socket_ref))
                     .flatten();
-                listener.held = holder.unwrap_or(listener.held);
+                listener.socket_ref = holder.unwrap_or(listener.socket_ref);
                 if holder.is_none() {
                     sockets.listening.remove(inode);
                     sockets.listeners.remove(inode);
@@ -224,7 +229,7 @@ impl SocketWatcher {
                 holder.is_some()
             });
             // A daemon leaves its listener to a child.
-            if let Some(heir) = server.listeners.first().map(|it| it.held.pid)
+            if let Some(heir) = server.listeners.first().map(|it| it.socket_ref.pid)
                 && server.target.has_exited()
                 && let Ok(target) = Target::bare(heir)
             {
@@ -240,8 +245,8 @@ impl SocketWatcher {
         {
             has_freed_room |= gone.relay.is_some();
             (gone.relay).inspect(|relay| sockets.listeners.remove(relay.inode));
-            self.store.remove::<KeptServer>(id);
-            self.upkeep_bell.ring();
+            self.store.remove::<StoredServer>(id);
+            self.upkeep_wakeup.wake();
             self.worker.tell(&Order::ServerGone { server: id }, &[]);
         }
         if has_freed_room {

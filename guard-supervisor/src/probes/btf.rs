@@ -22,6 +22,7 @@ struct Type<'a> {
     data: &'a [u8],
 }
 
+/// The kernel's description of its own types.
 pub struct Btf<'a> {
     types: Vec<Type<'a>>,
     /// Indices into `types`. Few types are named structs, and each field is looked for among them.

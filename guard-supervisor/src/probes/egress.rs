@@ -17,10 +17,10 @@ const HOOKS: [(&str, bpf_attach_type); 4] = [
     ("on_send6", bpf_attach_type::BPF_CGROUP_UDP6_SENDMSG),
 ];
 
-/// `guard-ebpf` says what each holds.
+/// The maps of the egress programs. `guard-ebpf` says what each holds.
 pub struct EgressMaps {
     pub members: Table<u32, u32>,
-    pub wards: Table<u32, Ward>,
+    pub groups: Table<u32, Ward>,
     pub rules: Table<[u32; 2], EgressRule>,
     /// The worker reads it.
     pub deeds: OwnedFd,
@@ -30,7 +30,7 @@ impl EgressMaps {
     pub(super) fn take(ebpf: &mut Ebpf) -> anyhow::Result<Self> {
         Ok(Self {
             members: Table::take(ebpf, "MEMBERS")?,
-            wards: Table::take(ebpf, "WARDS")?,
+            groups: Table::take(ebpf, "WARDS")?,
             rules: Table::take(ebpf, "EGRESS_RULES")?,
             deeds: descriptor(ebpf, "DEEDS")?,
         })

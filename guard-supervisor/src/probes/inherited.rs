@@ -16,6 +16,7 @@ pub(super) const EVENTS: &str = "events";
 pub(super) const PROCESSES: &str = "processes";
 pub(super) const SETTINGS: &str = "settings";
 
+/// The maps and links of the last supervisor's probes.
 pub struct InheritedProbes(pub Descriptors);
 
 impl InheritedProbes {

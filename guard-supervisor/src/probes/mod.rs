@@ -28,7 +28,7 @@ use aya::{
 use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 pub use egress::EgressMaps;
-use guard_common::{Chore, Event, Hold, Process, Settings};
+use guard_common::{Event, ExecStop, Process, Settings, UpkeepReason};
 use guard_engine::Policy;
 use guard_host::{
     sync::lock,
@@ -36,7 +36,7 @@ use guard_host::{
 };
 pub use inherited::InheritedProbes;
 pub use needles::reach_every_server;
-pub use roles::FOLLOWERS;
+pub use roles::SUSPENDING_PARENTS;
 use rustix::event::{PollFd, PollFlags, poll};
 pub use table::Table;
 
@@ -56,6 +56,7 @@ const SYSCALL_PROBE: (&str, &str) = ("on_syscall", "sys_exit");
 pub const PROBE_GRACE: Duration = Duration::from_millis(20);
 pub const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
+/// The loaded eBPF programs and their maps.
 pub struct Probes {
     /// An exec is then the only sure sign of a server, so more are stopped.
     pub is_named_only: bool,
@@ -72,11 +73,11 @@ pub struct Probes {
     log: Mutex<EbpfLogger<&'static dyn log::Log>>,
     /// Copies of the two rings' descriptors, to wait on without holding their locks.
     wakers: [OwnedFd; 2],
-    chores: Mutex<RingBuf<MapData>>,
-    /// It can be read while [`Self::take_chores`] has any.
-    pub chores_waker: OwnedFd,
+    upkeep_reasons: Mutex<RingBuf<MapData>>,
+    /// It can be read while [`Self::take_upkeep_reasons`] has any.
+    pub upkeep_waker: OwnedFd,
     /// The inode of the standard input of each process that may be a named server.
-    pub leads: Table<u32, u64>,
+    pub followed: Table<u32, u64>,
     pub sockets: sockets::Sockets,
     pub egress: EgressMaps,
     pub counters: OwnedFd,
@@ -116,9 +117,9 @@ impl Probes {
         Ok(Self {
             roles: Mutex::new(roles),
             is_named_only: false,
-            chores_waker: descriptor(&ebpf, "CHORES")?,
-            chores: Mutex::new(take(&mut ebpf, "CHORES")?),
-            leads: Table::take(&mut ebpf, "LEADS")?,
+            upkeep_waker: descriptor(&ebpf, "UPKEEP")?,
+            upkeep_reasons: Mutex::new(take(&mut ebpf, "UPKEEP")?),
+            followed: Table::take(&mut ebpf, "FOLLOWED")?,
             counted: descriptor(&ebpf, "COUNTED")?,
             sockets: sockets::Sockets::take(&mut ebpf)?,
             egress: EgressMaps::take(&mut ebpf)?,
@@ -170,8 +171,8 @@ impl Probes {
         Ok(())
     }
 
-    pub fn take_chores(&self) -> Vec<Chore> {
-        let mut ring = lock(&self.chores);
+    pub fn take_upkeep_reasons(&self) -> Vec<UpkeepReason> {
+        let mut ring = lock(&self.upkeep_reasons);
         let next = || bytemuck::try_pod_read_unaligned(&ring.next()?).ok();
         std::iter::from_fn(next).collect()
     }
@@ -227,16 +228,16 @@ impl Probes {
         let wanted = wanted.unwrap_or_default();
         let mut trie = lock(&self.needles);
         needles::install(&mut trie, &wanted)?;
-        let widest_hold = Hold(
+        let widest_exec_stop = ExecStop(
             wanted
                 .values()
                 .map(|hold| hold.0)
                 .max()
-                .unwrap_or(Hold::NEVER.0),
+                .unwrap_or(ExecStop::NEVER.0),
         );
         let settings = Settings {
             enforcing: policy.is_some().into(),
-            widest_hold,
+            widest_exec_stop,
             stops_until: u64::MAX,
         };
         lock(&self.settings).set(0, Plain(settings), 0)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aya::maps::{LpmTrie, MapData, MapError, lpm_trie::Key};
-use guard_common::{Hold, NEEDLE_BYTES, Needle};
+use guard_common::{ExecStop, NEEDLE_BYTES, Needle};
 use guard_engine::{Launch, Policy, ServerPolicy};
 use guard_host::sys::Plain;
 
@@ -16,12 +16,13 @@ const PACKAGE_RUNNERS: [&str; 2] = ["node_modules/.bin/", "/bin/python"];
 /// Any script or module may belong to a package. Only one that must be held is worth a stop for each.
 const INTERPRETERS: [&str; 3] = ["node ", "python ", "python3"];
 
-pub type Trie = LpmTrie<MapData, Needle, Plain<Hold>>;
+/// The kernel's map of the texts to look for.
+pub type Trie = LpmTrie<MapData, Needle, Plain<ExecStop>>;
 
 /// With `holds_all`, every server is held as one that is to be confined is.
-pub fn of(policy: &Policy, holds_all: bool) -> BTreeMap<Vec<u8>, Hold> {
+pub fn of(policy: &Policy, holds_all: bool) -> BTreeMap<Vec<u8>, ExecStop> {
     let mut needles = BTreeMap::new();
-    let mut add = |text: &str, hold: Hold| {
+    let mut add = |text: &str, hold: ExecStop| {
         let needle = text.bytes().map(|byte| {
             if byte == b'_' {
                 b'-'
@@ -45,23 +46,23 @@ pub fn of(policy: &Policy, holds_all: bool) -> BTreeMap<Vec<u8>, Hold> {
             add(
                 text,
                 if denied || must_hold {
-                    Hold::ALWAYS
+                    ExecStop::ALWAYS
                 } else {
-                    Hold::IF_PIPED
+                    ExecStop::IF_PIPED
                 },
             );
         }
         let by_package = server.selector().is_none_or(|it| it.package.is_some());
         if must_hold || (denied && by_package) {
             let hold = if must_hold {
-                Hold::ALWAYS
+                ExecStop::ALWAYS
             } else {
-                Hold::IF_PIPED
+                ExecStop::IF_PIPED
             };
             PACKAGE_RUNNERS.iter().for_each(|it| add(it, hold));
         }
         if must_hold && by_package {
-            INTERPRETERS.iter().for_each(|it| add(it, Hold::ALWAYS));
+            INTERPRETERS.iter().for_each(|it| add(it, ExecStop::ALWAYS));
         }
     }
     // The map gives only the longest match, which must hold whatever a shorter one would.
@@ -69,7 +70,7 @@ pub fn of(policy: &Policy, holds_all: bool) -> BTreeMap<Vec<u8>, Hold> {
         let shorter = needles
             .iter()
             .filter(|(other, _)| needle.starts_with(other));
-        Hold(shorter.map(|(_, hold)| hold.0).max().unwrap_or_default())
+        ExecStop(shorter.map(|(_, hold)| hold.0).max().unwrap_or_default())
     };
     needles
         .keys()
@@ -78,7 +79,7 @@ pub fn of(policy: &Policy, holds_all: bool) -> BTreeMap<Vec<u8>, Hold> {
 }
 
 /// Makes the probes' needles those that are wanted.
-pub fn install(needles: &mut Trie, wanted: &BTreeMap<Vec<u8>, Hold>) -> Result<(), MapError> {
+pub fn install(needles: &mut Trie, wanted: &BTreeMap<Vec<u8>, ExecStop>) -> Result<(), MapError> {
     let text_of = |key: &Key<Needle>| {
         key.data()
             .into_iter()
@@ -163,11 +164,11 @@ servers:
             .map(|(text, hold)| (str::from_utf8(text).unwrap(), *hold))
             .collect();
         let expected = [
-            ("/tool.js ", Hold::ALWAYS),
-            ("/tool.js --safe", Hold::ALWAYS),
-            ("@s/server-one", Hold::IF_PIPED),
-            ("notes", Hold::IF_PIPED),
-            ("server-one", Hold::IF_PIPED),
+            ("/tool.js ", ExecStop::ALWAYS),
+            ("/tool.js --safe", ExecStop::ALWAYS),
+            ("@s/server-one", ExecStop::IF_PIPED),
+            ("notes", ExecStop::IF_PIPED),
+            ("server-one", ExecStop::IF_PIPED),
         ];
         assert_eq!(found, expected);
     }

@@ -4,14 +4,15 @@ use aya::maps::{LpmTrie, MapData, MapError, lpm_trie::Key};
 use guard_common::{PROGRAM_NAME_BYTES, ProgramName, Role};
 use guard_host::sys::Plain;
 
+/// The kernel's map of executables' names.
 pub type Trie = LpmTrie<MapData, ProgramName, Plain<Role>>;
 
 /// Programs that stop themselves when their child stops.
-pub const FOLLOWERS: &str = "su runuser sudo nsenter unshare script";
+pub const SUSPENDING_PARENTS: &str = "su runuser sudo nsenter unshare script";
 
 /// A name that ends in `*` stands for all that start so.
 const NAMES: [(Role, &str); 8] = [
-    (Role::FOLLOWER, FOLLOWERS),
+    (Role::SUSPENDS_WITH_CHILD, SUSPENDING_PARENTS),
     (Role::RUNTIME, "node nodejs bun bun.exe deno python* pypy*"),
     (Role::COPIER, "cat tee pv"),
     (Role::MULTI_CALL, "busybox toybox coreutils"),

@@ -13,17 +13,17 @@ use aya::{
 };
 use aya_obj::generated::{BPF_EXIST, BPF_NOEXIST, bpf_attach_type::BPF_SK_LOOKUP};
 use bytemuck::Zeroable;
-use guard_common::{Connection, Listener, Phase, Place, Route, SocketEvent};
+use guard_common::{Connection, Listener, Phase, Route, SlotAddress, SocketEvent};
 use guard_host::{sync::lock, sys::bpf};
 use nix::unistd::Pid;
 
 use super::{Probes, Table, take};
 
-/// `guard-ebpf` says what each holds.
+/// The maps of the socket programs. `guard-ebpf` says what each holds.
 pub struct Sockets {
-    pub routes: Table<Place, Route>,
-    pub dialling: Table<Place, u32>,
-    pub relayed: Table<Place, u32>,
+    pub routes: Table<SlotAddress, Route>,
+    pub dialling: Table<SlotAddress, u32>,
+    pub relayed: Table<SlotAddress, u32>,
     pub listening: Table<u64, u32>,
     pub listeners: Table<u64, Listener>,
     pub callers: Table<u64, u32>,
@@ -106,9 +106,9 @@ impl Sockets {
 
 impl Probes {
     /// Steers in a network namespace for as long as anyone holds the link.
-    pub fn attach_lane(&self, lane: u16, namespace: BorrowedFd) -> anyhow::Result<OwnedFd> {
+    pub fn attach_slot(&self, slot: u16, namespace: BorrowedFd) -> anyhow::Result<OwnedFd> {
         let mut ebpf = lock(&self.programs);
-        let program: &mut SkLookup = super::program(&mut ebpf, &format!("steer_{lane}"))?;
+        let program: &mut SkLookup = super::program(&mut ebpf, &format!("steer_{slot}"))?;
         match program.load() {
             Ok(()) | Err(ProgramError::AlreadyLoaded) => {}
             Err(error) => return Err(error.into()),

@@ -16,6 +16,7 @@ use guard_host::{sync::lock, sys::Plain};
 
 use super::take;
 
+/// A BPF hash map with plain keys and values.
 pub struct Table<K, V>(Mutex<HashMap<MapData, Plain<K>, Plain<V>>>);
 
 impl<K: Pod, V: Pod> Table<K, V> {

@@ -21,10 +21,10 @@ use crate::{
     egress::Egress,
     failure::Failures,
     file_confinement::FileConfinement,
-    inherited::Seat,
+    inherited::Inherited,
     intercept::Interceptor,
     jobs::Jobs,
-    listeners::{Callers, Diverter, Listeners, Servers, SocketWatcher, Steering},
+    listeners::{Callers, Diverter, Listeners, ServerTable, SocketWatcher, Steering},
     named_only::NamedOnly,
     outage::OutageReport,
     phase::Phase,
@@ -42,7 +42,7 @@ use crate::{
 
 /// The parts that `run` calls itself.
 pub struct Supervisor {
-    pub seat: &'static Seat,
+    pub inherited: &'static Inherited,
     pub store: &'static Store,
     pub sentinel_keeper: &'static SentinelKeeper,
     pub user_policies: &'static UserPolicies,
@@ -61,17 +61,17 @@ impl Supervisor {
     pub fn assemble(resources: Resources, options: &Options) -> Self {
         let scope = leak(resources.scope);
         let probes = leak(resources.probes);
-        let seat = leak(resources.seat);
+        let inherited = leak(resources.inherited);
         let sentinel = leak(resources.sentinel);
         let signer = leak(resources.signer);
         let policy = leak(resources.policy);
-        let upkeep_bell = leak(resources.upkeep_bell);
-        let sweep_bell = leak(resources.sweep_bell);
+        let upkeep_wakeup = leak(resources.upkeep_wakeup);
+        let sweep_wakeup = leak(resources.sweep_wakeup);
         let store = &**leak(resources.store);
         let phase = leak(Phase::default());
         let worker = leak(WorkerLink::default());
         let jobs = leak(Jobs::new(|uid| worker.note_limit(uid, Limit::Jobs)));
-        let servers = leak(Mutex::<Servers>::default());
+        let servers = leak(Mutex::<ServerTable>::default());
         let egress = leak(Egress {
             scope,
             probes,
@@ -79,8 +79,8 @@ impl Supervisor {
             store,
             worker,
             policy,
-            upkeep_bell,
-            wards: Default::default(),
+            upkeep_wakeup,
+            groups: Default::default(),
             resolvers: Default::default(),
         });
         let user_policies = leak(UserPolicies {
@@ -94,7 +94,7 @@ impl Supervisor {
             jobs,
             store,
             worker,
-            upkeep_bell,
+            upkeep_wakeup,
             egress,
             user_policies,
             table: Default::default(),
@@ -159,7 +159,7 @@ impl Supervisor {
             probes,
             worker,
             phase,
-            sweep_bell,
+            sweep_wakeup,
             servers,
             egress,
             user_policies,
@@ -171,7 +171,7 @@ impl Supervisor {
             store,
             worker,
             policy,
-            sweep_bell,
+            sweep_wakeup,
             servers,
             egress,
             tap_ring,
@@ -184,8 +184,8 @@ impl Supervisor {
             jobs,
             store,
             worker,
-            upkeep_bell,
-            sweep_bell,
+            upkeep_wakeup,
+            sweep_wakeup,
             servers,
             tap_ring,
             steering,
@@ -199,7 +199,7 @@ impl Supervisor {
             worker,
             policy,
             phase,
-            upkeep_bell,
+            upkeep_wakeup,
             sessions,
             examiner,
             listeners,
@@ -240,7 +240,7 @@ impl Supervisor {
             probe_handover,
         });
         let outage = leak(OutageReport {
-            seat,
+            inherited,
             signer,
             policy,
             sessions,
@@ -251,7 +251,7 @@ impl Supervisor {
             probes,
             jobs,
             worker,
-            upkeep_bell,
+            upkeep_wakeup,
             egress,
             sessions,
             tap_ring,
@@ -266,7 +266,7 @@ impl Supervisor {
         let worker_keeper = leak(WorkerKeeper {
             probes,
             store,
-            seat,
+            inherited,
             sentinel,
             signer,
             worker,
@@ -293,8 +293,8 @@ impl Supervisor {
             sentinel,
             worker,
             phase,
-            outage_file: &seat.outage,
-            door_listener: seat.door_listener(),
+            outage_file: &inherited.outage,
+            takeover_listener: inherited.takeover_listener(),
         });
         let heartbeat = leak(Heartbeat {
             jobs,
@@ -311,7 +311,7 @@ impl Supervisor {
         });
         let upkeep = leak(Upkeep {
             probes,
-            upkeep_bell,
+            upkeep_wakeup,
             egress,
             named_only,
         });
@@ -323,7 +323,7 @@ impl Supervisor {
             worker,
             policy,
             phase,
-            upkeep_bell,
+            upkeep_wakeup,
             egress,
             user_policies,
             sessions,
@@ -340,7 +340,7 @@ impl Supervisor {
             scope,
             probes,
             store,
-            seat,
+            inherited,
             sentinel,
             signer,
             worker,
@@ -366,7 +366,7 @@ impl Supervisor {
         });
         let foreground = leak(Foreground {
             scope,
-            seat,
+            inherited,
             reloads,
         });
         let shutdown = leak(Shutdown {
@@ -374,7 +374,7 @@ impl Supervisor {
             probes,
             jobs,
             store,
-            seat,
+            inherited,
             sentinel,
             signer,
             worker,
@@ -388,7 +388,7 @@ impl Supervisor {
             worker_keeper,
         });
         Self {
-            seat,
+            inherited,
             store,
             sentinel_keeper,
             user_policies,

@@ -19,7 +19,7 @@ use rustix::process::Rlimit;
 use super::reload::Reloads;
 use crate::{
     Options, command,
-    inherited::Seat,
+    inherited::Inherited,
     scope::Scope,
     signals,
     signals::{Sender, Signals},
@@ -28,10 +28,11 @@ use crate::{
 };
 
 /// How long the descendants of `-- CMD` stay guarded after it has exited.
-const STRAGGLER_PATIENCE: Duration = Duration::from_secs(3);
+const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(3);
 const SCOPE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-pub enum Parting {
+/// Why the supervisor exits.
+pub enum ExitReason {
     Stop(ExitCode),
     HandOver,
 }
@@ -39,7 +40,7 @@ pub enum Parting {
 /// Waits for signals, and for the end of the command or the scope.
 pub struct Foreground {
     pub scope: &'static Scope,
-    pub seat: &'static Seat,
+    pub inherited: &'static Inherited,
     pub reloads: &'static Reloads,
 }
 
@@ -49,24 +50,28 @@ impl Foreground {
         options: &Options,
         signals: &Signals,
         open_files: Rlimit,
-    ) -> anyhow::Result<Parting> {
-        let Some(program) = options.command.first().filter(|_| self.seat.restarts == 0) else {
+    ) -> anyhow::Result<ExitReason> {
+        let Some(program) = options
+            .command
+            .first()
+            .filter(|_| self.inherited.restarts == 0)
+        else {
             return self.attend_scope(signals, !options.command.is_empty());
         };
-        let address = self.seat.metrics.local_addr()?;
+        let address = self.inherited.metrics.local_addr()?;
         let child =
             match command::prepare(&options.command, self.scope, address, open_files)?.spawn() {
                 Ok(child) => child,
-                Err(error) => return Ok(Parting::Stop(failed_start(program, &error))),
+                Err(error) => return Ok(ExitReason::Stop(failed_start(program, &error))),
             };
         release_stdio()?;
         self.attend_command(child, signals)
     }
 
     /// A successor ends with its scope, since it may be that nobody knows of it.
-    fn attend_scope(&self, signals: &Signals, ends_when_empty: bool) -> anyhow::Result<Parting> {
+    fn attend_scope(&self, signals: &Signals, ends_when_empty: bool) -> anyhow::Result<ExitReason> {
         log::info!("guarding {}", self.scope.path().display());
-        let is_successor = self.seat.restarts > 0;
+        let is_successor = self.inherited.restarts > 0;
         let changes = is_successor.then(|| self.scope.watch().ok()).flatten();
         let mut interval = is_successor.then_some(SCOPE_CHECK_INTERVAL);
         loop {
@@ -78,7 +83,7 @@ impl Foreground {
             );
             if heard == Some(0) {
                 match self.next_signal(signals)? {
-                    Some((signals::HAND_OVER, _)) => return Ok(Parting::HandOver),
+                    Some((signals::HAND_OVER, _)) => return Ok(ExitReason::HandOver),
                     Some(_) => break,
                     None => {}
                 }
@@ -100,16 +105,16 @@ impl Foreground {
                 break;
             }
         }
-        Ok(Parting::Stop(ExitCode::SUCCESS))
+        Ok(ExitReason::Stop(ExitCode::SUCCESS))
     }
 
-    fn attend_command(&self, mut child: Child, signals: &Signals) -> anyhow::Result<Parting> {
+    fn attend_command(&self, mut child: Child, signals: &Signals) -> anyhow::Result<ExitReason> {
         let pid = Pid::from_raw(child.id() as i32);
         // `wait` would also take the ptrace stops that a splice of this very process is waiting for.
         let target = Target::bare(pid)?;
         while first_readable([target.pidfd.as_fd(), signals.as_fd()], None) != Some(0) {
             match self.next_signal(signals)? {
-                Some((signals::HAND_OVER, _)) => return Ok(Parting::HandOver),
+                Some((signals::HAND_OVER, _)) => return Ok(ExitReason::HandOver),
                 Some((signal, Sender::Process)) => kill(pid, signal)?,
                 // The terminal sends its signals to the whole group, the command included.
                 _ => {}
@@ -117,8 +122,8 @@ impl Foreground {
         }
         let status = exit_code(child.wait()?);
         // A server may still have to read the last request of a client that did not wait for it.
-        wait_until(STRAGGLER_PATIENCE, || self.scope.processes().is_empty());
-        Ok(Parting::Stop(status))
+        wait_until(STRAGGLER_TIMEOUT, || self.scope.processes().is_empty());
+        Ok(ExitReason::Stop(status))
     }
 
     /// Waits for a signal, and deals with one that asks for a reload.

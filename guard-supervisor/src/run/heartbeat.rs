@@ -45,7 +45,7 @@ impl Heartbeat {
                     self.interceptor.let_go_unexamined(pid);
                 }
             }
-            self.sentinel.show_life();
+            self.sentinel.send_heartbeat();
             thread::sleep(HEARTBEAT);
         }
     }

@@ -13,7 +13,7 @@ mod upkeep;
 use std::{process::ExitCode, sync::Arc};
 
 use assembly::Supervisor;
-use foreground::Parting;
+use foreground::ExitReason;
 use guard_host::{
     descriptor::raise_file_limit,
     policy_file::{Loader, PolicySource, Whereabouts},
@@ -21,11 +21,11 @@ use guard_host::{
     state::StateDir,
 };
 use resources::Resources;
-use store_source::Origin;
+use store_source::StoreSource;
 
 use crate::{
     Options,
-    inherited::Tenure,
+    inherited::InheritedRecord,
     preflight,
     probe_handover::continue_held,
     scope::{Hierarchy, Scope},
@@ -39,37 +39,41 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     if std::env::var_os("LISTEN_FDS").is_some() {
         Signals::block()?;
     }
-    let origin = Origin::find()?;
-    if options.as_init && !origin.has_parent() {
+    let store_source = StoreSource::find()?;
+    if options.as_init && !store_source.has_parent() {
         return sentinel::as_init(!options.command.is_empty());
     }
     // Under systemd no sentinel is left to continue what the last probes have stopped.
-    let inherited = (!origin.has_parent()).then(|| Arc::clone(&origin.store));
-    supervise(options, origin).inspect_err(|_| inherited.iter().for_each(|it| continue_held(it)))
+    let inherited = (!store_source.has_parent()).then(|| Arc::clone(&store_source.store));
+    supervise(options, store_source)
+        .inspect_err(|_| inherited.iter().for_each(|it| continue_held(it)))
 }
 
-fn supervise(options: &Options, mut origin: Origin) -> anyhow::Result<ExitCode> {
-    let tenure = origin.store.get::<Tenure>(0).map(|it| it.record);
-    let has_lost_scope = origin.has_parent() || !options.command.is_empty();
-    if let Some(tenure) = tenure
+fn supervise(options: &Options, mut store_source: StoreSource) -> anyhow::Result<ExitCode> {
+    let record = store_source
+        .store
+        .get::<InheritedRecord>(0)
+        .map(|it| it.record);
+    let has_lost_scope = store_source.has_parent() || !options.command.is_empty();
+    if let Some(record) = record
         .as_ref()
         .filter(|it| has_lost_scope && !it.scope.exists())
     {
-        log::info!("nothing is left to guard in {}", tenure.scope.display());
-        if let Err(error) = sign_what_is_left(options, &origin) {
+        log::info!("nothing is left to guard in {}", record.scope.display());
+        if let Err(error) = sign_what_is_left(options, &store_source) {
             log::error!("the last receipts are lost: {error:#}");
         }
-        origin.give_up();
+        store_source.give_up();
         return Ok(ExitCode::SUCCESS);
     }
-    let loader = load_policy(options, &origin)?;
+    let loader = load_policy(options, &store_source)?;
     let hierarchy = preflight::check()?;
     let (signals, open_files) = (Signals::block()?, raise_file_limit()?);
-    let scope = find_scope(options, &hierarchy, tenure.as_ref())?;
-    let resources = Resources::open(options, scope, &loader, &mut origin)?;
+    let scope = find_scope(options, &hierarchy, record.as_ref())?;
+    let resources = Resources::open(options, scope, &loader, &mut store_source)?;
     let Supervisor {
         sentinel_keeper,
-        seat,
+        inherited,
         store,
         start,
         reloads,
@@ -77,57 +81,60 @@ fn supervise(options: &Options, mut origin: Origin) -> anyhow::Result<ExitCode> 
         shutdown,
         user_policies,
     } = Supervisor::assemble(resources, options);
-    sentinel_keeper.arm_sentinel(origin.last)?;
-    seat.control.write_pid();
+    sentinel_keeper.arm_sentinel(store_source.last)?;
+    inherited.control.write_pid();
     let whereabouts = Whereabouts::Pattern(options.user_policy.clone());
     user_policies.start(whereabouts, Arc::new(reloads));
     let keeper = start.start().inspect_err(|_| start.fail_to_start())?;
-    let parting = if store
-        .get::<Tenure>(0)
+    let exit_reason = if store
+        .get::<InheritedRecord>(0)
         .is_some_and(|stored| stored.record.is_stopping)
     {
-        Ok(Parting::Stop(ExitCode::SUCCESS))
+        Ok(ExitReason::Stop(ExitCode::SUCCESS))
     } else {
         reloads
             .follow(loader)
             .and_then(|()| foreground.attend(options, &signals, open_files))
     };
-    if matches!(parting, Ok(Parting::HandOver)) {
+    if matches!(exit_reason, Ok(ExitReason::HandOver)) {
         shutdown.hand_over_unless_stopped(&keeper)?;
     } else {
         shutdown.stop(&keeper);
     }
-    parting.map(|parting| match parting {
-        Parting::Stop(status) => status,
-        Parting::HandOver => ExitCode::SUCCESS,
+    exit_reason.map(|exit_reason| match exit_reason {
+        ExitReason::Stop(status) => status,
+        ExitReason::HandOver => ExitCode::SUCCESS,
     })
 }
 
 /// For a successor that will start no worker.
-fn sign_what_is_left(options: &Options, origin: &Origin) -> anyhow::Result<()> {
-    let audit = load_policy(options, origin)?
+fn sign_what_is_left(options: &Options, store_source: &StoreSource) -> anyhow::Result<()> {
+    let audit = load_policy(options, store_source)?
         .in_force()
         .policy
         .audit()
         .clone();
     let state = StateDir::of_agent(options.state_dir.as_deref());
-    crate::worker::await_last_worker(&origin.store);
+    crate::worker::await_last_worker(&store_source.store);
     let writer = Writer::open(&state, audit, options.command.is_empty())?;
-    Signer::new(writer, &origin.store, false)?.seal_for_good();
+    Signer::new(writer, &store_source.store, false)?.seal_for_good();
     Ok(())
 }
 
 /// A typo on disk must not leave the sessions of the last supervisor hanging.
-fn load_policy(options: &Options, origin: &Origin) -> anyhow::Result<Loader> {
+fn load_policy(options: &Options, store_source: &StoreSource) -> anyhow::Result<Loader> {
     let state = StateDir::for_supervisor(options.state_dir.as_deref());
-    let kept = origin.store.get::<PolicySource>(0).map(|it| it.record);
-    Loader::resume(options.policy.as_deref(), Some(state), kept)
+    let stored = store_source
+        .store
+        .get::<PolicySource>(0)
+        .map(|it| it.record);
+    Loader::resume(options.policy.as_deref(), Some(state), stored)
 }
 
 fn find_scope(
     options: &Options,
     hierarchy: &Hierarchy,
-    last: Option<&Tenure>,
+    last: Option<&InheritedRecord>,
 ) -> anyhow::Result<Scope> {
     match (&options.cgroup, last) {
         (Some(path), _) => hierarchy.existing(path),

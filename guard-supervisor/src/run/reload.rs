@@ -19,7 +19,7 @@ use crate::{
     adopt::Adopter,
     egress::Egress,
     intercept::Interceptor,
-    jobs::{JOB_PATIENCE, Jobs},
+    jobs::{JOB_TIMEOUT, Jobs},
     listeners::Listeners,
     named_only::NamedOnly,
     phase::Phase,
@@ -44,7 +44,7 @@ pub struct Reloads {
     pub worker: &'static WorkerLink,
     pub policy: &'static PolicyInForce,
     pub phase: &'static Phase,
-    pub upkeep_bell: &'static Wakeup,
+    pub upkeep_wakeup: &'static Wakeup,
     pub egress: &'static Egress,
     pub user_policies: &'static UserPolicies,
     pub sessions: &'static Sessions,
@@ -63,7 +63,7 @@ impl Reloads {
     pub fn configure_probes(&self) -> anyhow::Result<()> {
         let policy = self.policy.get();
         let enforced = (policy.mode() == Mode::Enforce).then_some(&*policy);
-        self.upkeep_bell.ring();
+        self.upkeep_wakeup.wake();
         self.probes.follow_syscalls(true)?;
         self.probes
             .enforce(enforced)
@@ -113,10 +113,10 @@ impl Reloads {
             self.adopter.adopt_running();
         } else if self.probes.is_named_only {
             // They may have begun to listen while the probe was detached.
-            self.named_only.find_leads();
+            self.named_only.find_named();
         }
         self.unsplicer.release_if_observing();
-        self.jobs.settle(JOB_PATIENCE);
+        self.jobs.settle(JOB_TIMEOUT);
         self.tap_ring.fit_tap_ring();
         self.worker.sync();
         log::info!("reloaded {name}");

@@ -5,10 +5,10 @@ use std::{fs::File, os::fd::AsFd, sync::Arc};
 use guard_engine::TagKey;
 use guard_host::{policy_file::Loader, receipts::Writer, state::StateDir, wakeup::Wakeup};
 
-use super::store_source::Origin;
+use super::store_source::StoreSource;
 use crate::{
     Options,
-    inherited::Seat,
+    inherited::Inherited,
     policy::PolicyInForce,
     preflight,
     probes::Probes,
@@ -23,15 +23,15 @@ pub struct Resources {
     pub scope: Scope,
     pub probes: Probes,
     pub store: Arc<Store>,
-    pub seat: Seat,
+    pub inherited: Inherited,
     pub sentinel: Sentinel,
     pub signer: Signer,
     pub policy: PolicyInForce,
     /// Opened for the worker, and never read here.
     pub pins: File,
     pub tag_key: TagKey,
-    pub upkeep_bell: Wakeup,
-    pub sweep_bell: Wakeup,
+    pub upkeep_wakeup: Wakeup,
+    pub sweep_wakeup: Wakeup,
 }
 
 impl Resources {
@@ -40,12 +40,12 @@ impl Resources {
         options: &Options,
         scope: Scope,
         loader: &Loader,
-        origin: &mut Origin,
+        store_source: &mut StoreSource,
     ) -> anyhow::Result<Self> {
-        let (policy, is_fresh) = (loader.in_force(), !origin.is_successor());
+        let (policy, is_fresh) = (loader.in_force(), !store_source.is_successor());
         let has_no_command = options.command.is_empty();
         let state = StateDir::for_supervisor(options.state_dir.as_deref());
-        let (upkeep_bell, sweep_bell) = (Wakeup::new()?, Wakeup::new()?);
+        let (upkeep_wakeup, sweep_wakeup) = (Wakeup::new()?, Wakeup::new()?);
         let mut parts = || {
             let mut probes =
                 Probes::load(scope.as_fd()).map_err(|error| preflight::probes_refused(&error))?;
@@ -53,32 +53,32 @@ impl Resources {
             let pins = state.open_pins()?;
             let tag_key = guard_host::state::tag_key::load_or_create(&state)?;
             let writer = Writer::open(&state, policy.policy.audit().clone(), has_no_command)?;
-            let enter = || origin.enter(&state, scope.id()?, options.replace);
-            let door = has_no_command.then(enter).transpose()?;
-            crate::worker::await_last_worker(&origin.store);
-            let seat = Seat::take(options, &state, &origin.store, door)?;
-            let sentinel = origin.settle(has_no_command)?;
-            seat.keep(options, &state, &scope, &origin.store)?;
-            anyhow::Ok((probes, pins, tag_key, writer, seat, sentinel))
+            let enter = || store_source.enter(&state, scope.id()?, options.replace);
+            let takeover = has_no_command.then(enter).transpose()?;
+            crate::worker::await_last_worker(&store_source.store);
+            let inherited = Inherited::take(options, &state, &store_source.store, takeover)?;
+            let sentinel = store_source.settle(has_no_command)?;
+            inherited.keep(options, &state, &scope, &store_source.store)?;
+            anyhow::Ok((probes, pins, tag_key, writer, inherited, sentinel))
         };
-        let (probes, pins, tag_key, writer, seat, sentinel) = parts().inspect_err(|_| {
+        let (probes, pins, tag_key, writer, inherited, sentinel) = parts().inspect_err(|_| {
             if is_fresh {
                 scope.dissolve();
             }
         })?;
-        origin.store.put(0, &*policy.source, Contents::new());
+        store_source.store.put(0, &*policy.source, Contents::new());
         Ok(Self {
             scope,
             probes,
             sentinel,
-            signer: Signer::new(writer, &origin.store, seat.restarts == 0)?,
-            store: Arc::clone(&origin.store),
-            seat,
+            signer: Signer::new(writer, &store_source.store, inherited.restarts == 0)?,
+            store: Arc::clone(&store_source.store),
+            inherited,
             policy: PolicyInForce::new(policy, loader.has_failed()),
             pins,
             tag_key,
-            upkeep_bell,
-            sweep_bell,
+            upkeep_wakeup,
+            sweep_wakeup,
         })
     }
 }

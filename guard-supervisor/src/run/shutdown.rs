@@ -12,9 +12,9 @@ use guard_host::{
 use sd_notify::NotifyState;
 
 use crate::{
-    inherited::{Seat, Tenure},
+    inherited::{Inherited, InheritedRecord},
     intercept::Interceptor,
-    jobs::{JOB_PATIENCE, Jobs},
+    jobs::{JOB_TIMEOUT, Jobs},
     listeners::Listeners,
     phase::Phase,
     probe_handover,
@@ -22,17 +22,17 @@ use crate::{
     probes::Probes,
     scope::Scope,
     sentinel::Sentinel,
-    sessions::{KeptSession, Session, Sessions},
+    sessions::{Session, Sessions, StoredSession},
     signals,
     signer::Signer,
     splice,
     splicer::Splicer,
     store::Store,
     systemd,
-    unsplice::{Afterwards, Unsplicer},
+    unsplice::{AfterUnsplice, Unsplicer},
     waiting::wait_until,
-    worker::{SAVE_PATIENCE, WorkerKeeper},
-    worker_link::{WORKER_PATIENCE, WorkerLink},
+    worker::{SAVE_TIMEOUT, WorkerKeeper},
+    worker_link::{WORKER_TIMEOUT, WorkerLink},
 };
 
 /// For a worker that stays behind to send the receipts that it holds.
@@ -44,7 +44,7 @@ pub struct Shutdown {
     pub probes: &'static Probes,
     pub jobs: &'static Jobs,
     pub store: &'static Store,
-    pub seat: &'static Seat,
+    pub inherited: &'static Inherited,
     pub sentinel: &'static Sentinel,
     pub signer: &'static Signer,
     pub worker: &'static WorkerLink,
@@ -74,7 +74,7 @@ impl Shutdown {
 
     pub fn stop(&'static self, keeper: &JoinHandle<()>) {
         self.leave(keeper);
-        self.seat.vacate();
+        self.inherited.remove_sockets();
         self.sentinel.dismiss();
         self.scope.dissolve();
     }
@@ -83,7 +83,7 @@ impl Shutdown {
     fn hand_over_all(&'static self, keeper: &JoinHandle<()>) {
         *lock(&self.phase.leaving) = true;
         systemd::notify(&[NotifyState::Status("handing over")]);
-        crate::outage_start::note(&self.seat.outage);
+        crate::outage_start::note(&self.inherited.outage);
         self.splicer.retries.close();
         self.probe_handover.hand_over_probes(|| {
             splice::stop_waiting_for_thaws();
@@ -91,24 +91,24 @@ impl Shutdown {
             self.interceptor.finish_interceptions();
         });
         for (id, pid) in self.sessions.sessions_where(Session::is_spliced) {
-            if !self.store.has::<KeptSession>(id) {
+            if !self.store.has::<StoredSession>(id) {
                 log::warn!("the session of process {pid} is not in the store, so it is unspliced");
                 self.jobs.run(Some(pid), move || {
-                    self.unsplicer.release(id, Afterwards::Ignore)
+                    self.unsplicer.release(id, AfterUnsplice::Ignore)
                 });
             }
         }
-        self.jobs.settle(JOB_PATIENCE);
+        self.jobs.settle(JOB_TIMEOUT);
         self.end_taps();
         self.worker.sync();
         self.phase.set_finished(true);
         self.worker.disconnect();
-        wait_until(SAVE_PATIENCE, || keeper.is_finished());
+        wait_until(SAVE_TIMEOUT, || keeper.is_finished());
         let has_saved = keeper.is_finished();
         self.worker.kill();
-        wait_until(SAVE_PATIENCE, || keeper.is_finished());
+        wait_until(SAVE_TIMEOUT, || keeper.is_finished());
         self.store
-            .amend::<Tenure>(0, |it| it.record.has_handed_over = has_saved);
+            .amend::<InheritedRecord>(0, |it| it.record.has_handed_over = has_saved);
         let spliced = self.sessions.sessions_where(Session::is_spliced).len();
         log::info!("handing over; sessions that stay spliced: {spliced}");
     }
@@ -121,7 +121,7 @@ impl Shutdown {
             NotifyState::Status("undoing the splices"),
         ]);
         self.store
-            .amend::<Tenure>(0, |it| it.record.is_stopping = true);
+            .amend::<InheritedRecord>(0, |it| it.record.is_stopping = true);
         self.splicer.retries.close();
         splice::stop_waiting_for_thaws();
         probe_handover::continue_held(self.store);
@@ -142,8 +142,8 @@ impl Shutdown {
             .sessions
             .sessions_where(|session| session.is_spliced() && is_live(session))
             .len();
-        self.unsplicer.release_all(Afterwards::Ignore);
-        self.jobs.settle(JOB_PATIENCE);
+        self.unsplicer.release_all(AfterUnsplice::Ignore);
+        self.jobs.settle(JOB_TIMEOUT);
         wait_until(Duration::from_secs(1), || relayed() == 0);
         match relayed() {
             0 if spliced > 0 => log::info!("undid every splice; sessions go on unguarded"),
@@ -155,16 +155,16 @@ impl Shutdown {
         self.end_taps();
         self.phase.set_finished(true);
         self.worker.tell(&Order::Custody(Custody::Nobody), &[]);
-        self.sentinel.stand_down();
+        self.sentinel.want_no_successor();
         self.store.close();
         self.worker.disconnect();
         let left = relayed();
-        let patience = if left == 0 {
-            WORKER_PATIENCE
+        let timeout = if left == 0 {
+            WORKER_TIMEOUT
         } else {
             LAST_RECEIPTS
         };
-        wait_until(patience, || keeper.is_finished());
+        wait_until(timeout, || keeper.is_finished());
         let undone = spliced.saturating_sub(left);
         let words = [
             (undone, "splices undone, whose sessions go on unguarded"),
@@ -187,6 +187,6 @@ impl Shutdown {
             self.probes.update(pid, Process::watched(0, 0, 0, false));
             self.worker.tell(&Order::Forget { session }, &[]);
         }
-        wait_until(WORKER_PATIENCE, || tapped().is_empty());
+        wait_until(WORKER_TIMEOUT, || tapped().is_empty());
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     adopt::Adopter,
     egress::Egress,
     file_confinement::FileConfinement,
-    inherited::{Seat, Tenure},
+    inherited::{Inherited, InheritedRecord},
     intercept::Interceptor,
     listeners::{Listeners, SocketWatcher},
     outage::OutageReport,
@@ -39,7 +39,7 @@ pub struct Start {
     pub scope: &'static Scope,
     pub probes: &'static Probes,
     pub store: &'static Store,
-    pub seat: &'static Seat,
+    pub inherited: &'static Inherited,
     pub sentinel: &'static Sentinel,
     pub signer: &'static Signer,
     pub worker: &'static WorkerLink,
@@ -74,7 +74,7 @@ impl Start {
         self.probes.start_tracking().map_err(refused)?;
         self.file_confinement.restore();
         let marks = self.sessions.restore_sessions();
-        let mut kept =
+        let mut stored =
             HashSet::from_iter(self.sessions.sessions_where(|_| true).iter().map(|it| it.0));
         let keeper = self.worker_keeper.start_keeper()?;
         self.tap_ring.resize_tap_ring()?;
@@ -88,8 +88,8 @@ impl Start {
                 .map(|session| session.identity.clone()),
         );
         self.egress.confine_missing(&servers);
-        kept.extend(self.listeners.restore_servers());
-        self.egress.keep_hooks()?;
+        stored.extend(self.listeners.restore_servers());
+        self.egress.store_hooks()?;
         spawn("guard-sockets", || self.socket_watcher.follow_sockets())?;
         self.probes.start_intercepting().map_err(refused)?;
         self.sessions.drop_stale_marks(&marks);
@@ -106,9 +106,9 @@ impl Start {
         self.unsplicer.release_if_observing();
         self.adopter.adopt_running();
         self.listeners.adopt_listeners();
-        self.outage.end_outage(&kept, has_no_gap);
+        self.outage.end_outage(&stored, has_no_gap);
         self.store
-            .amend::<Tenure>(0, |it| it.record.failed_starts = 0);
+            .amend::<InheritedRecord>(0, |it| it.record.failed_starts = 0);
         spawn("guard-upkeep", || self.upkeep.keep_up())?;
         self.phase.set_ready();
         self.worker.tell(&Order::Ready, &[]);
@@ -122,15 +122,15 @@ impl Start {
     pub(super) fn fail_to_start(&self) {
         continue_held(self.store);
         let mut failures = MAX_FAILED_STARTS;
-        self.store.amend::<Tenure>(0, |kept| {
-            kept.record.failed_starts += 1;
-            failures = kept.record.failed_starts;
+        self.store.amend::<InheritedRecord>(0, |stored| {
+            stored.record.failed_starts += 1;
+            failures = stored.record.failed_starts;
         });
-        if self.seat.restarts == 0 || failures >= MAX_FAILED_STARTS {
+        if self.inherited.restarts == 0 || failures >= MAX_FAILED_STARTS {
             self.store.close();
             self.signer.seal(Vec::new());
-            self.sentinel.stand_down();
-            self.seat.vacate();
+            self.sentinel.want_no_successor();
+            self.inherited.remove_sockets();
             self.scope.dissolve();
         }
     }

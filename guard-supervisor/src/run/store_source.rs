@@ -7,14 +7,15 @@ use guard_host::state::StateDir;
 
 use crate::{
     inherited,
-    inherited::Tenure,
+    inherited::InheritedRecord,
     sentinel,
-    sentinel::{Channel, Door, Duty, Entry, Post, Sentinel},
-    store::{Items, Shelf, Store},
+    sentinel::{Channel, Sentinel, SentinelHandle, SentinelRole, Takeover, TakeoverSocket},
+    store::{FdHolder, Items, Store},
     systemd::DescriptorStore,
 };
 
-pub struct Origin {
+/// The descriptor store as a supervisor finds it, and who held it until then.
+pub struct StoreSource {
     pub store: Arc<Store>,
     /// The sentinel whose items these are. It starts another supervisor if this one fails.
     pub last: Option<Channel>,
@@ -25,7 +26,7 @@ pub struct Origin {
     is_replacement: bool,
 }
 
-impl Origin {
+impl StoreSource {
     pub fn find() -> anyhow::Result<Self> {
         let (mut last, mut init, mut systemd) = (None, None, None);
         let items = if let Some((channel, is_init)) = sentinel::parent()? {
@@ -53,50 +54,52 @@ impl Origin {
     }
 
     pub fn is_successor(&self) -> bool {
-        self.store.has::<Tenure>(0)
+        self.store.has::<InheritedRecord>(0)
     }
 
-    /// Takes the scope's door, and with it the store of any agent that gives way.
+    /// Takes the scope's takeover socket, and with it the store of any agent that gives way.
     pub fn enter(
         &mut self,
         state: &StateDir,
         scope: u64,
         replace: bool,
-    ) -> anyhow::Result<(Door, Arc<OwnedFd>)> {
-        let door = Door::new(state, scope)?;
-        if let Some(listener) = inherited::kept_door(&self.store, scope).filter(|_| door.exists()) {
-            return Ok((door, listener));
+    ) -> anyhow::Result<(TakeoverSocket, Arc<OwnedFd>)> {
+        let takeover = TakeoverSocket::new(state, scope)?;
+        if let Some(listener) =
+            inherited::stored_takeover_listener(&self.store, scope).filter(|_| takeover.exists())
+        {
+            return Ok((takeover, listener));
         }
-        let listener = match door.enter(replace && !self.is_successor())? {
-            Entry::Vacant(listener) => Arc::new(listener),
-            Entry::TakenOver(channel, items) => {
+        let listener = match takeover.enter(replace && !self.is_successor())? {
+            Takeover::Vacant(listener) => Arc::new(listener),
+            Takeover::TakenOver(channel, items) => {
                 ensure!(!self.is_successor(), "another agent guards this scope");
                 (self.store, self.last) = (Arc::new(Store::open(items)?), Some(channel));
                 self.store
-                    .amend::<Tenure>(0, |it| it.record.is_stopping = false);
-                inherited::kept_door(&self.store, scope)
+                    .amend::<InheritedRecord>(0, |it| it.record.is_stopping = false);
+                inherited::stored_takeover_listener(&self.store, scope)
                     .context("the running agent kept no door")?
             }
         };
-        Ok((door, listener))
+        Ok((takeover, listener))
     }
 
-    /// Gives the store its shelf. The sentinel that is returned has yet to be armed.
+    /// Gives the store its holder. The sentinel that is returned has yet to be armed.
     pub fn settle(&mut self, owns_output: bool) -> anyhow::Result<Sentinel> {
-        let post = match self.init.take() {
-            Some(channel) => Post::of_init(channel)?,
-            None => Post::start(owns_output)?,
+        let handle = match self.init.take() {
+            Some(channel) => SentinelHandle::of_init(channel)?,
+            None => SentinelHandle::start(owns_output)?,
         };
-        let (shelf, duty): (Arc<dyn Shelf>, _) = match self.systemd.take() {
-            Some(systemd) => (Arc::new(systemd), Duty::Watch),
-            None if self.is_replacement => (post.channel.clone(), Duty::KeepReplacement),
-            None => (post.channel.clone(), Duty::Keep),
+        let (holder, role): (Arc<dyn FdHolder>, _) = match self.systemd.take() {
+            Some(systemd) => (Arc::new(systemd), SentinelRole::Watch),
+            None if self.is_replacement => (handle.channel.clone(), SentinelRole::KeepReplacement),
+            None => (handle.channel.clone(), SentinelRole::Keep),
         };
         match self.last {
-            Some(_) => self.store.move_to(shelf),
-            None => self.store.stay_on(shelf),
+            Some(_) => self.store.move_to(holder),
+            None => self.store.stay_on(holder),
         }
-        Ok(Sentinel::new(post, duty, owns_output))
+        Ok(Sentinel::new(handle, role, owns_output))
     }
 
     /// For a successor that finds nothing left to guard.

@@ -2,7 +2,7 @@
 
 use std::{os::fd::AsFd, thread, time::Duration};
 
-use guard_common::Chore;
+use guard_common::UpkeepReason;
 use guard_host::wakeup::Wakeup;
 
 use crate::{egress::Egress, named_only::NamedOnly, probes::Probes, waiting::first_readable};
@@ -13,7 +13,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Frees what ended sessions have left in the kernel's tables.
 pub struct Upkeep {
     pub probes: &'static Probes,
-    pub upkeep_bell: &'static Wakeup,
+    pub upkeep_wakeup: &'static Wakeup,
     pub egress: &'static Egress,
     pub named_only: &'static NamedOnly,
 }
@@ -23,21 +23,27 @@ impl Upkeep {
     pub fn keep_up(&'static self) {
         loop {
             thread::sleep(INTERVAL);
-            self.upkeep_bell.silence();
-            let is_in_doubt = self.probes.take_chores().contains(&Chore::NAME_SERVERS);
+            self.upkeep_wakeup.reset();
+            let is_in_doubt = self
+                .probes
+                .take_upkeep_reasons()
+                .contains(&UpkeepReason::NAME_SERVERS);
             if self.egress.resolvers.take_changes() || is_in_doubt {
                 self.egress.follow_name_servers();
             }
             let unfinished = [
-                self.egress.forget_empty_wards(),
+                self.egress.forget_empty_groups(),
                 self.named_only.detach_if_needless(),
                 self.egress.resolvers.is_blind(),
             ];
             if !unfinished.contains(&true) {
                 // Loading the probes leaves megabytes behind, and so may a reload.
                 guard_host::sys::trim_heap();
-                let bells = [self.upkeep_bell.as_fd(), self.probes.chores_waker.as_fd()];
-                first_readable(bells.into_iter().chain(self.egress.resolvers.waker()), None);
+                let wakeups = [self.upkeep_wakeup.as_fd(), self.probes.upkeep_waker.as_fd()];
+                first_readable(
+                    wakeups.into_iter().chain(self.egress.resolvers.waker()),
+                    None,
+                );
             }
         }
     }

@@ -15,13 +15,14 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Items, Shelf};
+use crate::store::{FdHolder, Items};
 
 const MAX_BYTES: usize = 16 * 1024;
 /// A peer that takes nothing for this long is cut off.
 const SEND_DEADLINE: Duration = Duration::from_secs(10);
 
-/// `Claim`, `Refused`, `Put`, `Complete` and `Dismissed` pass between releases, and must not change.
+/// A message between a sentinel and a supervisor. `Claim`, `Refused`, `Put`, `Complete` and
+/// `Dismissed` pass between releases, and must not change.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Notice {
@@ -36,7 +37,7 @@ pub enum Notice {
     /// Every item has been sent.
     Complete,
     /// With it come the supervisor's pidfd, the probes' process table, the file that takes the
-    /// time of the supervisor's end, its command line, and the door if there is one.
+    /// time of the supervisor's end, its command line, and the takeover socket if there is one.
     Watch {
         scope: PathBuf,
         pid: i32,
@@ -46,7 +47,7 @@ pub enum Notice {
     Alive,
     /// From now on the sentinel acts if the supervisor ends. With it may come the channel to the
     /// last sentinel, to be dismissed: so at no moment would both act, or neither.
-    Arm(Duty),
+    Arm(SentinelRole),
     /// The probes stay attached, and what they hold is for the successor to deal with.
     HandedOver,
     /// No successor is wanted from this sentinel.
@@ -56,9 +57,10 @@ pub enum Notice {
     Released(i32),
 }
 
+/// What a sentinel has to do when its supervisor ends.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Duty {
+pub enum SentinelRole {
     /// systemd holds the descriptors, and starts the successor.
     Watch,
     /// Somebody waits for the supervisor, so it gives way only to `--replace`.
@@ -66,6 +68,7 @@ pub enum Duty {
     KeepReplacement,
 }
 
+/// One end of the socket between a sentinel and a supervisor.
 pub struct Channel(pub OwnedFd);
 
 impl Channel {
@@ -80,8 +83,8 @@ impl Channel {
         Ok((Self::new(ours)?, theirs))
     }
 
-    pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {
-        Ok(sockopt::set_socket_timeout(self, Timeout::Recv, patience)?)
+    pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        Ok(sockopt::set_socket_timeout(self, Timeout::Recv, timeout)?)
     }
 
     /// A peer that has missed a notice is of no more use, so a failure ends the channel.
@@ -94,7 +97,7 @@ impl Channel {
     }
 
     /// Never waits: a peer that has not read the earlier ones has no use for another.
-    pub fn show_life(&self) {
+    pub fn send_heartbeat(&self) {
         if let Ok(bytes) = serde_json::to_vec(&Notice::Alive) {
             let _ = net::send(self, &bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         }
@@ -144,7 +147,7 @@ impl AsFd for Channel {
     }
 }
 
-impl Shelf for Channel {
+impl FdHolder for Channel {
     fn put(&self, name: &str, descriptor: BorrowedFd<'_>) {
         self.send(&Notice::Put(name.into()), &[descriptor]);
     }

@@ -9,7 +9,10 @@ use std::{
 use guard_host::sync::lock;
 use nix::unistd::Pid;
 
-use super::{Channel, Duty, HEARTBEAT, Notice, Post, Sentinel, Silence, launch_command::Recipe};
+use super::{
+    Channel, HEARTBEAT, Notice, Sentinel, SentinelHandle, SentinelRole, Silence,
+    launch_command::LaunchCommand,
+};
 use crate::{
     phase::Phase, probes::Probes, scope::Scope, store::Store, target::Target,
     waiting::first_readable, worker_link::WorkerLink,
@@ -17,7 +20,7 @@ use crate::{
 
 const RESTART_INTERVAL: Duration = Duration::from_millis(200);
 /// For a sentinel that is stopped or asleep, and says nothing.
-const PATIENCE: Duration = Duration::from_secs(6);
+const TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Keeps one sentinel running and armed.
 pub struct SentinelKeeper {
@@ -29,7 +32,7 @@ pub struct SentinelKeeper {
     pub phase: &'static Phase,
     /// Where the sentinel notes when this supervisor ended.
     pub outage_file: &'static OwnedFd,
-    pub door_listener: Option<&'static OwnedFd>,
+    pub takeover_listener: Option<&'static OwnedFd>,
 }
 
 impl SentinelKeeper {
@@ -40,9 +43,12 @@ impl SentinelKeeper {
 
     fn arm(&self, channel: &Channel, last: Option<Channel>) -> anyhow::Result<()> {
         let own = Target::bare(Pid::this())?.pidfd;
-        let (table, recipe) = (self.probes.process_table()?, Recipe::own()?.to_file()?);
-        let given = [&*own, &table, self.outage_file, &recipe].into_iter();
-        let given = Vec::from_iter(given.chain(self.door_listener).map(AsFd::as_fd));
+        let (table, launch_command) = (
+            self.probes.process_table()?,
+            LaunchCommand::own()?.to_file()?,
+        );
+        let given = [&*own, &table, self.outage_file, &launch_command].into_iter();
+        let given = Vec::from_iter(given.chain(self.takeover_listener).map(AsFd::as_fd));
         let watch = Notice::Watch {
             scope: self.scope.path().into(),
             pid: Pid::this().as_raw(),
@@ -50,7 +56,7 @@ impl SentinelKeeper {
         };
         channel.send(&watch, &given);
         let last = last.as_ref().map(AsFd::as_fd);
-        channel.send(&Notice::Arm(self.sentinel.duty), last.as_slice());
+        channel.send(&Notice::Arm(self.sentinel.role), last.as_slice());
         Ok(())
     }
 
@@ -68,7 +74,7 @@ impl SentinelKeeper {
     fn await_failure(&self, channel: &Channel) {
         const INTERVAL: Duration = HEARTBEAT.saturating_mul(2);
         let mut silence = Silence::default();
-        while silence.idle < PATIENCE {
+        while silence.idle < TIMEOUT {
             if first_readable([channel.as_fd()], Some(INTERVAL)).is_some() {
                 let Ok(Some(_)) = channel.receive() else {
                     return;
@@ -81,13 +87,14 @@ impl SentinelKeeper {
     }
 
     fn replace_sentinel(&self) -> anyhow::Result<()> {
-        if let Some(post) = &mut *lock(&self.sentinel.post) {
-            post.end();
-            *post = Post::start(self.sentinel.owns_output)?;
-            if self.sentinel.duty != Duty::Watch {
-                self.store.move_to(post.channel.clone());
+        if let Some(handle) = &mut *lock(&self.sentinel.handle) {
+            handle.end();
+            *handle = SentinelHandle::start(self.sentinel.owns_output)?;
+            if self.sentinel.role != SentinelRole::Watch {
+                self.store.move_to(handle.channel.clone());
             }
-            self.arm(&post.channel, None).inspect_err(|_| post.end())?;
+            self.arm(&handle.channel, None)
+                .inspect_err(|_| handle.end())?;
             log::warn!("the sentinel had gone; a new sentinel has taken its place");
         }
         if !self.phase.is_finished() {

@@ -19,9 +19,9 @@ use crate::store;
 
 /// The program's path and its arguments. The folder and the environment are inherited.
 #[derive(Clone)]
-pub struct Recipe(Vec<OsString>);
+pub struct LaunchCommand(Vec<OsString>);
 
-impl Recipe {
+impl LaunchCommand {
     /// The path is kept as it was typed, since an upgrade may point a link elsewhere.
     pub fn own() -> io::Result<Self> {
         let mut words = Vec::from_iter(env::args_os());

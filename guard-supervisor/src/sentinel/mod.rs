@@ -21,7 +21,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-pub use channel::{Channel, Duty, Notice};
+pub use channel::{Channel, Notice, SentinelRole};
 use guard_host::{
     messages::{Custody, Order},
     sync::lock,
@@ -31,7 +31,7 @@ pub use keeper::SentinelKeeper;
 use nix::unistd::Pid;
 pub use process::{as_init, main};
 pub use silence::{HEARTBEAT, Silence};
-pub use takeover::{Door, Entry};
+pub use takeover::{Takeover, TakeoverSocket};
 
 use crate::{target::Target, worker_link::WorkerLink};
 
@@ -49,14 +49,14 @@ pub fn parent() -> anyhow::Result<Option<(Channel, bool)>> {
 }
 
 /// One sentinel, as the supervisor holds it.
-pub struct Post {
+pub struct SentinelHandle {
     pub channel: Arc<Channel>,
     pidfd: Arc<OwnedFd>,
     /// `None` for the first process of `--as-init`.
     child: Option<Child>,
 }
 
-impl Post {
+impl SentinelHandle {
     pub fn of_init(channel: Channel) -> anyhow::Result<Self> {
         Ok(Self {
             channel: Arc::new(channel),
@@ -90,55 +90,61 @@ impl Post {
     }
 }
 
+/// The supervisor's side of whichever sentinel runs at present.
 pub struct Sentinel {
-    post: Mutex<Option<Post>>,
-    duty: Duty,
+    handle: Mutex<Option<SentinelHandle>>,
+    role: SentinelRole,
     owns_output: bool,
 }
 
 impl Sentinel {
-    pub fn new(post: Post, duty: Duty, owns_output: bool) -> Self {
+    pub fn new(handle: SentinelHandle, role: SentinelRole, owns_output: bool) -> Self {
         Self {
-            post: Mutex::new(Some(post)),
-            duty,
+            handle: Mutex::new(Some(handle)),
+            role,
             owns_output,
         }
     }
 
     fn channel(&self) -> Option<Arc<Channel>> {
-        lock(&self.post).as_ref().map(|it| Arc::clone(&it.channel))
+        lock(&self.handle)
+            .as_ref()
+            .map(|it| Arc::clone(&it.channel))
     }
 
     pub fn tell(&self, notice: &Notice) {
         self.channel().inspect(|it| it.send(notice, &[]));
     }
 
-    pub fn show_life(&self) {
-        self.channel().inspect(|it| it.show_life());
+    pub fn send_heartbeat(&self) {
+        self.channel().inspect(|it| it.send_heartbeat());
     }
 
     /// `None` for the first process of `--as-init`, which cannot be ended.
     fn child(&self) -> Option<Pid> {
-        let id = lock(&self.post).as_ref()?.child.as_ref()?.id();
+        let id = lock(&self.handle).as_ref()?.child.as_ref()?.id();
         Some(Pid::from_raw(id as i32))
     }
 
     /// It stays until this process has ended, in case the probes stop anything more.
-    pub fn stand_down(&self) {
+    pub fn want_no_successor(&self) {
         self.tell(&Notice::Dismissed);
     }
 
     pub fn dismiss(&self) {
-        self.stand_down();
-        lock(&self.post).take().iter_mut().for_each(Post::end);
+        self.want_no_successor();
+        lock(&self.handle)
+            .take()
+            .iter_mut()
+            .for_each(SentinelHandle::end);
     }
 
     /// Tells the worker who else holds its sessions' descriptors.
     pub fn tell_custody(&self, worker: &WorkerLink) {
         // Not locked while the worker is told, since the watchdog needs the lock too.
-        let pidfd = (lock(&self.post).as_ref()).map(|post| Arc::clone(&post.pidfd));
+        let pidfd = (lock(&self.handle).as_ref()).map(|handle| Arc::clone(&handle.pidfd));
         match pidfd {
-            _ if self.duty == Duty::Watch => {
+            _ if self.role == SentinelRole::Watch => {
                 worker.tell(&Order::Custody(Custody::ServiceManager), &[])
             }
             Some(pidfd) => worker.tell(&Order::Custody(Custody::Sentinel), &[pidfd.as_fd()]),

@@ -23,11 +23,11 @@ use rustix::{
 };
 
 use super::{
-    channel::{Channel, Duty, Notice},
-    launch_command::Recipe,
+    channel::{Channel, Notice, SentinelRole},
+    launch_command::LaunchCommand,
     silence::{HEARTBEAT, Silence},
     takeover,
-    watched::Watched,
+    watched::WatchedSupervisor,
 };
 use crate::{
     signals,
@@ -38,24 +38,25 @@ use crate::{
 };
 
 /// A supervisor that has not handed over by then is killed, which its sessions survive too.
-const HAND_OVER_PATIENCE: Duration = Duration::from_secs(40);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(40);
 /// For a successor that is stopped before it has armed a sentinel, and for one that never does.
-const START_PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(120)];
+const START_TIMEOUT: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(120)];
 const MAX_FAILED_STARTS: u32 = 8;
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const KILLED: u8 = 128 + Signal::SIGKILL as u8;
 
+/// The state of the sentinel's own process.
 #[derive(Default)]
-struct Sentinel {
+struct SentinelProcess {
     is_init: bool,
     items: Items,
-    recipe: Option<Recipe>,
-    door: Option<OwnedFd>,
-    watched: Option<Watched>,
+    launch_command: Option<LaunchCommand>,
+    takeover: Option<OwnedFd>,
+    watched: Option<WatchedSupervisor>,
     /// One that has handed over. What its probes hold is continued if no successor takes it in time.
-    predecessor: Option<Watched>,
+    predecessor: Option<WatchedSupervisor>,
     /// `None` until the present supervisor has armed it.
-    duty: Option<Duty>,
+    role: Option<SentinelRole>,
     /// Whether it is the one to start a successor.
     is_keeper: bool,
     is_dismissed: bool,
@@ -78,35 +79,40 @@ pub fn main() -> anyhow::Result<()> {
     let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?)?;
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     let signals = Signals::block_with_children()?;
-    Sentinel::default().serve(channel, &signals).map(drop)
+    SentinelProcess::default()
+        .serve(channel, &signals)
+        .map(drop)
 }
 
 /// `run --as-init`: this process is the sentinel, and every supervisor is its child.
 pub fn as_init(has_command: bool) -> anyhow::Result<ExitCode> {
-    let (signals, recipe) = (Signals::block_with_children()?, Recipe::own()?);
+    let (signals, launch_command) = (Signals::block_with_children()?, LaunchCommand::own()?);
     prctl::set_child_subreaper(true)?;
-    let (child, channel) = recipe.start(false, true)?;
+    let (child, channel) = launch_command.start(false, true)?;
     channel.send_items(&Items::new());
     raise_file_limit()?;
     if has_command {
         guard_host::descriptor::release_stdio()?;
     }
-    let sentinel = Sentinel {
+    let sentinel = SentinelProcess {
         is_init: true,
-        recipe: Some(recipe),
+        launch_command: Some(launch_command),
         child: Some(child),
-        ..Sentinel::default()
+        ..SentinelProcess::default()
     };
     sentinel.serve(channel, &signals).map(ExitCode::from)
 }
 
-impl Sentinel {
+impl SentinelProcess {
     /// Returns the status of the last supervisor that it started.
     fn serve(mut self, mut channel: Channel, signals: &Signals) -> anyhow::Result<u8> {
         loop {
             self.watch(&channel, signals)?;
             drop(channel);
-            let has_ended = self.watched.as_mut().is_none_or(Watched::continue_stopped);
+            let has_ended = self
+                .watched
+                .as_mut()
+                .is_none_or(WatchedSupervisor::continue_stopped);
             if let Some(last) = self.watched.take().filter(|it| it.handed_over.is_some()) {
                 self.predecessor = Some(last);
             }
@@ -120,38 +126,45 @@ impl Sentinel {
             if self.is_dismissed || (!self.is_keeper && status != Some(KILLED)) {
                 return Ok(status.unwrap_or(0));
             }
-            self.failed_starts = match self.duty.take() {
+            self.failed_starts = match self.role.take() {
                 None => self.failed_starts + u32::from(status.is_some_and(|it| it != KILLED)),
                 Some(_) => 0,
             };
             let found = self.find_successor();
-            channel = found
-                .inspect_err(|_| self.predecessor.iter_mut().for_each(Watched::continue_held))?;
+            channel = found.inspect_err(|_| {
+                self.predecessor
+                    .iter_mut()
+                    .for_each(WatchedSupervisor::continue_held)
+            })?;
             channel.send_items(&self.items);
         }
     }
 
     /// Returns once the channel has closed.
     fn watch(&mut self, channel: &Channel, signals: &Signals) -> anyhow::Result<()> {
-        channel.set_patience(None)?;
+        channel.set_timeout(None)?;
         let mut due = Instant::now() + 2 * HEARTBEAT;
         loop {
-            let is_open = self.duty.is_some() && !self.is_dismissed;
-            let door = self.door.as_ref().filter(|_| is_open).map(AsFd::as_fd);
-            let sources = [signals.as_fd(), channel.as_fd()].into_iter().chain(door);
+            let is_open = self.role.is_some() && !self.is_dismissed;
+            let takeover = self.takeover.as_ref().filter(|_| is_open).map(AsFd::as_fd);
+            let sources = [signals.as_fd(), channel.as_fd()]
+                .into_iter()
+                .chain(takeover);
             let left = due.saturating_duration_since(Instant::now());
             match first_readable(sources, Some(left)) {
                 Some(0) => self.take_signal(signals)?,
                 Some(1) => match channel.receive()? {
                     Some((Notice::Alive, _)) => {
-                        self.watched.iter_mut().for_each(Watched::note_heartbeat);
-                        channel.show_life();
+                        self.watched
+                            .iter_mut()
+                            .for_each(WatchedSupervisor::note_heartbeat);
+                        channel.send_heartbeat();
                         due = Instant::now() + 2 * HEARTBEAT;
                     }
                     Some((notice, descriptors)) => self.take_notice(notice, descriptors)?,
                     None => return Ok(()),
                 },
-                Some(_) => self.answer_door(),
+                Some(_) => self.answer_takeover(),
                 None => {
                     self.note_silence(channel);
                     due = Instant::now() + HEARTBEAT;
@@ -160,18 +173,18 @@ impl Sentinel {
             if let Some(mut last) = self.predecessor.take_if(|it| it.is_overdue()) {
                 last.continue_held();
             }
-            if (self.claimant.iter()).any(|(_, since)| since.elapsed() >= HAND_OVER_PATIENCE) {
+            if (self.claimant.iter()).any(|(_, since)| since.elapsed() >= HAND_OVER_TIMEOUT) {
                 self.watched.iter().for_each(|it| it.signal(Sent::KILL));
             }
         }
     }
 
     fn note_silence(&mut self, channel: &Channel) {
-        if let Some(watched) = self.watched.as_mut().filter(|_| self.duty.is_some()) {
-            channel.show_life();
+        if let Some(watched) = self.watched.as_mut().filter(|_| self.role.is_some()) {
+            channel.send_heartbeat();
             watched.note_silence();
         } else if let Some((successor, silence)) = &mut self.starting {
-            let [if_stopped, otherwise] = START_PATIENCE;
+            let [if_stopped, otherwise] = START_TIMEOUT;
             silence.sample(successor.pid, HEARTBEAT);
             if silence.stopped >= if_stopped || silence.total >= otherwise {
                 successor.signal(Sent::KILL);
@@ -203,14 +216,22 @@ impl Sentinel {
                 _,
             ) => {
                 let pid = Pid::from_raw(pid);
-                self.watched = Some(Watched::new(&scope, pid, has_command, &mut descriptors)?);
-                let recipe = descriptors.next();
-                self.recipe = recipe.as_ref().map(Recipe::from_file).transpose()?;
-                self.door = descriptors.next();
+                self.watched = Some(WatchedSupervisor::new(
+                    &scope,
+                    pid,
+                    has_command,
+                    &mut descriptors,
+                )?);
+                let launch_command = descriptors.next();
+                self.launch_command = launch_command
+                    .as_ref()
+                    .map(LaunchCommand::from_file)
+                    .transpose()?;
+                self.takeover = descriptors.next();
             }
-            (Notice::Arm(duty), _) => {
+            (Notice::Arm(role), _) => {
                 (descriptors.map(Channel)).for_each(|last| last.send(&Notice::Dismissed, &[]));
-                (self.duty, self.is_keeper) = (Some(duty), duty != Duty::Watch);
+                (self.role, self.is_keeper) = (Some(role), role != SentinelRole::Watch);
                 (self.starting, self.predecessor) = (None, None);
                 if !self.is_keeper {
                     keep_only_the_right_to_signal()?;
@@ -251,13 +272,15 @@ impl Sentinel {
         }
     }
 
-    fn answer_door(&mut self) {
-        let Some((claimant, replace)) = self.door.as_ref().and_then(takeover::answer) else {
+    fn answer_takeover(&mut self) {
+        let Some((claimant, replace)) = self.takeover.as_ref().and_then(takeover::answer) else {
             return;
         };
-        let refusal = match self.duty {
-            Some(Duty::Watch) => "systemd runs an agent on this scope: use systemctl to restart it",
-            Some(Duty::Keep) if !replace => {
+        let refusal = match self.role {
+            Some(SentinelRole::Watch) => {
+                "systemd runs an agent on this scope: use systemctl to restart it"
+            }
+            Some(SentinelRole::Keep) if !replace => {
                 "an agent guards this scope already: stop it, or take over with --replace"
             }
             _ if self.claimant.is_some() => "another agent is taking over this scope",
@@ -270,18 +293,18 @@ impl Sentinel {
     }
 
     fn find_successor(&mut self) -> anyhow::Result<Channel> {
-        while let Some(recipe) =
-            (self.recipe.as_ref()).filter(|_| self.failed_starts < MAX_FAILED_STARTS)
+        while let Some(launch_command) =
+            (self.launch_command.as_ref()).filter(|_| self.failed_starts < MAX_FAILED_STARTS)
         {
             thread::sleep(RETRY_INTERVAL * self.failed_starts);
             let claimant = self.claimant.take().map(|(claimant, _)| claimant);
-            let at_door = || Some(takeover::answer(self.door.as_ref()?)?.0);
-            if let Some(claimant) = claimant.or_else(at_door) {
+            let at_takeover = || Some(takeover::answer(self.takeover.as_ref()?)?.0);
+            if let Some(claimant) = claimant.or_else(at_takeover) {
                 self.await_start(guard_host::sys::peer_pid(&claimant.0).map(Pid::from_raw));
                 return Ok(claimant);
             }
             // An upgrade that does not start must not cost the sessions.
-            match recipe.start(self.failed_starts % 2 == 1, self.is_init) {
+            match launch_command.start(self.failed_starts % 2 == 1, self.is_init) {
                 Ok((child, channel)) => {
                     log::info!("the supervisor has ended; process {child} replaces it");
                     self.child = Some(child);

@@ -1,4 +1,5 @@
-//! The socket in the state directory at which a new `run` asks a scope's sentinel for its items.
+//! The socket in the state directory through which a new `run` takes over a scope: the scope's
+//! sentinel sends it the descriptor store.
 
 use std::{
     fs,
@@ -22,23 +23,25 @@ use super::channel::{Channel, Notice};
 use crate::store::Items;
 
 /// Longer than a supervisor gets to hand over.
-const CLAIM_PATIENCE: Duration = Duration::from_secs(60);
-const CLAIMANT_PATIENCE: Duration = Duration::from_secs(1);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(60);
+const CLAIMANT_TIMEOUT: Duration = Duration::from_secs(1);
 const ATTEMPTS: usize = 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-pub struct Door {
+/// The path of one scope's takeover socket.
+pub struct TakeoverSocket {
     directory: File,
     name: String,
 }
 
-pub enum Entry {
-    /// No agent was there. This listens at the door now.
+/// What a new supervisor has found at the takeover socket.
+pub enum Takeover {
+    /// No agent was there. This listens at the takeover socket now.
     Vacant(OwnedFd),
     TakenOver(Channel, Items),
 }
 
-impl Door {
+impl TakeoverSocket {
     pub fn new(state: &StateDir, scope: u64) -> anyhow::Result<Self> {
         state.create()?;
         let failed = || format!("cannot use the state directory {}", state.path().display());
@@ -57,19 +60,19 @@ impl Door {
         fs::symlink_metadata(self.path()).is_ok()
     }
 
-    pub fn enter(&self, replace: bool) -> anyhow::Result<Entry> {
+    pub fn enter(&self, replace: bool) -> anyhow::Result<Takeover> {
         for _ in 0..ATTEMPTS {
             let socket = packet_socket()?;
             let turn = state::lock(&self.directory)?;
             let is_answered = self.connect_or_listen(&socket);
             drop(turn);
             if !is_answered.with_context(|| format!("cannot use {}", self.name))? {
-                return Ok(Entry::Vacant(socket));
+                return Ok(Takeover::Vacant(socket));
             }
-            let channel = with_root(socket, CLAIM_PATIENCE)?;
+            let channel = with_root(socket, CLAIM_TIMEOUT)?;
             channel.send(&Notice::Claim { replace }, &[]);
             if let Some(items) = channel.receive_items()? {
-                return Ok(Entry::TakenOver(channel, items));
+                return Ok(Takeover::TakenOver(channel, items));
             }
             // That agent was stopping.
             thread::sleep(RETRY_INTERVAL);
@@ -98,10 +101,10 @@ impl Door {
     }
 }
 
-/// Whoever is waiting at the door, and whether they have asked to replace any agent.
+/// Whoever is waiting at the takeover socket, and whether they have asked to replace any agent.
 pub fn answer(listener: &OwnedFd) -> Option<(Channel, bool)> {
     let socket = net::accept_with(listener, SocketFlags::CLOEXEC).ok()?;
-    let channel = with_root(socket, CLAIMANT_PATIENCE).ok()?;
+    let channel = with_root(socket, CLAIMANT_TIMEOUT).ok()?;
     match channel.receive() {
         Ok(Some((Notice::Claim { replace }, _))) => Some((channel, replace)),
         _ => None,
@@ -113,12 +116,12 @@ fn packet_socket() -> rustix::io::Result<OwnedFd> {
     net::socket_with(family, kind, SocketFlags::CLOEXEC, None)
 }
 
-fn with_root(socket: OwnedFd, patience: Duration) -> anyhow::Result<Channel> {
+fn with_root(socket: OwnedFd, timeout: Duration) -> anyhow::Result<Channel> {
     use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
     if getsockopt(&socket, PeerCredentials)?.uid() != 0 {
         bail!("the takeover socket in the state directory is not root's");
     }
     let channel = Channel::new(socket)?;
-    channel.set_patience(Some(patience))?;
+    channel.set_timeout(Some(timeout))?;
     Ok(channel)
 }

@@ -21,21 +21,22 @@ use crate::{
     scope::{Hierarchy, Scope},
     splice::signal_bit,
     stops,
-    stops::RESTART_PATIENCE,
+    stops::RESTART_TIMEOUT,
     suspending_parents,
     target::Target,
     waiting::await_exit,
 };
 
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The probes end with the supervisor's files, but one may be running just then.
 const DETACH_GRACE: Duration = Duration::from_millis(50);
 /// Longer than the supervisor takes to be rid of a hung worker, for which it may be waiting.
-const IDLE_PATIENCE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a supervisor that keeps the CPU busy, while a process waits for it and while none does.
-const BUSY_PATIENCE: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(120)];
+const BUSY_TIMEOUT: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(120)];
 
-pub struct Watched {
+/// The supervisor that a sentinel watches.
+pub struct WatchedSupervisor {
     supervisor: OwnedFd,
     pid: Pid,
     /// It runs `-- CMD`, so its user's Ctrl-Z is meant for that command.
@@ -53,7 +54,7 @@ pub struct Watched {
     scope: Option<Scope>,
 }
 
-impl Watched {
+impl WatchedSupervisor {
     pub fn new(
         scope: &Path,
         pid: Pid,
@@ -109,13 +110,13 @@ impl Watched {
             }
             return;
         }
-        let [if_awaited, otherwise] = BUSY_PATIENCE;
-        let patience = if held.is_empty() {
+        let [if_awaited, otherwise] = BUSY_TIMEOUT;
+        let timeout = if held.is_empty() {
             otherwise
         } else {
             if_awaited
         };
-        if self.silence.idle >= IDLE_PATIENCE || self.silence.total >= patience {
+        if self.silence.idle >= IDLE_TIMEOUT || self.silence.total >= timeout {
             self.signal(Signal::KILL);
             self.is_killed = true;
             log::error!("the supervisor does not answer; killing it");
@@ -124,7 +125,7 @@ impl Watched {
 
     /// False if the supervisor lives on, and has only given this sentinel up.
     pub fn continue_stopped(&mut self) -> bool {
-        if !await_exit(&self.supervisor, EXIT_PATIENCE) {
+        if !await_exit(&self.supervisor, EXIT_TIMEOUT) {
             return false;
         }
         crate::outage_start::note(&self.outage);
@@ -138,7 +139,7 @@ impl Watched {
     /// Whether its probes have given up waiting for a successor, and so stop nothing more.
     pub fn is_overdue(&self) -> bool {
         self.handed_over
-            .is_none_or(|it| it.elapsed() >= RESTART_PATIENCE + DETACH_GRACE)
+            .is_none_or(|it| it.elapsed() >= RESTART_TIMEOUT + DETACH_GRACE)
     }
 
     fn stopped_by_agent(&self) -> HashSet<i32> {

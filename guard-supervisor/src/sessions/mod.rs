@@ -19,8 +19,8 @@ use guard_host::{
     wakeup::Wakeup,
 };
 use nix::unistd::Pid;
-pub use session::{Means, Session, Spliced};
-pub use stored::KeptSession;
+pub use session::{Interception, Session, Spliced};
+pub use stored::StoredSession;
 
 use crate::{
     egress::Egress,
@@ -58,7 +58,7 @@ pub struct Sessions {
     pub jobs: &'static Jobs,
     pub store: &'static Store,
     pub worker: &'static WorkerLink,
-    pub upkeep_bell: &'static Wakeup,
+    pub upkeep_wakeup: &'static Wakeup,
     pub egress: &'static Egress,
     pub user_policies: &'static UserPolicies,
     /// By stream id.
@@ -72,12 +72,12 @@ impl Sessions {
             return self.forget(id);
         }
         self.user_policies.refresh_user(session.identity.uid);
-        match &session.means {
-            Means::Relay { .. } => self.egress.confine_egress(&session.identity),
-            Means::Tap(tapping) if tapping.presumption == Presumption::Known => {
-                self.egress.ward_recognised(&session.identity)
+        match &session.interception {
+            Interception::Relay { .. } => self.egress.confine_egress(&session.identity),
+            Interception::Tap(tapping) if tapping.presumption == Presumption::Known => {
+                self.egress.confine_recognised(&session.identity)
             }
-            Means::Tap(_) => {}
+            Interception::Tap(_) => {}
         }
         let ends = ClientEnds::open(session.originals());
         let mut sessions = self.lock();
@@ -93,7 +93,7 @@ impl Sessions {
             }
             Err(error) => {
                 log::error!("closing the session of process {}: {error}", session.pid());
-                self.store.remove::<KeptSession>(id);
+                self.store.remove::<StoredSession>(id);
             }
         }
     }
@@ -112,7 +112,7 @@ impl Sessions {
                 let ends = ClientEnds::open(originals).inspect_err(failed);
                 let sessions = self.lock();
                 // A later worker has a job of its own.
-                let is_current = self.worker.vitals().is_some_and(|it| it.pid == worker);
+                let is_current = self.worker.progress().is_some_and(|it| it.pid == worker);
                 if let (Ok(ends), Some(session), true) = (&ends, sessions.get(&id), is_current) {
                     self.hand_over(id, session, ends);
                 }
@@ -121,8 +121,8 @@ impl Sessions {
 
     fn hand_over(&self, id: u64, session: &Session, ClientEnds(ends): &ClientEnds) {
         let identity = Box::new(session.identity.clone());
-        match &session.means {
-            Means::Tap(tapping) => {
+        match &session.interception {
+            Interception::Tap(tapping) => {
                 let order = Order::Tap {
                     session: id,
                     identity,
@@ -131,15 +131,15 @@ impl Sessions {
                 let pidfd = session.target.as_ref().map(|target| target.pidfd.as_fd());
                 self.worker.tell(&order, pidfd.as_slice());
             }
-            Means::Relay {
+            Interception::Relay {
                 input,
                 output,
                 journal,
                 handover,
             } => {
                 let [from_client, to_client] = ends;
-                let [to_server, from_server] =
-                    [input, output].map(|lane| lane.as_ref().map(|lane| &*lane.far));
+                let [to_server, from_server] = [input, output]
+                    .map(|direction| direction.as_ref().map(|direction| &*direction.far));
                 let ends = [
                     Some(&**journal),
                     input.as_ref().and(from_client.as_ref()),
@@ -166,7 +166,7 @@ impl Sessions {
 
     pub fn forget(&self, id: u64) {
         self.remove(id);
-        self.upkeep_bell.ring();
+        self.upkeep_wakeup.wake();
         self.worker.tell(&Order::Forget { session: id }, &[]);
     }
 
@@ -187,9 +187,11 @@ impl Sessions {
 
     /// Closes the copies of a direction that has ended, so that its end of file gets through.
     pub fn close_direction(&self, id: u64, from_client: bool) {
-        self.keep_closed(id, from_client);
-        if let Some(Means::Relay { input, output, .. }) =
-            self.lock().get_mut(&id).map(|session| &mut session.means)
+        self.store_closed(id, from_client);
+        if let Some(Interception::Relay { input, output, .. }) = self
+            .lock()
+            .get_mut(&id)
+            .map(|session| &mut session.interception)
         {
             *(if from_client { input } else { output }) = None;
         }
@@ -197,7 +199,7 @@ impl Sessions {
 
     /// For a session that the worker has ended.
     pub fn remove(&self, id: u64) -> Option<Session> {
-        self.store.remove::<KeptSession>(id);
+        self.store.remove::<StoredSession>(id);
         self.lock().remove(&id)
     }
 }

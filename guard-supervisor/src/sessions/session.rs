@@ -20,7 +20,7 @@ pub struct Spliced {
 }
 
 /// How the worker gets a session's traffic.
-pub enum Means {
+pub enum Interception {
     /// A direction that has ended is `None`.
     Relay {
         input: Option<Spliced>,
@@ -36,17 +36,17 @@ pub struct Session {
     /// `None` if the process had exited before it could be examined.
     pub target: Option<Target>,
     pub identity: Identity,
-    pub means: Means,
+    pub interception: Interception,
     /// Its traffic has shown it to be MCP.
     pub recognised: bool,
 }
 
 impl Session {
     pub(super) fn originals(&self) -> [Option<Arc<OwnedFd>>; 2] {
-        let Means::Relay { input, output, .. } = &self.means else {
+        let Interception::Relay { input, output, .. } = &self.interception else {
             return [None, None];
         };
-        [input, output].map(|lane| Some(Arc::clone(&lane.as_ref()?.original)))
+        [input, output].map(|direction| Some(Arc::clone(&direction.as_ref()?.original)))
     }
 
     pub fn pid(&self) -> Pid {
@@ -54,10 +54,10 @@ impl Session {
     }
 
     pub fn is_spliced(&self) -> bool {
-        matches!(self.means, Means::Relay { .. })
+        matches!(self.interception, Interception::Relay { .. })
     }
 
     pub fn is_tapped(&self) -> bool {
-        matches!(self.means, Means::Tap(_))
+        matches!(self.interception, Interception::Tap(_))
     }
 }

@@ -12,20 +12,21 @@ use nix::unistd::Pid;
 use procfs::process::StatFlags;
 use serde::{Deserialize, Serialize};
 
-use super::{Means, Session, Sessions, Spliced};
+use super::{Interception, Session, Sessions, Spliced};
 use crate::{
     splice::Descriptors,
     store,
-    store::{Parcel, Record},
-    target::{Birth, Target},
+    store::{Record, StoreEntry},
+    target::{ProcessKey, Target},
 };
 
 /// The roles of the original and of the far end, from the client and from the server.
 const ROLES: [[&str; 2]; 2] = [["input", "to_server"], ["output", "from_server"]];
 
+/// A spliced session, as the next supervisor gets it.
 #[derive(Serialize, Deserialize)]
-pub struct KeptSession {
-    process: Birth,
+pub struct StoredSession {
+    process: ProcessKey,
     identity: Identity,
     /// The inodes of the server's input and output, before the splice and after.
     originals: [u64; 2],
@@ -37,7 +38,7 @@ pub struct KeptSession {
     recognised: bool,
 }
 
-impl Record for KeptSession {
+impl Record for StoredSession {
     const KIND: &str = "session";
 }
 
@@ -49,24 +50,24 @@ pub struct Marks {
 }
 
 impl Sessions {
-    pub fn keep_session(&self, id: u64, session: &Session) {
+    pub fn store_session(&self, id: u64, session: &Session) {
         let (
             Some(target),
-            Means::Relay {
+            Interception::Relay {
                 input: Some(input),
                 output: Some(output),
                 journal,
                 handover,
             },
-        ) = (&session.target, &session.means)
+        ) = (&session.target, &session.interception)
         else {
             return;
         };
         let mut contents = store::contents([("journal", journal)]);
-        for ([original, far], lane) in ROLES.into_iter().zip([input, output]) {
+        for ([original, far], direction) in ROLES.into_iter().zip([input, output]) {
             contents.extend(store::contents([
-                (original, &lane.original),
-                (far, &lane.far),
+                (original, &direction.original),
+                (far, &direction.far),
             ]));
         }
         if !self.store.has_room_for(&contents) {
@@ -75,8 +76,8 @@ impl Sessions {
                 "the descriptor store is full: a crash would end the session of process {pid}"
             );
         }
-        let record = KeptSession {
-            process: target.birth(),
+        let record = StoredSession {
+            process: target.key(),
             identity: session.identity.clone(),
             originals: [target.stdin, target.stdout],
             replacements: [input.inode, output.inode],
@@ -88,29 +89,29 @@ impl Sessions {
         self.store.put(id, &record, contents);
     }
 
-    pub fn keep_recognised(&self, id: u64) {
+    pub fn store_recognised(&self, id: u64) {
         self.store
-            .amend(id, |Parcel::<KeptSession> { record, .. }| {
+            .amend(id, |StoreEntry::<StoredSession> { record, .. }| {
                 (record.recognised, record.first_bytes) = (true, Default::default());
             });
     }
 
     /// The store's copies would keep EOF from getting through.
-    pub(super) fn keep_closed(&self, id: u64, from_client: bool) {
+    pub(super) fn store_closed(&self, id: u64, from_client: bool) {
         let [input, output] = ROLES;
         let closed = if from_client { input } else { output };
-        self.store.amend::<KeptSession>(id, |parcel| {
-            (parcel.contents).retain(|role, _| !closed.contains(&role.as_str()));
+        self.store.amend::<StoredSession>(id, |entry| {
+            (entry.contents).retain(|role, _| !closed.contains(&role.as_str()));
         });
     }
 
     /// Comes after the probes follow forks and exits, and before they stop anything.
     pub fn restore_sessions(&self) -> Marks {
         let mut marks = Marks::default();
-        for parcel in self.store.all::<KeptSession>() {
-            let (id, [stdin, stdout]) = (parcel.id, parcel.record.replacements);
-            let Some(session) = session_of(parcel) else {
-                self.store.remove::<KeptSession>(id);
+        for entry in self.store.all::<StoredSession>() {
+            let (id, [stdin, stdout]) = (entry.id, entry.record.replacements);
+            let Some(session) = session_of(entry) else {
+                self.store.remove::<StoredSession>(id);
                 continue;
             };
             let entry = Process {
@@ -175,9 +176,9 @@ impl Marks {
 
 /// `None` if the last supervisor had undone the splice, and died before it could say so.
 fn session_of(
-    Parcel {
+    StoreEntry {
         record, contents, ..
-    }: Parcel<KeptSession>,
+    }: StoreEntry<StoredSession>,
 ) -> Option<Session> {
     let [stdin, stdout] = record.originals;
     let target = (record.process.find()).map(|found| Target {
@@ -195,7 +196,7 @@ fn session_of(
             return None;
         }
     }
-    let lane = |[original, far]: [&str; 2], inode| {
+    let direction = |[original, far]: [&str; 2], inode| {
         Some(Spliced {
             original: contents.get(original)?.clone(),
             far: contents.get(far)?.clone(),
@@ -203,9 +204,9 @@ fn session_of(
         })
     };
     let ([input, output], [from_client, from_server]) = (ROLES, record.first_bytes.map(Vec::from));
-    let means = Means::Relay {
-        input: lane(input, record.replacements[0]),
-        output: lane(output, record.replacements[1]),
+    let interception = Interception::Relay {
+        input: direction(input, record.replacements[0]),
+        output: direction(output, record.replacements[1]),
         journal: contents.get("journal")?.clone(),
         handover: Handover {
             from_client,
@@ -218,7 +219,7 @@ fn session_of(
     Some(Session {
         target,
         identity: record.identity,
-        means,
+        interception,
         recognised: record.recognised,
     })
 }

@@ -16,6 +16,7 @@ const INFO_BYTES: u64 = 256;
 /// For one stream, over all of a process's epoll descriptors.
 const MAX_REGISTRATIONS: usize = 1024;
 
+/// What a descriptor is open on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Pipe,
@@ -26,6 +27,7 @@ pub enum Kind {
     Named,
 }
 
+/// One open descriptor of another process.
 #[derive(Clone, Copy, Debug)]
 pub struct Descriptor {
     pub number: i32,
@@ -58,7 +60,7 @@ pub struct Registration {
     pub data: u64,
 }
 
-/// A snapshot, in order of descriptor number.
+/// A process's open descriptors at one moment, in order of number.
 #[derive(Default)]
 pub struct Descriptors {
     pub open: Vec<Descriptor>,

@@ -65,8 +65,8 @@ impl<'a> Injector<'a> {
     }
 
     /// For calls that can block.
-    pub fn give_up_after(&mut self, patience: Duration) {
-        self.gives_up_at = Some(Instant::now() + patience);
+    pub fn give_up_after(&mut self, timeout: Duration) {
+        self.gives_up_at = Some(Instant::now() + timeout);
     }
 
     pub fn call(&mut self, (name, number): Call, given: &[u64]) -> Result<u64> {

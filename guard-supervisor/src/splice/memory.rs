@@ -10,6 +10,7 @@ use nix::{
 
 use super::{Error, Result};
 
+/// The address space of one process.
 #[derive(Clone, Copy)]
 pub struct Memory(pub Pid);
 

@@ -32,6 +32,7 @@ pub use stream::{Pair, lookalike, peek};
 pub use swap::{Swap, swap};
 pub use tell::tell;
 
+/// Why a process could not be examined or spliced.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the process has exited")]
@@ -97,4 +98,5 @@ impl From<procfs::ProcError> for Error {
     }
 }
 
+/// The outcome of work on another process.
 pub type Result<T> = std::result::Result<T, Error>;

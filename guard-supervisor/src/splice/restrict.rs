@@ -10,7 +10,7 @@ use guard_host::sys::{
 use super::{
     Descriptors, Error, Result, Seized,
     inject::{Call, Injector},
-    swap::Guest,
+    swap::SwapScratch,
 };
 
 const ADD_RULE: Call = ("landlock_add_rule", libc::SYS_landlock_add_rule);
@@ -24,34 +24,34 @@ pub fn restrict(seized: &mut Seized, pidfd: impl AsFd, rulesets: &[OwnedFd]) -> 
         return Err(Error::RanOn);
     }
     let (table, memory) = (Descriptors::of(seized.pid())?, seized.memory());
-    let mut guest = Guest::enter(Injector::new(seized)?, memory)?;
-    guest.make_room(&table)?;
-    let own = open_own_procfs(&mut guest)?;
+    let mut scratch = SwapScratch::enter(Injector::new(seized)?, memory)?;
+    scratch.make_room(&table)?;
+    let own = open_own_procfs(&mut scratch)?;
     let no_new_privileges = [libc::PR_SET_NO_NEW_PRIVS as u64, 1];
-    guest.injector.call(PRCTL, &no_new_privileges)?;
+    scratch.injector.call(PRCTL, &no_new_privileges)?;
     for ruleset in rulesets {
-        for ruleset in guest.receive(pidfd.as_fd(), &[ruleset.as_fd()])? {
+        for ruleset in scratch.receive(pidfd.as_fd(), &[ruleset.as_fd()])? {
             if let Some(own) = own {
                 let rule = landlock::path_beneath(READ_FILE | READ_DIR, own as i32);
-                memory.write(guest.scratch, bytemuck::bytes_of(&rule))?;
-                let args = [ruleset, RULE_PATH_BENEATH, guest.scratch];
-                guest.injector.call(ADD_RULE, &args)?;
+                memory.write(scratch.scratch, bytemuck::bytes_of(&rule))?;
+                let args = [ruleset, RULE_PATH_BENEATH, scratch.scratch];
+                scratch.injector.call(ADD_RULE, &args)?;
             }
-            guest.injector.call(RESTRICT_SELF, &[ruleset])?;
+            scratch.injector.call(RESTRICT_SELF, &[ruleset])?;
         }
     }
     Ok(())
 }
 
 /// Only the process itself knows what `/proc/self` is in its namespaces, if it has one at all.
-fn open_own_procfs(guest: &mut Guest<'_>) -> Result<Option<u64>> {
-    guest.memory.write(guest.scratch, b"/proc/self\0")?;
+fn open_own_procfs(scratch: &mut SwapScratch<'_>) -> Result<Option<u64>> {
+    scratch.memory.write(scratch.scratch, b"/proc/self\0")?;
     let flags = (libc::O_PATH | libc::O_DIRECTORY | libc::O_CLOEXEC) as u64;
-    let args = [libc::AT_FDCWD as u64, guest.scratch, flags];
-    let own = match guest.injector.call(OPENAT, &args) {
+    let args = [libc::AT_FDCWD as u64, scratch.scratch, flags];
+    let own = match scratch.injector.call(OPENAT, &args) {
         Err(Error::Injected { .. }) => None,
         opened => Some(opened?),
     };
-    guest.temporary.extend(own);
+    scratch.temporary.extend(own);
     Ok(own)
 }

@@ -14,6 +14,7 @@ use super::{Error, Result};
 /// What a pipe holds unless it has been enlarged.
 const PEEK_BYTES: usize = 64 * 1024;
 
+/// A new stream: `near` goes into the server, and `far` to the relay.
 pub struct Pair {
     /// For the server, in place of the original.
     pub near: OwnedFd,

@@ -48,22 +48,22 @@ pub fn swap(
     let (pid, memory) = (seized.pid(), seized.memory());
     let inodes = Vec::from_iter(swaps.iter().map(|swap| swap.inode));
     let registrations = table.registrations(pid, &inodes)?;
-    let mut guest = Guest::enter(Injector::new(seized)?, memory)?;
-    guest.make_room(table)?;
+    let mut scratch = SwapScratch::enter(Injector::new(seized)?, memory)?;
+    scratch.make_room(table)?;
     let replacements: Vec<_> = swaps.iter().map(|swap| swap.replacement).collect();
-    let received = guest.receive(pidfd.as_fd(), &replacements)?;
-    guest.injector.must_finish = true;
+    let received = scratch.receive(pidfd.as_fd(), &replacements)?;
+    scratch.injector.must_finish = true;
     let mut moves = inodes.into_iter().zip(received);
     let moved =
-        moves.try_for_each(|(inode, source)| guest.replace(table, &registrations, inode, source));
-    guest.injector.must_finish = false;
+        moves.try_for_each(|(inode, source)| scratch.replace(table, &registrations, inode, source));
+    scratch.injector.must_finish = false;
     moved.inspect_err(|_| {
         let _ = kill(pid, Signal::SIGKILL);
     })
 }
 
-/// What the swap keeps inside the process. Dropping it leaves no trace there.
-pub(super) struct Guest<'a> {
+/// The scratch memory and socket that a swap needs inside the process. Dropping it removes them.
+pub(super) struct SwapScratch<'a> {
     pub injector: Injector<'a>,
     pub memory: Memory,
     /// A page of our own, since a goroutine's stack has no room below it.
@@ -72,7 +72,7 @@ pub(super) struct Guest<'a> {
     limit_to_restore: Option<[u64; 2]>,
 }
 
-impl<'a> Guest<'a> {
+impl<'a> SwapScratch<'a> {
     pub fn enter(mut injector: Injector<'a>, memory: Memory) -> Result<Self> {
         let access = (libc::PROT_READ | libc::PROT_WRITE) as u64;
         let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
@@ -206,7 +206,7 @@ impl<'a> Guest<'a> {
     }
 }
 
-impl Drop for Guest<'_> {
+impl Drop for SwapScratch<'_> {
     fn drop(&mut self) {
         if let Err(error) = self.leave() {
             log::debug!("could not clean up after a splice: {error}");

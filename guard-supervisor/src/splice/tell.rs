@@ -7,23 +7,23 @@ use std::time::Duration;
 use super::{
     Result, Seized,
     inject::{Call, Injector},
-    swap::{Guest, SCRATCH_BYTES},
+    swap::{SCRATCH_BYTES, SwapScratch},
 };
 
 const WRITE: Call = ("write", libc::SYS_write);
 /// For a reader that has let its pipe fill up.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Writes each text that fits in a page to the descriptor of that number.
 pub fn tell(seized: &mut Seized, texts: &[(i32, &[u8])]) -> Result<()> {
     let memory = seized.memory();
-    let mut guest = Guest::enter(Injector::new(seized)?, memory)?;
-    guest.injector.give_up_after(PATIENCE);
+    let mut scratch = SwapScratch::enter(Injector::new(seized)?, memory)?;
+    scratch.injector.give_up_after(TIMEOUT);
     for &(descriptor, text) in texts {
         let len = text.len() as u64;
         if (1..=SCRATCH_BYTES).contains(&len) {
-            memory.write(guest.scratch, text)?;
-            (guest.injector).call(WRITE, &[descriptor as u64, guest.scratch, len])?;
+            memory.write(scratch.scratch, text)?;
+            (scratch.injector).call(WRITE, &[descriptor as u64, scratch.scratch, len])?;
         }
     }
     Ok(())

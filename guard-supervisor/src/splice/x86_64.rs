@@ -44,6 +44,7 @@ pub fn epoll_event(events: u32, data: u64) -> Vec<u8> {
     [&events.to_ne_bytes()[..], &data.to_ne_bytes()].concat()
 }
 
+/// The general registers of a stopped thread.
 #[derive(Clone, Copy)]
 pub struct Registers(libc::user_regs_struct);
 

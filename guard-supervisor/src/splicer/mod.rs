@@ -13,7 +13,7 @@ use crate::{
     jobs::Jobs,
     policy::PolicyInForce,
     probes::Probes,
-    sessions::{Means, Session, Sessions, Spliced},
+    sessions::{Interception, Session, Sessions, Spliced},
     splice,
     splice::{Descriptors, Error, Result, Seized, Swap, UnseenRead},
 };
@@ -98,7 +98,7 @@ impl Splicer {
             ..target.watched(false)
         };
         self.probes.update(target.pid, relayed);
-        let means = Means::Relay {
+        let interception = Interception::Relay {
             input: Some(Spliced {
                 original: original_input.into(),
                 far: input.far.into(),
@@ -112,8 +112,8 @@ impl Splicer {
             journal: journal.into(),
             handover,
         };
-        let session = session_of(candidate, means);
-        self.sessions.keep_session(id, &session);
+        let session = session_of(candidate, interception);
+        self.sessions.store_session(id, &session);
         seized.make_safe();
         self.sessions.open_session(id, session);
         Ok(())
@@ -122,7 +122,7 @@ impl Splicer {
     /// Records a session whose traffic the probes already copy.
     pub fn announce_tap(&self, id: u64, candidate: &Candidate, tapping: Tapping) {
         self.sessions
-            .open_session(id, session_of(candidate, Means::Tap(tapping)));
+            .open_session(id, session_of(candidate, Interception::Tap(tapping)));
     }
 
     /// Has the probes copy a process's traffic.
@@ -133,11 +133,11 @@ impl Splicer {
     }
 }
 
-fn session_of(candidate: &Candidate, means: Means) -> Session {
+fn session_of(candidate: &Candidate, interception: Interception) -> Session {
     Session {
         target: Some(candidate.target.clone()),
         identity: candidate.identity.clone(),
-        means,
+        interception,
         recognised: false,
     }
 }

@@ -17,7 +17,7 @@ use guard_host::{
 use super::Splicer;
 use crate::{
     sessions,
-    sessions::{Means, Session},
+    sessions::{Interception, Session},
     splice::{Error, Result, Seized},
 };
 
@@ -107,7 +107,7 @@ impl Splicer {
     /// The tap goes on until the relay has replaced it.
     fn splice_tapped(&self, id: u64, seized: Option<&mut Seized>) -> Result<()> {
         let tapped = (self.sessions.lock().get(&id))
-            .filter(|session| matches!(session.means, Means::Tap(_)))
+            .filter(|session| matches!(session.interception, Interception::Tap(_)))
             .and_then(|session| Some((session.target.clone()?, session.identity.clone())));
         let (target, identity) = tapped.ok_or(Error::Gone)?;
         let pid = target.pid;

@@ -1,4 +1,4 @@
-//! A parcel's file: a label and then the record, both MessagePack with named fields.
+//! An entry's file: a label and then the record, both MessagePack with named fields.
 
 use std::{
     collections::BTreeMap,
@@ -20,14 +20,15 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 const VERSION: u32 = 1;
 const ANON_INODE_FS_MAGIC: fs::FsWord = 0x0904_1934;
 
+/// The header of an entry's file.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Label {
     version: u32,
     pub kind: String,
     id: u64,
-    /// Of two files for one parcel, the higher has replaced the lower.
+    /// Of two files for one entry, the higher has replaced the lower.
     pub serial: u64,
-    /// The name on the shelf of the descriptor in each role.
+    /// The name on the holder of the descriptor in each role.
     pub names: BTreeMap<String, String>,
 }
 

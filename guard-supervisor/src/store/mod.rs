@@ -1,6 +1,6 @@
 //! Keeps what the next supervisor needs with a process that outlives this one.
 //!
-//! That process holds only named descriptors. A parcel is one of them, a file with a record, and
+//! That process holds only named descriptors. An entry is one of them, a file with a record, and
 //! the others that the file names. It is stored last and removed first, so a kill leaves no half.
 
 mod file;
@@ -22,24 +22,26 @@ use serde::{Serialize, de::DeserializeOwned};
 const NAMES: u32 = 1 << 20;
 const RECORD_MARK: char = 'r';
 
-/// The process that holds the descriptors.
-pub trait Shelf: Send + Sync {
+/// The process that holds the store's descriptors: systemd or the sentinel.
+pub trait FdHolder: Send + Sync {
     fn put(&self, name: &str, descriptor: BorrowedFd<'_>);
     fn remove(&self, name: &str);
     fn capacity(&self) -> usize;
 }
 
-/// The next release reads it, so a field that is added, however deep, needs a default.
+/// The data of one kind of entry. The next release reads it, so a field that is added, however
+/// deep, needs a default.
 pub trait Record: Serialize + DeserializeOwned {
     const KIND: &str;
 }
 
-/// What a shelf hands to a new supervisor.
+/// The named descriptors that a new supervisor is given.
 pub type Items = HashMap<String, OwnedFd>;
-/// By role.
+/// An entry's descriptors, by their role in it.
 pub type Contents = BTreeMap<String, Arc<OwnedFd>>;
 
-pub struct Parcel<R> {
+/// A record with the descriptors that belong to it.
+pub struct StoreEntry<R> {
     pub id: u64,
     pub record: R,
     pub contents: Contents,
@@ -58,19 +60,20 @@ struct Item {
 
 #[derive(Default)]
 struct State {
-    shelf: Option<Arc<dyn Shelf>>,
+    holder: Option<Arc<dyn FdHolder>>,
     items: HashMap<String, Item>,
-    /// systemd drops a file that it has already, so parcels share it.
+    /// systemd drops a file that it has already, so entries share it.
     names: HashMap<FileId, String>,
     /// By kind and id: the name of the record's file, and its label.
-    parcels: BTreeMap<(String, u64), (String, Label)>,
-    /// Inherited, and part of no parcel.
-    litter: Vec<String>,
+    entries: BTreeMap<(String, u64), (String, Label)>,
+    /// Inherited, and part of no entry.
+    orphans: Vec<String>,
     last_name: u32,
     last_serial: u64,
     is_closed: bool,
 }
 
+/// Records and descriptors that survive this supervisor.
 #[derive(Default)]
 pub struct Store(Mutex<State>);
 
@@ -86,12 +89,12 @@ impl Store {
         for (name, label) in labels {
             state.last_serial = label.serial;
             if label.names.values().all(|name| items.contains_key(name)) {
-                state.parcels.insert(label.key(), (name, label));
+                state.entries.insert(label.key(), (name, label));
             } else {
                 log::warn!("a {} that was kept lacks a descriptor", label.kind);
             }
         }
-        for (record, label) in state.parcels.clone().into_values() {
+        for (record, label) in state.entries.clone().into_values() {
             for name in label.names.into_values().chain([record]) {
                 if let Some(descriptor) = items.remove(&name).map(Arc::new) {
                     state.register(&name, FileId::of(&descriptor)?, descriptor);
@@ -99,56 +102,59 @@ impl Store {
                 state.items.entry(name).and_modify(|item| item.users += 1);
             }
         }
-        state.litter = items.into_keys().collect();
+        state.orphans = items.into_keys().collect();
         Ok(Self(Mutex::new(state)))
     }
 
-    /// Goes on with the shelf that the items came from.
-    pub fn stay_on(&self, shelf: Arc<dyn Shelf>) {
+    /// Goes on with the holder that the items came from.
+    pub fn stay_on(&self, holder: Arc<dyn FdHolder>) {
         let state = &mut *lock(&self.0);
-        state.litter.drain(..).for_each(|name| shelf.remove(&name));
-        state.shelf = Some(shelf);
+        state
+            .orphans
+            .drain(..)
+            .for_each(|name| holder.remove(&name));
+        state.holder = Some(holder);
     }
 
-    pub fn move_to(&self, shelf: Arc<dyn Shelf>) {
+    pub fn move_to(&self, holder: Arc<dyn FdHolder>) {
         let state = &mut *lock(&self.0);
         for (name, item) in &state.items {
-            shelf.put(name, item.descriptor.as_fd());
+            holder.put(name, item.descriptor.as_fd());
         }
-        state.shelf = Some(shelf);
+        state.holder = Some(holder);
     }
 
-    /// The last eighth of the shelf is left to what the agent cannot do without.
+    /// The last eighth of the holder is left to what the agent cannot do without.
     pub fn has_room_for(&self, contents: &Contents) -> bool {
         let state = lock(&self.0);
         state.items.len() + contents.len() < state.capacity() / 8 * 7
     }
 
     pub fn has<R: Record>(&self, id: u64) -> bool {
-        lock(&self.0).parcels.contains_key(&(R::KIND.into(), id))
+        lock(&self.0).entries.contains_key(&(R::KIND.into(), id))
     }
 
-    /// Adds or replaces a parcel.
+    /// Adds or replaces an entry.
     pub fn put<R: Record>(&self, id: u64, record: &R, contents: Contents) {
         log_failure::<R>(lock(&self.0).put(id, record, contents));
     }
 
-    /// Changes a parcel, if it is there.
-    pub fn amend<R: Record>(&self, id: u64, change: impl FnOnce(&mut Parcel<R>)) {
+    /// Changes an entry, if it is there.
+    pub fn amend<R: Record>(&self, id: u64, change: impl FnOnce(&mut StoreEntry<R>)) {
         let mut state = lock(&self.0);
-        if let Some(mut parcel) = state.get(id) {
-            change(&mut parcel);
-            log_failure::<R>(state.put(id, &parcel.record, parcel.contents));
+        if let Some(mut entry) = state.get(id) {
+            change(&mut entry);
+            log_failure::<R>(state.put(id, &entry.record, entry.contents));
         }
     }
 
-    pub fn get<R: Record>(&self, id: u64) -> Option<Parcel<R>> {
+    pub fn get<R: Record>(&self, id: u64) -> Option<StoreEntry<R>> {
         lock(&self.0).get(id)
     }
 
-    pub fn all<R: Record>(&self) -> Vec<Parcel<R>> {
+    pub fn all<R: Record>(&self) -> Vec<StoreEntry<R>> {
         let mut state = lock(&self.0);
-        let of_kind = state.parcels.keys().filter(|(kind, _)| kind == R::KIND);
+        let of_kind = state.entries.keys().filter(|(kind, _)| kind == R::KIND);
         let ids = Vec::from_iter(of_kind.map(|(_, id)| *id));
         ids.into_iter().filter_map(|id| state.get(id)).collect()
     }
@@ -166,7 +172,7 @@ impl Store {
     pub fn close(&self) {
         let mut state = lock(&self.0);
         state.is_closed = true;
-        for key in Vec::from_iter(state.parcels.keys().cloned()) {
+        for key in Vec::from_iter(state.entries.keys().cloned()) {
             state.remove(&key);
         }
     }
@@ -181,13 +187,13 @@ fn log_failure<R: Record>(result: io::Result<()>) {
 impl State {
     fn capacity(&self) -> usize {
         let most = NAMES as usize / 2;
-        (self.shelf.as_ref()).map_or(most, |shelf| shelf.capacity().min(most))
+        (self.holder.as_ref()).map_or(most, |holder| holder.capacity().min(most))
     }
 
     /// One that cannot be read is dropped, so that its descriptors keep nobody waiting.
-    fn get<R: Record>(&mut self, id: u64) -> Option<Parcel<R>> {
+    fn get<R: Record>(&mut self, id: u64) -> Option<StoreEntry<R>> {
         let key = (R::KIND.into(), id);
-        let (name, label) = self.parcels.get(&key)?;
+        let (name, label) = self.entries.get(&key)?;
         let descriptor = |name| Some(Arc::clone(&self.items.get(name)?.descriptor));
         let contents = (label.names.iter())
             .filter_map(|(role, name)| Some((role.clone(), descriptor(name)?)))
@@ -196,7 +202,7 @@ impl State {
             log::warn!("cannot read a {} that was kept: {error}", R::KIND);
             self.remove(&key);
         });
-        Some(Parcel {
+        Some(StoreEntry {
             id,
             record: record.ok()?,
             contents,
@@ -218,12 +224,12 @@ impl State {
         let added = add_all();
         let name = added.inspect_err(|_| label.names.values().for_each(|it| self.release(it)))?;
         self.remove(&label.key());
-        self.parcels.insert(label.key(), (name, label));
+        self.entries.insert(label.key(), (name, label));
         Ok(())
     }
 
     fn remove(&mut self, key: &(String, u64)) {
-        if let Some((name, label)) = self.parcels.remove(key) {
+        if let Some((name, label)) = self.entries.remove(key) {
             self.release(&name);
             label.names.values().for_each(|name| self.release(name));
         }
@@ -238,7 +244,7 @@ impl State {
             }
             None => {
                 let name = self.free_name(mark);
-                (self.shelf.iter()).for_each(|shelf| shelf.put(&name, descriptor.as_fd()));
+                (self.holder.iter()).for_each(|holder| holder.put(&name, descriptor.as_fd()));
                 self.register(&name, file, descriptor);
                 name
             }
@@ -275,7 +281,7 @@ impl State {
         if item.users == 0 {
             self.names.remove(&item.file);
             self.items.remove(name);
-            self.shelf.iter().for_each(|shelf| shelf.remove(name));
+            self.holder.iter().for_each(|holder| holder.remove(name));
         }
     }
 }

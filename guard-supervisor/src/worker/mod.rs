@@ -25,7 +25,7 @@ pub use watchdog::Watchdog;
 
 use crate::{
     egress::Egress,
-    inherited::Seat,
+    inherited::Inherited,
     listeners::Listeners,
     phase::Phase,
     policy::PolicyInForce,
@@ -55,7 +55,7 @@ struct Worker {
 pub struct WorkerKeeper {
     pub probes: &'static Probes,
     pub store: &'static Store,
-    pub seat: &'static Seat,
+    pub inherited: &'static Inherited,
     pub sentinel: &'static Sentinel,
     pub signer: &'static Signer,
     pub worker: &'static WorkerLink,
@@ -83,7 +83,7 @@ impl WorkerKeeper {
             .spawn()?;
         let pid = nix::unistd::Pid::from_raw(process.id() as i32);
         let target = Target::bare(pid)?;
-        self.keep_worker_process(&target.pidfd);
+        self.store_worker_process(&target.pidfd);
 
         // Held throughout, so that no session, ring or policy is sent twice or out of turn.
         let (ring, policy, sessions, user_policies, mut servers) = (
@@ -94,15 +94,15 @@ impl WorkerKeeper {
             self.listeners.lock(),
         );
         let shared = [
-            self.seat.metrics.as_fd(),
-            self.seat.control.socket.as_fd(),
+            self.inherited.metrics.as_fd(),
+            self.inherited.control.socket.as_fd(),
             self.probes.counters.as_fd(),
             self.probes.counted.as_fd(),
             self.probes.syscall_probe.as_fd(),
             self.pins.as_fd(),
             signer.as_fd(),
             self.probes.egress.deeds.as_fd(),
-            self.seat.estate.as_fd(),
+            self.inherited.worker_snapshot.as_fd(),
         ];
         self.worker.connect(
             socket,
@@ -111,14 +111,14 @@ impl WorkerKeeper {
                 policy: (*policy.source).clone(),
                 last_load_failed: self.policy.last_load_failed(),
                 restarts,
-                supervisor_restarts: self.seat.restarts,
+                supervisor_restarts: self.inherited.restarts,
                 digest_key: self.signer.digest_key(),
                 tag_key: self.tag_key.0,
             },
             &shared,
         )?;
         self.sentinel.tell_custody(self.worker);
-        staging::give_stage(self.store, self.worker, process.id())?;
+        staging::give_staging_pipe(self.store, self.worker, process.id())?;
         if let Some((ring, _)) = &*ring {
             self.worker.tell(&Order::TapRing, &[ring.fd().as_fd()]);
         }
@@ -130,7 +130,7 @@ impl WorkerKeeper {
             self.sessions.hand_over_again(*id, session, pid);
         }
         self.listeners.hand_over_servers(&mut servers);
-        self.egress.hand_over_wards();
+        self.egress.hand_over_groups();
         if self.phase.is_ready() {
             self.worker.tell(&Order::Ready, &[]);
         }
@@ -170,9 +170,9 @@ impl WorkerKeeper {
         }
     }
 
-    fn keep_worker_process(&self, pidfd: &Arc<OwnedFd>) {
+    fn store_worker_process(&self, pidfd: &Arc<OwnedFd>) {
         self.store
-            .put(0, &KeptWorker {}, store::contents([("process", pidfd)]));
+            .put(0, &StoredWorker {}, store::contents([("process", pidfd)]));
     }
 
     /// Returns the thread that replaces dead workers, once the first one answers.
@@ -191,24 +191,24 @@ impl WorkerKeeper {
 }
 
 /// How long a worker whose link has closed gets to save its sessions.
-pub const SAVE_PATIENCE: Duration = Duration::from_secs(8);
+pub const SAVE_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// With it goes the worker's pidfd.
+/// Stored with the worker's pidfd.
 #[derive(Serialize, Deserialize)]
-struct KeptWorker {}
+struct StoredWorker {}
 
-impl Record for KeptWorker {
+impl Record for StoredWorker {
     const KIND: &str = "worker";
 }
 
 /// Two workers must never read the same stream.
 pub fn await_last_worker(store: &Store) {
-    let kept = store.get::<KeptWorker>(0).into_iter();
-    for pidfd in kept.flat_map(|it| it.contents.into_values()) {
-        if !await_exit(&pidfd, SAVE_PATIENCE) {
+    let stored = store.get::<StoredWorker>(0).into_iter();
+    for pidfd in stored.flat_map(|it| it.contents.into_values()) {
+        if !await_exit(&pidfd, SAVE_TIMEOUT) {
             log::warn!("the last worker has not exited; killing it");
             let _ = pidfd_send_signal(&pidfd, Signal::KILL);
-            await_exit(&pidfd, SAVE_PATIENCE);
+            await_exit(&pidfd, SAVE_TIMEOUT);
         }
     }
 }

@@ -15,10 +15,10 @@ use crate::{
     listeners::{Callers, Diverter, Listeners},
     outage::OutageReport,
     probes::Probes,
-    sessions::{Means, Sessions},
+    sessions::{Interception, Sessions},
     splicer::Splicer,
     tap_ring::TapRing,
-    unsplice::{Afterwards, Unsplicer},
+    unsplice::{AfterUnsplice, Unsplicer},
     worker_link::WorkerLink,
 };
 
@@ -27,7 +27,7 @@ pub struct Reports {
     pub probes: &'static Probes,
     pub jobs: &'static Jobs,
     pub worker: &'static WorkerLink,
-    pub upkeep_bell: &'static Wakeup,
+    pub upkeep_wakeup: &'static Wakeup,
     pub egress: &'static Egress,
     pub sessions: &'static Sessions,
     pub tap_ring: &'static TapRing,
@@ -43,7 +43,7 @@ pub struct Reports {
 impl Reports {
     pub(super) fn on_report(&'static self, report: Report) {
         if matches!(report, Report::Recognised { .. } | Report::Ended { .. }) {
-            self.upkeep_bell.ring();
+            self.upkeep_wakeup.wake();
         }
         match report {
             Report::Reply { session, reply } => self.worker.deliver(session, reply),
@@ -110,12 +110,12 @@ impl Reports {
             });
         }
         // The worker has dealt with the first bytes, and root has no reason to keep them.
-        match &mut session.means {
-            Means::Relay { handover, .. } => {
+        match &mut session.interception {
+            Interception::Relay { handover, .. } => {
                 (handover.from_client, handover.from_server) = Default::default();
-                self.sessions.keep_recognised(id);
+                self.sessions.store_recognised(id);
             }
-            Means::Tap(tapping) => {
+            Interception::Tap(tapping) => {
                 (tapping.from_client, tapping.needs_reply) = (Vec::new(), false);
                 tapping.presumption = Presumption::Known;
                 let identity = session.identity.clone();
@@ -125,7 +125,7 @@ impl Reports {
                     self.splicer.retry_splice(id, None)
                 });
                 self.jobs.run(None, move || {
-                    self.egress.ward_recognised(&identity);
+                    self.egress.confine_recognised(&identity);
                     self.tap_ring.fit_tap_ring();
                 });
             }
@@ -144,7 +144,7 @@ impl Reports {
         self.jobs.run(Some(pid), move || {
             self.egress.lift_egress(pid);
             if !tapped {
-                return self.unsplicer.release(id, Afterwards::Ignore);
+                return self.unsplicer.release(id, AfterUnsplice::Ignore);
             }
             if let Some(entry) = self.probes.process(pid).filter(|entry| entry.stream == id) {
                 self.probes.ignore(pid, entry);

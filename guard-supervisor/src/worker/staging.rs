@@ -1,4 +1,5 @@
-//! Gives each worker the pipe by which it writes answers, and sees whether it died with one in it.
+//! Gives each worker the pipe through which it writes answers. Whether the pipe is empty after a
+//! crash tells the next worker whether the last answer went out.
 //! The log of rate counts goes along, since it too must be there before any session.
 
 use std::{collections::VecDeque, io, os::fd::AsFd, sync::Arc};
@@ -9,34 +10,34 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     store,
-    store::{Parcel, Record, Store},
+    store::{Record, Store, StoreEntry},
     worker_link::WorkerLink,
 };
 
 /// A worker may die before it has looked at what the one before it left.
 const REMEMBERED: usize = 64;
 
-/// With it goes the reading end of this worker's pipe, and the log of rate counts.
+/// Stored with the reading end of a worker's staging pipe, and with the log of rate counts.
 #[derive(Serialize, Deserialize)]
-struct KeptStage {
+struct StoredStagingPipe {
     worker: u32,
     emptied_by: VecDeque<u32>,
 }
 
-impl Record for KeptStage {
+impl Record for StoredStagingPipe {
     const KIND: &str = "worker's stage";
 }
 
 /// The last worker must be dead.
-pub fn give_stage(store: &Store, link: &WorkerLink, worker: u32) -> io::Result<()> {
+pub fn give_staging_pipe(store: &Store, link: &WorkerLink, worker: u32) -> io::Result<()> {
     let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
     let (reader, mut emptied_by) = (Arc::new(reader), VecDeque::new());
     let mut rates = None;
-    if let Some(Parcel {
+    if let Some(StoreEntry {
         record: last,
         contents,
         ..
-    }) = store.get::<KeptStage>(0)
+    }) = store.get::<StoredStagingPipe>(0)
     {
         rates = contents.get("rates").cloned();
         emptied_by = last.emptied_by;
@@ -56,7 +57,7 @@ pub fn give_stage(store: &Store, link: &WorkerLink, worker: u32) -> io::Result<(
     let order = Order::Stage {
         emptied_by: emptied_by.clone().into(),
     };
-    let record = KeptStage { worker, emptied_by };
+    let record = StoredStagingPipe { worker, emptied_by };
     store.put(
         0,
         &record,

@@ -12,9 +12,9 @@ use crate::{
 };
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
-const WORKER_IDLE_PATIENCE: Duration = Duration::from_secs(3);
+const WORKER_IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 /// For a worker that keeps the CPU busy, or that is still starting.
-const WORKER_BUSY_PATIENCE: Duration = Duration::from_secs(30);
+const WORKER_BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Tells a worker that hangs from one that is busy.
 pub struct Watchdog {
@@ -29,8 +29,8 @@ impl Watchdog {
         let feeds_systemd = sd_notify::watchdog_enabled().is_some();
         let (mut silence, mut last) = (Silence::default(), None);
         loop {
-            let is_kept = !self.phase.is_finished();
-            let Some(before) = self.worker.vitals().filter(|_| is_kept) else {
+            let is_stored = !self.phase.is_finished();
+            let Some(before) = self.worker.progress().filter(|_| is_stored) else {
                 thread::sleep(SAMPLE_INTERVAL);
                 continue;
             };
@@ -40,14 +40,14 @@ impl Watchdog {
             let is_asked = self.worker.ping();
             if !is_asked && self.worker.is_backed_up() {
                 // The heartbeat may be behind a thread that waits for the worker, which is watched here.
-                self.sentinel.show_life();
+                self.sentinel.send_heartbeat();
             }
             let interval = match silence.total.is_zero() {
                 true => HEARTBEAT,
                 false => SAMPLE_INTERVAL,
             };
             thread::sleep(interval);
-            if self.worker.vitals() != Some(before) {
+            if self.worker.progress() != Some(before) {
                 if feeds_systemd {
                     systemd::notify(&[NotifyState::Watchdog]);
                 }
@@ -56,10 +56,10 @@ impl Watchdog {
                 silence.sample(before.pid, interval);
             }
             let hangs = match before.reports {
-                0 => silence.stopped >= WORKER_IDLE_PATIENCE,
-                _ => silence.idle >= WORKER_IDLE_PATIENCE,
+                0 => silence.stopped >= WORKER_IDLE_TIMEOUT,
+                _ => silence.idle >= WORKER_IDLE_TIMEOUT,
             };
-            if hangs || silence.total >= WORKER_BUSY_PATIENCE {
+            if hangs || silence.total >= WORKER_BUSY_TIMEOUT {
                 self.worker.kill_hung(before.pid);
                 silence = Silence::default();
             }

@@ -100,6 +100,6 @@ fn steer(probes: &Probes) -> anyhow::Result<()> {
         File::open("/proc/thread-self/ns/net")
     })?;
     let namespace = namespace.join().map_err(|_| anyhow!("a thread failed"))??;
-    let link = probes.attach_lane(1, namespace.as_fd());
+    let link = probes.attach_slot(1, namespace.as_fd());
     link.map(drop).context("the kernel refused the program")
 }

@@ -16,6 +16,7 @@ pub enum Code {
     PythonModule { interpreter: String, module: String },
 }
 
+/// What a command line runs, as opposed to the arguments that it passes.
 #[derive(Debug, Default)]
 pub struct Invocation {
     pub program: String,

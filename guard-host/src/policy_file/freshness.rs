@@ -35,14 +35,14 @@ pub fn is_local(path: &Path) -> bool {
 }
 
 /// What can lead a user's path elsewhere with no word from inotify. Taken before the read.
-pub struct Surroundings {
+pub struct PathContext {
     uid: u32,
     account: Option<(String, PathBuf)>,
     /// It signals the next change to any mount, once.
     mounts: OwnedFd,
 }
 
-impl Surroundings {
+impl PathContext {
     pub fn of(uid: u32) -> Option<Self> {
         Some(Self {
             uid,
@@ -56,25 +56,26 @@ fn account(uid: u32) -> nix::Result<Option<(String, PathBuf)>> {
     Ok(User::from_uid(Uid::from_raw(uid))?.map(|it| (it.name, it.dir)))
 }
 
-pub struct Voucher {
-    pub(super) surroundings: Surroundings,
+/// Shows that a user's files have not changed since they were read.
+pub struct FreshnessCheck {
+    pub(super) path_context: PathContext,
     /// A copy of the watch's, which is never read here.
     pub(super) inotify: OwnedFd,
     /// The watch has taken events out, and they may be of a change.
-    pub(super) is_stirred: Arc<AtomicBool>,
+    pub(super) has_taken_events: Arc<AtomicBool>,
 }
 
-impl Voucher {
-    /// One that has failed must not be asked again.
+impl FreshnessCheck {
+    /// False from the first change on. The caller then drops it, since a mount signals only once.
     pub fn holds(&self) -> bool {
-        let Surroundings {
+        let PathContext {
             uid,
             account: before,
             mounts,
-        } = &self.surroundings;
+        } = &self.path_context;
         // In this order, since an event goes from the queue to the flag.
         !is_signalled(&self.inotify, PollFlags::IN)
-            && !self.is_stirred.load(Ordering::SeqCst)
+            && !self.has_taken_events.load(Ordering::SeqCst)
             && !is_signalled(mounts, PollFlags::PRI)
             && account(*uid).as_ref() == Ok(before)
     }
