@@ -9,6 +9,7 @@ pub mod descriptor;
 pub mod exit_status;
 pub mod identity;
 pub mod ipc;
+pub mod key_file;
 pub mod logging;
 pub mod lookup;
 pub mod memory_files;

@@ -20,7 +20,7 @@ pub fn serve() -> anyhow::Result<()> {
         drop_privileges(c"guard-fetch")?;
     }
     let socket = child::parent()?;
-    let (FetchRequest(url), _) = child::hear(&socket)?;
+    let (FetchRequest(url), _) = child::receive(&socket)?;
     let download = runtime::block_on(download(url.parse()?))?;
     let download = Download(download.map_err(|error| format!("{error:#}")));
     Ok(ipc::send(&socket, &download, &[])?)

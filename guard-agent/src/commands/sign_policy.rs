@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::Path,
     process::ExitCode,
@@ -11,18 +11,14 @@ use std::{
 use anyhow::{Context, ensure};
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use guard_engine::Digest;
-use guard_host::{clock::unix_ms, policy_file};
+use guard_host::{clock::unix_ms, key_file, policy_file};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::cli::SignPolicy;
 
-const KEY_VERSION: u32 = 1;
-const MAX_KEY_BYTES: u64 = 4096;
-
 #[derive(Serialize, Deserialize)]
 struct StoredKey {
-    version: u32,
     #[serde(with = "hex")]
     ed25519_seed: [u8; 32],
 }
@@ -57,23 +53,22 @@ pub fn run(options: &SignPolicy) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Not through a hard link, which the removable disks that such keys are kept on may lack.
 fn create_key(path: &Path) -> anyhow::Result<()> {
-    let mut key = StoredKey {
-        version: KEY_VERSION,
-        ed25519_seed: [0; 32],
-    };
-    getrandom::fill(&mut key.ed25519_seed)?;
-    let mut options = File::options();
-    let mut file = (options.write(true).create_new(true).mode(0o600)).open(path)?;
-    writeln!(file, "{}", serde_json::to_string(&key)?)?;
+    let line = key_file::line(&StoredKey {
+        ed25519_seed: key_file::random()?,
+    })?;
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    writeln!(file, "{line}")?;
     Ok(file.sync_all()?)
 }
 
 fn read_key(path: &Path) -> anyhow::Result<Ed25519KeyPair> {
-    // serde's own words could quote the key.
-    let key = serde_json::from_reader(File::open(path)?.take(MAX_KEY_BYTES)).ok();
-    let key: StoredKey = key.context("it is not one that --new-key made")?;
-    ensure!(key.version == KEY_VERSION, "its version is unknown");
+    let key: StoredKey = key_file::read(path, "it is not one that --new-key made")?;
     Ok(Ed25519KeyPair::from_seed_unchecked(&key.ed25519_seed)?)
 }
 

@@ -2,47 +2,35 @@
 //!
 //! So root never opens a path that a user controls, and a file system that hangs costs one child.
 
+mod child;
 pub mod name_servers;
 pub mod real_path;
 
 use std::{
-    env,
     ffi::OsStr,
-    io::{self, Read},
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::net::UnixStream,
-    },
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::PathBuf,
-    process::Command,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{anyhow, bail};
+pub use child::serve;
 use guard_engine::{Answer, Question};
 use name_servers::NameServers;
-use nix::{
-    sys::signal::kill,
-    unistd::{Gid, Pid, Uid},
-};
-use rustix::{
-    fs::{Mode, OFlags},
-    thread::{CapabilitySet, CapabilitySets},
-};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use nix::{sys::signal::kill, unistd::Pid};
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
 
 use crate::{
+    child::{Helper, TimedOut, receive},
     confine::{Plan, Rulesets},
     ipc, process,
     program::{
-        WorkingFolder,
         invocation::Code,
-        package_files,
         package_files::{Environment, Installed},
     },
     quota::ChildPermit,
-    sys::Credentials,
 };
 
 pub const DEADLINE: Duration = Duration::from_secs(2);
@@ -52,9 +40,9 @@ const RULESETS_DEADLINE: Duration = Duration::from_secs(10);
 const PACKAGE_DEADLINE: Duration = Duration::from_secs(5);
 const PACKAGE_ATTEMPTS: u32 = 3;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-const TASK_VARIABLE: &str = "GUARD_AGENT_LOOKUP";
-const MAX_ANSWER_BYTES: u64 = 64 * 1024;
+const WRONG_ANSWER: &str = "the look-up answered another question";
 
+/// With it come the server's root, its working folder and any descriptor that the query needs.
 #[derive(Serialize, Deserialize)]
 struct Task {
     uid: u32,
@@ -69,52 +57,37 @@ enum Query {
     /// A path, and the home that a `~` in it stands for.
     RealPath(String, Option<PathBuf>),
     Rulesets(Plan),
-    /// An [`Inotify`] follows.
+    /// It may come with an inotify instance that is to watch the file.
     NameServers,
 }
 
-/// Carries the inotify instance that is to watch the file, if there is one.
 #[derive(Serialize, Deserialize)]
-struct Inotify;
-
-impl ipc::Message for Inotify {
-    const MAX_BYTES: usize = 0;
-}
-
-/// The answer to [`Query::Rulesets`].
-#[derive(Serialize, Deserialize)]
-enum Built {
-    /// It comes with the ruleset.
-    Layer,
-    End {
+enum Found {
+    Package(Result<Option<Installed>, String>),
+    RealPath(Answer),
+    /// It comes with one ruleset, and another answer follows.
+    Ruleset,
+    RulesetsEnd {
         left_out: Vec<String>,
     },
+    NameServers(NameServers),
 }
 
-impl ipc::Message for Built {
-    const MAX_BYTES: usize = 16 * MAX_ANSWER_BYTES as usize;
+impl ipc::Message for Task {
+    /// A plan has the server's command line.
+    const MAX_BYTES: usize = 16 << 20;
+}
+
+impl ipc::Message for Found {
+    const MAX_BYTES: usize = 1 << 20;
 }
 
 /// Builds the plan's rulesets in the view of process `pid`.
 pub fn rulesets(pid: Pid, plan: Plan) -> anyhow::Result<Rulesets> {
-    run_child(pid, Query::Rulesets(plan), RULESETS_DEADLINE, |answers| {
-        let mut layers = Vec::new();
-        loop {
-            match ipc::receive(answers)?.context("the look-up ended early")? {
-                (Built::Layer, ruleset) => layers.extend(ruleset),
-                (Built::End { left_out }, _) => return Ok(Rulesets { layers, left_out }),
-            }
-        }
-    })
-}
-
-fn send_rulesets(plan: &Plan) -> anyhow::Result<()> {
-    let Rulesets { layers, left_out } = plan.rulesets()?;
-    let socket = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
-    for layer in layers {
-        ipc::send(&socket, &Built::Layer, &[layer.as_fd()])?;
+    match ask(pid, Query::Rulesets(plan), RULESETS_DEADLINE, None)? {
+        (Found::RulesetsEnd { left_out }, layers) => Ok(Rulesets { layers, left_out }),
+        _ => bail!(WRONG_ANSWER),
     }
-    Ok(ipc::send(&socket, &Built::End { left_out }, &[])?)
 }
 
 /// `None` if the code belongs to no package, and an error if that could not be found out.
@@ -150,8 +123,17 @@ fn ask_for_package(pid: Pid, code: &Code, timeout: Duration) -> anyhow::Result<O
         python_path,
         home,
     };
-    let found: Result<_, String> = ask(pid, Query::Package(code.clone(), environment), timeout)?;
-    found.map_err(anyhow::Error::msg)
+    match ask(
+        pid,
+        Query::Package(code.clone(), environment),
+        timeout,
+        None,
+    )?
+    .0
+    {
+        Found::Package(found) => found.map_err(anyhow::Error::msg),
+        _ => bail!(WRONG_ANSWER),
+    }
 }
 
 /// Answers one of the engine's questions in the view of process `pid`.
@@ -164,130 +146,59 @@ pub fn answer_for(pid: Pid, question: Question) -> Answer {
         let variables = process::environment(pid, |name| name == "HOME").ok()?;
         variables.into_values().next().map(PathBuf::from)
     });
-    ask(pid, Query::RealPath(path, home.flatten()), DEADLINE)
-        .inspect_err(|error| log::debug!("a look-up for process {pid} failed: {error:#}"))
-        .unwrap_or(Answer::Failed)
+    match ask(pid, Query::RealPath(path, home.flatten()), DEADLINE, None) {
+        Ok((Found::RealPath(answer), _)) => answer,
+        Ok(_) => Answer::Failed,
+        Err(error) => {
+            log::debug!("a look-up for process {pid} failed: {error:#}");
+            Answer::Failed
+        }
+    }
 }
 
 pub fn name_servers(pid: Pid, inotify: Option<BorrowedFd<'_>>) -> anyhow::Result<NameServers> {
-    run_child(pid, Query::NameServers, DEADLINE, |answers| {
-        ipc::send(answers, &Inotify, inotify.as_slice())?;
-        read_answer(answers)
-    })
-}
-
-fn ask<T: DeserializeOwned>(pid: Pid, query: Query, timeout: Duration) -> anyhow::Result<T> {
-    run_child(pid, query, timeout, read_answer)
-}
-
-fn read_answer<T: DeserializeOwned>(mut answers: &UnixStream) -> anyhow::Result<T> {
-    // One read, so that a child which its user slows down cannot stretch the deadline.
-    let mut answer = vec![0; MAX_ANSWER_BYTES as usize];
-    match answers.read(&mut answer) {
-        Ok(0) => bail!("the look-up ended early"),
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            bail!("the file system did not answer in time")
-        }
-        len => answer.truncate(len?),
+    match ask(pid, Query::NameServers, DEADLINE, inotify)?.0 {
+        Found::NameServers(found) => Ok(found),
+        _ => bail!(WRONG_ANSWER),
     }
-    Ok(serde_json::from_slice(&answer)?)
 }
 
-fn run_child<T>(
+/// The child's last answer, and the rulesets that came before it.
+fn ask(
     pid: Pid,
     query: Query,
     timeout: Duration,
-    read: impl FnOnce(&UnixStream) -> anyhow::Result<T>,
-) -> anyhow::Result<T> {
+    inotify: Option<BorrowedFd<'_>>,
+) -> anyhow::Result<(Found, Vec<OwnedFd>)> {
     let status = process::status(pid)?;
     let permit = ChildPermit::wait(status.ruid, timeout.min(DEADLINE));
-    let permit = permit.inspect_err(|it| log::warn!("{it}"))?;
+    let permit = permit.inspect_err(|error| log::warn!("{error}"))?;
     let task = Task {
         uid: status.ruid,
         gid: status.rgid,
         groups: status.groups,
         query,
     };
-    let folder = |name| {
-        rustix::fs::open(
-            format!("/proc/{pid}/{name}"),
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
+    let open = |name| {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        rustix::fs::open(format!("/proc/{pid}/{name}"), flags, Mode::empty())
     };
-    let (answers, their_end) = UnixStream::pair()?;
-    answers.set_read_timeout(Some(timeout))?;
-    let mut child = Command::new("/proc/self/exe")
-        .arg("__lookup")
-        .env_clear()
-        .env(TASK_VARIABLE, serde_json::to_string(&task)?)
-        .stdin(folder("root")?)
-        .stderr(folder("cwd")?)
-        .stdout(OwnedFd::from(their_end))
-        .spawn()?;
-    let answer = read(&answers);
-    child.kill()?;
-    // A child that is stuck in a file system may take any time to die.
-    thread::Builder::new().spawn(move || drop((child.wait(), permit)))?;
-    answer
-}
-
-/// The child. Its standard input is the server's root, and its standard error the server's folder.
-pub fn serve() -> anyhow::Result<()> {
-    let task = env::var(TASK_VARIABLE).context("this is started only by `guard-agent run`")?;
-    let Task {
-        uid,
-        gid,
-        groups,
-        query,
-    } = serde_json::from_str(&task)?;
-    rustix::process::fchdir(io::stdin())?;
-    rustix::process::chroot(".")?;
-    // Only root can enter the folder that `sudo -u` leaves a server in, and only its user can enter
-    // one on their own FUSE mount, or on NFS with `root_squash`.
-    let enter = || rustix::process::fchdir(io::stderr());
-    let entered_as_root = enter();
-    let groups = groups.into_iter().map(Gid::from_raw).collect();
-    Credentials {
-        uid: Uid::from_raw(uid),
-        gid: Gid::from_raw(gid),
-        groups,
-    }
-    .assume()?;
-    if uid == 0 {
-        // It must see what a server that runs as root sees, and needs no other power.
-        let (search, inheritable) = (CapabilitySet::DAC_READ_SEARCH, CapabilitySet::empty());
-        let kept =
-            rustix::thread::capabilities(None)?.permitted & (search | CapabilitySet::DAC_OVERRIDE);
-        rustix::thread::set_capabilities(
-            None,
-            CapabilitySets {
-                effective: kept,
-                permitted: kept,
-                inheritable,
-            },
-        )?;
-    }
-    let folder = match entered_as_root.or_else(|_| enter()) {
-        Ok(()) => WorkingFolder::Entered,
-        Err(_) => WorkingFolder::Unreachable,
-    };
-    let answer = match query {
-        Query::Package(code, environment) => {
-            let found = package_files::search(&code, &environment, folder);
-            serde_json::to_vec(&found.map_err(|error| error.to_string()))
-        }
-        Query::RealPath(path, home) => serde_json::to_vec(&real_path::answer(&path, home, folder)),
-        Query::NameServers => {
-            let socket = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
-            let (Inotify, inotify) = ipc::receive(&socket)?.context("the agent has gone")?;
-            serde_json::to_vec(&name_servers::read(inotify.first().map(AsFd::as_fd)))
-        }
-        Query::Rulesets(mut plan) => {
-            plan.working_folder = folder;
-            return send_rulesets(&plan);
-        }
-    };
-    rustix::io::write(io::stdout(), &answer?)?;
-    Ok(())
+    let folders = [open("root")?, open("cwd")?];
+    let descriptors = Vec::from_iter(folders.iter().map(AsFd::as_fd).chain(inotify));
+    let answer = Helper::new("__lookup", timeout)
+        .counted_by(permit)
+        .run(|socket| {
+            ipc::send(socket, &task, &descriptors)?;
+            let mut rulesets = Vec::new();
+            loop {
+                match receive(socket)? {
+                    (Found::Ruleset, ruleset) => rulesets.extend(ruleset),
+                    (last, _) => return Ok((last, rulesets)),
+                }
+            }
+        });
+    answer.map_err(|error| match error.downcast::<TimedOut>() {
+        Ok(_) => anyhow!("the file system did not answer in time"),
+        Err(other) => other,
+    })
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::bundle::MAX_BUNDLE_BYTES;
-use crate::{child, ipc, ipc::Message};
+use crate::{child, ipc::Message};
 
 pub const DEADLINE: Duration = Duration::from_secs(10);
 /// All that the child sees of the environment, in either case.
@@ -37,13 +37,10 @@ impl Message for Download {
 }
 
 pub fn fetch(url: &Url) -> anyhow::Result<Vec<u8>> {
-    let mut command = child::own_subcommand("__fetch");
-    command.envs(
+    let mut helper = child::Helper::new("__fetch", DEADLINE);
+    helper.command.envs(
         env::vars_os().filter(|(name, _)| VARIABLES.iter().any(|it| name.eq_ignore_ascii_case(it))),
     );
-    child::talk(command, DEADLINE, |socket| {
-        ipc::send(socket, &FetchRequest(url.as_str().into()), &[])?;
-        let (Download(download), _) = child::hear(socket)?;
-        download.map_err(|cause| anyhow!(super::one_line(&cause)))
-    })
+    let Download(download) = helper.ask(&FetchRequest(url.as_str().into()))?;
+    download.map_err(|cause| anyhow!(super::one_line(&cause)))
 }

@@ -95,10 +95,9 @@ pub fn read(
         whereabouts: whereabouts.clone(),
         watches: watch.is_some(),
     };
-    let command = child::own_subcommand("__user-policy");
-    let answer = child::talk(command, DEADLINE, |socket| {
+    let answer = child::Helper::new("__user-policy", DEADLINE).run(|socket| {
         ipc::send(socket, &task, &[])?;
-        let (found, mut descriptors): (Found, _) = child::hear(socket)?;
+        let (found, mut descriptors): (Found, _) = child::receive(socket)?;
         if let (Some(watch), Some(theirs)) = (watch, found.watch) {
             *watch = theirs;
             watch.inotify = descriptors.pop();
@@ -106,7 +105,7 @@ pub fn read(
         match found.layer {
             Ok(Some(layer)) if proven != Some(&layer) => {
                 ipc::send(socket, &**host, &[])?;
-                let (Trial(trial), _) = child::hear(socket).context("it is too costly")?;
+                let (Trial(trial), _) = child::receive(socket).context("it is too costly")?;
                 Ok(trial.map(|()| Some(layer)))
             }
             other => Ok(other),
@@ -118,7 +117,7 @@ pub fn read(
 /// The child.
 pub fn serve() -> anyhow::Result<()> {
     let socket = child::parent()?;
-    let (task, _): (Task, _) = child::hear(&socket)?;
+    let (task, _): (Task, _) = child::receive(&socket)?;
     let path = match task.whereabouts {
         Whereabouts::Own(path) => Some(path),
         Whereabouts::Pattern(pattern) => become_user(Uid::from_raw(task.uid), &pattern)?,
@@ -156,7 +155,7 @@ fn become_user(uid: Uid, pattern: &str) -> anyhow::Result<Option<PathBuf>> {
 }
 
 fn try_out(socket: &UnixStream, layer: &Layer) -> anyhow::Result<()> {
-    let (host, _): (PolicySource, _) = child::hear(socket)?;
+    let (host, _): (PolicySource, _) = child::receive(socket)?;
     let host = host.compile()?;
     let taken = procfs::process::Process::myself()?.status()?.vmdata;
     let memory = (taken.unwrap_or_default() << 10) + MAX_GROWTH_BYTES;

@@ -16,15 +16,16 @@ use guard_engine::{
 use serde::{Deserialize, Serialize};
 
 use super::Writer;
-use crate::state::StateDir;
+use crate::{
+    key_file::{self, random},
+    state::StateDir,
+};
 
 pub const PRIVATE_FILE: &str = "signing.key";
 const PUBLIC_FILE: &str = "signing.pub";
-const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    version: u32,
     #[serde(with = "hex")]
     ed25519_seed: [u8; 32],
     /// For the digests of arguments. It outlives a rotation, so that they can still be compared.
@@ -42,18 +43,13 @@ impl Keys {
     /// The caller holds the directory's lock.
     pub fn load_or_create(directory: &Path) -> anyhow::Result<Self> {
         let path = directory.join(PRIVATE_FILE);
-        let stored = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => create(directory, random()?),
-            // serde's own words could quote the key.
-            read => serde_json::from_slice(&read?).ok().context("it is damaged"),
+        let load = || {
+            if !path.try_exists()? {
+                create(directory, random()?)?;
+            }
+            key_file::read(&path, "it is damaged")
         };
-        let stored: Stored = stored.with_context(|| format!("cannot use {}", path.display()))?;
-        ensure!(
-            stored.version == VERSION,
-            "{} has the unknown version {}",
-            path.display(),
-            stored.version
-        );
+        let stored: Stored = load().with_context(|| format!("cannot use {}", path.display()))?;
         let issuer = issuer(&stored.ed25519_seed)?;
         publish(directory, &issuer).with_context(|| format!("cannot write {PUBLIC_FILE}"))?;
         Ok(Self {
@@ -97,19 +93,12 @@ fn issuer(seed: &[u8; 32]) -> anyhow::Result<Issuer> {
     ))
 }
 
-fn create(directory: &Path, digest_key: [u8; 32]) -> anyhow::Result<Stored> {
+fn create(directory: &Path, digest_key: [u8; 32]) -> io::Result<()> {
     let stored = Stored {
-        version: VERSION,
         ed25519_seed: random()?,
         digest_key,
     };
-    replace(
-        directory,
-        PRIVATE_FILE,
-        &serde_json::to_string(&stored)?,
-        0o600,
-    )?;
-    Ok(stored)
+    replace(directory, PRIVATE_FILE, &key_file::line(&stored)?, 0o600)
 }
 
 /// Keeps the last public key too, under its id: older receipts need it.
@@ -147,10 +136,4 @@ pub fn replace(directory: &Path, name: &str, line: &str, mode: u32) -> io::Resul
     file.sync_all()?;
     fs::rename(temporary, directory.join(name))?;
     File::open(directory)?.sync_all()
-}
-
-fn random() -> io::Result<[u8; 32]> {
-    let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes)?;
-    Ok(bytes)
 }

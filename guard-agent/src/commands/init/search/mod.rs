@@ -212,12 +212,14 @@ impl Findings {
         let mut current = home.to_string_lossy().into_owned();
         // With --all-users the caller comes up twice.
         let known: BTreeSet<_> = self.files.iter().cloned().collect();
-        let mut command = guard_host::child::own_subcommand("__client-configs");
-        command.current_dir(env::current_dir().unwrap_or("/".into()));
-        let talked = child::talk(command, DEADLINE, |socket| {
+        let mut helper = child::Helper::new("__client-configs", DEADLINE);
+        helper
+            .command
+            .current_dir(env::current_dir().unwrap_or("/".into()));
+        let talked = helper.run(|socket| {
             ipc::send(socket, task, &[])?;
             loop {
-                match child::hear(socket)?.0 {
+                match child::receive(socket)?.0 {
                     News::Looking(file) => current = file,
                     News::Read(file) if !known.contains(&file) => self.files.push(file),
                     News::Saw(it) if !known.contains(&it.file) => self.sightings.push(it),

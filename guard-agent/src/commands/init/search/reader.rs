@@ -25,7 +25,7 @@ const MAX_FILES: usize = 20_000;
 
 pub fn serve() -> anyhow::Result<()> {
     let socket = child::parent()?;
-    let (task, _): (Task, _) = child::hear(&socket)?;
+    let (task, _): (Task, _) = child::receive(&socket)?;
     if let Some(uid) = task.uid {
         groups::become_user(Uid::from_raw(uid))?;
     }
