@@ -1,15 +1,45 @@
 //! A JSON object whose values stay as they were written.
 //!
-//! Repeated and re-cased keys are kept, so the engine sees them and refuses the message.
+//! Repeated and re-cased keys are kept, so the engine sees them and refuses the message. A member
+//! such as `params` or `_meta` is parsed once, when it is first read, and an edit copies nothing until
+//! the whole message is written out.
 
-use std::fmt;
+use std::{cell::OnceCell, fmt, rc::Rc};
 
 use bytes::Bytes;
 use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+/// A message or a part of one, to read and edit member by member. A clone shares the members.
 #[derive(Clone, Default)]
-pub struct Object(Vec<(String, Bytes)>);
+pub struct Object(Rc<Vec<(String, Value)>>);
+
+/// A member's value. Its other form is made when first needed, and kept.
+#[derive(Clone)]
+enum Value {
+    Written(Bytes, OnceCell<Option<Object>>),
+    Edited(Object, OnceCell<Bytes>),
+}
+
+impl Value {
+    fn written(json: Bytes) -> Self {
+        Self::Written(json, OnceCell::new())
+    }
+
+    fn json(&self) -> &Bytes {
+        match self {
+            Self::Written(json, _) => json,
+            Self::Edited(object, json) => json.get_or_init(|| object.to_bytes()),
+        }
+    }
+
+    fn object(&self) -> Option<&Object> {
+        match self {
+            Self::Written(json, object) => object.get_or_init(|| Object::parse(json)).as_ref(),
+            Self::Edited(object, _) => Some(object),
+        }
+    }
+}
 
 struct Members<'a>(&'a Bytes);
 
@@ -23,9 +53,12 @@ impl<'de> Visitor<'de> for Members<'de> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object, A::Error> {
         let mut members = Vec::new();
         while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
-            members.push((key, self.0.slice_ref(value.get().as_bytes())));
+            members.push((
+                key,
+                Value::written(self.0.slice_ref(value.get().as_bytes())),
+            ));
         }
-        Ok(Object(members))
+        Ok(Object(Rc::new(members)))
     }
 }
 
@@ -62,17 +95,29 @@ impl Object {
     }
 
     pub fn members(&self) -> impl Iterator<Item = (&str, &Bytes)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value))
+        self.0
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.json()))
     }
 
     /// A null counts as absent.
+    fn value(&self, key: &str) -> Option<&Value> {
+        let (_, value) = self.0.iter().find(|(name, _)| name == key)?;
+        let is_null = matches!(value, Value::Written(json, _) if json == "null");
+        (!is_null).then_some(value)
+    }
+
+    /// A member's JSON.
     pub fn get(&self, key: &str) -> Option<&Bytes> {
-        let (_, value) = self.members().find(|(name, _)| *name == key)?;
-        (value != "null").then_some(value)
+        self.value(key).map(Value::json)
+    }
+
+    pub fn get_object(&self, key: &str) -> Option<Self> {
+        self.value(key)?.object().cloned()
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.get(key).is_some()
+        self.value(key).is_some()
     }
 
     pub fn read<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
@@ -85,21 +130,53 @@ impl Object {
 
     /// Empty if the member is missing or is no object.
     pub fn object(&self, key: &str) -> Self {
-        self.get(key).and_then(Self::parse).unwrap_or_default()
+        self.get_object(key).unwrap_or_default()
     }
 
     pub fn list(&self, key: &str) -> Vec<Bytes> {
         self.get(key).and_then(elements).unwrap_or_default()
     }
 
+    pub fn set(&mut self, key: &str, json: impl Into<Bytes>) {
+        self.set_value(key, Value::written(json.into()));
+    }
+
+    /// Like [`Self::set`] with no copy, so the buffer that `object` was parsed from stays in memory.
+    pub fn set_object(&mut self, key: &str, object: Self) {
+        self.set_value(key, Value::Edited(object, OnceCell::new()));
+    }
+
     /// Every spelling of the key gets the value, so that no parser can read the old one.
-    pub fn set(&mut self, key: &str, value: impl Into<Bytes>) {
-        let value = value.into();
-        for (_, old) in (self.0.iter_mut()).filter(|(name, _)| name.eq_ignore_ascii_case(key)) {
-            *old = value.clone();
+    fn set_value(&mut self, key: &str, value: Value) {
+        let members = Rc::make_mut(&mut self.0);
+        for (name, old) in members.iter_mut() {
+            if name.eq_ignore_ascii_case(key) {
+                *old = value.clone();
+            }
         }
-        if self.members().all(|(name, _)| name != key) {
-            self.0.push((key.into(), value));
+        if members.iter().all(|(name, _)| name != key) {
+            members.push((key.into(), value));
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        if self.0.iter().any(|(name, _)| name == key) {
+            Rc::make_mut(&mut self.0).retain(|(name, _)| name != key);
+        }
+    }
+
+    /// Changes a member that is an object, or makes one. Any other value is left as it is.
+    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
+        let before = match self.value(key).map(Value::object) {
+            Some(Some(object)) => object.clone(),
+            Some(None) => return,
+            None => Self::default(),
+        };
+        // While `before` shares the members, any change moves them.
+        let mut after = before.clone();
+        change(&mut after);
+        if !Rc::ptr_eq(&before.0, &after.0) {
+            self.set_object(key, after);
         }
     }
 
@@ -111,29 +188,6 @@ impl Object {
     pub fn set_default(&mut self, key: &str, value: impl Into<Bytes>) {
         if !self.has(key) {
             self.set(key, value);
-        }
-    }
-
-    pub fn remove(&mut self, key: &str) -> Option<Bytes> {
-        let value = self.get(key).cloned();
-        self.0.retain(|(name, _)| name != key);
-        value
-    }
-
-    /// Changes a member that is an object, or makes one. Any other value is left as it is.
-    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
-        let old = self.get(key).map(Self::parse);
-        if let Some(mut inner) = old.unwrap_or(Some(Self::default())) {
-            let before = inner.0.clone();
-            change(&mut inner);
-            let is_same = |(a, b): (&(String, Bytes), &(String, Bytes))| {
-                a.0 == b.0 && std::ptr::eq(&*a.1, &*b.1)
-            };
-            let is_unchanged =
-                before.len() == inner.0.len() && before.iter().zip(&inner.0).all(is_same);
-            if !is_unchanged {
-                self.set(key, inner);
-            }
         }
     }
 
@@ -151,19 +205,73 @@ impl Object {
     }
 
     pub fn to_bytes(&self) -> Bytes {
-        let size = self
-            .0
-            .iter()
-            .map(|(key, value)| key.len() + value.len() + 4);
-        let mut json = Vec::with_capacity(size.sum::<usize>() + 2);
+        let mut json = Vec::with_capacity(self.size());
+        self.write(&mut json);
+        json.into()
+    }
+
+    /// The length of its JSON, unless a key needs escapes.
+    fn size(&self) -> usize {
+        let sizes = self.0.iter().map(|(key, value)| match value {
+            Value::Written(json, _) => key.len() + json.len() + 4,
+            Value::Edited(object, _) => key.len() + object.size() + 4,
+        });
+        sizes.sum::<usize>() + 2
+    }
+
+    fn write(&self, json: &mut Vec<u8>) {
         json.push(b'{');
-        for (index, (key, value)) in self.members().enumerate() {
+        for (index, (key, value)) in self.0.iter().enumerate() {
             json.extend((index > 0).then_some(b','));
-            json.extend_from_slice(&raw(key));
+            // A string can always be written to a `Vec`.
+            let _ = serde_json::to_writer(&mut *json, key);
             json.push(b':');
-            json.extend_from_slice(value);
+            match value {
+                Value::Written(value, _) => json.extend_from_slice(value),
+                Value::Edited(object, _) => object.write(json),
+            }
         }
         json.push(b'}');
-        json.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(json: &'static str) -> Object {
+        Object::parse(&json.into()).unwrap()
+    }
+
+    #[test]
+    fn an_edit_that_changes_nothing_leaves_the_member_as_it_was_written() {
+        let json = r#"{"params":{ "a" : 1.0 },"other":[ ]}"#;
+        let mut message = parse(json);
+        message.edit_meta(|meta| meta.remove("absent"));
+        message.edit("other", |other| other.set("a", "1"));
+        assert_eq!(message.to_bytes(), json);
+    }
+
+    #[test]
+    fn an_edit_reaches_every_spelling_of_its_key_and_no_clone() {
+        let original = parse(r#"{"params":{"name":"a","NAME":"b"},"Params":7}"#);
+        let mut edited = original.clone();
+        edited.edit("params", |params| params.set("name", raw("c")));
+        let params = r#"{"name":"c","NAME":"c"}"#;
+        assert_eq!(
+            edited.to_bytes(),
+            format!(r#"{{"params":{params},"Params":{params}}}"#)
+        );
+        assert_eq!(original.object("params").text("name").unwrap(), "a");
+    }
+
+    #[test]
+    fn arguments_are_not_parsed_or_copied_again_by_reads_and_edits() {
+        let mut message = parse(r#"{"params":{"arguments":{"a":1}}}"#);
+        let params = message.object("params");
+        assert!(Rc::ptr_eq(&params.0, &message.object("params").0));
+        message.edit_meta(|meta| meta.set("progressToken", "1"));
+        let address = |params: Object| params.get("arguments").unwrap().as_ptr();
+        assert_eq!(address(message.object("params")), address(params));
     }
 }

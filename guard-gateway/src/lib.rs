@@ -4,6 +4,7 @@
 //! engine's conversation, which sees each message as the upstream does, and keeps a
 //! [`link::Link`] to the upstream alive.
 
+mod caller;
 mod downstream;
 pub mod endpoint;
 pub mod front;
@@ -17,4 +18,5 @@ mod task;
 pub mod trial;
 mod upstream;
 
+pub use caller::Caller;
 pub use route::{Gateway, Limits};

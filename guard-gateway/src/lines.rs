@@ -1,16 +1,16 @@
 //! Messages on a pipe, one to a line.
 
-use bytes::Bytes;
-use guard_engine::{Frame, Framer};
+use bytes::Buf;
+use guard_engine::{Cleared, Frame, Framer};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::mpsc,
 };
 
-pub async fn write_lines(mut output: impl AsyncWrite + Unpin, mut lines: mpsc::Receiver<Bytes>) {
+pub async fn write_lines(mut output: impl AsyncWrite + Unpin, mut lines: mpsc::Receiver<Cleared>) {
     while let Some(line) = lines.recv().await {
-        let line = [line.trim_ascii_end(), b"\n"].concat();
-        if output.write_all(&line).await.is_err() {
+        let mut line = Buf::chain(line.trim_ascii_end(), &b"\n"[..]);
+        if output.write_all_buf(&mut line).await.is_err() {
             return;
         }
     }

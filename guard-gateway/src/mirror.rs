@@ -1,11 +1,14 @@
 //! The HTTP headers that mirror a stateless request's body. Only the body is ever acted on.
 
-use guard_engine::http::{header_of, text_of};
+use guard_engine::{
+    http::{header_of, text_of},
+    mcp::error::HEADER_MISMATCH,
+};
 use hyper::{HeaderMap, header::HeaderName};
 
 use crate::{
     json::Object,
-    protocol::{HEADER_MISMATCH, Replied, VERSION_KEY, failure},
+    protocol::{Replied, VERSION_KEY, failure},
 };
 
 pub const VERSION_HEADER: HeaderName = HeaderName::from_static("mcp-protocol-version");

@@ -1,7 +1,13 @@
 //! The words of MCP that the gateway speaks itself.
 
 use bytes::Bytes;
-pub use guard_worker::http::{INTERNAL_ERROR, INVALID_REQUEST};
+use guard_engine::{
+    Cleared, Unjudged,
+    mcp::{
+        error,
+        error::{INVALID_PARAMS, METHOD_NOT_FOUND, PARSE_ERROR, UNSUPPORTED_VERSION},
+    },
+};
 use serde_json::json;
 
 use crate::json::{Object, elements, raw};
@@ -17,15 +23,6 @@ pub const SERVER_KEY: &str = "io.modelcontextprotocol/serverInfo";
 pub const LEVEL_KEY: &str = "io.modelcontextprotocol/logLevel";
 pub const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 pub const RELATED_TASK_KEY: &str = "io.modelcontextprotocol/related-task";
-
-pub const METHOD_NOT_FOUND: i32 = -32601;
-pub const INVALID_PARAMS: i32 = -32602;
-pub const RESOURCE_NOT_FOUND: i32 = -32002;
-pub const HEADER_MISMATCH: i32 = -32020;
-pub const MISSING_CAPABILITY: i32 = -32021;
-pub const UNSUPPORTED_VERSION: i32 = -32022;
-/// The guard's own, for what the policy denies.
-pub const DENIED: i32 = -31001;
 
 const MAX_BATCH: usize = 1024;
 
@@ -94,8 +91,9 @@ pub fn success(result: Object) -> Object {
 }
 
 pub fn failure(code: i32, text: &str) -> Object {
-    let error = raw(json!({"code": code, "message": text}));
-    envelope().with("id", "null").with("error", error)
+    envelope()
+        .with("id", "null")
+        .with("error", error::object(code, text))
 }
 
 pub fn failure_with(code: i32, text: &str, data: impl Into<Bytes>) -> Object {
@@ -109,10 +107,7 @@ pub fn unknown_method() -> Object {
 }
 
 pub fn unreadable() -> Object {
-    failure(
-        guard_worker::http::PARSE_ERROR,
-        "Parse error: expected a JSON-RPC message",
-    )
+    failure(PARSE_ERROR, "Parse error: expected a JSON-RPC message")
 }
 
 /// The members of a batch that is neither empty nor too long.
@@ -120,8 +115,14 @@ pub fn batch_in(line: &Bytes) -> Option<Vec<Bytes>> {
     elements(line).filter(|it| (1..=MAX_BATCH).contains(&it.len()))
 }
 
+/// Writes out a message for the caller: the gateway's own, or an upstream's that a verdict has
+/// cleared, with the caller's ids and names put back.
+pub fn for_caller(message: &Object) -> Cleared {
+    Cleared::unjudged(message.to_bytes(), Unjudged::Routed)
+}
+
 pub fn result_of(reply: Object) -> Replied {
-    reply.get("result").and_then(Object::parse).ok_or(reply)
+    reply.get_object("result").ok_or(reply)
 }
 
 /// Gives a reply the id of its request.
@@ -145,7 +146,7 @@ pub fn is_stateless(request: &Object) -> bool {
 }
 
 pub fn check_envelope(meta: &Object) -> Replied<String> {
-    let has_capabilities = meta.get(CAPABILITIES_KEY).and_then(Object::parse).is_some();
+    let has_capabilities = meta.get_object(CAPABILITIES_KEY).is_some();
     (meta.text(VERSION_KEY).filter(|_| has_capabilities)).ok_or_else(|| {
         let text = format!("params._meta needs {VERSION_KEY} and {CAPABILITIES_KEY}");
         failure(INVALID_PARAMS, &text)

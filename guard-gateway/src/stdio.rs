@@ -3,7 +3,7 @@
 use std::{rc::Rc, time::Duration};
 
 use bytes::Bytes;
-use guard_worker::http::UNINSPECTABLE;
+use guard_engine::mcp::error::UNINSPECTABLE;
 use tokio::{
     net::unix::pipe,
     sync::mpsc,
@@ -13,12 +13,13 @@ use tokio::{
 
 use crate::{
     Gateway,
-    front::Caller,
+    caller::Caller,
+    downstream::{QUEUED_MESSAGES, Sink},
     json::Object,
     lines::{Lines, write_lines},
     protocol,
-    protocol::{Replied, answering, failure},
-    route::{Answer, QUEUED_MESSAGES, Session, Sink},
+    protocol::{Replied, answering, failure, for_caller},
+    route::{Answer, Session},
     task::Task,
 };
 
@@ -62,7 +63,7 @@ pub async fn serve(gateway: &Gateway, caller: Caller, input: pipe::Receiver, out
             (None, None) => Err(failure(UNINSPECTABLE, "the message is larger than 64 MiB")),
         };
         match taken {
-            Err(reply) => drop(client.sink.send(reply.into()).await),
+            Err(reply) => drop(client.sink.send(for_caller(&reply)).await),
             // It has no reply to wait for.
             Ok(_) if method.as_deref() == Some("subscriptions/listen") => {}
             Ok(Some(answer)) => drop(owed.spawn_local(pass_on(answer, client.sink.clone()))),

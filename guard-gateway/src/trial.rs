@@ -7,12 +7,15 @@ use guard_worker::session::Shared;
 use tokio::{sync::Mutex, time::timeout};
 
 use crate::{
-    front::Caller,
+    caller::Caller,
+    downstream::Downstream,
     json::{Object, raw},
     protocol::message,
-    route::{MAX_PAGES, Session, TOOLS},
     task,
-    upstream::{Berth, Leg, Pool, Transport},
+    upstream::{
+        Berth, Leg, Pool, ServerRequests, Transport, connect,
+        lists::{MAX_PAGES, TOOLS},
+    },
 };
 
 pub enum Outcome {
@@ -31,17 +34,20 @@ pub async fn try_upstreams(
     deadline: Duration,
 ) -> Vec<Outcome> {
     let pool = Pool::new(shared);
-    let session = Session::new(Rc::clone(&pool), caller, Era::Handshake, Object::default());
+    let (downstream, _unsent) = Downstream::new(caller, Era::Handshake, Object::default(), || {
+        pool.next_serial()
+    });
+    let server_requests = ServerRequests::new(&pool, &downstream);
     let trials = upstreams.iter().map(|upstream| {
-        let (leg, session) = (Leg::new(&session, upstream), Rc::clone(&session));
-        async move { try_one(&session, &leg, deadline).await }
+        let leg = Leg::new(&pool, &downstream, &server_requests, upstream);
+        async move { try_one(&leg, deadline).await }
     });
     let outcomes = task::all(trials).await;
     pool.await_idle().await;
     outcomes
 }
 
-async fn try_one(session: &Session, leg: &Rc<Leg>, deadline: Duration) -> Outcome {
+async fn try_one(leg: &Rc<Leg>, deadline: Duration) -> Outcome {
     if leg.is_denied {
         return Outcome::Denied;
     }
@@ -52,7 +58,7 @@ async fn try_one(session: &Session, leg: &Rc<Leg>, deadline: Duration) -> Outcom
             humantime::format_duration(deadline)
         )
     };
-    let listed = timeout(deadline, count_tools(session, leg, &berth)).await;
+    let listed = timeout(deadline, count_tools(leg, &berth)).await;
     let berth = berth.into_inner();
     let of_connection = berth.link.as_ref().and_then(|link| match &link.transport {
         Transport::Remote(remote) => remote.trouble.take().map(|it| printable(&it)),
@@ -67,18 +73,14 @@ async fn try_one(session: &Session, leg: &Rc<Leg>, deadline: Duration) -> Outcom
     }
 }
 
-async fn count_tools(
-    session: &Session,
-    leg: &Rc<Leg>,
-    berth: &Mutex<Berth>,
-) -> Result<usize, String> {
-    let link = leg.connect(session, berth, Duration::ZERO).await?;
+async fn count_tools(leg: &Rc<Leg>, berth: &Mutex<Berth>) -> Result<usize, String> {
+    let link = connect(leg, berth, Duration::ZERO).await?;
     if link.capability("tools").is_none() {
         return Ok(0);
     }
     let (mut count, mut params) = (0, Object::default());
     for _ in 0..MAX_PAGES {
-        let page = session.query(leg, &link, message(TOOLS.method, params));
+        let page = leg.query(&link, message(TOOLS.method, params));
         let page = page.await.map_err(|reply| {
             let text = reply.object("error").text("message").unwrap_or_default();
             format!("it did not list its tools: {}", printable(&scrub(&text)))

@@ -67,7 +67,7 @@ fn update_gauges(shared: &Shared) {
     metrics
         .policy
         .users_failing
-        .set(shared.failing_users() as i64);
+        .set(shared.policies.failing_users() as i64);
     metrics.held.set(shared.desk.count() as i64);
     let mode = shared.mode();
     metrics.set_sessions(shared.inventory.listed().map(|entry| {

@@ -4,12 +4,12 @@ use std::{io, os::fd::AsFd, process::ExitCode, rc::Rc};
 
 use guard_common::Flow;
 use guard_gateway as gateway;
-use guard_gateway::{
-    Gateway, Limits, endpoint,
-    front::{Caller, Front},
-};
+use guard_gateway::{Caller, Gateway, Limits, endpoint, front::Front};
 use guard_host::{control, policy_file::Loader, state::StateDir};
-use guard_worker::{runtime, session::Shared};
+use guard_worker::{
+    runtime,
+    session::{Shared, follow_policy},
+};
 use tokio::{
     net::unix::pipe,
     signal::unix::{SignalKind, signal},
@@ -43,7 +43,7 @@ async fn serve(
         signal(SignalKind::interrupt())?,
     );
     let mut hangup = signal(SignalKind::hangup())?;
-    let reloader = shared.follow(loader, standalone::own_policy(&options.policy))?;
+    let reloader = follow_policy(&shared, loader, standalone::own_policy(&options.policy))?;
     spawn_local(async move {
         while hangup.recv().await.is_some() {
             reloader.reload();

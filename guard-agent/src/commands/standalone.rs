@@ -15,7 +15,11 @@ use guard_host::{
     receipts::Writer,
     state::{StateDir, pins_in_memory, tag_key},
 };
-use guard_worker::{metrics_server, receipt_queue::Local, session::Shared};
+use guard_worker::{
+    metrics_server,
+    receipt_queue::Local,
+    session::{Shared, record_policy_load},
+};
 use tokio::task::spawn_local;
 
 use crate::cli::{PolicyFlag, StateFlag};
@@ -32,7 +36,7 @@ pub fn run(
     let (pins, tag_key, writer) = open_state(given, host.policy.audit())?;
     let (local, queue) = writer.map(Local::start).transpose()?.unzip();
     let shared = Shared::new(host, pins, tag_key, queue)?;
-    shared.record_policy_load();
+    record_policy_load(&shared);
     let result = work(shared, loader);
     if let Some(Err(error)) = local.map(Local::finish) {
         log::error!("{error:#}");

@@ -17,7 +17,7 @@ use guard_host::{
 };
 use guard_worker::{
     runtime,
-    session::{Entry, Inherits, Judge, Shared},
+    session::{Entry, Inherits, Judge, Shared, follow_policy, refuse_launch, spawn_confined},
     stdio::{Command, Ends, Relay},
 };
 use nix::{
@@ -44,7 +44,7 @@ const FORWARDED: [Signal; 4] = [
 pub fn run(options: &Wrap) -> anyhow::Result<ExitCode> {
     standalone::run(&options.policy, &options.state, |shared, loader| {
         let identity = Identity::wrapped(Pid::this(), &options.command);
-        shared.refuse_launch(&identity, &options.server)?;
+        refuse_launch(&shared, &identity, &options.server)?;
         runtime::block_on(wrap(options, shared, loader))?
     })
 }
@@ -57,7 +57,11 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Res
             Rc::clone(&shared),
         ));
     }
-    let signals = watch_signals(&shared.follow(loader, standalone::own_policy(&options.policy))?)?;
+    let signals = watch_signals(&follow_policy(
+        &shared,
+        loader,
+        standalone::own_policy(&options.policy),
+    )?)?;
     let (program, args) = options
         .command
         .split_first()
@@ -68,7 +72,7 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Res
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     shared.await_own_policy().await;
-    let mut child = match shared.spawn_confined(&options.server, &mut command, Inherits::All)? {
+    let mut child = match spawn_confined(&shared, &options.server, &mut command, Inherits::All)? {
         Ok(child) => child,
         Err(error) => return Ok(guard_host::exit_status::failed_start(program, &error)),
     };

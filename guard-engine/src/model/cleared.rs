@@ -21,6 +21,9 @@ pub enum Unjudged {
     Observed,
     /// Another session in the same chain of wrappers has judged these very bytes.
     JudgedInChain,
+    /// An HTTP body as it arrived, perhaps compressed, whose message a verdict has let through
+    /// unchanged.
+    SameMessage,
     /// Line ends, keep-alives and other syntax of the transport, with no message in it.
     Framing,
     /// An earlier process had cleared them, and left them in its journal or snapshot.

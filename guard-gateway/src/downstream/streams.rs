@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use guard_engine::http::event_of;
+use guard_engine::{Cleared, Unjudged};
 use guard_worker::http::{Outflow, Outlet};
 use hyper::Response;
 use tokio::{
@@ -15,11 +15,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::route::Sink;
+use super::recipient::Sink;
 
 /// Proxies close a silent stream, and only a write shows that a caller has gone.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
-pub const COMMENT: Bytes = Bytes::from_static(b":\n\n");
+const COMMENT: &[u8] = b":\n\n";
 /// The stream for messages that belong to no request.
 pub const STANDALONE: u64 = 0;
 /// Gives the caller an id to resume from, and says how soon.
@@ -27,6 +27,11 @@ const PRIMING: &[u8] = b"retry: 500\ndata: \n\n";
 const MAX_KEPT_EVENTS: usize = 1024;
 const MAX_KEPT_BYTES: usize = 4 << 20;
 const KEPT_FOR: Duration = Duration::from_secs(300);
+
+/// An event that says nothing.
+pub fn keep_alive() -> Cleared {
+    Cleared::unjudged(COMMENT, Unjudged::Framing)
+}
 
 /// An event's id, written `{stream}-{serial}`. It means nothing in another session.
 #[derive(Clone, Copy)]
@@ -55,7 +60,7 @@ struct Kept {
 /// A stream that may have more to say.
 struct Live {
     /// What feeds it, if it is a request's.
-    sink: Option<mpsc::WeakSender<Bytes>>,
+    sink: Option<mpsc::WeakSender<Cleared>>,
     connection: watch::Sender<Option<Outlet>>,
 }
 
@@ -129,13 +134,15 @@ impl Streams {
         let (outlet, response) = Outflow::event_stream();
         if let Some(live) = self.live.borrow().get(&stream) {
             // Some clients do not see the head until a byte of the body comes.
-            start.extend(match self.can_poll {
-                true => self.keep(stream, PRIMING),
-                false => COMMENT,
-            });
+            if self.can_poll {
+                start.extend_from_slice(&self.keep(stream, PRIMING));
+            } else {
+                start.extend_from_slice(COMMENT);
+            }
             live.connection.send_replace(Some(outlet.clone()));
         }
-        (!start.is_empty() && outlet.try_send(Ok(start.into())).is_ok()).then_some(response)
+        let start = Cleared::unjudged(start, Unjudged::Routed);
+        (!start.is_empty() && outlet.try_send(Ok(start)).is_ok()).then_some(response)
     }
 
     /// Gives an event its id. Room is made first, so a reply of any size is kept.
@@ -174,7 +181,7 @@ impl Streams {
     }
 
     /// Waits for a caller that reads slowly, but not for one that has gone or has moved on.
-    async fn write(&self, stream: u64, bytes: Bytes) {
+    async fn write(&self, stream: u64, bytes: Cleared) {
         if let Some((outlet, mut changes)) = self.connection(stream) {
             tokio::select! {
                 biased;
@@ -184,8 +191,9 @@ impl Streams {
         }
     }
 
-    pub async fn send(&self, stream: u64, message: &[u8]) {
-        self.write(stream, self.keep(stream, &event_of(message)))
+    pub async fn send(&self, stream: u64, message: &Cleared) {
+        let event = self.keep(stream, &message.to_event());
+        self.write(stream, Cleared::unjudged(event, Unjudged::Routed))
             .await;
     }
 
@@ -193,7 +201,7 @@ impl Streams {
     pub async fn carry<T>(
         &self,
         stream: u64,
-        messages: &mut mpsc::Receiver<Bytes>,
+        messages: &mut mpsc::Receiver<Cleared>,
         end: impl Future<Output = T>,
     ) -> T {
         let mut end = std::pin::pin!(end);
@@ -202,7 +210,7 @@ impl Streams {
                 biased;
                 Some(message) = messages.recv() => self.send(stream, &message).await,
                 output = &mut end => return output,
-                () = sleep(KEEP_ALIVE) => self.write(stream, COMMENT).await,
+                () = sleep(KEEP_ALIVE) => self.write(stream, keep_alive()).await,
             }
         }
     }

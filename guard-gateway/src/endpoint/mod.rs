@@ -5,7 +5,10 @@ mod respond;
 use std::{rc::Rc, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use guard_engine::http::{SESSION_ID, frame_of};
+use guard_engine::{
+    http::{SESSION_ID, frame_of},
+    mcp::error::INVALID_REQUEST,
+};
 use guard_worker::http::Outflow;
 use hyper::{
     HeaderMap, Method, Response, StatusCode,
@@ -21,14 +24,15 @@ use tokio::{
 
 use crate::{
     Gateway,
-    downstream::{EventId, STANDALONE},
-    front::{Caller, Handler},
+    caller::Caller,
+    downstream::{EventId, QUEUED_MESSAGES, STANDALONE},
+    front::Handler,
     json::Object,
     mirror,
     mirror::VERSION_HEADER,
     protocol,
-    protocol::{HANDSHAKES, INVALID_REQUEST, STATELESS, answering, failure},
-    route::{QUEUED_MESSAGES, Session},
+    protocol::{HANDSHAKES, STATELESS, answering, failure, for_caller},
+    route::Session,
     upstream::names,
 };
 
@@ -63,7 +67,7 @@ async fn handle(
         )),
     };
     handled.unwrap_or_else(|(status, reply)| {
-        let mut response = Outflow::json(status, reply.into());
+        let mut response = Outflow::json(status, for_caller(&reply));
         if status == StatusCode::METHOD_NOT_ALLOWED {
             response
                 .headers_mut()
@@ -176,7 +180,7 @@ async fn listen(
     };
     let last = headers.get("last-event-id").filter(|it| !it.is_empty());
     let last = last.map(|it| it.to_str().ok().and_then(EventId::parse).ok_or_else(lost));
-    let (last, streams) = (last.transpose()?, &session.streams);
+    let (last, streams) = (last.transpose()?, &session.downstream.streams);
     session.last_used.set(Instant::now());
     match last.map(|it| it.stream) {
         None => {}
@@ -192,7 +196,7 @@ async fn listen(
         unsent.map_err(|_| refusal(StatusCode::CONFLICT, "this session has a stream already"))?;
     let response = streams.connect(streams.open(None), last);
     spawn_local(async move {
-        let streams = &session.streams;
+        let streams = &session.downstream.streams;
         tokio::select! {
             biased;
             () = streams.disconnected(STANDALONE) => {}

@@ -2,8 +2,10 @@
 
 use std::{rc::Rc, time::Duration};
 
-use bytes::Bytes;
-use guard_engine::{Era, http::event_of};
+use guard_engine::{
+    Cleared, Era,
+    mcp::error::{HEADER_MISMATCH, METHOD_NOT_FOUND, MISSING_CAPABILITY, UNSUPPORTED_VERSION},
+};
 use guard_worker::http::Outflow;
 use hyper::{HeaderMap, Response, StatusCode, header::ACCEPT};
 use tokio::{
@@ -13,10 +15,9 @@ use tokio::{
 };
 
 use crate::{
-    downstream::{COMMENT, KEEP_ALIVE},
+    downstream::{KEEP_ALIVE, Sink, keep_alive},
     json::Object,
-    protocol::{HEADER_MISMATCH, METHOD_NOT_FOUND, MISSING_CAPABILITY, UNSUPPORTED_VERSION},
-    route::{Answer, Session, Sink},
+    route::{Answer, Session},
 };
 
 /// A reply that takes longer comes on a stream, which the caller can resume.
@@ -36,9 +37,9 @@ pub async fn respond(
     session: Rc<Session>,
     headers: &HeaderMap,
     answer: Option<Answer>,
-    (sink, mut related): (Sink, mpsc::Receiver<Bytes>),
+    (sink, mut related): (Sink, mpsc::Receiver<Cleared>),
 ) -> Response<Outflow> {
-    let is_stateless = session.era == Era::Stateless;
+    let is_stateless = session.downstream.era == Era::Stateless;
     let Some(mut answer) = answer else {
         return Outflow::accepted();
     };
@@ -66,10 +67,10 @@ pub async fn respond(
     if is_stateless {
         return stream_once(first, related, answer, hangup);
     }
-    let stream = session.streams.open(Some(&sink));
-    let response = session.streams.connect(stream, None);
+    let stream = session.downstream.streams.open(Some(&sink));
+    let response = session.downstream.streams.connect(stream, None);
     spawn_local(async move {
-        let streams = &session.streams;
+        let streams = &session.downstream.streams;
         if let Some(message) = first {
             streams.send(stream, &message).await;
         }
@@ -83,35 +84,39 @@ pub async fn respond(
 
 /// A stateless request's stream ends with its connection.
 fn stream_once(
-    first: Option<Bytes>,
-    mut related: mpsc::Receiver<Bytes>,
+    first: Option<Cleared>,
+    mut related: mpsc::Receiver<Cleared>,
     mut answer: Answer,
     hangup: Hangup,
 ) -> Response<Outflow> {
     let (outlet, response) = Outflow::event_stream();
     spawn_local(async move {
         let _hangup = hangup;
-        let mut event = first.map_or(COMMENT, |it| event_of(&it));
+        let mut event = first.map_or_else(keep_alive, |message| message.to_event());
         while outlet.send(Ok(event)).await.is_ok() {
             event = tokio::select! {
                 biased;
                 () = outlet.closed() => return,
-                Some(message) = related.recv() => event_of(&message),
+                Some(message) = related.recv() => message.to_event(),
                 reply = &mut answer => {
                     if let Ok(Some(reply)) = reply {
-                        let _ = outlet.send(Ok(event_of(&reply))).await;
+                        let _ = outlet.send(Ok(reply.to_event())).await;
                     }
                     return;
                 }
-                () = sleep(KEEP_ALIVE) => COMMENT,
+                () = sleep(KEEP_ALIVE) => keep_alive(),
             };
         }
     });
     response
 }
 
-fn status_of(reply: &Bytes, is_stateless: bool) -> StatusCode {
-    let reply = is_stateless.then(|| Object::parse(reply)).flatten();
+fn status_of(reply: &Cleared, is_stateless: bool) -> StatusCode {
+    // The gateway has written the keys itself, so a plain search spares most results a parse.
+    let may_be_error = is_stateless && memchr::memmem::find(reply, br#""error":"#).is_some();
+    let reply = may_be_error
+        .then(|| Object::parse(reply.as_bytes()))
+        .flatten();
     match reply.and_then(|it| it.object("error").read("code")) {
         Some(METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(HEADER_MISMATCH | MISSING_CAPABILITY | UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,

@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    Caller, Door, TICK,
+    Door, TICK,
     credentials::Grant,
     pace::{Overdue, Pace, Paced, Phase},
     peer::Peer,
@@ -27,6 +27,7 @@ use super::{
     seats::{Place, Seat},
     socket::Stream,
 };
+use crate::caller::Caller;
 
 /// Room for a token that lists many groups.
 const MAX_HEAD_BYTES: usize = 64 << 10;

@@ -6,9 +6,8 @@ use guard_host::{clock::unix_ms, identity::Identity};
 use hyper::{HeaderMap, header::AUTHORIZATION};
 use nix::unistd::Pid;
 
-use super::{
-    Caller, Door, connection::Connection, peer::Peer, refusal::Reason, socket::Reach, token,
-};
+use super::{Door, connection::Connection, peer::Peer, refusal::Reason, socket::Reach, token};
+use crate::caller::Caller;
 
 /// A caller, and what has to stay true for its request to go on.
 pub struct Grant {

@@ -1,6 +1,6 @@
 //! Tells a client where to get a token: RFC 9728's metadata, and the challenge that points to it.
 
-use guard_engine::{GatewayAccess, OAuth};
+use guard_engine::{Cleared, GatewayAccess, OAuth, Unjudged};
 use guard_worker::http::Outflow;
 use hyper::{Response, StatusCode, header::HeaderValue};
 use reqwest::Url;
@@ -23,7 +23,8 @@ pub fn metadata(oauth: &OAuth, reached: &str) -> Response<Outflow> {
     if !oauth.scopes.is_empty() {
         add("scopes_supported", json!(oauth.scopes));
     }
-    Outflow::json(StatusCode::OK, json!(fields).to_string().into())
+    let document = Cleared::unjudged(json!(fields).to_string(), Unjudged::NotMcp);
+    Outflow::json(StatusCode::OK, document)
 }
 
 /// The `WWW-Authenticate` header, if other credentials could help.

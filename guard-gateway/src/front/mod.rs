@@ -25,47 +25,21 @@ use std::{
 use anyhow::ensure;
 use bytes::Bytes;
 use guard_engine::Gateway;
-use guard_host::identity::Identity;
 use guard_worker::{http::Outflow, session::Shared};
 use hyper::{Response, http::request::Parts};
 use issuer::Issuer;
-use nix::unistd::Pid;
 use refusal::Refusals;
 use seats::{Lobby, Seats};
+pub use socket::Listener;
 use socket::{Reach, Socket};
 use tls::Tls;
 use tokio::{sync::Semaphore, task::JoinSet, time};
 
+use crate::caller::Caller;
+
 /// How often deadlines, credentials and certificates are looked at.
 const TICK: Duration = Duration::from_millis(500);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-/// Someone whom the front has let in.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Caller {
-    /// The same for all requests of one caller and for no other's, whatever their `user` is.
-    pub key: String,
-    /// The name that rules and receipts use.
-    pub user: String,
-    pub groups: Vec<String>,
-    /// Known for a local caller alone.
-    pub uid: Option<u32>,
-    pub pid: Option<i32>,
-}
-
-impl Caller {
-    /// The user who has run this process, and the process that has started it.
-    pub fn own(key: &str) -> Self {
-        let own = Identity::wrapped(Pid::this(), &[]);
-        Self {
-            key: key.into(),
-            uid: Some(own.uid),
-            pid: own.client.map(|client| client.pid),
-            user: own.user,
-            groups: own.groups,
-        }
-    }
-}
 
 /// Answers a request for `/mcp`. Its body is whole and decoded, and its credentials are removed.
 pub type Handler =

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use guard_engine::{
     GatewayAccess, GatewayLimits,
-    http::{Unreadable, decode, failure},
+    http::{Unreadable, decode},
+    mcp::error::INVALID_REQUEST,
 };
-use guard_worker::http::{INVALID_REQUEST, Inflow, Outflow, ReadError};
+use guard_worker::http::{Inflow, Outflow, ReadError};
 use hyper::{
     HeaderMap, Method, Request, Response, StatusCode, body::Incoming, header, header::HeaderValue,
     http::request::Parts,
@@ -150,7 +151,7 @@ fn refuse(connection: &Connection, reason: Reason) -> Response<Outflow> {
 
 /// The body may be unread, and a stranger has no claim to keep a connection.
 fn closing(status: StatusCode, words: &str) -> Response<Outflow> {
-    let mut response = Outflow::json(status, failure(None, INVALID_REQUEST, words));
+    let mut response = Outflow::error(status, INVALID_REQUEST, words);
     (response.headers_mut()).insert(header::CONNECTION, HeaderValue::from_static("close"));
     response
 }

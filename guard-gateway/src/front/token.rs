@@ -7,11 +7,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Caller,
     credentials::{Basis, Grant},
     issuer::{Issuer, Key},
     refusal::Reason,
 };
+use crate::caller::Caller;
 
 /// Headers that carry or point to a key (`jwk`, `jku`, `x5u`) are the sender's word, and not read.
 #[derive(Deserialize)]

@@ -3,17 +3,15 @@
 use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
 
 use anyhow::Context;
-use guard_engine::{Era, UpstreamTransport};
+use guard_engine::{Era, Reach, mcp::error::INTERNAL_ERROR};
 use guard_worker::session::Shared;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
 use crate::{
-    front::Caller,
+    caller::Caller,
     json::{Object, raw},
-    protocol::{
-        CAPABILITIES_KEY, CLIENT_KEY, HANDSHAKES, INTERNAL_ERROR, LAST_HANDSHAKE, Replied, failure,
-    },
+    protocol::{CAPABILITIES_KEY, CLIENT_KEY, HANDSHAKES, LAST_HANDSHAKE, Replied, failure},
     upstream::{Pool, random_token, value_of},
 };
 
@@ -86,7 +84,11 @@ impl Gateway {
             .borrow()
             .get(&(caller.key.clone(), name))
             .cloned()?;
-        if (&session.caller.user, &session.caller.groups) != (&caller.user, &caller.groups) {
+        if (
+            &session.downstream.caller.user,
+            &session.downstream.caller.groups,
+        ) != (&caller.user, &caller.groups)
+        {
             self.end(&session);
             return None;
         }
@@ -123,7 +125,7 @@ impl Gateway {
         let most = self.limits.sessions.min(by_processes.unwrap_or(usize::MAX));
         let full = || failure(INTERNAL_ERROR, "too many sessions or processes are in use");
         let mut own = self.all();
-        own.retain(|it| it.caller.key == caller.key);
+        own.retain(|it| it.downstream.caller.key == caller.key);
         if own.len() >= most {
             let idle = own.iter().filter(|it| !is_in_use(it));
             self.end(idle.min_by_key(|it| it.last_used.get()).ok_or_else(full)?);
@@ -155,8 +157,9 @@ impl Gateway {
                     self.end(&session);
                 }
                 session.legs();
-                session.expire_questions();
-                session.streams.expire();
+                session.server_requests.expire_questions();
+                session.parked.expire();
+                session.downstream.streams.expire();
             }
         }
     }

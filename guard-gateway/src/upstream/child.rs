@@ -3,9 +3,8 @@
 use std::{env, process::Stdio, rc::Rc, time::Duration};
 
 use anyhow::Context;
-use bytes::Bytes;
-use guard_engine::Upstream;
-use guard_worker::session::{Inherits, Shared};
+use guard_engine::{Cleared, Upstream};
+use guard_worker::session::{Inherits, Shared, spawn_confined};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -46,7 +45,7 @@ pub fn spawn(
     }
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
     command.process_group(0).kill_on_drop(true);
-    let child = shared.spawn_confined(&upstream.name, &mut command, Inherits::Nothing)?;
+    let child = spawn_confined(shared, &upstream.name, &mut command, Inherits::Nothing)?;
     let child = child.with_context(|| format!("cannot start {program}"))?;
     let pid = child.id().context("it has no pid")?;
     Ok((child, Pid::from_raw(pid as i32)))
@@ -56,7 +55,7 @@ pub fn spawn(
 pub async fn attend(
     link: Rc<Link>,
     (mut child, group): (Child, Pid),
-    lines: mpsc::Receiver<Bytes>,
+    lines: mpsc::Receiver<Cleared>,
     _running: watch::Receiver<()>,
 ) {
     if let Some((input, output)) = child.stdin.take().zip(child.stdout.take()) {

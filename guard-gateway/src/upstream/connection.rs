@@ -6,8 +6,7 @@ use std::{
     rc::{Rc, Weak},
 };
 
-use bytes::Bytes;
-use guard_engine::{Era, Upstream, UpstreamTransport};
+use guard_engine::{Cleared, Era, Reach, Upstream};
 use hyper::HeaderMap;
 use nix::unistd::Pid;
 use tokio::{
@@ -39,7 +38,7 @@ pub struct Link {
 }
 
 pub enum Transport {
-    Child(Pid, mpsc::Sender<Bytes>),
+    Child(Pid, mpsc::Sender<Cleared>),
     Remote(Rc<Remote>),
 }
 
@@ -91,7 +90,7 @@ impl Link {
     }
 
     pub fn capability(&self, name: &str) -> Option<Object> {
-        Object::parse(self.greeting.get()?.capabilities.get(name)?)
+        self.greeting.get()?.capabilities.get_object(name)
     }
 
     pub fn join(&self, leg: &Rc<Leg>) {
@@ -107,7 +106,7 @@ impl Link {
     /// Sends a line that the engine has passed. Over HTTP, the task reads a request's reply.
     pub async fn send(
         self: &Rc<Self>,
-        line: Bytes,
+        line: Cleared,
         mirrored: HeaderMap,
         request: Option<u64>,
     ) -> Option<Task> {
@@ -147,9 +146,9 @@ impl Link {
     pub fn pause(&self, id: u64) {
         if let Some(awaited) = self.awaited.borrow().get(&id)
             && let Some(audience) = &awaited.audience
-            && let Some(session) = awaited.leg.upgrade().and_then(|it| it.session.upgrade())
+            && let Some(leg) = awaited.leg.upgrade()
         {
-            session.streams.pause(&audience.sink);
+            leg.downstream.streams.pause(&audience.sink);
         }
     }
 

@@ -2,21 +2,19 @@
 
 use std::{rc::Rc, time::Duration};
 
-use bytes::Bytes;
-use guard_engine::{Frame, Side};
-use guard_worker::session::Passage;
+use guard_engine::{Cleared, Delivery, Frame, Side};
 use hyper::HeaderMap;
 use tokio::{task::spawn_local, time::Instant};
 
 use super::{
     connection::Link,
-    request::{Audience, Event, settle},
+    request::{Event, await_delivery},
     session::Leg,
 };
 use crate::{
+    downstream::{Audience, Sink},
     json::Object,
-    protocol::{CHANGES, SUBSCRIPTION_KEY, batch_in, serial, severity},
-    route::Sink,
+    protocol::{CHANGES, SUBSCRIPTION_KEY, batch_in, for_caller, serial, severity},
 };
 
 /// How long a caller that does not read may hold up its own upstream, before it loses a notice.
@@ -37,7 +35,8 @@ impl Link {
     }
 
     async fn receive_one(self: &Rc<Self>, mut frame: Frame, stream: Option<u64>) {
-        let message = frame.bytes().and_then(Object::parse).unwrap_or_default();
+        // Until it has its verdict, it is read only to find whose it is.
+        let mut message = frame.bytes().and_then(Object::parse).unwrap_or_default();
         let is_reply = !message.has("method");
         let request = self.request_of(&message, stream);
         let mut engine_id = None;
@@ -51,7 +50,8 @@ impl Link {
         });
         let is_for_engine = engine_id.is_some();
         if let Some(id) = engine_id {
-            frame = Frame::Line(message.clone().with("id", id).into());
+            message.set("id", id);
+            frame = Frame::Line(message.to_bytes());
         }
         let legs = owner.map_or_else(|| self.concerned(&message), |leg| vec![leg]);
         // What concerns no caller is still judged and recorded.
@@ -61,14 +61,18 @@ impl Link {
             let passage = leg.conversation.pass(Side::Server, frame.clone()).await;
             let (link, passage) = (Rc::clone(self), passage.unwrap_or_default());
             let is_held = !passage.held.is_empty();
+            let original = message.clone();
             let carry = async move {
-                let on_progress = async |line| match is_reply {
-                    true => link.dispatch(&leg, line, request, true).await,
-                    false => drop(link.send(line, HeaderMap::new(), None).await),
+                let on_progress = async |line: Cleared| {
+                    if !is_reply {
+                        link.send(line, HeaderMap::new(), None).await;
+                    } else if let Some(notice) = Object::parse(line.as_bytes()) {
+                        link.dispatch(&leg, notice, request, true).await;
+                    }
                 };
-                let Passage { onward, back, .. } = settle(passage, on_progress).await;
-                if let Some(line) = onward {
-                    link.dispatch(&leg, line, request, is_delivered).await;
+                let delivery = await_delivery(passage, on_progress).await;
+                if let Some(message) = cleared_message(&delivery, original) {
+                    link.dispatch(&leg, message, request, is_delivered).await;
                 }
                 if let Some(id) = request.filter(|_| is_reply) {
                     let event = match is_for_engine {
@@ -77,7 +81,7 @@ impl Link {
                     };
                     link.finish(id, event);
                 }
-                if let Some(line) = back {
+                if let Some(line) = delivery.reply {
                     link.send(line, HeaderMap::new(), None).await;
                 }
             };
@@ -134,26 +138,27 @@ impl Link {
         legs
     }
 
+    /// Takes a message that the engine has cleared to the request or the caller that it is for.
     async fn dispatch(
         self: &Rc<Self>,
         leg: &Rc<Leg>,
-        line: Bytes,
+        mut message: Object,
         request: Option<u64>,
         is_delivered: bool,
     ) {
-        let Some(mut message) = Object::parse(&line) else {
-            return;
-        };
         let Some(method) = message.text("method") else {
             // The engine's substitute for a broken line may be the first to show the id.
             let id = serial(message.get("id"));
             let is_reply = message.has("result") || message.has("error");
-            return (id.filter(|_| is_reply).into_iter())
-                .for_each(|id| self.finish(id, Event::Reply(message.clone())));
-        };
-        let Some(session) = leg.session.upgrade() else {
+            if let Some(id) = id.filter(|_| is_reply) {
+                self.finish(id, Event::Reply(message));
+            }
             return;
         };
+        let Some(server_requests) = leg.server_requests.upgrade() else {
+            return;
+        };
+        let downstream = &leg.downstream;
         let (audience, events) = {
             let awaited = self.awaited.borrow();
             let awaited = request.and_then(|id| awaited.get(&id));
@@ -169,7 +174,7 @@ impl Link {
         }
         message.edit("params", |params| leg.expose_tasks(&method, params));
         if message.has("id") {
-            return session.take_question(leg, self, message, audience, events);
+            return server_requests.take_question(leg, self, message, audience, events);
         }
         match method.as_str() {
             "notifications/progress" => {
@@ -183,27 +188,27 @@ impl Link {
             "notifications/subscriptions/acknowledged" => {
                 let _ = events.map(|it| it.try_send(Event::Acknowledged));
             }
-            "notifications/cancelled" => session.withdraw_question(self, &message),
+            "notifications/cancelled" => server_requests.withdraw_question(self, &message),
             "notifications/message" => {
                 let Audience {
                     sink, log_level, ..
-                } = audience.unwrap_or_else(|| session.audience());
+                } = audience.unwrap_or_else(|| downstream.audience());
                 let level = message.object("params").text("level");
                 let level = level.as_deref().and_then(severity).unwrap_or(usize::MAX);
                 if log_level.is_some_and(|least| level >= least) {
-                    match sink.same_channel(&session.standalone) {
-                        true => session.announce(message),
+                    match sink.same_channel(&downstream.standalone) {
+                        true => downstream.announce(message),
                         false => self.deliver(&sink, message).await,
                     }
                 }
             }
             _ => {
-                leg.note_change(&method);
+                leg.known.borrow_mut().note_change(&method);
                 let is_broadcast =
                     method.ends_with("/list_changed") || method.ends_with("/updated");
                 match audience.filter(|_| !is_broadcast) {
                     Some(audience) => self.deliver(&audience.sink, message).await,
-                    None => session.announce(message),
+                    None => downstream.announce(message),
                 }
             }
         }
@@ -211,8 +216,18 @@ impl Link {
 
     async fn deliver(&self, sink: &Sink, notice: Object) {
         match self.upstream.is_shared {
-            true => drop(sink.try_send(notice.into())),
-            false => drop(sink.send_timeout(notice.into(), SLOW_CALLER).await),
+            true => drop(sink.try_send(for_caller(&notice))),
+            false => drop(sink.send_timeout(for_caller(&notice), SLOW_CALLER).await),
         }
+    }
+}
+
+/// What a verdict lets through, parsed again only if the engine has changed it.
+fn cleared_message(delivery: &Delivery, original: Object) -> Option<Object> {
+    let line = delivery.onward.as_ref()?;
+    if delivery.is_original {
+        Some(original)
+    } else {
+        Object::parse(line.as_bytes())
     }
 }

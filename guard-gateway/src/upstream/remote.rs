@@ -5,8 +5,8 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use guard_engine::{
-    MAX_FRAME_BYTES, Upstream,
-    http::{EventReader, SESSION_ID, decode, frame_of, is_event_stream},
+    Cleared, MAX_FRAME_BYTES, Upstream,
+    http::{Event, EventReader, SESSION_ID, decode, frame_of, is_event_stream},
 };
 use hyper::{
     HeaderMap, Method, StatusCode,
@@ -38,14 +38,11 @@ struct Bookmark {
 }
 
 impl Bookmark {
-    fn note(&mut self, event: &[u8]) {
-        for line in event.split(|byte| matches!(byte, b'\r' | b'\n')) {
-            if let Some(id) = line.strip_prefix(b"id:") {
-                self.id = HeaderValue::from_bytes(id.trim_ascii()).ok();
-            } else if let Some(ms) = line.strip_prefix(b"retry:") {
-                self.retry = serde_json::from_slice(ms).ok().map(Duration::from_millis);
-            }
+    fn note(&mut self, event: &Event) {
+        if let Some(id) = &event.id {
+            self.id = HeaderValue::from_bytes(id.trim_ascii()).ok();
         }
+        self.retry = event.retry.or(self.retry);
     }
 
     async fn pause(&self) {
@@ -98,12 +95,14 @@ impl Remote {
     pub async fn post(
         &self,
         link: &Rc<Link>,
-        line: Bytes,
+        line: Cleared,
         mirrored: HeaderMap,
         request: Option<u64>,
     ) -> anyhow::Result<()> {
         let post = self.request(Method::POST).headers(mirrored);
-        let post = post.header(CONTENT_TYPE, "application/json").body(line);
+        let post = post
+            .header(CONTENT_TYPE, "application/json")
+            .body(line.into_bytes());
         let mut response = self.send(link, post).await?;
         let (status, has_session) = (response.status(), self.has_session());
         if status == StatusCode::NOT_FOUND && has_session {
@@ -207,7 +206,7 @@ async fn read_events(
         events.push(&chunk);
         while let Some(event) = events.next_event() {
             let event = event.context("its reply cannot be inspected")?;
-            bookmark.note(&event.raw);
+            bookmark.note(&event);
             if event.is_message() {
                 link.receive(frame_of(&event.data), request).await;
             }

@@ -6,11 +6,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use guard_engine::{Frame, Pending, Side};
-use guard_worker::{
-    http::UNINSPECTABLE,
-    session::{Conversation, Passage, Wait, Waited},
+use guard_engine::{
+    Cleared, Delivery, Frame, Pending, Side, Unjudged,
+    mcp::error::{INTERNAL_ERROR, UNINSPECTABLE},
 };
+use guard_worker::session::{Conversation, Passage};
 use hyper::HeaderMap;
 use tokio::{
     sync::mpsc,
@@ -20,10 +20,10 @@ use tokio::{
 
 use super::{connection::Link, session::Leg};
 use crate::{
+    downstream::Audience,
     json::{Object, raw},
     mirror,
-    protocol::{INTERNAL_ERROR, Replied, VERSION_KEY, failure, message, takes_input},
-    route::{Sink, TOOLS},
+    protocol::{Replied, VERSION_KEY, failure, for_caller, message, takes_input},
     task::Task,
 };
 
@@ -35,24 +35,6 @@ pub enum Event {
     Question(Object),
     Acknowledged,
     Lost(String),
-}
-
-/// Where the messages that belong to a request go.
-#[derive(Clone)]
-pub struct Audience {
-    pub sink: Sink,
-    pub progress_token: Option<Bytes>,
-    /// The least severity of log message that is wanted, if any is.
-    pub log_level: Option<usize>,
-}
-
-impl Audience {
-    /// A progress notice under the caller's own token.
-    pub fn progress(&self, mut notice: Object) -> Option<Object> {
-        let token = self.progress_token.clone()?;
-        notice.edit("params", |params| params.set("progressToken", token));
-        Some(notice)
-    }
 }
 
 pub struct Awaited {
@@ -80,31 +62,27 @@ pub struct Flight {
 }
 
 /// Waits for the ruling on a held message. Nothing passes if the wait is called off.
-pub async fn settle(mut passage: Passage, mut on_progress: impl AsyncFnMut(Bytes)) -> Passage {
+pub async fn await_delivery(
+    mut passage: Passage,
+    mut on_progress: impl AsyncFnMut(Cleared),
+) -> Delivery {
     while let Some(wait) = passage.held.pop() {
-        passage = ruling(wait, &mut on_progress).await;
+        passage = wait
+            .ruling(&mut on_progress)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default();
     }
-    passage
-}
-
-async fn ruling(mut wait: Wait, on_progress: &mut impl AsyncFnMut(Bytes)) -> Passage {
-    loop {
-        match wait.next().await {
-            Ok(Waited::Progress(line)) => on_progress(line).await,
-            Ok(Waited::Ruled(ruled)) => return ruled,
-            Ok(Waited::Cancelled) | Err(_) => return Passage::default(),
-        }
-    }
+    passage.delivery
 }
 
 /// Sends a notification or a reply through the engine.
 pub async fn tell(conversation: &Rc<Conversation>, link: &Rc<Link>, message: Object) {
     let frame = Frame::Line(message.into());
     let passage = conversation.pass(Side::Client, frame).await;
-    if let Some(line) = settle(passage.unwrap_or_default(), async |_| {})
-        .await
-        .onward
-    {
+    let delivery = await_delivery(passage.unwrap_or_default(), async |_| {}).await;
+    if let Some(line) = delivery.onward {
         link.send(line, HeaderMap::new(), None).await;
     }
 }
@@ -125,7 +103,6 @@ impl Flight {
         audience: Option<Audience>,
     ) -> Replied<Self> {
         let id = leg.pool.next_serial();
-        let method = request.text("method").unwrap_or_default();
         request.set("id", raw(id));
         request.edit_meta(|meta| {
             if meta.has("progressToken") {
@@ -134,23 +111,28 @@ impl Flight {
         });
         let passage = leg
             .conversation
-            .pass(Side::Client, Frame::Line(request.into()))
+            .pass(Side::Client, Frame::Line(request.to_bytes()))
             .await;
         let mut passage = passage.unwrap_or_default();
-        let mut on_progress = async |line: Bytes| {
-            if let Some((audience, notice)) = audience.as_ref().zip(Object::parse(&line))
+        let mut on_progress = async |line: Cleared| {
+            if let Some((audience, notice)) = audience.as_ref().zip(Object::parse(line.as_bytes()))
                 && let Some(notice) = audience.progress(notice)
             {
-                let _ = audience.sink.try_send(notice.into());
+                let _ = audience.sink.try_send(for_caller(&notice));
             }
         };
         while let Some(wait) = passage.held.pop() {
-            if passage.onward.is_some() {
+            if passage.delivery.onward.is_some() {
                 Self::fetch_page(leg, link, passage).await?;
             }
-            passage = ruling(wait, &mut on_progress).await;
+            passage = wait
+                .ruling(&mut on_progress)
+                .await
+                .ok()
+                .flatten()
+                .unwrap_or_default();
         }
-        let mut flight = Self::send(leg, link, (id, &method), passage, audience, None).await?;
+        let mut flight = Self::send(leg, link, (id, &request), passage, audience, None).await?;
         // A stateless request over HTTP is cancelled by closing its stream.
         flight.is_cancellable = link.greeting.get().is_some() && !link.mirrors();
         Ok(flight)
@@ -158,13 +140,14 @@ impl Flight {
 
     /// Sends the `tools/list` that the engine asks for itself, and waits until it has the reply.
     async fn fetch_page(leg: &Rc<Leg>, link: &Rc<Link>, mut passage: Passage) -> Replied<()> {
-        let request = passage.onward.as_ref().and_then(Object::parse);
-        let (request, id) = (request.unwrap_or_default(), leg.pool.next_serial());
+        let line = passage.delivery.onward.take().unwrap_or_default();
+        let mut request = Object::parse(line.as_bytes()).unwrap_or_default();
+        let id = leg.pool.next_serial();
         // The engine's id is unique only in its own conversation, and a link may carry several.
         let engine_id = request.get("id").cloned();
-        passage.onward = Some(request.with("id", raw(id)).into());
-        let mut flight =
-            Self::send(leg, link, (id, TOOLS.method), passage, None, engine_id).await?;
+        request.set("id", raw(id));
+        passage.delivery.onward = Some(Cleared::unjudged(request.to_bytes(), Unjudged::Routed));
+        let mut flight = Self::send(leg, link, (id, &request), passage, None, engine_id).await?;
         // It goes on if the caller cancels, or the engine would take its reply for a stray one.
         let patience = leg.upstream.list_timeout;
         match spawn_local(async move { flight.next(patience).await }).await {
@@ -173,10 +156,11 @@ impl Flight {
         }
     }
 
+    /// `request` is what the engine was given, and `passage` what it made of that.
     async fn send(
         leg: &Rc<Leg>,
         link: &Rc<Link>,
-        (id, method): (u64, &str),
+        (id, request): (u64, &Object),
         passage: Passage,
         audience: Option<Audience>,
         engine_id: Option<Bytes>,
@@ -191,9 +175,15 @@ impl Flight {
             is_cancellable: false,
             post: None,
         };
-        let Some(line) = passage.onward else {
+        let method = request.text("method").unwrap_or_default();
+        let Delivery {
+            onward,
+            is_original,
+            reply,
+        } = passage.delivery;
+        let Some(line) = onward else {
             let unjudged = || failure(UNINSPECTABLE, "guard-agent could not inspect this request");
-            let reply = passage.back.as_ref().and_then(Object::parse);
+            let reply = reply.and_then(|reply| Object::parse(reply.as_bytes()));
             return Err(reply.unwrap_or_else(unjudged));
         };
         if let Some(reason) = link.end_reason() {
@@ -203,15 +193,21 @@ impl Flight {
             leg: Rc::downgrade(leg),
             events: sender,
             audience,
-            takes_input: takes_input(method),
+            takes_input: takes_input(&method),
             engine_id,
             is_subscription: method == "subscriptions/listen",
             is_answered: false,
             last_sign: Instant::now(),
         };
         link.awaited.borrow_mut().insert(id, awaited);
-        let mirrored =
-            (link.mirrors() || method == "server/discover").then(|| mirrored(leg, &line));
+        let mirrored = (link.mirrors() || method == "server/discover").then(|| {
+            // From the line as the engine left it, so that a redacted value is in no header.
+            if is_original {
+                mirrored(leg, request)
+            } else {
+                mirrored(leg, &Object::parse(line.as_bytes()).unwrap_or_default())
+            }
+        });
         flight.post = link
             .send(line, mirrored.unwrap_or_default(), Some(id))
             .await;
@@ -267,13 +263,13 @@ impl Flight {
     }
 }
 
-/// From the line as the engine left it, so that a redacted value is in no header.
-fn mirrored(leg: &Leg, line: &Bytes) -> HeaderMap {
-    let request = Object::parse(line).filter(|it| it.meta().has(VERSION_KEY));
-    request.map_or_else(HeaderMap::new, |request| {
-        let tool = request.object("params").text("name").unwrap_or_default();
-        mirror::headers_for(&request, &leg.mirrors_of(&request, &tool))
-    })
+/// The HTTP headers that repeat parts of a stateless request.
+fn mirrored(leg: &Leg, request: &Object) -> HeaderMap {
+    if !request.meta().has(VERSION_KEY) {
+        return HeaderMap::new();
+    }
+    let tool = request.object("params").text("name").unwrap_or_default();
+    mirror::headers_for(request, &leg.mirrors_of(request, &tool))
 }
 
 impl Drop for Flight {

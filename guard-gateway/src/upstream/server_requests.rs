@@ -1,9 +1,9 @@
 //! An upstream's requests to the caller: sampling, elicitation and roots.
 
-use std::{rc::Rc, time::Duration};
+use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
 
 use bytes::Bytes;
-use guard_engine::Era;
+use guard_engine::{Era, mcp::error::INTERNAL_ERROR};
 use tokio::{
     sync::{mpsc, oneshot},
     task::spawn_local,
@@ -12,23 +12,22 @@ use tokio::{
 
 use super::{
     connection::Link,
-    request::{Audience, Event, tell},
+    pool::Pool,
+    request::{Event, tell},
     session::Leg,
 };
 use crate::{
+    downstream::{Audience, Downstream, Sink},
     json::{Object, raw},
-    protocol::{
-        INTERNAL_ERROR, Replied, answering, failure, message, serial, success, unknown_method,
-    },
-    route::{Session, Sink},
+    protocol::{Replied, answering, failure, for_caller, message, serial, success, unknown_method},
 };
 
 pub const MAX_QUESTIONS: usize = 64;
 /// A person may have to answer.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// A request that the caller has under an id of the gateway's. No other session can answer it.
-pub struct Asked {
+struct Asked {
     leg: Rc<Leg>,
     link: Rc<Link>,
     own_id: Option<Bytes>,
@@ -45,17 +44,36 @@ pub fn is_input(method: &str) -> bool {
     )
 }
 
-impl Leg {
-    pub async fn answer(&self, link: &Rc<Link>, question: &Object, mut reply: Object) {
-        reply.edit("result", |result| self.restore_tasks(result));
-        tell(&self.conversation, link, answering(question, reply)).await;
-    }
+/// Gives the upstream the caller's reply to one of its requests.
+pub async fn answer_upstream(leg: &Leg, link: &Rc<Link>, question: &Object, mut reply: Object) {
+    reply.edit("result", |result| leg.restore_tasks(result));
+    tell(&leg.conversation, link, answering(question, reply)).await;
 }
 
-impl Session {
+/// The requests that a session's upstreams have put to its caller, until they are answered.
+pub struct ServerRequests {
+    pool: Rc<Pool>,
+    downstream: Rc<Downstream>,
+    asked: RefCell<HashMap<u64, Asked>>,
+}
+
+impl ServerRequests {
+    pub fn new(pool: &Rc<Pool>, downstream: &Rc<Downstream>) -> Rc<Self> {
+        Rc::new(Self {
+            pool: Rc::clone(pool),
+            downstream: Rc::clone(downstream),
+            asked: RefCell::default(),
+        })
+    }
+
+    /// Forgets them all, as the session ends.
+    pub fn clear(&self) {
+        self.asked.take();
+    }
+
     /// `call` leads to the request in flight that the question belongs to.
     pub fn take_question(
-        self: &Rc<Self>,
+        &self,
         leg: &Rc<Leg>,
         link: &Rc<Link>,
         question: Object,
@@ -64,9 +82,11 @@ impl Session {
     ) {
         let method = question.text("method").unwrap_or_default();
         let is_input = is_input(&method);
-        let asked = match self.era {
+        let asked = match self.downstream.era {
             _ if method == "ping" => Err(success(Object::default())),
-            _ if leg.upstream.is_shared || !(is_input || self.has_one_upstream()) => {
+            _ if leg.upstream.is_shared
+                || !(is_input || self.downstream.has_one_upstream.get()) =>
+            {
                 Err(unknown_method())
             }
             Era::Handshake => {
@@ -75,7 +95,7 @@ impl Session {
                     leg,
                     link,
                     question.clone(),
-                    sink.as_ref().unwrap_or(&self.standalone),
+                    sink.as_ref().unwrap_or(&self.downstream.standalone),
                 )
             }
             Era::Stateless => match call.filter(|_| is_input) {
@@ -93,7 +113,7 @@ impl Session {
                 Err(reply) => Some(reply),
             };
             if let Some(reply) = reply {
-                leg.answer(&link, &question, reply).await;
+                answer_upstream(&leg, &link, &question, reply).await;
             }
         });
     }
@@ -126,7 +146,7 @@ impl Session {
             .values()
             .filter(|it| Rc::ptr_eq(&it.leg, leg))
             .count();
-        if open >= MAX_QUESTIONS || sink.try_send(question.into()).is_err() {
+        if open >= MAX_QUESTIONS || sink.try_send(for_caller(&question)).is_err() {
             return Err(failure(
                 INTERNAL_ERROR,
                 "the client cannot take another request",
@@ -169,18 +189,17 @@ impl Session {
                 || it.answer.is_closed()
                 || it.link.end_reason().is_some()
         });
-        (self.parked.borrow_mut()).retain(|_, it| it.since.elapsed() < ANSWER_TIMEOUT);
     }
 
     fn withdraw(&self, is_over: impl Fn(&Asked) -> bool) {
         for (id, asked) in self.asked.borrow_mut().extract_if(|_, it| is_over(it)) {
             let params = Object::default().with("requestId", raw(id));
             let sink = if asked.sink.is_closed() {
-                &self.standalone
+                &self.downstream.standalone
             } else {
                 &asked.sink
             };
-            let _ = sink.try_send(message("notifications/cancelled", params).into());
+            let _ = sink.try_send(for_caller(&message("notifications/cancelled", params)));
         }
     }
 }

@@ -2,17 +2,20 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::HashMap,
     ffi::OsString,
     rc::{Rc, Weak},
     time::Duration,
 };
 
-use guard_engine::{Upstream, UpstreamTransport};
+use guard_engine::{
+    Era, Reach, Upstream,
+    mcp::error::{DENIED, INTERNAL_ERROR},
+};
 use guard_host::identity::{Client, Identity};
 use guard_worker::{
     resolver,
-    session::{Conversation, Entry, Judge},
+    session::{Conversation, Entry, Judge, refuse_launch},
 };
 use nix::unistd::Pid;
 use tokio::{
@@ -22,28 +25,33 @@ use tokio::{
 };
 
 use super::{
+    catalogue::Known,
     connection::{Link, Transport},
+    handshake::connect,
     pool::Pool,
-    request::Audience,
+    request::Flight,
+    server_requests::ServerRequests,
+    watches::{Watch, restore},
 };
 use crate::{
-    front::Caller,
+    caller::Caller,
+    downstream::{Audience, Downstream},
     json::Object,
     mirror::Mirror,
-    protocol::{DENIED, INTERNAL_ERROR, Replied, failure},
-    route::{Session, Watch},
+    protocol::{CAPABILITIES_KEY, CLIENT_KEY, LEVEL_KEY, Replied, VERSION_KEY, failure, result_of},
 };
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const MAX_BACK_OFF: Duration = Duration::from_secs(30);
 /// A link that has lasted this long has its earlier failures forgiven.
 const STEADY: Duration = Duration::from_secs(30);
-const MAX_REMEMBERED_BYTES: usize = 4 << 20;
 
 pub struct Leg {
     pub upstream: Upstream,
     pub is_denied: bool,
-    pub session: Weak<Session>,
+    pub downstream: Rc<Downstream>,
+    /// Gone once the caller's session has.
+    pub server_requests: Weak<ServerRequests>,
     pub pool: Rc<Pool>,
     pub conversation: Rc<Conversation>,
     pub known: RefCell<Known>,
@@ -58,46 +66,6 @@ enum State {
     Up(Rc<Link>),
     Down(String),
     Ended,
-}
-
-/// What routing has learnt from the upstream.
-#[derive(Default)]
-pub struct Known {
-    pub resources: Names,
-    pub templates: Names,
-    /// The resources that its results have pointed to.
-    pub links: Names,
-    pub has_all_resources: bool,
-    pub tasks: Names,
-    /// A task's progress comes after the reply to the request that made it.
-    pub task_audiences: BTreeMap<u64, Audience>,
-    pub mirrors: HashMap<String, Vec<Mirror>>,
-    pub has_all_tools: bool,
-}
-
-/// A set that starts afresh when it is full.
-#[derive(Default)]
-pub struct Names {
-    names: HashSet<String>,
-    bytes: usize,
-}
-
-impl Names {
-    pub fn insert(&mut self, name: String) {
-        if self.bytes > MAX_REMEMBERED_BYTES {
-            *self = Self::default();
-        }
-        let bytes = name.len() + size_of::<String>();
-        self.bytes += usize::from(bytes < MAX_REMEMBERED_BYTES && self.names.insert(name)) * bytes;
-    }
-}
-
-impl std::ops::Deref for Names {
-    type Target = HashSet<String>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.names
-    }
 }
 
 fn identity(pid: Pid, upstream: &Upstream, caller: &Caller) -> Identity {
@@ -119,43 +87,47 @@ fn identity(pid: Pid, upstream: &Upstream, caller: &Caller) -> Identity {
 
 impl Leg {
     /// One that has not reached for its upstream.
-    pub fn new(session: &Rc<Session>, upstream: &Upstream) -> Rc<Self> {
-        let (pool, name) = (Rc::clone(&session.pool), &upstream.name);
-        let own = identity(Pid::this(), upstream, &session.caller);
-        let is_denied = pool.shared.refuse_launch(&own, name).is_err();
-        let entry = Entry::declared(own, name).of_client(&session.client);
+    pub fn new(
+        pool: &Rc<Pool>,
+        downstream: &Rc<Downstream>,
+        server_requests: &Rc<ServerRequests>,
+        upstream: &Upstream,
+    ) -> Rc<Self> {
+        let name = &upstream.name;
+        let own = identity(Pid::this(), upstream, &downstream.caller);
+        let is_denied = refuse_launch(&pool.shared, &own, name).is_err();
+        let entry = Entry::declared(own, name).of_client(&downstream.client);
         let judge = Judge::new(Rc::clone(&pool.shared), entry);
         let resolver = Rc::new(|question, _| Box::pin(resolver::answer_here(question, None)) as _);
         Rc::new(Self {
             upstream: upstream.clone(),
             is_denied,
-            session: Rc::downgrade(session),
+            downstream: Rc::clone(downstream),
+            server_requests: Rc::downgrade(server_requests),
             conversation: Conversation::new(judge, resolver),
-            pool,
+            pool: Rc::clone(pool),
             known: RefCell::default(),
             watched: RefCell::default(),
             state: watch::Sender::new(State::Starting(Instant::now() + upstream.list_timeout)),
         })
     }
 
-    /// `is_late` says that the caller may have listed without it.
-    pub fn start(session: &Rc<Session>, upstream: &Upstream, is_late: bool) -> Rc<Self> {
-        let leg = Self::new(session, upstream);
-        if leg.is_denied {
-            leg.conversation.entry.listed.set(false);
-            leg.end();
-            return leg;
+    /// Connects to the upstream, and again whenever it goes down. `is_late` says that the caller may
+    /// have listed without it.
+    pub fn start(self: &Rc<Self>, is_late: bool) {
+        if self.is_denied {
+            self.conversation.entry.listed.set(false);
+            return self.end();
         }
-        let (kept, session) = (Rc::clone(&leg), Rc::clone(session));
+        let leg = Rc::clone(self);
         spawn_local(async move {
-            let mut state = kept.state.subscribe();
+            let mut state = leg.state.subscribe();
             tokio::select! {
                 biased;
-                () = async { drop(state.wait_for(|it| matches!(it, State::Ended)).await) } => {}
-                () = kept.keep_up(&session, is_late) => {}
+                () = async { drop(state.wait_for(|state| matches!(state, State::Ended)).await) } => {}
+                () = leg.keep_up(is_late) => {}
             }
         });
-        leg
     }
 
     pub fn end(&self) {
@@ -164,21 +136,21 @@ impl Leg {
         self.watched.take();
     }
 
-    async fn keep_up(self: &Rc<Self>, session: &Rc<Session>, mut is_late: bool) {
+    async fn keep_up(self: &Rc<Self>, mut is_late: bool) {
         let (berth, name) = (self.pool.berth(&self.upstream), &self.upstream.name);
         let mut back_off = FIRST_BACK_OFF;
         loop {
             let started = Instant::now();
-            let reason = match self.connect(session, &berth, back_off).await {
+            let reason = match connect(self, &berth, back_off).await {
                 Ok(link) => {
                     if let Transport::Child(pid, _) = link.transport {
-                        let behind = identity(pid, &self.upstream, &session.caller);
+                        let behind = identity(pid, &self.upstream, &self.downstream.caller);
                         self.conversation.entry.behind.replace(Some(behind));
                     }
-                    let _changes = self.restore(session, &link).await;
+                    let _changes = restore(self, &link).await;
                     self.state.send_replace(State::Up(Rc::clone(&link)));
                     if is_late || started.elapsed() >= self.upstream.list_timeout {
-                        session.announce_changes();
+                        self.downstream.announce_changes();
                     }
                     link.closed().await;
                     if started.elapsed() >= STEADY && link.last_heard.get() > started {
@@ -255,10 +227,36 @@ impl Leg {
         failure(INTERNAL_ERROR, &text)
     }
 
-    pub fn note_change(&self, method: &str) {
-        let mut known = self.known.borrow_mut();
-        known.has_all_resources &= method != "notifications/resources/list_changed";
-        known.has_all_tools &= method != "notifications/tools/list_changed";
+    /// An update may be about a part of the resource.
+    pub fn watches(&self, uri: &str) -> bool {
+        self.watched.borrow().keys().any(|it| uri.starts_with(it))
+    }
+
+    /// Puts a request in the upstream's revision.
+    pub fn adapt(&self, link: &Link, mut request: Object) -> Object {
+        request.edit("params", |params| {
+            if link.is_stateless() != (self.downstream.era == Era::Stateless) {
+                params.remove("task");
+            }
+            params.edit("_meta", |meta| {
+                if link.is_stateless() {
+                    return self.downstream.stamp(&link.upstream, meta);
+                }
+                for key in [VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LEVEL_KEY] {
+                    meta.remove(key);
+                }
+            });
+        });
+        request
+    }
+
+    /// Sends a request that should be quick and needs no input, and gives its result.
+    pub async fn query(self: &Rc<Self>, link: &Rc<Link>, request: Object) -> Replied {
+        let reply = match Flight::launch(self, link, self.adapt(link, request), None).await {
+            Ok(flight) => flight.reply(self.upstream.list_timeout).await,
+            Err(reply) => reply,
+        };
+        result_of(reply)
     }
 
     pub fn task_audience(&self, request: u64) -> Option<Audience> {

@@ -20,7 +20,7 @@ use tokio::{
 
 use crate::{
     quota::Pool,
-    session::{Entry, Shared},
+    session::{Entry, Shared, file_grants},
 };
 
 const MAX_QUERY_BYTES: u64 = 4096;
@@ -107,7 +107,7 @@ fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
     let server = behind.as_ref().unwrap_or(outer);
     let package = server.package.as_ref().or(outer.package.as_ref());
     let is_owed = !server.files_confined
-        && !(shared.file_grants(outer, &entry.naming.borrow().name)).is_empty();
+        && !(file_grants(shared, outer, &entry.naming.borrow().name)).is_empty();
     let cause = server.unconfined.as_ref().or(outer.unconfined.as_ref());
     SessionStatus {
         files_confined: server.files_confined,
@@ -143,6 +143,6 @@ fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
         messages: entry.messages.get(),
         blocked: entry.blocked.get(),
         lost_bytes: entry.lost_bytes.get(),
-        policy_error: shared.user_policy_error(outer.uid),
+        policy_error: shared.policies.user_error(outer.uid),
     }
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use guard_engine::{Cleared, Unjudged};
 use hyper::{
     Response, StatusCode,
     body::{Body, Frame, Incoming, SizeHint},
@@ -15,7 +16,7 @@ use hyper::{
 use tokio::sync::mpsc;
 
 /// Feeds a streamed body, one piece ahead of the reader. An error breaks the connection off.
-pub type Outlet = mpsc::Sender<io::Result<Bytes>>;
+pub type Outlet = mpsc::Sender<io::Result<Cleared>>;
 
 #[derive(Default)]
 pub struct Outflow {
@@ -28,22 +29,22 @@ enum Rest {
     #[default]
     Nothing,
     Passed(Incoming),
-    Fed(mpsc::Receiver<io::Result<Bytes>>),
+    Fed(mpsc::Receiver<io::Result<Cleared>>),
 }
 
 impl Outflow {
-    pub fn whole(start: Bytes) -> Self {
+    pub fn whole(body: Cleared) -> Self {
         Self {
-            start,
+            start: body.into_bytes(),
             ..Self::default()
         }
     }
 
-    /// A body that goes on as it arrives, after the part that has been read.
-    pub fn passing(start: Bytes, rest: Incoming) -> Self {
+    /// A body that is not MCP, and goes on as it arrives after the part that has been read.
+    pub(super) fn passing(start: Bytes, rest: Incoming) -> Self {
         Self {
             rest: Rest::Passed(rest),
-            ..Self::whole(start)
+            ..Self::whole(Cleared::unjudged(start, Unjudged::NotMcp))
         }
     }
 
@@ -58,10 +59,16 @@ impl Outflow {
         )
     }
 
-    pub fn json(status: StatusCode, message: Bytes) -> Response<Self> {
+    pub fn json(status: StatusCode, message: Cleared) -> Response<Self> {
         let mut response = Self::whole(message).typed("application/json");
         *response.status_mut() = status;
         response
+    }
+
+    /// A JSON-RPC error of the guard's own that answers no particular request.
+    pub fn error(status: StatusCode, code: i32, text: &str) -> Response<Self> {
+        let reply = guard_engine::mcp::error::reply(None, code, text);
+        Self::json(status, Cleared::unjudged(reply, Unjudged::OwnMessage))
     }
 
     pub fn event_stream() -> (Outlet, Response<Self>) {
@@ -98,7 +105,9 @@ impl Body for Outflow {
         match &mut self.rest {
             Rest::Nothing => Poll::Ready(None),
             Rest::Passed(body) => Pin::new(body).poll_frame(context).map_err(io::Error::other),
-            Rest::Fed(pieces) => pieces.poll_recv(context).map_ok(Frame::data),
+            Rest::Fed(pieces) => pieces
+                .poll_recv(context)
+                .map_ok(|piece| Frame::data(piece.into_bytes())),
         }
     }
 

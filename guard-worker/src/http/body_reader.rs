@@ -3,6 +3,7 @@
 use std::{rc::Rc, time::Duration};
 
 use bytes::Bytes;
+use guard_engine::{Cleared, Unjudged};
 use http_body_util::BodyExt;
 use hyper::{
     StatusCode,
@@ -121,9 +122,10 @@ impl Inflow {
 
     /// Lets the body go on as it arrives.
     pub fn pass(self) -> Outflow {
-        match self.is_whole {
-            true => Outflow::whole(self.read.into()),
-            false => Outflow::passing(self.read.into(), self.body),
+        if self.is_whole {
+            Outflow::whole(Cleared::unjudged(self.read, Unjudged::NotMcp))
+        } else {
+            Outflow::passing(self.read.into(), self.body)
         }
     }
 }

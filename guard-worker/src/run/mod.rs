@@ -39,7 +39,7 @@ use tokio::{
 
 use crate::{
     metrics_server, sandbox,
-    session::Shared,
+    session::{EgressEvents, Shared},
     stdio::{Command, Stage},
     tap,
 };
@@ -91,7 +91,7 @@ pub fn main() -> anyhow::Result<()> {
     let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;
     let orders = read_orders(socket.try_clone()?);
     let served = crate::runtime::block_on(async move {
-        spawn_local(shared.follow_deeds(deeds)?);
+        spawn_local(EgressEvents::follow(Rc::clone(&shared), deeds)?);
         let services = vec![
             spawn_local(metrics_server::serve(
                 metrics.into(),
@@ -108,7 +108,7 @@ pub fn main() -> anyhow::Result<()> {
         let mut worker = Worker::new(Rc::clone(&shared), socket, services);
         worker.inherit(inheritance);
         let estate = worker.serve(orders).await;
-        shared.settle_deeds();
+        shared.egress.flush(&shared);
         refresh();
         anyhow::Ok(estate)
     });

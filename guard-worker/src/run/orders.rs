@@ -15,7 +15,7 @@ use tokio::task::spawn_local;
 use super::{Worker, expect, records, restart::Custodian, tap};
 use crate::{
     resolver,
-    session::{Entry, Judge, Sieve},
+    session::{Entry, Judge, Sieve, apply_host_policy, apply_user_policy},
     stdio::{Command, Ends, Relay, Spliced, Stage},
 };
 
@@ -37,10 +37,12 @@ impl Worker {
                 metrics.ready.set(true);
                 self.inherited.clear();
             }
-            Order::Policy(source) => self.shared.apply(Update::Loaded(Loaded::compile(source)?)),
-            Order::PolicyRejected => self.shared.apply(Update::Rejected),
-            Order::BasePolled(outcome) => self.shared.apply(Update::Polled(outcome)),
-            Order::UserPolicy(uid, policy) => self.shared.set_user_policy(uid, policy),
+            Order::Policy(source) => {
+                apply_host_policy(&self.shared, Update::Loaded(Loaded::compile(source)?))
+            }
+            Order::PolicyRejected => apply_host_policy(&self.shared, Update::Rejected),
+            Order::BasePolled(outcome) => apply_host_policy(&self.shared, Update::Polled(outcome)),
+            Order::UserPolicy(uid, policy) => apply_user_policy(&self.shared, uid, policy),
             Order::TapRing => {
                 let [ring] = expect(descriptors)?;
                 self.tell_tap(tap::Command::Ring(ring));
@@ -110,7 +112,9 @@ impl Worker {
                 records::failed_splice(&self.shared, &identity, &cause)
             }
             Order::Limited { uid, limit } => self.shared.shares.of(uid).note(limit),
-            Order::Ward { ward, servers } => self.shared.set_ward(ward, servers),
+            Order::Ward { ward, servers } => {
+                self.shared.egress.set_group(&self.shared, ward, servers)
+            }
             Order::Unconfined { identity, cause } => {
                 records::unconfined(&self.shared, &identity, &cause)
             }

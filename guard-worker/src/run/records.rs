@@ -5,7 +5,10 @@ use std::{io, os::unix::net::UnixStream, thread::JoinHandle};
 use guard_engine::{receipt::Event, sanitised};
 use guard_host::{identity::Identity, ipc, receipts::note};
 
-use crate::{receipt_queue::Queue, session::Shared};
+use crate::{
+    receipt_queue::Queue,
+    session::{Shared, record_policy_load},
+};
 
 /// Once the supervisor has gone nothing is stored, and the policy says what becomes of calls.
 pub fn open_queue(
@@ -30,7 +33,7 @@ pub fn start(shared: &Shared, last_load_failed: bool, restarts: u64) {
                 .saying("the worker died; its receipts are kept, but observed messages that it had not judged have none"),
         );
     }
-    shared.record_policy_load();
+    record_policy_load(shared);
     shared
         .metrics
         .policy

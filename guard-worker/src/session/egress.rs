@@ -49,129 +49,148 @@ struct Ward {
     counts: [u32; 2],
 }
 
+/// Reads the connections and programs that the kernel reports, and records each under the server
+/// and the call that caused it.
 #[derive(Default)]
-pub struct Conduct {
+pub struct EgressEvents {
     /// Only `run` has one.
-    ring: Option<RingBuf<MapData>>,
-    wards: HashMap<u32, Ward>,
-    waiting: Vec<(Instant, Deed)>,
-    /// Frames drain the ring too, and then it wakes nobody.
-    taken: Rc<Notify>,
+    ring: RefCell<Option<RingBuf<MapData>>>,
+    groups: RefCell<HashMap<u32, Ward>>,
+    /// Events that have left the ring, each with the time at which it did.
+    waiting: RefCell<Vec<(Instant, Deed)>>,
+    /// Wakes the reader when a frame has drained the ring, which the kernel then does not.
+    taken: Notify,
 }
 
-impl Conduct {
-    /// `None` if nothing is due until the kernel reports more.
-    fn next_look(&self) -> Option<Duration> {
-        let is_counting = || self.wards.values().any(|ward| ward.counts != [0; 2]);
-        match self.waiting.is_empty() {
-            true => is_counting().then_some(WINDOW / 12),
-            false => Some(PATIENCE),
-        }
-    }
-}
-
-impl Shared {
+impl EgressEvents {
     /// The future runs for as long as the worker does.
-    pub fn follow_deeds(
-        self: &Rc<Self>,
+    pub fn follow(
+        shared: Rc<Shared>,
         ring: OwnedFd,
-    ) -> anyhow::Result<impl Future<Output = io::Result<()>> + use<>> {
+    ) -> anyhow::Result<impl Future<Output = io::Result<()>>> {
         let waker = Readable::new(ring.try_clone()?)?;
-        self.conduct.borrow_mut().ring = Some(Map::RingBuf(MapData::from_fd(ring)?).try_into()?);
-        let (shared, taken) = (Rc::clone(self), Rc::clone(&self.conduct.borrow().taken));
+        let ring = Map::RingBuf(MapData::from_fd(ring)?).try_into()?;
+        shared.egress.ring.replace(Some(ring));
         Ok(async move {
+            let events = &shared.egress;
             loop {
-                shared.take_up_deeds(None);
-                shared.close_windows(WINDOW);
-                let pause = shared.conduct.borrow().next_look();
+                events.drain(&shared, None);
+                events.close_windows(&shared, WINDOW);
+                let pause = events.next_look();
                 tokio::select! {
                     ready = waker.wait() => ready.map(|()| waker.clear())?,
-                    () = taken.notified() => {}
+                    () = events.taken.notified() => {}
                     () = sleep(pause.unwrap_or(WINDOW)), if pause.is_some() => {}
                 }
             }
         })
     }
 
-    /// With no servers, the ward has ended.
-    pub fn set_ward(&self, id: u32, servers: Vec<Identity>) {
-        let wards = &mut self.conduct.borrow_mut().wards;
-        if servers.is_empty() {
-            return (wards.remove(&id).iter_mut()).for_each(|ward| self.close_window(ward));
+    /// `None` if nothing is due until the kernel reports more.
+    fn next_look(&self) -> Option<Duration> {
+        if !self.waiting.borrow().is_empty() {
+            return Some(PATIENCE);
         }
-        let ward = wards.entry(id).or_insert_with(|| Ward {
+        let groups = self.groups.borrow();
+        let is_counting = groups.values().any(|group| group.counts != [0; 2]);
+        is_counting.then_some(WINDOW / 12)
+    }
+
+    /// Says which servers a group stands for. With none, the group has ended.
+    pub fn set_group(&self, shared: &Shared, id: u32, servers: Vec<Identity>) {
+        let mut groups = self.groups.borrow_mut();
+        if servers.is_empty() {
+            if let Some(mut group) = groups.remove(&id) {
+                group.close_window(shared);
+            }
+            return;
+        }
+        let group = groups.entry(id).or_insert_with(|| Ward {
             servers: Vec::new(),
             since: Instant::now(),
             counts: [0; 2],
         });
-        ward.servers = servers;
+        group.servers = servers;
     }
 
-    /// `replying` is a session whose server's frame is about to be judged.
-    pub(super) fn take_up_deeds(&self, replying: Option<&Entry>) {
-        let conduct = &mut *self.conduct.borrow_mut();
-        let Some(ring) = &mut conduct.ring else {
+    /// Records the events whose calls are known. `replying` is a session whose server's frame is
+    /// about to be judged.
+    pub(super) fn drain(&self, shared: &Shared, replying: Option<&Entry>) {
+        let Some(ring) = &mut *self.ring.borrow_mut() else {
             return;
         };
-        while conduct.waiting.len() < MAX_WAITING
+        let mut waiting = self.waiting.borrow_mut();
+        while waiting.len() < MAX_WAITING
             && let Some(record) = ring.next()
         {
-            conduct.taken.notify_one();
-            let deed = bytemuck::try_pod_read_unaligned(&record).ok();
-            conduct.waiting.extend(deed.map(|it| (Instant::now(), it)));
+            self.taken.notify_one();
+            if let Ok(event) = bytemuck::try_pod_read_unaligned(&record) {
+                waiting.push((Instant::now(), event));
+            }
         }
-        // Every frame comes this way, so a ward's sessions are looked for once.
+        let mut groups = self.groups.borrow_mut();
+        // Every frame comes this way, so a group's sessions are looked for once.
         let mut known = HashMap::new();
-        conduct.waiting.retain(|(since, deed)| {
+        waiting.retain(|(since, event)| {
             let is_due = since.elapsed() >= PATIENCE;
-            let Some(ward) = conduct.wards.get_mut(&deed.ward) else {
+            let Some(group) = groups.get_mut(&event.ward) else {
                 return !is_due;
             };
             let sessions = known
-                .entry(deed.ward)
-                .or_insert_with(|| self.sessions_of(ward));
-            let mode = self.policy().mode();
-            let lags = |it: &Rc<Entry>| {
-                it.coverage(mode) != Coverage::Enforced && it.calls.tools.borrow().is_empty()
+                .entry(event.ward)
+                .or_insert_with(|| group.sessions(shared));
+            let mode = shared.mode();
+            let lags = |session: &Rc<Entry>| {
+                session.coverage(mode) != Coverage::Enforced
+                    && session.calls.tools.borrow().is_empty()
             };
-            let is_replying = |it: &Rc<Entry>| replying.is_some_and(|one| std::ptr::eq(&**it, one));
+            let is_replying =
+                |session: &Rc<Entry>| replying.is_some_and(|one| std::ptr::eq(&**session, one));
             let waits = !is_due && sessions.iter().any(lags) && !sessions.iter().any(is_replying);
             if !waits {
-                self.attribute(ward, sessions, deed);
+                group.attribute(shared, sessions, event);
             }
             waits
         });
     }
 
     /// Records all that is pending, as the worker stops.
-    pub fn settle_deeds(&self) {
-        self.take_up_deeds(None);
-        let mut conduct = self.conduct.borrow_mut();
-        for (_, deed) in std::mem::take(&mut conduct.waiting) {
-            if let Some(ward) = conduct.wards.get_mut(&deed.ward) {
-                let sessions = self.sessions_of(ward);
-                self.attribute(ward, &sessions, &deed);
+    pub fn flush(&self, shared: &Shared) {
+        self.drain(shared, None);
+        for (_, event) in self.waiting.take() {
+            if let Some(group) = self.groups.borrow_mut().get_mut(&event.ward) {
+                let sessions = group.sessions(shared);
+                group.attribute(shared, &sessions, &event);
             }
         }
-        drop(conduct);
-        self.close_windows(Duration::ZERO);
+        self.close_windows(shared, Duration::ZERO);
     }
 
+    fn close_windows(&self, shared: &Shared, age: Duration) {
+        for group in self.groups.borrow_mut().values_mut() {
+            if group.since.elapsed() >= age {
+                group.close_window(shared);
+            }
+        }
+    }
+}
+
+impl Ward {
     /// Those of the innermost of its servers that has any.
-    fn sessions_of(&self, ward: &Ward) -> Vec<Rc<Entry>> {
+    fn sessions(&self, shared: &Shared) -> Vec<Rc<Entry>> {
         let of = |server: &Identity| {
             let is_its = |process: &Identity| process.pid == server.pid;
             let serves =
                 |it: &Rc<Entry>| is_its(&it.process) || it.behind.borrow().iter().any(is_its);
-            Vec::from_iter(self.inventory.listed().filter(serves))
+            Vec::from_iter(shared.inventory.listed().filter(serves))
         };
-        let mut each = ward.servers.iter().rev().map(of);
+        let mut each = self.servers.iter().rev().map(of);
         each.find(|it| !it.is_empty()).unwrap_or_default()
     }
 
-    fn attribute(&self, ward: &mut Ward, sessions: &[Rc<Entry>], deed: &Deed) {
-        if ward.counts == [0; 2] {
-            ward.since = Instant::now();
+    fn attribute(&mut self, shared: &Shared, sessions: &[Rc<Entry>], deed: &Deed) {
+        if self.counts == [0; 2] {
+            self.since = Instant::now();
         }
         let busy = Vec::from_iter(
             sessions
@@ -188,7 +207,7 @@ impl Shared {
         };
         let server = match sessions.first() {
             Some(entry) => entry.naming.borrow().name.clone(),
-            None => self.name_of(ward),
+            None => self.name(shared),
         };
         let tool = tools.first().filter(|_| tools.len() == 1).cloned();
         let label = tool.as_deref().unwrap_or_default();
@@ -198,20 +217,22 @@ impl Shared {
             _ => Some(EgressRefusal::Metadata),
         };
         match why {
-            None => self.metrics.count_program(&server, label),
-            Some(why) => (self.metrics).count_connection(&server, label, why.rule(), outcome(deed)),
+            None => shared.metrics.count_program(&server, label),
+            Some(why) => {
+                (shared.metrics).count_connection(&server, label, why.rule(), outcome(deed))
+            }
         }
         if deed.was_refused != 0 {
             sessions.iter().for_each(|it| it.calls.refusal.set(why));
         }
-        let [connections, programs] = &mut ward.counts;
+        let [connections, programs] = &mut self.counts;
         let count = if why.is_some() { connections } else { programs };
         *count = count.saturating_add(1);
         if *count > RECEIPTS_PER_WINDOW {
             return;
         }
         let subject = session.and_then(|it| it.calls.subject.borrow().clone());
-        let mut subject = subject.map_or_else(|| self.subject_of_ward(ward), Arc::unwrap_or_clone);
+        let mut subject = subject.map_or_else(|| self.subject(shared), Arc::unwrap_or_clone);
         let mut draft = match why {
             None => note(Event::Program, subject),
             Some(why) if deed.act == Act::NOTED => {
@@ -236,34 +257,28 @@ impl Shared {
             detail = format!("{detail}, during calls of {}", names.join(", "));
         }
         (draft.tool, draft.detail) = (tool, Some(detail));
-        self.record(draft);
+        shared.record(draft);
     }
 
-    fn name_of(&self, ward: &Ward) -> String {
-        let naming = (ward.servers.last()).map(|it| it.name_under(&self.policy()));
+    fn name(&self, shared: &Shared) -> String {
+        let naming = (self.servers.last()).map(|it| it.name_under(&shared.policy()));
         naming.map(|it| it.name).unwrap_or_default()
     }
 
-    fn subject_of_ward(&self, ward: &Ward) -> Subject {
-        let subject = (ward.servers.last()).map(|it| self.subject_of(it, &self.name_of(ward)));
+    fn subject(&self, shared: &Shared) -> Subject {
+        let subject = (self.servers.last()).map(|it| shared.subject_of(it, &self.name(shared)));
         subject.unwrap_or_default()
     }
 
-    fn close_windows(&self, age: Duration) {
-        let wards = &mut self.conduct.borrow_mut().wards;
-        let old = wards.values_mut().filter(|it| it.since.elapsed() >= age);
-        old.for_each(|ward| self.close_window(ward));
-    }
-
-    fn close_window(&self, ward: &mut Ward) {
-        for (what, count) in ["connections", "programs"].into_iter().zip(ward.counts) {
+    fn close_window(&mut self, shared: &Shared) {
+        for (what, count) in ["connections", "programs"].into_iter().zip(self.counts) {
             if count > RECEIPTS_PER_WINDOW {
                 let more = count - RECEIPTS_PER_WINDOW;
                 let words = format!("further {what}, with no receipts of their own: {more}");
-                self.record(note(Event::Gap, self.subject_of_ward(ward)).saying(&words));
+                shared.record(note(Event::Gap, self.subject(shared)).saying(&words));
             }
         }
-        (ward.since, ward.counts) = (Instant::now(), [0; 2]);
+        (self.since, self.counts) = (Instant::now(), [0; 2]);
     }
 }
 

@@ -1,9 +1,9 @@
-//! Confines the files of a server that this process starts itself, which needs no root.
+//! Applies the policy to a server that this process starts itself.
 
 use std::{env, ffi::OsString, io};
 
 use anyhow::ensure;
-use guard_engine::{FileGrant, Mode, OnFailure, receipt::Event, sanitised};
+use guard_engine::{FileGrant, Launch, Mode, OnFailure, receipt::Event, safe};
 use guard_host::{
     confine,
     confine::{Plan, standing},
@@ -11,7 +11,7 @@ use guard_host::{
     receipts::note,
     sys::landlock,
 };
-use nix::unistd::{Pid, getuid};
+use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 
 use super::Shared;
@@ -23,55 +23,67 @@ pub enum Inherits {
     Nothing,
 }
 
-impl Shared {
-    pub async fn await_own_policy(&self) {
-        self.await_policy_of(getuid().as_raw(), false).await;
-    }
+/// Whether the policy keeps this server from starting.
+pub fn denies_launch(shared: &Shared, server: &str) -> bool {
+    let policy = shared.policy();
+    policy.mode() == Mode::Enforce && policy.launch(server) == Launch::Deny
+}
 
-    /// What is to be enforced on a server's files.
-    pub fn file_grants(&self, identity: &Identity, server: &str) -> Vec<FileGrant> {
-        let policy = self.policy_of(identity.uid).policy;
-        if policy.mode() == Mode::Observe {
-            return Vec::new();
-        }
-        (policy.confinement(server, &identity.user, &identity.groups)).files
+/// Fails, with a receipt, if the command must not start this server.
+pub fn refuse_launch(shared: &Shared, identity: &Identity, server: &str) -> anyhow::Result<()> {
+    if denies_launch(shared, server) {
+        let draft = note(Event::Launch, shared.subject_of(identity, server));
+        shared.record(draft.denied().under_rule("launch.deny"));
+        anyhow::bail!("the policy denies the launch of {}", safe(server));
     }
+    Ok(())
+}
 
-    /// The outer error is `on_failure`'s refusal to start it unconfined.
-    pub fn spawn_confined(
-        &self,
-        server: &str,
-        command: &mut Command,
-        inherits: Inherits,
-    ) -> anyhow::Result<io::Result<Child>> {
-        let given = command.as_std();
-        let words = [given.get_program()].into_iter().chain(given.get_args());
-        let identity = Identity::wrapped(Pid::this(), &Vec::from_iter(words.map(OsString::from)));
-        let grants = self.file_grants(&identity, server);
-        if grants.is_empty() {
-            return Ok(command.spawn());
-        }
-        let failure = restrict(command, inherits, &identity, grants, server).err();
-        if let Some(reason) = &failure {
-            let refuse = self.policy().on_failure() == OnFailure::Kill;
-            let outcome = if refuse {
-                "not starting it"
-            } else {
-                "it goes on"
-            };
-            let words = format!("its files are not confined: {reason:#}; {outcome}");
-            self.record(note(Event::Gap, self.subject_of(&identity, server)).saying(&words));
-            ensure!(!refuse, "{}: {words}", sanitised(server));
-            log::warn!("{}: {words}", sanitised(server));
-        }
-        Ok(command.spawn().inspect(|child| {
-            let pid = Pid::from_raw(child.id().unwrap_or_default() as i32);
-            match failure {
-                Some(reason) => standing::note_unconfined(pid, &format!("{reason:#}")),
-                None => standing::note_confined(pid, server),
-            }
-        }))
+/// What is to be enforced on a server's files.
+pub fn file_grants(shared: &Shared, identity: &Identity, server: &str) -> Vec<FileGrant> {
+    let policy = shared.policies.of_user(identity.uid).policy;
+    if policy.mode() == Mode::Observe {
+        return Vec::new();
     }
+    (policy.confinement(server, &identity.user, &identity.groups)).files
+}
+
+/// Starts a server with its files confined, which needs no root.
+///
+/// The outer error is `on_failure`'s refusal to start it unconfined.
+pub fn spawn_confined(
+    shared: &Shared,
+    server: &str,
+    command: &mut Command,
+    inherits: Inherits,
+) -> anyhow::Result<io::Result<Child>> {
+    let given = command.as_std();
+    let words = [given.get_program()].into_iter().chain(given.get_args());
+    let identity = Identity::wrapped(Pid::this(), &Vec::from_iter(words.map(OsString::from)));
+    let grants = file_grants(shared, &identity, server);
+    if grants.is_empty() {
+        return Ok(command.spawn());
+    }
+    let failure = restrict(command, inherits, &identity, grants, server).err();
+    if let Some(reason) = &failure {
+        let refuse = shared.policy().on_failure() == OnFailure::Kill;
+        let outcome = if refuse {
+            "not starting it"
+        } else {
+            "it goes on"
+        };
+        let words = format!("its files are not confined: {reason:#}; {outcome}");
+        shared.record(note(Event::Gap, shared.subject_of(&identity, server)).saying(&words));
+        ensure!(!refuse, "{}: {words}", safe(server));
+        log::warn!("{}: {words}", safe(server));
+    }
+    Ok(command.spawn().inspect(|child| {
+        let pid = Pid::from_raw(child.id().unwrap_or_default() as i32);
+        match failure {
+            Some(reason) => standing::note_unconfined(pid, &format!("{reason:#}")),
+            None => standing::note_confined(pid, server),
+        }
+    }))
 }
 
 fn restrict(

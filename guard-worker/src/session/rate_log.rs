@@ -14,7 +14,7 @@ use std::{io, ops::Range, os::fd::AsFd};
 use guard_engine::{Ledger, RateCounts};
 use guard_host::sys::{PAGE_BYTES, SharedMemory};
 
-use super::{Moment, Shared};
+use super::Moment;
 
 const VERSION: u32 = 1;
 const SPAN_AT: usize = 0;
@@ -35,7 +35,7 @@ pub struct RateLog {
 
 impl RateLog {
     /// Gives the ledger the last worker's counts, unless it has them from that worker's saved state.
-    fn open(file: impl AsFd, ledger: &Ledger, now_ms: u64) -> io::Result<Self> {
+    pub fn open(file: impl AsFd, ledger: &Ledger, now_ms: u64) -> io::Result<Self> {
         let mut memory = SharedMemory::map(file)?;
         let bytes = &*memory.bytes();
         let word = |at: usize| {
@@ -60,7 +60,7 @@ impl RateLog {
         Ok(log)
     }
 
-    fn catch_up(&mut self, ledger: &Ledger, now_ms: impl Fn() -> u64) {
+    pub fn catch_up(&mut self, ledger: &Ledger, now_ms: impl Fn() -> u64) {
         for counted in ledger.new_counts() {
             match self.write(counted, self.span.end..self.limit) {
                 Some(end) => self.commit(self.span.start..end),
@@ -99,22 +99,6 @@ impl RateLog {
         let both = (span.end as u64) << 32 | span.start as u64;
         self.memory.put(SPAN_AT, &both.to_le_bytes());
         self.span = span;
-    }
-}
-
-impl Shared {
-    /// Call it after [`Self::restore`], and before any session starts.
-    pub fn log_rates_in(&self, file: impl AsFd) -> io::Result<()> {
-        let log = RateLog::open(file, &self.ledger, self.now_ms())?;
-        self.rate_log.replace(Some(log));
-        Ok(())
-    }
-
-    /// Call it after each verdict, before that is carried out.
-    pub(super) fn log_rates(&self) {
-        if let Some(log) = &mut *self.rate_log.borrow_mut() {
-            log.catch_up(&self.ledger, || self.now_ms());
-        }
     }
 }
 

@@ -5,9 +5,8 @@ use std::{cell::Cell, sync::Arc};
 use guard_engine::{
     OnAuditError, Side, Verdict,
     receipt::{Draft, Event, Subject},
-    sanitised,
 };
-use guard_host::{clock::unix_ms, identity::Identity, receipts};
+use guard_host::{clock::unix_ms, receipts};
 
 use super::{Entry, Shared};
 use crate::{quota::User, receipt_queue::Queue};
@@ -24,43 +23,6 @@ pub fn new_session_id() -> String {
     // Starting with a letter and in two parts, it can never be taken for a card number.
     let random = getrandom::u64().unwrap_or_else(|_| unix_ms());
     format!("s{:08x}x{:08x}", random >> 32, random as u32)
-}
-
-impl Shared {
-    /// The part of a subject that says under which policy something happened.
-    pub fn policy_subject(&self) -> Subject {
-        Subject {
-            mode: Some(self.policy().mode().as_str().into()),
-            policy_digest: Some(self.host.borrow().1.digest.to_string()),
-            ..Subject::default()
-        }
-    }
-
-    pub fn subject_of(&self, identity: &Identity, server: &str) -> Subject {
-        let package = identity.package.as_ref();
-        Subject {
-            // An account may be named like an e-mail address, and it is the point of the receipt.
-            user: Some(guard_engine::printable(&identity.user)),
-            client: identity
-                .client
-                .as_ref()
-                .map(|client| sanitised(&client.program)),
-            server: Some(sanitised(server)),
-            package: package.map(|package| sanitised(&package.name)),
-            package_version: package
-                .and_then(|package| package.version.as_deref())
-                .map(sanitised),
-            container: identity.container.clone(),
-            pid: Some(identity.pid),
-            ..self.policy_subject()
-        }
-    }
-
-    pub fn record(&self, draft: Draft) {
-        if let Some(queue) = &self.receipts {
-            queue.push_now(draft);
-        }
-    }
 }
 
 impl Recorder {

@@ -1,4 +1,4 @@
-//! Keeps the policy up to date for a command that runs its sessions in its own process.
+//! Puts new policies in force, and records each change.
 
 use std::{
     io,
@@ -7,13 +7,14 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use guard_engine::{Launch, Mode, receipt::Event, sanitised};
+use guard_engine::{printable, receipt::Event};
 use guard_host::{
     identity::Identity,
     policy_file::{Audience, Loaded, Loader, Reloader, Update, UserFiles, UserPolicy, Whereabouts},
     receipts::note,
     sync::lock,
 };
+use nix::unistd::Pid;
 use tokio::sync::{mpsc, mpsc::UnboundedSender};
 
 use super::Shared;
@@ -42,63 +43,97 @@ impl Audience for Inbox {
     }
 }
 
-impl Shared {
-    /// Must be called on the runtime. The caller's `own_file` is in force when it returns.
-    pub fn follow(
-        self: &Rc<Self>,
-        loader: Loader,
-        own_file: Option<PathBuf>,
-    ) -> io::Result<Reloader> {
-        let (changes, mut arrived) = mpsc::unbounded_channel();
-        let host = Mutex::new(loader.in_force());
-        let inbox = Arc::new(Inbox { host, changes });
-        let own = own_file.map(|path| UserFiles::new(Whereabouts::Own(path), inbox.clone()));
-        let uid = nix::unistd::getuid().as_raw();
+/// Keeps the policy up to date for a command that runs its sessions in its own process.
+///
+/// Must be called on the runtime. The caller's `own_file` is in force when it returns.
+pub fn follow_policy(
+    shared: &Rc<Shared>,
+    loader: Loader,
+    own_file: Option<PathBuf>,
+) -> io::Result<Reloader> {
+    let (changes, mut arrived) = mpsc::unbounded_channel();
+    let host = Mutex::new(loader.in_force());
+    let inbox = Arc::new(Inbox { host, changes });
+    let own = own_file.map(|path| UserFiles::new(Whereabouts::Own(path), inbox.clone()));
+    let uid = nix::unistd::getuid().as_raw();
+    own.iter().for_each(|own| own.refresh(uid));
+    while let Ok(change) = arrived.try_recv() {
+        take_up(shared, change);
+    }
+    let shared = Rc::clone(shared);
+    tokio::task::spawn_local(async move {
+        while let Some(change) = arrived.recv().await {
+            take_up(&shared, change);
+        }
+    });
+    loader.follow(move |update| {
+        let Update::Loaded(host) = &update else {
+            return drop(inbox.changes.send(Change::Host(update)));
+        };
+        *lock(&inbox.host) = host.clone();
+        let _ = inbox.changes.send(Change::Host(update));
+        // A file may fit the new policy that did not fit the old.
         own.iter().for_each(|own| own.refresh(uid));
-        while let Ok(change) = arrived.try_recv() {
-            self.take_up(change);
-        }
-        let shared = Rc::clone(self);
-        tokio::task::spawn_local(async move {
-            while let Some(change) = arrived.recv().await {
-                shared.take_up(change);
+    })
+}
+
+fn take_up(shared: &Shared, change: Change) {
+    match change {
+        Change::User(uid, policy) => apply_user_policy(shared, uid, policy),
+        Change::Host(update) => {
+            if let Update::Loaded(host) = &update {
+                log::info!("reloaded {}", host.source.name);
             }
-        });
-        loader.follow(move |update| {
-            let Update::Loaded(host) = &update else {
-                return drop(inbox.changes.send(Change::Host(update)));
-            };
-            *lock(&inbox.host) = host.clone();
-            let _ = inbox.changes.send(Change::Host(update));
-            // A file may fit the new policy that did not fit the old.
-            own.iter().for_each(|own| own.refresh(uid));
-        })
-    }
-
-    pub fn denies_launch(&self, server: &str) -> bool {
-        let policy = self.policy();
-        policy.mode() == Mode::Enforce && policy.launch(server) == Launch::Deny
-    }
-
-    /// Fails, with a receipt, if the command must not start this server.
-    pub fn refuse_launch(&self, identity: &Identity, server: &str) -> anyhow::Result<()> {
-        if self.denies_launch(server) {
-            let draft = note(Event::Launch, self.subject_of(identity, server));
-            self.record(draft.denied().under_rule("launch.deny"));
-            anyhow::bail!("the policy denies the launch of {}", sanitised(server));
-        }
-        Ok(())
-    }
-
-    fn take_up(&self, change: Change) {
-        match change {
-            Change::User(uid, policy) => self.set_user_policy(uid, policy),
-            Change::Host(update) => {
-                if let Update::Loaded(host) = &update {
-                    log::info!("reloaded {}", host.source.name);
-                }
-                self.apply(update);
-            }
+            apply_host_policy(shared, update);
         }
     }
+}
+
+/// Sessions take up a new policy with their next frame.
+pub fn apply_host_policy(shared: &Shared, update: Update) {
+    match update {
+        Update::Loaded(host) => {
+            shared.inventory.rename_all(&host.policy);
+            shared.policies.set_host(host);
+            record_policy_load(shared);
+        }
+        Update::Rejected => {
+            shared.metrics.policy.count_rejection();
+            let draft = note(Event::PolicyLoad, shared.policy_subject()).denied();
+            shared.record(draft.saying("a bad policy was not loaded; this one stays"));
+        }
+        Update::Polled(outcome) => shared.metrics.policy.count_poll(outcome),
+    }
+}
+
+/// Notes in the metrics and the receipts which of the host's policies is in force.
+pub fn record_policy_load(shared: &Shared) {
+    shared.metrics.set_mode(shared.mode());
+    shared
+        .metrics
+        .policy
+        .set_loaded(&shared.policies.host().digest);
+    let draft = note(Event::PolicyLoad, shared.policy_subject());
+    shared.record(draft.saying(&shared.policies.loaded().source.name));
+}
+
+pub fn apply_user_policy(shared: &Shared, uid: u32, given: UserPolicy) {
+    let mut subject = shared.policy_subject();
+    let user = printable(&Identity::bare(Pid::this(), uid, "").user);
+    subject.user = Some(user.clone());
+    if let Some(layer) = &given.layer {
+        subject.policy_digest = Some(shared.policies.loaded().source.digest_with(layer));
+    }
+    let draft = note(Event::PolicyLoad, subject);
+    shared.record(match (&given.error, &given.layer) {
+        (Some(error), _) => {
+            log::warn!("not loading the policy of {user}: {error}");
+            shared.metrics.policy.user_rejections.inc();
+            let words = "the user's bad policy was not loaded; this one stays";
+            draft.denied().saying(words)
+        }
+        (None, Some(_)) => draft.saying("the user's own policy"),
+        (None, None) => draft.saying("the user has no policy of their own any more"),
+    });
+    shared.policies.set_user(uid, given);
 }

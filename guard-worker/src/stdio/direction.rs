@@ -7,8 +7,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use guard_engine::{Answers, Forward, Frame, Question, Side};
-use serde::{Deserialize, Serialize};
+use guard_engine::{Cleared, Mode, Side, Unjudged};
 
 use super::{
     Journal,
@@ -16,7 +15,10 @@ use super::{
     journal::Field,
     outbox::Outbox,
 };
-use crate::{quota::Tab, session::Sieve};
+use crate::{
+    quota::Tab,
+    session::{Inspection, Judged, Sieve},
+};
 
 pub const READ_BYTES: usize = 256 * 1024;
 const MIN_READ_BYTES: usize = 1024;
@@ -26,22 +28,13 @@ thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
 }
 
-/// A frame whose verdict waits for facts. Nothing behind it is judged meanwhile.
-#[derive(Serialize, Deserialize)]
-pub struct Parked {
-    pub frame: Frame,
-    pub released: usize,
-    pub facts: Answers,
-    /// The last one has been asked.
-    pub questions: Vec<Question>,
-}
-
 pub struct Lane {
     /// Absent after the end of the input.
     pub source: Option<Source>,
     pub sink: Sink,
     pub sieve: Sieve,
-    pub parked: Option<Parked>,
+    /// A frame whose verdict waits for an answer. Nothing behind it is judged meanwhile.
+    pub parked: Option<Inspection>,
     pub outbox: Outbox,
     pub tab: Tab,
 }
@@ -93,29 +86,35 @@ impl Lane {
 
     pub fn accept(&mut self, bytes: &[u8], observing: bool) {
         if observing {
-            self.release();
-            self.outbox.push(bytes.to_vec().into());
+            self.release(Unjudged::Observed);
+            self.outbox
+                .push(Cleared::unjudged(bytes.to_vec(), Unjudged::Observed));
             self.sieve.push_released(bytes);
         } else {
             self.sieve.push(bytes);
         }
     }
 
-    pub fn release(&mut self) {
-        self.outbox.push(self.sieve.release());
+    /// Passes on the unfinished line, which is still judged once it ends.
+    pub fn release(&mut self, why: Unjudged) {
+        self.outbox
+            .push(Cleared::unjudged(self.sieve.release(), why));
     }
 
-    /// Queues what the verdict lets through of a frame whose first `released` bytes have gone.
-    pub fn forward(&mut self, frame: &Frame, released: usize, forward: &Forward) {
-        match (forward, frame.bytes()) {
-            _ if released == frame.len() => {}
-            (Forward::Original, Some(bytes)) => self.outbox.push(bytes.slice(released..)),
-            (forward, _) => {
-                if released > 0 {
+    /// Queues what the verdict lets through of a frame, apart from what has gone on already.
+    pub fn forward(&mut self, judged: &Judged) {
+        let Judged {
+            delivery, released, ..
+        } = judged;
+        match &delivery.onward {
+            _ if judged.mode == Mode::Observe => {}
+            Some(line) if delivery.is_original => self.outbox.push(line.skip(*released)),
+            replacement => {
+                if *released > 0 {
                     self.outbox.spoil_line();
                 }
-                if let Forward::Replaced(bytes) = forward {
-                    self.outbox.push(bytes.clone());
+                if let Some(line) = replacement {
+                    self.outbox.push(line.clone());
                 }
             }
         }

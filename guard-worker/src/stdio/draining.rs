@@ -1,6 +1,6 @@
 //! Empties a relay, so that the supervisor can undo its splice with no byte left in between.
 
-use guard_engine::Side;
+use guard_engine::{Side, Unjudged};
 use guard_host::messages::{Reply, Report};
 
 use super::{Relay, SIDES};
@@ -8,7 +8,7 @@ use super::{Relay, SIDES};
 impl Relay {
     pub(super) async fn quiesce(&mut self) -> anyhow::Result<()> {
         for from in SIDES {
-            self.interrupt_holds(from, |_| true);
+            self.judge.holds.interrupt(|hold| hold.from == from);
             self.judge_input(from).await?;
         }
         self.quiesced = true;
@@ -41,7 +41,7 @@ impl Relay {
         }
         if let Some(lane) = self.lanes.get(from) {
             if lane.parked.is_none() && lane.sieve.is_holding() && self.quiesced {
-                self.release(from);
+                self.release(from, Unjudged::Observed);
                 return true;
             }
             if lane.parked.is_some() || !lane.outbox.is_empty() {

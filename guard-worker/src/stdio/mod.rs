@@ -5,7 +5,6 @@
 mod direction;
 mod draining;
 mod endpoint;
-mod holds;
 mod journal;
 mod outbox;
 mod recognition;
@@ -22,6 +21,7 @@ use guard_engine::{Answer, Side};
 use guard_host::messages::Report;
 use journal::Field;
 pub use journal::{Journal, Stage};
+use recognition::StreamRecognition;
 pub use snapshot::SavedRelay;
 pub use start::{Ends, Spliced};
 use tokio::{
@@ -33,7 +33,7 @@ use tokio::{
 };
 use waking::Wake;
 
-use crate::session::{Due, Hold, Judge};
+use crate::session::{Due, Judge};
 
 const SIDES: [Side; 2] = [Side::Client, Side::Server];
 
@@ -83,26 +83,22 @@ pub struct Relay {
     session: u64,
     lanes: Lanes,
     judge: Judge,
-    holds: Vec<Hold>,
+
     journal: Option<Journal>,
     commands: UnboundedReceiver<Command>,
     reports: UnboundedSender<Report>,
-    /// The server is known to be one, so its stream is never given up on.
-    presumed: bool,
-    joined_late: bool,
-    recognised: bool,
-    /// The supervisor knows that it is a server.
-    has_answered: bool,
-    given_up: bool,
+    recognition: StreamRecognition,
     /// The client's side is no longer read, because the splice is being undone.
     quiesced: bool,
     /// The lane that must settle before the supervisor gets its reply.
     reply_after: Option<Side>,
     /// The lanes whose questions are out, in the order that the answers will come.
     asking: std::collections::VecDeque<Side>,
+    /// Fires when the start of a line, on a stream that may not be MCP, has stopped growing.
     opening_timer: Option<Pin<Box<Sleep>>>,
     /// Until this fires, the client may hold the first part of a frame that the relay never saw.
     late_join_timer: Option<Pin<Box<Sleep>>>,
+    /// Fires when the journal is to give back the pages of a large frame.
     trim_timer: Option<Pin<Box<Sleep>>>,
     server_gone: Option<Signal>,
 }
@@ -191,7 +187,7 @@ impl Relay {
         let Some(lane) = self.lanes.get_mut(from) else {
             return;
         };
-        let is_waiting = lane.parked.is_some() || self.holds.iter().any(|hold| hold.from == from);
+        let is_waiting = lane.parked.is_some() || self.judge.holds.any(|hold| hold.from == from);
         let input_over = lane.source.is_none() && !is_waiting;
         if input_over {
             lane.outbox.end_line_for_interjections();
@@ -233,12 +229,15 @@ impl Relay {
             // The client's own socket is only closed, since a launcher may still write to it.
             Side::Client => lane.sink.shut_down(),
             Side::Server => {
-                self.interrupt_holds(Side::Client, |hold| !hold.awaits_approver());
+                // No list of tools will come any more.
+                self.judge
+                    .holds
+                    .interrupt(|hold| hold.from == Side::Client && !hold.awaits_approver());
                 self.watch_for_server_exit();
             }
         }
         drop(lane);
-        self.holds.retain(|hold| hold.from != from);
+        self.judge.holds.cancel_from(from);
         self.report(Report::Closed {
             session: self.session,
             from_client: from == Side::Client,

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, io};
 
 use bytes::{Buf, Bytes};
-use guard_engine::Side;
+use guard_engine::{Cleared, Side};
 use serde::{Deserialize, Serialize};
 
 use super::{Journal, endpoint::Sink, journal::Debt};
@@ -26,7 +26,11 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn push(&mut self, bytes: Bytes) {
+    pub fn push(&mut self, bytes: Cleared) {
+        self.append(bytes.into_bytes());
+    }
+
+    fn append(&mut self, bytes: Bytes) {
         let Some(&last) = bytes.last() else { return };
         self.queue_ends_mid_line = last != b'\n';
         self.pushed += bytes.len() as u64;
@@ -40,7 +44,7 @@ impl Outbox {
 
     /// Ends a line that the reader has part of, so that no parser can accept it.
     pub fn spoil_line(&mut self) {
-        self.push(Bytes::from_static(b"\0\n"));
+        self.append(Bytes::from_static(b"\0\n"));
     }
 
     /// Ends a last line that had no terminator, if something has to follow it.
@@ -52,20 +56,20 @@ impl Outbox {
 
     pub fn end_line(&mut self) {
         if self.queue_ends_mid_line {
-            self.push(Bytes::from_static(b"\n"));
+            self.append(Bytes::from_static(b"\n"));
         }
     }
 
-    pub fn interject(&mut self, line: Bytes, debts: Vec<Debt>) {
+    pub fn interject(&mut self, line: Cleared, debts: Vec<Debt>) {
         self.interjected_bytes += line.len();
-        self.interjections.push((line, debts));
+        self.interjections.push((line.into_bytes(), debts));
     }
 
     /// Queues the interjections if this is a place for them.
     pub fn admit_interjections(&mut self) {
         if !self.queue_ends_mid_line {
             for (line, debts) in std::mem::take(&mut self.interjections) {
-                self.push(line);
+                self.append(line);
                 debts.into_iter().for_each(|debt| self.attach(debt));
             }
         }

@@ -3,8 +3,8 @@
 use guard_engine::Side;
 use serde::{Deserialize, Serialize};
 
-use super::{Journal, Relay, SIDES, direction::Parked, journal::Index, outbox::Outbox};
-use crate::session::{Hold, SavedHold, SavedJudge, Sieve};
+use super::{Journal, Relay, SIDES, journal::Index, outbox::Outbox};
+use crate::session::{Inspection, SavedHold, SavedJudge, Sieve};
 
 #[derive(Serialize, Deserialize)]
 pub struct SavedRelay {
@@ -24,7 +24,7 @@ pub(super) struct SavedTraffic {
 #[derive(Serialize, Deserialize)]
 struct SavedLane {
     sieve: Sieve,
-    parked: Option<Parked>,
+    parked: Option<Inspection>,
     outbox: Outbox,
 }
 
@@ -44,7 +44,7 @@ impl Relay {
                 .map(|journal| journal.index)
                 .unwrap_or_default(),
             lanes,
-            holds: self.holds.into_iter().map(Hold::suspend).collect(),
+            holds: self.judge.holds.suspend(),
         };
         SavedRelay {
             judge: self.judge.suspend(),
@@ -54,13 +54,8 @@ impl Relay {
 
     pub(super) fn restore(&mut self, journal: &mut Journal, saved: SavedTraffic) {
         journal.index = saved.index;
-        let holds = saved
-            .holds
-            .into_iter()
-            .map(|hold| Hold::restored(&self.judge, hold));
-        self.holds = holds
-            .filter(|hold| self.lanes.get(hold.from).is_some())
-            .collect();
+        self.judge
+            .restore_holds(saved.holds, |from| self.lanes.get(from).is_some());
         for (from, saved) in SIDES.into_iter().zip(saved.lanes) {
             self.restore_lane(from, saved);
         }

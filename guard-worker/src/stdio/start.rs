@@ -13,6 +13,8 @@ use super::{
     Command, Journal, Lanes, Relay, SavedRelay,
     direction::Lane,
     journal::{Field, Stage},
+    recognition::StreamRecognition,
+    recovery::recover,
     snapshot::SavedTraffic,
 };
 use crate::{
@@ -86,7 +88,7 @@ impl Relay {
             self.seed(journal, Side::Client, &handover.from_client);
             self.seed(journal, Side::Server, &handover.from_server);
         } else {
-            self.recover(journal)?;
+            recover(journal, &mut self.lanes, &mut self.judge)?;
         }
         if self
             .lanes
@@ -139,15 +141,11 @@ impl Relay {
             session,
             lanes: Lanes(lanes),
             judge,
-            holds: Vec::new(),
+
             journal: None,
             commands,
             reports,
-            presumed,
-            joined_late: handover.joined_late,
-            recognised: false,
-            has_answered: presumed,
-            given_up: false,
+            recognition: StreamRecognition::new(handover),
             quiesced: false,
             reply_after: None,
             asking: Default::default(),

@@ -1,127 +1,118 @@
 //! Takes a relay's frames to the judge and carries out what comes back.
 
-use guard_engine::{Answer, Answers, Forward, Frame, Side};
+use guard_engine::{Answer, Cleared, Side, Unjudged};
 use guard_host::messages::Report;
 
-use super::{Journal, Relay, direction::Parked};
-use crate::session::{Hold, Outcome, Piece};
-
-/// Keeps the next worker from judging the spool's first frame, and so from a second receipt.
-fn marking(journal: &mut Option<Journal>, from: Side) -> impl FnMut() {
-    move || journal.iter_mut().for_each(|it| it.mark_receipted(from))
-}
+use super::{Relay, waking::MAX_UNREAD_REFUSAL_BYTES};
+use crate::session::{Hold, Inspection, Outcome, Piece};
 
 impl Relay {
     /// Deals with everything that has been read from one side, up to a verdict that has to wait.
     pub(super) async fn judge_input(&mut self, from: Side) -> anyhow::Result<()> {
-        while (self.lanes.get(from)).is_some_and(|lane| lane.parked.is_none()) {
-            if !self.holds.is_empty() && self.resume_hold(from).await? {
+        while let Some(lane) = self.lanes.get_mut(from)
+            && lane.parked.is_none()
+        {
+            let holds = &self.judge.holds;
+            if let Some(hold) = holds.take_ruled(from) {
+                self.resume_hold(hold).await?;
                 continue;
             }
-            let is_holding = self
-                .holds
-                .iter()
-                .any(|it| it.from == from && it.awaits_approver());
-            let Some(lane) = self.lanes.get_mut(from) else {
-                break;
-            };
+            let awaits_approver = |hold: &Hold| hold.from == from && hold.awaits_approver();
             match lane.sieve.next_piece() {
                 // The end of its input is how a peer says that it is leaving.
-                None if lane.source.is_none() && is_holding => {
-                    self.interrupt_holds(from, Hold::awaits_approver)
+                None if lane.source.is_none() && holds.any(awaits_approver) => {
+                    holds.interrupt(awaits_approver)
                 }
                 None => break,
                 Some(Piece::Foreign(bytes)) => {
-                    lane.outbox.push(bytes);
-                    self.enter_unjudged(from);
+                    lane.outbox.push(Cleared::unjudged(bytes, Unjudged::NotMcp));
+                    if let Some(journal) = &mut self.journal {
+                        journal.record_unjudged(from, lane.sieve.unjudged());
+                    }
                 }
                 Some(Piece::Frame { frame, released }) => {
                     self.follow_recognition();
                     self.note_answer(from, &frame);
-                    let mut mark = marking(&mut self.journal, from);
-                    let outcome = self.judge.judge_noting(from, &frame, &mut mark).await?;
-                    drop(mark);
-                    self.carry_out(from, frame, released, Answers::default(), outcome);
+                    self.inspect(from, Inspection::of_stream(frame, released))
+                        .await?;
                 }
             }
         }
         Ok(())
     }
 
+    /// Takes the answer to the oldest question that is out.
     pub(super) async fn take_answer(&mut self, answer: Answer) -> anyhow::Result<()> {
-        let Some(from) = self.asking.pop_front() else {
-            return Ok(());
-        };
-        let Some(mut parked) = self.lanes.get_mut(from).and_then(|lane| lane.parked.take()) else {
-            return Ok(());
-        };
-        if let Some(question) = parked.questions.pop() {
-            parked.facts.insert(question, answer);
+        if let Some(from) = self.asking.pop_front()
+            && let Some(lane) = self.lanes.get_mut(from)
+            && let Some(mut inspection) = lane.parked.take()
+        {
+            inspection.answer(answer);
+            self.inspect(from, inspection).await?;
         }
-        let Parked {
-            frame,
-            released,
-            facts,
-            questions,
-        } = parked;
-        let outcome = if questions.is_empty() {
-            let mut mark = marking(&mut self.journal, from);
-            (self.judge.resume_noting(from, &frame, &facts, &mut mark)).await?
-        } else {
-            Outcome::Waiting(questions)
-        };
-        self.carry_out(from, frame, released, facts, outcome);
         Ok(())
     }
 
-    pub(super) fn carry_out(
-        &mut self,
-        from: Side,
-        frame: Frame,
-        released: usize,
-        facts: Answers,
-        outcome: Outcome,
-    ) {
-        let mut verdict = match outcome {
-            Outcome::Decided(verdict) => verdict,
-            Outcome::Passed => {
-                self.forward(from, &frame, released, &Forward::Original);
-                return self.enter_unjudged(from);
-            }
-            Outcome::Waiting(questions) => {
-                return self.park(
-                    from,
-                    Parked {
-                        frame,
-                        released,
-                        facts,
-                        questions,
-                    },
-                );
+    /// Judges the spool's first frame.
+    async fn inspect(&mut self, from: Side, inspection: Inspection) -> anyhow::Result<()> {
+        // The mark keeps the next worker from judging the frame, and so from a second receipt.
+        let mut mark = || {
+            if let Some(journal) = &mut self.journal {
+                journal.mark_receipted(from);
             }
         };
-        let has_passed = released == frame.len();
-        self.forward(from, &frame, released, &verdict.forward);
-        let debts = self.enter(from, &verdict, has_passed);
-        self.holds.retain_mut(|hold| hold.follow(&verdict));
-        if has_passed {
-            return;
+        let outcome = self.judge.judge(from, inspection, &mut mark).await?;
+        self.carry_out(from, outcome);
+        Ok(())
+    }
+
+    /// Judges a message whose wait is over. It has left the spool, so there is nothing to mark.
+    async fn resume_hold(&mut self, hold: Hold) -> anyhow::Result<()> {
+        let from = hold.from;
+        if let Some(pending) = &hold.pending {
+            self.judge.engine()?.withdraw(pending);
+            if let Some(journal) = &mut self.journal {
+                journal.supersede(from, pending.key);
+            }
         }
-        self.holds
-            .extend(Hold::take_all(&self.judge, from, &mut verdict));
-        if let (Some(reply), Some(back)) = (verdict.reply, self.lanes.get_mut(from.opposite())) {
+        if let Some(lane) = self.lanes.get_mut(from) {
+            // A last line that had no LF may have overtaken it.
+            lane.outbox.end_line();
+        }
+        let outcome = self
+            .judge
+            .judge(from, hold.resumption(), &mut || ())
+            .await?;
+        self.carry_out(from, outcome);
+        Ok(())
+    }
+
+    /// Queues the frame's bytes and enters them in the journal. None is written before the next
+    /// flush.
+    fn carry_out(&mut self, from: Side, outcome: Outcome) {
+        let mut judged = match outcome {
+            Outcome::Judged(judged) => judged,
+            Outcome::Waiting(inspection) => return self.park(from, inspection),
+        };
+        let mut debts = Vec::new();
+        if let Some(lane) = self.lanes.get_mut(from) {
+            lane.forward(&judged);
+            if let Some(journal) = &mut self.journal {
+                let attach = |debt| lane.outbox.attach(debt);
+                debts = journal.record(from, &judged, lane.sieve.unjudged(), attach);
+            }
+        }
+        self.judge.update_holds(from, &mut judged);
+        if let Some(reply) = judged.delivery.reply
+            && let Some(back) = self.lanes.get_mut(from.opposite())
+        {
             back.outbox.interject(reply, debts);
         }
     }
 
-    fn forward(&mut self, from: Side, frame: &Frame, released: usize, forward: &Forward) {
-        if let Some(lane) = self.lanes.get_mut(from) {
-            lane.forward(frame, released, forward);
-        }
-    }
-
-    pub(super) fn park(&mut self, from: Side, parked: Parked) {
-        if let Some(question) = parked.questions.last().cloned() {
+    /// Sends the frame's question out, and stops its lane until the answer comes.
+    pub(super) fn park(&mut self, from: Side, inspection: Inspection) {
+        if let Some(question) = inspection.question().cloned() {
             self.asking.push_back(from);
             self.report(Report::Ask {
                 session: self.session,
@@ -130,7 +121,28 @@ impl Relay {
             });
         }
         if let Some(lane) = self.lanes.get_mut(from) {
-            lane.parked = Some(parked);
+            lane.parked = Some(inspection);
+        }
+    }
+
+    /// Whether a wait is over, and its lane is free to judge the message.
+    pub(super) fn has_hold_to_resume(&self) -> bool {
+        let is_free = |from| {
+            self.lanes
+                .get(from)
+                .is_some_and(|lane| lane.parked.is_none())
+        };
+        self.judge
+            .holds
+            .any(|hold| hold.is_ruled() && is_free(hold.from))
+    }
+
+    /// A side that is not reading needs no more notices.
+    pub(super) fn send_progress(&mut self, to: Side, line: Cleared) {
+        if let Some(back) = self.lanes.get_mut(to.opposite())
+            && back.outbox.interjected_bytes() < MAX_UNREAD_REFUSAL_BYTES
+        {
+            back.outbox.interject(line, Vec::new());
         }
     }
 }

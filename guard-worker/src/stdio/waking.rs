@@ -31,7 +31,7 @@ impl Relay {
         if let Poll::Ready(Some(command)) = self.commands.poll_recv(context) {
             return Poll::Ready(Wake::Command(command));
         }
-        if let Poll::Ready(due) = self.poll_holds(context) {
+        if let Poll::Ready(due) = self.judge.holds.poll_any(context) {
             return Poll::Ready(Wake::Hold(due));
         }
         for from in [favoured, favoured.opposite()] {

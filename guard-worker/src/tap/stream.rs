@@ -7,7 +7,7 @@ use tokio::{sync::mpsc::UnboundedSender, task::JoinHandle};
 
 use crate::{
     quota::{Draw, Pool},
-    session::{Expect, Judge, Piece, Sieve},
+    session::{Expect, Inspection, Judge, Piece, Sieve},
 };
 
 /// Requests that a process may read without answering before it is taken for a filter.
@@ -196,7 +196,7 @@ impl Stream {
             (Standing::Server, _) => {}
             _ => return,
         }
-        self.observe(from, &frame).await;
+        self.observe(from, frame).await;
     }
 
     fn keep(&mut self, frame: Frame) {
@@ -220,7 +220,7 @@ impl Stream {
             session: self.session,
         });
         for frame in std::mem::take(&mut self.unanswered) {
-            self.observe(Side::Client, &frame).await;
+            self.observe(Side::Client, frame).await;
         }
     }
 
@@ -233,11 +233,12 @@ impl Stream {
         });
     }
 
-    async fn observe(&mut self, from: Side, frame: &Frame) {
+    async fn observe(&mut self, from: Side, frame: Frame) {
         if let Some(bytes) = frame.bytes() {
             log::trace!(target: "tap", "{from:?} frame: {} bytes, CRC-32 {}", bytes.len(), crc32fast::hash(bytes));
         }
-        if let Err(error) = self.judge.judge(from, frame).await {
+        let inspection = Inspection::of_message(frame);
+        if let Err(error) = self.judge.judge(from, inspection, &mut || ()).await {
             log::error!(
                 "no longer observing process {}: {error}",
                 self.judge.entry.process.pid

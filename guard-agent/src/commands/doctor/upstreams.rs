@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use guard_engine::UpstreamTransport;
 use guard_gateway::{
-    front::Caller,
+    Caller,
     trial::{Outcome, try_upstreams},
 };
 use guard_host::policy_file::Loaded;

@@ -4,8 +4,8 @@ use std::{io, rc::Rc, time::Duration};
 
 use bytes::Bytes;
 use guard_engine::{
-    Pending, Side,
-    http::{Event, EventReader, event_of},
+    Cleared, Pending, Side, Unjudged,
+    http::{Event, EventReader},
 };
 use http_body_util::BodyExt;
 use hyper::{Method, body::Incoming, header, header::HeaderValue, http::request};
@@ -23,7 +23,7 @@ use crate::{
         server::Talk,
         stream::{EventStream, Reading},
     },
-    session::{Wait, Waited},
+    session::Wait,
 };
 
 /// How often a stream that is to close looks whether its session's calls have ended.
@@ -78,7 +78,7 @@ impl Filter {
                     (Ok(event), _) => self.judge(event, outlet).await?,
                     (Err(why), Some(opened)) => {
                         let words = format!("the reply was withheld, since {why}");
-                        return put(outlet, event_of(&failures(opened, &words))).await;
+                        return put(outlet, failures(opened, &words).to_event()).await;
                     }
                     (Err(why), None) => return Err(io::Error::other(why)),
                 };
@@ -117,18 +117,20 @@ impl Filter {
             (None, None) => Vec::new(),
         };
         for line in errors {
-            put(outlet, event_of(&line)).await?;
+            put(outlet, line.to_event()).await?;
         }
         Ok(())
     }
 
-    async fn judge(&mut self, event: Event, outlet: &Outlet) -> io::Result<Bytes> {
+    async fn judge(&mut self, event: Event, outlet: &Outlet) -> io::Result<Cleared> {
         let (talk, frame) = match self.stream.read(&event, Some(outlet)) {
-            Reading::Pass if self.stream.talk.is_none() => return Ok(event.raw),
-            Reading::Pass => return Ok(event.unchanged()),
+            Reading::Pass if self.stream.talk.is_none() => {
+                return Ok(Cleared::unjudged(event.raw, Unjudged::NotMcp));
+            }
+            Reading::Pass => return Ok(Cleared::unjudged(event.unchanged(), Unjudged::Framing)),
             Reading::Judge(talk, frame) => (talk, frame),
         };
-        let passage = talk
+        let mut passage = talk
             .conversation
             .pass(Side::Server, frame)
             .await
@@ -143,52 +145,44 @@ impl Filter {
             talk,
             message: Bytes::new(),
         };
-        send_back(&exchange, passage.back);
+        send_back(&exchange, passage.delivery.reply.take());
         for wait in passage.held {
             spawn_local(deliver_later(exchange.clone(), wait, outlet.clone()));
         }
-        Ok(match passage.is_original {
-            true => event.unchanged(),
-            false => event.with_data(&passage.onward.unwrap_or_default()),
-        })
+        Ok(event.delivered(&passage.delivery))
     }
 }
 
-async fn put(outlet: &Outlet, bytes: Bytes) -> io::Result<()> {
-    match bytes.is_empty() {
-        true => Ok(()),
-        false => outlet
-            .send(Ok(bytes))
-            .await
-            .map_err(|_| io::ErrorKind::BrokenPipe.into()),
+async fn put(outlet: &Outlet, bytes: Cleared) -> io::Result<()> {
+    if bytes.is_empty() {
+        return Ok(());
     }
+    outlet
+        .send(Ok(bytes))
+        .await
+        .map_err(|_| io::ErrorKind::BrokenPipe.into())
 }
 
+/// Sends a server's held message on once it has its ruling.
 async fn deliver_later(exchange: Exchange, wait: Wait, outlet: Outlet) {
     let mut waits = vec![wait];
-    while let Some(mut wait) = waits.pop() {
-        let waited = tokio::select! {
-            waited = wait.next() => waited,
+    while let Some(wait) = waits.pop() {
+        let ruling = tokio::select! {
+            ruling = wait.ruling(async |line| send_back(&exchange, Some(line))) => ruling,
             () = outlet.closed() => return,
         };
-        match waited {
-            Ok(Waited::Progress(line)) => {
-                send_back(&exchange, Some(line));
-                waits.push(wait);
+        if let Ok(Some(passage)) = ruling {
+            send_back(&exchange, passage.delivery.reply);
+            waits.extend(passage.held);
+            if let Some(line) = passage.delivery.onward {
+                let _ = put(&outlet, line.to_event()).await;
             }
-            Ok(Waited::Ruled(passage)) => {
-                send_back(&exchange, passage.back);
-                waits.extend(passage.held);
-                let event = passage.onward.map(|line| event_of(&line));
-                let _ = put(&outlet, event.unwrap_or_default()).await;
-            }
-            Ok(Waited::Cancelled) | Err(_) => {}
         }
     }
 }
 
 /// Posts the guard's answer to a server's own request, as the caller would have posted its own.
-pub fn send_back(exchange: &Exchange, line: Option<Bytes>) {
+pub fn send_back(exchange: &Exchange, line: Option<Cleared>) {
     let Some(line) = line else { return };
     let mut request = exchange.request(line, true);
     *request.method_mut() = Method::POST;

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use guard_engine::{
-    Frame, Pending, Side,
-    http::{answer_to_removed_method, event_of, failure, mirror_edits},
+    Cleared, Delivery, Frame, Pending, Side, Unjudged,
+    http::{answer_to_removed_method, mirror_edits},
     is_json_message,
+    mcp::error::PARSE_ERROR,
 };
 use hyper::{
     Request, Response, StatusCode, header,
@@ -18,10 +19,10 @@ use tokio::task::spawn_local;
 use super::{Link, cannot_carry, response};
 use crate::{
     http::{
-        Outflow, Outlet, PARSE_ERROR,
+        Outflow, Outlet,
         server::{Talk, accepts_events},
     },
-    session::{Passage, Wait, Waited},
+    session::{Passage, Wait},
 };
 
 /// A request whose body has been judged.
@@ -65,31 +66,41 @@ impl Exchange {
             .as_ref()
             .and_then(|(_, it)| it.clone());
         // With no notices to send, a wait needs no stream, and the server's own answer gets through.
-        while let (None, None, None, [wait]) =
-            (&stream, &passage.onward, &passage.back, &mut *passage.held)
-            && !(wait.reports_progress() && accepts_events(&self.head.headers))
+        let needs_stream =
+            |wait: &Wait| wait.reports_progress() && accepts_events(&self.head.headers);
+        while let (None, None, None, [_]) = (
+            &stream,
+            &passage.delivery.onward,
+            &passage.delivery.reply,
+            &*passage.held,
+        ) && let Some(wait) = passage.held.pop_if(|wait| !needs_stream(wait))
         {
-            match wait.next().await {
-                Ok(Waited::Progress(_)) => {}
-                Ok(Waited::Ruled(ruled)) => passage = ruled,
-                Ok(Waited::Cancelled) => return Outflow::accepted(),
+            passage = match wait.ruling(async |_| {}).await {
+                Ok(Some(ruled)) => ruled,
+                Ok(None) => return Outflow::accepted(),
                 Err(lost) => return cannot_carry(StatusCode::INTERNAL_SERVER_ERROR, lost),
-            }
+            };
         }
         let is_simple = passage.held.is_empty();
-        match (passage.onward.clone(), passage.back.clone(), stream) {
+        let Delivery {
+            onward,
+            is_original,
+            reply,
+        } = passage.delivery.clone();
+        match (onward, reply, stream) {
             (Some(line), None, _) if is_simple => {
                 let opened = self.opened(passage.opened);
-                let request = match passage.is_original {
-                    true => self.request(sent, false),
-                    false => self.request(line, true),
+                let request = if is_original {
+                    self.request(Cleared::unjudged(sent, Unjudged::SameMessage), false)
+                } else {
+                    self.request(line, true)
                 };
                 response::of_exchange(self, request, opened).await
             }
             (None, None, _) if is_simple => {
                 let words =
                     "guard-agent did not pass this on: it is malformed, or the policy refuses it";
-                Outflow::json(StatusCode::BAD_REQUEST, failure(None, PARSE_ERROR, words))
+                Outflow::error(StatusCode::BAD_REQUEST, PARSE_ERROR, words)
             }
             (_, _, Some(stream)) => {
                 spawn_local(self.stream(passage, stream));
@@ -97,7 +108,10 @@ impl Exchange {
             }
             (None, Some(refusal), None) if is_simple => {
                 match answer_to_removed_method(&self.head.headers, &self.message) {
-                    Some(answer) => Outflow::json(StatusCode::NOT_FOUND, answer),
+                    Some(answer) => Outflow::json(
+                        StatusCode::NOT_FOUND,
+                        Cleared::unjudged(answer, Unjudged::OwnMessage),
+                    ),
                     None => Outflow::json(self.refusal_status(), refusal),
                 }
             }
@@ -136,7 +150,7 @@ impl Exchange {
     }
 
     /// The caller's request with this body.
-    pub fn request(&self, body: Bytes, is_edited: bool) -> Request<Outflow> {
+    pub fn request(&self, body: Cleared, is_edited: bool) -> Request<Outflow> {
         let mut head = (*self.head).clone();
         let headers = &mut head.headers;
         headers.remove(TRANSFER_ENCODING);
@@ -155,10 +169,10 @@ impl Exchange {
         for wait in passage.held {
             spawn_local(self.clone().stream_wait(wait, outlet.clone()));
         }
-        if let Some(refusal) = passage.back {
-            let _ = outlet.send(Ok(event_of(&refusal))).await;
+        if let Some(refusal) = passage.delivery.reply {
+            let _ = outlet.send(Ok(refusal.to_event())).await;
         }
-        if let Some(line) = passage.onward {
+        if let Some(line) = passage.delivery.onward {
             let (request, opened) = (self.request(line, true), self.opened(passage.opened));
             tokio::select! {
                 () = response::into_stream(self, request, opened, &outlet) => {}
@@ -167,18 +181,15 @@ impl Exchange {
         }
     }
 
-    async fn stream_wait(self, mut wait: Wait, outlet: Outlet) {
-        loop {
-            let waited = tokio::select! {
-                waited = wait.next() => waited,
-                () = outlet.closed() => return,
-            };
-            match waited {
-                // A caller that is not reading needs no more notices.
-                Ok(Waited::Progress(line)) => drop(outlet.try_send(Ok(event_of(&line)))),
-                Ok(Waited::Ruled(passage)) => return Box::pin(self.stream(passage, outlet)).await,
-                Ok(Waited::Cancelled) | Err(_) => return,
-            }
+    async fn stream_wait(self, wait: Wait, outlet: Outlet) {
+        // A caller that is not reading needs no more notices.
+        let on_progress = async |line: Cleared| drop(outlet.try_send(Ok(line.to_event())));
+        let ruling = tokio::select! {
+            ruling = wait.ruling(on_progress) => ruling,
+            () = outlet.closed() => return,
+        };
+        if let Ok(Some(passage)) = ruling {
+            Box::pin(self.stream(passage, outlet)).await;
         }
     }
 }

@@ -11,7 +11,7 @@ mod upstream;
 
 use std::{convert::Infallible, rc::Rc, sync::Arc, time::Duration};
 
-use guard_engine::http::failure;
+use guard_engine::mcp::error::UNINSPECTABLE;
 use guard_host::identity::Identity;
 use hyper::{
     Request, Response, StatusCode, body::Incoming, server::conn::http1, service::service_fn,
@@ -23,7 +23,7 @@ use tokio::{net::TcpStream, sync::Semaphore};
 pub use upstream::Connector;
 use upstream::Upstream;
 
-use super::{Allowance, Outflow, Site, UNINSPECTABLE};
+use super::{Allowance, Outflow, Site};
 
 /// For a request's head to arrive, which is also how long a connection may idle.
 const HEAD_PATIENCE: Duration = Duration::from_secs(120);
@@ -127,5 +127,5 @@ async fn answer(link: Rc<Link>, request: Request<Incoming>) -> Response<Outflow>
 /// The relay's own answer, for what it could not carry.
 fn cannot_carry(status: StatusCode, why: impl std::fmt::Display) -> Response<Outflow> {
     let words = format!("guard-agent did not pass this on: {why}");
-    Outflow::json(status, failure(None, UNINSPECTABLE, &words))
+    Outflow::error(status, UNINSPECTABLE, &words)
 }

@@ -4,7 +4,7 @@ use std::{fmt::Display, rc::Rc};
 
 use bytes::Bytes;
 use guard_engine::{
-    Frame, MAX_FRAME_BYTES,
+    Cleared, Frame, MAX_FRAME_BYTES, Unjudged,
     http::{Unreadable, decode, frame_of, is_encoded, is_for_mcp, may_be_json},
     receipt::Event,
 };
@@ -92,7 +92,8 @@ async fn route(link: Rc<Link>, request: Request<Incoming>) -> Result<Response<Ou
         _ => return Ok(try_again(&head.uri)),
     };
     let Some(message) = find_message(&head.headers, is_claimed, &sent).await? else {
-        return Ok(passing::pass(link, head, Outflow::whole(sent)).await);
+        let body = Outflow::whole(Cleared::unjudged(sent, Unjudged::NotMcp));
+        return Ok(passing::pass(link, head, body).await);
     };
     let mut inflated = link.allowance.share();
     inflated.resize(message.len().saturating_sub(sent.len()))?;

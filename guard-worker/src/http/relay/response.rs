@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use guard_engine::{
-    MAX_FRAME_BYTES, Side,
-    http::{Unreadable, decode, event_of, failure, frame_of, is_encoded, is_event_stream},
+    Cleared, MAX_FRAME_BYTES, Side, Unjudged,
+    http::{Unreadable, decode, frame_of, is_encoded, is_event_stream},
     is_json_message,
+    mcp::{
+        error,
+        error::{INTERNAL_ERROR, UNINSPECTABLE},
+    },
 };
 use hyper::{
     Request, Response, StatusCode, body::Incoming, header, header::HeaderValue,
@@ -22,16 +25,17 @@ use super::{
     upstream::Unanswered,
 };
 use crate::{
-    http::{INTERNAL_ERROR, Inflow, Outflow, Outlet, UNINSPECTABLE},
-    session::{Passage, Waited},
+    http::{Inflow, Outflow, Outlet},
+    session::Passage,
 };
 
 const NO_ANSWER: &str = "the server did not answer, and may or may not have acted";
 
 pub fn server_gone() -> Response<Outflow> {
-    Outflow::json(
+    Outflow::error(
         StatusCode::BAD_GATEWAY,
-        failure(None, UNINSPECTABLE, &format!("guard-agent: {NO_ANSWER}")),
+        UNINSPECTABLE,
+        &format!("guard-agent: {NO_ANSWER}"),
     )
 }
 
@@ -134,17 +138,18 @@ pub async fn into_stream(
         },
     };
     if !line.is_empty() {
-        let _ = outlet.send(Ok(event_of(&line))).await;
+        let _ = outlet.send(Ok(line.to_event())).await;
     }
 }
 
+/// What the caller gets for a response that is not a stream.
 enum Whole {
     /// `message` is absent if the body is not JSON-RPC, as with an error page.
     Unchanged {
-        sent: Bytes,
-        message: Option<Bytes>,
+        sent: Cleared,
+        message: Option<Cleared>,
     },
-    Replaced(Bytes),
+    Replaced(Cleared),
 }
 
 async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: &Opened) -> Whole {
@@ -167,7 +172,7 @@ async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: 
                 || (head.status == StatusCode::ACCEPTED && !sent.contains(&b'{')) =>
         {
             return Whole::Unchanged {
-                sent,
+                sent: Cleared::unjudged(sent, Unjudged::NotMcp),
                 message: None,
             };
         }
@@ -189,73 +194,50 @@ async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: 
         Some(_) => frame,
         None if head.status.is_success() && !opened.requests.is_empty() => frame,
         // Clients quote an error page to the model, so it is judged as the error that it becomes.
-        None => frame_of(&failure(
+        None => frame_of(&error::reply(
             opened.requests.first().map(|it| &it.id),
             INTERNAL_ERROR,
             &String::from_utf8_lossy(&plain),
         )),
     };
     let passage = exchange.talk.conversation.pass(Side::Server, frame).await;
-    match settle(exchange, passage.unwrap_or_default()).await {
-        Passage {
-            is_original: true, ..
-        } => Whole::Unchanged { sent, message },
-        Passage {
-            onward: Some(line), ..
-        } => Whole::Replaced(line),
-        Passage {
-            is_consumed: true, ..
-        } => Whole::Replaced(Bytes::new()),
-        _ => withheld(&"it could not be inspected"),
+    let passage = passage.unwrap_or_default();
+    let is_original = passage.delivery.is_original;
+    let is_consumed = passage.is_consumed();
+    let mut lines = await_rulings(exchange, passage).await;
+    if is_original {
+        Whole::Unchanged {
+            sent: Cleared::unjudged(sent, Unjudged::SameMessage),
+            message: lines.pop().filter(|_| message.is_some()),
+        }
+    } else if lines.is_empty() && !is_consumed {
+        withheld(&"it could not be inspected")
+    } else {
+        Whole::Replaced(Cleared::batch(lines))
     }
 }
 
-/// Waits out whatever is held, since a whole body cannot go in parts.
-async fn settle(exchange: &Exchange, mut passage: Passage) -> Passage {
-    let (mut lines, mut held) = (
-        Vec::from_iter(passage.onward.clone()),
-        std::mem::take(&mut passage.held),
-    );
-    send_back(exchange, passage.back.take());
-    while let Some(mut wait) = held.pop() {
-        match wait.next().await {
-            Ok(Waited::Progress(_)) => held.push(wait),
-            Ok(Waited::Ruled(ruled)) => {
-                lines.extend(ruled.onward);
-                held.extend(ruled.held);
-                send_back(exchange, ruled.back);
-            }
-            Ok(Waited::Cancelled) | Err(_) => {}
+/// Waits out whatever is held, since a whole body cannot go in parts. Gives all that goes on.
+async fn await_rulings(exchange: &Exchange, passage: Passage) -> Vec<Cleared> {
+    let mut lines = Vec::from_iter(passage.delivery.onward);
+    let mut held = passage.held;
+    send_back(exchange, passage.delivery.reply);
+    while let Some(wait) = held.pop() {
+        if let Ok(Some(ruled)) = wait.ruling(async |_| {}).await {
+            lines.extend(ruled.delivery.onward);
+            held.extend(ruled.held);
+            send_back(exchange, ruled.delivery.reply);
         }
     }
-    Passage {
-        onward: (!lines.is_empty()).then(|| batch(lines)),
-        ..passage
-    }
+    lines
 }
 
 /// An error for each request that can no longer be answered.
-pub fn failures(opened: &Opened, why: &str) -> Bytes {
+pub fn failures(opened: &Opened, why: &str) -> Cleared {
     let words = format!("guard-agent: {why}");
-    batch(
-        opened
-            .requests
-            .iter()
-            .map(|it| failure(Some(&it.id), UNINSPECTABLE, &words))
-            .collect(),
-    )
-}
-
-/// One message as it is. Several, each of which may be a batch, as one batch.
-fn batch(lines: Vec<Bytes>) -> Bytes {
-    if lines.len() <= 1 {
-        return lines.into_iter().next().unwrap_or_default();
-    }
-    let members = lines.iter().map(|line| match line.trim_ascii() {
-        [b'[', members @ .., b']'] => members,
-        message => message,
+    let errors = opened.requests.iter().map(|request| {
+        let reply = error::reply(Some(&request.id), UNINSPECTABLE, &words);
+        Cleared::unjudged(reply, Unjudged::OwnMessage)
     });
-    [b"[", &*members.collect::<Vec<_>>().join(&b','), b"]"]
-        .concat()
-        .into()
+    Cleared::batch(errors.collect())
 }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use guard_engine::{
     Frame, Recognition,
     http::{SESSION_ID, has_mcp_header, is_for_mcp, route},
-    is_json_message, is_reply,
+    is_initialize, is_json_message, is_reply,
     receipt::Event,
     recognise, recognise_strictly,
 };
@@ -149,7 +149,12 @@ impl Site {
             Some(id) => session_key(id),
             None if known(endpoint_key(&head.uri)).is_some() => endpoint_key(&head.uri),
             // The response says what it is called.
-            None if frame.is_some_and(is_handshake) => return self.open(who),
+            None if frame
+                .and_then(Frame::bytes)
+                .is_some_and(|line| is_initialize(line)) =>
+            {
+                return self.open(who);
+            }
             None => client_key(who),
         };
         let talk = known(key.clone()).unwrap_or_else(|| self.keep(self.open(who), key));
@@ -330,15 +335,4 @@ fn endpoint_key(uri: &Uri) -> Key {
         route(uri.path()),
         uri.query().unwrap_or_default()
     ))
-}
-
-fn is_handshake(frame: &Frame) -> bool {
-    #[derive(serde::Deserialize)]
-    struct Message {
-        method: String,
-    }
-    let line = frame.bytes().filter(|line| line.len() < 1 << 20);
-    let line = line.filter(|line| memchr::memmem::find(line, b"initialize").is_some());
-    let message = line.and_then(|line| serde_json::from_slice::<Message>(line).ok());
-    message.is_some_and(|message| message.method == "initialize")
 }

@@ -7,11 +7,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use guard_engine::{Answers, Deferral, Frame, Held, Pairing, Pending, Side, Verdict};
+use guard_engine::{Cleared, Deferral, Facts, Held, Pairing, Pending, Side, Verdict};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::approval::{Approval, SavedApproval};
+use super::{
+    approval::{Approval, SavedApproval},
+    inspection::Inspection,
+};
 use crate::session::{Judge, Moment};
 
 /// For each page of a list.
@@ -54,8 +57,8 @@ enum SavedAwaited {
 
 pub enum Due {
     /// Send this to the side that is waiting.
-    Progress { to: Side, line: Bytes },
-    /// Withdraw its `pending`, and judge [`Hold::resumption`].
+    Progress { to: Side, line: Cleared },
+    /// The wait is over.
     Ruled,
 }
 
@@ -187,12 +190,12 @@ impl Hold {
         }
     }
 
-    /// What to hand to [`Judge::resume`].
-    pub fn resumption(&self) -> (Frame, Answers) {
+    /// The message with its ruling, to be judged again once its `pending` is withdrawn.
+    pub fn resumption(&self) -> Inspection {
         let facts = match &self.awaited {
             Awaited::Approver(approval) => approval.facts(),
             Awaited::List(deferral, _) => Answers::after(deferral),
         };
-        (Frame::Line(self.line.clone()), facts)
+        Inspection::of_hold(self.line.clone(), facts)
     }
 }

@@ -1,17 +1,28 @@
-//! Drives the engine for one session and records what it decides.
+//! Drives the engine for one session, and records what it decides.
+//!
+//! Every transport takes the same steps, and does its own reading and writing between them:
+//!
+//! 1. [`SessionDriver::judge`] an [`Inspection`]. While it is [`Outcome::Waiting`], answer its
+//!    question and judge it again.
+//! 2. Queue the [`Judged`] frame's delivery, and give it to [`SessionDriver::update_holds`].
+//! 3. Poll the [`Holds`]. Once one has its ruling, take it out and judge its [`Hold::resumption`].
 
 mod approval;
 mod hold;
+mod holds;
+mod inspection;
 mod schedule;
 mod snapshot;
 
 use std::{rc::Rc, sync::Arc, time::Instant};
 
 use guard_engine::{
-    Answers, Decision, Forward, Frame, Mode, Pairing, Peers, Question, Session, Side, Step,
-    Verdict, receipt::Event,
+    Decision, Facts, Frame, Mode, Pairing, Peers, Session, Side, Step, Verdict, receipt::Event,
 };
 pub use hold::{Due, Hold, SavedHold};
+pub use holds::{HoldId, Holds};
+use inspection::Origin;
+pub use inspection::{Inspection, Judged, Outcome};
 pub use snapshot::SavedJudge;
 
 use super::{
@@ -22,21 +33,12 @@ use super::{
 };
 use crate::quota::User;
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a box would allocate for every frame"
-)]
-pub enum Outcome {
-    Decided(Verdict),
-    Waiting(Vec<Question>),
-    /// Another session of the same chain decides.
-    Passed,
-}
-
 pub struct Judge {
     pub user: Rc<User>,
     pub shared: Rc<Shared>,
     pub entry: Rc<Entry>,
+    /// Shared, so that a hold can end while the engine is busy with another frame.
+    pub(crate) holds: Rc<Holds>,
     /// Absent while another thread has it, and for good if that thread panicked.
     engine: Option<Session>,
     weight: schedule::Weight,
@@ -63,7 +65,7 @@ impl Judge {
     fn named(shared: Rc<Shared>, entry: Entry, session: String) -> Self {
         let entry = Rc::new(entry);
         shared.inventory.add(&entry);
-        let in_force = shared.policy_of(entry.process.uid);
+        let in_force = shared.policies.of_user(entry.process.uid);
         let server = entry.naming.borrow().name.clone();
         let process = &entry.process;
         let client = process
@@ -98,6 +100,7 @@ impl Judge {
             recorder,
             shared,
             entry,
+            holds: Rc::default(),
             in_force,
             server,
             position,
@@ -141,8 +144,17 @@ impl Judge {
         self.describe();
     }
 
+    /// Whether its verdicts are acted on just now.
+    fn mode(&self) -> Mode {
+        if self.observing {
+            Mode::Observe
+        } else {
+            self.shared.mode()
+        }
+    }
+
     pub fn is_observing(&self) -> bool {
-        self.observing || self.shared.mode() == Mode::Observe
+        self.mode() == Mode::Observe
     }
 
     /// Shows the session in `status` and the metrics.
@@ -153,55 +165,66 @@ impl Judge {
         }
     }
 
-    /// Judges a frame that is new. If the verdict has to wait, go on with [`Self::resume`].
-    pub async fn judge(&mut self, from: Side, frame: &Frame) -> Result<Outcome, EngineLost> {
-        self.judge_noting(from, frame, &mut || ()).await
-    }
-
-    /// The same. `on_receipt` is called before a receipt is queued, after which the frame must not
-    /// be judged again.
-    pub async fn judge_noting(
+    /// Takes a frame as far towards its verdict as the answers so far allow.
+    ///
+    /// `on_receipt` is called before a receipt is queued, after which the frame must not be judged
+    /// again.
+    pub(crate) async fn judge(
         &mut self,
         from: Side,
-        frame: &Frame,
+        inspection: Inspection,
         on_receipt: &mut dyn FnMut(),
     ) -> Result<Outcome, EngineLost> {
+        if inspection.question().is_some() {
+            return Ok(Outcome::Waiting(inspection));
+        }
+        let frame = &inspection.frame;
+        let is_new = inspection.origin != Origin::Resumed;
         let payer = self.payer();
         payer.turn().await;
-        payer.charge_for_passing(frame.len());
-        let bytes = frame.bytes().map_or(&[][..], |bytes| bytes);
-        let duty = self.position.duty(&self.shared, &self.entry, from, bytes);
-        if let Duty::None { objected } = duty {
-            self.record_passed(from, bytes, objected);
-            return Ok(Outcome::Passed);
+        let mut duty = Duty::Judge;
+        if is_new {
+            payer.charge_for_passing(frame.len());
+            let bytes = frame.bytes().map_or(&[][..], |bytes| bytes);
+            duty = self.position.duty(&self.shared, &self.entry, from, bytes);
+            if let Duty::None { objected } = duty {
+                self.record_passed(from, bytes, objected);
+                return Ok(inspection.judged_in_chain(self.mode()));
+            }
         }
-        let facts = if self.is_observing() {
-            Answers::offline()
-        } else {
-            Answers::default()
+        let offline = (is_new && self.is_observing()).then(Facts::offline);
+        let facts = offline.as_ref().unwrap_or(&inspection.facts);
+        Ok(
+            match self.decide(from, frame, facts, duty, on_receipt).await? {
+                Step::Waiting(questions) => inspection.waiting_for(questions),
+                Step::Decided(verdict) => inspection.decided(verdict, self.mode()),
+            },
+        )
+    }
+
+    /// Ends the holds that a verdict cancels, and starts those that it asks for.
+    pub(crate) fn update_holds(&self, from: Side, judged: &mut Judged) -> Vec<HoldId> {
+        let Some(verdict) = &mut judged.verdict else {
+            return Vec::new();
         };
-        self.decide(from, frame, &facts, duty, on_receipt).await
+        self.holds.follow(verdict);
+        if judged.mode == Mode::Observe {
+            return Vec::new();
+        }
+        let holds = Hold::take_all(self, from, verdict);
+        holds
+            .into_iter()
+            .map(|hold| self.holds.insert(hold))
+            .collect()
     }
 
-    pub async fn resume(
-        &mut self,
-        from: Side,
-        frame: &Frame,
-        facts: &Answers,
-    ) -> Result<Outcome, EngineLost> {
-        self.resume_noting(from, frame, facts, &mut || ()).await
-    }
-
-    pub async fn resume_noting(
-        &mut self,
-        from: Side,
-        frame: &Frame,
-        facts: &Answers,
-        on_receipt: &mut dyn FnMut(),
-    ) -> Result<Outcome, EngineLost> {
-        self.payer().turn().await;
-        self.decide(from, frame, facts, Duty::Judge, on_receipt)
-            .await
+    /// Takes up the holds that the last worker saved, for the senders that are still there.
+    pub(crate) fn restore_holds(&self, saved: Vec<SavedHold>, is_open: impl Fn(Side) -> bool) {
+        for hold in saved.into_iter().map(|hold| Hold::restored(self, hold)) {
+            if is_open(hold.from) {
+                self.holds.insert(hold);
+            }
+        }
     }
 
     async fn decide(
@@ -211,13 +234,14 @@ impl Judge {
         facts: &Answers,
         duty: Duty,
         on_receipt: &mut dyn FnMut(),
-    ) -> Result<Outcome, EngineLost> {
+    ) -> Result<Step, EngineLost> {
         self.shared
-            .await_policy_of(self.entry.process.uid, self.observing)
+            .policies
+            .await_user(self.entry.process.uid, self.observing)
             .await;
         // Before a reply ends the call, and before a request starts one that is not to blame.
-        self.shared
-            .take_up_deeds((from == Side::Server).then_some(&*self.entry));
+        let replying = (from == Side::Server).then_some(&*self.entry);
+        self.shared.egress.drain(&self.shared, replying);
         self.catch_up()?;
         let start = Instant::now();
         self.shared
@@ -232,7 +256,7 @@ impl Judge {
         let (verdict, took) = loop {
             self.engine()?.refuse_calls(refuses_calls);
             let verdict = match self.run_engine(from, frame, facts).await? {
-                Step::Waiting(questions) => return Ok(Outcome::Waiting(questions)),
+                waiting @ Step::Waiting(_) => return Ok(waiting),
                 Step::Decided(verdict) => verdict,
             };
             let took =
@@ -275,16 +299,14 @@ impl Judge {
                 .observe(took.as_secs_f64());
             self.count(from, &verdict);
         }
-        match (&verdict.forward, frame.bytes()) {
-            (forward, Some(bytes))
-                if self.is_observing() || matches!(forward, Forward::Original) =>
-            {
-                self.record_passed(from, bytes, verdict.decision > Decision::Warn);
+        if from == Side::Client {
+            let delivery = verdict.delivery(self.mode());
+            if let Some(line) = &delivery.onward {
+                let objected = delivery.is_original && verdict.decision > Decision::Warn;
+                self.record_passed(from, line, objected);
             }
-            (Forward::Replaced(bytes), _) => self.record_passed(from, bytes, false),
-            _ => {}
         }
-        Ok(Outcome::Decided(verdict))
+        Ok(Step::Decided(verdict))
     }
 
     /// Takes up a new policy or a new name.
@@ -305,7 +327,7 @@ impl Judge {
         if let Some(why) = self.entry.calls.refusal.take() {
             engine.note_refused_connection(why);
         }
-        let newest = self.shared.policy_of(self.entry.process.uid);
+        let newest = self.shared.policies.of_user(self.entry.process.uid);
         let is_current = Arc::ptr_eq(&self.in_force.policy, &newest.policy);
         if !is_current || self.server != self.entry.naming.borrow().name {
             self.in_force = newest;

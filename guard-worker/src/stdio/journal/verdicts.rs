@@ -1,95 +1,91 @@
 //! Enters a verdict in the journal, before any of its bytes are written.
 
-use guard_engine::{Forward, Pairing, Pending, Side, Verdict};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use guard_engine::{Mode, Pairing, Pending, Side};
 
 use super::{
     Field, Journal,
     requests::{Debt, Standing},
 };
-use crate::stdio::Relay;
+use crate::session::Judged;
 
-#[derive(Deserialize)]
-struct Answer<'a> {
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
-}
-
-impl Relay {
-    /// Attaches debts to what the verdict has forwarded, and returns those that its reply settles.
-    pub fn enter(&mut self, from: Side, verdict: &Verdict, has_passed: bool) -> Vec<Debt> {
-        let (Some(journal), Some(lane)) = (&mut self.journal, self.lanes.get_mut(from)) else {
+impl Journal {
+    /// Enters a frame whose bytes have been queued, and lets it leave the spool. `unjudged` bytes
+    /// stay there.
+    ///
+    /// `attach` gets what to note once the queued bytes are written. The result is the same for
+    /// the guard's reply to the sender.
+    pub fn record(
+        &mut self,
+        from: Side,
+        judged: &Judged,
+        unjudged: usize,
+        mut attach: impl FnMut(Debt),
+    ) -> Vec<Debt> {
+        let Some(verdict) = &judged.verdict else {
+            self.record_unjudged(from, unjudged);
             return Vec::new();
         };
-        let unjudged = lane.sieve.unjudged();
-        let spooled_at = journal.leaving_at(from, unjudged);
-        let owe = |journal: &mut Journal, it: &Pending| {
-            journal.owe(it.key, it.from, (it.method, it.id.as_ref()), spooled_at);
+        let spooled_at = self.leaving_at(from, unjudged);
+        let delivery = &judged.delivery;
+        let is_forwarded = delivery.is_original || delivery.onward.is_some();
+        let held = match judged.mode {
+            Mode::Enforce => &verdict.held[..],
+            Mode::Observe => &[],
         };
-        let is_forwarded = has_passed || verdict.forward != Forward::Nothing;
-        let held = if has_passed { &[][..] } else { &verdict.held };
         let deferrals = || held.iter().filter_map(|held| held.deferral.as_ref());
         for (index, message) in verdict.messages.iter().enumerate() {
-            message.evicted.iter().for_each(|key| journal.forgive(*key));
+            message.evicted.iter().for_each(|key| self.forgive(*key));
             let is_held = held.iter().any(|held| held.index == index);
             match &message.pairing {
                 Pairing::Opened(pending) => {
-                    owe(journal, pending);
+                    self.insert_pending(pending, spooled_at);
                     if deferrals().any(|deferral| deferral.awaits == pending.key) {
-                        // It is the guard's own, so the client is owed nothing.
-                        journal.set_standing(pending.key, Standing::Answered);
+                        // The request is the guard's own, so the client expects no reply.
+                        self.set_standing(pending.key, Standing::Answered);
                     } else if !is_held {
-                        lane.outbox.attach(Debt::Forward(pending.key));
+                        attach(Debt::Forward(pending.key));
                     }
                 }
-                Pairing::Closed(key) if is_forwarded && !journal.was_asked_by(*key, from) => {
-                    journal.set_standing(*key, Standing::InHand);
-                    lane.outbox.attach(Debt::Answer(*key));
+                Pairing::Closed(key) if is_forwarded && !self.was_asked_by(*key, from) => {
+                    self.set_standing(*key, Standing::InHand);
+                    attach(Debt::Answer(*key));
                 }
-                Pairing::Closed(key) => journal.forgive(*key),
-                Pairing::None if is_held => journal.set(from, Field::Unaccounted, true),
+                Pairing::Closed(key) => self.forgive(*key),
+                Pairing::None if is_held => self.set(from, Field::Unaccounted, true),
                 Pairing::None => {}
             }
         }
-        deferrals().for_each(|deferral| owe(journal, &deferral.pending));
-        let method = match verdict.messages.as_slice() {
-            [only] => only.method,
-            _ => "other",
-        };
-        let reply = verdict.reply.as_ref().filter(|_| !has_passed);
-        let owe_reply = |id: &RawValue| {
-            let key = journal.own_key();
-            journal.owe(key, from, (method, id.get().as_bytes()), spooled_at);
-            Debt::Answer(key)
-        };
-        let debts = reply
-            .into_iter()
-            .flat_map(|reply| ids_in(reply))
-            .map(owe_reply)
-            .collect();
-        journal.commit(from, unjudged);
+        for deferral in deferrals() {
+            self.insert_pending(&deferral.pending, spooled_at);
+        }
+        let mut debts = Vec::new();
+        if delivery.reply.is_some() {
+            let method = match verdict.messages.as_slice() {
+                [only] => only.method,
+                _ => "other",
+            };
+            for id in verdict.reply_ids() {
+                let key = self.own_key();
+                self.owe(key, from, (method, id.as_ref()), spooled_at);
+                debts.push(Debt::Answer(key));
+            }
+        }
+        self.commit(from, unjudged);
         debts
     }
 
-    /// For bytes that have been queued with no verdict.
-    pub fn enter_unjudged(&mut self, from: Side) {
-        if let (Some(journal), Some(lane)) = (&mut self.journal, self.lanes.get(from)) {
-            journal.set(from, Field::Unaccounted, true);
-            journal.commit(from, lane.sieve.unjudged());
-        }
+    /// The same for bytes that have been queued with no verdict.
+    pub fn record_unjudged(&mut self, from: Side, unjudged: usize) {
+        self.set(from, Field::Unaccounted, true);
+        self.commit(from, unjudged);
     }
-}
 
-/// The ids in a line that the engine has written.
-fn ids_in(reply: &[u8]) -> Vec<&RawValue> {
-    let answers: Result<Vec<Answer>, _> = match reply.first() {
-        Some(b'[') => serde_json::from_slice(reply),
-        _ => serde_json::from_slice(reply).map(|one| vec![one]),
-    };
-    answers
-        .into_iter()
-        .flatten()
-        .filter_map(|answer| answer.id)
-        .collect()
+    fn insert_pending(&mut self, request: &Pending, spooled_at: Option<usize>) {
+        self.owe(
+            request.key,
+            request.from,
+            (request.method, request.id.as_ref()),
+            spooled_at,
+        );
+    }
 }

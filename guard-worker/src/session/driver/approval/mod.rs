@@ -11,7 +11,7 @@ use std::{
 };
 
 use guard_engine::{
-    Answers, Decision, Held, Judgement, Ruling, Side, printable,
+    Cleared, Decision, Facts, Held, Judgement, Ruling, Side, Unjudged, printable,
     receipt::{Event, Subject},
     sanitised,
 };
@@ -108,7 +108,7 @@ impl Approval {
                 .reset(deadline.min(now + PROGRESS_INTERVAL));
             return Poll::Ready(Due::Progress {
                 to: self.case.summary.from,
-                line,
+                line: Cleared::unjudged(line, Unjudged::OwnMessage),
             });
         }
         Poll::Pending
