@@ -1,8 +1,8 @@
 //! One MCP endpoint in front of several servers.
 //!
-//! A caller's [`session::Session`] has one [`leg::Leg`] for each upstream. The leg holds the
+//! A caller's [`session::Session`] has one [`leg::UpstreamSession`] for each upstream. The leg holds the
 //! engine's conversation, which sees each message as the upstream does, and keeps a
-//! [`link::Link`] to the upstream alive.
+//! [`link::UpstreamConnection`] to the upstream alive.
 
 mod caller;
 mod downstream;

@@ -23,7 +23,8 @@ pub struct Mirror {
 }
 
 pub fn mirrors_in(schema: Object) -> Vec<Mirror> {
-    let (mut mirrors, mut unread) = (Vec::new(), vec![(Vec::new(), schema)]);
+    let mut mirrors = Vec::new();
+    let mut unread = vec![(Vec::new(), schema)];
     while let Some((path, schema)) = unread.pop().filter(|_| mirrors.len() < MAX_MIRRORS) {
         for (name, property) in schema.object("properties").members() {
             if path.len() < MAX_DEPTH && memchr::memmem::find(property, b"x-mcp-header").is_some() {
@@ -32,7 +33,7 @@ pub fn mirrors_in(schema: Object) -> Vec<Mirror> {
             }
         }
         let header = schema.text("x-mcp-header");
-        let header = header.and_then(|it| format!("mcp-param-{it}").parse().ok());
+        let header = header.and_then(|name| format!("mcp-param-{name}").parse().ok());
         mirrors.extend(header.map(|header| Mirror { path, header }));
     }
     mirrors
@@ -40,7 +41,8 @@ pub fn mirrors_in(schema: Object) -> Vec<Mirror> {
 
 /// Each header, and what the body says that it should be.
 fn expected(message: &Object, mirrors: &[Mirror]) -> Vec<(HeaderName, Option<String>)> {
-    let (method, params) = (message.text("method"), message.object("params"));
+    let method = message.text("method");
+    let params = message.object("params");
     let name = match method.as_deref() {
         Some("tools/call" | "prompts/get") => params.text("name"),
         Some("resources/read") => params.text("uri"),
@@ -55,7 +57,7 @@ fn expected(message: &Object, mirrors: &[Mirror]) -> Vec<(HeaderName, Option<Str
     for Mirror { path, header } in mirrors {
         let value = path.split_last().and_then(|(last, parents)| {
             let holder =
-                (parents.iter()).fold(params.object("arguments"), |it, key| it.object(key));
+                (parents.iter()).fold(params.object("arguments"), |holder, key| holder.object(key));
             let json = holder.get(last)?;
             let is_scalar = !matches!(json.first(), Some(b'{' | b'['));
             (holder.text(last)).or_else(|| is_scalar.then(|| String::from_utf8_lossy(json).into()))
@@ -74,8 +76,9 @@ pub fn headers_for(message: &Object, mirrors: &[Mirror]) -> HeaderMap {
 pub fn check(headers: &HeaderMap, message: &Object, mirrors: &[Mirror]) -> Replied<()> {
     let plain = |text: &str| text.strip_suffix(".0").unwrap_or(text).to_owned();
     for (name, value) in expected(message, mirrors) {
-        let given = (headers.get_all(&name).iter()).map(|it| text_of(it).as_deref().map(plain));
-        if !given.eq(value.as_deref().map(|it| Some(plain(it)))) {
+        let given =
+            (headers.get_all(&name).iter()).map(|header| text_of(header).as_deref().map(plain));
+        if !given.eq(value.as_deref().map(|text| Some(plain(text)))) {
             let text = format!("the {name} header does not match the request's body");
             return Err(failure(HEADER_MISMATCH, &text));
         }

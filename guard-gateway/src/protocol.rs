@@ -60,7 +60,7 @@ const LEVELS: [&str; 8] = [
 pub type Replied<T = Object> = Result<T, Object>;
 
 pub fn severity(level: &str) -> Option<usize> {
-    LEVELS.iter().position(|it| *it == level)
+    LEVELS.iter().position(|known| *known == level)
 }
 
 /// Whether a server may ask for input, or log, on behalf of such a request.
@@ -112,7 +112,7 @@ pub fn unreadable() -> Object {
 
 /// The members of a batch that is neither empty nor too long.
 pub fn batch_in(line: &Bytes) -> Option<Vec<Bytes>> {
-    elements(line).filter(|it| (1..=MAX_BATCH).contains(&it.len()))
+    elements(line).filter(|members| (1..=MAX_BATCH).contains(&members.len()))
 }
 
 /// Writes out a message for the caller: the gateway's own, or an upstream's that a verdict has

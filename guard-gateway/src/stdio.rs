@@ -46,7 +46,8 @@ pub async fn serve(gateway: &Gateway, caller: Caller, input: pipe::Receiver, out
         handshake: None,
         last: None,
     };
-    let (mut input, mut owed) = (Lines::new(input), JoinSet::new());
+    let mut input = Lines::new(input);
+    let mut replies = JoinSet::new();
     loop {
         let frame = tokio::select! {
             frame = input.next() => frame,
@@ -54,11 +55,11 @@ pub async fn serve(gateway: &Gateway, caller: Caller, input: pipe::Receiver, out
         };
         let Some(frame) = frame else { break };
         let message = frame.bytes().and_then(Object::parse);
-        let method = message.as_ref().and_then(|it| it.text("method"));
+        let method = message.as_ref().and_then(|message| message.text("method"));
         let taken = match (frame.bytes(), message) {
             (_, Some(message)) => client
                 .take(message.clone())
-                .map_err(|it| answering(&message, it)),
+                .map_err(|reply| answering(&message, reply)),
             (Some(line), None) => client.take_other(line),
             (None, None) => Err(failure(UNINSPECTABLE, "the message is larger than 64 MiB")),
         };
@@ -66,14 +67,14 @@ pub async fn serve(gateway: &Gateway, caller: Caller, input: pipe::Receiver, out
             Err(reply) => drop(client.sink.send(for_caller(&reply)).await),
             // It has no reply to wait for.
             Ok(_) if method.as_deref() == Some("subscriptions/listen") => {}
-            Ok(Some(answer)) => drop(owed.spawn_local(pass_on(answer, client.sink.clone()))),
+            Ok(Some(answer)) => drop(replies.spawn_local(pass_on(answer, client.sink.clone()))),
             Ok(None) => {}
         }
-        while owed.try_join_next().is_some() {}
+        while replies.try_join_next().is_some() {}
         // A client that does not read is not read either.
         drop(client.sink.reserve().await);
     }
-    let _ = timeout(DRAIN_TIMEOUT, owed.join_all()).await;
+    let _ = timeout(DRAIN_TIMEOUT, replies.join_all()).await;
     drop(client);
     gateway.shut_down().await;
     let _ = timeout(DRAIN_TIMEOUT, writer).await;
@@ -98,7 +99,7 @@ impl Client<'_> {
             Some(self.session(is_hello.then(|| message.object("params")))?)
         };
         self.last.clone_from(&session);
-        Ok(session.and_then(|it| it.receive(message, &self.sink)))
+        Ok(session.and_then(|session| session.receive(message, &self.sink)))
     }
 
     fn take_other(&mut self, line: &Bytes) -> Replied<Option<Answer>> {
@@ -119,7 +120,8 @@ impl Client<'_> {
             return Ok(session);
         }
         let (id, session) = self.gateway.open(&self.caller, hello.unwrap_or_default())?;
-        let (unsent, sink) = (session.unsent.clone(), self.sink.clone());
+        let unsent = session.unsent.clone();
+        let sink = self.sink.clone();
         let copier = Task::spawn(async move {
             let mut unsent = unsent.lock().await;
             while let Some(message) = unsent.recv().await {

@@ -3,7 +3,7 @@
 use std::{rc::Rc, time::Duration};
 
 use guard_engine::{Era, Upstream, printable, scrub};
-use guard_worker::session::Shared;
+use guard_worker::session::SharedState;
 use tokio::{sync::Mutex, time::timeout};
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     protocol::message,
     task,
     upstream::{
-        Berth, Leg, Pool, ServerRequests, Transport, connect,
+        Pool, ServerRequests, Transport, UpstreamSession, UpstreamSlot, connect,
         lists::{MAX_PAGES, TOOLS},
     },
 };
@@ -28,9 +28,9 @@ pub enum Outcome {
 
 /// Tries all of them at once, and ends whatever it has started.
 pub async fn try_upstreams(
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
     caller: Caller,
-    upstreams: &[Upstream],
+    configs: &[Upstream],
     deadline: Duration,
 ) -> Vec<Outcome> {
     let pool = Pool::new(shared);
@@ -38,49 +38,58 @@ pub async fn try_upstreams(
         pool.next_serial()
     });
     let server_requests = ServerRequests::new(&pool, &downstream);
-    let trials = upstreams.iter().map(|upstream| {
-        let leg = Leg::new(&pool, &downstream, &server_requests, upstream);
-        async move { try_one(&leg, deadline).await }
+    let trials = configs.iter().map(|config| {
+        let upstream = UpstreamSession::new(&pool, &downstream, &server_requests, config);
+        async move { try_one(&upstream, deadline).await }
     });
     let outcomes = task::all(trials).await;
     pool.await_idle().await;
     outcomes
 }
 
-async fn try_one(leg: &Rc<Leg>, deadline: Duration) -> Outcome {
-    if leg.is_denied {
+async fn try_one(upstream: &Rc<UpstreamSession>, deadline: Duration) -> Outcome {
+    if upstream.is_denied {
         return Outcome::Denied;
     }
-    let berth = Mutex::new(Berth::default());
+    let slot = Mutex::new(UpstreamSlot::default());
     let late = || {
         format!(
             "it gave no answer in {}",
             humantime::format_duration(deadline)
         )
     };
-    let listed = timeout(deadline, count_tools(leg, &berth)).await;
-    let berth = berth.into_inner();
-    let of_connection = berth.link.as_ref().and_then(|link| match &link.transport {
-        Transport::Remote(remote) => remote.trouble.take().map(|it| printable(&it)),
-        Transport::Child(..) => None,
-    });
+    let listed = timeout(deadline, count_tools(upstream, &slot)).await;
+    let slot = slot.into_inner();
+    let of_connection =
+        slot.connection
+            .as_ref()
+            .and_then(|connection| match &connection.transport {
+                Transport::Remote(remote) => {
+                    remote.last_error.take().map(|error| printable(&error))
+                }
+                Transport::Child(..) => None,
+            });
     match listed.unwrap_or_else(|_| Err(late())) {
         Ok(count) => Outcome::Listed(count),
-        Err(reason) => Outcome::Failed(match of_connection.or(berth.trouble.clone()) {
-            Some(trouble) => format!("{reason}: {trouble}"),
+        Err(reason) => Outcome::Failed(match of_connection.or(slot.last_error.clone()) {
+            Some(last_error) => format!("{reason}: {last_error}"),
             None => reason,
         }),
     }
 }
 
-async fn count_tools(leg: &Rc<Leg>, berth: &Mutex<Berth>) -> Result<usize, String> {
-    let link = connect(leg, berth, Duration::ZERO).await?;
-    if link.capability("tools").is_none() {
+async fn count_tools(
+    upstream: &Rc<UpstreamSession>,
+    slot: &Mutex<UpstreamSlot>,
+) -> Result<usize, String> {
+    let connection = connect(upstream, slot, Duration::ZERO).await?;
+    if connection.capability("tools").is_none() {
         return Ok(0);
     }
-    let (mut count, mut params) = (0, Object::default());
+    let mut count = 0;
+    let mut params = Object::default();
     for _ in 0..MAX_PAGES {
-        let page = leg.query(&link, message(TOOLS.method, params));
+        let page = upstream.query(&connection, message(TOOLS.method, params));
         let page = page.await.map_err(|reply| {
             let text = reply.object("error").text("message").unwrap_or_default();
             format!("it did not list its tools: {}", printable(&scrub(&text)))

@@ -20,7 +20,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{metrics::Claim, session::Shared};
+use crate::{metrics::NameOwner, session::SharedState};
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 16 * 1024;
@@ -33,7 +33,7 @@ const MAX_REST: Duration = Duration::from_millis(500);
 const SCRAPER_HEADER: &str = "x-prometheus-scrape-timeout-seconds";
 
 struct Endpoint {
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
     refresh: Rc<dyn Fn()>,
     next_page: Mutex<Instant>,
 }
@@ -41,14 +41,16 @@ struct Endpoint {
 /// `refresh` runs before each scrape, to bring in what is counted elsewhere.
 pub fn serve(
     listener: std::net::TcpListener,
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
     refresh: Rc<dyn Fn()>,
 ) -> io::Result<impl Future<Output = ()>> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
     let weak = Rc::downgrade(&shared);
     shared.metrics.set_name_owners(move |name| {
-        (weak.upgrade()).map_or(Claim::Users(Vec::new()), |shared| claim(&shared, name))
+        (weak.upgrade()).map_or(NameOwner::Users(Vec::new()), |shared| {
+            owner_of(&shared, name)
+        })
     });
     let endpoint = Endpoint {
         shared,
@@ -59,7 +61,7 @@ pub fn serve(
 }
 
 /// Brings in the figures that are read on demand, not counted as they change.
-fn update_gauges(shared: &Shared) {
+fn update_gauges(shared: &SharedState) {
     let metrics = &shared.metrics;
     if let Some(queue) = &shared.receipts {
         metrics.import_receipts(queue.standing());
@@ -68,27 +70,31 @@ fn update_gauges(shared: &Shared) {
         .policy
         .users_failing
         .set(shared.policies.failing_users() as i64);
-    metrics.held.set(shared.desk.count() as i64);
+    metrics.held.set(shared.held_messages.count() as i64);
     let mode = shared.mode();
-    metrics.set_sessions(shared.inventory.listed().map(|entry| {
-        let server = entry.naming.borrow().name.clone();
-        (server, entry.coverage(mode).label())
+    metrics.set_sessions(shared.inventory.listed().map(|info| {
+        let server = info.naming.borrow().name.clone();
+        (server, info.coverage(mode).label())
     }));
 }
 
-fn claim(shared: &Shared, name: &str) -> Claim {
-    if shared.policy().servers().any(|it| it.name() == name) {
-        return Claim::Policy;
+fn owner_of(shared: &SharedState, name: &str) -> NameOwner {
+    if shared
+        .policy()
+        .servers()
+        .any(|server| server.name() == name)
+    {
+        return NameOwner::Policy;
     }
     let mut users = Vec::new();
-    for entry in shared.inventory.listed() {
-        match &*entry.naming.borrow() {
+    for info in shared.inventory.listed() {
+        match &*info.naming.borrow() {
             naming if naming.name != name => {}
-            naming if naming.in_policy => return Claim::Policy,
-            _ => users.push(entry.process.uid),
+            naming if naming.in_policy => return NameOwner::Policy,
+            _ => users.push(info.process.uid),
         }
     }
-    Claim::Users(users)
+    NameOwner::Users(users)
 }
 
 /// Never makes a caller wait for a place: the address with the most connections loses its oldest.
@@ -161,7 +167,8 @@ impl Endpoint {
     async fn page(&self, scraper: Option<IpAddr>) -> prometheus::Result<String> {
         let mut next_page = self.next_page.lock().await;
         time::sleep_until(*next_page).await;
-        let (shared, start) = (&self.shared, Instant::now());
+        let shared = &self.shared;
+        let start = Instant::now();
         (self.refresh)();
         update_gauges(shared);
         let page = shared.metrics.render(scraper);

@@ -24,7 +24,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::quota::User;
+use crate::quota::UserQuota;
 
 /// libc does not say how long an answer is good for. A short life narrows the room for rebinding.
 const LIFETIME: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ static THREADS: Semaphore = Semaphore::const_new(128);
 static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
 
 /// Answers one of the engine's questions in this process's own view, within the deadline.
-pub async fn answer_here(question: Question, asker: Option<Rc<User>>) -> Answer {
+pub async fn answer_here(question: Question, asker: Option<Rc<UserQuota>>) -> Answer {
     match question {
         Question::Addresses(host) => addresses(host, asker).await,
         Question::AddressesOfEach(hosts) => addresses_of_each(hosts, asker).await,
@@ -55,7 +55,7 @@ pub async fn answer_here(question: Question, asker: Option<Rc<User>>) -> Answer 
 }
 
 /// Waits for all at once, so that many names take no longer than one.
-async fn addresses_of_each(hosts: Vec<String>, asker: Option<Rc<User>>) -> Answer {
+async fn addresses_of_each(hosts: Vec<String>, asker: Option<Rc<UserQuota>>) -> Answer {
     let start = |host| spawn_local(addresses(host, asker.clone()));
     let mut answers = Vec::new();
     for lookup in Vec::from_iter(hosts.into_iter().map(start)) {
@@ -65,22 +65,22 @@ async fn addresses_of_each(hosts: Vec<String>, asker: Option<Rc<User>>) -> Answe
 }
 
 /// Failures are not kept, and an answer that comes late is: either way a retry can succeed.
-async fn addresses(host: String, asker: Option<Rc<User>>) -> Answer {
+async fn addresses(host: String, asker: Option<Rc<UserQuota>>) -> Answer {
     let uid = asker.as_ref().and_then(|user| user.uid());
-    let patience = lock(&CACHE).patience(uid, Instant::now());
-    let answer = timeout(patience, look_up(host, asker)).await;
+    let time_limit = lock(&CACHE).time_limit(uid, Instant::now());
+    let answer = timeout(time_limit, look_up(host, asker)).await;
     if answer.is_err() {
         lock(&CACHE).note_timeout(uid, Instant::now());
     }
     answer.ok().flatten().unwrap_or(Answer::Failed)
 }
 
-async fn look_up(host: String, asker: Option<Rc<User>>) -> Option<Answer> {
+async fn look_up(host: String, asker: Option<Rc<UserQuota>>) -> Option<Answer> {
     if let Some(addresses) = lock(&CACHE).get(&host, Instant::now()) {
         return Some(Answer::Addresses { host, addresses });
     }
-    let place = match asker {
-        Some(user) => user.place_for_lookup().await,
+    let user_permit = match asker {
+        Some(user) => user.lookup_permit().await,
         None => None,
     };
     let permit = THREADS.acquire().await.ok()?;
@@ -88,7 +88,7 @@ async fn look_up(host: String, asker: Option<Rc<User>>) -> Option<Answer> {
     let look_up = move || {
         let found = (host.as_str(), 0).to_socket_addrs().into_iter().flatten();
         let addresses: Vec<_> = found.map(|socket| socket.ip()).collect();
-        drop((permit, place));
+        drop((permit, user_permit));
         if !addresses.is_empty() {
             lock(&CACHE).insert(host.clone(), addresses.clone(), Instant::now());
             let _ = sender.send(Answer::Addresses { host, addresses });
@@ -125,7 +125,7 @@ impl Cache {
         self.timeouts.insert(uid, now);
     }
 
-    fn patience(&self, uid: Option<u32>, now: Instant) -> Duration {
+    fn time_limit(&self, uid: Option<u32>, now: Instant) -> Duration {
         match self.timeouts.get(&uid) {
             Some(&last) if now < last + LIFETIME => SHORT_DEADLINE,
             _ => DEADLINE,
@@ -139,7 +139,8 @@ mod tests {
 
     #[test]
     fn the_cache_forgets_what_is_old_and_what_does_not_fit() {
-        let (mut cache, start) = (Cache::default(), Instant::now());
+        let mut cache = Cache::default();
+        let start = Instant::now();
         let addresses = vec![IpAddr::from([192, 0, 2, 1])];
         for n in 0..=MAX_NAMES {
             let now = start + Duration::from_millis(n as u64);
@@ -153,12 +154,13 @@ mod tests {
 
     #[test]
     fn a_timeout_shortens_that_users_waits_until_an_answer_comes() {
-        let (mut cache, now) = (Cache::default(), Instant::now());
+        let mut cache = Cache::default();
+        let now = Instant::now();
         cache.note_timeout(Some(1), now);
-        assert_eq!(cache.patience(Some(1), now), SHORT_DEADLINE);
-        assert_eq!(cache.patience(Some(2), now), DEADLINE);
-        assert_eq!(cache.patience(Some(1), now + LIFETIME), DEADLINE);
+        assert_eq!(cache.time_limit(Some(1), now), SHORT_DEADLINE);
+        assert_eq!(cache.time_limit(Some(2), now), DEADLINE);
+        assert_eq!(cache.time_limit(Some(1), now + LIFETIME), DEADLINE);
         cache.insert("a".into(), Vec::new(), now);
-        assert_eq!(cache.patience(Some(1), now), DEADLINE);
+        assert_eq!(cache.time_limit(Some(1), now), DEADLINE);
     }
 }

@@ -11,12 +11,12 @@ pub(crate) static JUDGING_THREADS: LazyLock<usize> = LazyLock::new(|| {
 });
 
 thread_local! {
-    static RESTS: Cell<u64> = const { Cell::new(0) };
+    static IDLE_COUNT: Cell<u64> = const { Cell::new(0) };
 }
 
 /// How often this thread has run out of work. Whoever was ready before the last time has run.
-pub fn rests() -> u64 {
-    RESTS.get()
+pub fn idle_count() -> u64 {
+    IDLE_COUNT.get()
 }
 
 pub fn block_on<T>(main: impl Future<Output = T>) -> io::Result<T> {
@@ -24,7 +24,7 @@ pub fn block_on<T>(main: impl Future<Output = T>) -> io::Result<T> {
     const SPARE_THREADS: usize = 8;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .max_blocking_threads(2 * *JUDGING_THREADS + SPARE_THREADS)
-        .on_thread_park(|| RESTS.set(RESTS.get() + 1))
+        .on_thread_park(|| IDLE_COUNT.set(IDLE_COUNT.get() + 1))
         .enable_all()
         .build_local(Default::default())?;
     let output = runtime.block_on(main);

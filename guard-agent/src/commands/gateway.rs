@@ -8,7 +8,7 @@ use guard_gateway::{Caller, Gateway, Limits, endpoint, front::Front};
 use guard_host::{control, policy_file::Loader, state::StateDir};
 use guard_worker::{
     runtime,
-    session::{Shared, follow_policy},
+    session::{SharedState, follow_policy},
 };
 use tokio::{
     net::unix::pipe,
@@ -29,7 +29,7 @@ pub fn run(options: &cli::Gateway) -> anyhow::Result<ExitCode> {
 
 async fn serve(
     options: &cli::Gateway,
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
     loader: Loader,
 ) -> anyhow::Result<ExitCode> {
     let limits = Limits {

@@ -17,8 +17,8 @@ use guard_host::{
 };
 use guard_worker::{
     metrics_server,
-    receipt_queue::Local,
-    session::{Shared, record_policy_load},
+    receipt_queue::LocalWriter,
+    session::{SharedState, record_policy_load},
 };
 use tokio::task::spawn_local;
 
@@ -28,17 +28,17 @@ use crate::cli::{PolicyFlag, StateFlag};
 pub fn run(
     policy: &PolicyFlag,
     state: &StateFlag,
-    work: impl FnOnce(Rc<Shared>, Loader) -> anyhow::Result<ExitCode>,
+    work: impl FnOnce(Rc<SharedState>, Loader) -> anyhow::Result<ExitCode>,
 ) -> anyhow::Result<ExitCode> {
     let given = state.state_dir.as_deref();
     let loader = Loader::start(policy.path.as_deref(), StateDir::of_caller(given).ok())?;
     let host = loader.in_force();
     let (pins, tag_key, writer) = open_state(given, host.policy.audit())?;
-    let (local, queue) = writer.map(Local::start).transpose()?.unzip();
-    let shared = Shared::new(host, pins, tag_key, queue)?;
+    let (local, queue) = writer.map(LocalWriter::start).transpose()?.unzip();
+    let shared = SharedState::new(host, pins, tag_key, queue)?;
     record_policy_load(&shared);
     let result = work(shared, loader);
-    if let Some(Err(error)) = local.map(Local::finish) {
+    if let Some(Err(error)) = local.map(LocalWriter::finish) {
         log::error!("{error:#}");
     }
     result
@@ -65,7 +65,7 @@ fn open_state(
     }
 }
 
-pub fn serve_metrics(address: Option<SocketAddr>, shared: &Rc<Shared>) -> anyhow::Result<()> {
+pub fn serve_metrics(address: Option<SocketAddr>, shared: &Rc<SharedState>) -> anyhow::Result<()> {
     if let Some(address) = address {
         let listener = guard_host::metrics_socket::bind(address)?;
         spawn_local(metrics_server::serve(

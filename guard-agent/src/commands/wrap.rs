@@ -17,7 +17,10 @@ use guard_host::{
 };
 use guard_worker::{
     runtime,
-    session::{Entry, Inherits, Judge, Shared, follow_policy, refuse_launch, spawn_confined},
+    session::{
+        Inherits, SessionDriver, SessionInfo, SharedState, follow_policy, refuse_launch,
+        spawn_confined,
+    },
     stdio::{Command, Ends, Relay},
 };
 use nix::{
@@ -49,7 +52,7 @@ pub fn run(options: &Wrap) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Result<ExitCode> {
+async fn wrap(options: &Wrap, shared: Rc<SharedState>, loader: Loader) -> anyhow::Result<ExitCode> {
     standalone::serve_metrics(options.metrics.address, &shared)?;
     if let Ok(state) = StateDir::of_caller(options.state.state_dir.as_deref()) {
         spawn_local(guard_worker::control::serve_once_needed(
@@ -95,23 +98,23 @@ async fn wrap(options: &Wrap, shared: Rc<Shared>, loader: Loader) -> anyhow::Res
 
     let pid = Pid::from_raw(child.id().context("the server has no pid")? as i32);
     let identity = Identity::wrapped(pid, &options.command);
-    let judge = Judge::new(
+    let driver = SessionDriver::new(
         Rc::clone(&shared),
-        Entry::declared(identity, &options.server),
+        SessionInfo::declared(identity, &options.server),
     );
     let ends = Ends {
         from_client: Some([from_client, to_server]),
         from_server: Some([from_server, to_client]),
     };
     let (reporter, reports) = mpsc::unbounded_channel();
-    let (relay, commander) = Relay::declared(ends, judge, reporter)?;
+    let (relay, command_sender) = Relay::declared(ends, driver, reporter)?;
     let relay = spawn_local(relay.run());
-    spawn_local(attend(reports, commander.clone()));
+    spawn_local(attend(reports, command_sender.clone()));
     shared.metrics.ready.set(true);
 
     let (status, mut signals) = wait_forwarding_signals(&mut child, pid, signals).await?;
     // What the server wrote is still owed to the client, though its children may hold the pipe.
-    let _ = commander.send(Command::Drain);
+    let _ = command_sender.send(Command::Drain);
     tokio::select! {
         ended = relay => ended?,
         _ = signals.recv() => return Ok(guard_host::exit_status::exit_code(status)),

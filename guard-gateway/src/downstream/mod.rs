@@ -11,7 +11,7 @@ use std::{
 
 use guard_engine::{Cleared, Era, Upstream};
 pub use notifications::Listener;
-pub use recipient::{Audience, QUEUED_MESSAGES, Sink};
+pub use recipient::{QUEUED_MESSAGES, Recipient, Sink};
 pub use streams::{EventId, KEEP_ALIVE, STANDALONE, Streams, keep_alive};
 use tokio::sync::mpsc;
 
@@ -70,9 +70,9 @@ impl Downstream {
     }
 
     /// The audience of what belongs to no request.
-    pub fn audience(&self) -> Audience {
+    pub fn recipient(&self) -> Recipient {
         let level = self.log_level.borrow().as_deref().and_then(severity);
-        Audience {
+        Recipient {
             sink: self.standalone.clone(),
             progress_token: None,
             log_level: (self.era == Era::Handshake).then_some(level.unwrap_or(0)),
@@ -80,9 +80,9 @@ impl Downstream {
     }
 
     /// How the gateway introduces itself to an upstream that speaks `era`.
-    pub fn hello_for(&self, upstream: &Upstream, era: Era) -> Object {
+    pub fn hello_for(&self, config: &Upstream, era: Era) -> Object {
         // A shared process's requests could not be told apart by caller, so it is offered nothing.
-        let is_anonymous = upstream.is_shared && era == Era::Handshake;
+        let is_anonymous = config.is_shared && era == Era::Handshake;
         let mut hello = if is_anonymous {
             Object::default()
         } else {
@@ -92,15 +92,15 @@ impl Downstream {
         hello.set_default("clientInfo", own_info());
         if era != self.era || !self.has_one_upstream.get() {
             // With it, one upstream could read what the caller did for another.
-            hello.edit("capabilities", |it| it.remove("tasks"));
+            hello.edit("capabilities", |offered| offered.remove("tasks"));
         }
         hello
     }
 
     /// Gives a request the `_meta` that a stateless upstream needs.
-    pub fn stamp(&self, upstream: &Upstream, meta: &mut Object) {
+    pub fn stamp(&self, config: &Upstream, meta: &mut Object) {
         if !meta.has(VERSION_KEY) {
-            let hello = self.hello_for(upstream, Era::Stateless);
+            let hello = self.hello_for(config, Era::Stateless);
             meta.set(VERSION_KEY, raw(STATELESS));
             meta.set(CAPABILITIES_KEY, hello.object("capabilities"));
             meta.set(CLIENT_KEY, hello.object("clientInfo"));

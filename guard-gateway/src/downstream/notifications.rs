@@ -43,7 +43,7 @@ impl Downstream {
         for listener in self.listeners.borrow().iter() {
             let is_watched = uri
                 .as_ref()
-                .is_some_and(|uri| listener.uris.iter().any(|it| uri.starts_with(it)));
+                .is_some_and(|uri| listener.uris.iter().any(|watched| uri.starts_with(watched)));
             if is_watched || key.is_some_and(|(.., key)| listener.filter.has(key)) {
                 listener.send(notice.clone());
             }

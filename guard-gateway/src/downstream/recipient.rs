@@ -14,14 +14,14 @@ pub type Sink = mpsc::Sender<Cleared>;
 
 /// Where the messages that belong to a request go.
 #[derive(Clone)]
-pub struct Audience {
+pub struct Recipient {
     pub sink: Sink,
     pub progress_token: Option<Bytes>,
     /// The least severity of log message that is wanted, if any is.
     pub log_level: Option<usize>,
 }
 
-impl Audience {
+impl Recipient {
     /// A progress notice under the caller's own token.
     pub fn progress(&self, mut notice: Object) -> Option<Object> {
         let token = self.progress_token.clone()?;

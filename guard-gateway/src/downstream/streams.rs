@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use guard_engine::{Cleared, Unjudged};
-use guard_worker::http::{Outflow, Outlet};
+use guard_worker::http::{BodySender, OutgoingBody};
 use hyper::Response;
 use tokio::{
     sync::{mpsc, watch},
@@ -50,7 +50,7 @@ impl EventId {
     }
 }
 
-struct Kept {
+struct ReplayEvent {
     id: EventId,
     event: Bytes,
     is_priming: bool,
@@ -58,10 +58,10 @@ struct Kept {
 }
 
 /// A stream that may have more to say.
-struct Live {
+struct OpenStream {
     /// What feeds it, if it is a request's.
     sink: Option<mpsc::WeakSender<Cleared>>,
-    connection: watch::Sender<Option<Outlet>>,
+    connection: watch::Sender<Option<BodySender>>,
 }
 
 #[derive(Default)]
@@ -69,8 +69,8 @@ pub struct Streams {
     /// Clients of earlier revisions fail on an event with no data, and do not poll.
     can_poll: bool,
     last_serial: Cell<u64>,
-    live: RefCell<HashMap<u64, Live>>,
-    kept: RefCell<VecDeque<Kept>>,
+    live: RefCell<HashMap<u64, OpenStream>>,
+    kept: RefCell<VecDeque<ReplayEvent>>,
     kept_bytes: Cell<usize>,
 }
 
@@ -83,14 +83,14 @@ impl Streams {
     }
 
     fn next_serial(&self) -> u64 {
-        self.last_serial.update(|it| it + 1);
+        self.last_serial.update(|last| last + 1);
         self.last_serial.get()
     }
 
     /// Starts the stream of the request that `sink` belongs to, or else the standalone one.
     pub fn open(&self, sink: Option<&Sink>) -> u64 {
         let stream = sink.map_or(STANDALONE, |_| self.next_serial());
-        let live = Live {
+        let live = OpenStream {
             sink: sink.map(Sink::downgrade),
             connection: watch::Sender::new(None),
         };
@@ -109,7 +109,7 @@ impl Streams {
     pub fn pause(&self, sink: &Sink) {
         for live in self.live.borrow().values().filter(|_| self.can_poll) {
             let own = live.sink.as_ref().and_then(mpsc::WeakSender::upgrade);
-            if own.is_some_and(|it| it.same_channel(sink)) {
+            if own.is_some_and(|own| own.same_channel(sink)) {
                 live.connection.send_replace(None);
             }
         }
@@ -118,20 +118,25 @@ impl Streams {
     /// Whether it is under way, or its end is still kept.
     pub fn knows(&self, stream: u64) -> bool {
         self.live.borrow().contains_key(&stream)
-            || self.kept.borrow().iter().any(|it| it.id.stream == stream)
+            || self
+                .kept
+                .borrow()
+                .iter()
+                .any(|kept| kept.id.stream == stream)
     }
 
     /// Moves a stream to a new response, which starts with the events after `last`.
     /// There is none if the caller has had all that the stream will ever say.
-    pub fn connect(&self, stream: u64, last: Option<EventId>) -> Option<Response<Outflow>> {
+    pub fn connect(&self, stream: u64, last: Option<EventId>) -> Option<Response<OutgoingBody>> {
         let mut start = Vec::new();
         if let Some(last) = last {
-            let is_missed =
-                |it: &&Kept| it.id.stream == stream && it.id.serial > last.serial && !it.is_priming;
+            let is_missed = |kept: &&ReplayEvent| {
+                kept.id.stream == stream && kept.id.serial > last.serial && !kept.is_priming
+            };
             (self.kept.borrow().iter().filter(is_missed))
-                .for_each(|it| start.extend_from_slice(&it.event));
+                .for_each(|kept| start.extend_from_slice(&kept.event));
         }
-        let (outlet, response) = Outflow::event_stream();
+        let (sender, response) = OutgoingBody::event_stream();
         if let Some(live) = self.live.borrow().get(&stream) {
             // Some clients do not see the head until a byte of the body comes.
             if self.can_poll {
@@ -139,10 +144,10 @@ impl Streams {
             } else {
                 start.extend_from_slice(COMMENT);
             }
-            live.connection.send_replace(Some(outlet.clone()));
+            live.connection.send_replace(Some(sender.clone()));
         }
         let start = Cleared::unjudged(start, Unjudged::Routed);
-        (!start.is_empty() && outlet.try_send(Ok(start)).is_ok()).then_some(response)
+        (!start.is_empty() && sender.try_send(Ok(start)).is_ok()).then_some(response)
     }
 
     /// Gives an event its id. Room is made first, so a reply of any size is kept.
@@ -152,8 +157,8 @@ impl Streams {
         self.drop_while(|_, count| {
             count >= MAX_KEPT_EVENTS || self.kept_bytes.get() > MAX_KEPT_BYTES
         });
-        self.kept_bytes.update(|it| it + event.len());
-        self.kept.borrow_mut().push_back(Kept {
+        self.kept_bytes.update(|bytes| bytes + event.len());
+        self.kept.borrow_mut().push_back(ReplayEvent {
             id: EventId { stream, serial },
             event: event.clone(),
             is_priming: fields == PRIMING,
@@ -166,26 +171,26 @@ impl Streams {
         self.drop_while(|oldest, _| oldest.since.elapsed() > KEPT_FOR);
     }
 
-    fn drop_while(&self, is_due: impl Fn(&Kept, usize) -> bool) {
+    fn drop_while(&self, is_due: impl Fn(&ReplayEvent, usize) -> bool) {
         let mut kept = self.kept.borrow_mut();
-        while let Some(oldest) = kept.front().filter(|it| is_due(it, kept.len())) {
-            self.kept_bytes.update(|it| it - oldest.event.len());
+        while let Some(oldest) = kept.front().filter(|oldest| is_due(oldest, kept.len())) {
+            self.kept_bytes.update(|bytes| bytes - oldest.event.len());
             kept.pop_front();
         }
     }
 
-    fn connection(&self, stream: u64) -> Option<(Outlet, watch::Receiver<Option<Outlet>>)> {
+    fn connection(&self, stream: u64) -> Option<(BodySender, watch::Receiver<Option<BodySender>>)> {
         let changes = self.live.borrow().get(&stream)?.connection.subscribe();
-        let outlet = changes.borrow().clone()?;
-        Some((outlet, changes))
+        let sender = changes.borrow().clone()?;
+        Some((sender, changes))
     }
 
     /// Waits for a caller that reads slowly, but not for one that has gone or has moved on.
     async fn write(&self, stream: u64, bytes: Cleared) {
-        if let Some((outlet, mut changes)) = self.connection(stream) {
+        if let Some((sender, mut changes)) = self.connection(stream) {
             tokio::select! {
                 biased;
-                _ = outlet.send(Ok(bytes)) => {}
+                _ = sender.send(Ok(bytes)) => {}
                 _ = changes.changed() => {}
             }
         }
@@ -217,9 +222,9 @@ impl Streams {
 
     /// Waits until the stream's present connection is broken or is taken from it.
     pub async fn disconnected(&self, stream: u64) {
-        if let Some((outlet, mut changes)) = self.connection(stream) {
+        if let Some((sender, mut changes)) = self.connection(stream) {
             tokio::select! {
-                () = outlet.closed() => {}
+                () = sender.closed() => {}
                 _ = changes.changed() => {}
             }
         }

@@ -9,7 +9,7 @@ use guard_engine::{
     http::{SESSION_ID, frame_of},
     mcp::error::INVALID_REQUEST,
 };
-use guard_worker::http::Outflow;
+use guard_worker::http::OutgoingBody;
 use hyper::{
     HeaderMap, Method, Response, StatusCode,
     header::{ALLOW, HeaderValue},
@@ -50,14 +50,14 @@ async fn handle(
     caller: Caller,
     head: request::Parts,
     body: Bytes,
-) -> Response<Outflow> {
+) -> Response<OutgoingBody> {
     let headers = &head.headers;
     let handled = match head.method {
         Method::POST => post(&gateway, &caller, headers, &body).await,
         Method::GET if headers.contains_key(SESSION_ID) => listen(&gateway, &caller, headers).await,
         Method::DELETE if headers.contains_key(SESSION_ID) => {
-            session_of(&gateway, &caller, headers).map(|it| {
-                gateway.end(&it);
+            session_of(&gateway, &caller, headers).map(|session| {
+                gateway.end(&session);
                 Response::default()
             })
         }
@@ -67,7 +67,7 @@ async fn handle(
         )),
     };
     handled.unwrap_or_else(|(status, reply)| {
-        let mut response = Outflow::json(status, for_caller(&reply));
+        let mut response = OutgoingBody::json(status, for_caller(&reply));
         if status == StatusCode::METHOD_NOT_ALLOWED {
             response
                 .headers_mut()
@@ -95,7 +95,7 @@ fn session_of(
     })?;
     if headers
         .get(VERSION_HEADER)
-        .is_some_and(|given| HANDSHAKES.iter().all(|it| given != it))
+        .is_some_and(|given| HANDSHAKES.iter().all(|version| given != version))
     {
         return Err(refusal(
             StatusCode::BAD_REQUEST,
@@ -111,7 +111,7 @@ async fn post(
     caller: &Caller,
     headers: &HeaderMap,
     body: &Bytes,
-) -> Result<Response<Outflow>, Refusal> {
+) -> Result<Response<OutgoingBody>, Refusal> {
     let body = frame_of(body).bytes().cloned().unwrap_or_default();
     let (sink, related) = mpsc::channel(QUEUED_MESSAGES);
     let Some(message) = Object::parse(&body) else {
@@ -129,15 +129,13 @@ async fn post(
     let is_stateless = protocol::is_stateless(&message)
         || headers
             .get(VERSION_HEADER)
-            .is_some_and(|it| it == STATELESS);
-    let (mut new_id, bad, full) = (
-        None,
-        refuse(StatusCode::BAD_REQUEST),
-        refuse(StatusCode::TOO_MANY_REQUESTS),
-    );
+            .is_some_and(|version| version == STATELESS);
+    let mut new_id = None;
+    let bad = refuse(StatusCode::BAD_REQUEST);
+    let full = refuse(StatusCode::TOO_MANY_REQUESTS);
     let session = if is_stateless && !is_request {
         // Such a caller cancels by closing its stream, and is never asked anything.
-        return Ok(Outflow::accepted());
+        return Ok(OutgoingBody::accepted());
     } else if is_stateless {
         let meta = message.meta();
         let version = protocol::check_envelope(&meta).map_err(bad)?;
@@ -145,8 +143,10 @@ async fn post(
         protocol::check_version(&version).map_err(bad)?;
         let session = gateway.for_stateless(caller, &meta).map_err(full)?;
         let name = message.object("params").text("name");
-        if let Some((leg, tool)) = name.and_then(|it| names::resolve(&session.legs(), &it)) {
-            mirror::check(headers, &message, &leg.mirrors_of(&message, &tool)).map_err(bad)?;
+        if let Some((upstream, tool)) =
+            name.and_then(|name| names::resolve(&session.upstreams(), &name))
+        {
+            mirror::check(headers, &message, &upstream.mirrors_of(&message, &tool)).map_err(bad)?;
         }
         session
     } else if is_request && message.text("method").as_deref() == Some("initialize") {
@@ -170,7 +170,7 @@ async fn listen(
     gateway: &Gateway,
     caller: &Caller,
     headers: &HeaderMap,
-) -> Result<Response<Outflow>, Refusal> {
+) -> Result<Response<OutgoingBody>, Refusal> {
     let session = session_of(gateway, caller, headers)?;
     let lost = || {
         refusal(
@@ -178,11 +178,20 @@ async fn listen(
             "Last-Event-ID names no stream that this session still has",
         )
     };
-    let last = headers.get("last-event-id").filter(|it| !it.is_empty());
-    let last = last.map(|it| it.to_str().ok().and_then(EventId::parse).ok_or_else(lost));
-    let (last, streams) = (last.transpose()?, &session.downstream.streams);
+    let last = headers
+        .get("last-event-id")
+        .filter(|header| !header.is_empty());
+    let last = last.map(|header| {
+        header
+            .to_str()
+            .ok()
+            .and_then(EventId::parse)
+            .ok_or_else(lost)
+    });
+    let last = last.transpose()?;
+    let streams = &session.downstream.streams;
     session.last_used.set(Instant::now());
-    match last.map(|it| it.stream) {
+    match last.map(|id| id.stream) {
         None => {}
         // The caller knows that the old connection is broken, though the gateway may not.
         Some(STANDALONE) => streams.close(STANDALONE),
@@ -208,7 +217,7 @@ async fn listen(
 }
 
 /// Tells a client of event streams not to reconnect.
-fn nothing_more() -> Response<Outflow> {
+fn nothing_more() -> Response<OutgoingBody> {
     let mut response = Response::default();
     *response.status_mut() = StatusCode::NO_CONTENT;
     response

@@ -6,7 +6,7 @@ use guard_engine::{
     Cleared, Era,
     mcp::error::{HEADER_MISMATCH, METHOD_NOT_FOUND, MISSING_CAPABILITY, UNSUPPORTED_VERSION},
 };
-use guard_worker::http::Outflow;
+use guard_worker::http::OutgoingBody;
 use hyper::{HeaderMap, Response, StatusCode, header::ACCEPT};
 use tokio::{
     sync::mpsc,
@@ -38,30 +38,30 @@ pub async fn respond(
     headers: &HeaderMap,
     answer: Option<Answer>,
     (sink, mut related): (Sink, mpsc::Receiver<Cleared>),
-) -> Response<Outflow> {
+) -> Response<OutgoingBody> {
     let is_stateless = session.downstream.era == Era::Stateless;
     let Some(mut answer) = answer else {
-        return Outflow::accepted();
+        return OutgoingBody::accepted();
     };
     let hangup = Hangup(is_stateless.then(|| answer.abort_handle()));
-    let accept = headers.get(ACCEPT).and_then(|it| it.to_str().ok());
+    let accept = headers.get(ACCEPT).and_then(|header| header.to_str().ok());
     let accept = accept.unwrap_or("*/*").to_ascii_lowercase();
     let takes_stream = accept.contains("text/event-stream") || accept.contains("*/*");
     if !takes_stream {
         related.close();
     }
     let mut first = None;
-    let patience = if is_stateless { KEEP_ALIVE } else { PROMPT };
+    let time_limit = if is_stateless { KEEP_ALIVE } else { PROMPT };
     if is_stateless || !accept.starts_with("text/event-stream") {
         tokio::select! {
             biased;
             Some(message) = related.recv() => first = Some(message),
             reply = &mut answer => return match reply.ok().flatten() {
-                Some(reply) => Outflow::json(status_of(&reply, is_stateless), reply),
-                None if takes_stream => Outflow::event_stream().1,
-                None => Outflow::accepted(),
+                Some(reply) => OutgoingBody::json(status_of(&reply, is_stateless), reply),
+                None if takes_stream => OutgoingBody::event_stream().1,
+                None => OutgoingBody::accepted(),
             },
-            () = sleep(patience), if takes_stream => {}
+            () = sleep(time_limit), if takes_stream => {}
         }
     }
     if is_stateless {
@@ -88,19 +88,19 @@ fn stream_once(
     mut related: mpsc::Receiver<Cleared>,
     mut answer: Answer,
     hangup: Hangup,
-) -> Response<Outflow> {
-    let (outlet, response) = Outflow::event_stream();
+) -> Response<OutgoingBody> {
+    let (sender, response) = OutgoingBody::event_stream();
     spawn_local(async move {
         let _hangup = hangup;
         let mut event = first.map_or_else(keep_alive, |message| message.to_event());
-        while outlet.send(Ok(event)).await.is_ok() {
+        while sender.send(Ok(event)).await.is_ok() {
             event = tokio::select! {
                 biased;
-                () = outlet.closed() => return,
+                () = sender.closed() => return,
                 Some(message) = related.recv() => message.to_event(),
                 reply = &mut answer => {
                     if let Ok(Some(reply)) = reply {
-                        let _ = outlet.send(Ok(reply.to_event())).await;
+                        let _ = sender.send(Ok(reply.to_event())).await;
                     }
                     return;
                 }
@@ -117,7 +117,7 @@ fn status_of(reply: &Cleared, is_stateless: bool) -> StatusCode {
     let reply = may_be_error
         .then(|| Object::parse(reply.as_bytes()))
         .flatten();
-    match reply.and_then(|it| it.object("error").read("code")) {
+    match reply.and_then(|reply| reply.object("error").read("code")) {
         Some(METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(HEADER_MISMATCH | MISSING_CAPABILITY | UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
         _ => StatusCode::OK,

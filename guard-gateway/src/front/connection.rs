@@ -18,13 +18,13 @@ use tokio::{
 };
 
 use super::{
-    Door, TICK,
+    FrontState, TICK,
     credentials::Grant,
     pace::{Overdue, Pace, Paced, Phase},
     peer::Peer,
+    permits::{CallerPermit, TableEntry},
     refusal::Reason,
     request,
-    seats::{Place, Seat},
     socket::Stream,
 };
 use crate::caller::Caller;
@@ -35,14 +35,14 @@ const LINGER: Duration = Duration::from_secs(2);
 const LINGER_BYTES: u64 = 2 * guard_engine::MAX_FRAME_BYTES as u64;
 
 pub struct Connection {
-    pub door: Rc<Door>,
+    pub front: Rc<FrontState>,
     pub peer: Peer,
     /// A local peer's account, looked up once.
     pub account: OnceCell<Caller>,
-    place: Place,
+    entry: TableEntry,
     pace: Rc<Pace>,
     /// That of the request being answered.
-    admitted: RefCell<Option<(Grant, Seat)>>,
+    admitted: RefCell<Option<(Grant, CallerPermit)>>,
 }
 
 /// Lasts from a request's head to the end of its response.
@@ -51,45 +51,46 @@ struct Answering(Rc<Connection>);
 impl Drop for Answering {
     fn drop(&mut self) {
         self.0.pace.phase.set(Phase::Idle(Instant::now()));
-        self.0.place.visitor.is_served.set(false);
+        self.0.entry.state.is_served.set(false);
         self.0.admitted.take();
     }
 }
 
 /// The work of serving a connection, if there is room for it.
 pub fn admit(
-    door: &Rc<Door>,
+    front: &Rc<FrontState>,
     stream: Box<dyn Stream>,
     peer: Peer,
 ) -> Option<impl Future<Output = ()> + use<>> {
-    let limits = door.settings().access.limits;
-    let seat = door.sources.take(&peer.source(), limits.per_caller);
-    let room = seat.and_then(|seat| Some((seat, door.lobby.enter(limits.connections)?)));
-    let Some((seat, place)) = room else {
-        door.refusals.note(Reason::Connections, peer, None);
+    let limits = front.settings().access.limits;
+    let permit = front.sources.take(&peer.source(), limits.per_caller);
+    let room =
+        permit.and_then(|permit| Some((permit, front.connections.enter(limits.connections)?)));
+    let Some((permit, entry)) = room else {
+        front.refusals.note(Reason::Connections, peer, None);
         return None;
     };
     let connection = Rc::new(Connection {
-        door: Rc::clone(door),
+        front: Rc::clone(front),
         peer,
         account: OnceCell::new(),
-        place,
+        entry,
         pace: Pace::new(),
         admitted: RefCell::default(),
     });
     Some(async move {
         let cut = tokio::select! {
             biased;
-            () = connection.place.visitor.evicted.notified() => Some(Reason::Connections),
+            () = connection.entry.state.evicted.notified() => Some(Reason::Connections),
             result = connection.serve(stream) => result.err(),
             // Noted before the request is dropped, while its user is still known.
-            () = async { connection.watch().await.into_iter().for_each(|it| connection.note(it)) } => None,
+            () = async { connection.watch().await.into_iter().for_each(|reason| connection.note(reason)) } => None,
         };
         if let Some(reason) = cut {
             connection.note(reason);
         }
         connection.admitted.take();
-        drop(seat);
+        drop(permit);
     })
 }
 
@@ -97,18 +98,18 @@ impl Connection {
     pub fn note(&self, reason: Reason) {
         let admitted = self.admitted.borrow();
         let user = admitted.as_ref().map(|(grant, _)| &*grant.caller.user);
-        self.door.refusals.note(reason, self.peer, user);
+        self.front.refusals.note(reason, self.peer, user);
     }
 
-    pub fn let_in(&self, grant: Grant, seat: Seat) {
-        self.place.visitor.is_known.set(true);
-        self.place.visitor.is_served.set(true);
-        self.admitted.replace(Some((grant, seat)));
+    pub fn note_admitted(&self, grant: Grant, permit: CallerPermit) {
+        self.entry.state.is_known.set(true);
+        self.entry.state.is_served.set(true);
+        self.admitted.replace(Some((grant, permit)));
     }
 
     async fn serve(self: &Rc<Self>, mut stream: Box<dyn Stream>) -> Result<(), Reason> {
         stream = Box::new(Paced(stream, Rc::clone(&self.pace)));
-        if let Some(tls) = &self.door.tls {
+        if let Some(tls) = &self.front.tls {
             stream = match tls.acceptor().accept(stream).await {
                 Ok(stream) => Box::new(stream),
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
@@ -153,14 +154,14 @@ impl Connection {
     async fn watch(&self) -> Option<Reason> {
         loop {
             time::sleep(TICK).await;
-            let settings = self.door.settings();
+            let settings = self.front.settings();
             match self.pace.overdue(&settings.access.limits) {
                 Some(Overdue::Idle) => return None,
                 Some(Overdue::Slow) => return Some(Reason::Slow),
                 None => {}
             }
             if let Some((grant, _)) = &*self.admitted.borrow()
-                && !self.door.upholds(grant, &settings.access)
+                && !self.front.is_still_valid(grant, &settings.access)
             {
                 return Some(Reason::Lapsed);
             }

@@ -6,7 +6,9 @@ use guard_host::{clock::unix_ms, identity::Identity};
 use hyper::{HeaderMap, header::AUTHORIZATION};
 use nix::unistd::Pid;
 
-use super::{Door, connection::Connection, peer::Peer, refusal::Reason, socket::Reach, token};
+use super::{
+    FrontState, connection::Connection, peer::Peer, refusal::Reason, socket::Reach, token,
+};
 use crate::caller::Caller;
 
 /// A caller, and what has to stay true for its request to go on.
@@ -36,7 +38,7 @@ pub async fn authenticate(
     match (find_key(keys.unwrap_or_default(), bearer), &access.oauth) {
         (Some(key), _) => by_key(key),
         (None, Some(oauth)) if keys.is_none() || bearer.contains('.') => {
-            token::verify(bearer, oauth, &connection.door.issuer(oauth)).await
+            token::verify(bearer, oauth, &connection.front.issuer(oauth)).await
         }
         (None, _) => Err(Reason::UnknownKey),
     }
@@ -79,8 +81,9 @@ fn by_key(key: &ApiKey) -> Result<Grant, Reason> {
 }
 
 async fn by_account(connection: &Connection, access: &GatewayAccess) -> Result<Grant, Reason> {
-    let door = &connection.door;
-    if door.reach == Reach::Network || (door.is_restricted.get() && access.local_callers.is_none())
+    let front = &connection.front;
+    if front.reach == Reach::Network
+        || (front.is_restricted.get() && access.local_callers.is_none())
     {
         return Err(Reason::Missing);
     }
@@ -89,7 +92,7 @@ async fn by_account(connection: &Connection, access: &GatewayAccess) -> Result<G
             let account = connection.account.get_or_try_init(|| account(uid, pid));
             account.await?.clone()
         }
-        Peer::Nameless => Caller {
+        Peer::Anonymous => Caller {
             key: "anonymous".into(),
             user: "anonymous".into(),
             groups: Vec::new(),
@@ -103,11 +106,13 @@ async fn by_account(connection: &Connection, access: &GatewayAccess) -> Result<G
         basis: Basis::Account,
         until: None,
     };
-    match door.upholds(&grant, access) {
-        true => Ok(grant),
+    if front.is_still_valid(&grant, access) {
+        Ok(grant)
+    } else if access.takes_bearers() {
         // A client looks for credentials only after a 401.
-        false if access.takes_bearers() => Err(Reason::Missing),
-        false => Err(Reason::Account),
+        Err(Reason::Missing)
+    } else {
+        Err(Reason::Account)
     }
 }
 
@@ -128,14 +133,14 @@ fn has_passed(moment: Option<u64>) -> bool {
     moment.is_some_and(|moment| moment <= unix_ms() / 1000)
 }
 
-impl Door {
+impl FrontState {
     /// Whether a grant still stands under today's policy.
-    pub(super) fn upholds(&self, grant: &Grant, access: &GatewayAccess) -> bool {
+    pub(super) fn is_still_valid(&self, grant: &Grant, access: &GatewayAccess) -> bool {
         let Caller {
             user, groups, uid, ..
         } = &grant.caller;
         let is_listed = match (&grant.basis, &access.local_callers) {
-            (Basis::Key(key), _) => access.api_keys.iter().flatten().any(|it| it == key),
+            (Basis::Key(key), _) => access.api_keys.iter().flatten().any(|listed| listed == key),
             (Basis::Token(oauth), _) => access.oauth.as_ref() == Some(oauth),
             (Basis::Account, Some(listed)) => uid.is_some() && listed.admit(user, groups),
             (Basis::Account, None) => !self.is_restricted.get(),

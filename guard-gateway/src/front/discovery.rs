@@ -1,7 +1,7 @@
 //! Tells a client where to get a token: RFC 9728's metadata, and the challenge that points to it.
 
 use guard_engine::{Cleared, GatewayAccess, OAuth, Unjudged};
-use guard_worker::http::Outflow;
+use guard_worker::http::OutgoingBody;
 use hyper::{Response, StatusCode, header::HeaderValue};
 use reqwest::Url;
 use serde_json::{Map, json};
@@ -11,7 +11,7 @@ use super::refusal::Reason;
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
 /// `reached` is the endpoint's URL as the request spelled it.
-pub fn metadata(oauth: &OAuth, reached: &str) -> Response<Outflow> {
+pub fn metadata(oauth: &OAuth, reached: &str) -> Response<OutgoingBody> {
     let mut fields = Map::new();
     let mut add = |name: &str, value| fields.insert(name.into(), value);
     add(
@@ -24,7 +24,7 @@ pub fn metadata(oauth: &OAuth, reached: &str) -> Response<Outflow> {
         add("scopes_supported", json!(oauth.scopes));
     }
     let document = Cleared::unjudged(json!(fields).to_string(), Unjudged::NotMcp);
-    Outflow::json(StatusCode::OK, document)
+    OutgoingBody::json(StatusCode::OK, document)
 }
 
 /// The `WWW-Authenticate` header, if other credentials could help.

@@ -11,13 +11,13 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use guard_engine::{OAuth, printable};
 use guard_host::policy_file::fetch::fetch;
-use guard_worker::session::Shared;
+use guard_worker::session::SharedState;
 use jsonwebtoken::{AlgorithmFamily, DecodingKey};
 use reqwest::Url;
 use serde_json::Value;
 use tokio::sync::{Mutex, oneshot};
 
-use super::Door;
+use super::FrontState;
 
 /// A key that the issuer has withdrawn works for this long at most, while it can be reached.
 const FRESH: Duration = Duration::from_secs(5 * 60);
@@ -38,7 +38,7 @@ pub struct Issuer {
 }
 
 struct Cache {
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
     source: (String, Option<Url>),
     keys: RefCell<Option<(Instant, Rc<[Key]>)>>,
     tried: Cell<Option<Instant>>,
@@ -46,15 +46,15 @@ struct Cache {
     fetching: Arc<Mutex<()>>,
 }
 
-impl Door {
+impl FrontState {
     /// Keys outlive a reload that leaves their source as it was.
     pub(super) fn issuer(&self, oauth: &OAuth) -> Rc<Issuer> {
         let mut kept = self.issuer.borrow_mut();
-        if let Some(issuer) = kept.as_ref().filter(|it| it.oauth == *oauth) {
+        if let Some(issuer) = kept.as_ref().filter(|issuer| issuer.oauth == *oauth) {
             return Rc::clone(issuer);
         }
         let source = (oauth.issuer.clone(), oauth.jwks_url.clone());
-        let cache = match kept.as_ref().filter(|it| it.cache.source == source) {
+        let cache = match kept.as_ref().filter(|issuer| issuer.cache.source == source) {
             Some(issuer) => Rc::clone(&issuer.cache),
             None => Rc::new(Cache {
                 shared: Rc::clone(&self.shared),
@@ -189,8 +189,8 @@ fn signing_key(jwk: &Value) -> Option<Key> {
     let public = DecodingKey::from_jwk(&serde_json::from_value(jwk.clone()).ok()?).ok()?;
     let operations = jwk.get("key_ops").and_then(Value::as_array);
     let is_fit = public.family() != AlgorithmFamily::Hmac
-        && text("use").is_none_or(|it| it == "sig")
-        && operations.is_none_or(|all| all.iter().any(|it| it == "verify"));
+        && text("use").is_none_or(|purpose| purpose == "sig")
+        && operations.is_none_or(|all| all.iter().any(|operation| operation == "verify"));
     is_fit.then(|| Key {
         id: text("kid").map(String::from),
         algorithm: text("alg").map(String::from),

@@ -7,9 +7,9 @@ mod issuer;
 mod origin;
 mod pace;
 mod peer;
+mod permits;
 mod refusal;
 mod request;
-mod seats;
 mod socket;
 mod tls;
 mod token;
@@ -25,11 +25,11 @@ use std::{
 use anyhow::ensure;
 use bytes::Bytes;
 use guard_engine::Gateway;
-use guard_worker::{http::Outflow, session::Shared};
+use guard_worker::{http::OutgoingBody, session::SharedState};
 use hyper::{Response, http::request::Parts};
 use issuer::Issuer;
+use permits::{CallerPermits, ConnectionTable};
 use refusal::Refusals;
-use seats::{Lobby, Seats};
 pub use socket::Listener;
 use socket::{Reach, Socket};
 use tls::Tls;
@@ -43,7 +43,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Answers a request for `/mcp`. Its body is whole and decoded, and its credentials are removed.
 pub type Handler =
-    Rc<dyn Fn(Caller, Parts, Bytes) -> Pin<Box<dyn Future<Output = Response<Outflow>>>>>;
+    Rc<dyn Fn(Caller, Parts, Bytes) -> Pin<Box<dyn Future<Output = Response<OutgoingBody>>>>>;
 
 pub struct Front {
     socket: Socket,
@@ -52,8 +52,8 @@ pub struct Front {
 }
 
 /// What all connections share.
-struct Door {
-    shared: Rc<Shared>,
+struct FrontState {
+    shared: Rc<SharedState>,
     handler: Handler,
     reach: Reach,
     tls: Option<Tls>,
@@ -62,15 +62,15 @@ struct Door {
     is_restricted: Cell<bool>,
     issuer: RefCell<Option<Rc<Issuer>>>,
     refusals: Refusals,
-    lobby: Lobby,
-    sources: Seats,
-    callers: Seats,
+    connections: ConnectionTable,
+    sources: CallerPermits,
+    callers: CallerPermits,
     /// One body is inflated at a time, which bounds what small requests can cost.
     inflating: Arc<Semaphore>,
 }
 
 /// Writes the last summary of refusals while receipts are still taken.
-struct Closing(Rc<Door>);
+struct Closing(Rc<FrontState>);
 
 impl Drop for Closing {
     fn drop(&mut self) {
@@ -80,7 +80,7 @@ impl Drop for Closing {
 
 impl Front {
     /// Binds `--listen`, and logs `listening on http://ADDR/mcp`.
-    pub fn bind(address: &str, shared: &Shared) -> anyhow::Result<Self> {
+    pub fn bind(address: &str, shared: &SharedState) -> anyhow::Result<Self> {
         let settings = settings(shared);
         let access = &settings.access;
         let tls = access.tls.as_ref().map(Tls::load).transpose()?;
@@ -105,9 +105,9 @@ impl Front {
     }
 
     /// Serves until it is dropped.
-    pub async fn serve(self, shared: Rc<Shared>, handler: Handler) -> anyhow::Result<()> {
+    pub async fn serve(self, shared: Rc<SharedState>, handler: Handler) -> anyhow::Result<()> {
         let listener = self.socket.listener()?;
-        let Closing(door) = &Closing(Rc::new(Door {
+        let Closing(front) = &Closing(Rc::new(FrontState {
             refusals: Refusals::new(Rc::clone(&shared)),
             shared,
             handler,
@@ -116,22 +116,23 @@ impl Front {
             has_stale_tls: Cell::new(false),
             is_restricted: Cell::new(self.is_restricted),
             issuer: RefCell::default(),
-            lobby: Lobby::default(),
-            sources: Seats::default(),
-            callers: Seats::default(),
+            connections: ConnectionTable::default(),
+            sources: CallerPermits::default(),
+            callers: CallerPermits::default(),
             inflating: Arc::new(Semaphore::new(1)),
         }));
-        let (mut connections, mut ticks) = (JoinSet::new(), time::interval(TICK));
-        let gauge = &door.shared.metrics.gateway_connections;
+        let mut connections = JoinSet::new();
+        let mut ticks = time::interval(TICK);
+        let gauge = &front.shared.metrics.gateway_connections;
         loop {
             (gauge.with_label_values::<&str>(&[])).set(connections.len() as i64);
             tokio::select! {
                 biased;
                 Some(_) = connections.join_next() => {}
-                _ = ticks.tick() => door.keep_up(),
+                _ = ticks.tick() => front.tick(),
                 accepted = listener.accept() => match accepted {
                     Ok((stream, peer)) => {
-                        if let Some(served) = connection::admit(door, stream, peer) {
+                        if let Some(served) = connection::admit(front, stream, peer) {
                             connections.spawn_local(served);
                         }
                         // A flood of connections must leave those that are open their turn.
@@ -144,14 +145,14 @@ impl Front {
     }
 }
 
-impl Door {
+impl FrontState {
     fn settings(&self) -> Arc<Gateway> {
         let settings = settings(&self.shared);
         (self.is_restricted).update(|was| was || is_restricted(&settings));
         settings
     }
 
-    fn keep_up(&self) {
+    fn tick(&self) {
         let access = &self.settings().access;
         if let Some((tls, files)) = self.tls.as_ref().zip(access.tls.as_ref()) {
             tls.renew(files);
@@ -163,11 +164,11 @@ impl Door {
         if let Some(oauth) = &access.oauth {
             self.issuer(oauth).keep_fresh();
         }
-        self.refusals.keep_up();
+        self.refusals.tick();
     }
 }
 
-fn settings(shared: &Shared) -> Arc<Gateway> {
+fn settings(shared: &SharedState) -> Arc<Gateway> {
     shared.policy().gateway().cloned().unwrap_or_default()
 }
 

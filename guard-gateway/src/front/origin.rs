@@ -28,7 +28,12 @@ pub fn check_host(head: &Parts, access: &GatewayAccess, reach: Reach) -> Result<
         return Ok(Authority::from_static("localhost"));
     }
     let sent = Authority::try_from(value.as_bytes()).map_err(|_| Reason::Host)?;
-    if sent.as_str().contains('@') || head.uri.authority().is_some_and(|it| *it != sent) {
+    if sent.as_str().contains('@')
+        || head
+            .uri
+            .authority()
+            .is_some_and(|authority| *authority != sent)
+    {
         return Err(Reason::Host);
     }
     let host = sent.host().trim_end_matches('.').to_ascii_lowercase();
@@ -43,8 +48,13 @@ pub fn check_host(head: &Parts, access: &GatewayAccess, reach: Reach) -> Result<
         (pattern.strip_prefix('*')).map_or(*pattern == host, |ending| host.ends_with(ending))
     });
     let is_resource = || {
-        let resource = access.oauth.as_ref().and_then(|it| it.resource.as_deref());
-        resource.is_some_and(|it| Url::parse(it).is_ok_and(|url| url.host_str() == Some(&host)))
+        let resource = access
+            .oauth
+            .as_ref()
+            .and_then(|oauth| oauth.resource.as_deref());
+        resource.is_some_and(|resource| {
+            Url::parse(resource).is_ok_and(|url| url.host_str() == Some(&host))
+        })
     };
     (is_own || is_listed || is_resource())
         .then_some(sent)
@@ -69,7 +79,9 @@ pub fn check_origin(
             .then(|| Some(value.clone()))
             .ok_or(Reason::Origin);
     }
-    let is_same = origin.split_once("://").is_some_and(|(_, it)| host == it);
+    let is_same = origin
+        .split_once("://")
+        .is_some_and(|(_, authority)| host == authority);
     let is_local = Url::parse(&origin).is_ok_and(|url| OAuth::is_on_loopback(&url));
     (is_same || is_local).then_some(None).ok_or(Reason::Origin)
 }

@@ -46,9 +46,10 @@ impl Pace {
         match (self.phase.get(), self.blocked_since.get()) {
             (_, Some(since)) => (since.elapsed() > limits.idle_time).then_some(Overdue::Slow),
             (Phase::Head(since), _) if since.elapsed() > limits.header_time => {
-                Some(match self.has_spoken.get() {
-                    true => Overdue::Slow,
-                    false => Overdue::Idle,
+                Some(if self.has_spoken.get() {
+                    Overdue::Slow
+                } else {
+                    Overdue::Idle
                 })
             }
             (Phase::Idle(since), _) if since.elapsed() > limits.idle_time => Some(Overdue::Idle),

@@ -16,7 +16,7 @@ pub enum Peer {
         pid: Option<i32>,
     },
     /// On loopback, under a kernel that does not say whose any socket is.
-    Nameless,
+    Anonymous,
     Address(IpAddr),
 }
 
@@ -35,7 +35,7 @@ impl fmt::Display for Peer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Local { uid, .. } => write!(out, "uid {uid}"),
-            Self::Nameless => out.write_str("loopback"),
+            Self::Anonymous => out.write_str("loopback"),
             Self::Address(address) => address.fmt(out),
         }
     }
@@ -43,13 +43,13 @@ impl fmt::Display for Peer {
 
 /// How the owner of a TCP socket can be found here.
 #[derive(Clone, Copy)]
-pub enum Owners {
+pub enum OwnerLookup {
     Netlink,
     Procfs,
     Hidden,
 }
 
-impl Owners {
+impl OwnerLookup {
     /// Chooses the first way that finds the gateway's own listener.
     pub fn probe(listener: SocketAddr) -> Self {
         let nobody = match listener {
@@ -67,10 +67,11 @@ impl Owners {
     }
 
     pub fn peer(self, caller: SocketAddr, gateway: SocketAddr) -> Peer {
-        let (caller, gateway) = (plain(caller), plain(gateway));
+        let caller = plain(caller);
+        let gateway = plain(gateway);
         match self {
             _ if !is_loopback(caller) => Peer::Address(caller.ip()),
-            Self::Hidden => Peer::Nameless,
+            Self::Hidden => Peer::Anonymous,
             _ => match self.owner(caller, gateway) {
                 Some(uid) => Peer::Local { uid, pid: None },
                 None => Peer::Address(caller.ip()),
@@ -98,7 +99,7 @@ mod tests {
     fn an_open_socket_has_an_owner_and_a_closed_one_is_not_roots() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let gateway = listener.local_addr().unwrap();
-        for way in [Owners::probe(gateway), Owners::Procfs] {
+        for way in [OwnerLookup::probe(gateway), OwnerLookup::Procfs] {
             let client = TcpStream::connect(gateway).unwrap();
             let (_served, caller) = listener.accept().unwrap();
             let uid = nix::unistd::geteuid().as_raw();

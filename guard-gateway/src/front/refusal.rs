@@ -9,7 +9,7 @@ use std::{
 
 use guard_engine::{printable, receipt::Event};
 use guard_host::receipts::note;
-use guard_worker::session::Shared;
+use guard_worker::session::SharedState;
 use hyper::StatusCode;
 
 use super::peer::Peer;
@@ -79,13 +79,13 @@ struct Tally {
 }
 
 pub struct Refusals {
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
     tallies: RefCell<BTreeMap<Reason, Tally>>,
     summarised: Cell<Instant>,
 }
 
 impl Refusals {
-    pub fn new(shared: Rc<Shared>) -> Self {
+    pub fn new(shared: Rc<SharedState>) -> Self {
         Self {
             shared,
             tallies: RefCell::default(),
@@ -112,7 +112,7 @@ impl Refusals {
         self.record(reason, user, &words);
     }
 
-    pub fn keep_up(&self) {
+    pub fn tick(&self) {
         if self.summarised.get().elapsed() >= PERIOD {
             self.summarise();
         }

@@ -8,7 +8,7 @@ use guard_engine::{
     http::{Unreadable, decode},
     mcp::error::INVALID_REQUEST,
 };
-use guard_worker::http::{Inflow, Outflow, ReadError};
+use guard_worker::http::{BodyReader, OutgoingBody, ReadError};
 use hyper::{
     HeaderMap, Method, Request, Response, StatusCode, body::Incoming, header, header::HeaderValue,
     http::request::Parts,
@@ -16,7 +16,7 @@ use hyper::{
 use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{
-    Door,
+    FrontState,
     connection::Connection,
     credentials::{Basis, authenticate},
     discovery,
@@ -28,18 +28,19 @@ use super::{
 /// Tokens are short-lived, so a call that began in time has this many seconds more to end.
 const CALL_GRACE: u64 = 10 * 60;
 
-pub async fn answer(connection: &Connection, request: Request<Incoming>) -> Response<Outflow> {
-    let (door, (head, body)) = (&connection.door, request.into_parts());
-    let access = &door.settings().access;
+pub async fn answer(connection: &Connection, request: Request<Incoming>) -> Response<OutgoingBody> {
+    let front = &connection.front;
+    let (head, body) = request.into_parts();
+    let access = &front.settings().access;
     let checked = check_framing(&head.headers).and_then(|()| {
-        let host = origin::check_host(&head, access, door.reach)?;
+        let host = origin::check_host(&head, access, front.reach)?;
         Ok((origin::check_origin(&head, access, &host)?, host))
     });
     let (page, host) = match checked {
         Ok(checked) => checked,
         Err(reason) => return refuse(connection, reason),
     };
-    let scheme = if door.tls.is_some() { "https" } else { "http" };
+    let scheme = if front.tls.is_some() { "https" } else { "http" };
     let reached = format!("{scheme}://{host}/mcp");
     let asked = head
         .headers
@@ -52,7 +53,8 @@ pub async fn answer(connection: &Connection, request: Request<Incoming>) -> Resp
             Err(reason) => {
                 let mut response = refuse(connection, reason);
                 let challenge = discovery::challenge(reason, access, &reached);
-                (response.headers_mut()).extend(challenge.map(|it| (header::WWW_AUTHENTICATE, it)));
+                (response.headers_mut())
+                    .extend(challenge.map(|value| (header::WWW_AUTHENTICATE, value)));
                 response
             }
         },
@@ -72,20 +74,21 @@ async fn call(
     access: &GatewayAccess,
     mut head: Parts,
     body: Incoming,
-) -> Result<Response<Outflow>, Reason> {
-    let (door, limits) = (&connection.door, &access.limits);
+) -> Result<Response<OutgoingBody>, Reason> {
+    let front = &connection.front;
+    let limits = &access.limits;
     let mut grant = authenticate(connection, access, &head.headers).await?;
     if head.method == Method::POST && matches!(grant.basis, Basis::Token(_)) {
         grant.until = grant.until.map(|until| until.saturating_add(CALL_GRACE));
     }
     let caller = grant.caller.clone();
-    let seat = (door.callers.take(&caller.key, limits.per_caller)).ok_or(Reason::Busy)?;
-    let mut inflow = Inflow::new(body, &seat.allowance, limits.body_time);
-    let mut inflated = seat.allowance.share();
-    connection.let_in(grant, seat);
-    let sent = timeout(limits.body_time, inflow.read_all(limits.body_bytes)).await;
+    let permit = (front.callers.take(&caller.key, limits.per_caller)).ok_or(Reason::Busy)?;
+    let mut reader = BodyReader::new(body, &permit.quota, limits.body_time);
+    let mut inflated = permit.quota.reserve();
+    connection.note_admitted(grant, permit);
+    let sent = timeout(limits.body_time, reader.read_all(limits.body_bytes)).await;
     let sent = sent.map_err(|_| Reason::Slow)??;
-    let plain = plain(door, limits, &head.headers, sent.clone()).await?;
+    let plain = plain(front, limits, &head.headers, sent.clone()).await?;
     inflated.resize(plain.len().saturating_sub(sent.len()))?;
     for name in [
         header::AUTHORIZATION,
@@ -100,7 +103,7 @@ async fn call(
     }
     // A client may put its token in the query too.
     head.uri = hyper::Uri::from_static("/mcp");
-    Ok((door.handler)(caller, head, plain).await)
+    Ok((front.handler)(caller, head, plain).await)
 }
 
 /// hyper refuses lengths that disagree. Beside chunks it drops the length, and closes afterwards.
@@ -113,13 +116,13 @@ fn check_framing(headers: &HeaderMap) -> Result<(), Reason> {
 }
 
 async fn plain(
-    door: &Door,
+    front: &FrontState,
     limits: &GatewayLimits,
     headers: &HeaderMap,
     sent: Bytes,
 ) -> Result<Bytes, Reason> {
     let decoded = if headers.contains_key(header::CONTENT_ENCODING) {
-        let turn = Arc::clone(&door.inflating).acquire_owned().await;
+        let turn = Arc::clone(&front.inflating).acquire_owned().await;
         let headers = headers.clone();
         let inflating = spawn_blocking(move || (decode(&headers, &sent), turn));
         inflating.await.map_err(|_| Reason::Encoding)?.0
@@ -137,21 +140,21 @@ impl From<ReadError> for Reason {
     fn from(error: ReadError) -> Self {
         match error {
             ReadError::Oversize => Self::Oversize,
-            ReadError::Crowded => Self::Busy,
+            ReadError::OverQuota => Self::Busy,
             ReadError::Stalled => Self::Slow,
             ReadError::Broken => Self::Framing,
         }
     }
 }
 
-fn refuse(connection: &Connection, reason: Reason) -> Response<Outflow> {
+fn refuse(connection: &Connection, reason: Reason) -> Response<OutgoingBody> {
     connection.note(reason);
     closing(reason.status(), reason.words())
 }
 
 /// The body may be unread, and a stranger has no claim to keep a connection.
-fn closing(status: StatusCode, words: &str) -> Response<Outflow> {
-    let mut response = Outflow::error(status, INVALID_REQUEST, words);
+fn closing(status: StatusCode, words: &str) -> Response<OutgoingBody> {
+    let mut response = OutgoingBody::error(status, INVALID_REQUEST, words);
     (response.headers_mut()).insert(header::CONNECTION, HeaderValue::from_static("close"));
     response
 }

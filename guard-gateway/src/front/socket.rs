@@ -15,7 +15,7 @@ use tokio::{
     net::{TcpListener, UnixListener},
 };
 
-use super::peer::{Owners, Peer};
+use super::peer::{OwnerLookup, Peer};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
@@ -36,7 +36,7 @@ pub enum Socket {
 }
 
 pub enum Listener {
-    Tcp(TcpListener, Owners),
+    Tcp(TcpListener, OwnerLookup),
     Unix(UnixListener),
 }
 
@@ -85,7 +85,7 @@ impl Socket {
             Self::Tcp(listener, address) => {
                 listener.set_nonblocking(true)?;
                 let listener = TcpListener::from_std(listener.try_clone()?)?;
-                Listener::Tcp(listener, Owners::probe(*address))
+                Listener::Tcp(listener, OwnerLookup::probe(*address))
             }
             Self::Unix(listener, _) => {
                 listener.set_nonblocking(true)?;
@@ -118,7 +118,8 @@ impl Listener {
             Self::Unix(listener) => {
                 let (stream, _) = listener.accept().await?;
                 let peer = stream.peer_cred()?;
-                let (uid, pid) = (peer.uid(), peer.pid().filter(|pid| *pid > 0));
+                let uid = peer.uid();
+                let pid = peer.pid().filter(|pid| *pid > 0);
                 (Box::new(stream), Peer::Local { uid, pid })
             }
         })
@@ -133,7 +134,9 @@ fn bind_path(path: &Path) -> anyhow::Result<unix::UnixListener> {
     ensure!(!path.as_os_str().is_empty(), "the path is empty");
     if let Ok(found) = fs::symlink_metadata(path) {
         ensure!(found.file_type().is_socket(), "it exists, and is no socket");
-        let refusal = unix::UnixStream::connect(path).err().map(|it| it.kind());
+        let refusal = unix::UnixStream::connect(path)
+            .err()
+            .map(|error| error.kind());
         ensure!(
             refusal == Some(io::ErrorKind::ConnectionRefused),
             "it is in use"

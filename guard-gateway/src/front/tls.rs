@@ -74,7 +74,8 @@ impl Pem {
 
     /// A parser's error may quote the file, so it is not passed on.
     fn acceptor(&self, files: &TlsFiles) -> anyhow::Result<TlsAcceptor> {
-        let (chain_file, key_file) = (printable(&files.certificate), printable(&files.key));
+        let chain_file = printable(&files.certificate);
+        let key_file = printable(&files.key);
         let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&self.chain).collect();
         let chain = chain.ok().filter(|chain| !chain.is_empty());
         let chain = chain.with_context(|| format!("{chain_file} holds no PEM certificate"))?;

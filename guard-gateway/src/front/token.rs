@@ -68,11 +68,14 @@ fn signed_claims(
 ) -> Result<Value, Reason> {
     let fits = |key: &&Key| {
         (header.kid.is_none() || key.id.is_none() || key.id == header.kid)
-            && key.algorithm.as_ref().is_none_or(|it| *it == header.alg)
+            && key
+                .algorithm
+                .as_ref()
+                .is_none_or(|algorithm| *algorithm == header.alg)
             && rules
                 .algorithms
                 .iter()
-                .all(|it| it.family() == key.public.family())
+                .all(|algorithm| algorithm.family() == key.public.family())
     };
     for key in keys.iter().filter(fits) {
         let error = match jsonwebtoken::decode(token, &key.public, rules) {
@@ -95,26 +98,32 @@ fn signed_claims(
 fn grant(claims: &Value, oauth: &OAuth) -> Result<Grant, Reason> {
     let text = |name| {
         let text = claim(claims, name).and_then(Value::as_str);
-        text.filter(|it| !it.is_empty()).ok_or(Reason::Claims)
+        text.filter(|text| !text.is_empty()).ok_or(Reason::Claims)
     };
     // Some issuers let people type in any address.
     let is_unverified = claims
         .get("email_verified")
-        .is_some_and(|it| it == false || it == "false");
+        .is_some_and(|verified| verified == false || verified == "false");
     // A token that is bound to a key is not a bearer's, and that proof is not checked here.
     if (oauth.user_claim == "email" && is_unverified) || claims.get("cnf").is_some() {
         return Err(Reason::Claims);
     }
-    let (issuer, subject, user) = (text("iss")?, text("sub")?, text(&oauth.user_claim)?);
+    let issuer = text("iss")?;
+    let subject = text("sub")?;
+    let user = text(&oauth.user_claim)?;
     let scopes = [strings(claims.get("scope"))?, strings(claims.get("scp"))?].concat();
-    let scopes: Vec<_> = scopes.iter().flat_map(|it| it.split(' ')).collect();
-    if !oauth.scopes.iter().all(|it| scopes.contains(&it.as_str())) {
+    let scopes: Vec<_> = scopes.iter().flat_map(|list| list.split(' ')).collect();
+    if !oauth
+        .scopes
+        .iter()
+        .all(|scope| scopes.contains(&scope.as_str()))
+    {
         return Err(Reason::Scope);
     }
     // A role may exist to restrict, so groups that are kept elsewhere are not read as none.
     if claims
         .get("_claim_names")
-        .and_then(|it| it.get(&oauth.groups_claim))
+        .and_then(|names| names.get(&oauth.groups_claim))
         .is_some()
     {
         return Err(Reason::Claims);
@@ -156,6 +165,6 @@ fn strings(claim: Option<&Value>) -> Result<Vec<&str>, Reason> {
     };
     items
         .iter()
-        .map(|it| it.as_str().ok_or(Reason::Claims))
+        .map(|item| item.as_str().ok_or(Reason::Claims))
         .collect()
 }

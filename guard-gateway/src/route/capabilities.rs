@@ -14,34 +14,41 @@ const MAX_CAPABILITY_DEPTH: usize = 8;
 
 /// The result of `initialize` or `server/discover`.
 pub async fn introduce(session: &Rc<Session>) -> Object {
-    let (links, mut capabilities, mut instructions) =
-        (session.links().await, Object::default(), Vec::new());
-    for (leg, greeting) in links
+    let connections = session.connections().await;
+    let mut capabilities = Object::default();
+    let mut instructions = Vec::new();
+    for (upstream, server_hello) in connections
         .iter()
-        .filter_map(|(leg, link)| Some((leg, link.greeting.get()?)))
+        .filter_map(|(upstream, connection)| Some((upstream, connection.server_hello.get()?)))
     {
-        let mut offered = greeting.capabilities.clone();
-        if greeting.era != session.downstream.era {
+        let mut offered = server_hello.capabilities.clone();
+        if server_hello.era != session.downstream.era {
             // The two kinds of revision have different tasks, which are not translated.
             offered.remove("tasks");
             offered.remove("extensions");
         }
         unite(&mut capabilities, &offered, MAX_CAPABILITY_DEPTH);
-        instructions.extend(greeting.instructions.iter().map(
-            |text| match leg.upstream.is_prefixed {
-                true => format!(
+        instructions.extend(server_hello.instructions.iter().map(|text| {
+            if upstream.config.is_prefixed {
+                format!(
                     "# {0} (its tools and prompts start with {0}_)\n\n{text}",
-                    leg.upstream.name
-                ),
-                false => text.clone(),
-            },
-        ));
+                    upstream.config.name
+                )
+            } else {
+                text.clone()
+            }
+        }));
     }
     // What a missing upstream will offer is not known, and cannot be declared later.
-    let is_partial = links.len() < session.legs().iter().filter(|it| !it.is_denied).count();
+    let is_partial = connections.len()
+        < session
+            .upstreams()
+            .iter()
+            .filter(|upstream| !upstream.is_denied)
+            .count();
     for (kind, ..) in CHANGES {
         if kind == "tools" || is_partial || capabilities.has(kind) {
-            capabilities.edit(kind, |it| it.set("listChanged", "true"));
+            capabilities.edit(kind, |capability| capability.set("listChanged", "true"));
         }
     }
     let mut result = match session.downstream.hello.get("protocolVersion") {
@@ -59,7 +66,7 @@ pub async fn introduce(session: &Rc<Session>) -> Object {
 fn unite(all: &mut Object, more: &Object, depth: usize) {
     for (key, value) in more.members() {
         match Object::parse(value).filter(|_| all.has(key) && depth > 0) {
-            Some(inner) => all.edit(key, |it| unite(it, &inner, depth - 1)),
+            Some(inner) => all.edit(key, |united| unite(united, &inner, depth - 1)),
             None if value == "true" => all.set(key, value.clone()),
             None => all.set_default(key, value.clone()),
         }

@@ -9,43 +9,47 @@ use guard_engine::{
 
 use super::{parked::INPUT_KEY, session::Session};
 use crate::{
-    downstream::Audience,
+    downstream::Recipient,
     json::{Object, raw},
     protocol::{Replied, failure, message, result_of, success},
     upstream::{
-        Event, Flight, Leg, Link, answer_upstream, is_input,
+        RequestEvent, UpstreamConnection, UpstreamRequest, UpstreamSession, answer_upstream,
+        is_input,
         lists::{TOOLS, read_whole_list},
         lost,
     },
 };
 
 const MAX_ROUNDS: usize = 32;
-const MAX_TASK_AUDIENCES: usize = 1024;
+const MAX_TASK_RECIPIENTS: usize = 1024;
 
 pub async fn forward(
     session: &Rc<Session>,
-    leg: &Rc<Leg>,
+    upstream: &Rc<UpstreamSession>,
     request: Object,
-    audience: Audience,
+    recipient: Recipient,
 ) -> Replied {
-    let (link, method) = (
-        leg.link().await?,
-        request.text("method").unwrap_or_default(),
-    );
-    if method == "tools/call" && link.mirrors() && !leg.known.borrow().has_all_tools {
-        read_whole_list(leg, &TOOLS).await;
-        leg.known.borrow_mut().has_all_tools = true;
+    let connection = upstream.connection().await?;
+    let method = request.text("method").unwrap_or_default();
+    if method == "tools/call" && connection.mirrors() && !upstream.catalogue.borrow().has_all_tools
+    {
+        read_whole_list(upstream, &TOOLS).await;
+        upstream.catalogue.borrow_mut().has_all_tools = true;
     }
-    let request = leg.adapt(&link, request);
-    let reply = match (session.downstream.era, link.is_stateless()) {
-        (Era::Handshake, true) => call_in_rounds(session, leg, &link, request, audience).await,
-        (Era::Stateless, false) => call_or_resume(session, leg, &link, request, audience).await,
-        _ => call(session, leg, &link, request, audience).await,
+    let request = upstream.adapt(&connection, request);
+    let reply = match (session.downstream.era, connection.is_stateless()) {
+        (Era::Handshake, true) => {
+            call_in_rounds(session, upstream, &connection, request, recipient).await
+        }
+        (Era::Stateless, false) => {
+            call_or_resume(session, upstream, &connection, request, recipient).await
+        }
+        _ => call(session, upstream, &connection, request, recipient).await,
     };
-    let mut reply = reply.unwrap_or_else(|it| it);
+    let mut reply = reply.unwrap_or_else(|reply| reply);
     reply.edit("result", |result| {
-        leg.known.borrow_mut().note_links(result);
-        leg.expose_tasks(&method, result);
+        upstream.catalogue.borrow_mut().note_links(result);
+        upstream.expose_tasks(&method, result);
     });
     if session.downstream.era == Era::Stateless
         && reply.object("error").read("code") == Some(RESOURCE_NOT_FOUND)
@@ -57,40 +61,47 @@ pub async fn forward(
 
 async fn call(
     session: &Session,
-    leg: &Rc<Leg>,
-    link: &Rc<Link>,
+    upstream: &Rc<UpstreamSession>,
+    connection: &Rc<UpstreamConnection>,
     request: Object,
-    audience: Audience,
+    recipient: Recipient,
 ) -> Replied {
-    let progress_token = audience.progress_token.clone();
+    let progress_token = recipient.progress_token.clone();
     let makes_task = progress_token.is_some() && request.object("params").has("task");
-    let flight = Flight::launch(leg, link, request, Some(audience)).await?;
+    let in_flight = UpstreamRequest::start(upstream, connection, request, Some(recipient)).await?;
     if makes_task {
-        let audiences = &mut leg.known.borrow_mut().task_audiences;
-        audiences.insert(
-            flight.id,
-            Audience {
+        let recipients = &mut upstream.catalogue.borrow_mut().task_recipients;
+        recipients.insert(
+            in_flight.id,
+            Recipient {
                 progress_token,
-                ..session.downstream.audience()
+                ..session.downstream.recipient()
             },
         );
-        if audiences.len() > MAX_TASK_AUDIENCES {
-            audiences.pop_first();
+        if recipients.len() > MAX_TASK_RECIPIENTS {
+            recipients.pop_first();
         }
     }
-    Ok(flight.reply(leg.upstream.call_timeout).await)
+    Ok(in_flight.reply(upstream.config.call_timeout).await)
 }
 
 /// Turns each `input_required` result into requests to the caller, and retries with the answers.
 async fn call_in_rounds(
     session: &Session,
-    leg: &Rc<Leg>,
-    link: &Rc<Link>,
+    upstream: &Rc<UpstreamSession>,
+    connection: &Rc<UpstreamConnection>,
     mut request: Object,
-    audience: Audience,
+    recipient: Recipient,
 ) -> Replied {
     for _ in 0..MAX_ROUNDS {
-        let reply = call(session, leg, link, request.clone(), audience.clone()).await?;
+        let reply = call(
+            session,
+            upstream,
+            connection,
+            request.clone(),
+            recipient.clone(),
+        )
+        .await?;
         let result = reply.object("result");
         if result.text("resultType").as_deref() != Some("input_required") {
             return Ok(reply);
@@ -98,14 +109,14 @@ async fn call_in_rounds(
         let mut answers = Object::default();
         for (key, input) in result.object("inputRequests").members() {
             let input = Object::parse(input).unwrap_or_default();
-            let method = input.text("method").filter(|it| is_input(it));
-            let method = method.ok_or_else(|| lost(link, "it asked for an unknown input"))?;
+            let method = input.text("method").filter(|method| is_input(method));
+            let method = method.ok_or_else(|| lost(connection, "it asked for an unknown input"))?;
             let question = message(&method, input.object("params"));
             let answer = session
                 .server_requests
-                .ask(leg, link, question, &audience.sink)?
+                .ask(upstream, connection, question, &recipient.sink)?
                 .await;
-            let answer = answer.map_err(|_| lost(link, "its question was not answered"))?;
+            let answer = answer.map_err(|_| lost(connection, "its question was not answered"))?;
             answers.set(key, result_of(answer)?);
         }
         request.edit("params", |params| {
@@ -116,39 +127,39 @@ async fn call_in_rounds(
             }
         });
     }
-    Err(lost(link, "it kept asking for input"))
+    Err(lost(connection, "it kept asking for input"))
 }
 
 /// Turns each of the upstream's requests into an `input_required` result.
 async fn call_or_resume(
     session: &Session,
-    leg: &Rc<Leg>,
-    link: &Rc<Link>,
+    upstream: &Rc<UpstreamSession>,
+    connection: &Rc<UpstreamConnection>,
     request: Object,
-    audience: Audience,
+    recipient: Recipient,
 ) -> Replied {
     let params = request.object("params");
-    let mut flight = match params.text("requestState") {
-        None => Flight::launch(leg, link, request, Some(audience)).await?,
+    let mut in_flight = match params.text("requestState") {
+        None => UpstreamRequest::start(upstream, connection, request, Some(recipient)).await?,
         Some(state) => {
-            let (flight, question) = session
+            let (in_flight, question) = session
                 .parked
-                .take(&state, link)
+                .take(&state, connection)
                 .ok_or_else(|| failure(INVALID_PARAMS, "Invalid or expired requestState"))?;
             let Some(answer) = params.object("inputResponses").get_object(INPUT_KEY) else {
-                return session.parked.park(flight, question);
+                return session.parked.park(in_flight, question);
             };
-            flight.redirect(Some(audience));
-            answer_upstream(leg, link, &question, success(answer)).await;
-            flight
+            in_flight.redirect(Some(recipient));
+            answer_upstream(upstream, connection, &question, success(answer)).await;
+            in_flight
         }
     };
     loop {
-        match flight.next(leg.upstream.call_timeout).await {
-            Event::Reply(reply) => return Ok(reply),
-            Event::Lost(reason) => return Err(lost(link, &reason)),
-            Event::Question(question) => return session.parked.park(flight, question),
-            Event::Acknowledged => {}
+        match in_flight.next(upstream.config.call_timeout).await {
+            RequestEvent::Reply(reply) => return Ok(reply),
+            RequestEvent::Lost(reason) => return Err(lost(connection, &reason)),
+            RequestEvent::Question(question) => return session.parked.park(in_flight, question),
+            RequestEvent::Acknowledged => {}
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     protocol::{Replied, failure, success},
     task,
     upstream::{
-        Leg,
+        UpstreamSession,
         lists::{List, read_page},
         names,
     },
@@ -32,21 +32,22 @@ fn read_cursor(params: &Object) -> Replied<Option<Cursors>> {
     let decode = || {
         serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(params.text("cursor")?).ok()?).ok()
     };
-    let is_given = params.get("cursor").is_some_and(|it| it != "\"\"");
+    let is_given = params.get("cursor").is_some_and(|cursor| cursor != "\"\"");
     (is_given.then(|| decode().ok_or_else(|| failure(INVALID_PARAMS, "Invalid cursor"))))
         .transpose()
 }
 
 pub async fn merge_lists(session: &Rc<Session>, list: &'static List, request: Object) -> Replied {
-    let (legs, cursors) = (session.legs(), read_cursor(&request.object("params"))?);
-    let pages = legs.iter().filter_map(|leg| {
+    let upstreams = session.upstreams();
+    let cursors = read_cursor(&request.object("params"))?;
+    let pages = upstreams.iter().filter_map(|upstream| {
         let cursor = match &cursors {
-            Some(cursors) => Some(cursors.get(&leg.upstream.name)?.clone()),
+            Some(cursors) => Some(cursors.get(&upstream.config.name)?.clone()),
             None => None,
         };
-        let leg = Rc::clone(leg);
+        let upstream = Rc::clone(upstream);
         let request = request.clone();
-        Some(async move { Some((read_page(&leg, list, request, cursor).await?, leg)) })
+        Some(async move { Some((read_page(&upstream, list, request, cursor).await?, upstream)) })
     });
     let pages = Vec::from_iter(task::all(pages).await.into_iter().flatten());
     // A refusal is passed on if nothing else is to be had. An upstream that is lost is left out.
@@ -58,27 +59,29 @@ pub async fn merge_lists(session: &Rc<Session>, list: &'static List, request: Ob
     {
         return Err(reply.clone());
     }
-    let (mut items, mut next, mut seen) = (Vec::new(), Cursors::new(), HashSet::new());
+    let mut items = Vec::new();
+    let mut next = Cursors::new();
+    let mut seen = HashSet::new();
     let mut result = Object::default();
-    for (page, leg) in pages {
+    for (page, upstream) in pages {
         let Ok(mut page) = page else {
             log::warn!(
                 "upstream {} is left out of {}",
-                leg.upstream.name,
+                upstream.config.name,
                 list.method
             );
             continue;
         };
         next.extend(
             page.text("nextCursor")
-                .map(|it| (leg.upstream.name.clone(), it)),
+                .map(|cursor| (upstream.config.name.clone(), cursor)),
         );
         for item in page.list(list.items).iter().filter_map(Object::parse) {
-            let item = present(&legs, &leg, list, item);
-            let is_new = |it: &Object| seen.insert(it.text(list.key));
-            items.extend(item.filter(is_new).map(|it| it.to_bytes()));
+            let item = present(&upstreams, &upstream, list, item);
+            let is_new = |item: &Object| seen.insert(item.text(list.key));
+            items.extend(item.filter(is_new).map(|item| item.to_bytes()));
         }
-        if legs.len() == 1 {
+        if upstreams.len() == 1 {
             page.remove("nextCursor");
             result = page;
         }
@@ -93,23 +96,34 @@ pub async fn merge_lists(session: &Rc<Session>, list: &'static List, request: Ob
 }
 
 /// An item as the caller sees it, unless its name would lead to another upstream.
-fn present(legs: &[Rc<Leg>], leg: &Rc<Leg>, list: &List, mut item: Object) -> Option<Object> {
+fn present(
+    upstreams: &[Rc<UpstreamSession>],
+    upstream: &Rc<UpstreamSession>,
+    list: &List,
+    mut item: Object,
+) -> Option<Object> {
     let name = item.text(list.key)?;
     if list.capability == "resources" {
         return Some(item);
     }
-    let exposed = names::expose(&leg.upstream, &name);
-    let (owner, _) = names::resolve(legs, &exposed)?;
-    if !Rc::ptr_eq(&owner, leg) {
-        let (own, other) = (&leg.upstream.name, &owner.upstream.name);
+    let exposed = names::expose(&upstream.config, &name);
+    let (owner, _) = names::resolve(upstreams, &exposed)?;
+    if !Rc::ptr_eq(&owner, upstream) {
+        let own = &upstream.config.name;
+        let other = &owner.config.name;
         log::warn!(
             "hiding {} of upstream {own}: that name belongs to {other}",
             safe(&exposed)
         );
         return None;
     }
-    if leg.downstream.era == Era::Stateless && leg.link_now().is_some_and(|it| !it.is_stateless()) {
+    if upstream.downstream.era == Era::Stateless
+        && upstream
+            .connection_now()
+            .is_some_and(|connection| !connection.is_stateless())
+    {
         item.remove("execution");
     }
-    (list.capability != "tasks" || leg.owns_task(&name)).then(|| item.with(list.key, raw(exposed)))
+    (list.capability != "tasks" || upstream.owns_task(&name))
+        .then(|| item.with(list.key, raw(exposed)))
 }

@@ -9,14 +9,14 @@ use tokio::time::Instant;
 use crate::{
     json::{Object, raw},
     protocol::{Replied, failure, success},
-    upstream::{ANSWER_TIMEOUT, Flight, Link, MAX_QUESTIONS, random_token},
+    upstream::{ANSWER_TIMEOUT, MAX_QUESTIONS, UpstreamConnection, UpstreamRequest, random_token},
 };
 
 /// The question's key in `inputRequests`, and its answer's in `inputResponses`.
 pub const INPUT_KEY: &str = "input";
 
 struct Parked {
-    flight: Flight,
+    in_flight: UpstreamRequest,
     question: Object,
     since: Instant,
 }
@@ -27,7 +27,7 @@ pub struct ParkedCalls(RefCell<HashMap<String, Parked>>);
 
 impl ParkedCalls {
     /// Keeps the call, and gives the `input_required` reply that asks its question.
-    pub fn park(&self, flight: Flight, question: Object) -> Replied {
+    pub fn park(&self, in_flight: UpstreamRequest, question: Object) -> Replied {
         let state = random_token().filter(|_| self.0.borrow().len() < MAX_QUESTIONS);
         let state =
             state.ok_or_else(|| failure(INTERNAL_ERROR, "too many calls are waiting for input"))?;
@@ -38,12 +38,12 @@ impl ParkedCalls {
             .with("resultType", raw("input_required"))
             .with("inputRequests", Object::default().with(INPUT_KEY, input))
             .with("requestState", raw(&*state));
-        flight.redirect(None);
+        in_flight.redirect(None);
         let since = Instant::now();
         self.0.borrow_mut().insert(
             state,
             Parked {
-                flight,
+                in_flight,
                 question,
                 since,
             },
@@ -52,9 +52,14 @@ impl ParkedCalls {
     }
 
     /// The call and its question. A state is good once, and only for the upstream that asked.
-    pub fn take(&self, state: &str, link: &Rc<Link>) -> Option<(Flight, Object)> {
+    pub fn take(
+        &self,
+        state: &str,
+        connection: &Rc<UpstreamConnection>,
+    ) -> Option<(UpstreamRequest, Object)> {
         let parked = self.0.borrow_mut().remove(state)?;
-        Rc::ptr_eq(&parked.flight.link, link).then_some((parked.flight, parked.question))
+        Rc::ptr_eq(&parked.in_flight.connection, connection)
+            .then_some((parked.in_flight, parked.question))
     }
 
     pub fn expire(&self) {

@@ -14,28 +14,29 @@ use super::{
     subscriptions::{listen, subscribe, unsubscribe},
 };
 use crate::{
-    downstream::Audience,
+    downstream::Recipient,
     json::{Object, raw},
     protocol::{Replied, failure, severity, success, unknown_method},
     task,
-    upstream::{Leg, lists::LISTS, names, watches},
+    upstream::{UpstreamSession, lists::LISTS, names, watches},
 };
 
 pub async fn route(
     session: &Rc<Session>,
     method: &str,
     mut request: Object,
-    audience: Audience,
+    recipient: Recipient,
 ) -> Replied {
-    let (legs, mut params) = (session.legs(), request.object("params"));
+    let upstreams = session.upstreams();
+    let mut params = request.object("params");
     let shakes_hands = session.downstream.era == Era::Handshake;
     if !shakes_hands && matches!(method, "tasks/list" | "tasks/result") {
         return Err(unknown_method());
     }
-    if let Some(list) = LISTS.into_iter().find(|it| it.method == method) {
+    if let Some(list) = LISTS.into_iter().find(|list| list.method == method) {
         return merge_lists(session, list, request).await;
     }
-    let leg = match method {
+    let upstream = match method {
         "initialize" if shakes_hands => return Ok(success(introduce(session).await)),
         "server/discover" if !shakes_hands => return Ok(success(introduce(session).await)),
         "ping" if shakes_hands => return Ok(success(Object::default())),
@@ -43,7 +44,7 @@ pub async fn route(
         "resources/subscribe" if shakes_hands => return subscribe(session, &params).await,
         "resources/unsubscribe" if shakes_hands => return unsubscribe(session, &params).await,
         "subscriptions/listen" if !shakes_hands => {
-            return listen(session, &request, audience).await;
+            return listen(session, &request, recipient).await;
         }
         "initialize"
         | "server/discover"
@@ -52,46 +53,52 @@ pub async fn route(
         | "resources/subscribe"
         | "resources/unsubscribe"
         | "subscriptions/listen" => return Err(unknown_method()),
-        "tools/call" => owner_of_tool(session, &legs, &mut params)?,
-        "prompts/get" => unprefix(&legs, &mut params, "name", "prompt")?,
+        "tools/call" => owner_of_tool(session, &upstreams, &mut params)?,
+        "prompts/get" => unprefix(&upstreams, &mut params, "name", "prompt")?,
         "resources/read" => owner_of(session, &params).await?,
         "completion/complete" => {
             let mut reference = params.object("ref");
             if reference.text("type").as_deref() == Some("ref/prompt") {
-                let leg = unprefix(&legs, &mut reference, "name", "prompt")?;
+                let upstream = unprefix(&upstreams, &mut reference, "name", "prompt")?;
                 params.set("ref", reference);
-                leg
+                upstream
             } else {
                 owner_of(session, &reference).await?
             }
         }
         "tasks/get" | "tasks/result" | "tasks/cancel" | "tasks/update" => {
-            let leg = unprefix(&legs, &mut params, "taskId", "task")?;
-            let is_own = params.text("taskId").is_some_and(|id| leg.owns_task(&id));
+            let upstream = unprefix(&upstreams, &mut params, "taskId", "task")?;
+            let is_own = params
+                .text("taskId")
+                .is_some_and(|id| upstream.owns_task(&id));
             is_own
-                .then_some(leg)
+                .then_some(upstream)
                 .ok_or_else(|| failure(INVALID_PARAMS, "Unknown task"))?
         }
         _ => {
             // A lax server could take it for a method whose checks above it has missed.
-            let is_plain = method.bytes().all(|it| it.is_ascii_graphic());
+            let is_plain = method.bytes().all(|byte| byte.is_ascii_graphic());
             let is_routed = method.to_ascii_lowercase().starts_with("tasks/");
-            let leg = names::fallback(&legs)
+            let upstream = names::fallback(&upstreams)
                 .filter(|_| is_plain && !is_routed)
                 .ok_or_else(unknown_method)?;
-            return forward(session, leg, request, audience).await;
+            return forward(session, upstream, request, recipient).await;
         }
     };
-    leg.restore_tasks(&mut params);
+    upstream.restore_tasks(&mut params);
     request.set_object("params", params);
-    forward(session, &leg, request, audience).await
+    forward(session, &upstream, request, recipient).await
 }
 
 /// A call that no engine will see gets its receipt here.
-fn owner_of_tool(session: &Session, legs: &[Rc<Leg>], params: &mut Object) -> Replied<Rc<Leg>> {
-    let owner = unprefix(legs, params, "name", "tool");
+fn owner_of_tool(
+    session: &Session,
+    upstreams: &[Rc<UpstreamSession>],
+    params: &mut Object,
+) -> Replied<Rc<UpstreamSession>> {
+    let owner = unprefix(upstreams, params, "name", "tool");
     let (rule, server) = match &owner {
-        Ok(leg) if leg.is_denied => ("launch.deny", Some(leg.upstream.name.clone())),
+        Ok(upstream) if upstream.is_denied => ("launch.deny", Some(upstream.config.name.clone())),
         Ok(_) => return owner,
         Err(_) => ("gateway.unknown_tool", None),
     };
@@ -108,32 +115,41 @@ fn owner_of_tool(session: &Session, legs: &[Rc<Leg>], params: &mut Object) -> Re
 }
 
 async fn set_level(session: &Rc<Session>, params: &Object) -> Replied {
-    let level = params.text("level").filter(|it| severity(it).is_some());
+    let level = params
+        .text("level")
+        .filter(|level| severity(level).is_some());
     let level = level.ok_or_else(|| failure(INVALID_PARAMS, "Unknown log level"))?;
     session.downstream.log_level.replace(Some(level));
     task::all(
         session
-            .links()
+            .connections()
             .await
             .into_iter()
-            .map(|(leg, link)| async move { watches::pass_level_on(&leg, &link).await }),
+            .map(|(upstream, connection)| async move {
+                watches::pass_level_on(&upstream, &connection).await
+            }),
     )
     .await;
     Ok(success(Object::default()))
 }
 
 /// Gives `holder` the upstream's own name for a thing. The name need not be in any list.
-fn unprefix(legs: &[Rc<Leg>], holder: &mut Object, key: &str, kind: &str) -> Replied<Rc<Leg>> {
+fn unprefix(
+    upstreams: &[Rc<UpstreamSession>],
+    holder: &mut Object,
+    key: &str,
+    kind: &str,
+) -> Replied<Rc<UpstreamSession>> {
     let found = holder
         .text(key)
-        .and_then(|name| names::resolve(legs, &name));
+        .and_then(|name| names::resolve(upstreams, &name));
     let unknown = || {
         failure(
             INVALID_PARAMS,
             &format!("Unknown {kind}: `{key}` must start with an upstream's name and `_`"),
         )
     };
-    let (leg, name) = found.ok_or_else(unknown)?;
+    let (upstream, name) = found.ok_or_else(unknown)?;
     holder.set(key, raw(name));
-    Ok(leg)
+    Ok(upstream)
 }

@@ -13,47 +13,48 @@ use crate::{
     protocol::{Replied, failure, failure_with},
     task,
     upstream::{
-        Claim, Leg,
+        Claim, UpstreamSession,
         lists::{RESOURCES, TEMPLATES, read_whole_list},
         names,
     },
 };
 
 /// The upstream for `holder`'s `uri`. Between equal claims, the policy's order decides.
-pub async fn owner_of(session: &Rc<Session>, holder: &Object) -> Replied<Rc<Leg>> {
+pub async fn owner_of(session: &Rc<Session>, holder: &Object) -> Replied<Rc<UpstreamSession>> {
     let uri = holder
         .text("uri")
         .ok_or_else(|| failure(INVALID_PARAMS, "`uri` is missing"))?;
-    let mut legs = session.legs();
-    if let [only] = &*legs {
+    let mut upstreams = session.upstreams();
+    if let [only] = &*upstreams {
         return Ok(Rc::clone(only));
     }
-    let best = |legs: &[Rc<Leg>]| {
-        let claims = legs
+    let best = |upstreams: &[Rc<UpstreamSession>]| {
+        let claims = upstreams
             .iter()
-            .filter_map(|leg| Some((leg.known.borrow().claim(&uri)?, leg)));
+            .filter_map(|upstream| Some((upstream.catalogue.borrow().claim(&uri)?, upstream)));
         claims
             .min_by_key(|(claim, _)| *claim)
-            .map(|(claim, leg)| (claim, Rc::clone(leg)))
+            .map(|(claim, upstream)| (claim, Rc::clone(upstream)))
     };
-    let is_claimed = best(&legs).is_some_and(|(claim, _)| claim < Claim::Scheme);
-    let stale = legs
+    let is_claimed = best(&upstreams).is_some_and(|(claim, _)| claim < Claim::Scheme);
+    let stale = upstreams
         .iter()
-        .filter(|leg| !is_claimed || !leg.known.borrow().has_all_resources);
-    task::all(stale.cloned().map(|leg| async move {
-        read_whole_list(&leg, &RESOURCES).await;
-        read_whole_list(&leg, &TEMPLATES).await;
-        leg.known.borrow_mut().has_all_resources = leg.link_now().is_some();
+        .filter(|upstream| !is_claimed || !upstream.catalogue.borrow().has_all_resources);
+    task::all(stale.cloned().map(|upstream| async move {
+        read_whole_list(&upstream, &RESOURCES).await;
+        read_whole_list(&upstream, &TEMPLATES).await;
+        upstream.catalogue.borrow_mut().has_all_resources = upstream.connection_now().is_some();
     }))
     .await;
-    if let Some((_, leg)) = best(&legs) {
-        return Ok(leg);
+    if let Some((_, upstream)) = best(&upstreams) {
+        return Ok(upstream);
     }
-    legs.retain(|leg| {
-        leg.link_now()
-            .is_some_and(|it| it.capability("resources").is_some())
+    upstreams.retain(|upstream| {
+        upstream
+            .connection_now()
+            .is_some_and(|connection| connection.capability("resources").is_some())
     });
-    names::fallback(&legs).cloned().ok_or_else(|| {
+    names::fallback(&upstreams).cloned().ok_or_else(|| {
         let code = if session.downstream.era == Era::Stateless {
             INVALID_PARAMS
         } else {

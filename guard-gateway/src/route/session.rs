@@ -21,12 +21,12 @@ use tokio::{
 use super::{parked::ParkedCalls, requests::route};
 use crate::{
     caller::Caller,
-    downstream::{Audience, Downstream, Sink},
+    downstream::{Downstream, Recipient, Sink},
     json::{Object, array},
     protocol,
     protocol::{LEVEL_KEY, answering, failure, for_caller, is_id, severity},
     task,
-    upstream::{Leg, Link, Pool, ServerRequests, tell},
+    upstream::{Pool, ServerRequests, UpstreamConnection, UpstreamSession, judge_and_send},
 };
 
 const MAX_REQUESTS: usize = 1024;
@@ -41,7 +41,7 @@ pub struct Session {
     pub server_requests: Rc<ServerRequests>,
     pub parked: ParkedCalls,
     /// Absent until the first request needs them.
-    legs: RefCell<Option<Vec<Rc<Leg>>>>,
+    upstreams: RefCell<Option<Vec<Rc<UpstreamSession>>>>,
     /// The messages that belong to no request. The stream that carries them holds the lock.
     pub unsent: Arc<Mutex<mpsc::Receiver<Cleared>>>,
     /// The caller's messages that are being dealt with, each request with its id.
@@ -58,7 +58,7 @@ impl Session {
             pool,
             downstream,
             parked: ParkedCalls::default(),
-            legs: RefCell::default(),
+            upstreams: RefCell::default(),
             unsent: Arc::new(Mutex::new(unsent)),
             running: RefCell::default(),
             last_used: Cell::new(Instant::now()),
@@ -67,50 +67,57 @@ impl Session {
     }
 
     /// One for each upstream of the policy in force, in its order.
-    pub fn legs(&self) -> Vec<Rc<Leg>> {
+    pub fn upstreams(&self) -> Vec<Rc<UpstreamSession>> {
         if *self.has_ended.borrow() {
             return Vec::new();
         }
-        let (policy, old) = (self.pool.shared.policy(), self.legs.take());
-        let (is_late, mut old) = (old.is_some(), old.unwrap_or_default());
-        let upstreams = policy.gateway().into_iter().flat_map(|it| &it.upstreams);
-        let legs = Vec::from_iter(upstreams.map(|upstream| {
-            let is_denied = denies_launch(&self.pool.shared, &upstream.name);
-            let kept =
-                (old.iter()).position(|it| it.upstream == *upstream && it.is_denied == is_denied);
+        let policy = self.pool.shared.policy();
+        let old = self.upstreams.take();
+        let is_late = old.is_some();
+        let mut old = old.unwrap_or_default();
+        let configs = policy
+            .gateway()
+            .into_iter()
+            .flat_map(|gateway| &gateway.upstreams);
+        let upstreams = Vec::from_iter(configs.map(|config| {
+            let is_denied = denies_launch(&self.pool.shared, &config.name);
+            let kept = (old.iter())
+                .position(|upstream| upstream.config == *config && upstream.is_denied == is_denied);
             if let Some(index) = kept {
                 return old.swap_remove(index);
             }
-            let leg = Leg::new(
-                &self.pool,
-                &self.downstream,
-                &self.server_requests,
-                upstream,
-            );
-            leg.start(is_late);
-            leg
+            let upstream =
+                UpstreamSession::new(&self.pool, &self.downstream, &self.server_requests, config);
+            upstream.start(is_late);
+            upstream
         }));
-        self.legs.replace(Some(legs.clone()));
-        self.downstream.has_one_upstream.set(legs.len() == 1);
+        self.upstreams.replace(Some(upstreams.clone()));
+        self.downstream.has_one_upstream.set(upstreams.len() == 1);
         if !old.is_empty() {
-            old.iter().for_each(|leg| leg.end());
+            old.iter().for_each(|upstream| upstream.end());
             self.downstream.announce_changes();
         }
-        legs
+        upstreams
     }
 
     /// The links that are up, or come up soon.
-    pub async fn links(self: &Rc<Self>) -> Vec<(Rc<Leg>, Rc<Link>)> {
+    pub async fn connections(
+        self: &Rc<Self>,
+    ) -> Vec<(Rc<UpstreamSession>, Rc<UpstreamConnection>)> {
         let waits = self
-            .legs()
+            .upstreams()
             .into_iter()
-            .map(async |leg| Some((Rc::clone(&leg), leg.link_soon().await?)));
+            .map(async |upstream| Some((Rc::clone(&upstream), upstream.connection_soon().await?)));
         task::all(waits).await.into_iter().flatten().collect()
     }
 
     pub fn end(&self) {
         self.has_ended.send_replace(true);
-        self.legs.take().iter().flatten().for_each(|leg| leg.end());
+        self.upstreams
+            .take()
+            .iter()
+            .flatten()
+            .for_each(|upstream| upstream.end());
         self.downstream.has_one_upstream.set(false);
         self.server_requests.clear();
         self.parked.clear();
@@ -118,7 +125,7 @@ impl Session {
     }
 
     pub async fn ended(&self) {
-        let _ = self.has_ended.subscribe().wait_for(|it| *it).await;
+        let _ = self.has_ended.subscribe().wait_for(|ended| *ended).await;
     }
 
     pub fn requests_under_way(&self) -> usize {
@@ -138,7 +145,8 @@ impl Session {
             let reply = for_caller(&answering(&message, failure(code, text)));
             Some(spawn_local(async { Some(reply) }))
         };
-        let (method, id) = (message.text("method"), message.get("id").cloned());
+        let method = message.text("method");
+        let id = message.get("id").cloned();
         let is_reply = !message.has("method") && (message.has("result") || message.has("error"));
         match (method, id) {
             _ if is_reply => self.server_requests.take_answer(message),
@@ -164,8 +172,10 @@ impl Session {
     }
 
     pub fn receive_batch(self: &Rc<Self>, batch: &[Bytes], sink: &Sink) -> Option<Answer> {
-        let messages = batch.iter().map(|it| Object::parse(it).unwrap_or_default());
-        let answers = Vec::from_iter(messages.filter_map(|it| self.receive(it, sink)));
+        let messages = batch
+            .iter()
+            .map(|json| Object::parse(json).unwrap_or_default());
+        let answers = Vec::from_iter(messages.filter_map(|message| self.receive(message, sink)));
         (!answers.is_empty()).then(|| {
             spawn_local(async {
                 let mut replies = Vec::new();
@@ -184,20 +194,20 @@ impl Session {
         sink: Sink,
     ) -> Option<Cleared> {
         let meta = request.meta();
-        let audience = Audience {
+        let recipient = Recipient {
             sink,
             progress_token: meta
                 .get("progressToken")
-                .map(|it| Bytes::copy_from_slice(it)),
+                .map(|token| Bytes::copy_from_slice(token)),
             log_level: match self.downstream.era {
-                Era::Handshake => self.downstream.audience().log_level,
+                Era::Handshake => self.downstream.recipient().log_level,
                 Era::Stateless => meta.text(LEVEL_KEY).as_deref().and_then(severity),
             },
         };
         let mut reply = tokio::select! {
             biased;
             () = self.ended() => failure(INTERNAL_ERROR, "the session has ended"),
-            reply = route(&self, &method, request.clone(), audience) => reply.unwrap_or_else(|it| it),
+            reply = route(&self, &method, request.clone(), recipient) => reply.unwrap_or_else(|reply| reply),
         };
         if self.downstream.era == Era::Stateless && reply.has("result") {
             reply.edit("result", |result| {
@@ -213,7 +223,7 @@ impl Session {
             "notifications/cancelled" => {
                 let id = notice.object("params").get("requestId").cloned();
                 let running = self.running.borrow();
-                (running.iter().filter(|(it, _)| *it == id)).for_each(|(_, task)| task.abort());
+                (running.iter().filter(|(own, _)| *own == id)).for_each(|(_, task)| task.abort());
             }
             "notifications/progress" => self.server_requests.take_progress(notice),
             // Each link has had its own.
@@ -224,18 +234,22 @@ impl Session {
             {
                 let is_for_all = method == "notifications/roots/list_changed"
                     || self.downstream.has_one_upstream.get();
-                for leg in self
-                    .legs()
+                for upstream in self
+                    .upstreams()
                     .into_iter()
-                    .filter(|it| is_for_all && !it.upstream.is_shared)
+                    .filter(|upstream| is_for_all && !upstream.config.is_shared)
                 {
-                    if let Some(link) = leg.link_now().filter(|it| !it.is_stateless()) {
+                    if let Some(connection) = upstream
+                        .connection_now()
+                        .filter(|connection| !connection.is_stateless())
+                    {
                         let notice = notice.clone();
-                        let told =
-                            spawn_local(
-                                async move { tell(&leg.conversation, &link, notice).await },
-                            );
-                        self.running.borrow_mut().push((None, told.abort_handle()));
+                        let sending = spawn_local(async move {
+                            judge_and_send(&upstream.driver, &connection, notice).await
+                        });
+                        self.running
+                            .borrow_mut()
+                            .push((None, sending.abort_handle()));
                     }
                 }
             }

@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
 
 use anyhow::Context;
 use guard_engine::{Era, Reach, mcp::error::INTERNAL_ERROR};
-use guard_worker::session::Shared;
+use guard_worker::session::SharedState;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
@@ -29,7 +29,7 @@ pub struct Limits {
 enum Name {
     Id(String),
     /// Stateless requests share a session if they offer the same, since a handshake fixes that.
-    Offering([bool; 3]),
+    Capabilities([bool; 3]),
 }
 
 pub struct Gateway {
@@ -41,15 +41,17 @@ pub struct Gateway {
 
 impl Gateway {
     /// Fails if there is no upstream, or a secret is missing.
-    pub fn new(shared: Rc<Shared>, limits: Limits) -> anyhow::Result<Rc<Self>> {
+    pub fn new(shared: Rc<SharedState>, limits: Limits) -> anyhow::Result<Rc<Self>> {
         let policy = shared.policy();
-        let gateway = policy.gateway().filter(|it| !it.upstreams.is_empty());
-        let upstreams = &gateway
+        let gateway = policy
+            .gateway()
+            .filter(|gateway| !gateway.upstreams.is_empty());
+        let configs = &gateway
             .context("the policy has no gateway.upstreams")?
             .upstreams;
-        for upstream in upstreams {
-            for setting in &upstream.settings {
-                value_of(setting).with_context(|| format!("upstream {}", upstream.name))?;
+        for config in configs {
+            for setting in &config.settings {
+                value_of(setting).with_context(|| format!("upstream {}", config.name))?;
             }
         }
         Ok(Rc::new(Self {
@@ -65,7 +67,7 @@ impl Gateway {
         let asked = params.text("protocolVersion");
         let version = HANDSHAKES
             .into_iter()
-            .find(|it| asked.as_deref() == Some(it));
+            .find(|version| asked.as_deref() == Some(version));
         let hello = params.with("protocolVersion", raw(version.unwrap_or(LAST_HANDSHAKE)));
         Ok((
             id.clone(),
@@ -97,7 +99,8 @@ impl Gateway {
 
     pub(crate) fn for_stateless(&self, caller: &Caller, meta: &Object) -> Replied<Rc<Session>> {
         let offered = meta.object(CAPABILITIES_KEY);
-        let name = Name::Offering(["sampling", "elicitation", "roots"].map(|it| offered.has(it)));
+        let name =
+            Name::Capabilities(["sampling", "elicitation", "roots"].map(|name| offered.has(name)));
         if let Some(session) = self.get(caller, name.clone()) {
             return Ok(session);
         }
@@ -118,17 +121,23 @@ impl Gateway {
     /// Few clients say that they are leaving, so the caller's stalest idle session gives way.
     fn make_room(&self, caller: &Caller) -> Replied<()> {
         let policy = self.pool.shared.policy();
-        let upstreams = policy.gateway().into_iter().flat_map(|it| &it.upstreams);
-        let processes = upstreams
-            .filter(|it| matches!(it.reach, UpstreamTransport::Command(_)) && !it.is_shared);
+        let configs = policy
+            .gateway()
+            .into_iter()
+            .flat_map(|gateway| &gateway.upstreams);
+        let processes =
+            configs.filter(|config| matches!(config.reach, Reach::Command(_)) && !config.is_shared);
         let by_processes = self.limits.processes.checked_div(processes.count());
         let most = self.limits.sessions.min(by_processes.unwrap_or(usize::MAX));
         let full = || failure(INTERNAL_ERROR, "too many sessions or processes are in use");
         let mut own = self.all();
-        own.retain(|it| it.downstream.caller.key == caller.key);
+        own.retain(|session| session.downstream.caller.key == caller.key);
         if own.len() >= most {
-            let idle = own.iter().filter(|it| !is_in_use(it));
-            self.end(idle.min_by_key(|it| it.last_used.get()).ok_or_else(full)?);
+            let idle = own.iter().filter(|session| !is_in_use(session));
+            self.end(
+                idle.min_by_key(|session| session.last_used.get())
+                    .ok_or_else(full)?,
+            );
         }
         (self.sessions.borrow().len() < MAX_SESSIONS)
             .then_some(())
@@ -142,7 +151,7 @@ impl Gateway {
     pub(crate) fn end(&self, session: &Rc<Session>) {
         self.sessions
             .borrow_mut()
-            .retain(|_, it| !Rc::ptr_eq(it, session));
+            .retain(|_, other| !Rc::ptr_eq(other, session));
         session.end();
     }
 
@@ -156,7 +165,7 @@ impl Gateway {
                 } else if session.last_used.get().elapsed() > self.limits.idle {
                     self.end(&session);
                 }
-                session.legs();
+                session.upstreams();
                 session.server_requests.expire_questions();
                 session.parked.expire();
                 session.downstream.streams.expire();

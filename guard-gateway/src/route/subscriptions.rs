@@ -7,11 +7,11 @@ use tokio::task::spawn_local;
 
 use super::{resources::owner_of, session::Session};
 use crate::{
-    downstream::{Audience, Listener},
+    downstream::{Listener, Recipient},
     json::{Object, raw},
     protocol::{CHANGES, Replied, failure, message, success},
     upstream::{
-        Leg,
+        UpstreamSession,
         watches::{MAX_WATCHED, RESOURCES_KEY, about, unwatch, watch},
     },
 };
@@ -20,14 +20,14 @@ use crate::{
 struct Listening {
     session: Rc<Session>,
     serial: u64,
-    watched: Vec<(Rc<Leg>, String)>,
+    watched: Vec<(Rc<UpstreamSession>, String)>,
 }
 
 pub async fn subscribe(session: &Rc<Session>, params: &Object) -> Replied {
-    let leg = owner_of(session, params).await?;
+    let upstream = owner_of(session, params).await?;
     watch(
-        &leg,
-        &leg.link().await?,
+        &upstream,
+        &upstream.connection().await?,
         &params.text("uri").unwrap_or_default(),
     )
     .await?;
@@ -36,23 +36,23 @@ pub async fn subscribe(session: &Rc<Session>, params: &Object) -> Replied {
 
 pub async fn unsubscribe(session: &Rc<Session>, params: &Object) -> Replied {
     let uri = params.text("uri").unwrap_or_default();
-    let leg = match session
-        .legs()
+    let upstream = match session
+        .upstreams()
         .into_iter()
-        .find(|it| it.watched.borrow().contains_key(&uri))
+        .find(|upstream| upstream.watched.borrow().contains_key(&uri))
     {
-        Some(leg) => leg,
+        Some(upstream) => upstream,
         None => owner_of(session, params).await?,
     };
-    unwatch(&leg, &uri).await?;
+    unwatch(&upstream, &uri).await?;
     Ok(success(Object::default()))
 }
 
 /// Acknowledges what can be had, and goes on until the request is cancelled.
-pub async fn listen(session: &Rc<Session>, request: &Object, audience: Audience) -> Replied {
+pub async fn listen(session: &Rc<Session>, request: &Object, recipient: Recipient) -> Replied {
     let wanted = request.object("params").get_object("notifications");
     let wanted = wanted.ok_or_else(|| failure(INVALID_PARAMS, "`notifications` is missing"))?;
-    session.links().await;
+    session.connections().await;
     let serial = session.pool.next_serial();
     let mut listening = Listening {
         session: Rc::clone(session),
@@ -65,17 +65,15 @@ pub async fn listen(session: &Rc<Session>, request: &Object, audience: Audience)
         .into_iter()
         .take(MAX_WATCHED)
     {
-        if let Ok(leg) = owner_of(session, &about(&uri)).await
-            && let Some(link) = leg.link_now()
-            && watch(&leg, &link, &uri).await.is_ok()
+        if let Ok(upstream) = owner_of(session, &about(&uri)).await
+            && let Some(connection) = upstream.connection_now()
+            && watch(&upstream, &connection, &uri).await.is_ok()
         {
-            listening.watched.push((leg, uri));
+            listening.watched.push((upstream, uri));
         }
     }
-    let (mut filter, uris) = (
-        Object::default(),
-        Vec::from_iter(listening.watched.iter().map(|it| it.1.clone())),
-    );
+    let mut filter = Object::default();
+    let uris = Vec::from_iter(listening.watched.iter().map(|watched| watched.1.clone()));
     for (.., key) in CHANGES
         .into_iter()
         .filter(|(.., key)| wanted.read(key) == Some(true))
@@ -92,7 +90,7 @@ pub async fn listen(session: &Rc<Session>, request: &Object, audience: Audience)
         id,
         filter,
         uris,
-        sink: audience.sink,
+        sink: recipient.sink,
     };
     listener.send(message("notifications/subscriptions/acknowledged", params));
     session.downstream.listeners.borrow_mut().push(listener);
@@ -102,10 +100,14 @@ pub async fn listen(session: &Rc<Session>, request: &Object, audience: Audience)
 impl Drop for Listening {
     fn drop(&mut self) {
         let mut listeners = self.session.downstream.listeners.borrow_mut();
-        listeners.retain(|it| it.serial != self.serial);
-        for (leg, uri) in self.watched.drain(..) {
-            if leg.link_now().is_some() && !listeners.iter().any(|it| it.uris.contains(&uri)) {
-                spawn_local(async move { unwatch(&leg, &uri).await });
+        listeners.retain(|listener| listener.serial != self.serial);
+        for (upstream, uri) in self.watched.drain(..) {
+            if upstream.connection_now().is_some()
+                && !listeners
+                    .iter()
+                    .any(|listener| listener.uris.contains(&uri))
+            {
+                spawn_local(async move { unwatch(&upstream, &uri).await });
             }
         }
     }

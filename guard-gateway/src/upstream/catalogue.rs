@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::{downstream::Audience, json::Object, mirror::Mirror};
+use crate::{downstream::Recipient, json::Object, mirror::Mirror};
 
 const MAX_REMEMBERED_BYTES: usize = 4 << 20;
 
 /// What routing has learnt from the upstream.
 #[derive(Default)]
-pub struct Known {
-    pub resources: Names,
-    pub templates: Names,
+pub struct Catalogue {
+    pub resources: BoundedSet,
+    pub templates: BoundedSet,
     /// The resources that its results have pointed to.
-    pub links: Names,
+    pub links: BoundedSet,
     pub has_all_resources: bool,
-    pub tasks: Names,
+    pub tasks: BoundedSet,
     /// A task's progress comes after the reply to the request that made it.
-    pub task_audiences: BTreeMap<u64, Audience>,
+    pub task_recipients: BTreeMap<u64, Recipient>,
     pub mirrors: HashMap<String, Vec<Mirror>>,
     pub has_all_tools: bool,
 }
@@ -30,7 +30,7 @@ pub enum Claim {
     Scheme,
 }
 
-impl Known {
+impl Catalogue {
     /// Remembers the resources that a result points to.
     pub fn note_links(&mut self, result: &Object) {
         for block in result.list("content").iter().filter_map(Object::parse) {
@@ -52,7 +52,7 @@ impl Known {
         let has_scheme = |other: &String| other.split(':').next() == uri.split(':').next();
         if self.resources.contains(uri) || self.templates.contains(uri) {
             Some(Claim::Listed)
-        } else if self.templates.iter().any(|it| fits(it, uri)) {
+        } else if self.templates.iter().any(|template| fits(template, uri)) {
             Some(Claim::Template)
         } else if self.links.contains(uri) {
             Some(Claim::Linked)
@@ -70,8 +70,8 @@ impl Known {
 /// Whether the literal parts of a URI template come in order in `uri`.
 fn fits(template: &str, uri: &str) -> bool {
     let mut parts = template.split('{');
-    let start = parts.next().filter(|it| !it.is_empty());
-    let Some(mut rest) = start.and_then(|it| uri.strip_prefix(it)) else {
+    let start = parts.next().filter(|start| !start.is_empty());
+    let Some(mut rest) = start.and_then(|start| uri.strip_prefix(start)) else {
         return false;
     };
     parts.all(|part| {
@@ -84,12 +84,12 @@ fn fits(template: &str, uri: &str) -> bool {
 
 /// A set that starts afresh when it is full.
 #[derive(Default)]
-pub struct Names {
+pub struct BoundedSet {
     names: HashSet<String>,
     bytes: usize,
 }
 
-impl Names {
+impl BoundedSet {
     pub fn insert(&mut self, name: String) {
         if self.bytes > MAX_REMEMBERED_BYTES {
             *self = Self::default();
@@ -99,7 +99,7 @@ impl Names {
     }
 }
 
-impl std::ops::Deref for Names {
+impl std::ops::Deref for BoundedSet {
     type Target = HashSet<String>;
 
     fn deref(&self) -> &Self::Target {

@@ -4,7 +4,7 @@ use std::{env, process::Stdio, rc::Rc, time::Duration};
 
 use anyhow::Context;
 use guard_engine::{Cleared, Upstream};
-use guard_worker::session::{Inherits, Shared, spawn_confined};
+use guard_worker::session::{Inherits, SharedState, spawn_confined};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{connection::Link, pool::value_of};
+use super::{connection::UpstreamConnection, pool::value_of};
 use crate::{
     lines::{Lines, write_lines},
     task::Task,
@@ -30,30 +30,30 @@ const INHERITED: [&str; 10] = [
 const GRACE: Duration = Duration::from_secs(1);
 
 pub fn spawn(
-    shared: &Shared,
-    upstream: &Upstream,
+    shared: &SharedState,
+    config: &Upstream,
     words: &[String],
 ) -> anyhow::Result<(Child, Pid)> {
     let (program, arguments) = words.split_first().context("it has no command")?;
     let mut command = Command::new(program);
     let inherited = INHERITED
         .iter()
-        .filter_map(|it| Some((it, env::var_os(it)?)));
+        .filter_map(|name| Some((name, env::var_os(name)?)));
     command.args(arguments).env_clear().envs(inherited);
-    for setting in &upstream.settings {
+    for setting in &config.settings {
         command.env(&setting.name, value_of(setting)?);
     }
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
     command.process_group(0).kill_on_drop(true);
-    let child = spawn_confined(shared, &upstream.name, &mut command, Inherits::Nothing)?;
+    let child = spawn_confined(shared, &config.name, &mut command, Inherits::Nothing)?;
     let child = child.with_context(|| format!("cannot start {program}"))?;
     let pid = child.id().context("it has no pid")?;
     Ok((child, Pid::from_raw(pid as i32)))
 }
 
 /// Carries the link's lines until either ends, and then ends the whole process group.
-pub async fn attend(
-    link: Rc<Link>,
+pub async fn supervise(
+    connection: Rc<UpstreamConnection>,
     (mut child, group): (Child, Pid),
     lines: mpsc::Receiver<Cleared>,
     _running: watch::Receiver<()>,
@@ -64,18 +64,18 @@ pub async fn attend(
         let mut reading = std::pin::pin!(async {
             while let Some(frame) = output.next().await {
                 // A reply that has been read is still owed if the link ends meanwhile.
-                let link = Rc::clone(&link);
-                let _ = spawn_local(async move { link.receive(frame, None).await }).await;
+                let connection = Rc::clone(&connection);
+                let _ = spawn_local(async move { connection.receive(frame, None).await }).await;
             }
         });
         tokio::select! {
             () = &mut reading => {}
             // Its last words are still owed, though its own children may hold the pipe.
             _ = child.wait() => drop(timeout(GRACE, reading).await),
-            () = link.closed() => {}
+            () = connection.closed() => {}
         }
     }
-    link.close("its process has ended");
+    connection.close("its process has ended");
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let _ = timeout(GRACE, child.wait()).await;
         if killpg(group, signal).is_err() {

@@ -19,20 +19,20 @@ use super::{
     child,
     pool::Pool,
     remote::Remote,
-    request::{Awaited, Event},
-    session::Leg,
+    request::{PendingReply, RequestEvent},
+    session::UpstreamSession,
 };
 use crate::{json::Object, task::Task};
 
 const QUEUED_LINES: usize = 16;
 
-pub struct Link {
-    pub upstream: Upstream,
+pub struct UpstreamConnection {
+    pub config: Upstream,
     pub transport: Transport,
-    pub greeting: OnceCell<Greeting>,
+    pub server_hello: OnceCell<ServerHello>,
     /// The requests in flight, by the id that the gateway gave them. No other link can answer one.
-    pub awaited: RefCell<BTreeMap<u64, Awaited>>,
-    members: RefCell<Vec<Weak<Leg>>>,
+    pub pending: RefCell<BTreeMap<u64, PendingReply>>,
+    members: RefCell<Vec<Weak<UpstreamSession>>>,
     pub last_heard: Cell<Instant>,
     end: watch::Sender<Option<String>>,
 }
@@ -43,45 +43,50 @@ pub enum Transport {
 }
 
 /// What the upstream said of itself.
-pub struct Greeting {
+pub struct ServerHello {
     pub era: Era,
     pub capabilities: Object,
     pub instructions: Option<String>,
 }
 
-impl Link {
-    pub fn open(pool: &Pool, upstream: &Upstream) -> anyhow::Result<Rc<Self>> {
+impl UpstreamConnection {
+    pub fn open(pool: &Pool, config: &Upstream) -> anyhow::Result<Rc<Self>> {
         let over = |transport| {
             Rc::new(Self {
-                upstream: upstream.clone(),
+                config: config.clone(),
                 transport,
-                greeting: OnceCell::new(),
-                awaited: RefCell::default(),
+                server_hello: OnceCell::new(),
+                pending: RefCell::default(),
                 members: RefCell::default(),
                 last_heard: Cell::new(Instant::now()),
                 end: watch::Sender::new(None),
             })
         };
         let running = pool.running.subscribe();
-        match &upstream.reach {
-            UpstreamTransport::Command(words) => {
-                let process = child::spawn(&pool.shared, upstream, words)?;
+        match &config.reach {
+            Reach::Command(words) => {
+                let process = child::spawn(&pool.shared, config, words)?;
                 let (sender, lines) = mpsc::channel(QUEUED_LINES);
-                let link = over(Transport::Child(process.1, sender));
-                spawn_local(child::attend(Rc::clone(&link), process, lines, running));
-                Ok(link)
+                let connection = over(Transport::Child(process.1, sender));
+                spawn_local(child::supervise(
+                    Rc::clone(&connection),
+                    process,
+                    lines,
+                    running,
+                ));
+                Ok(connection)
             }
-            UpstreamTransport::Url { url, ca_file } => {
-                let remote = Remote::new(pool.client(url, ca_file.as_deref())?, url, upstream)?;
-                let link = over(Transport::Remote(Rc::clone(&remote)));
-                spawn_local(remote.attend(Rc::clone(&link), running));
-                Ok(link)
+            Reach::Url { url, ca_file } => {
+                let remote = Remote::new(pool.client(url, ca_file.as_deref())?, url, config)?;
+                let connection = over(Transport::Remote(Rc::clone(&remote)));
+                spawn_local(remote.supervise(Rc::clone(&connection), running));
+                Ok(connection)
             }
         }
     }
 
     pub fn is_stateless(&self) -> bool {
-        (self.greeting.get()).is_some_and(|it| it.era == Era::Stateless)
+        (self.server_hello.get()).is_some_and(|hello| hello.era == Era::Stateless)
     }
 
     /// Whether requests to it need headers that mirror their bodies.
@@ -90,16 +95,17 @@ impl Link {
     }
 
     pub fn capability(&self, name: &str) -> Option<Object> {
-        self.greeting.get()?.capabilities.get_object(name)
+        self.server_hello.get()?.capabilities.get_object(name)
     }
 
-    pub fn join(&self, leg: &Rc<Leg>) {
+    pub fn join(&self, upstream: &Rc<UpstreamSession>) {
         let mut members = self.members.borrow_mut();
-        members.retain(|it| it.strong_count() > 0 && it.as_ptr() != Rc::as_ptr(leg));
-        members.push(Rc::downgrade(leg));
+        members
+            .retain(|member| member.strong_count() > 0 && member.as_ptr() != Rc::as_ptr(upstream));
+        members.push(Rc::downgrade(upstream));
     }
 
-    pub fn members(&self) -> Vec<Rc<Leg>> {
+    pub fn members(&self) -> Vec<Rc<UpstreamSession>> {
         (self.members.borrow().iter().filter_map(Weak::upgrade)).collect()
     }
 
@@ -113,7 +119,7 @@ impl Link {
         match (&self.transport, request) {
             (Transport::Child(_, lines), _) => {
                 if !matches!(
-                    timeout(self.upstream.call_timeout, lines.send(line)).await,
+                    timeout(self.config.call_timeout, lines.send(line)).await,
                     Ok(Ok(()))
                 ) {
                     self.close("its process has stopped reading");
@@ -122,15 +128,16 @@ impl Link {
             }
             (Transport::Remote(remote), None) => {
                 let post = Box::pin(remote.post(self, line, mirrored, None));
-                let _ = timeout(self.upstream.list_timeout, post).await;
+                let _ = timeout(self.config.list_timeout, post).await;
                 None
             }
             (Transport::Remote(remote), Some(id)) => {
-                let (link, remote) = (Rc::clone(self), Rc::clone(remote));
+                let connection = Rc::clone(self);
+                let remote = Rc::clone(remote);
                 Some(Task::spawn(async move {
-                    let ended = remote.post(&link, line, mirrored, request).await;
-                    if let Some(error) = ended.err().filter(|_| link.awaits(id)) {
-                        link.finish(id, Event::Lost(format!("{error:#}")));
+                    let ended = remote.post(&connection, line, mirrored, request).await;
+                    if let Some(error) = ended.err().filter(|_| connection.awaits(id)) {
+                        connection.finish(id, RequestEvent::Lost(format!("{error:#}")));
                     }
                 }))
             }
@@ -139,22 +146,22 @@ impl Link {
 
     /// Whether the upstream has yet to reply.
     pub fn awaits(&self, id: u64) -> bool {
-        (self.awaited.borrow().get(&id)).is_some_and(|it| !it.is_answered)
+        (self.pending.borrow().get(&id)).is_some_and(|pending| !pending.is_answered)
     }
 
     /// The upstream wants to be polled for a request's reply, so the caller is told the same.
     pub fn pause(&self, id: u64) {
-        if let Some(awaited) = self.awaited.borrow().get(&id)
-            && let Some(audience) = &awaited.audience
-            && let Some(leg) = awaited.leg.upgrade()
+        if let Some(pending) = self.pending.borrow().get(&id)
+            && let Some(recipient) = &pending.recipient
+            && let Some(upstream) = pending.upstream.upgrade()
         {
-            leg.downstream.streams.pause(&audience.sink);
+            upstream.downstream.streams.pause(&recipient.sink);
         }
     }
 
-    pub fn finish(&self, id: u64, event: Event) {
-        if let Some(awaited) = self.awaited.borrow_mut().remove(&id) {
-            let _ = awaited.events.try_send(event);
+    pub fn finish(&self, id: u64, event: RequestEvent) {
+        if let Some(pending) = self.pending.borrow_mut().remove(&id) {
+            let _ = pending.events.try_send(event);
         }
     }
 
@@ -162,9 +169,9 @@ impl Link {
     pub fn close(&self, reason: &str) {
         if self.end_reason().is_none() {
             self.end.send_replace(Some(reason.into()));
-            let ids = Vec::from_iter(self.awaited.borrow().keys().copied());
+            let ids = Vec::from_iter(self.pending.borrow().keys().copied());
             for id in ids.into_iter().filter(|id| self.awaits(*id)) {
-                self.finish(id, Event::Lost(reason.into()));
+                self.finish(id, RequestEvent::Lost(reason.into()));
             }
         }
     }

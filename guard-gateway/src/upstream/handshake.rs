@@ -6,10 +6,10 @@ use guard_engine::{Era, printable};
 use tokio::{sync::Mutex, task::spawn_local, time::Instant};
 
 use super::{
-    connection::{Greeting, Link, Transport},
-    pool::Berth,
-    request::{Flight, tell},
-    session::Leg,
+    connection::{ServerHello, Transport, UpstreamConnection},
+    pool::UpstreamSlot,
+    request::{UpstreamRequest, judge_and_send},
+    session::UpstreamSession,
 };
 use crate::{
     json::{Object, raw},
@@ -24,68 +24,72 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A shared upstream that has failed within `back_off` is not tried again for this leg.
 pub async fn connect(
-    leg: &Rc<Leg>,
-    berth: &Mutex<Berth>,
+    upstream: &Rc<UpstreamSession>,
+    slot: &Mutex<UpstreamSlot>,
     back_off: Duration,
-) -> Result<Rc<Link>, String> {
-    let mut berth = berth.lock().await;
-    if let Some(link) = berth.link.take() {
-        if link.greeting.get().is_some() && link.end_reason().is_none() {
-            link.join(leg);
-            return Ok(Rc::clone(berth.link.insert(link)));
+) -> Result<Rc<UpstreamConnection>, String> {
+    let mut slot = slot.lock().await;
+    if let Some(connection) = slot.connection.take() {
+        if connection.server_hello.get().is_some() && connection.end_reason().is_none() {
+            connection.join(upstream);
+            return Ok(Rc::clone(slot.connection.insert(connection)));
         }
-        link.close("its start was given up");
+        connection.close("its start was given up");
     }
     if let Some((_, reason)) =
-        (berth.last_failure.as_ref()).filter(|(at, _)| at.elapsed() < back_off / 2)
+        (slot.last_failure.as_ref()).filter(|(at, _)| at.elapsed() < back_off / 2)
     {
         return Err(reason.clone());
     }
-    let started = open(leg, &mut berth).await;
+    let started = open(upstream, &mut slot).await;
     if let Err(reason) = &started {
-        berth.link.iter().for_each(|link| link.close(reason));
-        berth.last_failure = Some((Instant::now(), reason.clone()));
+        slot.connection
+            .iter()
+            .for_each(|connection| connection.close(reason));
+        slot.last_failure = Some((Instant::now(), reason.clone()));
     }
     started
 }
 
-async fn open(leg: &Rc<Leg>, berth: &mut Berth) -> Result<Rc<Link>, String> {
-    let name = &leg.upstream.name;
-    berth.trouble = None;
-    let link = Link::open(&leg.pool, &leg.upstream).map_err(|error| {
-        let trouble = berth.trouble.insert(printable(&format!("{error:#}")));
-        log::error!("upstream {name}: {trouble}");
-        "it cannot be started"
-    })?;
-    link.join(leg);
-    berth.link = Some(Rc::clone(&link));
-    let (handshake, discovery) = (
-        (Era::Handshake, START_TIMEOUT),
-        (Era::Stateless, START_TIMEOUT),
-    );
-    let attempts = match leg.upstream.era {
+async fn open(
+    upstream: &Rc<UpstreamSession>,
+    slot: &mut UpstreamSlot,
+) -> Result<Rc<UpstreamConnection>, String> {
+    let name = &upstream.config.name;
+    slot.last_error = None;
+    let connection =
+        UpstreamConnection::open(&upstream.pool, &upstream.config).map_err(|error| {
+            let last_error = slot.last_error.insert(printable(&format!("{error:#}")));
+            log::error!("upstream {name}: {last_error}");
+            "it cannot be started"
+        })?;
+    connection.join(upstream);
+    slot.connection = Some(Rc::clone(&connection));
+    let handshake = (Era::Handshake, START_TIMEOUT);
+    let discovery = (Era::Stateless, START_TIMEOUT);
+    let attempts = match upstream.config.era {
         Some(era) => vec![(era, START_TIMEOUT)],
-        None if leg.downstream.era == Era::Handshake || berth.skips_discovery => {
+        None if upstream.downstream.era == Era::Handshake || slot.skips_discovery => {
             vec![handshake, discovery]
         }
         None => vec![(Era::Stateless, PROBE_TIMEOUT), handshake, discovery],
     };
-    for (era, patience) in attempts {
+    for (era, time_limit) in attempts {
         let greeted = match era {
-            Era::Handshake => shake_hands(leg, &link, patience).await,
-            Era::Stateless => discover(leg, &link, patience).await,
+            Era::Handshake => shake_hands(upstream, &connection, time_limit).await,
+            Era::Stateless => discover(upstream, &connection, time_limit).await,
         };
-        match (greeted, link.end_reason()) {
-            (Ok(()), _) => return Ok(link),
+        match (greeted, connection.end_reason()) {
+            (Ok(()), _) => return Ok(connection),
             (Err(_), Some(reason)) => {
-                berth.skips_discovery |= era == Era::Stateless;
+                slot.skips_discovery |= era == Era::Stateless;
                 return Err(reason);
             }
-            (Err(reply), None) if patience == START_TIMEOUT => {
+            (Err(reply), None) if time_limit == START_TIMEOUT => {
                 let text = reply.object("error").text("message").unwrap_or_default();
-                let trouble = printable(&guard_engine::scrub(&text));
-                log::info!("upstream {name}, {era:?}: {trouble}");
-                berth.trouble.get_or_insert(trouble);
+                let last_error = printable(&guard_engine::scrub(&text));
+                log::info!("upstream {name}, {era:?}: {last_error}");
+                slot.last_error.get_or_insert(last_error);
             }
             (Err(_), None) => {}
         }
@@ -93,43 +97,55 @@ async fn open(leg: &Rc<Leg>, berth: &mut Berth) -> Result<Rc<Link>, String> {
     Err("it did not complete the handshake".into())
 }
 
-async fn shake_hands(leg: &Rc<Leg>, link: &Rc<Link>, patience: Duration) -> Replied<()> {
-    let mut hello = leg.downstream.hello_for(&leg.upstream, Era::Handshake);
+async fn shake_hands(
+    upstream: &Rc<UpstreamSession>,
+    connection: &Rc<UpstreamConnection>,
+    time_limit: Duration,
+) -> Replied<()> {
+    let mut hello = upstream
+        .downstream
+        .hello_for(&upstream.config, Era::Handshake);
     hello.set_default("protocolVersion", raw(LAST_HANDSHAKE));
-    let flight = Flight::launch(leg, link, message("initialize", hello), None).await?;
-    let result = result_of(flight.reply(patience).await)?;
-    if let Transport::Remote(remote) = &link.transport {
+    let in_flight =
+        UpstreamRequest::start(upstream, connection, message("initialize", hello), None).await?;
+    let result = result_of(in_flight.reply(time_limit).await)?;
+    if let Transport::Remote(remote) = &connection.transport {
         remote.agree_on(&result.text("protocolVersion").unwrap_or_default());
     }
-    greet(link, Era::Handshake, &result);
+    note_hello(connection, Era::Handshake, &result);
     let done = message("notifications/initialized", Object::default());
-    tell(&leg.conversation, link, done).await;
-    if let Transport::Remote(remote) = &link.transport {
-        let (remote, link) = (Rc::clone(remote), Rc::clone(link));
+    judge_and_send(&upstream.driver, connection, done).await;
+    if let Transport::Remote(remote) = &connection.transport {
+        let remote = Rc::clone(remote);
+        let connection = Rc::clone(connection);
         spawn_local(async move {
             tokio::select! {
-                () = remote.listen(&link) => {}
-                () = link.closed() => {}
+                () = remote.listen(&connection) => {}
+                () = connection.closed() => {}
             }
         });
     }
     Ok(())
 }
 
-async fn discover(leg: &Rc<Leg>, link: &Rc<Link>, patience: Duration) -> Replied<()> {
+async fn discover(
+    upstream: &Rc<UpstreamSession>,
+    connection: &Rc<UpstreamConnection>,
+    time_limit: Duration,
+) -> Replied<()> {
     let mut request = message("server/discover", Object::default());
-    request.edit_meta(|meta| leg.downstream.stamp(&leg.upstream, meta));
-    let flight = Flight::launch(leg, link, request, None).await?;
-    let result = result_of(flight.reply(patience).await)?;
+    request.edit_meta(|meta| upstream.downstream.stamp(&upstream.config, meta));
+    let in_flight = UpstreamRequest::start(upstream, connection, request, None).await?;
+    let result = result_of(in_flight.reply(time_limit).await)?;
     let versions: Vec<String> = result.read("supportedVersions").unwrap_or_default();
-    let common = versions.iter().find(|it| *it == STATELESS);
+    let common = versions.iter().find(|version| *version == STATELESS);
     protocol::check_version(common.map_or("", String::as_str))?;
-    greet(link, Era::Stateless, &result);
+    note_hello(connection, Era::Stateless, &result);
     Ok(())
 }
 
-fn greet(link: &Link, era: Era, result: &Object) {
-    let _ = link.greeting.set(Greeting {
+fn note_hello(connection: &UpstreamConnection, era: Era, result: &Object) {
+    let _ = connection.server_hello.set(ServerHello {
         era,
         capabilities: result.object("capabilities"),
         instructions: result.text("instructions"),

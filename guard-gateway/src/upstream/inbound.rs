@@ -7,12 +7,12 @@ use hyper::HeaderMap;
 use tokio::{task::spawn_local, time::Instant};
 
 use super::{
-    connection::Link,
-    request::{Event, await_delivery},
-    session::Leg,
+    connection::UpstreamConnection,
+    request::{RequestEvent, await_delivery},
+    session::UpstreamSession,
 };
 use crate::{
-    downstream::{Audience, Sink},
+    downstream::{Recipient, Sink},
     json::Object,
     protocol::{CHANGES, SUBSCRIPTION_KEY, batch_in, for_caller, serial, severity},
 };
@@ -20,7 +20,7 @@ use crate::{
 /// How long a caller that does not read may hold up its own upstream, before it loses a notice.
 const SLOW_CALLER: Duration = Duration::from_secs(5);
 
-impl Link {
+impl UpstreamConnection {
     /// `stream` is the request on whose HTTP response the frame came.
     pub async fn receive(self: &Rc<Self>, frame: Frame, stream: Option<u64>) {
         self.last_heard.set(Instant::now());
@@ -41,53 +41,60 @@ impl Link {
         let request = self.request_of(&message, stream);
         let mut engine_id = None;
         let owner = request.and_then(|id| {
-            let mut awaited = self.awaited.borrow_mut();
-            let awaited = awaited.get_mut(&id)?;
-            awaited.is_answered |= is_reply;
-            awaited.last_sign = Instant::now();
-            engine_id = awaited.engine_id.clone().filter(|_| is_reply);
-            awaited.leg.upgrade()
+            let mut pending = self.pending.borrow_mut();
+            let pending = pending.get_mut(&id)?;
+            pending.is_answered |= is_reply;
+            pending.last_sign = Instant::now();
+            engine_id = pending.engine_id.clone().filter(|_| is_reply);
+            pending.upstream.upgrade()
         });
         let is_for_engine = engine_id.is_some();
         if let Some(id) = engine_id {
             message.set("id", id);
             frame = Frame::Line(message.to_bytes());
         }
-        let legs = owner.map_or_else(|| self.concerned(&message), |leg| vec![leg]);
+        let upstreams = owner.map_or_else(|| self.concerned(&message), |upstream| vec![upstream]);
         // What concerns no caller is still judged and recorded.
-        let witness = legs.is_empty().then(|| self.members().into_iter().next());
-        let is_delivered = witness.is_none();
-        for leg in legs.into_iter().chain(witness.flatten()) {
-            let passage = leg.conversation.pass(Side::Server, frame.clone()).await;
-            let (link, passage) = (Rc::clone(self), passage.unwrap_or_default());
-            let is_held = !passage.held.is_empty();
+        let recorder = upstreams
+            .is_empty()
+            .then(|| self.members().into_iter().next());
+        let is_delivered = recorder.is_none();
+        for upstream in upstreams.into_iter().chain(recorder.flatten()) {
+            let dispatch = upstream.driver.pass(Side::Server, frame.clone()).await;
+            let connection = Rc::clone(self);
+            let dispatch = dispatch.unwrap_or_default();
+            let is_held = !dispatch.held.is_empty();
             let original = message.clone();
             let carry = async move {
                 let on_progress = async |line: Cleared| {
                     if !is_reply {
-                        link.send(line, HeaderMap::new(), None).await;
+                        connection.send(line, HeaderMap::new(), None).await;
                     } else if let Some(notice) = Object::parse(line.as_bytes()) {
-                        link.dispatch(&leg, notice, request, true).await;
+                        connection.dispatch(&upstream, notice, request, true).await;
                     }
                 };
-                let delivery = await_delivery(passage, on_progress).await;
+                let delivery = await_delivery(dispatch, on_progress).await;
                 if let Some(message) = cleared_message(&delivery, original) {
-                    link.dispatch(&leg, message, request, is_delivered).await;
+                    connection
+                        .dispatch(&upstream, message, request, is_delivered)
+                        .await;
                 }
                 if let Some(id) = request.filter(|_| is_reply) {
-                    let event = match is_for_engine {
-                        true => Event::Reply(Object::default()),
-                        false => Event::Lost("its reply cannot be inspected".into()),
+                    let event = if is_for_engine {
+                        RequestEvent::Reply(Object::default())
+                    } else {
+                        RequestEvent::Lost("its reply cannot be inspected".into())
                     };
-                    link.finish(id, event);
+                    connection.finish(id, event);
                 }
                 if let Some(line) = delivery.reply {
-                    link.send(line, HeaderMap::new(), None).await;
+                    connection.send(line, HeaderMap::new(), None).await;
                 }
             };
-            match is_held {
-                true => drop(spawn_local(carry)),
-                false => carry.await,
+            if is_held {
+                let _ = spawn_local(carry);
+            } else {
+                carry.await
             }
         }
     }
@@ -106,42 +113,40 @@ impl Link {
             return named;
         }
         // Stdio does not say, so it is taken for the newest call, if all calls are one session's.
-        let awaited = self.awaited.borrow();
-        let mut calls = awaited
+        let pending = self.pending.borrow();
+        let mut calls = pending
             .iter()
-            .filter(|(_, it)| it.takes_input && it.audience.is_some());
+            .filter(|(_, pending)| pending.takes_input && pending.recipient.is_some());
         let (id, newest) = calls.next_back()?;
         calls
-            .all(|(_, it)| it.leg.ptr_eq(&newest.leg))
+            .all(|(_, pending)| pending.upstream.ptr_eq(&newest.upstream))
             .then_some(*id)
     }
 
     /// The legs that may see a message which belongs to no request.
-    fn concerned(&self, message: &Object) -> Vec<Rc<Leg>> {
-        let mut legs = self.members();
-        if self.upstream.is_shared {
-            let (method, params) = (
-                message.text("method").unwrap_or_default(),
-                message.object("params"),
-            );
-            legs.retain(|leg| match method.as_str() {
+    fn concerned(&self, message: &Object) -> Vec<Rc<UpstreamSession>> {
+        let mut upstreams = self.members();
+        if self.config.is_shared {
+            let method = message.text("method").unwrap_or_default();
+            let params = message.object("params");
+            upstreams.retain(|upstream| match method.as_str() {
                 _ if message.has("id") => false,
                 "notifications/resources/updated" => {
-                    params.text("uri").is_some_and(|it| leg.watches(&it))
+                    params.text("uri").is_some_and(|uri| upstream.watches(&uri))
                 }
-                "notifications/tasks/status" => {
-                    params.text("taskId").is_some_and(|it| leg.owns_task(&it))
-                }
+                "notifications/tasks/status" => params
+                    .text("taskId")
+                    .is_some_and(|id| upstream.owns_task(&id)),
                 _ => CHANGES.iter().any(|(_, change, _)| *change == method),
             });
         }
-        legs
+        upstreams
     }
 
     /// Takes a message that the engine has cleared to the request or the caller that it is for.
     async fn dispatch(
         self: &Rc<Self>,
-        leg: &Rc<Leg>,
+        upstream: &Rc<UpstreamSession>,
         mut message: Object,
         request: Option<u64>,
         is_delivered: bool,
@@ -151,63 +156,67 @@ impl Link {
             let id = serial(message.get("id"));
             let is_reply = message.has("result") || message.has("error");
             if let Some(id) = id.filter(|_| is_reply) {
-                self.finish(id, Event::Reply(message));
+                self.finish(id, RequestEvent::Reply(message));
             }
             return;
         };
-        let Some(server_requests) = leg.server_requests.upgrade() else {
+        let Some(server_requests) = upstream.server_requests.upgrade() else {
             return;
         };
-        let downstream = &leg.downstream;
-        let (audience, events) = {
-            let awaited = self.awaited.borrow();
-            let awaited = request.and_then(|id| awaited.get(&id));
-            let events = awaited.filter(|it| it.takes_input || it.is_subscription);
+        let downstream = &upstream.downstream;
+        let (recipient, events) = {
+            let pending = self.pending.borrow();
+            let pending = request.and_then(|id| pending.get(&id));
+            let events = pending.filter(|pending| pending.takes_input || pending.is_subscription);
             // The last place is kept for the reply.
             let events = events
-                .map(|it| it.events.clone())
-                .filter(|it| it.capacity() > 1);
-            (awaited.and_then(|it| it.audience.clone()), events)
+                .map(|pending| pending.events.clone())
+                .filter(|events| events.capacity() > 1);
+            (
+                pending.and_then(|pending| pending.recipient.clone()),
+                events,
+            )
         };
         if !is_delivered && !message.has("id") {
             return;
         }
-        message.edit("params", |params| leg.expose_tasks(&method, params));
+        message.edit("params", |params| upstream.expose_tasks(&method, params));
         if message.has("id") {
-            return server_requests.take_question(leg, self, message, audience, events);
+            return server_requests.take_question(upstream, self, message, recipient, events);
         }
         match method.as_str() {
             "notifications/progress" => {
-                let audience = audience.or_else(|| leg.task_audience(request?));
-                if let Some(audience) = audience
-                    && let Some(notice) = audience.progress(message)
+                let recipient = recipient.or_else(|| upstream.task_recipient(request?));
+                if let Some(recipient) = recipient
+                    && let Some(notice) = recipient.progress(message)
                 {
-                    self.deliver(&audience.sink, notice).await;
+                    self.deliver(&recipient.sink, notice).await;
                 }
             }
             "notifications/subscriptions/acknowledged" => {
-                let _ = events.map(|it| it.try_send(Event::Acknowledged));
+                let _ = events.map(|events| events.try_send(RequestEvent::Acknowledged));
             }
             "notifications/cancelled" => server_requests.withdraw_question(self, &message),
             "notifications/message" => {
-                let Audience {
+                let Recipient {
                     sink, log_level, ..
-                } = audience.unwrap_or_else(|| downstream.audience());
+                } = recipient.unwrap_or_else(|| downstream.recipient());
                 let level = message.object("params").text("level");
                 let level = level.as_deref().and_then(severity).unwrap_or(usize::MAX);
                 if log_level.is_some_and(|least| level >= least) {
-                    match sink.same_channel(&downstream.standalone) {
-                        true => downstream.announce(message),
-                        false => self.deliver(&sink, message).await,
+                    if sink.same_channel(&downstream.standalone) {
+                        downstream.announce(message)
+                    } else {
+                        self.deliver(&sink, message).await
                     }
                 }
             }
             _ => {
-                leg.known.borrow_mut().note_change(&method);
+                upstream.catalogue.borrow_mut().note_change(&method);
                 let is_broadcast =
                     method.ends_with("/list_changed") || method.ends_with("/updated");
-                match audience.filter(|_| !is_broadcast) {
-                    Some(audience) => self.deliver(&audience.sink, message).await,
+                match recipient.filter(|_| !is_broadcast) {
+                    Some(recipient) => self.deliver(&recipient.sink, message).await,
                     None => downstream.announce(message),
                 }
             }
@@ -215,9 +224,10 @@ impl Link {
     }
 
     async fn deliver(&self, sink: &Sink, notice: Object) {
-        match self.upstream.is_shared {
-            true => drop(sink.try_send(for_caller(&notice))),
-            false => drop(sink.send_timeout(for_caller(&notice), SLOW_CALLER).await),
+        if self.config.is_shared {
+            let _ = sink.try_send(for_caller(&notice));
+        } else {
+            let _ = sink.send_timeout(for_caller(&notice), SLOW_CALLER).await;
         }
     }
 }

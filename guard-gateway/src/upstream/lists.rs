@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::session::Leg;
+use super::session::UpstreamSession;
 use crate::{
     json::{Object, raw},
     mirror::mirrors_in,
@@ -56,29 +56,29 @@ pub const LISTS: [&List; 5] = [
 
 /// Nothing if the upstream is down, or has no such list.
 pub async fn read_page(
-    leg: &Rc<Leg>,
+    upstream: &Rc<UpstreamSession>,
     list: &List,
     mut request: Object,
     cursor: Option<String>,
 ) -> Option<Replied> {
-    let link = leg.link_soon().await?;
-    link.capability(list.capability)?;
+    let connection = upstream.connection_soon().await?;
+    connection.capability(list.capability)?;
     request.edit("params", |params| match cursor {
         Some(cursor) => params.set("cursor", raw(cursor)),
         None => params.remove("cursor"),
     });
-    let page = leg.query(&link, request).await;
-    let mut known = leg.known.borrow_mut();
-    for item in page.iter().flat_map(|it| it.list(list.items)) {
+    let page = upstream.query(&connection, request).await;
+    let mut catalogue = upstream.catalogue.borrow_mut();
+    for item in page.iter().flat_map(|page| page.list(list.items)) {
         let item = Object::parse(&item).unwrap_or_default();
         match (list.items, item.text(list.key)) {
-            ("resources", Some(uri)) => known.resources.insert(uri),
-            ("resourceTemplates", Some(template)) => known.templates.insert(template),
+            ("resources", Some(uri)) => catalogue.resources.insert(uri),
+            ("resourceTemplates", Some(template)) => catalogue.templates.insert(template),
             ("tools", Some(name)) => {
                 let mirrors = mirrors_in(item.object("inputSchema"));
-                known.mirrors.remove(&name);
-                if !mirrors.is_empty() && known.mirrors.len() < MAX_MIRRORED_TOOLS {
-                    known.mirrors.insert(name, mirrors);
+                catalogue.mirrors.remove(&name);
+                if !mirrors.is_empty() && catalogue.mirrors.len() < MAX_MIRRORED_TOOLS {
+                    catalogue.mirrors.insert(name, mirrors);
                 }
             }
             _ => {}
@@ -88,11 +88,17 @@ pub async fn read_page(
 }
 
 /// For what routing learns from it.
-pub async fn read_whole_list(leg: &Rc<Leg>, list: &List) {
+pub async fn read_whole_list(upstream: &Rc<UpstreamSession>, list: &List) {
     let mut cursor = None;
     for _ in 0..MAX_PAGES {
-        let page = read_page(leg, list, message(list.method, Object::default()), cursor).await;
-        cursor = page.and_then(|it| it.ok()?.text("nextCursor"));
+        let page = read_page(
+            upstream,
+            list,
+            message(list.method, Object::default()),
+            cursor,
+        )
+        .await;
+        cursor = page.and_then(|page| page.ok()?.text("nextCursor"));
         if cursor.is_none() {
             return;
         }

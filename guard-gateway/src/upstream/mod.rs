@@ -14,12 +14,12 @@ mod server_requests;
 mod session;
 pub mod watches;
 
-pub use catalogue::{Claim, Known};
-pub use connection::{Link, Transport};
+pub use catalogue::{Catalogue, Claim};
+pub use connection::{Transport, UpstreamConnection};
 pub use handshake::connect;
-pub use pool::{Berth, Pool, random_token, value_of};
-pub use request::{Event, Flight, lost, tell};
+pub use pool::{Pool, UpstreamSlot, random_token, value_of};
+pub use request::{RequestEvent, UpstreamRequest, judge_and_send, lost};
 pub use server_requests::{
     ANSWER_TIMEOUT, MAX_QUESTIONS, ServerRequests, answer_upstream, is_input,
 };
-pub use session::Leg;
+pub use session::UpstreamSession;

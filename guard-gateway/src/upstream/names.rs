@@ -4,39 +4,45 @@ use std::rc::Rc;
 
 use guard_engine::Upstream;
 
-use super::session::Leg;
+use super::session::UpstreamSession;
 use crate::{
     json::{Object, raw},
     protocol::RELATED_TASK_KEY,
 };
 
-pub fn expose(upstream: &Upstream, name: &str) -> String {
-    match upstream.is_prefixed {
-        true => format!("{}_{name}", upstream.name),
-        false => name.into(),
+pub fn expose(config: &Upstream, name: &str) -> String {
+    if config.is_prefixed {
+        format!("{}_{name}", config.name)
+    } else {
+        name.into()
     }
 }
 
-fn strip<'a>(upstream: &Upstream, exposed: &'a str) -> Option<&'a str> {
-    match upstream.is_prefixed {
-        true => exposed.strip_prefix(&upstream.name)?.strip_prefix('_'),
-        false => Some(exposed),
+fn strip<'a>(config: &Upstream, exposed: &'a str) -> Option<&'a str> {
+    if config.is_prefixed {
+        exposed.strip_prefix(&config.name)?.strip_prefix('_')
+    } else {
+        Some(exposed)
     }
 }
 
 /// The longest prefix wins, so the policy alone says whose a name is, and no list can change that.
-pub fn resolve(legs: &[Rc<Leg>], exposed: &str) -> Option<(Rc<Leg>, String)> {
-    let fitting = legs
+pub fn resolve(
+    upstreams: &[Rc<UpstreamSession>],
+    exposed: &str,
+) -> Option<(Rc<UpstreamSession>, String)> {
+    let fitting = upstreams
         .iter()
-        .filter_map(|leg| Some((leg, strip(&leg.upstream, exposed)?)));
-    let (leg, name) = fitting.min_by_key(|(_, name)| name.len())?;
-    Some((Rc::clone(leg), name.into()))
+        .filter_map(|upstream| Some((upstream, strip(&upstream.config, exposed)?)));
+    let (upstream, name) = fitting.min_by_key(|(_, name)| name.len())?;
+    Some((Rc::clone(upstream), name.into()))
 }
 
 /// The upstream for what no prefix or list gives to any: the only one, or the first with no prefix.
-pub fn fallback(legs: &[Rc<Leg>]) -> Option<&Rc<Leg>> {
-    legs.iter()
-        .find(|it| legs.len() == 1 || !it.upstream.is_prefixed)
+pub fn fallback(upstreams: &[Rc<UpstreamSession>]) -> Option<&Rc<UpstreamSession>> {
+    upstreams
+        .iter()
+        .find(|upstream| upstreams.len() == 1 || !upstream.config.is_prefixed)
 }
 
 /// Renames the tasks in a result or in parameters. `is_task` says that it has a `taskId` itself.
@@ -53,24 +59,24 @@ fn rename_tasks(body: &mut Object, is_task: bool, rename: &impl Fn(&str) -> Opti
     body.edit("_meta", |meta| meta.edit(RELATED_TASK_KEY, rename));
 }
 
-impl Leg {
+impl UpstreamSession {
     /// For what goes to the caller, who may then ask about those tasks.
     pub fn expose_tasks(&self, method: &str, body: &mut Object) {
         let is_task = method.starts_with("tasks/") || method.starts_with("notifications/tasks");
         rename_tasks(body, is_task, &|id| {
-            if self.upstream.is_shared {
-                self.known.borrow_mut().tasks.insert(id.into());
+            if self.config.is_shared {
+                self.catalogue.borrow_mut().tasks.insert(id.into());
             }
-            Some(expose(&self.upstream, id))
+            Some(expose(&self.config, id))
         });
     }
 
     /// For what goes to the upstream.
     pub fn restore_tasks(&self, body: &mut Object) {
-        rename_tasks(body, false, &|id| strip(&self.upstream, id).map(Into::into));
+        rename_tasks(body, false, &|id| strip(&self.config, id).map(Into::into));
     }
 
     pub fn owns_task(&self, id: &str) -> bool {
-        !self.upstream.is_shared || self.known.borrow().tasks.contains(id)
+        !self.config.is_shared || self.catalogue.borrow().tasks.contains(id)
     }
 }

@@ -10,23 +10,23 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use guard_engine::{SecretSource, Setting, Upstream};
-use guard_worker::session::Shared;
+use guard_engine::{SecretPlace, Setting, Upstream};
+use guard_worker::session::SharedState;
 use reqwest::{Certificate, Client, redirect};
 use tokio::{
     sync::{Mutex, watch},
     time::{Instant, timeout},
 };
 
-use super::connection::Link;
+use super::connection::UpstreamConnection;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Pool {
-    pub shared: Rc<Shared>,
-    berths: RefCell<Vec<(Upstream, Weak<Mutex<Berth>>)>>,
+    pub shared: Rc<SharedState>,
+    slots: RefCell<Vec<(Upstream, Weak<Mutex<UpstreamSlot>>)>>,
     /// By the certificates that they trust, where those are not the system's.
     clients: RefCell<HashMap<Option<String>, Client>>,
     last_serial: Cell<u64>,
@@ -36,44 +36,46 @@ pub struct Pool {
 
 /// The place of one link, which the legs of a shared upstream have in common.
 #[derive(Default)]
-pub struct Berth {
-    pub link: Option<Rc<Link>>,
+pub struct UpstreamSlot {
+    pub connection: Option<Rc<UpstreamConnection>>,
     pub last_failure: Option<(Instant, String)>,
     /// What went wrong in the last start, in more detail than a caller may be told.
-    pub trouble: Option<String>,
+    pub last_error: Option<String>,
     /// Some servers exit on a request that comes before `initialize`.
     pub skips_discovery: bool,
 }
 
-impl Drop for Berth {
+impl Drop for UpstreamSlot {
     fn drop(&mut self) {
-        (self.link.iter()).for_each(|link| link.close("its session has ended"));
+        (self.connection.iter()).for_each(|connection| connection.close("its session has ended"));
     }
 }
 
 impl Pool {
-    pub fn new(shared: Rc<Shared>) -> Rc<Self> {
+    pub fn new(shared: Rc<SharedState>) -> Rc<Self> {
         Rc::new(Self {
             shared,
-            berths: RefCell::default(),
+            slots: RefCell::default(),
             clients: RefCell::default(),
             last_serial: Cell::new(0),
             running: watch::Sender::new(()),
         })
     }
 
-    pub fn berth(&self, upstream: &Upstream) -> Rc<Mutex<Berth>> {
-        if !upstream.is_shared {
+    pub fn slot(&self, config: &Upstream) -> Rc<Mutex<UpstreamSlot>> {
+        if !config.is_shared {
             return Rc::default();
         }
-        let mut berths = self.berths.borrow_mut();
-        berths.retain(|(_, berth)| berth.strong_count() > 0);
-        let known = berths.iter().find(|(it, _)| it == upstream);
-        known.and_then(|(_, it)| it.upgrade()).unwrap_or_else(|| {
-            let berth = Rc::default();
-            berths.push((upstream.clone(), Rc::downgrade(&berth)));
-            berth
-        })
+        let mut slots = self.slots.borrow_mut();
+        slots.retain(|(_, slot)| slot.strong_count() > 0);
+        let known = slots.iter().find(|(other, _)| other == config);
+        known
+            .and_then(|(_, slot)| slot.upgrade())
+            .unwrap_or_else(|| {
+                let slot = Rc::default();
+                slots.push((config.clone(), Rc::downgrade(&slot)));
+                slot
+            })
     }
 
     /// Waits, for a limited time, until every child and remote session has ended.
@@ -82,16 +84,17 @@ impl Pool {
     }
 
     pub fn next_serial(&self) -> u64 {
-        self.last_serial.update(|it| it + 1);
+        self.last_serial.update(|last| last + 1);
         self.last_serial.get()
     }
 
     /// It takes no proxy and no redirect, since either would get the upstream's credentials.
     pub fn client(&self, url: &str, ca_file: Option<&str>) -> anyhow::Result<Client> {
-        let trusted = match url.starts_with("https:") {
-            true => ca_file.map(read_file).transpose()?,
+        let trusted = if url.starts_with("https:") {
+            ca_file.map(read_file).transpose()?
+        } else {
             // The host may have no certificates, and none is needed.
-            false => Some(String::new()),
+            Some(String::new())
         };
         if let Some(client) = self.clients.borrow().get(&trusted) {
             return Ok(client.clone());

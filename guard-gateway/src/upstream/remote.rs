@@ -15,29 +15,29 @@ use hyper::{
 use reqwest::{Client, RequestBuilder, Response};
 use tokio::{sync::watch, time::sleep};
 
-use super::{connection::Link, pool::value_of};
+use super::{connection::UpstreamConnection, pool::value_of};
 use crate::mirror::VERSION_HEADER;
 
 const RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(30);
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Remote {
     client: Client,
     url: String,
     headers: RefCell<HeaderMap>,
     /// Why the last connection failed. It is not for callers.
-    pub trouble: RefCell<Option<String>>,
+    pub last_error: RefCell<Option<String>>,
 }
 
 /// Where to take a stream up again, and when.
 #[derive(Default)]
-struct Bookmark {
+struct ResumePoint {
     id: Option<HeaderValue>,
     retry: Option<Duration>,
 }
 
-impl Bookmark {
+impl ResumePoint {
     fn note(&mut self, event: &Event) {
         if let Some(id) = &event.id {
             self.id = HeaderValue::from_bytes(id.trim_ascii()).ok();
@@ -51,9 +51,9 @@ impl Bookmark {
 }
 
 impl Remote {
-    pub fn new(client: Client, url: &str, upstream: &Upstream) -> anyhow::Result<Rc<Self>> {
+    pub fn new(client: Client, url: &str, config: &Upstream) -> anyhow::Result<Rc<Self>> {
         let mut headers = HeaderMap::new();
-        for setting in &upstream.settings {
+        for setting in &config.settings {
             let value = HeaderValue::try_from(value_of(setting)?);
             let mut value = value.with_context(|| format!("bad value for {}", setting.name))?;
             value.set_sensitive(true);
@@ -63,13 +63,13 @@ impl Remote {
             client,
             url: url.into(),
             headers: RefCell::new(headers),
-            trouble: RefCell::default(),
+            last_error: RefCell::default(),
         }))
     }
 
     pub fn agree_on(&self, version: &str) {
         let version = HeaderValue::try_from(version);
-        (self.headers.borrow_mut()).extend(version.map(|it| (VERSION_HEADER, it)));
+        (self.headers.borrow_mut()).extend(version.map(|value| (VERSION_HEADER, value)));
     }
 
     fn request(&self, method: Method) -> RequestBuilder {
@@ -78,14 +78,19 @@ impl Remote {
             .header(ACCEPT, "application/json, text/event-stream")
     }
 
-    async fn send(&self, link: &Link, request: RequestBuilder) -> anyhow::Result<Response> {
+    async fn send(
+        &self,
+        connection: &UpstreamConnection,
+        request: RequestBuilder,
+    ) -> anyhow::Result<Response> {
         let response = request.send().await.map_err(|error| {
             if error.is_connect() {
-                link.close("it cannot be reached");
+                connection.close("it cannot be reached");
             }
             let error = anyhow::Error::from(error.without_url());
-            log::warn!("upstream {}: {error:#}", link.upstream.name);
-            self.trouble.replace(Some(error.root_cause().to_string()));
+            log::warn!("upstream {}: {error:#}", connection.config.name);
+            self.last_error
+                .replace(Some(error.root_cause().to_string()));
             anyhow::anyhow!("the connection to it failed")
         })?;
         Ok(response)
@@ -94,7 +99,7 @@ impl Remote {
     /// Sends a message and takes in all that comes back. `request` is its id, if it has one.
     pub async fn post(
         &self,
-        link: &Rc<Link>,
+        connection: &Rc<UpstreamConnection>,
         line: Cleared,
         mirrored: HeaderMap,
         request: Option<u64>,
@@ -103,10 +108,11 @@ impl Remote {
         let post = post
             .header(CONTENT_TYPE, "application/json")
             .body(line.into_bytes());
-        let mut response = self.send(link, post).await?;
-        let (status, has_session) = (response.status(), self.has_session());
+        let mut response = self.send(connection, post).await?;
+        let status = response.status();
+        let has_session = self.has_session();
         if status == StatusCode::NOT_FOUND && has_session {
-            link.close("it has ended the session");
+            connection.close("it has ended the session");
         }
         if let Some(id) = response
             .headers()
@@ -118,25 +124,25 @@ impl Remote {
         let Some(request) = request else {
             return Ok(());
         };
-        let mut bookmark = Bookmark::default();
+        let mut resume_point = ResumePoint::default();
         if !is_event_stream(response.headers()) {
             let body = read_body(response).await?;
             if status.is_success() || guard_engine::is_reply(&body) {
-                link.receive(frame_of(&body), Some(request)).await;
+                connection.receive(frame_of(&body), Some(request)).await;
             }
             // The reference server says this, and not 404, of a session that it has lost.
-            if status == StatusCode::BAD_REQUEST && has_session && link.awaits(request) {
-                link.close("it no longer accepts the session");
+            if status == StatusCode::BAD_REQUEST && has_session && connection.awaits(request) {
+                connection.close("it no longer accepts the session");
             }
             bail!("it answered {status} with no reply");
         }
         loop {
-            read_events(link, response, Some(request), &mut bookmark).await?;
-            let can_resume = link.awaits(request) && bookmark.id.is_some();
+            read_events(connection, response, Some(request), &mut resume_point).await?;
+            let can_resume = connection.awaits(request) && resume_point.id.is_some();
             ensure!(can_resume, "its stream ended with no reply");
-            link.pause(request);
-            bookmark.pause().await;
-            response = self.open_stream(link, &bookmark).await?;
+            connection.pause(request);
+            resume_point.pause().await;
+            response = self.open_stream(connection, &resume_point).await?;
             ensure!(is_stream(&response), "its stream cannot be resumed");
         }
     }
@@ -145,38 +151,48 @@ impl Remote {
         self.headers.borrow().contains_key(SESSION_ID)
     }
 
-    async fn open_stream(&self, link: &Link, bookmark: &Bookmark) -> anyhow::Result<Response> {
-        let last = (bookmark.id.clone()).map(|id| (HeaderName::from_static("last-event-id"), id));
+    async fn open_stream(
+        &self,
+        connection: &UpstreamConnection,
+        resume_point: &ResumePoint,
+    ) -> anyhow::Result<Response> {
+        let last =
+            (resume_point.id.clone()).map(|id| (HeaderName::from_static("last-event-id"), id));
         let get = self
             .request(Method::GET)
             .headers(last.into_iter().collect());
-        self.send(link, get).await
+        self.send(connection, get).await
     }
 
     /// Reads the stream for messages that belong to no request, if the server has one.
-    pub async fn listen(&self, link: &Rc<Link>) {
-        let (mut bookmark, mut has_worked) = (Bookmark::default(), false);
+    pub async fn listen(&self, connection: &Rc<UpstreamConnection>) {
+        let mut resume_point = ResumePoint::default();
+        let mut has_worked = false;
         loop {
-            match self.open_stream(link, &bookmark).await {
+            match self.open_stream(connection, &resume_point).await {
                 Ok(response) if is_stream(&response) => {
                     has_worked = true;
-                    let _ = read_events(link, response, None, &mut bookmark).await;
+                    let _ = read_events(connection, response, None, &mut resume_point).await;
                 }
                 Ok(response) if has_worked && matches!(response.status().as_u16(), 400 | 404) => {
-                    return link.close("it has ended the session");
+                    return connection.close("it has ended the session");
                 }
                 Ok(_) if !has_worked => return,
                 _ => {}
             }
-            bookmark.pause().await;
+            resume_point.pause().await;
         }
     }
 
     /// Ends the remote session once the link is closed.
-    pub async fn attend(self: Rc<Self>, link: Rc<Link>, _running: watch::Receiver<()>) {
-        link.closed().await;
+    pub async fn supervise(
+        self: Rc<Self>,
+        connection: Rc<UpstreamConnection>,
+        _running: watch::Receiver<()>,
+    ) {
+        connection.closed().await;
         if self.has_session() {
-            let delete = self.request(Method::DELETE).timeout(FAREWELL_TIMEOUT);
+            let delete = self.request(Method::DELETE).timeout(DELETE_TIMEOUT);
             let _ = delete.send().await;
         }
     }
@@ -196,19 +212,19 @@ async fn read_body(mut response: Response) -> anyhow::Result<Bytes> {
 }
 
 async fn read_events(
-    link: &Rc<Link>,
+    connection: &Rc<UpstreamConnection>,
     mut response: Response,
     request: Option<u64>,
-    bookmark: &mut Bookmark,
+    resume_point: &mut ResumePoint,
 ) -> anyhow::Result<()> {
     let mut events = EventReader::default();
     while let Ok(Some(chunk)) = response.chunk().await {
         events.push(&chunk);
         while let Some(event) = events.next_event() {
             let event = event.context("its reply cannot be inspected")?;
-            bookmark.note(&event);
+            resume_point.note(&event);
             if event.is_message() {
-                link.receive(frame_of(&event.data), request).await;
+                connection.receive(frame_of(&event.data), request).await;
             }
         }
     }

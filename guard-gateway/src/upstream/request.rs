@@ -10,7 +10,7 @@ use guard_engine::{
     Cleared, Delivery, Frame, Pending, Side, Unjudged,
     mcp::error::{INTERNAL_ERROR, UNINSPECTABLE},
 };
-use guard_worker::session::{Conversation, Passage};
+use guard_worker::session::{AsyncDriver, Dispatch};
 use hyper::HeaderMap;
 use tokio::{
     sync::mpsc,
@@ -18,9 +18,9 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{connection::Link, session::Leg};
+use super::{connection::UpstreamConnection, session::UpstreamSession};
 use crate::{
-    downstream::Audience,
+    downstream::Recipient,
     json::{Object, raw},
     mirror,
     protocol::{Replied, VERSION_KEY, failure, for_caller, message, takes_input},
@@ -29,7 +29,7 @@ use crate::{
 
 const QUEUED_EVENTS: usize = 32;
 
-pub enum Event {
+pub enum RequestEvent {
     Reply(Object),
     /// A request of the upstream's, for a caller that can only be asked in a result.
     Question(Object),
@@ -37,10 +37,10 @@ pub enum Event {
     Lost(String),
 }
 
-pub struct Awaited {
-    pub leg: Weak<Leg>,
-    pub events: mpsc::Sender<Event>,
-    pub audience: Option<Audience>,
+pub struct PendingReply {
+    pub upstream: Weak<UpstreamSession>,
+    pub events: mpsc::Sender<RequestEvent>,
+    pub recipient: Option<Recipient>,
     pub takes_input: bool,
     pub is_subscription: bool,
     /// For a request of the engine's own, the id that it expects in the reply.
@@ -51,11 +51,11 @@ pub struct Awaited {
 }
 
 /// To drop it is to cancel the request.
-pub struct Flight {
+pub struct UpstreamRequest {
     pub id: u64,
-    pub link: Rc<Link>,
-    conversation: Rc<Conversation>,
-    events: mpsc::Receiver<Event>,
+    pub connection: Rc<UpstreamConnection>,
+    driver: Rc<AsyncDriver>,
+    events: mpsc::Receiver<RequestEvent>,
     opened: Vec<Pending>,
     is_cancellable: bool,
     post: Option<Task>,
@@ -63,115 +63,140 @@ pub struct Flight {
 
 /// Waits for the ruling on a held message. Nothing passes if the wait is called off.
 pub async fn await_delivery(
-    mut passage: Passage,
+    mut dispatch: Dispatch,
     mut on_progress: impl AsyncFnMut(Cleared),
 ) -> Delivery {
-    while let Some(wait) = passage.held.pop() {
-        passage = wait
+    while let Some(wait) = dispatch.held.pop() {
+        dispatch = wait
             .ruling(&mut on_progress)
             .await
             .ok()
             .flatten()
             .unwrap_or_default();
     }
-    passage.delivery
+    dispatch.delivery
 }
 
 /// Sends a notification or a reply through the engine.
-pub async fn tell(conversation: &Rc<Conversation>, link: &Rc<Link>, message: Object) {
+pub async fn judge_and_send(
+    driver: &Rc<AsyncDriver>,
+    connection: &Rc<UpstreamConnection>,
+    message: Object,
+) {
     let frame = Frame::Line(message.into());
-    let passage = conversation.pass(Side::Client, frame).await;
-    let delivery = await_delivery(passage.unwrap_or_default(), async |_| {}).await;
+    let dispatch = driver.pass(Side::Client, frame).await;
+    let delivery = await_delivery(dispatch.unwrap_or_default(), async |_| {}).await;
     if let Some(line) = delivery.onward {
-        link.send(line, HeaderMap::new(), None).await;
+        connection.send(line, HeaderMap::new(), None).await;
     }
 }
 
-pub fn lost(link: &Link, reason: &str) -> Object {
-    let name = &link.upstream.name;
+pub fn lost(connection: &UpstreamConnection, reason: &str) -> Object {
+    let name = &connection.config.name;
     let text =
         format!("upstream {name} gave no reply: {reason}. The request may or may not have run.");
     failure(INTERNAL_ERROR, &text)
 }
 
-impl Flight {
+impl UpstreamRequest {
     /// An error is the engine's or the gateway's own reply, which may be a result.
-    pub async fn launch(
-        leg: &Rc<Leg>,
-        link: &Rc<Link>,
+    pub async fn start(
+        upstream: &Rc<UpstreamSession>,
+        connection: &Rc<UpstreamConnection>,
         mut request: Object,
-        audience: Option<Audience>,
+        recipient: Option<Recipient>,
     ) -> Replied<Self> {
-        let id = leg.pool.next_serial();
+        let id = upstream.pool.next_serial();
         request.set("id", raw(id));
         request.edit_meta(|meta| {
             if meta.has("progressToken") {
                 meta.set("progressToken", raw(id));
             }
         });
-        let passage = leg
-            .conversation
+        let dispatch = upstream
+            .driver
             .pass(Side::Client, Frame::Line(request.to_bytes()))
             .await;
-        let mut passage = passage.unwrap_or_default();
+        let mut dispatch = dispatch.unwrap_or_default();
         let mut on_progress = async |line: Cleared| {
-            if let Some((audience, notice)) = audience.as_ref().zip(Object::parse(line.as_bytes()))
-                && let Some(notice) = audience.progress(notice)
+            if let Some((recipient, notice)) =
+                recipient.as_ref().zip(Object::parse(line.as_bytes()))
+                && let Some(notice) = recipient.progress(notice)
             {
-                let _ = audience.sink.try_send(for_caller(&notice));
+                let _ = recipient.sink.try_send(for_caller(&notice));
             }
         };
-        while let Some(wait) = passage.held.pop() {
-            if passage.delivery.onward.is_some() {
-                Self::fetch_page(leg, link, passage).await?;
+        while let Some(wait) = dispatch.held.pop() {
+            if dispatch.delivery.onward.is_some() {
+                Self::fetch_page(upstream, connection, dispatch).await?;
             }
-            passage = wait
+            dispatch = wait
                 .ruling(&mut on_progress)
                 .await
                 .ok()
                 .flatten()
                 .unwrap_or_default();
         }
-        let mut flight = Self::send(leg, link, (id, &request), passage, audience, None).await?;
+        let mut in_flight = Self::send(
+            upstream,
+            connection,
+            (id, &request),
+            dispatch,
+            recipient,
+            None,
+        )
+        .await?;
         // A stateless request over HTTP is cancelled by closing its stream.
-        flight.is_cancellable = link.greeting.get().is_some() && !link.mirrors();
-        Ok(flight)
+        in_flight.is_cancellable = connection.server_hello.get().is_some() && !connection.mirrors();
+        Ok(in_flight)
     }
 
     /// Sends the `tools/list` that the engine asks for itself, and waits until it has the reply.
-    async fn fetch_page(leg: &Rc<Leg>, link: &Rc<Link>, mut passage: Passage) -> Replied<()> {
-        let line = passage.delivery.onward.take().unwrap_or_default();
+    async fn fetch_page(
+        upstream: &Rc<UpstreamSession>,
+        connection: &Rc<UpstreamConnection>,
+        mut dispatch: Dispatch,
+    ) -> Replied<()> {
+        let line = dispatch.delivery.onward.take().unwrap_or_default();
         let mut request = Object::parse(line.as_bytes()).unwrap_or_default();
-        let id = leg.pool.next_serial();
+        let id = upstream.pool.next_serial();
         // The engine's id is unique only in its own conversation, and a link may carry several.
         let engine_id = request.get("id").cloned();
         request.set("id", raw(id));
-        passage.delivery.onward = Some(Cleared::unjudged(request.to_bytes(), Unjudged::Routed));
-        let mut flight = Self::send(leg, link, (id, &request), passage, None, engine_id).await?;
+        dispatch.delivery.onward = Some(Cleared::unjudged(request.to_bytes(), Unjudged::Routed));
+        let mut in_flight = Self::send(
+            upstream,
+            connection,
+            (id, &request),
+            dispatch,
+            None,
+            engine_id,
+        )
+        .await?;
         // It goes on if the caller cancels, or the engine would take its reply for a stray one.
-        let patience = leg.upstream.list_timeout;
-        match spawn_local(async move { flight.next(patience).await }).await {
-            Ok(Event::Lost(reason)) => Err(leg.unavailable(&reason)),
+        let time_limit = upstream.config.list_timeout;
+        match spawn_local(async move { in_flight.next(time_limit).await }).await {
+            Ok(RequestEvent::Lost(reason)) => Err(upstream.unavailable(&reason)),
             _ => Ok(()),
         }
     }
 
     /// `request` is what the engine was given, and `passage` what it made of that.
     async fn send(
-        leg: &Rc<Leg>,
-        link: &Rc<Link>,
+        upstream: &Rc<UpstreamSession>,
+        connection: &Rc<UpstreamConnection>,
         (id, request): (u64, &Object),
-        passage: Passage,
-        audience: Option<Audience>,
+        dispatch: Dispatch,
+        recipient: Option<Recipient>,
         engine_id: Option<Bytes>,
     ) -> Replied<Self> {
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
-        let mut flight = Self {
+        let mut in_flight = Self {
             id,
-            link: Rc::clone(link),
-            conversation: Rc::clone(&leg.conversation),
+            connection: Rc::clone(connection),
+            driver: Rc::clone(&upstream.driver),
             events,
-            opened: passage.opened,
+            opened: dispatch.opened,
             is_cancellable: false,
             post: None,
         };
@@ -180,61 +205,71 @@ impl Flight {
             onward,
             is_original,
             reply,
-        } = passage.delivery;
+        } = dispatch.delivery;
         let Some(line) = onward else {
             let unjudged = || failure(UNINSPECTABLE, "guard-agent could not inspect this request");
             let reply = reply.and_then(|reply| Object::parse(reply.as_bytes()));
             return Err(reply.unwrap_or_else(unjudged));
         };
-        if let Some(reason) = link.end_reason() {
-            return Err(leg.unavailable(&reason));
+        if let Some(reason) = connection.end_reason() {
+            return Err(upstream.unavailable(&reason));
         }
-        let awaited = Awaited {
-            leg: Rc::downgrade(leg),
+        let pending = PendingReply {
+            upstream: Rc::downgrade(upstream),
             events: sender,
-            audience,
+            recipient,
             takes_input: takes_input(&method),
             engine_id,
             is_subscription: method == "subscriptions/listen",
             is_answered: false,
             last_sign: Instant::now(),
         };
-        link.awaited.borrow_mut().insert(id, awaited);
-        let mirrored = (link.mirrors() || method == "server/discover").then(|| {
+        connection.pending.borrow_mut().insert(id, pending);
+        let mirrored = (connection.mirrors() || method == "server/discover").then(|| {
             // From the line as the engine left it, so that a redacted value is in no header.
             if is_original {
-                mirrored(leg, request)
+                mirrored(upstream, request)
             } else {
-                mirrored(leg, &Object::parse(line.as_bytes()).unwrap_or_default())
+                mirrored(
+                    upstream,
+                    &Object::parse(line.as_bytes()).unwrap_or_default(),
+                )
             }
         });
-        flight.post = link
+        in_flight.post = connection
             .send(line, mirrored.unwrap_or_default(), Some(id))
             .await;
-        Ok(flight)
+        Ok(in_flight)
     }
 
     /// Hands the request over to the caller's retry of it.
-    pub fn redirect(&self, audience: Option<Audience>) {
-        if let Some(awaited) = self.link.awaited.borrow_mut().get_mut(&self.id) {
-            (awaited.audience, awaited.last_sign) = (audience, Instant::now());
+    pub fn redirect(&self, recipient: Option<Recipient>) {
+        if let Some(pending) = self.connection.pending.borrow_mut().get_mut(&self.id) {
+            (pending.recipient, pending.last_sign) = (recipient, Instant::now());
         }
     }
 
     /// Gives up after `patience` with no sign of progress.
-    pub async fn next(&mut self, patience: Duration) -> Event {
+    pub async fn next(&mut self, time_limit: Duration) -> RequestEvent {
         loop {
-            let awaited = |it: &Awaited| (!it.is_answered).then_some(it.last_sign);
-            let last_sign = || self.link.awaited.borrow().get(&self.id).and_then(awaited);
+            let pending =
+                |pending: &PendingReply| (!pending.is_answered).then_some(pending.last_sign);
+            let last_sign = || {
+                self.connection
+                    .pending
+                    .borrow()
+                    .get(&self.id)
+                    .and_then(pending)
+            };
             let since = last_sign().unwrap_or_else(Instant::now);
-            match timeout_at(since + patience, self.events.recv()).await {
+            match timeout_at(since + time_limit, self.events.recv()).await {
                 Ok(Some(event)) => {
-                    if let Event::Reply(_) = event {
+                    if let RequestEvent::Reply(_) = event {
                         self.opened.clear();
                     }
                     return event;
                 }
-                Ok(None) => return Event::Lost("its reply was dropped".into()),
+                Ok(None) => return RequestEvent::Lost("its reply was dropped".into()),
                 Err(_) if last_sign() == Some(since) => break self.give_up(since),
                 Err(_) => {}
             }
@@ -242,53 +277,58 @@ impl Flight {
     }
 
     /// An upstream that is silent, and has no other work to explain that, is hung.
-    fn give_up(&self, since: Instant) -> Event {
-        let link = &self.link;
-        let is_other_work = |(id, it): (&u64, &Awaited)| *id != self.id && it.takes_input;
-        let is_busy = link.awaited.borrow().iter().any(is_other_work);
-        if link.greeting.get().is_some() && !is_busy && link.last_heard.get() <= since {
-            link.close("it has stopped answering");
+    fn give_up(&self, since: Instant) -> RequestEvent {
+        let connection = &self.connection;
+        let is_other_work =
+            |(id, pending): (&u64, &PendingReply)| *id != self.id && pending.takes_input;
+        let is_busy = connection.pending.borrow().iter().any(is_other_work);
+        if connection.server_hello.get().is_some()
+            && !is_busy
+            && connection.last_heard.get() <= since
+        {
+            connection.close("it has stopped answering");
         }
-        Event::Lost("it took too long".into())
+        RequestEvent::Lost("it took too long".into())
     }
 
-    pub async fn reply(mut self, patience: Duration) -> Object {
+    pub async fn reply(mut self, time_limit: Duration) -> Object {
         loop {
-            match self.next(patience).await {
-                Event::Reply(reply) => return reply,
-                Event::Lost(reason) => return lost(&self.link, &reason),
-                Event::Question(_) | Event::Acknowledged => {}
+            match self.next(time_limit).await {
+                RequestEvent::Reply(reply) => return reply,
+                RequestEvent::Lost(reason) => return lost(&self.connection, &reason),
+                RequestEvent::Question(_) | RequestEvent::Acknowledged => {}
             }
         }
     }
 }
 
 /// The HTTP headers that repeat parts of a stateless request.
-fn mirrored(leg: &Leg, request: &Object) -> HeaderMap {
+fn mirrored(upstream: &UpstreamSession, request: &Object) -> HeaderMap {
     if !request.meta().has(VERSION_KEY) {
         return HeaderMap::new();
     }
     let tool = request.object("params").text("name").unwrap_or_default();
-    mirror::headers_for(request, &leg.mirrors_of(request, &tool))
+    mirror::headers_for(request, &upstream.mirrors_of(request, &tool))
 }
 
-impl Drop for Flight {
+impl Drop for UpstreamRequest {
     fn drop(&mut self) {
-        let awaited = self.link.awaited.borrow_mut().remove(&self.id);
-        let is_running = awaited.is_some_and(|it| !it.is_answered);
-        if is_running && self.is_cancellable && self.link.end_reason().is_none() {
+        let pending = self.connection.pending.borrow_mut().remove(&self.id);
+        let is_running = pending.is_some_and(|pending| !pending.is_answered);
+        if is_running && self.is_cancellable && self.connection.end_reason().is_none() {
             let params = Object::default().with("requestId", raw(self.id));
-            let (conversation, link) = (Rc::clone(&self.conversation), Rc::clone(&self.link));
+            let driver = Rc::clone(&self.driver);
+            let connection = Rc::clone(&self.connection);
             spawn_local(async move {
-                tell(
-                    &conversation,
-                    &link,
+                judge_and_send(
+                    &driver,
+                    &connection,
                     message("notifications/cancelled", params),
                 )
                 .await;
             });
         } else {
-            (self.opened.drain(..)).for_each(|pending| self.conversation.forget(pending));
+            (self.opened.drain(..)).for_each(|pending| self.driver.forget(pending));
         }
     }
 }

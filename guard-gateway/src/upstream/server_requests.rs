@@ -11,13 +11,13 @@ use tokio::{
 };
 
 use super::{
-    connection::Link,
+    connection::UpstreamConnection,
     pool::Pool,
-    request::{Event, tell},
-    session::Leg,
+    request::{RequestEvent, judge_and_send},
+    session::UpstreamSession,
 };
 use crate::{
-    downstream::{Audience, Downstream, Sink},
+    downstream::{Downstream, Recipient, Sink},
     json::{Object, raw},
     protocol::{Replied, answering, failure, for_caller, message, serial, success, unknown_method},
 };
@@ -27,9 +27,9 @@ pub const MAX_QUESTIONS: usize = 64;
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// A request that the caller has under an id of the gateway's. No other session can answer it.
-struct Asked {
-    leg: Rc<Leg>,
-    link: Rc<Link>,
+struct ServerRequest {
+    upstream: Rc<UpstreamSession>,
+    connection: Rc<UpstreamConnection>,
     own_id: Option<Bytes>,
     own_token: Option<Bytes>,
     sink: Sink,
@@ -45,16 +45,21 @@ pub fn is_input(method: &str) -> bool {
 }
 
 /// Gives the upstream the caller's reply to one of its requests.
-pub async fn answer_upstream(leg: &Leg, link: &Rc<Link>, question: &Object, mut reply: Object) {
-    reply.edit("result", |result| leg.restore_tasks(result));
-    tell(&leg.conversation, link, answering(question, reply)).await;
+pub async fn answer_upstream(
+    upstream: &UpstreamSession,
+    connection: &Rc<UpstreamConnection>,
+    question: &Object,
+    mut reply: Object,
+) {
+    reply.edit("result", |result| upstream.restore_tasks(result));
+    judge_and_send(&upstream.driver, connection, answering(question, reply)).await;
 }
 
 /// The requests that a session's upstreams have put to its caller, until they are answered.
 pub struct ServerRequests {
     pool: Rc<Pool>,
     downstream: Rc<Downstream>,
-    asked: RefCell<HashMap<u64, Asked>>,
+    asked: RefCell<HashMap<u64, ServerRequest>>,
 }
 
 impl ServerRequests {
@@ -74,46 +79,49 @@ impl ServerRequests {
     /// `call` leads to the request in flight that the question belongs to.
     pub fn take_question(
         &self,
-        leg: &Rc<Leg>,
-        link: &Rc<Link>,
+        upstream: &Rc<UpstreamSession>,
+        connection: &Rc<UpstreamConnection>,
         question: Object,
-        audience: Option<Audience>,
-        call: Option<mpsc::Sender<Event>>,
+        recipient: Option<Recipient>,
+        call: Option<mpsc::Sender<RequestEvent>>,
     ) {
         let method = question.text("method").unwrap_or_default();
         let is_input = is_input(&method);
         let asked = match self.downstream.era {
             _ if method == "ping" => Err(success(Object::default())),
-            _ if leg.upstream.is_shared
+            _ if upstream.config.is_shared
                 || !(is_input || self.downstream.has_one_upstream.get()) =>
             {
                 Err(unknown_method())
             }
             Era::Handshake => {
-                let sink = audience.map(|it| it.sink).filter(|it| !it.is_closed());
+                let sink = recipient
+                    .map(|recipient| recipient.sink)
+                    .filter(|sink| !sink.is_closed());
                 self.ask(
-                    leg,
-                    link,
+                    upstream,
+                    connection,
                     question.clone(),
                     sink.as_ref().unwrap_or(&self.downstream.standalone),
                 )
             }
             Era::Stateless => match call.filter(|_| is_input) {
-                Some(call) => return drop(call.try_send(Event::Question(question))),
+                Some(call) => return drop(call.try_send(RequestEvent::Question(question))),
                 None => Err(failure(
                     INTERNAL_ERROR,
                     "this client can be asked only during a call",
                 )),
             },
         };
-        let (leg, link) = (Rc::clone(leg), Rc::clone(link));
+        let upstream = Rc::clone(upstream);
+        let connection = Rc::clone(connection);
         spawn_local(async move {
             let reply = match asked {
                 Ok(answer) => answer.await.ok(),
                 Err(reply) => Some(reply),
             };
             if let Some(reply) = reply {
-                answer_upstream(&leg, &link, &question, reply).await;
+                answer_upstream(&upstream, &connection, &question, reply).await;
             }
         });
     }
@@ -121,15 +129,16 @@ impl ServerRequests {
     /// Sends a request to a caller that has shaken hands.
     pub fn ask(
         &self,
-        leg: &Rc<Leg>,
-        link: &Rc<Link>,
+        upstream: &Rc<UpstreamSession>,
+        connection: &Rc<UpstreamConnection>,
         mut question: Object,
         sink: &Sink,
     ) -> Replied<oneshot::Receiver<Object>> {
-        let (id, (answer, answered)) = (self.pool.next_serial(), oneshot::channel());
-        let asked = Asked {
-            leg: Rc::clone(leg),
-            link: Rc::clone(link),
+        let id = self.pool.next_serial();
+        let (answer, answered) = oneshot::channel();
+        let asked = ServerRequest {
+            upstream: Rc::clone(upstream),
+            connection: Rc::clone(connection),
             own_id: question.get("id").cloned(),
             own_token: question.meta().get("progressToken").cloned(),
             sink: sink.clone(),
@@ -144,7 +153,7 @@ impl ServerRequests {
             .asked
             .borrow()
             .values()
-            .filter(|it| Rc::ptr_eq(&it.leg, leg))
+            .filter(|open| Rc::ptr_eq(&open.upstream, upstream))
             .count();
         if open >= MAX_QUESTIONS || sink.try_send(for_caller(&question)).is_err() {
             return Err(failure(
@@ -158,41 +167,46 @@ impl ServerRequests {
 
     pub fn take_answer(&self, reply: Object) {
         let asked = serial(reply.get("id")).and_then(|id| self.asked.borrow_mut().remove(&id));
-        let _ = asked.map(|it| it.answer.send(reply));
+        let _ = asked.map(|asked| asked.answer.send(reply));
     }
 
     pub fn take_progress(&self, mut notice: Object) {
-        let (asked, id) = (
-            self.asked.borrow(),
-            serial(notice.object("params").get("progressToken")),
-        );
+        let asked = self.asked.borrow();
+        let id = serial(notice.object("params").get("progressToken"));
         if let Some(asked) = id
             .and_then(|id| asked.get(&id))
-            .filter(|it| !it.link.is_stateless())
+            .filter(|asked| !asked.connection.is_stateless())
             && let Some(token) = asked.own_token.clone()
         {
             notice.edit("params", |params| params.set("progressToken", token));
-            let (conversation, link) = (Rc::clone(&asked.leg.conversation), Rc::clone(&asked.link));
-            spawn_local(async move { tell(&conversation, &link, notice).await });
+            let driver = Rc::clone(&asked.upstream.driver);
+            let connection = Rc::clone(&asked.connection);
+            spawn_local(async move { judge_and_send(&driver, &connection, notice).await });
         }
     }
 
     /// An upstream can cancel only its own requests.
-    pub fn withdraw_question(&self, link: &Rc<Link>, notice: &Object) {
+    pub fn withdraw_question(&self, connection: &Rc<UpstreamConnection>, notice: &Object) {
         let id = notice.object("params").get("requestId").cloned();
-        self.withdraw(|it| Rc::ptr_eq(&it.link, link) && id.is_some() && it.own_id == id);
-    }
-
-    pub fn expire_questions(&self) {
-        self.withdraw(|it| {
-            it.since.elapsed() > ANSWER_TIMEOUT
-                || it.answer.is_closed()
-                || it.link.end_reason().is_some()
+        self.withdraw(|asked| {
+            Rc::ptr_eq(&asked.connection, connection) && id.is_some() && asked.own_id == id
         });
     }
 
-    fn withdraw(&self, is_over: impl Fn(&Asked) -> bool) {
-        for (id, asked) in self.asked.borrow_mut().extract_if(|_, it| is_over(it)) {
+    pub fn expire_questions(&self) {
+        self.withdraw(|asked| {
+            asked.since.elapsed() > ANSWER_TIMEOUT
+                || asked.answer.is_closed()
+                || asked.connection.end_reason().is_some()
+        });
+    }
+
+    fn withdraw(&self, is_over: impl Fn(&ServerRequest) -> bool) {
+        for (id, asked) in self
+            .asked
+            .borrow_mut()
+            .extract_if(|_, asked| is_over(asked))
+        {
             let params = Object::default().with("requestId", raw(id));
             let sink = if asked.sink.is_closed() {
                 &self.downstream.standalone

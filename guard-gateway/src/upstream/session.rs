@@ -15,7 +15,7 @@ use guard_engine::{
 use guard_host::identity::{Client, Identity};
 use guard_worker::{
     resolver,
-    session::{Conversation, Entry, Judge, refuse_launch},
+    session::{AsyncDriver, SessionDriver, SessionInfo, refuse_launch},
 };
 use nix::unistd::Pid;
 use tokio::{
@@ -25,17 +25,17 @@ use tokio::{
 };
 
 use super::{
-    catalogue::Known,
-    connection::{Link, Transport},
+    catalogue::Catalogue,
+    connection::{Transport, UpstreamConnection},
     handshake::connect,
     pool::Pool,
-    request::Flight,
+    request::UpstreamRequest,
     server_requests::ServerRequests,
     watches::{Watch, restore},
 };
 use crate::{
     caller::Caller,
-    downstream::{Audience, Downstream},
+    downstream::{Downstream, Recipient},
     json::Object,
     mirror::Mirror,
     protocol::{CAPABILITIES_KEY, CLIENT_KEY, LEVEL_KEY, Replied, VERSION_KEY, failure, result_of},
@@ -46,15 +46,15 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(30);
 /// A link that has lasted this long has its earlier failures forgiven.
 const STEADY: Duration = Duration::from_secs(30);
 
-pub struct Leg {
-    pub upstream: Upstream,
+pub struct UpstreamSession {
+    pub config: Upstream,
     pub is_denied: bool,
     pub downstream: Rc<Downstream>,
     /// Gone once the caller's session has.
     pub server_requests: Weak<ServerRequests>,
     pub pool: Rc<Pool>,
-    pub conversation: Rc<Conversation>,
-    pub known: RefCell<Known>,
+    pub driver: Rc<AsyncDriver>,
+    pub catalogue: RefCell<Catalogue>,
     pub watched: RefCell<HashMap<String, Watch>>,
     state: watch::Sender<State>,
 }
@@ -63,14 +63,14 @@ pub struct Leg {
 enum State {
     /// Lists wait for it until then.
     Starting(Instant),
-    Up(Rc<Link>),
+    Up(Rc<UpstreamConnection>),
     Down(String),
     Ended,
 }
 
-fn identity(pid: Pid, upstream: &Upstream, caller: &Caller) -> Identity {
-    let words: Vec<OsString> = match &upstream.reach {
-        UpstreamTransport::Command(words) => words.iter().map(Into::into).collect(),
+fn identity(pid: Pid, config: &Upstream, caller: &Caller) -> Identity {
+    let words: Vec<OsString> = match &config.reach {
+        Reach::Command(words) => words.iter().map(Into::into).collect(),
         // A path or a query may hold a token.
         UpstreamTransport::Url { url, .. } => {
             vec![url.split('/').nth(2).unwrap_or_default().into()]
@@ -85,30 +85,30 @@ fn identity(pid: Pid, upstream: &Upstream, caller: &Caller) -> Identity {
     identity
 }
 
-impl Leg {
+impl UpstreamSession {
     /// One that has not reached for its upstream.
     pub fn new(
         pool: &Rc<Pool>,
         downstream: &Rc<Downstream>,
         server_requests: &Rc<ServerRequests>,
-        upstream: &Upstream,
+        config: &Upstream,
     ) -> Rc<Self> {
-        let name = &upstream.name;
-        let own = identity(Pid::this(), upstream, &downstream.caller);
+        let name = &config.name;
+        let own = identity(Pid::this(), config, &downstream.caller);
         let is_denied = refuse_launch(&pool.shared, &own, name).is_err();
-        let entry = Entry::declared(own, name).of_client(&downstream.client);
-        let judge = Judge::new(Rc::clone(&pool.shared), entry);
+        let info = SessionInfo::declared(own, name).of_client(&downstream.client);
+        let driver = SessionDriver::new(Rc::clone(&pool.shared), info);
         let resolver = Rc::new(|question, _| Box::pin(resolver::answer_here(question, None)) as _);
         Rc::new(Self {
-            upstream: upstream.clone(),
+            config: config.clone(),
             is_denied,
             downstream: Rc::clone(downstream),
             server_requests: Rc::downgrade(server_requests),
-            conversation: Conversation::new(judge, resolver),
+            driver: AsyncDriver::new(driver, resolver),
             pool: Rc::clone(pool),
-            known: RefCell::default(),
+            catalogue: RefCell::default(),
             watched: RefCell::default(),
-            state: watch::Sender::new(State::Starting(Instant::now() + upstream.list_timeout)),
+            state: watch::Sender::new(State::Starting(Instant::now() + config.list_timeout)),
         })
     }
 
@@ -116,58 +116,59 @@ impl Leg {
     /// have listed without it.
     pub fn start(self: &Rc<Self>, is_late: bool) {
         if self.is_denied {
-            self.conversation.entry.listed.set(false);
+            self.driver.info.listed.set(false);
             return self.end();
         }
-        let leg = Rc::clone(self);
+        let upstream = Rc::clone(self);
         spawn_local(async move {
-            let mut state = leg.state.subscribe();
+            let mut state = upstream.state.subscribe();
             tokio::select! {
                 biased;
                 () = async { drop(state.wait_for(|state| matches!(state, State::Ended)).await) } => {}
-                () = leg.keep_up(is_late) => {}
+                () = upstream.keep_connected(is_late) => {}
             }
         });
     }
 
     pub fn end(&self) {
         self.state.send_replace(State::Ended);
-        self.conversation.interrupt_holds();
+        self.driver.interrupt_holds();
         self.watched.take();
     }
 
-    async fn keep_up(self: &Rc<Self>, mut is_late: bool) {
-        let (berth, name) = (self.pool.berth(&self.upstream), &self.upstream.name);
+    async fn keep_connected(self: &Rc<Self>, mut is_late: bool) {
+        let slot = self.pool.slot(&self.config);
+        let name = &self.config.name;
         let mut back_off = FIRST_BACK_OFF;
         loop {
             let started = Instant::now();
-            let reason = match connect(self, &berth, back_off).await {
-                Ok(link) => {
-                    if let Transport::Child(pid, _) = link.transport {
-                        let behind = identity(pid, &self.upstream, &self.downstream.caller);
-                        self.conversation.entry.behind.replace(Some(behind));
+            let reason = match connect(self, &slot, back_off).await {
+                Ok(connection) => {
+                    if let Transport::Child(pid, _) = connection.transport {
+                        let behind = identity(pid, &self.config, &self.downstream.caller);
+                        self.driver.info.behind.replace(Some(behind));
                     }
-                    let _changes = restore(self, &link).await;
-                    self.state.send_replace(State::Up(Rc::clone(&link)));
-                    if is_late || started.elapsed() >= self.upstream.list_timeout {
+                    let _changes = restore(self, &connection).await;
+                    self.state.send_replace(State::Up(Rc::clone(&connection)));
+                    if is_late || started.elapsed() >= self.config.list_timeout {
                         self.downstream.announce_changes();
                     }
-                    link.closed().await;
-                    if started.elapsed() >= STEADY && link.last_heard.get() > started {
+                    connection.closed().await;
+                    if started.elapsed() >= STEADY && connection.last_heard.get() > started {
                         back_off = FIRST_BACK_OFF;
                     }
-                    link.end_reason().unwrap_or_default()
+                    connection.end_reason().unwrap_or_default()
                 }
                 Err(reason) => reason,
             };
             log::warn!("upstream {name} is down: {reason}; trying again in {back_off:?}");
             let is_first = back_off == FIRST_BACK_OFF;
-            let patience = if is_first {
-                self.upstream.list_timeout
+            let time_limit = if is_first {
+                self.config.list_timeout
             } else {
                 Duration::ZERO
             };
-            let starting = State::Starting(Instant::now() + patience);
+            let starting = State::Starting(Instant::now() + time_limit);
             // Requests wait for the first restart, which is quick.
             if !is_first {
                 self.state.send_replace(State::Down(reason));
@@ -182,19 +183,19 @@ impl Leg {
     }
 
     /// The link, once it has started.
-    pub async fn link(&self) -> Replied<Rc<Link>> {
+    pub async fn connection(&self) -> Replied<Rc<UpstreamConnection>> {
         let mut state = self.state.subscribe();
         let is_settled = |state: &State| match state {
             State::Starting(_) => false,
-            State::Up(link) => link.end_reason().is_none(),
+            State::Up(connection) => connection.end_reason().is_none(),
             _ => true,
         };
         let settled = timeout_at(
-            Instant::now() + self.upstream.call_timeout,
+            Instant::now() + self.config.call_timeout,
             state.wait_for(is_settled),
         );
-        match settled.await.map(|it| it.map(|it| it.clone())) {
-            Ok(Ok(State::Up(link))) => Ok(link),
+        match settled.await.map(|state| state.map(|state| state.clone())) {
+            Ok(Ok(State::Up(connection))) => Ok(connection),
             Ok(Ok(State::Down(reason))) => Err(self.unavailable(&reason)),
             Err(_) => Err(self.unavailable("it has not started")),
             _ if self.is_denied => {
@@ -206,41 +207,44 @@ impl Leg {
     }
 
     /// The link, for a request that can do without it.
-    pub async fn link_soon(&self) -> Option<Rc<Link>> {
+    pub async fn connection_soon(&self) -> Option<Rc<UpstreamConnection>> {
         let deadline = match *self.state.borrow() {
             State::Starting(deadline) => deadline,
-            _ => Instant::now() + self.upstream.list_timeout,
+            _ => Instant::now() + self.config.list_timeout,
         };
-        timeout_at(deadline, self.link()).await.ok()?.ok()
+        timeout_at(deadline, self.connection()).await.ok()?.ok()
     }
 
-    pub fn link_now(&self) -> Option<Rc<Link>> {
+    pub fn connection_now(&self) -> Option<Rc<UpstreamConnection>> {
         match &*self.state.borrow() {
-            State::Up(link) => Some(Rc::clone(link)),
+            State::Up(connection) => Some(Rc::clone(connection)),
             _ => None,
         }
     }
 
     pub fn unavailable(&self, reason: &str) -> Object {
-        let name = &self.upstream.name;
+        let name = &self.config.name;
         let text = format!("upstream {name} is unavailable: {reason}. The request did not run.");
         failure(INTERNAL_ERROR, &text)
     }
 
     /// An update may be about a part of the resource.
     pub fn watches(&self, uri: &str) -> bool {
-        self.watched.borrow().keys().any(|it| uri.starts_with(it))
+        self.watched
+            .borrow()
+            .keys()
+            .any(|watched| uri.starts_with(watched))
     }
 
     /// Puts a request in the upstream's revision.
-    pub fn adapt(&self, link: &Link, mut request: Object) -> Object {
+    pub fn adapt(&self, connection: &UpstreamConnection, mut request: Object) -> Object {
         request.edit("params", |params| {
-            if link.is_stateless() != (self.downstream.era == Era::Stateless) {
+            if connection.is_stateless() != (self.downstream.era == Era::Stateless) {
                 params.remove("task");
             }
             params.edit("_meta", |meta| {
-                if link.is_stateless() {
-                    return self.downstream.stamp(&link.upstream, meta);
+                if connection.is_stateless() {
+                    return self.downstream.stamp(&connection.config, meta);
                 }
                 for key in [VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LEVEL_KEY] {
                     meta.remove(key);
@@ -251,21 +255,32 @@ impl Leg {
     }
 
     /// Sends a request that should be quick and needs no input, and gives its result.
-    pub async fn query(self: &Rc<Self>, link: &Rc<Link>, request: Object) -> Replied {
-        let reply = match Flight::launch(self, link, self.adapt(link, request), None).await {
-            Ok(flight) => flight.reply(self.upstream.list_timeout).await,
-            Err(reply) => reply,
-        };
+    pub async fn query(
+        self: &Rc<Self>,
+        connection: &Rc<UpstreamConnection>,
+        request: Object,
+    ) -> Replied {
+        let reply =
+            match UpstreamRequest::start(self, connection, self.adapt(connection, request), None)
+                .await
+            {
+                Ok(in_flight) => in_flight.reply(self.config.list_timeout).await,
+                Err(reply) => reply,
+            };
         result_of(reply)
     }
 
-    pub fn task_audience(&self, request: u64) -> Option<Audience> {
-        self.known.borrow().task_audiences.get(&request).cloned()
+    pub fn task_recipient(&self, request: u64) -> Option<Recipient> {
+        self.catalogue
+            .borrow()
+            .task_recipients
+            .get(&request)
+            .cloned()
     }
 
     pub fn mirrors_of(&self, request: &Object, tool: &str) -> Vec<Mirror> {
         let is_call = request.text("method").as_deref() == Some("tools/call");
-        let mirrors = self.known.borrow().mirrors.get(tool).cloned();
+        let mirrors = self.catalogue.borrow().mirrors.get(tool).cloned();
         mirrors.filter(|_| is_call).unwrap_or_default()
     }
 }

@@ -3,10 +3,10 @@
 use guard_host::identity::{groups, subordinate::SubordinateIds};
 use nix::unistd::{Group, Uid, User};
 
-use super::held_messages::Case;
+use super::held_messages::ApprovalRequest;
 
 /// Whoever is on the control socket, as the kernel and the account database know them.
-pub struct Caller {
+pub struct ControlPeer {
     uid: Uid,
     pub name: String,
     is_approver: bool,
@@ -18,7 +18,7 @@ pub struct Caller {
     checked: Vec<u32>,
 }
 
-impl Caller {
+impl ControlPeer {
     /// May block on the account database. A look-up that fails grants nothing.
     ///
     /// The caller's gid proves nothing: `newuidmap` lets a member keep it under another uid.
@@ -27,19 +27,19 @@ impl Caller {
         let account = account_of(uid);
         let group = approvers.and_then(|name| Group::from_name(name).ok().flatten());
         let is_listed = |(account, group): (&User, Group)| {
-            groups::listed(account, account.gid).is_ok_and(|it| it.contains(&group.gid))
+            groups::listed(account, account.gid).is_ok_and(|listed| listed.contains(&group.gid))
         };
         let ids = SubordinateIds::read().ok();
         let mut own = ids
             .as_ref()
-            .map(|it| it.controllers(uid))
+            .map(|ids| ids.controllers(uid))
             .unwrap_or_default();
         // Root can act as anyone, which makes no two users one.
-        own.retain(|it| *it != 0);
+        own.retain(|controller| *controller != 0);
         let aliases = ids.map(|ids| {
             let owners = owners.iter().copied();
             owners
-                .filter(|it| ids.is_controlled_by(*it, &own))
+                .filter(|owner| ids.is_controlled_by(*owner, &own))
                 .collect()
         });
         Self {
@@ -50,42 +50,46 @@ impl Caller {
             controllers: own
                 .into_iter()
                 .filter_map(account_of)
-                .map(|it| it.name)
+                .map(|account| account.name)
                 .collect(),
             checked: owners,
         }
     }
 
-    fn owns(&self, case: &Case) -> bool {
-        case.owners.contains(&self.uid.as_raw()) || case.summary.user == self.name
+    fn owns(&self, request: &ApprovalRequest) -> bool {
+        request.owners.contains(&self.uid.as_raw()) || request.summary.user == self.name
     }
 
     /// Seeing goes with denying: neither lets anything through.
-    pub fn may_see(&self, case: &Case) -> bool {
-        self.uid.is_root() || self.is_approver || self.owns(case)
+    pub fn may_see(&self, request: &ApprovalRequest) -> bool {
+        self.uid.is_root() || self.is_approver || self.owns(request)
     }
 
-    pub fn may_grant(&self, case: &Case) -> Result<(), &'static str> {
+    pub fn may_grant(&self, request: &ApprovalRequest) -> Result<(), &'static str> {
         if self.uid.is_root() {
             Ok(())
-        } else if self.owns(case) {
+        } else if self.owns(request) {
             Err(
                 "nobody but root may grant their own call, since a model can run commands as its user",
             )
         } else if self.is_approver {
-            self.check_is_another_person(case)
+            self.check_is_another_person(request)
         } else {
             Err("only root and the accounts in the policy's `approvals.group` may grant")
         }
     }
 
-    fn check_is_another_person(&self, case: &Case) -> Result<(), &'static str> {
+    fn check_is_another_person(&self, request: &ApprovalRequest) -> Result<(), &'static str> {
         let aliases = (self.aliases.as_ref()).ok_or("/etc/subuid cannot be read")?;
-        if case.owners.iter().any(|it| aliases.contains(it))
-            || self.controllers.contains(&case.summary.user)
+        if request.owners.iter().any(|owner| aliases.contains(owner))
+            || self.controllers.contains(&request.summary.user)
         {
             Err("nobody but root may grant their own call, and /etc/subuid ties you to this one")
-        } else if case.owners.iter().all(|it| self.checked.contains(it)) {
+        } else if request
+            .owners
+            .iter()
+            .all(|owner| self.checked.contains(owner))
+        {
             Ok(())
         } else {
             Err("it has only just been held: try again")

@@ -9,14 +9,14 @@ use tokio::{
     time::Instant,
 };
 
-use super::Caller;
+use super::ControlPeer;
 
 const MAX_PER_USER: usize = 256;
 
 /// A ruling, and who gave it.
 pub type Answer = (Ruling, String);
 
-pub struct Case {
+pub struct ApprovalRequest {
     pub held: Held,
     pub rules: Vec<Rule>,
     /// The accounts whose model may have sent it, besides the one that `summary` names.
@@ -27,36 +27,38 @@ pub struct Case {
     pub timeout: Duration,
 }
 
-type Open = (Rc<Case>, oneshot::Sender<Answer>);
+type Open = (Rc<ApprovalRequest>, oneshot::Sender<Answer>);
 
 #[derive(Default)]
-pub struct Desk {
-    cases: RefCell<HashMap<String, Open>>,
+pub struct HeldMessages {
+    requests: RefCell<HashMap<String, Open>>,
     arrived: Notify,
 }
 
-impl Desk {
+impl HeldMessages {
     /// `None` if the user has too much waiting already.
-    pub fn open(&self, case: &Rc<Case>) -> Option<oneshot::Receiver<Answer>> {
-        let mut cases = self.cases.borrow_mut();
-        let own = cases.values().map(|(other, _)| other);
-        let own = own.filter(|other| other.summary.user == case.summary.user);
-        let (count, bytes) = own.chain([case]).fold((0, 0), |(count, bytes), case| {
-            (count + 1, bytes + case.held.line.len())
-        });
-        let all = cases.values().map(|(other, _)| other).chain([case]);
-        let total = all.map(|case| case.held.line.len()).sum();
+    pub fn open(&self, request: &Rc<ApprovalRequest>) -> Option<oneshot::Receiver<Answer>> {
+        let mut requests = self.requests.borrow_mut();
+        let own = requests.values().map(|(other, _)| other);
+        let own = own.filter(|other| other.summary.user == request.summary.user);
+        let (count, bytes) = own
+            .chain([request])
+            .fold((0, 0), |(count, bytes), request| {
+                (count + 1, bytes + request.held.line.len())
+            });
+        let all = requests.values().map(|(other, _)| other).chain([request]);
+        let total = all.map(|request| request.held.line.len()).sum();
         if count > MAX_PER_USER || !guard_host::quota::budget().holds().admits(bytes, total) {
             return None;
         }
         let (sender, answer) = oneshot::channel();
-        cases.insert(case.summary.id.clone(), (Rc::clone(case), sender));
+        requests.insert(request.summary.id.clone(), (Rc::clone(request), sender));
         self.arrived.notify_one();
         Some(answer)
     }
 
-    pub fn close(&self, case: &Case) {
-        self.cases.borrow_mut().remove(&case.summary.id);
+    pub fn close(&self, request: &ApprovalRequest) {
+        self.requests.borrow_mut().remove(&request.summary.id);
     }
 
     /// Returns once anything has been held.
@@ -65,28 +67,28 @@ impl Desk {
     }
 
     pub fn count(&self) -> usize {
-        self.cases.borrow().len()
+        self.requests.borrow().len()
     }
 
     /// The users whose messages are held.
     pub fn owners(&self) -> Vec<u32> {
-        let cases = self.cases.borrow();
-        let all = cases.values().flat_map(|(case, _)| &case.owners);
+        let requests = self.requests.borrow();
+        let all = requests.values().flat_map(|(request, _)| &request.owners);
         Vec::from_iter(std::collections::BTreeSet::from_iter(all.copied()))
     }
 
     /// Oldest first.
-    pub fn list(&self, caller: &Caller) -> Vec<HeldMessage> {
-        let cases = self.cases.borrow();
-        let mut seen: Vec<_> = cases.values().map(|(case, _)| case).collect();
-        seen.retain(|case| caller.may_see(case));
-        seen.sort_by_key(|case| case.since);
-        seen.into_iter().map(|case| case.describe()).collect()
+    pub fn list(&self, caller: &ControlPeer) -> Vec<HeldMessage> {
+        let requests = self.requests.borrow();
+        let mut seen: Vec<_> = requests.values().map(|(request, _)| request).collect();
+        seen.retain(|request| caller.may_see(request));
+        seen.sort_by_key(|request| request.since);
+        seen.into_iter().map(|request| request.describe()).collect()
     }
 
-    pub fn find(&self, id: &str, caller: &Caller) -> Option<(HeldMessage, Held)> {
-        let case = self.case(id, caller)?;
-        Some((case.describe(), case.held.clone()))
+    pub fn find(&self, id: &str, caller: &ControlPeer) -> Option<(HeldMessage, Held)> {
+        let request = self.request(id, caller)?;
+        Some((request.describe(), request.held.clone()))
     }
 
     /// `Ok(None)` if the caller can see no such message. A case is ruled on once.
@@ -94,30 +96,34 @@ impl Desk {
         &self,
         id: &str,
         grants: bool,
-        caller: &Caller,
+        caller: &ControlPeer,
     ) -> Result<Option<HeldMessage>, &'static str> {
-        let Some(case) = self.case(id, caller) else {
+        let Some(request) = self.request(id, caller) else {
             return Ok(None);
         };
         let ruling = if grants {
-            caller.may_grant(&case)?;
-            Ruling::Granted(case.rules.clone())
+            caller.may_grant(&request)?;
+            Ruling::Granted(request.rules.clone())
         } else {
             Ruling::Denied
         };
-        let sender = self.cases.borrow_mut().remove(id).map(|(_, sender)| sender);
-        let sent = sender.and_then(|it| it.send((ruling, printable(&caller.name))).ok());
-        Ok(sent.map(|()| case.describe()))
+        let sender = self
+            .requests
+            .borrow_mut()
+            .remove(id)
+            .map(|(_, sender)| sender);
+        let sent = sender.and_then(|sender| sender.send((ruling, printable(&caller.name))).ok());
+        Ok(sent.map(|()| request.describe()))
     }
 
-    fn case(&self, id: &str, caller: &Caller) -> Option<Rc<Case>> {
-        let case = Rc::clone(&self.cases.borrow().get(id)?.0);
-        let is_open = case.since.elapsed() < case.timeout;
-        (is_open && caller.may_see(&case)).then_some(case)
+    fn request(&self, id: &str, caller: &ControlPeer) -> Option<Rc<ApprovalRequest>> {
+        let request = Rc::clone(&self.requests.borrow().get(id)?.0);
+        let is_open = request.since.elapsed() < request.timeout;
+        (is_open && caller.may_see(&request)).then_some(request)
     }
 }
 
-impl Case {
+impl ApprovalRequest {
     fn describe(&self) -> HeldMessage {
         let age = self.since.elapsed();
         let rules = self.rules.iter().map(|rule| HoldingRule {

@@ -3,5 +3,5 @@
 mod authority;
 mod held_messages;
 
-pub use authority::Caller;
-pub use held_messages::{Answer, Case, Desk};
+pub use authority::ControlPeer;
+pub use held_messages::{Answer, ApprovalRequest, HeldMessages};

@@ -3,21 +3,21 @@
 use guard_host::control::{HeldMessage, Holds, Query};
 use tokio::{net::unix::UCred, task::spawn_blocking};
 
-use crate::{approvals::Caller, session::Shared};
+use crate::{approvals::ControlPeer, session::SharedState};
 
-pub async fn answer(query: Query, peer: UCred, shared: &Shared) -> Holds {
-    if shared.desk.count() == 0 {
+pub async fn answer(query: Query, peer: UCred, shared: &SharedState) -> Holds {
+    if shared.held_messages.count() == 0 {
         return Ok(Vec::new());
     }
     let group = shared.policy().approvals().group.clone();
-    let owners = shared.desk.owners();
-    let caller = spawn_blocking(move || Caller::look_up(peer.uid(), group.as_deref(), owners));
+    let owners = shared.held_messages.owners();
+    let caller = spawn_blocking(move || ControlPeer::look_up(peer.uid(), group.as_deref(), owners));
     let caller = caller.await.map_err(|error| error.to_string())?;
     let found = match query {
-        Query::Status | Query::Holds => return Ok(shared.desk.list(&caller)),
-        Query::Grant { id } => shared.desk.rule(&id, true, &caller)?,
-        Query::Deny { id } => shared.desk.rule(&id, false, &caller)?,
-        Query::Show { id } => match shared.desk.find(&id, &caller) {
+        Query::Status | Query::Holds => return Ok(shared.held_messages.list(&caller)),
+        Query::Grant { id } => shared.held_messages.rule(&id, true, &caller)?,
+        Query::Deny { id } => shared.held_messages.rule(&id, false, &caller)?,
+        Query::Show { id } => match shared.held_messages.find(&id, &caller) {
             Some((summary, held)) => {
                 let shown = spawn_blocking(move || held.show()).await;
                 let message = Some(shown.map_err(|error| error.to_string())?);

@@ -20,7 +20,7 @@ use tokio::{
 
 use crate::{
     quota::Pool,
-    session::{Entry, Shared, file_grants},
+    session::{SessionInfo, SharedState, file_grants},
 };
 
 const MAX_QUERY_BYTES: u64 = 4096;
@@ -28,7 +28,7 @@ const MAX_COMMAND_WORDS: usize = 64;
 
 pub fn serve(
     listener: std::os::unix::net::UnixListener,
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
 ) -> io::Result<impl Future<Output = ()>> {
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
@@ -39,17 +39,17 @@ pub fn serve(
     }))
 }
 
-fn admit(stream: UnixStream, shared: Rc<Shared>) -> Option<()> {
+fn admit(stream: UnixStream, shared: Rc<SharedState>) -> Option<()> {
     let peer = stream.peer_cred().ok()?;
-    let place = shared.shares.of(peer.uid()).take(Pool::Control, 1)?;
+    let permit = shared.quotas.of(peer.uid()).take(Pool::Control, 1)?;
     let answered = timeout(listener::DEADLINE, answer(stream, peer, shared));
-    spawn_local(async move { drop((answered.await, place)) });
+    spawn_local(async move { drop((answered.await, permit)) });
     Some(())
 }
 
 /// For a `wrap`, of which a user runs many and few ever hold a message.
-pub async fn serve_once_needed(state_dir: std::path::PathBuf, shared: Rc<Shared>) {
-    shared.desk.first_arrival().await;
+pub async fn serve_once_needed(state_dir: std::path::PathBuf, shared: Rc<SharedState>) {
+    shared.held_messages.first_arrival().await;
     let served = async {
         let slot = Slot(guard_host::control::Listener::bind(&state_dir)?);
         serve(slot.0.socket.try_clone()?, shared)?.await;
@@ -68,8 +68,9 @@ impl Drop for Slot {
     }
 }
 
-async fn answer(mut stream: UnixStream, peer: UCred, shared: Rc<Shared>) -> io::Result<()> {
-    let (caller, user) = (peer.uid(), shared.shares.of(peer.uid()));
+async fn answer(mut stream: UnixStream, peer: UCred, shared: Rc<SharedState>) -> io::Result<()> {
+    let caller = peer.uid();
+    let user = shared.quotas.of(peer.uid());
     let mut line = String::new();
     BufReader::new((&mut stream).take(MAX_QUERY_BYTES))
         .read_line(&mut line)
@@ -83,8 +84,9 @@ async fn answer(mut stream: UnixStream, peer: UCred, shared: Rc<Shared>) -> io::
     let mode = shared.policy().mode();
     let mut start = Instant::now();
     let mut sessions = Vec::new();
-    for entry in (shared.inventory.listed()).filter(|it| caller == 0 || it.process.uid == caller) {
-        sessions.push(describe(&entry, mode, &shared));
+    for info in (shared.inventory.listed()).filter(|info| caller == 0 || info.process.uid == caller)
+    {
+        sessions.push(describe(&info, mode, &shared));
         user.charge(start.elapsed());
         user.turn().await;
         start = Instant::now();
@@ -98,8 +100,10 @@ async fn answer(mut stream: UnixStream, peer: UCred, shared: Rc<Shared>) -> io::
     stream.write_all(&serde_json::to_vec(&status)?).await
 }
 
-fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
-    let (outer, behind, coverage) = (&entry.process, entry.behind.borrow(), entry.coverage(mode));
+fn describe(info: &SessionInfo, mode: Mode, shared: &SharedState) -> SessionStatus {
+    let outer = &info.process;
+    let behind = info.behind.borrow();
+    let coverage = info.coverage(mode);
     let coverage = match (mode, coverage.reason()) {
         (Mode::Observe, Some(Coverage::UNSTEERED)) => Coverage::observe_mode(),
         _ => coverage,
@@ -107,12 +111,12 @@ fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
     let server = behind.as_ref().unwrap_or(outer);
     let package = server.package.as_ref().or(outer.package.as_ref());
     let is_owed = !server.files_confined
-        && !(file_grants(shared, outer, &entry.naming.borrow().name)).is_empty();
+        && !(file_grants(shared, outer, &info.naming.borrow().name)).is_empty();
     let cause = server.unconfined.as_ref().or(outer.unconfined.as_ref());
     SessionStatus {
         files_confined: server.files_confined,
-        unconfined: is_owed.then(|| printable(cause.map_or(confine::NOT_AT_START, |it| it))),
-        server: sanitised(&entry.naming.borrow().name),
+        unconfined: is_owed.then(|| printable(cause.map_or(confine::NOT_AT_START, |cause| cause))),
+        server: safe(&info.naming.borrow().name),
         coverage: coverage.label().into(),
         reason: coverage.reason().map(Into::into),
         pid: server.pid,
@@ -138,11 +142,11 @@ fn describe(entry: &Entry, mode: Mode, shared: &Shared) -> SessionStatus {
             .map(printable)
             .collect::<Vec<_>>()
             .join(" "),
-        server_info: entry.server_info.borrow().as_deref().map(sanitised),
-        age_seconds: entry.started.elapsed().as_secs(),
-        messages: entry.messages.get(),
-        blocked: entry.blocked.get(),
-        lost_bytes: entry.lost_bytes.get(),
+        server_info: info.server_info.borrow().as_deref().map(safe),
+        age_seconds: info.started.elapsed().as_secs(),
+        messages: info.messages.get(),
+        blocked: info.blocked.get(),
+        lost_bytes: info.lost_bytes.get(),
         policy_error: shared.policies.user_error(outer.uid),
     }
 }

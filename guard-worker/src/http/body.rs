@@ -16,10 +16,10 @@ use hyper::{
 use tokio::sync::mpsc;
 
 /// Feeds a streamed body, one piece ahead of the reader. An error breaks the connection off.
-pub type Outlet = mpsc::Sender<io::Result<Cleared>>;
+pub type BodySender = mpsc::Sender<io::Result<Cleared>>;
 
 #[derive(Default)]
-pub struct Outflow {
+pub struct OutgoingBody {
     start: Bytes,
     rest: Rest,
 }
@@ -29,10 +29,10 @@ enum Rest {
     #[default]
     Nothing,
     Passed(Incoming),
-    Fed(mpsc::Receiver<io::Result<Cleared>>),
+    Channel(mpsc::Receiver<io::Result<Cleared>>),
 }
 
-impl Outflow {
+impl OutgoingBody {
     pub fn whole(body: Cleared) -> Self {
         Self {
             start: body.into_bytes(),
@@ -48,12 +48,12 @@ impl Outflow {
         }
     }
 
-    pub fn fed() -> (Outlet, Self) {
-        let (outlet, pieces) = mpsc::channel(1);
+    pub fn channel() -> (BodySender, Self) {
+        let (sender, pieces) = mpsc::channel(1);
         (
-            outlet,
+            sender,
             Self {
-                rest: Rest::Fed(pieces),
+                rest: Rest::Channel(pieces),
                 ..Self::default()
             },
         )
@@ -71,11 +71,11 @@ impl Outflow {
         Self::json(status, Cleared::unjudged(reply, Unjudged::OwnMessage))
     }
 
-    pub fn event_stream() -> (Outlet, Response<Self>) {
-        let (outlet, body) = Self::fed();
+    pub fn event_stream() -> (BodySender, Response<Self>) {
+        let (sender, body) = Self::channel();
         let mut response = body.typed("text/event-stream");
         (response.headers_mut()).insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-        (outlet, response)
+        (sender, response)
     }
 
     pub fn accepted() -> Response<Self> {
@@ -91,7 +91,7 @@ impl Outflow {
     }
 }
 
-impl Body for Outflow {
+impl Body for OutgoingBody {
     type Data = Bytes;
     type Error = io::Error;
 
@@ -105,7 +105,7 @@ impl Body for Outflow {
         match &mut self.rest {
             Rest::Nothing => Poll::Ready(None),
             Rest::Passed(body) => Pin::new(body).poll_frame(context).map_err(io::Error::other),
-            Rest::Fed(pieces) => pieces
+            Rest::Channel(pieces) => pieces
                 .poll_recv(context)
                 .map_ok(|piece| Frame::data(piece.into_bytes())),
         }
@@ -119,7 +119,7 @@ impl Body for Outflow {
         let rest = match &self.rest {
             Rest::Nothing => Some(0),
             Rest::Passed(body) => body.size_hint().exact(),
-            Rest::Fed(_) => None,
+            Rest::Channel(_) => None,
         };
         rest.map_or_else(SizeHint::new, |rest| {
             SizeHint::with_exact(self.start.len() as u64 + rest)

@@ -10,22 +10,22 @@ use hyper::{
     body::{Body, Incoming},
 };
 
-use super::Outflow;
-use crate::quota::{Draw, Pool, User};
+use super::OutgoingBody;
+use crate::quota::{Pool, Reservation, UserQuota};
 
 /// Whose share the bytes that are held come from, over all their connections.
 #[derive(Clone)]
-pub struct Allowance(Rc<User>);
+pub struct BodyQuota(Rc<UserQuota>);
 
 /// The part of an allowance that one reader has in use, until it is dropped.
-pub struct Share(Draw);
+pub struct BodyReservation(Reservation);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReadError {
     #[error("it is larger than the limit")]
     Oversize,
     #[error("too much of this user's traffic is being inspected at once")]
-    Crowded,
+    OverQuota,
     #[error("it stopped arriving")]
     Stalled,
     #[error("it was cut short or badly framed")]
@@ -36,7 +36,7 @@ impl ReadError {
     pub fn status(self) -> StatusCode {
         match self {
             Self::Oversize => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::Crowded => StatusCode::SERVICE_UNAVAILABLE,
+            Self::OverQuota => StatusCode::SERVICE_UNAVAILABLE,
             Self::Stalled => StatusCode::REQUEST_TIMEOUT,
             Self::Broken => StatusCode::BAD_REQUEST,
         }
@@ -44,45 +44,48 @@ impl ReadError {
 }
 
 /// For a caller of the gateway, which has limits of its own on how many there are.
-impl Default for Allowance {
+impl Default for BodyQuota {
     fn default() -> Self {
-        Self(User::apart())
+        Self(UserQuota::standalone())
     }
 }
 
-impl Allowance {
-    pub fn of(user: Rc<User>) -> Self {
+impl BodyQuota {
+    pub fn of(user: Rc<UserQuota>) -> Self {
         Self(user)
     }
 
-    pub fn share(&self) -> Share {
-        Share(self.0.draw(Pool::Http))
+    pub fn reserve(&self) -> BodyReservation {
+        BodyReservation(self.0.reserve(Pool::Http))
     }
 }
 
-impl Share {
+impl BodyReservation {
     pub fn resize(&mut self, bytes: usize) -> Result<(), ReadError> {
-        self.0.resize(bytes).then_some(()).ok_or(ReadError::Crowded)
+        self.0
+            .resize(bytes)
+            .then_some(())
+            .ok_or(ReadError::OverQuota)
     }
 }
 
-pub struct Inflow {
+pub struct BodyReader {
     body: Incoming,
     read: Vec<u8>,
     is_whole: bool,
-    share: Share,
+    reservation: BodyReservation,
     /// The longest pause between two pieces.
-    patience: Duration,
+    time_limit: Duration,
 }
 
-impl Inflow {
-    pub fn new(body: Incoming, allowance: &Allowance, patience: Duration) -> Self {
+impl BodyReader {
+    pub fn new(body: Incoming, quota: &BodyQuota, time_limit: Duration) -> Self {
         Self {
             is_whole: body.is_end_stream(),
             body,
             read: Vec::new(),
-            share: allowance.share(),
-            patience,
+            reservation: quota.reserve(),
+            time_limit,
         }
     }
 
@@ -92,13 +95,13 @@ impl Inflow {
     }
 
     pub async fn read_more(&mut self) -> Result<(), ReadError> {
-        let next = tokio::time::timeout(self.patience, self.body.frame()).await;
+        let next = tokio::time::timeout(self.time_limit, self.body.frame()).await;
         match next.map_err(|_| ReadError::Stalled)? {
             None => self.is_whole = true,
             Some(Err(_)) => return Err(ReadError::Broken),
             Some(Ok(frame)) => {
                 let piece = frame.into_data().unwrap_or_default();
-                self.share.resize(self.read.len() + piece.len())?;
+                self.reservation.resize(self.read.len() + piece.len())?;
                 self.read.extend_from_slice(&piece);
                 self.is_whole = self.body.is_end_stream();
             }
@@ -121,11 +124,11 @@ impl Inflow {
     }
 
     /// Lets the body go on as it arrives.
-    pub fn pass(self) -> Outflow {
+    pub fn pass(self) -> OutgoingBody {
         if self.is_whole {
-            Outflow::whole(Cleared::unjudged(self.read, Unjudged::NotMcp))
+            OutgoingBody::whole(Cleared::unjudged(self.read, Unjudged::NotMcp))
         } else {
-            Outflow::passing(self.read.into(), self.body)
+            OutgoingBody::passing(self.read.into(), self.body)
         }
     }
 }

@@ -7,7 +7,7 @@ mod server;
 mod stream;
 mod watcher;
 
-pub use body::{Outflow, Outlet};
-pub use body_reader::{Allowance, Inflow, ReadError};
-pub use server::{SavedSite, Site};
+pub use body::{BodySender, OutgoingBody};
+pub use body_reader::{BodyQuota, BodyReader, ReadError};
+pub use server::{HttpServerState, SavedHttpServer};
 pub use watcher::Watcher;

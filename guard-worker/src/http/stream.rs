@@ -10,53 +10,56 @@ use guard_engine::{
 use guard_host::identity::Identity;
 use hyper::http::request;
 
-use super::{Outlet, Site, server::Talk};
+use super::{BodySender, HttpServerState, server::HttpSession};
 
 pub enum Reading {
     /// It carries no message, or the stream has not shown itself to be MCP.
     Pass,
-    Judge(Rc<Talk>, Frame),
+    Judge(Rc<HttpSession>, Frame),
 }
 
 pub struct EventStream {
-    site: Rc<Site>,
-    who: Rc<Identity>,
+    state: Rc<HttpServerState>,
+    identity: Rc<Identity>,
     request: Rc<request::Parts>,
-    pub talk: Option<Rc<Talk>>,
+    pub session: Option<Rc<HttpSession>>,
     /// The session is this stream's own, and ends with it.
-    owns_talk: bool,
+    owns_session: bool,
 }
 
 impl EventStream {
     /// `talk` has judged the request, if that had a message.
     pub fn new(
-        site: &Rc<Site>,
-        who: &Rc<Identity>,
+        state: &Rc<HttpServerState>,
+        identity: &Rc<Identity>,
         request: &Rc<request::Parts>,
-        talk: Option<Rc<Talk>>,
+        session: Option<Rc<HttpSession>>,
     ) -> Self {
         Self {
-            site: Rc::clone(site),
-            who: Rc::clone(who),
+            state: Rc::clone(state),
+            identity: Rc::clone(identity),
             request: Rc::clone(request),
-            talk,
-            owns_talk: false,
+            session,
+            owns_session: false,
         }
     }
 
     /// The session that ends with this stream.
-    pub fn own_talk(&self) -> Option<&Rc<Talk>> {
-        self.talk.as_ref().filter(|_| self.owns_talk)
+    pub fn own_session(&self) -> Option<&Rc<HttpSession>> {
+        self.session.as_ref().filter(|_| self.owns_session)
     }
 
     /// `outlet` leads to the client, if the stream is being relayed.
-    pub fn read(&mut self, event: &Event, outlet: Option<&Outlet>) -> Reading {
+    pub fn read(&mut self, event: &Event, sender: Option<&BodySender>) -> Reading {
         let Self {
-            site, who, request, ..
+            state,
+            identity,
+            request,
+            ..
         } = self;
-        if self.talk.is_none() && event.name == "endpoint" {
-            self.talk = site.open_endpoint(who, request, &event.data, outlet.cloned());
-            self.owns_talk = self.talk.is_some();
+        if self.session.is_none() && event.name == "endpoint" {
+            self.session = state.open_endpoint(identity, request, &event.data, sender.cloned());
+            self.owns_session = self.session.is_some();
             return Reading::Pass;
         }
         if !event.is_message() {
@@ -64,28 +67,29 @@ impl EventStream {
         }
         let frame = frame_of(&event.data);
         let line = frame.bytes().map_or(&[][..], |line| line);
-        let talk = match &self.talk {
-            Some(talk) => talk,
-            None if site.claims(request)
+        let session = match &self.session {
+            Some(session) => session,
+            None if state.head_is_mcp(request)
                 || (is_json_message(line)
                     && guard_engine::http::is_for_mcp(&frame)
-                    && !site.doubts(&frame)) =>
+                    && !state.is_ambiguous(&frame)) =>
             {
-                self.talk.insert(site.talk_for(who, request, None))
+                self.session
+                    .insert(state.session_for(identity, request, None))
             }
             None => return Reading::Pass,
         };
-        if !self.owns_talk {
-            site.note_message(request, line);
+        if !self.owns_session {
+            state.note_message(request, line);
         }
-        Reading::Judge(Rc::clone(talk), frame)
+        Reading::Judge(Rc::clone(session), frame)
     }
 }
 
 impl Drop for EventStream {
     fn drop(&mut self) {
-        if let Some(talk) = self.own_talk() {
-            self.site.end(talk);
+        if let Some(session) = self.own_session() {
+            self.state.end(session);
         }
     }
 }

@@ -18,40 +18,40 @@ use hyper::{
 };
 
 use super::{
-    Allowance, Site,
-    body_reader::Share,
-    server::Talk,
+    BodyQuota, HttpServerState,
+    body_reader::BodyReservation,
+    server::HttpSession,
     stream::{EventStream, Reading},
 };
 
 struct Exchange {
     request: Rc<request::Parts>,
-    talk: Option<Rc<Talk>>,
+    session: Option<Rc<HttpSession>>,
 }
 
 /// A body that is kept until it ends.
-struct Kept {
+struct BufferedBody {
     bytes: Vec<u8>,
     is_json: bool,
     is_too_much: bool,
-    share: Share,
+    reservation: BodyReservation,
 }
 
 enum Answer {
-    Whole(Exchange, Box<response::Parts>, Kept),
-    Events(EventStream, EventReader, Share),
+    Whole(Exchange, Box<response::Parts>, BufferedBody),
+    Events(EventStream, EventReader, BodyReservation),
 }
 
 pub struct Watcher {
-    site: Rc<Site>,
-    who: Rc<Identity>,
-    allowance: Allowance,
+    state: Rc<HttpServerState>,
+    identity: Rc<Identity>,
+    quota: BodyQuota,
     wire: Reassembler,
     /// The request that is arriving, unless its body is known not to be MCP.
-    asking: Option<(Rc<request::Parts>, Kept)>,
+    asking: Option<(Rc<request::Parts>, BufferedBody)>,
     unanswered: VecDeque<Exchange>,
     answering: Option<Answer>,
-    last_talk: std::rc::Weak<Talk>,
+    last_session: std::rc::Weak<HttpSession>,
     /// Since the bytes were last out of step.
     has_carried_mcp: bool,
     /// One side has said that no request will follow.
@@ -61,16 +61,16 @@ pub struct Watcher {
 
 impl Watcher {
     /// `who` is the server, with the user and client of this connection's caller.
-    pub fn new(site: Rc<Site>, who: Identity, allowance: Allowance) -> Self {
+    pub fn new(state: Rc<HttpServerState>, identity: Identity, quota: BodyQuota) -> Self {
         Self {
-            site,
-            who: Rc::new(who),
-            allowance,
+            state,
+            identity: Rc::new(identity),
+            quota,
             wire: Reassembler::default(),
             asking: None,
             unanswered: VecDeque::new(),
             answering: None,
-            last_talk: std::rc::Weak::new(),
+            last_session: std::rc::Weak::new(),
             has_carried_mcp: false,
             is_closing: false,
             on_boundary: None,
@@ -91,8 +91,8 @@ impl Watcher {
 
     fn note_headers(&mut self, headers: &HeaderMap) {
         let values = headers.get_all(CONNECTION).iter();
-        let mut options = values.flat_map(|it| it.as_bytes().split(|byte| *byte == b','));
-        self.is_closing |= options.any(|it| it.trim_ascii().eq_ignore_ascii_case(b"close"));
+        let mut options = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+        self.is_closing |= options.any(|option| option.trim_ascii().eq_ignore_ascii_case(b"close"));
     }
 
     /// After an error, [`Self::restart`] where the server next reads the start of a request.
@@ -116,13 +116,13 @@ impl Watcher {
 
     /// Drops the messages under way, since bytes were lost or could not be read.
     pub async fn restart(&mut self, lost_bytes: u64) {
-        if let Some(talk) = self.last_talk.upgrade() {
-            (talk.conversation.entry.lost_bytes).update(|total| total + lost_bytes);
+        if let Some(session) = self.last_session.upgrade() {
+            (session.driver.info.lost_bytes).update(|total| total + lost_bytes);
             let words = match lost_bytes {
                 0 => "a connection's bytes could not be read as HTTP/1.1".into(),
                 lost => format!("the tap lost {lost} bytes"),
             };
-            talk.conversation.note_gap(&words).await;
+            session.driver.note_gap(&words).await;
         }
         self.unanswered.clear();
         self.has_carried_mcp = false;
@@ -136,21 +136,21 @@ impl Watcher {
         }
     }
 
-    fn kept(&self) -> Kept {
-        Kept {
+    fn new_body(&self) -> BufferedBody {
+        BufferedBody {
             bytes: Vec::new(),
             is_json: false,
             is_too_much: false,
-            share: self.allowance.share(),
+            reservation: self.quota.reserve(),
         }
     }
 
     fn begin_request(&mut self, request: Rc<request::Parts>) {
         self.note_headers(&request.headers);
-        self.asking = Some((Rc::clone(&request), self.kept()));
+        self.asking = Some((Rc::clone(&request), self.new_body()));
         self.unanswered.push_back(Exchange {
             request,
-            talk: None,
+            session: None,
         });
     }
 
@@ -160,17 +160,19 @@ impl Watcher {
         };
         let frame = body.into_frame(&request.headers);
         let is_mcp = match &frame {
-            Some(frame) => self.site.takes(&request, frame),
-            None => self.site.claims(&request),
+            Some(frame) => self.state.should_judge(&request, frame),
+            None => self.state.head_is_mcp(&request),
         };
         if !is_mcp {
             return;
         }
         self.has_carried_mcp = true;
-        let talk = self.site.talk_for(&self.who, &request, frame.as_ref());
-        self.judge(&talk, Side::Client, frame).await;
+        let session = self
+            .state
+            .session_for(&self.identity, &request, frame.as_ref());
+        self.judge(&session, Side::Client, frame).await;
         if let Some(exchange) = self.unanswered.back_mut() {
-            exchange.talk = Some(talk);
+            exchange.session = Some(session);
         }
     }
 
@@ -179,24 +181,32 @@ impl Watcher {
         let Some(exchange) = self.unanswered.pop_front() else {
             return;
         };
-        let Exchange { request, talk } = &exchange;
-        match talk {
-            Some(talk) => self.site.note_response(&self.who, talk, request, &response),
+        let Exchange { request, session } = &exchange;
+        match session {
+            Some(session) => self
+                .state
+                .note_response(&self.identity, session, request, &response),
             None => self
-                .site
-                .note_other_response(&self.who, request, response.status),
+                .state
+                .note_other_response(&self.identity, request, response.status),
         }
         self.answering = if is_event_stream(&response.headers) {
-            let stream = EventStream::new(&self.site, &self.who, request, exchange.talk.clone());
+            let stream = EventStream::new(
+                &self.state,
+                &self.identity,
+                request,
+                exchange.session.clone(),
+            );
             Some(Answer::Events(
                 stream,
                 EventReader::default(),
-                self.allowance.share(),
+                self.quota.reserve(),
             ))
         } else {
-            talk.is_some()
-                .then(|| self.kept())
-                .map(|kept| Answer::Whole(exchange, response, kept))
+            session
+                .is_some()
+                .then(|| self.new_body())
+                .map(|body| Answer::Whole(exchange, response, body))
         };
     }
 
@@ -206,9 +216,9 @@ impl Watcher {
                 let is_json = body.keep(&head.headers, bytes);
                 self.answering.take_if(|_| !is_json);
             }
-            Some(Answer::Events(_, reader, share)) => {
+            Some(Answer::Events(_, reader, reservation)) => {
                 reader.push(bytes);
-                match share.resize(reader.buffered()) {
+                match reservation.resize(reader.buffered()) {
                     Ok(()) => self.take_events().await,
                     Err(_) => self.restart(bytes.len() as u64).await,
                 }
@@ -219,17 +229,17 @@ impl Watcher {
 
     async fn take_events(&mut self) {
         while let Some(Answer::Events(stream, reader, _)) = &mut self.answering {
-            let (talk, frame) = match reader
+            let (session, frame) = match reader
                 .next_event()
-                .map(|event| event.map(|it| stream.read(&it, None)))
+                .map(|event| event.map(|event| stream.read(&event, None)))
             {
                 None => return,
                 Some(Ok(Reading::Pass)) => continue,
-                Some(Ok(Reading::Judge(talk, frame))) => (Some(talk), Some(frame)),
-                Some(Err(_)) => (stream.talk.clone(), None),
+                Some(Ok(Reading::Judge(session, frame))) => (Some(session), Some(frame)),
+                Some(Err(_)) => (stream.session.clone(), None),
             };
-            if let Some(talk) = talk {
-                self.judge(&talk, Side::Server, frame).await;
+            if let Some(session) = session {
+                self.judge(&session, Side::Server, frame).await;
             }
         }
     }
@@ -242,7 +252,7 @@ impl Watcher {
         let Some(Answer::Whole(
             Exchange {
                 request,
-                talk: Some(talk),
+                session: Some(session),
             },
             head,
             body,
@@ -257,36 +267,36 @@ impl Watcher {
         let line = frame.as_ref().and_then(Frame::bytes);
         if head.status.is_success() {
             line.iter()
-                .for_each(|line| self.site.note_message(&request, line));
+                .for_each(|line| self.state.note_message(&request, line));
         } else if !line.is_some_and(|line| is_json_message(line)) {
             return;
         }
-        self.judge(&talk, Side::Server, frame).await;
+        self.judge(&session, Side::Server, frame).await;
     }
 
     /// With no frame, the message could not be read.
-    async fn judge(&mut self, talk: &Rc<Talk>, from: Side, frame: Option<Frame>) {
-        self.last_talk = Rc::downgrade(talk);
-        let conversation = &talk.conversation;
+    async fn judge(&mut self, session: &Rc<HttpSession>, from: Side, frame: Option<Frame>) {
+        self.last_session = Rc::downgrade(session);
+        let driver = &session.driver;
         let Some(frame) = frame else {
-            return conversation
+            return driver
                 .note_gap("a message was too large, or in an unknown encoding")
                 .await;
         };
-        if let Err(error) = conversation.pass(from, frame).await {
+        if let Err(error) = driver.pass(from, frame).await {
             log::error!(
                 "a session of process {} is no longer observed: {error}",
-                self.who.pid
+                self.identity.pid
             );
         }
     }
 }
 
-impl Kept {
+impl BufferedBody {
     /// False once the body is known not to be JSON.
     fn keep(&mut self, headers: &HeaderMap, more: &[u8]) -> bool {
         let len = self.bytes.len() + more.len();
-        if self.is_too_much || len > MAX_FRAME_BYTES || self.share.resize(len).is_err() {
+        if self.is_too_much || len > MAX_FRAME_BYTES || self.reservation.resize(len).is_err() {
             (self.bytes, self.is_too_much) = (Vec::new(), true);
             return true;
         }

@@ -48,10 +48,15 @@ impl Catalogue {
     fn add<C: Collector + Clone + 'static>(&self, _kind: &str, collector: C) -> Result<C> {
         self.registry.register(Box::new(collector.clone()))?;
         #[cfg(test)]
-        for it in collector.desc() {
-            let name = it.fq_name.trim_start_matches(PREFIX);
-            let labels: Vec<_> = (it.variable_labels.iter().map(|it| format!("`{it}`"))).collect();
-            let (labels, help) = (labels.join(", "), &it.help);
+        for metric in collector.desc() {
+            let name = metric.fq_name.trim_start_matches(PREFIX);
+            let labels: Vec<_> = (metric
+                .variable_labels
+                .iter()
+                .map(|label| format!("`{label}`")))
+            .collect();
+            let labels = labels.join(", ");
+            let help = &metric.help;
             let row = format!("| `{name}` | {_kind} | {labels} | {help} |\n");
             self.rows.borrow_mut().push(row);
         }

@@ -4,13 +4,13 @@ use prometheus::IntCounter;
 
 use super::{Catalogue, Family, Metrics};
 
-pub struct ConductMetrics {
+pub struct EgressMetrics {
     connections: Family,
     programs: Family,
     pub lost: IntCounter,
 }
 
-impl ConductMetrics {
+impl EgressMetrics {
     pub fn new(catalogue: &Catalogue) -> prometheus::Result<Self> {
         Ok(Self {
             connections: catalogue.family(
@@ -34,10 +34,10 @@ impl ConductMetrics {
 
 impl Metrics {
     pub fn count_connection(&self, server: &str, tool: &str, rule: &str, outcome: &str) {
-        self.count(&self.conduct.connections, &[server, tool, rule, outcome]);
+        self.count(&self.egress.connections, &[server, tool, rule, outcome]);
     }
 
     pub fn count_program(&self, server: &str, tool: &str) {
-        self.count(&self.conduct.programs, &[server, tool]);
+        self.count(&self.egress.programs, &[server, tool]);
     }
 }

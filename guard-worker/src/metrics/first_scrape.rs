@@ -11,10 +11,10 @@ use std::{
 use prometheus::proto::{Counter, MetricFamily, MetricType};
 
 /// A scraper that first comes later than this is not told that all the counts so far are news.
-const YOUTH: Duration = Duration::from_secs(300);
+const STARTUP_WINDOW: Duration = Duration::from_secs(300);
 const MAX_SCRAPERS: usize = 64;
 
-pub struct Debuts {
+pub struct ZeroFirstScrape {
     started: Instant,
     hasher: RandomState,
     scrapes: u64,
@@ -23,7 +23,7 @@ pub struct Debuts {
     last_scrape: HashMap<IpAddr, u64>,
 }
 
-impl Debuts {
+impl ZeroFirstScrape {
     pub fn new(started: Instant) -> Self {
         Self {
             started,
@@ -41,7 +41,7 @@ impl Debuts {
         now: Instant,
     ) {
         self.scrapes += 1;
-        let is_young = now.duration_since(self.started) < YOUTH;
+        let is_young = now.duration_since(self.started) < STARTUP_WINDOW;
         let unknown = if is_young { 0 } else { self.scrapes };
         let seen_up_to = self.note_scrape(scraper).unwrap_or(unknown);
         for family in families {
@@ -50,8 +50,14 @@ impl Debuts {
             }
             let name = self.hasher.hash_one(family.name());
             // One with no labels is there from the start, and may carry on from the last worker.
-            for series in (family.mut_metric().iter_mut()).filter(|it| !it.get_label().is_empty()) {
-                let values: Vec<_> = series.get_label().iter().map(|it| it.value()).collect();
+            for series in
+                (family.mut_metric().iter_mut()).filter(|series| !series.get_label().is_empty())
+            {
+                let values: Vec<_> = series
+                    .get_label()
+                    .iter()
+                    .map(|label| label.value())
+                    .collect();
                 let key = self.hasher.hash_one((name, values));
                 if *self.first_seen.entry(key).or_insert(self.scrapes) > seen_up_to {
                     series.set_counter(Counter::default());
@@ -78,12 +84,13 @@ mod tests {
 
     #[test]
     fn each_scraper_sees_one_zero_and_a_late_one_sees_no_false_rise() {
-        let (catalogue, start) = (Catalogue::default(), Instant::now());
+        let catalogue = Catalogue::default();
+        let start = Instant::now();
         let blocks = catalogue.counters("total", &["rule"], "Blocks").unwrap();
-        let mut debuts = Debuts::new(start);
+        let mut first_scrape = ZeroFirstScrape::new(start);
         let mut scrape = |host: u8, after: Duration| {
             let mut families = catalogue.gather();
-            debuts.zero_new_series(&mut families, [127, 0, 0, host].into(), start + after);
+            first_scrape.zero_new_series(&mut families, [127, 0, 0, host].into(), start + after);
             let page = prometheus::TextEncoder::new().encode_to_string(&families);
             let value = |line: &str| line.chars().last().unwrap();
             page.unwrap().lines().skip(2).map(value).collect::<String>()
@@ -92,7 +99,7 @@ mod tests {
         let early = [1, 2, 1].map(|host| scrape(host, Duration::ZERO));
         assert_eq!(early, ["0", "0", "1"]);
         blocks.with_label_values(&["b"]).inc();
-        let late = [3, 1, 2, 1].map(|host| scrape(host, YOUTH));
+        let late = [3, 1, 2, 1].map(|host| scrape(host, STARTUP_WINDOW));
         assert_eq!(late, ["11", "10", "10", "11"]);
     }
 }

@@ -16,23 +16,23 @@ use std::{
 };
 
 use catalogue::Catalogue;
-use first_scrape::Debuts;
+use first_scrape::ZeroFirstScrape;
 use guard_engine::Mode;
 use guard_host::{clock::unix_ms, messages::Coverage, receipts::Standing};
 use prometheus::{
     Histogram, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, TextEncoder, exponential_buckets,
 };
-pub use series::Claim;
+pub use series::NameOwner;
 use series::{Family, Series};
 
 pub struct Metrics {
     catalogue: Catalogue,
     series: RefCell<Series>,
-    debuts: RefCell<Debuts>,
+    first_scrape: RefCell<ZeroFirstScrape>,
 
     traffic: traffic::Traffic,
     savings: savings::Savings,
-    pub conduct: egress::ConductMetrics,
+    pub egress: egress::EgressMetrics,
     pub gateway_refusals: IntCounterVec,
     pub gateway_connections: IntGaugeVec,
     pub gateway_key_fetches: IntCounterVec,
@@ -68,11 +68,11 @@ impl Metrics {
         started.set((unix_ms() / 1000) as i64);
         Ok(Self {
             series: RefCell::default(),
-            debuts: RefCell::new(Debuts::new(Instant::now())),
+            first_scrape: RefCell::new(ZeroFirstScrape::new(Instant::now())),
 
             traffic: traffic::Traffic::new(&catalogue)?,
             savings: savings::Savings::new(&catalogue)?,
-            conduct: egress::ConductMetrics::new(&catalogue)?,
+            egress: egress::EgressMetrics::new(&catalogue)?,
             gateway_refusals: counters(
                 "gateway_refusals_total",
                 "reason",
@@ -169,8 +169,8 @@ impl Metrics {
     }
 
     /// Lets `owner_of` say whose account a server's name is charged to.
-    pub(crate) fn set_name_owners(&self, owner_of: impl Fn(&str) -> Claim + 'static) {
-        self.series.borrow_mut().claim = Box::new(owner_of);
+    pub(crate) fn set_name_owners(&self, owner_of: impl Fn(&str) -> NameOwner + 'static) {
+        self.series.borrow_mut().owner_of = Box::new(owner_of);
     }
 
     /// The text exposition. `scraper` is whom it is for, if that is a Prometheus.
@@ -178,7 +178,11 @@ impl Metrics {
         self.readiness.set(self.ready.get().into());
         let mut families = self.catalogue.gather();
         if let Some(scraper) = scraper {
-            (self.debuts.borrow_mut()).zero_new_series(&mut families, scraper, Instant::now());
+            (self.first_scrape.borrow_mut()).zero_new_series(
+                &mut families,
+                scraper,
+                Instant::now(),
+            );
         }
         TextEncoder::new().encode_to_string(&families)
     }

@@ -75,7 +75,8 @@ impl Metrics {
             Side::Client => "to_server",
             Side::Server => "to_client",
         };
-        let (traffic, decision) = (&self.traffic, message.decision.as_str());
+        let traffic = &self.traffic;
+        let decision = message.decision.as_str();
         let tool = message.tool.as_deref().unwrap_or_default();
         self.count(
             &traffic.messages,

@@ -17,7 +17,7 @@ use guard_engine::{MAX_FRAME_BYTES, Side};
 use guard_host::quota::Limit;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::{Draw, Host, Pool, User};
+use super::{Host, Pool, Reservation, UserQuota};
 
 /// Each direction has this much of its own, so a small message never waits.
 const OWN_BYTES: usize = 16 * 1024;
@@ -29,18 +29,18 @@ const PACE: (usize, Duration) = (4 << 20, Duration::from_secs(10));
 const MAX_WOKEN: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Berths {
-    taken: Held,
+pub(super) struct LargeFramePermits {
+    taken: BySender,
     /// How many berths are too short for a frame of any size. Two could wait for each other.
-    short: Held,
-    waiting: RefCell<Vec<Weak<Claim>>>,
+    short: BySender,
+    waiting: RefCell<Vec<Weak<LargeFramePermit>>>,
 }
 
 /// A sum for each direction, by who sends.
 #[derive(Default)]
-pub(super) struct Held(Cell<usize>, Cell<usize>);
+pub(super) struct BySender(Cell<usize>, Cell<usize>);
 
-impl Held {
+impl BySender {
     fn of(&self, from: Side) -> &Cell<usize> {
         match from {
             Side::Client => &self.0,
@@ -49,15 +49,15 @@ impl Held {
     }
 }
 
-impl Berths {
+impl LargeFramePermits {
     pub fn bytes(&self) -> usize {
         self.taken.0.get() + self.taken.1.get()
     }
 }
 
 /// A berth, or a place in the queue for one.
-struct Claim {
-    user: Rc<User>,
+struct LargeFramePermit {
+    user: Rc<UserQuota>,
     from: Side,
     /// 0 until it is granted.
     bytes: Cell<usize>,
@@ -67,29 +67,29 @@ struct Claim {
     waits_since: Cell<Instant>,
 }
 
-pub struct Tab {
+pub struct BufferBudget {
     from: Side,
-    draw: Draw,
+    reservation: Reservation,
     incoming: usize,
     outgoing: usize,
     /// A buffer is freed only when the last of it has been written.
     outgoing_peak: usize,
     /// For the frame that is being read, and for one that is being written.
-    claim: Option<Rc<Claim>>,
-    written_from: Option<Rc<Claim>>,
+    permit: Option<Rc<LargeFramePermit>>,
+    written_from: Option<Rc<LargeFramePermit>>,
     moved: usize,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl Tab {
-    pub fn new(user: &Rc<User>, from: Side) -> Self {
+impl BufferBudget {
+    pub fn new(user: &Rc<UserQuota>, from: Side) -> Self {
         Self {
             from,
-            draw: user.draw(Pool::Relay),
+            reservation: user.reserve(Pool::Relay),
             incoming: 0,
             outgoing: 0,
             outgoing_peak: 0,
-            claim: None,
+            permit: None,
             written_from: None,
             moved: 0,
             timer: None,
@@ -104,27 +104,28 @@ impl Tab {
         }
     }
 
-    fn berth_bytes(&self) -> usize {
-        self.claim.as_ref().map_or(0, |it| it.bytes.get())
+    fn permit_bytes(&self) -> usize {
+        self.permit.as_ref().map_or(0, |permit| permit.bytes.get())
     }
 
-    fn has_room_in_berth(&self) -> bool {
-        let covered = OWN_BYTES + self.draw.amount + self.berth_bytes();
-        (self.claim.as_ref())
-            .is_some_and(|it| it.is_granted() && (!it.is_short.get() || self.held() < covered))
+    fn has_room_in_permit(&self) -> bool {
+        let covered = OWN_BYTES + self.reservation.amount + self.permit_bytes();
+        (self.permit.as_ref()).is_some_and(|permit| {
+            permit.is_granted() && (!permit.is_short.get() || self.held() < covered)
+        })
     }
 
     /// Whether the user's share is so full that only small reads are made.
     pub fn is_tight(&self) -> bool {
-        !self.draw.user.has_room(Pool::Relay, STEP_BYTES)
+        !self.reservation.user.has_room(Pool::Relay, STEP_BYTES)
     }
 
     /// True, and noted, if the agent has too little memory for a frame that the engine would take.
     pub fn is_over_budget(&self, incoming: usize) -> bool {
-        let largest = self.draw.user.host.budget.largest_frame();
+        let largest = self.reservation.user.host.budget.largest_frame();
         let is_over = incoming > largest && largest < MAX_FRAME_BYTES;
         if is_over {
-            self.draw.user.note(Limit::MemoryCap);
+            self.reservation.user.note(Limit::MemoryCap);
         }
         is_over
     }
@@ -133,7 +134,7 @@ impl Tab {
     pub fn room(&self) -> usize {
         if !self.is_tight() {
             STEP_BYTES
-        } else if self.has_room_in_berth() {
+        } else if self.has_room_in_permit() {
             OWN_BYTES
         } else {
             OWN_BYTES.saturating_sub(self.held())
@@ -145,9 +146,10 @@ impl Tab {
         if self.room() > 0 {
             return Poll::Ready(());
         }
-        let (user, is_new) = (&self.draw.user, self.claim.is_none());
-        let claim = self.claim.get_or_insert_with(|| {
-            Rc::new(Claim {
+        let user = &self.reservation.user;
+        let is_new = self.permit.is_none();
+        let permit = self.permit.get_or_insert_with(|| {
+            Rc::new(LargeFramePermit {
                 user: Rc::clone(user),
                 from: self.from,
                 bytes: Cell::new(0),
@@ -156,12 +158,16 @@ impl Tab {
                 waits_since: Cell::new(Instant::now()),
             })
         });
-        if claim.waker.replace(Some(context.waker().clone())).is_none() {
-            claim.waits_since.set(Instant::now());
-            (user.host.berths.waiting.borrow_mut()).push(Rc::downgrade(claim));
-            user.host.review();
+        if permit
+            .waker
+            .replace(Some(context.waker().clone()))
+            .is_none()
+        {
+            permit.waits_since.set(Instant::now());
+            (user.host.large_frames.waiting.borrow_mut()).push(Rc::downgrade(permit));
+            user.host.wake_waiters();
         }
-        if self.has_room_in_berth() {
+        if self.has_room_in_permit() {
             return Poll::Ready(());
         }
         if is_new {
@@ -171,8 +177,9 @@ impl Tab {
     }
 
     /// Takes note of the bytes that have yet to be judged, and of those yet to be written.
-    pub fn settle(&mut self, incoming: usize, outgoing: usize) {
-        let (before, drawn) = (self.held(), self.draw.amount);
+    pub fn update(&mut self, incoming: usize, outgoing: usize) {
+        let before = self.held();
+        let reserved = self.reservation.amount;
         let moved = incoming.abs_diff(self.incoming) + outgoing.abs_diff(self.outgoing);
         self.moved = self.moved.saturating_add(moved);
         self.outgoing_peak = match outgoing {
@@ -183,24 +190,24 @@ impl Tab {
         (self.incoming, self.outgoing) = (incoming, outgoing);
         let mut has_freed = self.written_from.take_if(|_| outgoing == 0).is_some();
         let is_done = self.held() < before && self.held() <= OWN_BYTES + STEP_BYTES;
-        if let Some(claim) = self.claim.take_if(|_| is_done || has_frame_left) {
+        if let Some(permit) = self.permit.take_if(|_| is_done || has_frame_left) {
             has_freed = true;
-            if claim.is_granted() && self.outgoing_peak > STEP_BYTES {
-                claim.resize(self.outgoing_peak, false);
-                self.written_from = Some(claim);
+            if permit.is_granted() && self.outgoing_peak > STEP_BYTES {
+                permit.resize(self.outgoing_peak, false);
+                self.written_from = Some(permit);
             }
         }
-        let beyond = self.held().saturating_sub(OWN_BYTES + self.berth_bytes());
-        self.draw.force(beyond);
-        if has_freed || self.draw.amount < drawn {
+        let beyond = self.held().saturating_sub(OWN_BYTES + self.permit_bytes());
+        self.reservation.force(beyond);
+        if has_freed || self.reservation.amount < reserved {
             self.timer.take_if(|_| has_freed);
-            self.draw.user.host.review();
+            self.reservation.user.host.wake_waiters();
         }
     }
 
     /// Ready, and noted, if the frame must go to make way for another.
     pub fn poll_stalled(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        while self.berth_bytes() > 0 || self.written_from.is_some() {
+        while self.permit_bytes() > 0 || self.written_from.is_some() {
             let timer = self.timer.get_or_insert_with(|| {
                 self.moved = 0;
                 Box::pin(sleep(PACE.1))
@@ -208,7 +215,7 @@ impl Tab {
             std::task::ready!(timer.as_mut().poll(context));
             self.timer = None;
             if self.moved < PACE.0 && self.is_in_the_way() {
-                self.draw.user.note(Limit::StalledFrame);
+                self.reservation.user.note(Limit::StalledFrame);
                 return Poll::Ready(());
             }
         }
@@ -219,45 +226,48 @@ impl Tab {
     /// same user's other messages, which wait as they would behind a full pipe, for those of a
     /// user who has another berth, or for a short wait.
     fn is_in_the_way(&self) -> bool {
-        let (user, is_half_written) = (&self.draw.user, self.written_from.is_some());
-        let is_kept_waiting = (self.claim.as_ref()).is_some_and(|it| it.waker.borrow().is_some());
+        let user = &self.reservation.user;
+        let is_half_written = self.written_from.is_some();
+        let is_kept_waiting =
+            (self.permit.as_ref()).is_some_and(|permit| permit.waker.borrow().is_some());
         let quota = user.host.budget.berths();
-        let waiting = user.host.berths.waiting.borrow();
+        let waiting = user.host.large_frames.waiting.borrow();
         let others = waiting.iter().filter_map(Weak::upgrade);
         others.filter(|other| other.from == self.from).any(|other| {
-            let theirs = other.user.berths.of(other.from).get();
-            match Rc::ptr_eq(&other.user, user) {
-                true => !is_half_written && !is_kept_waiting,
-                false if is_half_written => {
-                    theirs == other.bytes.get() && other.waits_since.get().elapsed() >= PACE.1
-                }
-                false if is_kept_waiting => theirs == 0,
-                false => theirs + quota.modest <= quota.each,
+            let theirs = other.user.large_frames.of(other.from).get();
+            if Rc::ptr_eq(&other.user, user) {
+                !is_half_written && !is_kept_waiting
+            } else if is_half_written {
+                theirs == other.bytes.get() && other.waits_since.get().elapsed() >= PACE.1
+            } else if is_kept_waiting {
+                theirs == 0
+            } else {
+                theirs + quota.modest <= quota.each
             }
         })
     }
 }
 
-impl Drop for Tab {
+impl Drop for BufferBudget {
     fn drop(&mut self) {
-        (self.claim, self.written_from) = (None, None);
-        self.draw.force(0);
-        self.draw.user.host.review();
+        (self.permit, self.written_from) = (None, None);
+        self.reservation.force(0);
+        self.reservation.user.host.wake_waiters();
     }
 }
 
-impl Claim {
+impl LargeFramePermit {
     fn is_granted(&self) -> bool {
         self.bytes.get() > 0
     }
 
     fn sums(&self) -> [&Cell<usize>; 2] {
-        [&self.user.berths, &self.user.host.berths.taken].map(|held| held.of(self.from))
+        [&self.user.large_frames, &self.user.host.large_frames.taken].map(|held| held.of(self.from))
     }
 
     fn resize(&self, bytes: usize, is_short: bool) {
         let was_short = usize::from(self.is_short.replace(is_short));
-        let short = self.user.host.berths.short.of(self.from);
+        let short = self.user.host.large_frames.short.of(self.from);
         short.update(|count| count - was_short + usize::from(is_short));
         let before = self.bytes.replace(bytes);
         (self.sums().iter()).for_each(|sum| sum.update(|sum| sum - before + bytes));
@@ -265,15 +275,16 @@ impl Claim {
 
     /// Says whether the berth is new or has grown.
     fn try_grant(&self) -> bool {
-        let (host, own) = (&self.user.host, self.bytes.get());
+        let host = &self.user.host;
+        let own = self.bytes.get();
         let frame = host.budget.largest_frame();
         let [mine, total] = self.sums().map(|sum| sum.get() - own);
         let mut bytes = host.budget.berths().room(mine, total).min(frame);
         // HTTP and the tap must not be able to keep all relayed messages waiting.
-        if host.berths.bytes() > own {
+        if host.large_frames.bytes() > own {
             bytes = bytes.min(own + host.large_room());
         }
-        let may_be_short = self.is_short.get() || host.berths.short.of(self.from).get() == 0;
+        let may_be_short = self.is_short.get() || host.large_frames.short.of(self.from).get() == 0;
         let fits = bytes == frame || (may_be_short && bytes >= own + STEP_BYTES);
         if fits {
             self.resize(bytes, bytes < frame);
@@ -282,7 +293,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for LargeFramePermit {
     fn drop(&mut self) {
         self.resize(0, false);
     }
@@ -290,25 +301,30 @@ impl Drop for Claim {
 
 impl Host {
     /// Wakes those who can go on. A user who gets a berth goes behind the other users.
-    pub(super) fn review(&self) {
-        let mut waiting = self.berths.waiting.borrow_mut();
-        let (mut served, mut woken) = (Vec::new(), 0);
-        waiting.retain(|claim| {
-            let Some(claim) = claim.upgrade() else {
+    pub(super) fn wake_waiters(&self) {
+        let mut waiting = self.large_frames.waiting.borrow_mut();
+        let mut served = Vec::new();
+        let mut woken = 0;
+        waiting.retain(|permit| {
+            let Some(permit) = permit.upgrade() else {
                 return false;
             };
-            if claim.try_grant() {
-                served.push(claim.user.uid);
-            } else if woken < MAX_WOKEN && claim.user.has_room(Pool::Relay, STEP_BYTES) {
+            if permit.try_grant() {
+                served.push(permit.user.uid);
+            } else if woken < MAX_WOKEN && permit.user.has_room(Pool::Relay, STEP_BYTES) {
                 woken += 1;
             } else {
                 return true;
             }
-            claim.waker.take().into_iter().for_each(Waker::wake);
+            permit.waker.take().into_iter().for_each(Waker::wake);
             false
         });
         if !served.is_empty() {
-            waiting.sort_by_key(|it| it.upgrade().is_some_and(|it| served.contains(&it.user.uid)));
+            waiting.sort_by_key(|permit| {
+                permit
+                    .upgrade()
+                    .is_some_and(|permit| served.contains(&permit.user.uid))
+            });
         }
     }
 }

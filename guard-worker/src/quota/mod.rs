@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use buffers::Tab;
+pub use buffers::BufferBudget;
 use guard_host::quota::{Budget, Limit, Quota, budget};
 use prometheus::IntCounterVec;
 use tokio::sync::Semaphore;
@@ -25,9 +25,9 @@ const LOOKUPS_EACH: usize = 16;
 const SMALL_BYTES: usize = 1 << 20;
 
 /// A part of a share that another thread gives back, by dropping it.
-pub type Place = tokio::sync::OwnedSemaphorePermit;
+pub type Permit = tokio::sync::OwnedSemaphorePermit;
 
-/// Where a [`Draw`] comes from.
+/// Where a [`Reservation`] comes from.
 #[derive(Clone, Copy)]
 pub enum Pool {
     Relay,
@@ -54,24 +54,24 @@ struct Host {
     usage: Usage,
     connections: Quota,
     limited: Option<IntCounterVec>,
-    berths: buffers::Berths,
-    turns: schedule::Common,
+    large_frames: buffers::LargeFramePermits,
+    turns: schedule::HostSchedule,
 }
 
-pub struct Shares {
+pub struct Quotas {
     host: Rc<Host>,
-    users: RefCell<HashMap<u32, Rc<User>>>,
+    users: RefCell<HashMap<u32, Rc<UserQuota>>>,
     /// One task reads all tapped sessions in order, so it takes its turns as one user.
-    pub tap: Rc<User>,
+    pub tap: Rc<UserQuota>,
 }
 
-pub struct User {
+pub struct UserQuota {
     /// The tap has none.
     uid: Option<u32>,
     host: Rc<Host>,
     usage: Usage,
-    berths: buffers::Held,
-    turns: schedule::Own,
+    large_frames: buffers::BySender,
+    turns: schedule::UserSchedule,
     logged: RefCell<HashMap<Limit, Instant>>,
     receipts: Arc<Semaphore>,
     lookups: Arc<Semaphore>,
@@ -81,7 +81,7 @@ impl Host {
     /// How much more large messages of all kinds can take.
     fn large_room(&self) -> usize {
         let pools = [Pool::Http, Pool::Tap].map(|pool| self.usage.of(pool).get());
-        let taken = pools.iter().sum::<usize>() + self.berths.bytes();
+        let taken = pools.iter().sum::<usize>() + self.large_frames.bytes();
         self.budget.large_messages().saturating_sub(taken)
     }
 
@@ -91,13 +91,13 @@ impl Host {
             usage: Usage::default(),
             connections: Quota::connections(),
             limited,
-            berths: buffers::Berths::default(),
-            turns: schedule::Common::new(budget),
+            large_frames: buffers::LargeFramePermits::default(),
+            turns: schedule::HostSchedule::new(budget),
         })
     }
 }
 
-impl Shares {
+impl Quotas {
     pub fn new(limited: IntCounterVec) -> Self {
         Self::within(budget(), limited)
     }
@@ -105,29 +105,29 @@ impl Shares {
     fn within(budget: Budget, limited: IntCounterVec) -> Self {
         let host = Host::new(budget, Some(limited));
         Self {
-            tap: User::new(None, &host),
+            tap: UserQuota::new(None, &host),
             users: RefCell::default(),
             host,
         }
     }
 
-    pub fn of(&self, uid: u32) -> Rc<User> {
+    pub fn of(&self, uid: u32) -> Rc<UserQuota> {
         let mut users = self.users.borrow_mut();
         if !users.contains_key(&uid) {
             users.retain(|_, user| Rc::strong_count(user) > 1 || user.has_work_out());
         }
-        Rc::clone((users.entry(uid)).or_insert_with(|| User::new(Some(uid), &self.host)))
+        Rc::clone((users.entry(uid)).or_insert_with(|| UserQuota::new(Some(uid), &self.host)))
     }
 }
 
-impl User {
+impl UserQuota {
     fn new(uid: Option<u32>, host: &Rc<Host>) -> Rc<Self> {
         Rc::new(Self {
             uid,
             host: Rc::clone(host),
             usage: Usage::default(),
-            berths: buffers::Held::default(),
-            turns: schedule::Own::default(),
+            large_frames: buffers::BySender::default(),
+            turns: schedule::UserSchedule::default(),
             logged: RefCell::default(),
             receipts: Arc::new(Semaphore::new(RECEIPTS_EACH)),
             lookups: Arc::new(Semaphore::new(LOOKUPS_EACH)),
@@ -135,7 +135,7 @@ impl User {
     }
 
     /// One who has a user's limits, shares nothing and is not counted.
-    pub fn apart() -> Rc<Self> {
+    pub fn standalone() -> Rc<Self> {
         Self::new(None, &Host::new(budget(), None))
     }
 
@@ -149,7 +149,8 @@ impl User {
         let Some(limited) = &self.host.limited else {
             return;
         };
-        let ((label, effect), now) = (limit.words(), Instant::now());
+        let (label, effect) = limit.words();
+        let now = Instant::now();
         limited.with_label_values(&[label]).inc();
         let mut logged = self.logged.borrow_mut();
         if (logged.get(&limit)).is_none_or(|last| now.duration_since(*last) > LOG_INTERVAL) {
@@ -159,29 +160,29 @@ impl User {
         }
     }
 
-    pub async fn place_for_receipt(&self) -> Option<Place> {
-        self.place(&self.receipts, Limit::Receipts).await
+    pub async fn receipt_permit(&self) -> Option<Permit> {
+        self.acquire(&self.receipts, Limit::Receipts).await
     }
 
     pub fn uid(&self) -> Option<u32> {
         self.uid
     }
 
-    pub async fn place_for_lookup(&self) -> Option<Place> {
-        self.place(&self.lookups, Limit::Lookups).await
+    pub async fn lookup_permit(&self) -> Option<Permit> {
+        self.acquire(&self.lookups, Limit::Lookups).await
     }
 
-    async fn place(&self, places: &Arc<Semaphore>, limit: Limit) -> Option<Place> {
-        if let Ok(place) = Arc::clone(places).try_acquire_owned() {
-            return Some(place);
+    async fn acquire(&self, permits: &Arc<Semaphore>, limit: Limit) -> Option<Permit> {
+        if let Ok(permit) = Arc::clone(permits).try_acquire_owned() {
+            return Some(permit);
         }
         self.note(limit);
-        Arc::clone(places).acquire_owned().await.ok()
+        Arc::clone(permits).acquire_owned().await.ok()
     }
 
     /// Nothing yet.
-    pub fn draw(self: &Rc<Self>, pool: Pool) -> Draw {
-        Draw {
+    pub fn reserve(self: &Rc<Self>, pool: Pool) -> Reservation {
+        Reservation {
             user: Rc::clone(self),
             pool,
             amount: 0,
@@ -189,12 +190,12 @@ impl User {
     }
 
     /// `None`, noted, if the user's share does not allow it.
-    pub fn take(self: &Rc<Self>, pool: Pool, amount: usize) -> Option<Draw> {
-        let mut draw = self.draw(pool);
-        draw.resize(amount).then_some(draw)
+    pub fn take(self: &Rc<Self>, pool: Pool, amount: usize) -> Option<Reservation> {
+        let mut reservation = self.reserve(pool);
+        reservation.resize(amount).then_some(reservation)
     }
 
-    fn terms(&self, pool: Pool) -> (Quota, Limit) {
+    fn limits_of(&self, pool: Pool) -> (Quota, Limit) {
         match pool {
             Pool::Relay => (self.host.budget.relay(), Limit::RelayMemory),
             Pool::Http => (self.host.budget.http(), Limit::HttpMemory),
@@ -206,24 +207,25 @@ impl User {
     }
 
     fn has_room(&self, pool: Pool, more: usize) -> bool {
-        let [mine, total] = [&self.usage, &self.host.usage].map(|it| it.of(pool).get() + more);
+        let [mine, total] =
+            [&self.usage, &self.host.usage].map(|usage| usage.of(pool).get() + more);
         let is_large = matches!(pool, Pool::Http | Pool::Tap) && mine > SMALL_BYTES;
-        self.terms(pool).0.admits(mine, total) && (!is_large || more <= self.host.large_room())
+        self.limits_of(pool).0.admits(mine, total) && (!is_large || more <= self.host.large_room())
     }
 }
 
 /// A part of one user's share, until it is dropped.
-pub struct Draw {
-    user: Rc<User>,
+pub struct Reservation {
+    user: Rc<UserQuota>,
     pool: Pool,
     amount: usize,
 }
 
-impl Draw {
+impl Reservation {
     /// False, noted and with nothing changed, if it would grow beyond the share.
     pub fn resize(&mut self, amount: usize) -> bool {
         if amount > self.amount && !self.user.has_room(self.pool, amount - self.amount) {
-            self.user.note(self.user.terms(self.pool).1);
+            self.user.note(self.user.limits_of(self.pool).1);
             return false;
         }
         self.force(amount);
@@ -237,12 +239,12 @@ impl Draw {
         }
         let has_shrunk = amount < std::mem::replace(&mut self.amount, amount);
         if has_shrunk && matches!(self.pool, Pool::Http | Pool::Tap) {
-            self.user.host.review();
+            self.user.host.wake_waiters();
         }
     }
 }
 
-impl Drop for Draw {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.force(0);
     }

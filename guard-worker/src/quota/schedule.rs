@@ -8,7 +8,7 @@ use tokio::{
     task::yield_now,
 };
 
-use super::User;
+use super::UserQuota;
 use crate::{runtime, runtime::JUDGING_THREADS};
 
 /// What a user may take of the main thread before all the others have had their turn.
@@ -17,7 +17,7 @@ const SLICE: Duration = Duration::from_micros(200);
 const PASSING: Duration = Duration::from_micros(5);
 const MAX_PASSING_BYTES: usize = 32 * 1024;
 /// The clock also runs while the kernel gives the CPU to another process.
-const MAX_DEBT: Duration = Duration::from_millis(4);
+const MAX_OVERRUN: Duration = Duration::from_millis(4);
 
 /// A larger frame is judged on another thread.
 const INLINE_BYTES: usize = 128 * 1024;
@@ -47,13 +47,13 @@ impl Threads {
     }
 }
 
-pub(super) struct Common {
+pub(super) struct HostSchedule {
     threads: Threads,
     /// Who was charged last.
     latest: Cell<Option<u32>>,
 }
 
-impl Common {
+impl HostSchedule {
     pub fn new(budget: Budget) -> Self {
         Self {
             threads: Threads::new(
@@ -65,7 +65,7 @@ impl Common {
     }
 }
 
-pub(super) struct Own {
+pub(super) struct UserSchedule {
     threads: Threads,
     spent: Cell<Duration>,
     /// The [`runtime::rests`] that `spent` counts from.
@@ -75,7 +75,7 @@ pub(super) struct Own {
     is_costly: Cell<bool>,
 }
 
-impl Default for Own {
+impl Default for UserSchedule {
     fn default() -> Self {
         Self {
             threads: Threads::new(*JUDGING_THREADS / 2, *JUDGING_THREADS / 2),
@@ -87,11 +87,11 @@ impl Default for Own {
     }
 }
 
-impl User {
+impl UserQuota {
     /// Returns at once, unless the user has had their slice since the thread was last idle.
     pub async fn turn(&self) {
         let own = &self.turns;
-        if own.since.replace(runtime::rests()) != runtime::rests() {
+        if own.since.replace(runtime::idle_count()) != runtime::idle_count() {
             own.spent.set(Duration::ZERO);
         }
         if own.spent.get() < SLICE {
@@ -111,7 +111,7 @@ impl User {
 
     /// For time spent on the main thread.
     pub fn charge(&self, time: Duration) {
-        (self.turns.spent).update(|spent| (spent + time).min(MAX_DEBT));
+        (self.turns.spent).update(|spent| (spent + time).min(MAX_OVERRUN));
         self.host.turns.latest.set(self.uid);
     }
 
@@ -134,7 +134,8 @@ impl User {
     /// The right to a thread. Both queues are in order of arrival, so users take turns.
     pub async fn thread_for(&self, len: usize) -> impl Send + use<> {
         let mut permits: [Option<OwnedSemaphorePermit>; 2] = [None, None];
-        let queues = [&self.turns.threads, &self.host.turns.threads].map(|it| it.for_frame(len));
+        let queues =
+            [&self.turns.threads, &self.host.turns.threads].map(|threads| threads.for_frame(len));
         if queues.iter().any(|queue| queue.available_permits() == 0) && len > MEDIUM_BYTES {
             self.note(Limit::JudgingThreads);
         }

@@ -10,22 +10,23 @@ use guard_host::{
     sync::lock,
 };
 
-use super::Queue;
+use super::ReceiptQueue;
 
-pub struct Local {
+pub struct LocalWriter {
     intake: Arc<Mutex<Intake>>,
     pump: JoinHandle<()>,
 }
 
-impl Local {
-    pub fn start(writer: Writer) -> std::io::Result<(Self, Queue)> {
+impl LocalWriter {
+    pub fn start(writer: Writer) -> std::io::Result<(Self, ReceiptQueue)> {
         let [ring, bookmark] = Intake::create_files()?;
         let intake = Intake::open(writer, &ring, &bookmark)?;
-        let (digest_key, standing) = (intake.writer.digest_key(), intake.standing());
+        let digest_key = intake.writer.digest_key();
+        let standing = intake.standing();
         let intake = Arc::new(Mutex::new(intake));
         let for_pump = Arc::clone(&intake);
         let store = move |fill| Some(lock(&for_pump).store(fill));
-        let (queue, pump) = Queue::start(digest_key, (ring, standing), store)?;
+        let (queue, pump) = ReceiptQueue::start(digest_key, (ring, standing), store)?;
         Ok((Self { intake, pump }, queue))
     }
 

@@ -20,10 +20,10 @@ use guard_host::{
     receipts::{Fill, Producer, Standing},
     sync::lock,
 };
-pub use local::Local;
+pub use local::LocalWriter;
 use tokio::sync::oneshot;
 
-use crate::quota::Place;
+use crate::quota::Permit;
 
 /// How many drafts may be ahead of a signer that works.
 const CAPACITY: usize = 4096;
@@ -42,7 +42,7 @@ struct Waiter {
 struct Ticket {
     waiter: Option<Waiter>,
     /// A part of the share of the user whose message it is about.
-    _place: Option<Place>,
+    _permit: Option<Permit>,
 }
 
 struct State {
@@ -63,12 +63,12 @@ struct Channel {
 struct Sender(Arc<Channel>);
 
 #[derive(Clone)]
-pub struct Queue {
+pub struct ReceiptQueue {
     sender: Arc<Sender>,
     pub digest_key: [u8; 32],
 }
 
-impl Queue {
+impl ReceiptQueue {
     /// `store` has the signer go on towards the given end of the `ring`. The thread that calls it
     /// ends once every clone of the queue has been dropped, and all is stored or cannot be.
     pub fn start(
@@ -104,15 +104,15 @@ impl Queue {
         }
     }
 
-    pub async fn push(&self, draft: Draft, place: Option<Place>) {
-        self.send(&draft, None, place).await;
+    pub async fn push(&self, draft: Draft, permit: Option<Permit>) {
+        self.send(&draft, None, permit).await;
     }
 
     /// Says whether the receipt reached the disk. If not and `refuses_on_failure`, it never will.
     pub async fn push_and_wait(
         &self,
         draft: Draft,
-        place: Option<Place>,
+        permit: Option<Permit>,
         refuses_on_failure: bool,
     ) -> bool {
         let (stored, outcome) = oneshot::channel();
@@ -120,12 +120,12 @@ impl Queue {
             stored,
             refuses_on_failure,
         };
-        self.send(&draft, Some(waiter), place).await;
+        self.send(&draft, Some(waiter), permit).await;
         outcome.await.unwrap_or(false)
     }
 
-    async fn send(&self, draft: &Draft, waiter: Option<Waiter>, _place: Option<Place>) {
-        let mut ticket = Ticket { waiter, _place };
+    async fn send(&self, draft: &Draft, waiter: Option<Waiter>, _permit: Option<Permit>) {
+        let mut ticket = Ticket { waiter, _permit };
         while let Err(refused) = self.sender.0.offer(draft, ticket) {
             ticket = refused;
             tokio::time::sleep(RETRY).await;
@@ -181,7 +181,8 @@ impl Channel {
                 if state.is_closed && state.ring.fill() == fill {
                     return;
                 }
-                let is_awaited = (state.tickets.front()).is_some_and(|it| it.1.waiter.is_some());
+                let is_awaited =
+                    (state.tickets.front()).is_some_and(|front| front.1.waiter.is_some());
                 if !is_awaited && !state.is_closed {
                     drop(state);
                     thread::sleep(GATHER);
@@ -193,12 +194,12 @@ impl Channel {
     }
 
     fn await_work<'a>(&self, state: MutexGuard<'a, State>, seen: Fill) -> MutexGuard<'a, State> {
-        let patience = state.standing.due_in.unwrap_or(Duration::MAX);
+        let time_limit = state.standing.due_in.unwrap_or(Duration::MAX);
         let is_idle = |state: &mut State| {
             state.is_pump_asleep = !state.is_closed && state.ring.fill() == seen;
             state.is_pump_asleep
         };
-        let waited = self.news.wait_timeout_while(state, patience, is_idle);
+        let waited = self.news.wait_timeout_while(state, time_limit, is_idle);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         state.is_pump_asleep = false;
         state

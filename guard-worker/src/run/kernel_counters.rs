@@ -14,7 +14,7 @@ use guard_engine::receipt::Event;
 use guard_host::receipts::note;
 use tokio::time::sleep;
 
-use crate::{metrics::raise, readiness::Readable, session::Shared};
+use crate::{metrics::raise, readiness::Readable, session::SharedState};
 
 /// Bounds what the probes' calls cost.
 const DELAY: Duration = Duration::from_secs(2);
@@ -22,7 +22,11 @@ const DELAY: Duration = Duration::from_secs(2);
 const REST: Duration = Duration::from_secs(28);
 
 /// A function to call before each scrape, and whenever a gap should be on record by now.
-pub fn importer(map: OwnedFd, probe: OwnedFd, shared: Rc<Shared>) -> anyhow::Result<Rc<dyn Fn()>> {
+pub fn importer(
+    map: OwnedFd,
+    probe: OwnedFd,
+    shared: Rc<SharedState>,
+) -> anyhow::Result<Rc<dyn Fn()>> {
     let counters: PerCpuArray<_, u64> = Map::PerCpuArray(MapData::from_fd(map)?).try_into()?;
     let import = move || {
         let total = |counter: Counter| {
@@ -43,7 +47,7 @@ pub fn importer(map: OwnedFd, probe: OwnedFd, shared: Rc<Shared>) -> anyhow::Res
                 "events that the probes could not report",
             ),
             (
-                &metrics.conduct.lost,
+                &metrics.egress.lost,
                 total(Counter::LOST_DEEDS)?,
                 "connections and programs that the probes could not report",
             ),
@@ -73,14 +77,15 @@ pub fn importer(map: OwnedFd, probe: OwnedFd, shared: Rc<Shared>) -> anyhow::Res
 pub fn follow(
     ring: OwnedFd,
     import: Rc<dyn Fn()>,
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
 ) -> anyhow::Result<impl Future<Output = ()>> {
     let waker = Readable::new(ring.try_clone()?)?;
     let mut calls: RingBuf<_> = Map::RingBuf(MapData::from_fd(ring)?).try_into()?;
     let totals = move || {
         let metrics = &shared.metrics;
-        let (lost, skipped) = (&metrics.conduct.lost, &metrics.skipped_probe_runs);
-        [&metrics.lost_bytes, &metrics.missed_events, lost, skipped].map(|it| it.get())
+        let lost = &metrics.egress.lost;
+        let skipped = &metrics.skipped_probe_runs;
+        [&metrics.lost_bytes, &metrics.missed_events, lost, skipped].map(|counter| counter.get())
     };
     Ok(async move {
         while waker.wait().await.is_ok() {

@@ -27,8 +27,8 @@ use guard_host::{
     messages::{Custody, Order, Report},
     policy_file::Loaded,
 };
-use restart::Custodian;
-use snapshot::{Estate, Part};
+use restart::FdBackup;
+use snapshot::{Part, WorkerSnapshot};
 use tokio::{
     sync::{
         mpsc,
@@ -39,13 +39,13 @@ use tokio::{
 
 use crate::{
     metrics_server, sandbox,
-    session::{EgressEvents, Shared},
-    stdio::{Command, Stage},
+    session::{EgressEvents, SharedState},
+    stdio::{Command, StagingPipe},
     tap,
 };
 
 /// How long the requests on steered connections get to finish once the agent has gone.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 type Orders = UnboundedReceiver<(Order, Vec<OwnedFd>)>;
 
@@ -79,13 +79,13 @@ pub fn main() -> anyhow::Result<()> {
         pins,
         signer,
         deeds,
-        estate_file,
+        snapshot_file,
     ] = expect(descriptors)?;
-    let estate_file = File::from(estate_file);
-    let inheritance = Estate::take(&estate_file);
+    let snapshot_file = File::from(snapshot_file);
+    let saved = WorkerSnapshot::take(&snapshot_file);
     let (queue, pump) = records::open_queue(signer.into(), digest_key)?;
     let tag_key = guard_engine::TagKey(tag_key);
-    let shared = Shared::new(Loaded::compile(policy)?, pins.into(), tag_key, Some(queue))?;
+    let shared = SharedState::new(Loaded::compile(policy)?, pins.into(), tag_key, Some(queue))?;
     records::start(&shared, last_load_failed, restarts);
     (shared.metrics.supervisor_restarts).inc_by(supervisor_restarts);
     let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;
@@ -106,19 +106,19 @@ pub fn main() -> anyhow::Result<()> {
             spawn_local(crate::control::serve(control.into(), Rc::clone(&shared))?),
         ];
         let mut worker = Worker::new(Rc::clone(&shared), socket, services);
-        worker.inherit(inheritance);
-        let estate = worker.serve(orders).await;
+        worker.restore(saved);
+        let snapshot = worker.serve(orders).await;
         shared.egress.flush(&shared);
         refresh();
-        anyhow::Ok(estate)
+        anyhow::Ok(snapshot)
     });
     // Every session has gone with the runtime, so the queue now drains and closes.
     let _ = pump.join();
-    let Some(estate) = served?? else {
+    let Some(snapshot) = served?? else {
         return Ok(());
     };
-    estate
-        .leave(&estate_file)
+    snapshot
+        .write(&snapshot_file)
         .context("the worker cannot save its sessions")
 }
 
@@ -136,7 +136,7 @@ fn read_orders(socket: UnixStream) -> Orders {
 }
 
 struct Worker {
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
     socket: UnixStream,
     relays: HashMap<u64, UnboundedSender<Command>>,
     reports: UnboundedSender<Report>,
@@ -145,14 +145,14 @@ struct Worker {
     servers: Rc<servers::Servers>,
     services: Vec<JoinHandle<()>>,
     supervised: bool,
-    custodian: Custodian,
-    stage: Option<Rc<Stage>>,
+    fd_backup: FdBackup,
+    staging_pipe: Option<Rc<StagingPipe>>,
     /// What the last worker saved of sessions that have not yet been handed over.
-    inherited: HashMap<u64, Part>,
+    saved_relays: HashMap<u64, Part>,
 }
 
 impl Worker {
-    fn new(shared: Rc<Shared>, socket: UnixStream, services: Vec<JoinHandle<()>>) -> Self {
+    fn new(shared: Rc<SharedState>, socket: UnixStream, services: Vec<JoinHandle<()>>) -> Self {
         let (reports, outgoing) = mpsc::unbounded_channel();
         Self {
             servers: servers::Servers::new(Rc::clone(&shared), reports.clone()),
@@ -164,30 +164,30 @@ impl Worker {
             outgoing,
             services,
             supervised: true,
-            custodian: Custodian(Custody::Nobody, None),
-            stage: None,
-            inherited: HashMap::new(),
+            fd_backup: FdBackup(Custody::Nobody, None),
+            staging_pipe: None,
+            saved_relays: HashMap::new(),
         }
     }
 
     /// Returns what the next worker needs, if there is to be one.
-    async fn serve(mut self, mut orders: Orders) -> Option<Estate> {
+    async fn serve(mut self, mut orders: Orders) -> Option<WorkerSnapshot> {
         // Sessions outlive a supervisor that has no successor, or that could not undo their splices.
         while self.supervised || !self.relays.is_empty() {
             tokio::select! {
                 order = orders.recv(), if self.supervised => match order {
                     Some((order, descriptors)) => {
-                        if let Err(error) = self.obey(order, descriptors) {
+                        if let Err(error) = self.handle(order, descriptors) {
                             log::error!("{error:#}");
                         }
                     }
-                    None if self.custodian.is_there() => return Some(self.bequeath().await),
+                    None if self.fd_backup.is_alive() => return Some(self.save().await),
                     None => self.go_on_alone(),
                 },
                 Some(report) = self.outgoing.recv() => self.report(report),
             }
         }
-        let _ = tokio::time::timeout(DRAIN_PATIENCE, self.servers.drained()).await;
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.servers.drained()).await;
         None
     }
 }

@@ -12,30 +12,30 @@ use guard_host::{
 };
 use tokio::task::spawn_local;
 
-use super::{Worker, expect, records, restart::Custodian, tap};
+use super::{Worker, expect, records, restart::FdBackup, tap};
 use crate::{
     resolver,
-    session::{Entry, Judge, Sieve, apply_host_policy, apply_user_policy},
-    stdio::{Command, Ends, Relay, Spliced, Stage},
+    session::{SessionDriver, SessionInfo, SniffingFramer, apply_host_policy, apply_user_policy},
+    stdio::{Command, Ends, Relay, Spliced, StagingPipe},
 };
 
 impl Worker {
-    pub(super) fn obey(&mut self, order: Order, descriptors: Vec<OwnedFd>) -> anyhow::Result<()> {
+    pub(super) fn handle(&mut self, order: Order, descriptors: Vec<OwnedFd>) -> anyhow::Result<()> {
         let metrics = &self.shared.metrics;
         match order {
             Order::Start { .. } => bail!("the worker was started twice"),
             Order::Custody(custody) => {
-                self.custodian = Custodian(custody, descriptors.into_iter().next())
+                self.fd_backup = FdBackup(custody, descriptors.into_iter().next())
             }
             Order::Stage { emptied_by } => {
                 let [reader, writer, rate_log] = expect(descriptors)?;
-                self.stage = Some(Rc::new(Stage::new([reader, writer], emptied_by)));
+                self.staging_pipe = Some(Rc::new(StagingPipe::new([reader, writer], emptied_by)));
                 (self.shared.log_rates_in(rate_log))
                     .context("rate counts will not survive a crash")?;
             }
             Order::Ready => {
                 metrics.ready.set(true);
-                self.inherited.clear();
+                self.saved_relays.clear();
             }
             Order::Policy(source) => {
                 apply_host_policy(&self.shared, Update::Loaded(Loaded::compile(source)?))
@@ -61,12 +61,12 @@ impl Worker {
                 identity,
                 tapping,
             } => {
-                let entry = self.entry(*identity, tapping.coverage.clone());
-                let judge = Judge::new(Rc::clone(&self.shared), entry);
+                let info = self.session_info(*identity, tapping.coverage.clone());
+                let driver = SessionDriver::new(Rc::clone(&self.shared), info);
                 let pidfd = descriptors.into_iter().next();
                 self.tell_tap(tap::Command::Open {
                     session,
-                    judge: Box::new(judge),
+                    driver: Box::new(driver),
                     tapping,
                     pidfd,
                 });
@@ -111,7 +111,7 @@ impl Worker {
             Order::SpliceFailed { identity, cause } => {
                 records::failed_splice(&self.shared, &identity, &cause)
             }
-            Order::Limited { uid, limit } => self.shared.shares.of(uid).note(limit),
+            Order::Limited { uid, limit } => self.shared.quotas.of(uid).note(limit),
             Order::Ward { ward, servers } => {
                 self.shared.egress.set_group(&self.shared, ward, servers)
             }
@@ -131,8 +131,8 @@ impl Worker {
             Request::Classify(input) => {
                 let mut requests = RequestIds::default();
                 let mut lines = input.split_inclusive(|byte| *byte == b'\n');
-                let reply = match Sieve::classify(&input) {
-                    Recognition::Mcp if lines.any(|it| requests.takes_reply(it)) => {
+                let reply = match SniffingFramer::classify(&input) {
+                    Recognition::Mcp if lines.any(|line| requests.takes_reply(line)) => {
                         Reply::Recording
                     }
                     Recognition::Mcp => Reply::Mcp,
@@ -181,23 +181,26 @@ impl Worker {
         let spliced = Spliced {
             handover,
             journal,
-            stage: self.stage.clone().context("the worker has no stage")?,
-            saved: self.inherited_relay(session),
+            staging_pipe: self
+                .staging_pipe
+                .clone()
+                .context("the worker has no stage")?,
+            saved: self.take_saved_relay(session),
         };
         let subject = (
             Rc::clone(&self.shared),
-            self.entry(identity, Coverage::Enforced),
+            self.session_info(identity, Coverage::Enforced),
         );
-        let (relay, commander) =
+        let (relay, command_sender) =
             Relay::spliced(session, ends, spliced, subject, self.reports.clone())?;
-        self.relays.insert(session, commander);
+        self.relays.insert(session, command_sender);
         spawn_local(relay.run());
         Ok(())
     }
 
-    fn entry(&self, identity: Identity, coverage: Coverage) -> Entry {
+    fn session_info(&self, identity: Identity, coverage: Coverage) -> SessionInfo {
         let naming = identity.name_under(&self.shared.policy());
-        Entry::new(identity, naming, coverage)
+        SessionInfo::new(identity, naming, coverage)
     }
 
     pub(super) fn tell_relay(&self, session: u64, command: Command) -> bool {
@@ -215,7 +218,7 @@ impl Worker {
     /// A model chooses the name and a stranger's server answers, so root must see neither.
     fn resolve(&self, session: u64, uid: u32, question: Question) {
         if let Some(relay) = self.relays.get(&session).cloned() {
-            let user = self.shared.shares.of(uid);
+            let user = self.shared.quotas.of(uid);
             spawn_local(async move {
                 relay
                     .send(Command::Answer(
@@ -242,7 +245,7 @@ impl Worker {
                 self.servers.deliver(ticket, Finding::Nothing, None);
             }
             // If another worker is to follow, that one asks again.
-            Report::Ask { session, .. } if !delivered && !self.custodian.is_there() => {
+            Report::Ask { session, .. } if !delivered && !self.fd_backup.is_alive() => {
                 self.tell_relay(session, Command::Answer(Answer::Failed));
             }
             _ => {}

@@ -6,15 +6,15 @@ use guard_engine::{receipt::Event, sanitised};
 use guard_host::{identity::Identity, ipc, receipts::note};
 
 use crate::{
-    receipt_queue::Queue,
-    session::{Shared, record_policy_load},
+    receipt_queue::ReceiptQueue,
+    session::{SharedState, record_policy_load},
 };
 
 /// Once the supervisor has gone nothing is stored, and the policy says what becomes of calls.
 pub fn open_queue(
     signer: UnixStream,
     digest_key: [u8; 32],
-) -> anyhow::Result<(Queue, JoinHandle<()>)> {
+) -> anyhow::Result<(ReceiptQueue, JoinHandle<()>)> {
     let greeting = ipc::receive(&signer)?;
     let (standing, descriptors) = greeting.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
     let [ring] = super::expect(descriptors)?;
@@ -22,10 +22,10 @@ pub fn open_queue(
         let answer = ipc::send(&signer, &fill, &[]).and_then(|()| ipc::receive(&signer));
         Some(answer.ok()??.0)
     };
-    Ok(Queue::start(digest_key, (ring, standing), store)?)
+    Ok(ReceiptQueue::start(digest_key, (ring, standing), store)?)
 }
 
-pub fn start(shared: &Shared, last_load_failed: bool, restarts: u64) {
+pub fn start(shared: &SharedState, last_load_failed: bool, restarts: u64) {
     shared.metrics.worker_restarts.inc_by(restarts);
     if restarts > 0 {
         shared.record(
@@ -41,7 +41,7 @@ pub fn start(shared: &Shared, last_load_failed: bool, restarts: u64) {
         .set(last_load_failed.into());
 }
 
-pub fn denied_launch(shared: &Shared, identity: &Identity, killed: bool) {
+pub fn denied_launch(shared: &SharedState, identity: &Identity, killed: bool) {
     let name = identity.name_under(&shared.policy()).name;
     shared.metrics.count_denied_launch(&name, killed);
     let action = if killed { "refused" } else { "would refuse" };
@@ -58,7 +58,7 @@ pub fn denied_launch(shared: &Shared, identity: &Identity, killed: bool) {
     );
 }
 
-pub fn failed_splice(shared: &Shared, identity: &Identity, cause: &str) {
+pub fn failed_splice(shared: &SharedState, identity: &Identity, cause: &str) {
     let name = identity.name_under(&shared.policy()).name;
     shared.metrics.count_splice_failure(&name);
     shared.record(
@@ -67,7 +67,7 @@ pub fn failed_splice(shared: &Shared, identity: &Identity, cause: &str) {
     );
 }
 
-pub fn unconfined(shared: &Shared, identity: &Identity, cause: &str) {
+pub fn unconfined(shared: &SharedState, identity: &Identity, cause: &str) {
     let name = identity.name_under(&shared.policy()).name;
     shared.record(note(Event::Gap, shared.subject_of(identity, &name)).saying(cause));
 }

@@ -17,19 +17,19 @@ use tokio::{
 
 use super::{
     Worker,
-    snapshot::{Estate, Part},
+    snapshot::{Part, WorkerSnapshot},
 };
 use crate::stdio::{Command, SavedRelay};
 
 /// A relay that is still judging by then is left to its journal.
-const SUSPEND_PATIENCE: Duration = Duration::from_secs(3);
+const SUSPEND_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Who holds the sessions' descriptors besides the supervisor, and the sentinel's pidfd.
-pub struct Custodian(pub Custody, pub Option<OwnedFd>);
+pub struct FdBackup(pub Custody, pub Option<OwnedFd>);
 
-impl Custodian {
+impl FdBackup {
     /// Whether the sessions would outlast this worker.
-    pub fn is_there(&self) -> bool {
+    pub fn is_alive(&self) -> bool {
         match self {
             Self(Custody::ServiceManager, _) => true,
             Self(Custody::Sentinel, Some(pidfd)) => {
@@ -44,52 +44,50 @@ impl Custodian {
 }
 
 impl Worker {
-    pub(super) fn inherit(&mut self, estate: anyhow::Result<Option<Estate>>) {
-        let estate = match estate {
-            Ok(estate) => estate.unwrap_or_default(),
+    pub(super) fn restore(&mut self, snapshot: anyhow::Result<Option<WorkerSnapshot>>) {
+        let snapshot = match snapshot {
+            Ok(snapshot) => snapshot.unwrap_or_default(),
             Err(error) => return self.note_unread(&format!("{error:#}")),
         };
-        let unsigned: Option<Vec<Draft>> = self.opened(estate.unsigned);
-        (unsigned.into_iter().flatten()).for_each(|draft| self.shared.record(draft));
-        if let Some(saved) = self.opened(estate.shared) {
+
+        if let Some(saved) = self.opened(snapshot.shared) {
             self.shared.restore(saved);
         }
-        if let Some(saved) = self.opened(estate.servers) {
+        if let Some(saved) = self.opened(snapshot.servers) {
             self.servers.restore(saved);
         }
-        self.inherited = estate.relays;
+        self.saved_relays = snapshot.relays;
     }
 
-    pub(super) fn inherited_relay(&mut self, session: u64) -> Option<SavedRelay> {
-        let part = self.inherited.remove(&session);
+    pub(super) fn take_saved_relay(&mut self, session: u64) -> Option<SavedRelay> {
+        let part = self.saved_relays.remove(&session);
         self.opened(part)
     }
 
-    pub(super) async fn bequeath(&mut self) -> Estate {
+    pub(super) async fn save(&mut self) -> WorkerSnapshot {
         self.services.drain(..).for_each(|service| service.abort());
         // The stdio sessions go on while the requests on steered connections finish.
         let servers = Part::of(&self.servers.suspend().await);
         let suspend = |(session, relay): (u64, UnboundedSender<Command>)| {
-            let (heir, saved) = oneshot::channel();
+            let (receiver, saved) = oneshot::channel();
             relay
-                .send(Command::Suspend(heir))
+                .send(Command::Suspend(receiver))
                 .ok()
                 .map(|()| (session, saved))
         };
         let suspending: Vec<_> = self.relays.drain().filter_map(suspend).collect();
-        let deadline = Instant::now() + SUSPEND_PATIENCE;
+        let deadline = Instant::now() + SUSPEND_TIMEOUT;
         // Those that never reached this worker are still as the last one saved them.
-        let mut relays = std::mem::take(&mut self.inherited);
+        let mut relays = std::mem::take(&mut self.saved_relays);
         for (session, saved) in suspending {
             if let Ok(Ok(saved)) = timeout_at(deadline, saved).await {
                 relays.extend(Part::of(&saved).map(|part| (session, part)));
             }
         }
-        Estate {
+        WorkerSnapshot {
             shared: Part::of(&self.shared.suspend()),
             servers,
             relays,
-            unsigned: None,
         }
     }
 

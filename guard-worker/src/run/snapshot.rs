@@ -20,12 +20,10 @@ const BEING_READ: u32 = u32::MAX;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Estate {
+pub struct WorkerSnapshot {
     pub shared: Option<Part>,
     pub servers: Option<Part>,
     pub relays: HashMap<u64, Part>,
-    /// Drafts that no supervisor was there to sign, from a release whose queue ended with it.
-    pub unsigned: Option<Part>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,15 +42,15 @@ impl Part {
     }
 }
 
-impl Estate {
+impl WorkerSnapshot {
     /// Empties the file, so that nothing is taken up twice. `None` if no worker left anything.
     pub fn take(file: &File) -> anyhow::Result<Option<Self>> {
         if file.metadata()?.len() == 0 {
             return Ok(None);
         }
-        let estate = Self::read(file);
+        let snapshot = Self::read(file);
         file.set_len(0)?;
-        estate.map(Some)
+        snapshot.map(Some)
     }
 
     fn read(mut file: &File) -> anyhow::Result<Self> {
@@ -67,7 +65,7 @@ impl Estate {
         rmp_serde::from_read(BufReader::new(file)).context("it is damaged")
     }
 
-    pub fn leave(&self, mut file: &File) -> anyhow::Result<()> {
+    pub fn write(&self, mut file: &File) -> anyhow::Result<()> {
         file.rewind()?;
         let mut writer = BufWriter::new(file);
         writer.write_all(&VERSION.to_le_bytes())?;

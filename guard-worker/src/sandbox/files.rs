@@ -52,7 +52,9 @@ const PORTS: [u16; 3] = [53, 389, 636];
 /// False if the kernel has no Landlock.
 pub fn restrict() -> anyhow::Result<bool> {
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
-    let linked = LINKED.iter().filter_map(|it| folder_behind(Path::new(it)));
+    let linked = LINKED
+        .iter()
+        .filter_map(|link| folder_behind(Path::new(link)));
     let folders = READABLE.iter().map(PathBuf::from).chain(linked);
     let own = PathFd::new("/proc/self")?;
     let mut ruleset = Ruleset::default()

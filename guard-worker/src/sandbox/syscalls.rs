@@ -81,13 +81,13 @@ fn rules() -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
     };
     let read_only = |index| flags(index, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY);
 
-    let mut sockets = one_of(0, &[AF_UNIX, AF_INET, AF_INET6].map(|it| it as u64))?;
+    let mut sockets = one_of(0, &[AF_UNIX, AF_INET, AF_INET6].map(|family| family as u64))?;
     let routes = vec![is(0, AF_NETLINK as u64)?, is(2, NETLINK_ROUTE as u64)?];
     sockets.push(SeccompRule::new(routes)?);
     let no_new_limit = SeccompCondition::new(2, SeccompCmpArgLen::Qword, SeccompCmpOp::Eq, 0)?;
     let own_limit = SeccompRule::new(vec![is(0, 0)?, no_new_limit])?;
-    let requests = [FIONBIO, FIONREAD, FIOCLEX, TIOCOUTQ].map(|it| u64::from(it as u32));
-    let names = [PR_SET_NAME, PR_GET_NAME].map(|it| it as u64);
+    let requests = [FIONBIO, FIONREAD, FIOCLEX, TIOCOUTQ].map(|request| u64::from(request as u32));
+    let names = [PR_SET_NAME, PR_GET_NAME].map(|option| option as u64);
     let narrowed = [
         (SYS_openat, read_only(2)?),
         #[cfg(target_arch = "x86_64")]

@@ -39,7 +39,10 @@ fn in_child(test: fn(&Path)) -> Option<String> {
 #[track_caller]
 fn assert_fails<T>(errno: Errno, result: Result<T, impl Into<io::Error>>) {
     let error = result.err().map(Into::into);
-    assert_eq!(error.and_then(|it| it.raw_os_error()), Some(errno as i32));
+    assert_eq!(
+        error.and_then(|error| error.raw_os_error()),
+        Some(errno as i32)
+    );
 }
 
 #[test]

@@ -6,18 +6,18 @@ use guard_engine::{Answer, Cleared, Delivery, Frame, Pairing, Pending, Question,
 use tokio::{sync::Mutex, task::spawn_local};
 
 use super::{
-    EngineLost, Entry, Judge, SavedJudge,
-    driver::{Due, Hold, HoldId, Holds, Inspection, Judged, Outcome},
+    EngineLost, SavedDriver, SessionDriver, SessionInfo,
+    driver::{Hold, HoldEvent, HoldId, Holds, Inspection, Judged, Outcome},
 };
 
 /// Answers the engine's questions in the server's view.
 pub type Resolver =
-    Rc<dyn Fn(Question, Rc<crate::quota::User>) -> Pin<Box<dyn Future<Output = Answer>>>>;
+    Rc<dyn Fn(Question, Rc<crate::quota::UserQuota>) -> Pin<Box<dyn Future<Output = Answer>>>>;
 
-pub struct Conversation {
+pub struct AsyncDriver {
     /// Absent once it is suspended.
-    judge: Mutex<Option<Judge>>,
-    pub entry: Rc<Entry>,
+    driver: Mutex<Option<SessionDriver>>,
+    pub info: Rc<SessionInfo>,
     resolver: Resolver,
     holds: Rc<Holds>,
     /// Requests that the engine is to forget when it next runs.
@@ -26,16 +26,16 @@ pub struct Conversation {
 
 /// What to send for a frame, and which requests and holds it affects. The default sends nothing.
 #[derive(Default)]
-pub struct Passage {
+pub struct Dispatch {
     pub delivery: Delivery,
     /// The requests that go on to the other side.
     pub opened: Vec<Pending>,
     /// The keys of the requests that it answered or cancelled.
     pub closed: Vec<u64>,
-    pub held: Vec<Wait>,
+    pub held: Vec<PendingRuling>,
 }
 
-impl Passage {
+impl Dispatch {
     /// Whether the frame answered a request of the guard's own, so the other side expects nothing.
     pub fn is_consumed(&self) -> bool {
         self.delivery.onward.is_none() && !self.delivery.is_original && !self.closed.is_empty()
@@ -43,25 +43,25 @@ impl Passage {
 }
 
 /// A held message. To drop it is to cancel it.
-pub struct Wait {
+pub struct PendingRuling {
     id: HoldId,
-    conversation: Rc<Conversation>,
+    driver: Rc<AsyncDriver>,
 }
 
-impl Conversation {
-    pub fn new(judge: Judge, resolver: Resolver) -> Rc<Self> {
-        judge.list();
+impl AsyncDriver {
+    pub fn new(driver: SessionDriver, resolver: Resolver) -> Rc<Self> {
+        driver.list();
         Rc::new(Self {
-            entry: Rc::clone(&judge.entry),
-            holds: Rc::clone(&judge.holds),
-            judge: Mutex::new(Some(judge)),
+            info: Rc::clone(&driver.info),
+            holds: Rc::clone(&driver.holds),
+            driver: Mutex::new(Some(driver)),
             resolver,
             forgotten: RefCell::default(),
         })
     }
 
     /// Judges a frame and records the verdict. Under observation the frame passes as it is.
-    pub async fn pass(self: &Rc<Self>, from: Side, frame: Frame) -> Result<Passage, EngineLost> {
+    pub async fn pass(self: &Rc<Self>, from: Side, frame: Frame) -> Result<Dispatch, EngineLost> {
         self.decide(from, Inspection::of_message(frame)).await
     }
 
@@ -72,18 +72,18 @@ impl Conversation {
 
     /// Puts it on record that some of the traffic was not judged.
     pub async fn note_gap(&self, detail: &str) {
-        (self.judge.lock().await.iter()).for_each(|judge| judge.note_gap(detail));
+        (self.driver.lock().await.iter()).for_each(|driver| driver.note_gap(detail));
     }
 
     /// Whether a call is with the server, or any message is held.
     pub fn is_busy(&self) -> bool {
-        !self.entry.calls.tools.borrow().is_empty() || self.holds.any(|_| true)
+        !self.info.calls.tools.borrow().is_empty() || self.holds.any(|_| true)
     }
 
     /// Gives up on the client's requests, and returns a line that answers each.
     pub async fn abandon(&self) -> Result<Vec<Cleared>, EngineLost> {
-        let mut judge = self.judge.lock().await;
-        let engine = self.caught_up(&mut judge)?.engine()?;
+        let mut driver = self.driver.lock().await;
+        let engine = self.caught_up(&mut driver)?.engine()?;
         let errors = engine.abandon_pending(Side::Client).into_iter();
         Ok(errors
             .map(|error| Cleared::unjudged(error, Unjudged::OwnMessage))
@@ -91,18 +91,21 @@ impl Conversation {
     }
 
     /// Nothing passes afterwards.
-    pub async fn suspend(&self) -> Option<SavedJudge> {
-        let mut judge = self.judge.lock().await;
-        self.caught_up(&mut judge).ok()?;
-        judge.take().map(Judge::suspend)
+    pub async fn suspend(&self) -> Option<SavedDriver> {
+        let mut driver = self.driver.lock().await;
+        self.caught_up(&mut driver).ok()?;
+        driver.take().map(SessionDriver::suspend)
     }
 
-    fn caught_up<'a>(&self, judge: &'a mut Option<Judge>) -> Result<&'a mut Judge, EngineLost> {
-        let judge = judge.as_mut().ok_or(EngineLost)?;
+    fn caught_up<'a>(
+        &self,
+        driver: &'a mut Option<SessionDriver>,
+    ) -> Result<&'a mut SessionDriver, EngineLost> {
+        let driver = driver.as_mut().ok_or(EngineLost)?;
         for pending in self.forgotten.take() {
-            judge.engine()?.withdraw(&pending);
+            driver.engine()?.withdraw(&pending);
         }
-        Ok(judge)
+        Ok(driver)
     }
 
     /// Refuses everything that is held.
@@ -114,7 +117,7 @@ impl Conversation {
         self: &Rc<Self>,
         from: Side,
         inspection: Inspection,
-    ) -> Result<Passage, EngineLost> {
+    ) -> Result<Dispatch, EngineLost> {
         // A task of its own, since a caller that hangs up must not take the engine with it.
         let decided = spawn_local(Rc::clone(self).run(from, inspection));
         decided.await.map_err(|_| EngineLost)?
@@ -124,15 +127,15 @@ impl Conversation {
         self: Rc<Self>,
         from: Side,
         mut inspection: Inspection,
-    ) -> Result<Passage, EngineLost> {
+    ) -> Result<Dispatch, EngineLost> {
         loop {
-            let mut turn = self.judge.lock().await;
-            let judge = self.caught_up(&mut turn)?;
-            inspection = match judge.judge(from, inspection, &mut || ()).await? {
-                Outcome::Judged(judged) => return Ok(self.dispatch(judge, from, judged)),
+            let mut turn = self.driver.lock().await;
+            let driver = self.caught_up(&mut turn)?;
+            inspection = match driver.judge(from, inspection, &mut || ()).await? {
+                Outcome::Judged(judged) => return Ok(self.dispatch(driver, from, judged)),
                 Outcome::Waiting(inspection) => inspection,
             };
-            let user = Rc::clone(&judge.user);
+            let user = Rc::clone(&driver.user);
             drop(turn);
             while let Some(question) = inspection.question().cloned() {
                 inspection.answer((self.resolver)(question, Rc::clone(&user)).await);
@@ -140,16 +143,21 @@ impl Conversation {
         }
     }
 
-    fn dispatch(self: &Rc<Self>, judge: &Judge, from: Side, mut judged: Judged) -> Passage {
-        let wait_for = |id| Wait {
+    fn dispatch(
+        self: &Rc<Self>,
+        driver: &SessionDriver,
+        from: Side,
+        mut judged: Judged,
+    ) -> Dispatch {
+        let wait_for = |id| PendingRuling {
             id,
-            conversation: Rc::clone(self),
+            driver: Rc::clone(self),
         };
-        let held = judge.update_holds(from, &mut judged);
-        let mut passage = Passage {
+        let held = driver.update_holds(from, &mut judged);
+        let mut dispatch = Dispatch {
             delivery: judged.delivery,
             held: held.into_iter().map(wait_for).collect(),
-            ..Passage::default()
+            ..Dispatch::default()
         };
         let is_held = |request: &Pending| {
             self.holds
@@ -161,19 +169,19 @@ impl Conversation {
             .flat_map(|verdict| verdict.messages)
         {
             match message.pairing {
-                Pairing::Opened(request) if !is_held(&request) => passage.opened.push(request),
-                Pairing::Closed(key) => passage.closed.push(key),
+                Pairing::Opened(request) if !is_held(&request) => dispatch.opened.push(request),
+                Pairing::Closed(key) => dispatch.closed.push(key),
                 Pairing::Opened(_) | Pairing::None => {}
             }
         }
-        passage
+        dispatch
     }
 }
 
-impl Wait {
+impl PendingRuling {
     /// Whether [`Self::ruling`] will give any progress notices.
     pub fn reports_progress(&self) -> bool {
-        self.conversation.holds.reports_progress(self.id)
+        self.driver.holds.reports_progress(self.id)
     }
 
     /// Waits for the ruling and judges the message again. `on_progress` gets the notices that are
@@ -183,9 +191,9 @@ impl Wait {
     pub async fn ruling(
         self,
         mut on_progress: impl AsyncFnMut(Cleared),
-    ) -> Result<Option<Passage>, EngineLost> {
-        let holds = &self.conversation.holds;
-        while let Some(Due::Progress { line, .. }) =
+    ) -> Result<Option<Dispatch>, EngineLost> {
+        let holds = &self.driver.holds;
+        while let Some(HoldEvent::Progress { line, .. }) =
             poll_fn(|context| holds.poll_one(self.id, context)).await
         {
             on_progress(line).await;
@@ -193,25 +201,22 @@ impl Wait {
         let Some(hold) = self.release() else {
             return Ok(None);
         };
-        let mut passage = self
-            .conversation
-            .decide(hold.from, hold.resumption())
-            .await?;
+        let mut dispatch = self.driver.decide(hold.from, hold.resumption()).await?;
         // It is the held line that goes on, which may have been only a part of the caller's frame.
-        passage.delivery.is_original = false;
-        Ok(Some(passage))
+        dispatch.delivery.is_original = false;
+        Ok(Some(dispatch))
     }
 
     fn release(&self) -> Option<Hold> {
-        let mut hold = self.conversation.holds.take(self.id)?;
+        let mut hold = self.driver.holds.take(self.id)?;
         if let Some(pending) = hold.pending.take() {
-            self.conversation.forget(pending);
+            self.driver.forget(pending);
         }
         Some(hold)
     }
 }
 
-impl Drop for Wait {
+impl Drop for PendingRuling {
     fn drop(&mut self) {
         self.release();
     }

@@ -10,7 +10,7 @@ use guard_engine::Side;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
-use super::{Entry, Shared};
+use super::{SessionInfo, SharedState};
 
 /// Frames that an outer session may send before its inner one has read any.
 const UNLINKED_FRAMES: usize = 64;
@@ -19,14 +19,14 @@ const FRAMES_IN_TRANSIT: usize = 8192;
 /// Digests of the client frames that a session has passed on.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Trail {
+pub struct PassedFrames {
     /// With each, whether a rule objected to it.
     frames: VecDeque<(u64, bool)>,
     recorded: usize,
     has_inner: bool,
 }
 
-impl Trail {
+impl PassedFrames {
     pub fn record(&mut self, key: Key, frame: &[u8], objected: bool) {
         if self.has_inner || self.recorded < UNLINKED_FRAMES {
             self.recorded += 1;
@@ -91,7 +91,13 @@ pub enum Position {
 }
 
 impl Position {
-    pub fn duty(&mut self, shared: &Shared, own: &Rc<Entry>, from: Side, frame: &[u8]) -> Duty {
+    pub fn duty(
+        &mut self,
+        shared: &SharedState,
+        own: &Rc<SessionInfo>,
+        from: Side,
+        frame: &[u8],
+    ) -> Duty {
         if matches!(self, Self::Unknown) && from == Side::Client {
             *self = link(shared, own, frame);
         }
@@ -110,7 +116,7 @@ impl Position {
             return Duty::None { objected: false };
         }
         let digest = shared.chain_key.get().digest(frame);
-        let Some(objected) = outer.trail.borrow_mut().take(digest) else {
+        let Some(objected) = outer.passed_frames.borrow_mut().take(digest) else {
             return Duty::Judge;
         };
         let was_early = *frames_to_review > 0;
@@ -127,7 +133,7 @@ impl Position {
     }
 }
 
-fn link(shared: &Shared, own: &Rc<Entry>, frame: &[u8]) -> Position {
+fn link(shared: &SharedState, own: &Rc<SessionInfo>, frame: &[u8]) -> Position {
     let entries = shared.inventory.all();
     let mut feeding = entries
         .iter()
@@ -136,7 +142,7 @@ fn link(shared: &Shared, own: &Rc<Entry>, frame: &[u8]) -> Position {
     let wanted = feeding.peek().map(|_| shared.chain_key.get().digest(frame));
     let mut senders = feeding.filter(|outer| {
         outer
-            .trail
+            .passed_frames
             .borrow()
             .frames
             .iter()
@@ -151,21 +157,21 @@ fn link(shared: &Shared, own: &Rc<Entry>, frame: &[u8]) -> Position {
     }
     let renamed =
         !outer.naming.borrow().in_policy && outer.naming.borrow().name != own.naming.borrow().name;
-    outer.trail.borrow_mut().has_inner = true;
+    outer.passed_frames.borrow_mut().has_inner = true;
     own.listed.set(false);
     // In a longer chain the name has to reach the session that decides.
     let mut link = Some(outer);
     for _ in 0..entries.len() {
-        let Some(entry) = link else { break };
-        entry.behind.replace(Some(own.process.clone()));
-        entry.instance.set(own.instance.get());
-        entry.rename(&shared.policy());
+        let Some(info) = link else { break };
+        info.behind.replace(Some(own.process.clone()));
+        info.instance.set(own.instance.get());
+        info.rename(&shared.policy());
         link = entries
             .iter()
-            .find(|next| !entry.listed.get() && is_linked(next, entry));
+            .find(|next| !info.listed.get() && is_linked(next, info));
     }
     let frames_to_review = if renamed {
-        outer.trail.borrow().frames.len()
+        outer.passed_frames.borrow().frames.len()
     } else {
         0
     };
@@ -175,7 +181,7 @@ fn link(shared: &Shared, own: &Rc<Entry>, frame: &[u8]) -> Position {
     }
 }
 
-fn is_linked(outer: &Entry, inner: &Entry) -> bool {
+fn is_linked(outer: &SessionInfo, inner: &SessionInfo) -> bool {
     outer
         .behind
         .borrow()
@@ -183,19 +189,21 @@ fn is_linked(outer: &Entry, inner: &Entry) -> bool {
         .is_some_and(|behind| behind.pid == inner.process.pid)
 }
 
-fn could_feed(outer: &Rc<Entry>, inner: &Rc<Entry>) -> bool {
-    let (wrapper, server) = (&outer.process, &inner.process);
+fn could_feed(outer: &Rc<SessionInfo>, inner: &Rc<SessionInfo>) -> bool {
+    let wrapper = &outer.process;
+    let server = &inner.process;
     let related = server
         .client
         .as_ref()
         .is_some_and(|client| client.pid == wrapper.pid)
         || (wrapper.runs_container && server.container.is_some());
-    let (outer_name, inner_name) = (outer.naming.borrow(), inner.naming.borrow());
+    let outer_name = outer.naming.borrow();
+    let inner_name = inner.naming.borrow();
     let two_policies =
         outer_name.in_policy && inner_name.in_policy && outer_name.name != inner_name.name;
     related
         && !Rc::ptr_eq(outer, inner)
         && !two_policies
-        && !outer.trail.borrow().has_inner
+        && !outer.passed_frames.borrow().has_inner
         && outer.best_coverage.label() == inner.best_coverage.label()
 }

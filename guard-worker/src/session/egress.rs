@@ -21,14 +21,14 @@ use guard_engine::{
 use guard_host::{identity::Identity, messages::Coverage, receipts::note};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{Entry, Shared};
+use super::{SessionInfo, SharedState};
 use crate::readiness::Readable;
 
 /// For each ward, and for connections and programs apart.
 const RECEIPTS_PER_WINDOW: u32 = 60;
 const WINDOW: Duration = Duration::from_secs(60);
 /// How long a deed waits for the tap to judge its call, or for its ward to be announced.
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_millis(250);
 /// Twice what the ring holds.
 const MAX_WAITING: usize = 16_384;
 
@@ -41,7 +41,7 @@ pub struct Calls {
     pub refusal: Cell<Option<EgressRefusal>>,
 }
 
-struct Ward {
+struct EgressGroup {
     /// Outermost first, and never empty.
     servers: Vec<Identity>,
     since: Instant,
@@ -55,7 +55,7 @@ struct Ward {
 pub struct EgressEvents {
     /// Only `run` has one.
     ring: RefCell<Option<RingBuf<MapData>>>,
-    groups: RefCell<HashMap<u32, Ward>>,
+    groups: RefCell<HashMap<u32, EgressGroup>>,
     /// Events that have left the ring, each with the time at which it did.
     waiting: RefCell<Vec<(Instant, Deed)>>,
     /// Wakes the reader when a frame has drained the ring, which the kernel then does not.
@@ -65,7 +65,7 @@ pub struct EgressEvents {
 impl EgressEvents {
     /// The future runs for as long as the worker does.
     pub fn follow(
-        shared: Rc<Shared>,
+        shared: Rc<SharedState>,
         ring: OwnedFd,
     ) -> anyhow::Result<impl Future<Output = io::Result<()>>> {
         let waker = Readable::new(ring.try_clone()?)?;
@@ -89,7 +89,7 @@ impl EgressEvents {
     /// `None` if nothing is due until the kernel reports more.
     fn next_look(&self) -> Option<Duration> {
         if !self.waiting.borrow().is_empty() {
-            return Some(PATIENCE);
+            return Some(TIMEOUT);
         }
         let groups = self.groups.borrow();
         let is_counting = groups.values().any(|group| group.counts != [0; 2]);
@@ -97,7 +97,7 @@ impl EgressEvents {
     }
 
     /// Says which servers a group stands for. With none, the group has ended.
-    pub fn set_group(&self, shared: &Shared, id: u32, servers: Vec<Identity>) {
+    pub fn set_group(&self, shared: &SharedState, id: u32, servers: Vec<Identity>) {
         let mut groups = self.groups.borrow_mut();
         if servers.is_empty() {
             if let Some(mut group) = groups.remove(&id) {
@@ -105,7 +105,7 @@ impl EgressEvents {
             }
             return;
         }
-        let group = groups.entry(id).or_insert_with(|| Ward {
+        let group = groups.entry(id).or_insert_with(|| EgressGroup {
             servers: Vec::new(),
             since: Instant::now(),
             counts: [0; 2],
@@ -115,7 +115,7 @@ impl EgressEvents {
 
     /// Records the events whose calls are known. `replying` is a session whose server's frame is
     /// about to be judged.
-    pub(super) fn drain(&self, shared: &Shared, replying: Option<&Entry>) {
+    pub(super) fn drain(&self, shared: &SharedState, replying: Option<&SessionInfo>) {
         let Some(ring) = &mut *self.ring.borrow_mut() else {
             return;
         };
@@ -132,7 +132,7 @@ impl EgressEvents {
         // Every frame comes this way, so a group's sessions are looked for once.
         let mut known = HashMap::new();
         waiting.retain(|(since, event)| {
-            let is_due = since.elapsed() >= PATIENCE;
+            let is_due = since.elapsed() >= TIMEOUT;
             let Some(group) = groups.get_mut(&event.ward) else {
                 return !is_due;
             };
@@ -140,12 +140,13 @@ impl EgressEvents {
                 .entry(event.ward)
                 .or_insert_with(|| group.sessions(shared));
             let mode = shared.mode();
-            let lags = |session: &Rc<Entry>| {
+            let lags = |session: &Rc<SessionInfo>| {
                 session.coverage(mode) != Coverage::Enforced
                     && session.calls.tools.borrow().is_empty()
             };
-            let is_replying =
-                |session: &Rc<Entry>| replying.is_some_and(|one| std::ptr::eq(&**session, one));
+            let is_replying = |session: &Rc<SessionInfo>| {
+                replying.is_some_and(|one| std::ptr::eq(&**session, one))
+            };
             let waits = !is_due && sessions.iter().any(lags) && !sessions.iter().any(is_replying);
             if !waits {
                 group.attribute(shared, sessions, event);
@@ -155,7 +156,7 @@ impl EgressEvents {
     }
 
     /// Records all that is pending, as the worker stops.
-    pub fn flush(&self, shared: &Shared) {
+    pub fn flush(&self, shared: &SharedState) {
         self.drain(shared, None);
         for (_, event) in self.waiting.take() {
             if let Some(group) = self.groups.borrow_mut().get_mut(&event.ward) {
@@ -166,7 +167,7 @@ impl EgressEvents {
         self.close_windows(shared, Duration::ZERO);
     }
 
-    fn close_windows(&self, shared: &Shared, age: Duration) {
+    fn close_windows(&self, shared: &SharedState, age: Duration) {
         for group in self.groups.borrow_mut().values_mut() {
             if group.since.elapsed() >= age {
                 group.close_window(shared);
@@ -175,29 +176,34 @@ impl EgressEvents {
     }
 }
 
-impl Ward {
+impl EgressGroup {
     /// Those of the innermost of its servers that has any.
-    fn sessions(&self, shared: &Shared) -> Vec<Rc<Entry>> {
+    fn sessions(&self, shared: &SharedState) -> Vec<Rc<SessionInfo>> {
         let of = |server: &Identity| {
             let is_its = |process: &Identity| process.pid == server.pid;
-            let serves =
-                |it: &Rc<Entry>| is_its(&it.process) || it.behind.borrow().iter().any(is_its);
+            let serves = |info: &Rc<SessionInfo>| {
+                is_its(&info.process) || info.behind.borrow().iter().any(is_its)
+            };
             Vec::from_iter(shared.inventory.listed().filter(serves))
         };
         let mut each = self.servers.iter().rev().map(of);
-        each.find(|it| !it.is_empty()).unwrap_or_default()
+        each.find(|sessions| !sessions.is_empty())
+            .unwrap_or_default()
     }
 
-    fn attribute(&mut self, shared: &Shared, sessions: &[Rc<Entry>], deed: &Deed) {
+    fn attribute(&mut self, shared: &SharedState, sessions: &[Rc<SessionInfo>], deed: &Deed) {
         if self.counts == [0; 2] {
             self.since = Instant::now();
         }
         let busy = Vec::from_iter(
             sessions
                 .iter()
-                .filter(|it| !it.calls.tools.borrow().is_empty()),
+                .filter(|info| !info.calls.tools.borrow().is_empty()),
         );
-        let mut tools = Vec::from_iter(busy.iter().flat_map(|it| it.calls.tools.borrow().clone()));
+        let mut tools = Vec::from_iter(
+            busy.iter()
+                .flat_map(|info| info.calls.tools.borrow().clone()),
+        );
         tools.sort();
         tools.dedup();
         // Among several callers, the kernel cannot tell whose call it was.
@@ -206,7 +212,7 @@ impl Ward {
             _ => None,
         };
         let server = match sessions.first() {
-            Some(entry) => entry.naming.borrow().name.clone(),
+            Some(info) => info.naming.borrow().name.clone(),
             None => self.name(shared),
         };
         let tool = tools.first().filter(|_| tools.len() == 1).cloned();
@@ -223,7 +229,7 @@ impl Ward {
             }
         }
         if deed.was_refused != 0 {
-            sessions.iter().for_each(|it| it.calls.refusal.set(why));
+            sessions.iter().for_each(|info| info.calls.refusal.set(why));
         }
         let [connections, programs] = &mut self.counts;
         let count = if why.is_some() { connections } else { programs };
@@ -231,7 +237,7 @@ impl Ward {
         if *count > RECEIPTS_PER_WINDOW {
             return;
         }
-        let subject = session.and_then(|it| it.calls.subject.borrow().clone());
+        let subject = session.and_then(|info| info.calls.subject.borrow().clone());
         let mut subject = subject.map_or_else(|| self.subject(shared), Arc::unwrap_or_clone);
         let mut draft = match why {
             None => note(Event::Program, subject),
@@ -253,24 +259,25 @@ impl Ward {
         // Not `saying`, which would take the address for personal data.
         let mut detail = describe(deed);
         if tools.len() > 1 {
-            let names = Vec::from_iter(tools.iter().take(16).map(|it| sanitised(it)));
+            let names = Vec::from_iter(tools.iter().take(16).map(|tool| safe(tool)));
             detail = format!("{detail}, during calls of {}", names.join(", "));
         }
         (draft.tool, draft.detail) = (tool, Some(detail));
         shared.record(draft);
     }
 
-    fn name(&self, shared: &Shared) -> String {
-        let naming = (self.servers.last()).map(|it| it.name_under(&shared.policy()));
-        naming.map(|it| it.name).unwrap_or_default()
+    fn name(&self, shared: &SharedState) -> String {
+        let naming = (self.servers.last()).map(|server| server.name_under(&shared.policy()));
+        naming.map(|naming| naming.name).unwrap_or_default()
     }
 
-    fn subject(&self, shared: &Shared) -> Subject {
-        let subject = (self.servers.last()).map(|it| shared.subject_of(it, &self.name(shared)));
+    fn subject(&self, shared: &SharedState) -> Subject {
+        let subject =
+            (self.servers.last()).map(|server| shared.subject_of(server, &self.name(shared)));
         subject.unwrap_or_default()
     }
 
-    fn close_window(&mut self, shared: &Shared) {
+    fn close_window(&mut self, shared: &SharedState) {
         for (what, count) in ["connections", "programs"].into_iter().zip(self.counts) {
             if count > RECEIPTS_PER_WINDOW {
                 let more = count - RECEIPTS_PER_WINDOW;

@@ -13,9 +13,9 @@ use guard_host::{
     messages::Coverage,
 };
 
-use super::{Moment, chain::Trail, egress::Calls};
+use super::{Moment, chain::PassedFrames, egress::Calls};
 
-pub struct Entry {
+pub struct SessionInfo {
     /// Its place in the inventory, which it keeps across a restart.
     pub(super) key: u64,
     /// The process whose streams are guarded.
@@ -39,11 +39,11 @@ pub struct Entry {
     pub messages: Cell<u64>,
     pub blocked: Cell<u64>,
     pub lost_bytes: Cell<u64>,
-    pub(super) trail: RefCell<Trail>,
+    pub(super) passed_frames: RefCell<PassedFrames>,
     pub(super) calls: Calls,
 }
 
-impl Entry {
+impl SessionInfo {
     pub fn new(process: Identity, naming: Naming, coverage: Coverage) -> Self {
         Self {
             key: 0,
@@ -60,7 +60,7 @@ impl Entry {
             messages: Cell::new(0),
             blocked: Cell::new(0),
             lost_bytes: Cell::new(0),
-            trail: RefCell::default(),
+            passed_frames: RefCell::default(),
             calls: Calls::default(),
         }
     }
@@ -115,10 +115,10 @@ impl Entry {
 /// An entry is here for as long as its session holds it.
 #[derive(Default)]
 pub struct Inventory {
-    entries: RefCell<BTreeMap<u64, Weak<Entry>>>,
+    entries: RefCell<BTreeMap<u64, Weak<SessionInfo>>>,
     last_key: Cell<u64>,
     /// Suspended, and kept for the sessions of their chains that still run.
-    parked: RefCell<BTreeMap<u64, Rc<Entry>>>,
+    parked: RefCell<BTreeMap<u64, Rc<SessionInfo>>>,
 }
 
 impl Inventory {
@@ -129,17 +129,17 @@ impl Inventory {
         self.last_key.get()
     }
 
-    pub(super) fn add(&self, entry: &Rc<Entry>) {
-        self.parked.borrow_mut().remove(&entry.key);
-        (self.entries.borrow_mut()).insert(entry.key, Rc::downgrade(entry));
+    pub(super) fn add(&self, info: &Rc<SessionInfo>) {
+        self.parked.borrow_mut().remove(&info.key);
+        (self.entries.borrow_mut()).insert(info.key, Rc::downgrade(info));
     }
 
-    pub(super) fn get(&self, key: u64) -> Option<Rc<Entry>> {
+    pub(super) fn get(&self, key: u64) -> Option<Rc<SessionInfo>> {
         self.entries.borrow().get(&key)?.upgrade()
     }
 
-    pub(super) fn park(&self, entry: &Rc<Entry>) {
-        self.parked.borrow_mut().insert(entry.key, Rc::clone(entry));
+    pub(super) fn park(&self, info: &Rc<SessionInfo>) {
+        self.parked.borrow_mut().insert(info.key, Rc::clone(info));
     }
 
     pub(super) fn remove(&self, key: u64) {
@@ -148,7 +148,7 @@ impl Inventory {
         }
     }
 
-    pub(super) fn all(&self) -> Vec<Rc<Entry>> {
+    pub(super) fn all(&self) -> Vec<Rc<SessionInfo>> {
         self.entries
             .borrow()
             .values()
@@ -157,11 +157,11 @@ impl Inventory {
     }
 
     /// The sessions to report, oldest first.
-    pub fn listed(&self) -> impl Iterator<Item = Rc<Entry>> {
-        self.all().into_iter().filter(|entry| entry.listed.get())
+    pub fn listed(&self) -> impl Iterator<Item = Rc<SessionInfo>> {
+        self.all().into_iter().filter(|info| info.listed.get())
     }
 
     pub(super) fn rename_all(&self, policy: &Policy) {
-        self.all().iter().for_each(|entry| entry.rename(policy));
+        self.all().iter().for_each(|info| info.rename(policy));
     }
 }

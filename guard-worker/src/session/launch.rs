@@ -14,7 +14,7 @@ use guard_host::{
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 
-use super::Shared;
+use super::SharedState;
 
 /// Which variables a command passes on, besides those set on it.
 #[derive(PartialEq, Eq)]
@@ -24,13 +24,17 @@ pub enum Inherits {
 }
 
 /// Whether the policy keeps this server from starting.
-pub fn denies_launch(shared: &Shared, server: &str) -> bool {
+pub fn denies_launch(shared: &SharedState, server: &str) -> bool {
     let policy = shared.policy();
     policy.mode() == Mode::Enforce && policy.launch(server) == Launch::Deny
 }
 
 /// Fails, with a receipt, if the command must not start this server.
-pub fn refuse_launch(shared: &Shared, identity: &Identity, server: &str) -> anyhow::Result<()> {
+pub fn refuse_launch(
+    shared: &SharedState,
+    identity: &Identity,
+    server: &str,
+) -> anyhow::Result<()> {
     if denies_launch(shared, server) {
         let draft = note(Event::Launch, shared.subject_of(identity, server));
         shared.record(draft.denied().under_rule("launch.deny"));
@@ -40,7 +44,7 @@ pub fn refuse_launch(shared: &Shared, identity: &Identity, server: &str) -> anyh
 }
 
 /// What is to be enforced on a server's files.
-pub fn file_grants(shared: &Shared, identity: &Identity, server: &str) -> Vec<FileGrant> {
+pub fn file_grants(shared: &SharedState, identity: &Identity, server: &str) -> Vec<FileGrant> {
     let policy = shared.policies.of_user(identity.uid).policy;
     if policy.mode() == Mode::Observe {
         return Vec::new();
@@ -52,7 +56,7 @@ pub fn file_grants(shared: &Shared, identity: &Identity, server: &str) -> Vec<Fi
 ///
 /// The outer error is `on_failure`'s refusal to start it unconfined.
 pub fn spawn_confined(
-    shared: &Shared,
+    shared: &SharedState,
     server: &str,
     command: &mut Command,
     inherits: Inherits,

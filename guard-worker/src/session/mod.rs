@@ -15,15 +15,15 @@ mod snapshot;
 mod sniffing;
 mod state;
 
-pub use async_driver::{Conversation, Passage, Resolver, Wait};
+pub use async_driver::{AsyncDriver, Dispatch, PendingRuling, Resolver};
 pub use driver::{
-    Due, EngineLost, Hold, Inspection, Judge, Judged, Outcome, SavedHold, SavedJudge,
+    EngineLost, Hold, HoldEvent, Inspection, Judged, Outcome, SavedDriver, SavedHold, SessionDriver,
 };
 pub use egress::EgressEvents;
-pub use inventory::{Entry, Inventory};
+pub use inventory::{Inventory, SessionInfo};
 pub use launch::{Inherits, denies_launch, file_grants, refuse_launch, spawn_confined};
 pub use moment::Moment;
 pub use recorder::new_session_id;
 pub use reload::{apply_host_policy, apply_user_policy, follow_policy, record_policy_load};
-pub use sniffing::{Expect, Piece, Sieve};
-pub use state::Shared;
+pub use sniffing::{Expect, Piece, SniffingFramer};
+pub use state::SharedState;

@@ -16,7 +16,7 @@ use guard_host::{
 use tokio::{sync::watch, time::Instant};
 
 /// Observed sessions share one task, so they wait no longer than this for a user's layer.
-const TAP_PATIENCE: Duration = Duration::from_millis(200);
+const TAP_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub struct InForce {
@@ -48,7 +48,8 @@ impl Compiling {
     /// On a thread of its own, so that only this user's sessions wait.
     fn start(host: &Loaded, layer: Option<&Layer>) -> Option<Self> {
         let layer = layer.filter(|_| !host.policy.is_locked())?.clone();
-        let (host, (sender, result)) = (host.clone(), watch::channel(None));
+        let host = host.clone();
+        let (sender, result) = watch::channel(None);
         let compile = move || {
             let compiled = host.policy.with_user_layer(&layer).map(|policy| InForce {
                 policy: Arc::new(policy),
@@ -146,7 +147,7 @@ impl Policies {
         while let Some(Compiling { since, mut result }) = unfinished() {
             let done = async { result.wait_for(Option::is_some).await.is_ok() };
             if is_tapped {
-                let _ = tokio::time::timeout_at(since + TAP_PATIENCE, done).await;
+                let _ = tokio::time::timeout_at(since + TAP_TIMEOUT, done).await;
                 return;
             }
             if !done.await {

@@ -74,7 +74,8 @@ impl RateLog {
             PAGE_BYTES => (PAGE_BYTES + HALF_BYTES, PAGE_BYTES),
             _ => (PAGE_BYTES, PAGE_BYTES + HALF_BYTES),
         };
-        let (mut all, mut end) = (ledger.all_counts(now_ms), start);
+        let mut all = ledger.all_counts(now_ms);
+        let mut end = start;
         // If they do not fit, it is the busiest users whose counts would not survive.
         all.sort_by_key(RateCounts::calls);
         for counted in all {
@@ -114,7 +115,8 @@ mod tests {
     fn counts_survive_rewrites_and_workers_whose_clocks_differ() {
         let yaml = "version: 1\ndefaults: {rate_limit: {user: 9000/h}}\n";
         let policy = Arc::new(Policy::parse("policy.yaml", yaml.as_bytes()).unwrap());
-        let (file, mut allowed) = (guard_host::memory_files::create_rate_log().unwrap(), 0);
+        let file = guard_host::memory_files::create_rate_log().unwrap();
+        let mut allowed = 0;
         for now_ms in [1 << 40, 1 << 41, 1 << 39] {
             let ledger = Ledger::default();
             let mut log = RateLog::open(&file, &ledger, now_ms).unwrap();

@@ -8,11 +8,11 @@ use guard_engine::{
 };
 use guard_host::{clock::unix_ms, receipts};
 
-use super::{Entry, Shared};
-use crate::{quota::User, receipt_queue::Queue};
+use super::{SessionInfo, SharedState};
+use crate::{quota::UserQuota, receipt_queue::ReceiptQueue};
 
 pub struct Recorder {
-    queue: Queue,
+    queue: ReceiptQueue,
     pub session: String,
     pub subject: Arc<Subject>,
     pub started: Cell<bool>,
@@ -26,7 +26,7 @@ pub fn new_session_id() -> String {
 }
 
 impl Recorder {
-    pub fn new(queue: Queue, session: String) -> Self {
+    pub fn new(queue: ReceiptQueue, session: String) -> Self {
         Self {
             queue,
             session,
@@ -40,9 +40,15 @@ impl Recorder {
     }
 
     /// Called whenever the session's name, policy or mode has changed.
-    pub fn describe(&mut self, shared: &Shared, entry: &Entry, digest: &str, observing: bool) {
-        let mut subject = shared.subject_of(&entry.process, &entry.naming.borrow().name);
-        if let Some(server) = entry
+    pub fn describe(
+        &mut self,
+        shared: &SharedState,
+        info: &SessionInfo,
+        digest: &str,
+        observing: bool,
+    ) {
+        let mut subject = shared.subject_of(&info.process, &info.naming.borrow().name);
+        if let Some(server) = info
             .behind
             .borrow()
             .as_ref()
@@ -67,9 +73,9 @@ impl Recorder {
         });
     }
 
-    pub fn start(&self, shared: &Shared, entry: &Entry) {
+    pub fn start(&self, shared: &SharedState, info: &SessionInfo) {
         if !self.started.replace(true) {
-            let coverage = entry.coverage(shared.policy().mode());
+            let coverage = info.coverage(shared.policy().mode());
             let reason = coverage
                 .reason()
                 .map(|reason| format!(": {reason}"))
@@ -81,9 +87,10 @@ impl Recorder {
         }
     }
 
-    pub fn end(&self, entry: &Entry) {
+    pub fn end(&self, info: &SessionInfo) {
         if self.started.get() {
-            let (messages, blocked) = (entry.messages.get(), entry.blocked.get());
+            let messages = info.messages.get();
+            let blocked = info.blocked.get();
             self.note(
                 Event::SessionEnd,
                 &format!("messages: {messages}, blocked: {blocked}"),
@@ -104,7 +111,7 @@ impl Recorder {
     /// False if a call has to be refused after all, since its receipt could not be stored.
     pub async fn record(
         &self,
-        user: &User,
+        user: &UserQuota,
         audit: &guard_engine::Audit,
         from: Side,
         verdict: &Verdict,
@@ -120,13 +127,13 @@ impl Recorder {
             let Some(draft) = Draft::of_message(message, from, &self.subject, unix_ms()) else {
                 continue;
             };
-            let place = user.place_for_receipt().await;
+            let permit = user.receipt_permit().await;
             if !audit.sync || observing {
-                self.queue.push(draft, place).await;
+                self.queue.push(draft, permit).await;
                 continue;
             }
             let refuses = refuses && is_passing_call(message);
-            if !self.queue.push_and_wait(draft, place, refuses).await && refuses {
+            if !self.queue.push_and_wait(draft, permit, refuses).await && refuses {
                 return false;
             }
         }

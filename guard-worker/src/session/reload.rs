@@ -17,7 +17,7 @@ use guard_host::{
 use nix::unistd::Pid;
 use tokio::sync::{mpsc, mpsc::UnboundedSender};
 
-use super::Shared;
+use super::SharedState;
 
 enum Change {
     Host(Update),
@@ -47,7 +47,7 @@ impl Audience for Inbox {
 ///
 /// Must be called on the runtime. The caller's `own_file` is in force when it returns.
 pub fn follow_policy(
-    shared: &Rc<Shared>,
+    shared: &Rc<SharedState>,
     loader: Loader,
     own_file: Option<PathBuf>,
 ) -> io::Result<Reloader> {
@@ -77,7 +77,7 @@ pub fn follow_policy(
     })
 }
 
-fn take_up(shared: &Shared, change: Change) {
+fn take_up(shared: &SharedState, change: Change) {
     match change {
         Change::User(uid, policy) => apply_user_policy(shared, uid, policy),
         Change::Host(update) => {
@@ -90,7 +90,7 @@ fn take_up(shared: &Shared, change: Change) {
 }
 
 /// Sessions take up a new policy with their next frame.
-pub fn apply_host_policy(shared: &Shared, update: Update) {
+pub fn apply_host_policy(shared: &SharedState, update: Update) {
     match update {
         Update::Loaded(host) => {
             shared.inventory.rename_all(&host.policy);
@@ -107,7 +107,7 @@ pub fn apply_host_policy(shared: &Shared, update: Update) {
 }
 
 /// Notes in the metrics and the receipts which of the host's policies is in force.
-pub fn record_policy_load(shared: &Shared) {
+pub fn record_policy_load(shared: &SharedState) {
     shared.metrics.set_mode(shared.mode());
     shared
         .metrics
@@ -117,7 +117,7 @@ pub fn record_policy_load(shared: &Shared) {
     shared.record(draft.saying(&shared.policies.loaded().source.name));
 }
 
-pub fn apply_user_policy(shared: &Shared, uid: u32, given: UserPolicy) {
+pub fn apply_user_policy(shared: &SharedState, uid: u32, given: UserPolicy) {
     let mut subject = shared.policy_subject();
     let user = printable(&Identity::bare(Pid::this(), uid, "").user);
     subject.user = Some(user.clone());

@@ -4,21 +4,21 @@ use guard_engine::{Snapshot, receipt::Event, sanitised};
 use guard_host::receipts::note;
 use serde::{Deserialize, Serialize};
 
-use super::{Moment, Shared, chain};
+use super::{Moment, SharedState, chain};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SavedShared {
-    ledger: Snapshot,
+pub struct SavedState {
+    ledger: Saved,
     /// What the engine's clock showed, and when.
     clock: Option<(u64, Moment)>,
     chain_key: Option<chain::Key>,
 }
 
-impl Shared {
+impl SharedState {
     /// Call it once no session judges any more.
-    pub fn suspend(&self) -> SavedShared {
-        SavedShared {
+    pub fn suspend(&self) -> SavedState {
+        SavedState {
             ledger: self.ledger.save(),
             clock: Some((self.now_ms(), Moment::now())),
             chain_key: Some(self.chain_key.get()),
@@ -26,7 +26,7 @@ impl Shared {
     }
 
     /// Call it before any session starts.
-    pub fn restore(&self, saved: SavedShared) {
+    pub fn restore(&self, saved: SavedState) {
         self.chain_key.update(|own| saved.chain_key.unwrap_or(own));
         // The host's date may have been set since the last worker read it.
         let ahead_ms = saved.clock.map_or(0, |(then_ms, then)| {

@@ -49,7 +49,7 @@ pub enum Piece {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Sieve {
+pub struct SniffingFramer {
     opening: Option<Opening>,
     framer: Framer,
     released: usize,
@@ -68,7 +68,7 @@ struct Opening {
     foreign_bytes: usize,
 }
 
-impl Sieve {
+impl SniffingFramer {
     /// A stream that is MCP from its first byte.
     pub fn strict() -> Self {
         Self::default()
@@ -92,10 +92,10 @@ impl Sieve {
 
     /// What the first read of a stream says about it.
     pub fn classify(first_read: &[u8]) -> Recognition {
-        let mut sieve = Self::expecting(Expect::OwnRequest);
-        sieve.push(first_read);
-        while let Some(Piece::Foreign(_)) = sieve.next_piece() {}
-        match &sieve.opening {
+        let mut framer = Self::expecting(Expect::OwnRequest);
+        framer.push(first_read);
+        while let Some(Piece::Foreign(_)) = framer.next_piece() {}
+        match &framer.opening {
             None => Recognition::Mcp,
             Some(opening) if opening.buffer.is_empty() => Recognition::Other,
             Some(_) => Recognition::Undecided,
@@ -201,7 +201,7 @@ impl Sieve {
     }
 
     /// Whether so much else has passed that the stream can be taken for something other than MCP.
-    pub fn is_hopeless(&self) -> bool {
+    pub fn seems_foreign(&self) -> bool {
         const MAX_FOREIGN_LINES: usize = 16;
         self.opening.as_ref().is_some_and(|opening| {
             opening.foreign_lines >= MAX_FOREIGN_LINES || opening.foreign_bytes > MAX_FRAME_BYTES
@@ -272,18 +272,19 @@ mod tests {
     const OTHER_RPC: &str = "{\"method\":\"thread/start\",\"id\":1}\n";
 
     /// The bytes passed on unjudged, and each frame with the part of it that was released.
-    fn sift<'a>(
-        mut sieve: Sieve,
+    fn split_up<'a>(
+        mut framer: SniffingFramer,
         chunks: impl Iterator<Item = &'a [u8]>,
         release: bool,
     ) -> (Vec<u8>, Vec<(Bytes, usize)>) {
-        let (mut passed, mut frames) = (Vec::new(), Vec::new());
+        let mut passed = Vec::new();
+        let mut frames = Vec::new();
         for chunk in chunks.map(Some).chain([None]) {
             match chunk {
-                Some(chunk) => sieve.push(chunk),
-                None => sieve.end(),
+                Some(chunk) => framer.push(chunk),
+                None => framer.end(),
             }
-            while let Some(piece) = sieve.next_piece() {
+            while let Some(piece) = framer.next_piece() {
                 match piece {
                     Piece::Foreign(bytes) => passed.extend(bytes),
                     Piece::Frame { frame, released } => {
@@ -292,7 +293,7 @@ mod tests {
                 }
             }
             if release {
-                passed.extend(sieve.release());
+                passed.extend(framer.release());
             }
         }
         (passed, frames)
@@ -301,12 +302,15 @@ mod tests {
     #[test]
     fn a_first_read_is_classified_by_all_of_its_lines() {
         assert_eq!(
-            Sieve::classify(format!("noise\n{CALL}").as_bytes()),
+            SniffingFramer::classify(format!("noise\n{CALL}").as_bytes()),
             Recognition::Mcp
         );
-        assert_eq!(Sieve::classify(OTHER_RPC.as_bytes()), Recognition::Other);
         assert_eq!(
-            Sieve::classify(format!("{OTHER_RPC}{{").as_bytes()),
+            SniffingFramer::classify(OTHER_RPC.as_bytes()),
+            Recognition::Other
+        );
+        assert_eq!(
+            SniffingFramer::classify(format!("{OTHER_RPC}{{").as_bytes()),
             Recognition::Undecided
         );
     }
@@ -314,8 +318,8 @@ mod tests {
     #[test]
     fn the_tail_of_an_earlier_frame_passes_and_the_next_line_is_a_frame() {
         let input = b"{\"nested\":1}]}}\nbanner\n";
-        let sieve = Sieve::expecting(Expect::MessageOrSecondLine);
-        let (passed, frames) = sift(sieve, input.chunks(5), false);
+        let framer = SniffingFramer::expecting(Expect::MessageOrSecondLine);
+        let (passed, frames) = split_up(framer, input.chunks(5), false);
         assert_eq!(passed, b"{\"nested\":1}]}}\n");
         assert_eq!(frames, [(Bytes::from("banner\n"), 0)]);
     }
@@ -329,8 +333,8 @@ mod tests {
             size in 1_usize..40,
         ) {
             let input = format!("{noise}{OTHER_RPC}{CALL}banner\nlast");
-            let sieve = Sieve::expecting(Expect::Request);
-            let (passed, frames) = sift(sieve, input.as_bytes().chunks(size), false);
+            let framer = SniffingFramer::expecting(Expect::Request);
+            let (passed, frames) = split_up(framer, input.as_bytes().chunks(size), false);
             prop_assert_eq!(passed, format!("{noise}{OTHER_RPC}").into_bytes());
             prop_assert_eq!(frames, [CALL, "banner\n", "last"].map(|line| (Bytes::from(line), 0)));
         }
@@ -338,8 +342,8 @@ mod tests {
         #[test]
         fn released_bytes_are_never_passed_twice(size in 1_usize..80) {
             let input = format!("{OTHER_RPC}{CALL}");
-            let sieve = Sieve::expecting(Expect::Request);
-            let (mut passed, frames) = sift(sieve, input.as_bytes().chunks(size), true);
+            let framer = SniffingFramer::expecting(Expect::Request);
+            let (mut passed, frames) = split_up(framer, input.as_bytes().chunks(size), true);
             let [(frame, released)] = frames.as_slice() else { panic!("{frames:?}") };
             prop_assert_eq!(frame, CALL);
             passed.extend(frame.slice(released..));

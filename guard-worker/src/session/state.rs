@@ -20,13 +20,15 @@ use guard_host::{identity::Identity, policy_file::Loaded, state::PinLog};
 use super::{
     chain, egress::EgressEvents, inventory::Inventory, policies::Policies, rate_log::RateLog,
 };
-use crate::{approvals::Desk, metrics::Metrics, quota::Shares, receipt_queue::Queue};
+use crate::{
+    approvals::HeldMessages, metrics::Metrics, quota::Quotas, receipt_queue::ReceiptQueue,
+};
 
 /// The state of the one thread that runs every session.
-pub struct Shared {
+pub struct SharedState {
     pub(crate) policies: Policies,
     /// Absent only under a `wrap` that has nowhere to keep them.
-    pub receipts: Option<Queue>,
+    pub receipts: Option<ReceiptQueue>,
     pub(super) ledger: Ledger,
     /// Only a worker has one.
     rate_log: RefCell<Option<RateLog>>,
@@ -38,18 +40,19 @@ pub struct Shared {
     pub(crate) egress: EgressEvents,
     pub metrics: Metrics,
     pub(crate) inventory: Inventory,
-    pub(crate) shares: Shares,
-    pub(crate) desk: Desk,
+    pub(crate) quotas: Quotas,
+    pub(crate) held_messages: HeldMessages,
 }
 
-impl Shared {
+impl SharedState {
     pub fn new(
         host: Loaded,
         pins: File,
         tag_key: TagKey,
-        receipts: Option<Queue>,
+        receipts: Option<ReceiptQueue>,
     ) -> anyhow::Result<Rc<Self>> {
-        let (ledger, mut pins) = (Ledger::new(tag_key), PinLog::new(pins));
+        let ledger = Ledger::new(tag_key);
+        let mut pins = PinLog::new(pins);
         pins.sync(&ledger, Instant::now());
         let metrics = Metrics::new()?;
         Ok(Rc::new(Self {
@@ -62,10 +65,10 @@ impl Shared {
             started_ms: guard_host::clock::unix_ms(),
             chain_key: Cell::new(chain::Key::random()?),
             egress: EgressEvents::default(),
-            shares: Shares::new(metrics.limited.clone()),
+            quotas: Quotas::new(metrics.limited.clone()),
             metrics,
             inventory: Inventory::default(),
-            desk: Default::default(),
+            held_messages: Default::default(),
         }))
     }
 

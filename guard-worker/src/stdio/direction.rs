@@ -16,8 +16,8 @@ use super::{
     outbox::Outbox,
 };
 use crate::{
-    quota::Tab,
-    session::{Inspection, Judged, Sieve},
+    quota::BufferBudget,
+    session::{Inspection, Judged, SniffingFramer},
 };
 
 pub const READ_BYTES: usize = 256 * 1024;
@@ -28,35 +28,39 @@ thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
 }
 
-pub struct Lane {
+pub struct Direction {
     /// Absent after the end of the input.
     pub source: Option<Source>,
     pub sink: Sink,
-    pub sieve: Sieve,
+    pub framer: SniffingFramer,
     /// A frame whose verdict waits for an answer. Nothing behind it is judged meanwhile.
     pub parked: Option<Inspection>,
     pub outbox: Outbox,
-    pub tab: Tab,
+    pub budget: BufferBudget,
 }
 
-impl Lane {
-    pub fn new([source, sink]: [OwnedFd; 2], sieve: Sieve, tab: Tab) -> io::Result<Self> {
+impl Direction {
+    pub fn new(
+        [source, sink]: [OwnedFd; 2],
+        framer: SniffingFramer,
+        budget: BufferBudget,
+    ) -> io::Result<Self> {
         Ok(Self {
             source: Some(Source::new(source)?),
             sink: Sink::new(sink)?,
-            sieve,
+            framer,
             parked: None,
             outbox: Outbox::default(),
-            tab,
+            budget,
         })
     }
 
     /// Reads once, and says how many bytes came. Under observation they go straight on.
     pub fn read(&mut self, from: Side, journal: Option<&mut Journal>, observing: bool) -> usize {
-        let read = |lane: &Self, room: &mut [u8]| {
+        let read = |direction: &Self, room: &mut [u8]| {
             // With no room at all, a read would look like the end of the input.
-            let len = lane.tab.room().max(MIN_READ_BYTES).min(room.len());
-            lane.source.as_ref()?.read(room.get_mut(..len)?)
+            let len = direction.budget.room().max(MIN_READ_BYTES).min(room.len());
+            direction.source.as_ref()?.read(room.get_mut(..len)?)
         };
         let Some(journal) = journal else {
             return READ_BUFFER.with_borrow_mut(|buffer| {
@@ -76,11 +80,11 @@ impl Lane {
             None => {}
             Some([]) => {
                 self.source = None;
-                self.sieve.end();
+                self.framer.end();
             }
             Some(bytes) => self.accept(bytes, observing),
         }
-        self.settle();
+        self.update_budget();
         bytes.map_or(0, <[u8]>::len)
     }
 
@@ -89,16 +93,16 @@ impl Lane {
             self.release(Unjudged::Observed);
             self.outbox
                 .push(Cleared::unjudged(bytes.to_vec(), Unjudged::Observed));
-            self.sieve.push_released(bytes);
+            self.framer.push_released(bytes);
         } else {
-            self.sieve.push(bytes);
+            self.framer.push(bytes);
         }
     }
 
     /// Passes on the unfinished line, which is still judged once it ends.
     pub fn release(&mut self, why: Unjudged) {
         self.outbox
-            .push(Cleared::unjudged(self.sieve.release(), why));
+            .push(Cleared::unjudged(self.framer.release(), why));
     }
 
     /// Queues what the verdict lets through of a frame, apart from what has gone on already.
@@ -111,7 +115,7 @@ impl Lane {
             Some(line) if delivery.is_original => self.outbox.push(line.skip(*released)),
             replacement => {
                 if *released > 0 {
-                    self.outbox.spoil_line();
+                    self.outbox.invalidate_line();
                 }
                 if let Some(line) = replacement {
                     self.outbox.push(line.clone());
@@ -130,27 +134,28 @@ impl Lane {
     }
 
     /// Brings the user's share up to date with what the lane holds.
-    pub fn settle(&mut self) {
+    pub fn update_budget(&mut self) {
         let parked = self.parked.as_ref().map_or(0, |parked| parked.frame.len());
         let outgoing = (self.outbox.queued_bytes()).max(self.outbox.interjected_bytes());
-        self.tab.settle(self.sieve.unjudged() + parked, outgoing);
+        self.budget
+            .update(self.framer.unjudged() + parked, outgoing);
     }
 
     /// Frees the frame that has stalled. False if it is beyond taking back.
     pub fn discard(&mut self) -> bool {
-        self.can_read() && self.sieve.unjudged() > 0 && self.sieve.discard()
+        self.can_read() && self.framer.unjudged() > 0 && self.framer.discard()
     }
 
     /// Whether all that is left to judge is a line whose bytes are not kept.
     pub fn is_discarding(&self) -> bool {
-        self.parked.is_none() && self.sieve.unjudged() == 0 && self.sieve.is_mid_frame()
+        self.parked.is_none() && self.framer.unjudged() == 0 && self.framer.is_mid_frame()
     }
 
     pub fn poll_input(&mut self, context: &mut Context<'_>) -> bool {
         self.source
             .as_ref()
             .is_some_and(|source| source.poll_ready(context).is_ready())
-            && self.tab.poll_room(context).is_ready()
+            && self.budget.poll_room(context).is_ready()
     }
 
     pub fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -161,10 +166,10 @@ impl Lane {
     }
 
     /// Whether everything that has been read has been judged and written.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_drained(&self) -> bool {
         self.parked.is_none()
-            && self.sieve.unjudged() == 0
-            && !self.sieve.is_mid_frame()
+            && self.framer.unjudged() == 0
+            && !self.framer.is_mid_frame()
             && self.outbox.is_empty()
     }
 }

@@ -8,18 +8,18 @@ use super::{Relay, SIDES};
 impl Relay {
     pub(super) async fn quiesce(&mut self) -> anyhow::Result<()> {
         for from in SIDES {
-            self.judge.holds.interrupt(|hold| hold.from == from);
+            self.driver.holds.interrupt(|hold| hold.from == from);
             self.judge_input(from).await?;
         }
         self.quiesced = true;
-        self.judge.set_observing(true);
+        self.driver.set_observing(true);
         self.reply_after = Some(Side::Client);
         Ok(())
     }
 
     pub(super) fn resume(&mut self) {
         (self.quiesced, self.reply_after) = (false, None);
-        self.judge.set_observing(false);
+        self.driver.set_observing(false);
         self.reply_done();
     }
 
@@ -31,20 +31,20 @@ impl Relay {
         if from == Side::Server && self.wants_input(from) {
             let ended = |relay: &Self| {
                 relay
-                    .lanes
+                    .directions
                     .get(from)
-                    .is_some_and(|lane| lane.source.is_none())
+                    .is_some_and(|direction| direction.source.is_none())
             };
             if self.read(from) > 0 || ended(self) {
                 return true;
             }
         }
-        if let Some(lane) = self.lanes.get(from) {
-            if lane.parked.is_none() && lane.sieve.is_holding() && self.quiesced {
+        if let Some(direction) = self.directions.get(from) {
+            if direction.parked.is_none() && direction.framer.is_holding() && self.quiesced {
                 self.release(from, Unjudged::Observed);
                 return true;
             }
-            if lane.parked.is_some() || !lane.outbox.is_empty() {
+            if direction.parked.is_some() || !direction.outbox.is_empty() {
                 return false;
             }
         }

@@ -16,11 +16,11 @@ mod waking;
 
 use std::{future::poll_fn, io, pin::Pin, time::Duration};
 
-use direction::Lane;
+use direction::Direction;
 use guard_engine::{Answer, Side};
 use guard_host::messages::Report;
 use journal::Field;
-pub use journal::{Journal, Stage};
+pub use journal::{Journal, StagingPipe};
 use recognition::StreamRecognition;
 pub use snapshot::SavedRelay;
 pub use start::{Ends, Spliced};
@@ -33,18 +33,18 @@ use tokio::{
 };
 use waking::Wake;
 
-use crate::session::{Due, Judge};
+use crate::session::{HoldEvent, SessionDriver};
 
 const SIDES: [Side; 2] = [Side::Client, Side::Server];
 
 /// How long the start of a line is held, on a stream that may not be MCP, once no more comes.
-const OPENING_PATIENCE: Duration = Duration::from_millis(100);
+const OPENING_TIMEOUT: Duration = Duration::from_millis(100);
 /// After a read this large the other sessions get a turn.
 const YIELD_AFTER_BYTES: usize = 32 * 1024;
 /// How long a journal keeps the pages of a large frame for the next one.
 const TRIM_AFTER: Duration = Duration::from_secs(1);
 
-fn lane_index(from: Side) -> usize {
+fn side_index(from: Side) -> usize {
     usize::from(from == Side::Server)
 }
 
@@ -61,19 +61,19 @@ pub enum Command {
 }
 
 /// The directions that are still open, by who sends on them.
-struct Lanes([Option<Lane>; 2]);
+struct Directions([Option<Direction>; 2]);
 
-impl Lanes {
-    fn get(&self, from: Side) -> Option<&Lane> {
-        self.0.get(lane_index(from))?.as_ref()
+impl Directions {
+    fn get(&self, from: Side) -> Option<&Direction> {
+        self.0.get(side_index(from))?.as_ref()
     }
 
-    fn get_mut(&mut self, from: Side) -> Option<&mut Lane> {
-        self.0.get_mut(lane_index(from))?.as_mut()
+    fn get_mut(&mut self, from: Side) -> Option<&mut Direction> {
+        self.0.get_mut(side_index(from))?.as_mut()
     }
 
-    fn take(&mut self, from: Side) -> Option<Lane> {
-        self.0.get_mut(lane_index(from))?.take()
+    fn take(&mut self, from: Side) -> Option<Direction> {
+        self.0.get_mut(side_index(from))?.take()
     }
 }
 
@@ -81,8 +81,8 @@ type Signal = Pin<Box<dyn Future<Output = io::Result<()>>>>;
 
 pub struct Relay {
     session: u64,
-    lanes: Lanes,
-    judge: Judge,
+    directions: Directions,
+    driver: SessionDriver,
 
     journal: Option<Journal>,
     commands: UnboundedReceiver<Command>,
@@ -106,10 +106,10 @@ pub struct Relay {
 impl Relay {
     pub async fn run(mut self) {
         match self.carry().await {
-            Ok(Some(heir)) => return drop(heir.send(self.suspend())),
+            Ok(Some(receiver)) => return drop(receiver.send(self.suspend())),
             Ok(None) => {}
             Err(error) => {
-                let pid = self.judge.entry.process.pid;
+                let pid = self.driver.info.process.pid;
                 log::error!("closing the session of process {pid}: {error}");
             }
         }
@@ -120,7 +120,7 @@ impl Relay {
 
     /// Ends with the session, or with the order to suspend it.
     async fn carry(&mut self) -> anyhow::Result<Option<oneshot::Sender<SavedRelay>>> {
-        let mut favoured = Side::Client;
+        let mut polled_first = Side::Client;
         loop {
             for from in SIDES {
                 self.judge_input(from).await?;
@@ -132,21 +132,26 @@ impl Relay {
             if self.has_hold_to_resume() || self.drain_step() {
                 continue;
             }
-            if SIDES.iter().all(|&from| self.lanes.get(from).is_none()) {
+            if SIDES
+                .iter()
+                .all(|&from| self.directions.get(from).is_none())
+            {
                 return Ok(None);
             }
-            favoured = favoured.opposite();
-            match poll_fn(|context| self.poll_wake(context, favoured)).await {
+            polled_first = polled_first.opposite();
+            match poll_fn(|context| self.poll_wake(context, polled_first)).await {
                 Wake::Input(from) => self.take_input(from).await?,
                 Wake::Stalled(from) => anyhow::ensure!(
-                    self.lanes.get_mut(from).is_some_and(Lane::discard),
+                    self.directions
+                        .get_mut(from)
+                        .is_some_and(Direction::discard),
                     "a large message has stalled, and others wait for its memory"
                 ),
-                Wake::Room | Wake::Hold(Due::Ruled) => {}
-                Wake::Hold(Due::Progress { to, line }) => self.send_progress(to, line),
+                Wake::Room | Wake::Hold(HoldEvent::Ruled) => {}
+                Wake::Hold(HoldEvent::Progress { to, line }) => self.send_progress(to, line),
                 Wake::Broken(from) => self.close(from),
                 Wake::Command(Command::Stop) => return Ok(None),
-                Wake::Command(Command::Suspend(heir)) => return Ok(Some(heir)),
+                Wake::Command(Command::Suspend(receiver)) => return Ok(Some(receiver)),
                 Wake::Command(Command::Answer(answer)) => self.take_answer(answer).await?,
                 Wake::Command(Command::Quiesce) => self.quiesce().await?,
                 Wake::Command(Command::Drain) => self.reply_after = Some(Side::Server),
@@ -157,9 +162,9 @@ impl Relay {
     }
 
     async fn take_input(&mut self, from: Side) -> anyhow::Result<()> {
-        self.judge.user.turn().await;
+        self.driver.user.turn().await;
         let len = self.read(from);
-        self.judge.user.charge_for_passing(len);
+        self.driver.user.charge_for_passing(len);
         if len >= YIELD_AFTER_BYTES {
             self.judge_input(from).await?;
             self.flush(from);
@@ -169,75 +174,81 @@ impl Relay {
     }
 
     fn read(&mut self, from: Side) -> usize {
-        let observing = self.judge.is_observing();
-        let Some(lane) = self.lanes.get_mut(from) else {
+        let observing = self.driver.is_observing();
+        let Some(direction) = self.directions.get_mut(from) else {
             return 0;
         };
-        let len = lane.read(from, self.journal.as_mut(), observing);
-        if self.trim_timer.is_none() && self.journal.as_ref().is_some_and(|it| it.is_bulky) {
+        let len = direction.read(from, self.journal.as_mut(), observing);
+        if self.trim_timer.is_none()
+            && self
+                .journal
+                .as_ref()
+                .is_some_and(|journal| journal.has_spare_pages)
+        {
             self.trim_timer = Some(Box::pin(sleep(TRIM_AFTER)));
         }
-        if !lane.sieve.is_recognised() {
-            self.opening_timer = Some(Box::pin(sleep(OPENING_PATIENCE)));
+        if !direction.framer.is_recognised() {
+            self.opening_timer = Some(Box::pin(sleep(OPENING_TIMEOUT)));
         }
         len
     }
 
     fn flush(&mut self, from: Side) {
-        let Some(lane) = self.lanes.get_mut(from) else {
+        let Some(direction) = self.directions.get_mut(from) else {
             return;
         };
-        let is_waiting = lane.parked.is_some() || self.judge.holds.any(|hold| hold.from == from);
-        let input_over = lane.source.is_none() && !is_waiting;
+        let is_waiting =
+            direction.parked.is_some() || self.driver.holds.any(|hold| hold.from == from);
+        let input_over = direction.source.is_none() && !is_waiting;
         if input_over {
-            lane.outbox.end_line_for_interjections();
+            direction.outbox.end_line_for_interjections();
         }
         if input_over || from == Side::Client || self.late_join_timer.is_none() {
-            lane.outbox.admit_interjections();
+            direction.outbox.admit_interjections();
         }
-        let flushed = lane
+        let flushed = direction
             .outbox
-            .flush(from, &mut lane.sink, self.journal.as_mut());
-        if lane.can_read() && lane.tab.is_over_budget(lane.sieve.unjudged()) {
-            lane.discard();
+            .flush(from, &mut direction.sink, self.journal.as_mut());
+        if direction.can_read() && direction.budget.is_over_budget(direction.framer.unjudged()) {
+            direction.discard();
         }
-        lane.settle();
+        direction.update_budget();
         match &mut self.journal {
-            Some(journal) if lane.is_discarding() => journal.cut(from),
-            Some(journal) => journal.shed(from),
+            Some(journal) if direction.is_discarding() => journal.cut(from),
+            Some(journal) => journal.release_pages(from),
             None => {}
         }
-        if flushed.is_err() || (input_over && lane.outbox.is_empty()) {
+        if flushed.is_err() || (input_over && direction.outbox.is_empty()) {
             self.close(from);
         } else if let Some(journal) = self
             .journal
             .as_mut()
-            .filter(|_| !is_waiting && lane.is_settled())
+            .filter(|_| !is_waiting && direction.is_drained())
         {
             journal.set(from, Field::Passing, false);
             // A relay further in passes frames with no record of them.
-            let has_inner = self.judge.entry.behind.borrow().is_some();
+            let has_inner = self.driver.info.behind.borrow().is_some();
             journal.set(from, Field::Unaccounted, has_inner);
         }
     }
 
     fn close(&mut self, from: Side) {
-        let Some(lane) = self.lanes.take(from) else {
+        let Some(direction) = self.directions.take(from) else {
             return;
         };
         match from {
             // The client's own socket is only closed, since a launcher may still write to it.
-            Side::Client => lane.sink.shut_down(),
+            Side::Client => direction.sink.shut_down(),
             Side::Server => {
                 // No list of tools will come any more.
-                self.judge
+                self.driver
                     .holds
                     .interrupt(|hold| hold.from == Side::Client && !hold.awaits_approver());
                 self.watch_for_server_exit();
             }
         }
-        drop(lane);
-        self.judge.holds.cancel_from(from);
+        drop(direction);
+        self.driver.holds.cancel_from(from);
         self.report(Report::Closed {
             session: self.session,
             from_client: from == Side::Client,
@@ -246,7 +257,10 @@ impl Relay {
 
     /// Lets go of the client's input once the server has gone: what follows is not meant for it.
     fn watch_for_server_exit(&mut self) {
-        let to_server = self.lanes.get(Side::Client).map(|lane| &lane.sink);
+        let to_server = self
+            .directions
+            .get(Side::Client)
+            .map(|direction| &direction.sink);
         self.server_gone = to_server.map(|sink| Box::pin(sink.abandoned()) as Signal);
     }
 

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 use guard_engine::{Cleared, Side};
 use serde::{Deserialize, Serialize};
 
-use super::{Journal, endpoint::Sink, journal::Debt};
+use super::{Journal, endpoint::Sink, journal::OnWritten};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outbox {
@@ -18,9 +18,10 @@ pub struct Outbox {
     #[serde(default)]
     front_at: u64,
     /// Each is settled when that total has been written.
-    debts: VecDeque<(u64, Debt)>,
+    #[serde(rename = "debts")]
+    updates: VecDeque<(u64, OnWritten)>,
     /// The relay's own messages, kept back until they would not land inside another line.
-    interjections: Vec<(Bytes, Vec<Debt>)>,
+    interjections: Vec<(Bytes, Vec<OnWritten>)>,
     interjected_bytes: usize,
     queue_ends_mid_line: bool,
 }
@@ -38,12 +39,12 @@ impl Outbox {
     }
 
     /// Has a debt settled once all that is queued now has been written.
-    pub fn attach(&mut self, debt: Debt) {
-        self.debts.push_back((self.pushed, debt));
+    pub fn attach(&mut self, update: OnWritten) {
+        self.updates.push_back((self.pushed, update));
     }
 
     /// Ends a line that the reader has part of, so that no parser can accept it.
-    pub fn spoil_line(&mut self) {
+    pub fn invalidate_line(&mut self) {
         self.append(Bytes::from_static(b"\0\n"));
     }
 
@@ -60,17 +61,17 @@ impl Outbox {
         }
     }
 
-    pub fn interject(&mut self, line: Cleared, debts: Vec<Debt>) {
+    pub fn interject(&mut self, line: Cleared, updates: Vec<OnWritten>) {
         self.interjected_bytes += line.len();
-        self.interjections.push((line.into_bytes(), debts));
+        self.interjections.push((line.into_bytes(), updates));
     }
 
     /// Queues the interjections if this is a place for them.
     pub fn admit_interjections(&mut self) {
         if !self.queue_ends_mid_line {
-            for (line, debts) in std::mem::take(&mut self.interjections) {
+            for (line, updates) in std::mem::take(&mut self.interjections) {
                 self.append(line);
-                debts.into_iter().for_each(|debt| self.attach(debt));
+                updates.into_iter().for_each(|update| self.attach(update));
             }
         }
     }
@@ -83,16 +84,18 @@ impl Outbox {
         mut journal: Option<&mut Journal>,
     ) -> io::Result<()> {
         loop {
-            while let Some((_, debt)) = self.debts.pop_front_if(|(at, _)| *at <= self.written) {
-                journal.iter_mut().for_each(|journal| journal.settle(debt));
+            while let Some((_, update)) = self.updates.pop_front_if(|(at, _)| *at <= self.written) {
+                journal
+                    .iter_mut()
+                    .for_each(|journal| journal.note_written(update));
             }
             let Some(front) = self.queue.front_mut() else {
                 break;
             };
             let answered_by = |len: usize| {
                 let end = self.written + len as u64;
-                let due = self.debts.iter().take_while(move |(at, _)| *at <= end);
-                due.filter_map(|(_, debt)| debt.answered())
+                let due = self.updates.iter().take_while(move |(at, _)| *at <= end);
+                due.filter_map(|(_, update)| update.answered())
             };
             let piece = match answered_by(front.len()).next() {
                 Some(_) => Journal::first_piece(sink, front),

@@ -58,15 +58,15 @@ impl Relay {
     /// A line that has stopped growing is let through, so that a foreign stream is not stalled.
     pub(super) async fn release_openings(&mut self) -> anyhow::Result<()> {
         for from in SIDES {
-            if let Some(lane) = self.lanes.get_mut(from) {
-                lane.sieve.look_again();
+            if let Some(direction) = self.directions.get_mut(from) {
+                direction.framer.look_again();
             }
             self.judge_input(from).await?;
             self.follow_recognition();
             if self
-                .lanes
+                .directions
                 .get(from)
-                .is_some_and(|lane| !lane.sieve.is_recognised())
+                .is_some_and(|direction| !direction.framer.is_recognised())
             {
                 self.release(from, Unjudged::NotMcp);
             }
@@ -76,15 +76,15 @@ impl Relay {
 
     /// Passes on the start of a line before its verdict.
     pub(super) fn release(&mut self, from: Side, why: Unjudged) {
-        if let Some(lane) = self
-            .lanes
+        if let Some(direction) = self
+            .directions
             .get_mut(from)
-            .filter(|lane| lane.sieve.is_holding())
+            .filter(|direction| direction.framer.is_holding())
         {
             self.journal
                 .iter_mut()
                 .for_each(|journal| journal.set(from, Field::Passing, true));
-            lane.release(why);
+            direction.release(why);
         }
     }
 
@@ -102,21 +102,23 @@ impl Relay {
         if self.recognition.is_mcp {
             return;
         }
-        let Some(lane) = self.lanes.get(Side::Client) else {
+        let Some(direction) = self.directions.get(Side::Client) else {
             return;
         };
         let session = self.session;
-        if lane.sieve.is_recognised() {
+        if direction.framer.is_recognised() {
             self.recognition.is_mcp = true;
-            self.judge.list();
+            self.driver.list();
             self.report(Report::Recognised { session });
             if let Some(journal) = &mut self.journal {
                 journal.set_recognised();
             }
-            if let Some(lane) = self.lanes.get_mut(Side::Server) {
-                lane.sieve.expect(self.recognition.first_from_server());
+            if let Some(direction) = self.directions.get_mut(Side::Server) {
+                direction
+                    .framer
+                    .expect(self.recognition.first_from_server());
             }
-        } else if lane.sieve.is_hopeless() && self.recognition.give_up() {
+        } else if direction.framer.seems_foreign() && self.recognition.give_up() {
             self.report(Report::NotMcp { session });
         }
     }

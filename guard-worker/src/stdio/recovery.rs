@@ -8,100 +8,112 @@ use std::collections::HashSet;
 use guard_engine::{Cleared, Side, Unjudged, lost_requests};
 
 use super::{
-    Journal, Lanes, SIDES,
-    journal::{Debt, Field, Left, SERVER_BYTES, Standing, usable_bytes},
+    Directions, Journal, SIDES,
+    journal::{Field, OnWritten, RecoveredRequest, RequestState, SERVER_BYTES, usable_bytes},
 };
-use crate::session::Judge;
+use crate::session::SessionDriver;
 
 /// For how many restarts a late reply to an answered request is still dropped.
 const MEMORY_EPOCHS: u32 = 16;
 
 pub(super) fn recover(
     journal: &mut Journal,
-    lanes: &mut Lanes,
-    judge: &mut Judge,
+    directions: &mut Directions,
+    driver: &mut SessionDriver,
 ) -> anyhow::Result<()> {
     SIDES
         .into_iter()
         .for_each(|from| give_up_unsafe_bytes(journal, from));
-    let mut left = journal.left_over();
-    let mut is_harmed = false;
+    let mut recovered = journal.recover_requests();
+    let mut has_lost_bytes = false;
     for from in SIDES {
         let start = journal.recover_spool(from).start;
         // Their frame is still in the spool, and makes them again.
-        let uncommitted = |it: &mut Left| it.from == from && it.spooled_at == Some(start);
-        left.extract_if(.., uncommitted)
-            .for_each(|it| journal.free(it.slot));
+        let uncommitted = |request: &mut RecoveredRequest| {
+            request.from == from && request.spooled_at == Some(start)
+        };
+        recovered
+            .extract_if(.., uncommitted)
+            .for_each(|request| journal.free(request.slot));
     }
     let epoch = journal.epoch();
-    let is_old = |it: &mut Left| {
-        it.standing == Standing::Answered && epoch.wrapping_sub(it.epoch) > MEMORY_EPOCHS
+    let is_old = |request: &mut RecoveredRequest| {
+        request.state == RequestState::Answered && epoch.wrapping_sub(request.epoch) > MEMORY_EPOCHS
     };
-    left.extract_if(.., is_old)
-        .for_each(|it| journal.free(it.slot));
+    recovered
+        .extract_if(.., is_old)
+        .for_each(|request| journal.free(request.slot));
     for from in SIDES {
         let last = journal.last_write(from);
         let is_unsure = journal.is(from, Field::Unaccounted) || journal.is(from, Field::Passing);
-        for it in left.iter_mut().filter(|it| it.from != from) {
-            match it.standing {
-                _ if last.delivered == Some(it.ticket) => it.standing = Standing::Answered,
-                Standing::Forwarded if is_unsure => it.standing = Standing::InHand,
+        for request in recovered.iter_mut().filter(|request| request.from != from) {
+            match request.state {
+                _ if last.delivered == Some(request.ticket) => {
+                    request.state = RequestState::Answered
+                }
+                RequestState::Forwarded if is_unsure => request.state = RequestState::InWorker,
                 _ => {}
             }
-            journal.conclude(it.slot, it.standing);
+            journal.conclude(request.slot, request.state);
         }
-        is_harmed |= is_unsure || !last.ending.is_empty();
+        has_lost_bytes |= is_unsure || !last.ending.is_empty();
         journal.set(from, Field::MidLine, !last.ending.is_empty());
         journal.set(from, Field::Needed, 0_u32);
-        if let Some(lane) = lanes.get_mut(from) {
-            lane.outbox
+        if let Some(direction) = directions.get_mut(from) {
+            direction
+                .outbox
                 .push(Cleared::unjudged(last.ending, Unjudged::Framing));
         }
     }
-    is_harmed |= left.iter().any(|it| it.standing == Standing::InHand);
-    restore_requests(journal, lanes, judge, left)?;
+    has_lost_bytes |= recovered
+        .iter()
+        .any(|request| request.state == RequestState::InWorker);
+    restore_requests(journal, directions, driver, recovered)?;
     for from in SIDES {
-        replay(journal, lanes, from);
+        replay(journal, directions, from);
     }
-    if is_harmed {
-        judge.note_gap("a worker died while it held bytes of this session");
+    if has_lost_bytes {
+        driver.note_gap("a worker died while it held bytes of this session");
     }
     Ok(())
 }
 
 fn restore_requests(
     journal: &mut Journal,
-    lanes: &mut Lanes,
-    judge: &mut Judge,
-    mut left: Vec<Left>,
+    directions: &mut Directions,
+    driver: &mut SessionDriver,
+    mut recovered: Vec<RecoveredRequest>,
 ) -> anyhow::Result<()> {
     // The engine gives up on all that it has, so those that stay pending come last.
-    left.sort_by_key(|it| {
+    recovered.sort_by_key(|request| {
         (
-            it.standing == Standing::Forwarded,
-            it.standing == Standing::InHand,
+            request.state == RequestState::Forwarded,
+            request.state == RequestState::InWorker,
         )
     });
-    let mut excused = HashSet::new();
-    for it in left {
-        let engine = judge.engine()?;
-        let is_repeat =
-            it.standing == Standing::InHand && !excused.insert((it.from, it.id.clone()));
-        let pending = (!is_repeat).then(|| engine.restore_pending(it.from, &it.method, &it.id));
+    let mut given_errors = HashSet::new();
+    for request in recovered {
+        let engine = driver.engine()?;
+        let is_repeat = request.state == RequestState::InWorker
+            && !given_errors.insert((request.from, request.id.clone()));
+        let pending = (!is_repeat)
+            .then(|| engine.restore_pending(request.from, &request.method, &request.id));
         let Some(pending) = pending.flatten() else {
-            journal.free(it.slot);
+            journal.free(request.slot);
             continue;
         };
-        journal.rekey(it.slot, pending.key);
-        match it.standing {
-            Standing::Forwarded => {}
-            Standing::Answered => drop(engine.abandon_pending(it.from)),
-            Standing::InHand => {
-                let error = engine.abandon_pending(it.from).pop();
-                if let (Some(error), Some(back)) = (error, lanes.get_mut(it.from.opposite())) {
+        journal.rekey(request.slot, pending.key);
+        match request.state {
+            RequestState::Forwarded => {}
+            RequestState::Answered => drop(engine.abandon_pending(request.from)),
+            RequestState::InWorker => {
+                let error = engine.abandon_pending(request.from).pop();
+                if let (Some(error), Some(back)) =
+                    (error, directions.get_mut(request.from.opposite()))
+                {
                     let error = Cleared::unjudged(error, Unjudged::OwnMessage);
                     back.outbox
-                        .interject(error, vec![Debt::Excuse(pending.key)]);
+                        .interject(error, vec![OnWritten::ErrorReply(pending.key)]);
                 }
             }
         }
@@ -109,14 +121,14 @@ fn restore_requests(
     Ok(())
 }
 
-fn replay(journal: &mut Journal, lanes: &mut Lanes, from: Side) {
+fn replay(journal: &mut Journal, directions: &mut Directions, from: Side) {
     let spooled = journal.spooled(from);
     // The start of a line can harm a worker only by its size.
     let may_harm = spooled.len() > SERVER_BYTES || spooled.contains(&b'\n');
     // First, since the copy itself may be what the next worker has to avoid.
     journal.set(from, Field::Replayed, may_harm);
-    if let Some(lane) = lanes.get_mut(from) {
-        lane.sieve.push(journal.spooled(from));
+    if let Some(direction) = directions.get_mut(from) {
+        direction.framer.push(journal.spooled(from));
     }
 }
 
@@ -144,7 +156,8 @@ fn give_up_unsafe_bytes(journal: &mut Journal, from: Side) {
 
 fn give_up(journal: &mut Journal, from: Side, len: usize) {
     let (given_up, kept) = journal.spooled(from).split_at(len);
-    let (lines, kept) = (given_up.split(|byte| *byte == b'\n'), kept.len());
+    let lines = given_up.split(|byte| *byte == b'\n');
+    let kept = kept.len();
     let requests: Vec<_> = lines.flat_map(lost_requests).collect();
     let is_one_message =
         matches!(given_up.trim_ascii(), [b'{', rest @ ..] if !rest.contains(&b'\n'));
@@ -154,7 +167,7 @@ fn give_up(journal: &mut Journal, from: Side, len: usize) {
     }
     for (method, id) in requests {
         let key = journal.own_key();
-        journal.owe(key, from, (method, id.as_ref()), None);
+        journal.insert(key, from, (method, id.as_ref()), None);
     }
     journal.commit(from, kept);
 }

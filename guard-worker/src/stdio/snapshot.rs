@@ -4,11 +4,12 @@ use guard_engine::Side;
 use serde::{Deserialize, Serialize};
 
 use super::{Journal, Relay, SIDES, journal::Index, outbox::Outbox};
-use crate::session::{Inspection, SavedHold, SavedJudge, Sieve};
+use crate::session::{Inspection, SavedDriver, SavedHold, SniffingFramer};
 
 #[derive(Serialize, Deserialize)]
 pub struct SavedRelay {
-    pub(super) judge: SavedJudge,
+    #[serde(rename = "judge")]
+    pub(super) driver: SavedDriver,
     pub(super) traffic: SavedTraffic,
 }
 
@@ -17,24 +18,26 @@ pub(super) struct SavedTraffic {
     /// The journal's. If that has moved on, another relay has had the session since.
     pub epoch: u32,
     index: Index,
-    lanes: [Option<SavedLane>; 2],
+    #[serde(rename = "lanes")]
+    directions: [Option<SavedDirection>; 2],
     holds: Vec<SavedHold>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedLane {
-    sieve: Sieve,
+struct SavedDirection {
+    #[serde(rename = "sieve")]
+    framer: SniffingFramer,
     parked: Option<Inspection>,
     outbox: Outbox,
 }
 
 impl Relay {
     pub(super) fn suspend(mut self) -> SavedRelay {
-        let lanes = self.lanes.0.map(|lane| {
-            lane.map(|lane| SavedLane {
-                sieve: lane.sieve,
-                parked: lane.parked,
-                outbox: lane.outbox,
+        let directions = self.directions.0.map(|direction| {
+            direction.map(|direction| SavedDirection {
+                framer: direction.framer,
+                parked: direction.parked,
+                outbox: direction.outbox,
             })
         });
         let traffic = SavedTraffic {
@@ -43,33 +46,33 @@ impl Relay {
                 .journal
                 .map(|journal| journal.index)
                 .unwrap_or_default(),
-            lanes,
-            holds: self.judge.holds.suspend(),
+            directions,
+            holds: self.driver.holds.suspend(),
         };
         SavedRelay {
-            judge: self.judge.suspend(),
+            driver: self.driver.suspend(),
             traffic,
         }
     }
 
     pub(super) fn restore(&mut self, journal: &mut Journal, saved: SavedTraffic) {
         journal.index = saved.index;
-        self.judge
-            .restore_holds(saved.holds, |from| self.lanes.get(from).is_some());
-        for (from, saved) in SIDES.into_iter().zip(saved.lanes) {
-            self.restore_lane(from, saved);
+        self.driver
+            .restore_holds(saved.holds, |from| self.directions.get(from).is_some());
+        for (from, saved) in SIDES.into_iter().zip(saved.directions) {
+            self.restore_direction(from, saved);
         }
     }
 
-    fn restore_lane(&mut self, from: Side, saved: Option<SavedLane>) {
-        let Some(lane) = self.lanes.get_mut(from) else {
+    fn restore_direction(&mut self, from: Side, saved: Option<SavedDirection>) {
+        let Some(direction) = self.directions.get_mut(from) else {
             return;
         };
         // The supervisor had gone before it could hear of the end.
         let Some(saved) = saved else {
             return self.close(from);
         };
-        (lane.sieve, lane.outbox) = (saved.sieve, saved.outbox);
+        (direction.framer, direction.outbox) = (saved.framer, saved.outbox);
         // Its question was put to the last supervisor.
         if let Some(parked) = saved.parked {
             self.park(from, parked);

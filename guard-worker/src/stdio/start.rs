@@ -10,20 +10,20 @@ use tokio::{
 };
 
 use super::{
-    Command, Journal, Lanes, Relay, SavedRelay,
-    direction::Lane,
-    journal::{Field, Stage},
+    Command, Directions, Journal, Relay, SavedRelay,
+    direction::Direction,
+    journal::{Field, StagingPipe},
     recognition::StreamRecognition,
     recovery::recover,
     snapshot::SavedTraffic,
 };
 use crate::{
-    quota::Tab,
-    session::{Entry, Expect, Judge, Shared, Sieve},
+    quota::BufferBudget,
+    session::{Expect, SessionDriver, SessionInfo, SharedState, SniffingFramer},
 };
 
 /// How long a server that was joined late gets to show that it was in the middle of a frame.
-const LATE_JOIN_PATIENCE: Duration = Duration::from_millis(50);
+const LATE_JOIN_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// The source and the sink of each direction that is open.
 pub struct Ends {
@@ -34,7 +34,7 @@ pub struct Ends {
 pub struct Spliced {
     pub handover: Handover,
     pub journal: OwnedFd,
-    pub stage: Rc<Stage>,
+    pub staging_pipe: Rc<StagingPipe>,
     pub saved: Option<SavedRelay>,
 }
 
@@ -44,36 +44,38 @@ impl Relay {
     /// For a stream that the user has said is MCP.
     pub fn declared(
         ends: Ends,
-        judge: Judge,
+        driver: SessionDriver,
         reports: UnboundedSender<Report>,
     ) -> anyhow::Result<Started> {
-        Self::new(0, ends, &Handover::default(), true, judge, reports)
+        Self::new(0, ends, &Handover::default(), true, driver, reports)
     }
 
     pub fn spliced(
         session: u64,
         ends: Ends,
         spliced: Spliced,
-        (shared, entry): (Rc<Shared>, Entry),
+        (shared, info): (Rc<SharedState>, SessionInfo),
         reports: UnboundedSender<Report>,
     ) -> anyhow::Result<Started> {
-        let mut journal = Journal::open(spliced.journal, spliced.stage)?;
-        let (judge, traffic) = match spliced
+        let mut journal = Journal::open(spliced.journal, spliced.staging_pipe)?;
+        let (driver, traffic) = match spliced
             .saved
-            .filter(|it| it.traffic.epoch == journal.epoch())
+            .filter(|saved| saved.traffic.epoch == journal.epoch())
         {
             Some(saved) => (
-                Judge::restored(shared, entry, saved.judge),
+                SessionDriver::restored(shared, info, saved.driver),
                 Some(saved.traffic),
             ),
-            None => (Judge::new(shared, entry), None),
+            None => (SessionDriver::new(shared, info), None),
         };
-        let (handover, strict) = (&spliced.handover, journal.is_recognised());
-        let (mut relay, commander) = Self::new(session, ends, handover, strict, judge, reports)?;
+        let handover = &spliced.handover;
+        let strict = journal.is_recognised();
+        let (mut relay, command_sender) =
+            Self::new(session, ends, handover, strict, driver, reports)?;
         relay.take_up(&mut journal, handover, traffic)?;
         journal.begin();
         relay.journal = Some(journal);
-        Ok((relay, commander))
+        Ok((relay, command_sender))
     }
 
     fn take_up(
@@ -88,16 +90,16 @@ impl Relay {
             self.seed(journal, Side::Client, &handover.from_client);
             self.seed(journal, Side::Server, &handover.from_server);
         } else {
-            recover(journal, &mut self.lanes, &mut self.judge)?;
+            recover(journal, &mut self.directions, &mut self.driver)?;
         }
         if self
-            .lanes
+            .directions
             .0
             .iter()
             .flatten()
-            .any(|lane| !lane.sieve.is_recognised() && lane.sieve.is_holding())
+            .any(|direction| !direction.framer.is_recognised() && direction.framer.is_holding())
         {
-            self.opening_timer = Some(Box::pin(sleep(super::OPENING_PATIENCE)));
+            self.opening_timer = Some(Box::pin(sleep(super::OPENING_TIMEOUT)));
         }
         Ok(())
     }
@@ -107,16 +109,16 @@ impl Relay {
         ends: Ends,
         handover: &Handover,
         strict: bool,
-        judge: Judge,
+        driver: SessionDriver,
         reports: UnboundedSender<Report>,
     ) -> anyhow::Result<Started> {
-        let lane = |ends: Option<[OwnedFd; 2]>, from, expect| {
-            let sieve = if strict {
-                Sieve::strict()
+        let direction = |ends: Option<[OwnedFd; 2]>, from, expect| {
+            let framer = if strict {
+                SniffingFramer::strict()
             } else {
-                Sieve::expecting(expect)
+                SniffingFramer::expecting(expect)
             };
-            ends.map(|ends| Lane::new(ends, sieve, Tab::new(&judge.user, from)))
+            ends.map(|ends| Direction::new(ends, framer, BufferBudget::new(&driver.user, from)))
                 .transpose()
         };
         let presumed = handover.presumption == Presumption::Known;
@@ -125,22 +127,22 @@ impl Relay {
         } else {
             Expect::Nothing
         };
-        let lanes = [
-            lane(
+        let directions = [
+            direction(
                 ends.from_client,
                 Side::Client,
                 Expect::first_request(handover.presumption),
             )?,
-            lane(ends.from_server, Side::Server, from_server)?,
+            direction(ends.from_server, Side::Server, from_server)?,
         ];
         if handover.presumption > Presumption::None || strict {
-            judge.list();
+            driver.list();
         }
-        let (commander, commands) = mpsc::unbounded_channel();
+        let (command_sender, commands) = mpsc::unbounded_channel();
         let mut relay = Self {
             session,
-            lanes: Lanes(lanes),
-            judge,
+            directions: Directions(directions),
+            driver,
 
             journal: None,
             commands,
@@ -152,21 +154,21 @@ impl Relay {
             opening_timer: None,
             late_join_timer: handover
                 .joined_late
-                .then(|| Box::pin(sleep(LATE_JOIN_PATIENCE))),
+                .then(|| Box::pin(sleep(LATE_JOIN_TIMEOUT))),
             trim_timer: None,
             server_gone: None,
         };
-        if relay.lanes.get(Side::Server).is_none() {
+        if relay.directions.get(Side::Server).is_none() {
             relay.watch_for_server_exit();
         }
-        Ok((relay, commander))
+        Ok((relay, command_sender))
     }
 
     fn seed(&mut self, journal: &mut Journal, from: Side, bytes: &[u8]) {
-        if let Some(lane) = self.lanes.get_mut(from).filter(|_| !bytes.is_empty()) {
+        if let Some(direction) = self.directions.get_mut(from).filter(|_| !bytes.is_empty()) {
             journal.seed(from, bytes);
-            journal.set(from, Field::Passing, self.judge.is_observing());
-            lane.accept(bytes, self.judge.is_observing());
+            journal.set(from, Field::Passing, self.driver.is_observing());
+            direction.accept(bytes, self.driver.is_observing());
         }
     }
 }

@@ -9,25 +9,27 @@ use crate::session::{Hold, Inspection, Outcome, Piece};
 impl Relay {
     /// Deals with everything that has been read from one side, up to a verdict that has to wait.
     pub(super) async fn judge_input(&mut self, from: Side) -> anyhow::Result<()> {
-        while let Some(lane) = self.lanes.get_mut(from)
-            && lane.parked.is_none()
+        while let Some(direction) = self.directions.get_mut(from)
+            && direction.parked.is_none()
         {
-            let holds = &self.judge.holds;
+            let holds = &self.driver.holds;
             if let Some(hold) = holds.take_ruled(from) {
                 self.resume_hold(hold).await?;
                 continue;
             }
             let awaits_approver = |hold: &Hold| hold.from == from && hold.awaits_approver();
-            match lane.sieve.next_piece() {
+            match direction.framer.next_piece() {
                 // The end of its input is how a peer says that it is leaving.
-                None if lane.source.is_none() && holds.any(awaits_approver) => {
+                None if direction.source.is_none() && holds.any(awaits_approver) => {
                     holds.interrupt(awaits_approver)
                 }
                 None => break,
                 Some(Piece::Foreign(bytes)) => {
-                    lane.outbox.push(Cleared::unjudged(bytes, Unjudged::NotMcp));
+                    direction
+                        .outbox
+                        .push(Cleared::unjudged(bytes, Unjudged::NotMcp));
                     if let Some(journal) = &mut self.journal {
-                        journal.record_unjudged(from, lane.sieve.unjudged());
+                        journal.record_unjudged(from, direction.framer.unjudged());
                     }
                 }
                 Some(Piece::Frame { frame, released }) => {
@@ -44,8 +46,8 @@ impl Relay {
     /// Takes the answer to the oldest question that is out.
     pub(super) async fn take_answer(&mut self, answer: Answer) -> anyhow::Result<()> {
         if let Some(from) = self.asking.pop_front()
-            && let Some(lane) = self.lanes.get_mut(from)
-            && let Some(mut inspection) = lane.parked.take()
+            && let Some(direction) = self.directions.get_mut(from)
+            && let Some(mut inspection) = direction.parked.take()
         {
             inspection.answer(answer);
             self.inspect(from, inspection).await?;
@@ -61,7 +63,7 @@ impl Relay {
                 journal.mark_receipted(from);
             }
         };
-        let outcome = self.judge.judge(from, inspection, &mut mark).await?;
+        let outcome = self.driver.judge(from, inspection, &mut mark).await?;
         self.carry_out(from, outcome);
         Ok(())
     }
@@ -70,17 +72,17 @@ impl Relay {
     async fn resume_hold(&mut self, hold: Hold) -> anyhow::Result<()> {
         let from = hold.from;
         if let Some(pending) = &hold.pending {
-            self.judge.engine()?.withdraw(pending);
+            self.driver.engine()?.withdraw(pending);
             if let Some(journal) = &mut self.journal {
                 journal.supersede(from, pending.key);
             }
         }
-        if let Some(lane) = self.lanes.get_mut(from) {
+        if let Some(direction) = self.directions.get_mut(from) {
             // A last line that had no LF may have overtaken it.
-            lane.outbox.end_line();
+            direction.outbox.end_line();
         }
         let outcome = self
-            .judge
+            .driver
             .judge(from, hold.resumption(), &mut || ())
             .await?;
         self.carry_out(from, outcome);
@@ -94,19 +96,19 @@ impl Relay {
             Outcome::Judged(judged) => judged,
             Outcome::Waiting(inspection) => return self.park(from, inspection),
         };
-        let mut debts = Vec::new();
-        if let Some(lane) = self.lanes.get_mut(from) {
-            lane.forward(&judged);
+        let mut updates = Vec::new();
+        if let Some(direction) = self.directions.get_mut(from) {
+            direction.forward(&judged);
             if let Some(journal) = &mut self.journal {
-                let attach = |debt| lane.outbox.attach(debt);
-                debts = journal.record(from, &judged, lane.sieve.unjudged(), attach);
+                let attach = |update| direction.outbox.attach(update);
+                updates = journal.record(from, &judged, direction.framer.unjudged(), attach);
             }
         }
-        self.judge.update_holds(from, &mut judged);
+        self.driver.update_holds(from, &mut judged);
         if let Some(reply) = judged.delivery.reply
-            && let Some(back) = self.lanes.get_mut(from.opposite())
+            && let Some(back) = self.directions.get_mut(from.opposite())
         {
-            back.outbox.interject(reply, debts);
+            back.outbox.interject(reply, updates);
         }
     }
 
@@ -116,30 +118,30 @@ impl Relay {
             self.asking.push_back(from);
             self.report(Report::Ask {
                 session: self.session,
-                uid: self.judge.entry.process.uid,
+                uid: self.driver.info.process.uid,
                 question,
             });
         }
-        if let Some(lane) = self.lanes.get_mut(from) {
-            lane.parked = Some(inspection);
+        if let Some(direction) = self.directions.get_mut(from) {
+            direction.parked = Some(inspection);
         }
     }
 
     /// Whether a wait is over, and its lane is free to judge the message.
     pub(super) fn has_hold_to_resume(&self) -> bool {
         let is_free = |from| {
-            self.lanes
+            self.directions
                 .get(from)
-                .is_some_and(|lane| lane.parked.is_none())
+                .is_some_and(|direction| direction.parked.is_none())
         };
-        self.judge
+        self.driver
             .holds
             .any(|hold| hold.is_ruled() && is_free(hold.from))
     }
 
     /// A side that is not reading needs no more notices.
     pub(super) fn send_progress(&mut self, to: Side, line: Cleared) {
-        if let Some(back) = self.lanes.get_mut(to.opposite())
+        if let Some(back) = self.directions.get_mut(to.opposite())
             && back.outbox.interjected_bytes() < MAX_UNREAD_REFUSAL_BYTES
         {
             back.outbox.interject(line, Vec::new());

@@ -8,8 +8,8 @@ use std::{
 use guard_engine::Side;
 use tokio::time::Sleep;
 
-use super::{Command, Journal, Lane, Relay};
-use crate::session::Due;
+use super::{Command, Direction, Journal, Relay};
+use crate::session::HoldEvent;
 
 /// Refusals that a sender may leave unread before its further messages have to wait.
 pub(super) const MAX_UNREAD_REFUSAL_BYTES: usize = 1024 * 1024;
@@ -23,29 +23,33 @@ pub(super) enum Wake {
     Stalled(Side),
     Command(Command),
     OpeningStalled,
-    Hold(Due),
+    Hold(HoldEvent),
 }
 
 impl Relay {
-    pub(super) fn poll_wake(&mut self, context: &mut Context<'_>, favoured: Side) -> Poll<Wake> {
+    pub(super) fn poll_wake(
+        &mut self,
+        context: &mut Context<'_>,
+        polled_first: Side,
+    ) -> Poll<Wake> {
         if let Poll::Ready(Some(command)) = self.commands.poll_recv(context) {
             return Poll::Ready(Wake::Command(command));
         }
-        if let Poll::Ready(due) = self.judge.holds.poll_any(context) {
+        if let Poll::Ready(due) = self.driver.holds.poll_any(context) {
             return Poll::Ready(Wake::Hold(due));
         }
-        for from in [favoured, favoured.opposite()] {
+        for from in [polled_first, polled_first.opposite()] {
             let wanted = self.wants_input(from);
-            let Some(lane) = self.lanes.get_mut(from) else {
+            let Some(direction) = self.directions.get_mut(from) else {
                 continue;
             };
-            if lane.tab.poll_stalled(context).is_ready() {
+            if direction.budget.poll_stalled(context).is_ready() {
                 return Poll::Ready(Wake::Stalled(from));
             }
-            match lane.poll_room(context) {
+            match direction.poll_room(context) {
                 Poll::Ready(Ok(())) => return Poll::Ready(Wake::Room),
                 Poll::Ready(Err(_)) => return Poll::Ready(Wake::Broken(from)),
-                Poll::Pending if wanted && lane.poll_input(context) => {
+                Poll::Pending if wanted && direction.poll_input(context) => {
                     return Poll::Ready(Wake::Input(from));
                 }
                 Poll::Pending => {}
@@ -77,11 +81,14 @@ impl Relay {
 
     pub(super) fn wants_input(&self, from: Side) -> bool {
         let unread = self
-            .lanes
+            .directions
             .get(from.opposite())
             .map_or(0, |back| back.outbox.interjected_bytes());
-        let may_add = |lane: &Lane| unread < FEW_UNREAD_REFUSAL_BYTES || !lane.tab.is_tight();
-        (self.lanes.get(from)).is_some_and(|lane| lane.can_read() && may_add(lane))
+        let may_add = |direction: &Direction| {
+            unread < FEW_UNREAD_REFUSAL_BYTES || !direction.budget.is_tight()
+        };
+        (self.directions.get(from))
+            .is_some_and(|direction| direction.can_read() && may_add(direction))
             && unread < MAX_UNREAD_REFUSAL_BYTES
             && !(self.quiesced && from == Side::Client)
     }

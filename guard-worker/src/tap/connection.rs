@@ -9,7 +9,7 @@ pub struct Connection {
     watcher: Watcher,
     /// Where the next bytes read and written should start.
     offsets: [u64; 2],
-    is_adrift: bool,
+    is_out_of_sync: bool,
 }
 
 impl Connection {
@@ -17,7 +17,7 @@ impl Connection {
         Self {
             watcher,
             offsets: [0; 2],
-            is_adrift: false,
+            is_out_of_sync: false,
         }
     }
 
@@ -31,14 +31,18 @@ impl Connection {
         *expected = offset + bytes.len() as u64;
         if lost > 0 {
             self.watcher.restart(lost).await;
-            self.is_adrift = true;
+            self.is_out_of_sync = true;
         }
-        if from == Side::Client && bytes.first_chunk().is_some_and(|it| starts_request(*it)) {
-            self.is_adrift = false;
+        if from == Side::Client
+            && bytes
+                .first_chunk()
+                .is_some_and(|start| starts_request(*start))
+        {
+            self.is_out_of_sync = false;
         }
-        if !self.is_adrift && self.watcher.feed(from, bytes).await.is_err() {
+        if !self.is_out_of_sync && self.watcher.feed(from, bytes).await.is_err() {
             self.watcher.restart(0).await;
-            self.is_adrift = true;
+            self.is_out_of_sync = true;
         }
         self.watcher.note_offsets(self.offsets);
     }

@@ -29,17 +29,17 @@ use tokio::{
     time,
 };
 
-use crate::{http::Watcher, readiness::Readable, session::Judge};
+use crate::{http::Watcher, readiness::Readable, session::SessionDriver};
 
 /// How long a record waits for the supervisor to say whose it is.
-const ANNOUNCEMENT_PATIENCE: Duration = Duration::from_secs(5);
+const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same for a connection that has more records than can be kept aside.
-const OVERFLOW_PATIENCE: Duration = Duration::from_millis(250);
+const OVERFLOW_TIMEOUT: Duration = Duration::from_millis(250);
 /// Lets another CPU finish a record that stands ahead of a stream's last one.
-const LAST_RECORD_PATIENCE: Duration = Duration::from_millis(20);
+const LAST_RECORD_TIMEOUT: Duration = Duration::from_millis(20);
 /// On a busy host the ring may never be empty, and a stream must close all the same.
 /// This is far longer than a full ring takes to judge, so that its last records are not lost.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(120);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(120);
 const REMEMBERED_CLOSED_STREAMS: usize = 1024;
 const RECORDS_PER_TURN: usize = 16;
 
@@ -49,7 +49,7 @@ pub enum Command {
     /// With no pidfd, the process has already exited.
     Open {
         session: u64,
-        judge: Box<Judge>,
+        driver: Box<SessionDriver>,
         tapping: Tapping,
         pidfd: Option<OwnedFd>,
     },
@@ -83,13 +83,13 @@ struct Tap {
     closing: Vec<(u64, time::Instant)>,
     closed: VecDeque<u64>,
     commands: UnboundedReceiver<Command>,
-    commander: UnboundedSender<Command>,
+    command_sender: UnboundedSender<Command>,
     reports: UnboundedSender<Report>,
     record: Vec<u8>,
 }
 
 pub fn start(reports: UnboundedSender<Report>) -> UnboundedSender<Command> {
-    let (commander, commands) = mpsc::unbounded_channel();
+    let (command_sender, commands) = mpsc::unbounded_channel();
     let tap = Tap {
         rings: VecDeque::new(),
         retired_rings: 0,
@@ -99,23 +99,23 @@ pub fn start(reports: UnboundedSender<Report>) -> UnboundedSender<Command> {
         closing: Vec::new(),
         closed: VecDeque::new(),
         commands,
-        commander: commander.clone(),
+        command_sender: command_sender.clone(),
         reports,
         record: Vec::new(),
     };
     spawn_local(tap.run());
-    commander
+    command_sender
 }
 
 impl Tap {
     async fn run(mut self) {
         loop {
             while let Ok(command) = self.commands.try_recv() {
-                self.obey(command).await;
+                self.handle(command).await;
             }
             let asked_before = self.closing.len();
             let is_empty = self.read_some().await;
-            let is_overdue = |(_, asked): &&(u64, time::Instant)| asked.elapsed() > CLOSE_PATIENCE;
+            let is_overdue = |(_, asked): &&(u64, time::Instant)| asked.elapsed() > CLOSE_TIMEOUT;
             let closing = if is_empty {
                 asked_before
             } else {
@@ -129,7 +129,7 @@ impl Tap {
                 continue;
             }
             tokio::select! {
-                Some(command) = self.commands.recv() => self.obey(command).await,
+                Some(command) = self.commands.recv() => self.handle(command).await,
                 () = wait_for_records(&self.rings) => {}
             }
         }
@@ -161,17 +161,17 @@ impl Tap {
 
     async fn deliver(&mut self, header: TapHeader) {
         let session = header.stream;
-        let mut deadline = time::Instant::now() + ANNOUNCEMENT_PATIENCE;
+        let mut deadline = time::Instant::now() + ANNOUNCEMENT_TIMEOUT;
         let mut is_overflow = false;
         while !self.is_open(session) && !self.closed.contains(&session) {
             if !is_overflow && self.early.expects(session) {
                 if self.early.keep(header, &self.record) {
                     return;
                 }
-                (deadline, is_overflow) = (time::Instant::now() + OVERFLOW_PATIENCE, true);
+                (deadline, is_overflow) = (time::Instant::now() + OVERFLOW_TIMEOUT, true);
             }
             match time::timeout_at(deadline, self.commands.recv()).await {
-                Ok(Some(command)) => self.obey(command).await,
+                Ok(Some(command)) => self.handle(command).await,
                 _ if is_overflow => return,
                 _ => self.remember_closed(session),
             }
@@ -189,7 +189,7 @@ impl Tap {
         self.streams.contains_key(&session) || self.connections.contains_key(&session)
     }
 
-    async fn obey(&mut self, command: Command) {
+    async fn handle(&mut self, command: Command) {
         match command {
             Command::Ring(descriptor) => match open_ring(descriptor) {
                 Ok(ring) => self.rings.push_back(ring),
@@ -198,20 +198,20 @@ impl Tap {
             Command::RetireRing => self.retired_rings = self.rings.len().saturating_sub(1),
             Command::Open {
                 session,
-                judge,
+                driver,
                 tapping,
                 pidfd,
             } => {
-                let commander = self.commander.clone();
+                let command_sender = self.command_sender.clone();
                 let exit_watch = spawn_local(async move {
                     if let Some(Ok(pidfd)) = pidfd.map(Readable::new) {
                         let _ = pidfd.wait().await;
                     }
-                    time::sleep(LAST_RECORD_PATIENCE).await;
-                    let _ = commander.send(Command::Close { session });
+                    time::sleep(LAST_RECORD_TIMEOUT).await;
+                    let _ = command_sender.send(Command::Close { session });
                 });
                 let reports = self.reports.clone();
-                let stream = Stream::open(session, *judge, tapping, exit_watch, reports).await;
+                let stream = Stream::open(session, *driver, tapping, exit_watch, reports).await;
                 self.streams.insert(session, stream);
             }
             Command::Watch { session, watcher } => {

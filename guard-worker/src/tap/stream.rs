@@ -6,8 +6,8 @@ use guard_host::messages::{Presumption, Report, Tapping};
 use tokio::{sync::mpsc::UnboundedSender, task::JoinHandle};
 
 use crate::{
-    quota::{Draw, Pool},
-    session::{Expect, Inspection, Judge, Piece, Sieve},
+    quota::{Pool, Reservation},
+    session::{Expect, Inspection, Piece, SessionDriver, SniffingFramer},
 };
 
 /// Requests that a process may read without answering before it is taken for a filter.
@@ -17,12 +17,12 @@ const MAX_UNANSWERED_FRAMES: usize = 256;
 const OWN_BYTES: usize = 32 * 1024;
 
 struct Direction {
-    sieve: Sieve,
+    framer: SniffingFramer,
     next_offset: u64,
 }
 
 #[derive(PartialEq)]
-enum Standing {
+enum StreamState {
     /// No MCP request has been read yet.
     Unknown,
     /// It reads requests, but so does `grep`. They are kept until it answers one.
@@ -33,15 +33,15 @@ enum Standing {
 
 pub struct Stream {
     session: u64,
-    judge: Judge,
+    driver: SessionDriver,
     from_client: Direction,
     from_server: Direction,
-    standing: Standing,
+    state: StreamState,
     presumed: bool,
     needs_reply: bool,
     unanswered: Vec<Frame>,
     requests: RequestIds,
-    memory: Draw,
+    memory: Reservation,
     exit_watch: JoinHandle<()>,
     reports: UnboundedSender<Report>,
 }
@@ -49,26 +49,26 @@ pub struct Stream {
 impl Stream {
     pub async fn open(
         session: u64,
-        mut judge: Judge,
+        mut driver: SessionDriver,
         tapping: Tapping,
         exit_watch: JoinHandle<()>,
         reports: UnboundedSender<Report>,
     ) -> Self {
-        judge.set_observing(true);
+        driver.set_observing(true);
         if tapping.presumption > Presumption::None {
-            judge.list();
+            driver.list();
         }
         let direction = |expect| Direction {
-            sieve: Sieve::expecting(expect),
+            framer: SniffingFramer::expecting(expect),
             next_offset: 0,
         };
         let mut stream = Self {
             session,
-            memory: judge.user.draw(Pool::Tap),
-            judge,
+            memory: driver.user.reserve(Pool::Tap),
+            driver,
             from_client: direction(Expect::first_request(tapping.presumption)),
             from_server: direction(Expect::Message),
-            standing: Standing::Unknown,
+            state: StreamState::Unknown,
             presumed: tapping.presumption == Presumption::Known,
             needs_reply: tapping.needs_reply,
             unanswered: Vec::new(),
@@ -76,13 +76,13 @@ impl Stream {
             exit_watch,
             reports,
         };
-        stream.from_client.sieve.push(&tapping.from_client);
-        stream.sift(Side::Client).await;
+        stream.from_client.framer.push(&tapping.from_client);
+        stream.judge_frames(Side::Client).await;
         stream
     }
 
     pub async fn feed(&mut self, flow: Flow, offset: u64, bytes: &[u8]) {
-        if self.standing == Standing::Dismissed {
+        if self.state == StreamState::Dismissed {
             return;
         }
         let from = if flow == Flow::READ {
@@ -90,7 +90,7 @@ impl Stream {
         } else {
             Side::Server
         };
-        let unknown = from == Side::Client && self.standing == Standing::Unknown;
+        let unknown = from == Side::Client && self.state == StreamState::Unknown;
         let direction = self.direction(from);
         let lost = offset.saturating_sub(direction.next_offset);
         if offset != direction.next_offset {
@@ -100,21 +100,21 @@ impl Stream {
             } else {
                 Expect::MessageOrSecondLine
             };
-            direction.sieve = Sieve::expecting(expect);
+            direction.framer = SniffingFramer::expecting(expect);
         }
         direction.next_offset = offset + bytes.len() as u64;
-        direction.sieve.push(bytes);
-        self.judge.entry.lost_bytes.update(|total| total + lost);
-        if lost > 0 && self.standing == Standing::Server {
-            self.judge.note_gap(&format!("the tap lost {lost} bytes"));
+        direction.framer.push(bytes);
+        self.driver.info.lost_bytes.update(|total| total + lost);
+        if lost > 0 && self.state == StreamState::Server {
+            self.driver.note_gap(&format!("the tap lost {lost} bytes"));
         }
-        self.sift(from).await;
+        self.judge_frames(from).await;
         self.keep_within_share(from);
     }
 
     fn held_bytes(&self) -> usize {
         let unanswered: usize = self.unanswered.iter().map(Frame::len).sum();
-        unanswered + self.from_client.sieve.unjudged() + self.from_server.sieve.unjudged()
+        unanswered + self.from_client.framer.unjudged() + self.from_server.framer.unjudged()
     }
 
     /// Nothing can be made to wait here, so the line that does not fit is lost.
@@ -125,16 +125,16 @@ impl Stream {
         {
             return;
         }
-        if self.standing == Standing::Server {
-            let fresh = Sieve::expecting(Expect::MessageOrSecondLine);
-            let lost = std::mem::replace(&mut self.direction(from).sieve, fresh).unjudged();
-            (self.judge.entry.lost_bytes).update(|total| total + lost as u64);
+        if self.state == StreamState::Server {
+            let fresh = SniffingFramer::expecting(Expect::MessageOrSecondLine);
+            let lost = std::mem::replace(&mut self.direction(from).framer, fresh).unjudged();
+            (self.driver.info.lost_bytes).update(|total| total + lost as u64);
             let words = format!("the tap dropped {lost} bytes, beyond its user's share");
-            self.judge.note_gap(&words);
+            self.driver.note_gap(&words);
         } else {
             let words =
                 "a process is no longer observed: its first lines were beyond its user's share";
-            self.judge.note_gap(words);
+            self.driver.note_gap(words);
             self.dismiss();
         }
         self.memory
@@ -144,8 +144,8 @@ impl Stream {
     pub async fn finish(mut self) {
         self.exit_watch.abort();
         for from in [Side::Client, Side::Server] {
-            self.direction(from).sieve.end();
-            self.sift(from).await;
+            self.direction(from).framer.end();
+            self.judge_frames(from).await;
         }
         let _ = self.reports.send(Report::Ended {
             session: self.session,
@@ -159,26 +159,30 @@ impl Stream {
         }
     }
 
-    async fn sift(&mut self, from: Side) {
-        while let Some(piece) = self.direction(from).sieve.next_piece() {
+    async fn judge_frames(&mut self, from: Side) {
+        while let Some(piece) = self.direction(from).framer.next_piece() {
             if let Piece::Frame { frame, .. } = piece {
                 self.take(from, frame).await;
             }
         }
-        if self.standing == Standing::Unknown
+        if self.state == StreamState::Unknown
             && !self.presumed
-            && self.from_client.sieve.is_hopeless()
+            && self.from_client.framer.seems_foreign()
         {
             self.dismiss();
         }
     }
 
     async fn take(&mut self, from: Side, frame: Frame) {
-        match (&self.standing, from) {
-            (Standing::Unknown, Side::Client) if !self.needs_reply => self.accept_as_server().await,
-            (Standing::Unknown | Standing::Unproven, Side::Client) => return self.keep(frame),
-            (Standing::Unknown, Side::Server) if self.presumed => {}
-            (Standing::Unproven, Side::Server)
+        match (&self.state, from) {
+            (StreamState::Unknown, Side::Client) if !self.needs_reply => {
+                self.accept_as_server().await
+            }
+            (StreamState::Unknown | StreamState::Unproven, Side::Client) => {
+                return self.keep(frame);
+            }
+            (StreamState::Unknown, Side::Server) if self.presumed => {}
+            (StreamState::Unproven, Side::Server)
                 if self
                     .unanswered
                     .iter()
@@ -186,14 +190,14 @@ impl Stream {
             {
                 return self.dismiss();
             }
-            (Standing::Unproven, Side::Server)
+            (StreamState::Unproven, Side::Server)
                 if (frame.bytes()).is_some_and(|line| self.requests.is_answered_by(line)) =>
             {
                 let session = self.session;
                 let _ = self.reports.send(Report::Answered { session });
                 self.accept_as_server().await;
             }
-            (Standing::Server, _) => {}
+            (StreamState::Server, _) => {}
             _ => return,
         }
         self.observe(from, frame).await;
@@ -204,7 +208,7 @@ impl Stream {
         if (frame.bytes()).is_some_and(|line| self.requests.takes_reply(line)) {
             return self.dismiss();
         }
-        self.standing = Standing::Unproven;
+        self.state = StreamState::Unproven;
         self.unanswered.push(frame);
         let bytes: usize = self.unanswered.iter().map(Frame::len).sum();
         if self.unanswered.len() > MAX_UNANSWERED_FRAMES || bytes > MAX_FRAME_BYTES {
@@ -213,9 +217,9 @@ impl Stream {
     }
 
     async fn accept_as_server(&mut self) {
-        self.standing = Standing::Server;
-        self.judge.list();
-        self.from_server.sieve.expect(Expect::MessageOrSecondLine);
+        self.state = StreamState::Server;
+        self.driver.list();
+        self.from_server.framer.expect(Expect::MessageOrSecondLine);
         let _ = self.reports.send(Report::Recognised {
             session: self.session,
         });
@@ -225,9 +229,9 @@ impl Stream {
     }
 
     fn dismiss(&mut self) {
-        self.standing = Standing::Dismissed;
+        self.state = StreamState::Dismissed;
         self.unanswered = Vec::new();
-        (self.from_client.sieve, self.from_server.sieve) = Default::default();
+        (self.from_client.framer, self.from_server.framer) = Default::default();
         let _ = self.reports.send(Report::NotMcp {
             session: self.session,
         });
@@ -238,10 +242,10 @@ impl Stream {
             log::trace!(target: "tap", "{from:?} frame: {} bytes, CRC-32 {}", bytes.len(), crc32fast::hash(bytes));
         }
         let inspection = Inspection::of_message(frame);
-        if let Err(error) = self.judge.judge(from, inspection, &mut || ()).await {
+        if let Err(error) = self.driver.judge(from, inspection, &mut || ()).await {
             log::error!(
                 "no longer observing process {}: {error}",
-                self.judge.entry.process.pid
+                self.driver.info.process.pid
             );
             self.dismiss();
         }

@@ -17,7 +17,7 @@ use std::{
 
 use check::{Check, Status};
 use guard_host::{policy_file::Loaded, state::pins_in_memory};
-use guard_worker::session::Shared;
+use guard_worker::session::SharedState;
 use serde_json::json;
 
 use crate::cli::Doctor;
@@ -60,8 +60,8 @@ fn is_root() -> bool {
 }
 
 /// The state of a session that keeps no receipts, and its pins only in memory.
-fn forgetful(policy: Loaded) -> anyhow::Result<Rc<Shared>> {
-    Shared::new(
+fn forgetful(policy: Loaded) -> anyhow::Result<Rc<SharedState>> {
+    SharedState::new(
         policy,
         pins_in_memory()?,
         guard_host::state::tag_key::random()?,

@@ -25,7 +25,7 @@ use guard_supervisor::{
 };
 use guard_worker::{
     runtime,
-    session::{Entry, Judge},
+    session::{SessionDriver, SessionInfo},
     stdio::{Ends, Relay},
 };
 use nix::{
@@ -133,14 +133,14 @@ async fn converse(
         "the process did not run on with its new pipes"
     );
 
-    let entry = Entry::declared(Identity::bare(pid, 0, SERVER), SERVER);
-    let judge = Judge::new(super::forgetful(policy)?, entry);
+    let entry = SessionInfo::declared(Identity::bare(pid, 0, SERVER), SERVER);
+    let driver = SessionDriver::new(super::forgetful(policy)?, entry);
     let ends = Ends {
         from_client: Some([input.original, input.far]),
         from_server: Some([output.far, output.original]),
     };
     let (reporter, _reports) = mpsc::unbounded_channel();
-    let (relay, _commander) = Relay::declared(ends, judge, reporter)?;
+    let (relay, _commander) = Relay::declared(ends, driver, reporter)?;
     spawn_local(relay.run());
     let (mut requests, mut reply) = (Sender::from_owned_fd(requests)?, String::new());
     requests.write_all(DENIED_CALL).await?;

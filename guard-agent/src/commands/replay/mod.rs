@@ -16,7 +16,7 @@ use guard_host::{
     receipts::Writer,
     state::{PinLog, StateDir, tag_key},
 };
-use guard_worker::receipt_queue::Local;
+use guard_worker::receipt_queue::LocalWriter;
 use player::{Outcome, Player};
 use record::Record;
 use serde_json::json;
@@ -49,7 +49,8 @@ pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
     };
     let state = options.state.state_dir.as_deref().map(|path| {
         let state = StateDir::of_agent(Some(path));
-        let (local, queue) = Local::start(Writer::open(&state, policy.audit().clone(), false)?)?;
+        let (local, queue) =
+            LocalWriter::start(Writer::open(&state, policy.audit().clone(), false)?)?;
         anyhow::Ok((local, (PinLog::new(state.open_pins()?), queue)))
     });
     let (local, state) = state.transpose()?.unzip();
@@ -58,7 +59,7 @@ pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
         BufReader::new(input),
         options.json,
     );
-    local.map(Local::finish).transpose()?;
+    local.map(LocalWriter::finish).transpose()?;
     played
 }
 

@@ -8,7 +8,7 @@ use guard_engine::{
     sanitised,
 };
 use guard_host::{clock::unix_ms, policy_file::PolicySource, receipts, state::PinLog};
-use guard_worker::{receipt_queue::Queue, session::new_session_id};
+use guard_worker::{receipt_queue::ReceiptQueue, session::new_session_id};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -31,7 +31,7 @@ pub struct Player {
     policy: Arc<Policy>,
     policy_subject: Subject,
     ledger: Ledger,
-    state: Option<(PinLog, Queue)>,
+    state: Option<(PinLog, ReceiptQueue)>,
     sessions: HashMap<(String, String), (Session, Arc<Subject>)>,
     started_ms: u64,
     at_ms: u64,
@@ -42,7 +42,7 @@ impl Player {
         source: &PolicySource,
         policy: Arc<Policy>,
         tag_key: TagKey,
-        state: Option<(PinLog, Queue)>,
+        state: Option<(PinLog, ReceiptQueue)>,
     ) -> Self {
         let mode = Some(policy.mode().as_str().into());
         let policy_subject = Subject {

@@ -16,21 +16,21 @@ use hyper::{
 };
 use tokio::task::spawn_local;
 
-use super::{Link, cannot_carry, response};
+use super::{RelayedConnection, cannot_carry, response};
 use crate::{
     http::{
-        Outflow, Outlet,
-        server::{Talk, accepts_events},
+        BodySender, OutgoingBody,
+        server::{HttpSession, accepts_events},
     },
-    session::{Passage, Wait},
+    session::{Dispatch, PendingRuling},
 };
 
 /// A request whose body has been judged.
 #[derive(Clone)]
 pub struct Exchange {
-    pub link: Rc<Link>,
+    pub connection: Rc<RelayedConnection>,
     pub head: Rc<Parts>,
-    pub talk: Rc<Talk>,
+    pub session: Rc<HttpSession>,
     /// The caller's message before any edit.
     pub message: Bytes,
 }
@@ -38,58 +38,58 @@ pub struct Exchange {
 /// Requests that the engine forgets once their exchange is over, unless a reply may yet come.
 pub struct Opened {
     pub requests: Vec<Pending>,
-    talk: Rc<Talk>,
+    session: Rc<HttpSession>,
     /// The server has taken them. A client may send the others again, as after a 401 or a 307.
     pub were_taken: bool,
 }
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        if !(self.were_taken && self.talk.outlives_requests()) {
-            (self.requests.drain(..)).for_each(|pending| self.talk.conversation.forget(pending));
+        if !(self.were_taken && self.session.outlives_requests()) {
+            (self.requests.drain(..)).for_each(|pending| self.session.driver.forget(pending));
         }
     }
 }
 
 impl Exchange {
     /// `sent` is the body as it came, which may be compressed.
-    pub async fn judge(self, sent: Bytes) -> Response<Outflow> {
+    pub async fn judge(self, sent: Bytes) -> Response<OutgoingBody> {
         let frame = Frame::Line(self.message.clone());
-        let mut passage = match self.talk.conversation.pass(Side::Client, frame).await {
-            Ok(passage) => passage,
+        let mut dispatch = match self.session.driver.pass(Side::Client, frame).await {
+            Ok(dispatch) => dispatch,
             Err(lost) => return cannot_carry(StatusCode::INTERNAL_SERVER_ERROR, lost),
         };
         let stream = self
-            .talk
+            .session
             .endpoint
             .borrow()
             .as_ref()
-            .and_then(|(_, it)| it.clone());
+            .and_then(|(_, sender)| sender.clone());
         // With no notices to send, a wait needs no stream, and the server's own answer gets through.
         let needs_stream =
-            |wait: &Wait| wait.reports_progress() && accepts_events(&self.head.headers);
+            |wait: &PendingRuling| wait.reports_progress() && accepts_events(&self.head.headers);
         while let (None, None, None, [_]) = (
             &stream,
-            &passage.delivery.onward,
-            &passage.delivery.reply,
-            &*passage.held,
-        ) && let Some(wait) = passage.held.pop_if(|wait| !needs_stream(wait))
+            &dispatch.delivery.onward,
+            &dispatch.delivery.reply,
+            &*dispatch.held,
+        ) && let Some(wait) = dispatch.held.pop_if(|wait| !needs_stream(wait))
         {
-            passage = match wait.ruling(async |_| {}).await {
+            dispatch = match wait.ruling(async |_| {}).await {
                 Ok(Some(ruled)) => ruled,
-                Ok(None) => return Outflow::accepted(),
+                Ok(None) => return OutgoingBody::accepted(),
                 Err(lost) => return cannot_carry(StatusCode::INTERNAL_SERVER_ERROR, lost),
             };
         }
-        let is_simple = passage.held.is_empty();
+        let is_simple = dispatch.held.is_empty();
         let Delivery {
             onward,
             is_original,
             reply,
-        } = passage.delivery.clone();
+        } = dispatch.delivery.clone();
         match (onward, reply, stream) {
             (Some(line), None, _) if is_simple => {
-                let opened = self.opened(passage.opened);
+                let opened = self.opened(dispatch.opened);
                 let request = if is_original {
                     self.request(Cleared::unjudged(sent, Unjudged::SameMessage), false)
                 } else {
@@ -100,24 +100,24 @@ impl Exchange {
             (None, None, _) if is_simple => {
                 let words =
                     "guard-agent did not pass this on: it is malformed, or the policy refuses it";
-                Outflow::error(StatusCode::BAD_REQUEST, PARSE_ERROR, words)
+                OutgoingBody::error(StatusCode::BAD_REQUEST, PARSE_ERROR, words)
             }
             (_, _, Some(stream)) => {
-                spawn_local(self.stream(passage, stream));
-                Outflow::accepted()
+                spawn_local(self.stream(dispatch, stream));
+                OutgoingBody::accepted()
             }
             (None, Some(refusal), None) if is_simple => {
                 match answer_to_removed_method(&self.head.headers, &self.message) {
-                    Some(answer) => Outflow::json(
+                    Some(answer) => OutgoingBody::json(
                         StatusCode::NOT_FOUND,
                         Cleared::unjudged(answer, Unjudged::OwnMessage),
                     ),
-                    None => Outflow::json(self.refusal_status(), refusal),
+                    None => OutgoingBody::json(self.refusal_status(), refusal),
                 }
             }
             _ => {
-                let (outlet, response) = Outflow::event_stream();
-                spawn_local(self.stream(passage, outlet));
+                let (sender, response) = OutgoingBody::event_stream();
+                spawn_local(self.stream(dispatch, sender));
                 response
             }
         }
@@ -144,13 +144,13 @@ impl Exchange {
     fn opened(&self, requests: Vec<Pending>) -> Opened {
         Opened {
             requests,
-            talk: Rc::clone(&self.talk),
+            session: Rc::clone(&self.session),
             were_taken: false,
         }
     }
 
     /// The caller's request with this body.
-    pub fn request(&self, body: Cleared, is_edited: bool) -> Request<Outflow> {
+    pub fn request(&self, body: Cleared, is_edited: bool) -> Request<OutgoingBody> {
         let mut head = (*self.head).clone();
         let headers = &mut head.headers;
         headers.remove(TRANSFER_ENCODING);
@@ -161,35 +161,36 @@ impl Exchange {
             headers.remove(header::CONTENT_ENCODING);
             mirror_edits(headers, &self.message, &body);
         }
-        Request::from_parts(head, Outflow::whole(body))
+        Request::from_parts(head, OutgoingBody::whole(body))
     }
 
     /// Sends the caller, as events, whatever comes of a frame that has several fates or must wait.
-    async fn stream(self, passage: Passage, outlet: Outlet) {
-        for wait in passage.held {
-            spawn_local(self.clone().stream_wait(wait, outlet.clone()));
+    async fn stream(self, dispatch: Dispatch, sender: BodySender) {
+        for wait in dispatch.held {
+            spawn_local(self.clone().stream_wait(wait, sender.clone()));
         }
-        if let Some(refusal) = passage.delivery.reply {
-            let _ = outlet.send(Ok(refusal.to_event())).await;
+        if let Some(refusal) = dispatch.delivery.reply {
+            let _ = sender.send(Ok(refusal.to_event())).await;
         }
-        if let Some(line) = passage.delivery.onward {
-            let (request, opened) = (self.request(line, true), self.opened(passage.opened));
+        if let Some(line) = dispatch.delivery.onward {
+            let request = self.request(line, true);
+            let opened = self.opened(dispatch.opened);
             tokio::select! {
-                () = response::into_stream(self, request, opened, &outlet) => {}
-                () = outlet.closed() => {}
+                () = response::into_stream(self, request, opened, &sender) => {}
+                () = sender.closed() => {}
             }
         }
     }
 
-    async fn stream_wait(self, wait: Wait, outlet: Outlet) {
+    async fn stream_wait(self, wait: PendingRuling, sender: BodySender) {
         // A caller that is not reading needs no more notices.
-        let on_progress = async |line: Cleared| drop(outlet.try_send(Ok(line.to_event())));
+        let on_progress = async |line: Cleared| drop(sender.try_send(Ok(line.to_event())));
         let ruling = tokio::select! {
             ruling = wait.ruling(on_progress) => ruling,
-            () = outlet.closed() => return,
+            () = sender.closed() => return,
         };
-        if let Ok(Some(passage)) = ruling {
-            Box::pin(self.stream(passage, outlet)).await;
+        if let Ok(Some(dispatch)) = ruling {
+            Box::pin(self.stream(dispatch, sender)).await;
         }
     }
 }

@@ -17,30 +17,30 @@ use hyper::{
     Request, Response, StatusCode, body::Incoming, server::conn::http1, service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-pub use shutdown::{Departure, Notice};
-use sniffing::Opening;
+pub use shutdown::{Shutdown, ShutdownWatch};
+use sniffing::FirstBytes;
 use tokio::{net::TcpStream, sync::Semaphore};
 pub use upstream::Connector;
 use upstream::Upstream;
 
-use super::{Allowance, Outflow, Site};
+use super::{BodyQuota, HttpServerState, OutgoingBody};
 
 /// For a request's head to arrive, which is also how long a connection may idle.
-const HEAD_PATIENCE: Duration = Duration::from_secs(120);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 /// Between two pieces of a body that is being inspected.
-const BODY_PATIENCE: Duration = Duration::from_secs(120);
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_OWN_POSTS: usize = 32;
 const MAX_HEADERS: usize = 256;
 
 /// What the requests of one connection share.
-struct Link {
-    site: Rc<Site>,
-    who: Rc<Identity>,
-    allowance: Allowance,
+struct RelayedConnection {
+    state: Rc<HttpServerState>,
+    identity: Rc<Identity>,
+    quota: BodyQuota,
     upstream: Upstream,
     /// For the guard's own posts to the server.
     answers: Arc<Semaphore>,
-    notice: Notice,
+    shutdown: ShutdownWatch,
 }
 
 /// Serves a connection until it ends, or until `retire` has fired and its request is answered.
@@ -49,15 +49,15 @@ struct Link {
 pub async fn carry(
     client: TcpStream,
     connect: Connector,
-    site: Rc<Site>,
-    who: Identity,
-    allowance: Allowance,
-    notice: Notice,
+    state: Rc<HttpServerState>,
+    identity: Identity,
+    quota: BodyQuota,
+    shutdown: ShutdownWatch,
     retire: impl Future<Output = ()>,
 ) {
     let Ok(mut server) = connect().await else {
-        if notice.is_leaving() {
-            return notice.turn_back(client).await;
+        if shutdown.has_begun() {
+            return shutdown.redirect_connection(client).await;
         }
         // The nearest thing to the refusal that the caller would have met.
         let _ = rustix::net::sockopt::set_socket_linger(&client, Some(Duration::ZERO));
@@ -65,67 +65,71 @@ pub async fn carry(
     };
     let _ = (client.set_nodelay(true), server.set_nodelay(true));
     let mut client = client;
-    let opening = tokio::select! {
+    let first_bytes = tokio::select! {
         biased;
-        opening = sniffing::await_first_bytes(&client, &server) => opening,
-        () = notice.lingered() => Opening::Silent,
+        first_bytes = sniffing::await_first_bytes(&client, &server) => first_bytes,
+        () = shutdown.lingered() => FirstBytes::Silent,
     };
-    match opening {
-        Opening::Silent => return,
-        Opening::Http => {}
+    match first_bytes {
+        FirstBytes::Silent => return,
+        FirstBytes::Http => {}
         // A port that speaks MCP gets nothing that its server might read as HTTP after all.
-        Opening::Other | Opening::Http2 if site.has_served_mcp() => {}
-        opening => {
-            sniffing::note_unread(&site, &who, opening);
+        FirstBytes::Other | FirstBytes::Http2 if state.has_served_mcp() => {}
+        first_bytes => {
+            sniffing::note_unread(&state, &identity, first_bytes);
             let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
             return;
         }
     }
-    let link = Rc::new(Link {
-        site,
-        who: Rc::new(who),
-        allowance,
+    let connection = Rc::new(RelayedConnection {
+        state,
+        identity: Rc::new(identity),
+        quota,
         upstream: Upstream::new(connect, server).await,
         answers: Arc::new(Semaphore::new(MAX_OWN_POSTS)),
-        notice,
+        shutdown,
     });
     let service = service_fn(|request| {
-        let link = Rc::clone(&link);
-        async move { Ok::<_, Infallible>(answer(link, request).await) }
+        let connection = Rc::clone(&connection);
+        async move { Ok::<_, Infallible>(answer(connection, request).await) }
     });
-    let connection = http1::Builder::new()
+    let serving = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_PATIENCE)
+        .header_read_timeout(HEAD_TIMEOUT)
         .max_headers(MAX_HEADERS)
         .preserve_header_case(true)
         .auto_date_header(false)
         .serve_connection(TokioIo::new(client), service)
         .with_upgrades();
-    tokio::pin!(connection);
+    tokio::pin!(serving);
     tokio::select! {
         // A request that has arrived is read before the connection is taken for idle.
         biased;
-        _ = &mut connection => return,
+        _ = &mut serving => return,
         () = retire => {}
-        () = link.notice.lingered() => {}
+        () = connection.shutdown.lingered() => {}
     }
-    connection.as_mut().graceful_shutdown();
-    let _ = connection.await;
+    serving.as_mut().graceful_shutdown();
+    let _ = serving.await;
 }
 
-async fn answer(link: Rc<Link>, request: Request<Incoming>) -> Response<Outflow> {
-    if link.notice.is_leaving() {
-        return link.notice.defer(request).await;
+async fn answer(
+    connection: Rc<RelayedConnection>,
+    request: Request<Incoming>,
+) -> Response<OutgoingBody> {
+    if connection.shutdown.has_begun() {
+        return connection.shutdown.redirect(request).await;
     }
-    let response = request::answer(Rc::clone(&link), request).await;
-    match link.notice.is_leaving() {
-        true => shutdown::closing(response),
-        false => response,
+    let response = request::answer(Rc::clone(&connection), request).await;
+    if connection.shutdown.has_begun() {
+        shutdown::closing(response)
+    } else {
+        response
     }
 }
 
 /// The relay's own answer, for what it could not carry.
-fn cannot_carry(status: StatusCode, why: impl std::fmt::Display) -> Response<Outflow> {
+fn cannot_carry(status: StatusCode, why: impl std::fmt::Display) -> Response<OutgoingBody> {
     let words = format!("guard-agent did not pass this on: {why}");
-    Outflow::error(status, UNINSPECTABLE, &words)
+    OutgoingBody::error(status, UNINSPECTABLE, &words)
 }

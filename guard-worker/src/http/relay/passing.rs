@@ -15,17 +15,21 @@ use hyper_util::rt::TokioIo;
 use tokio::task::spawn_local;
 
 use super::{
-    Link,
-    events::Filter,
+    RelayedConnection,
+    events::EventFilter,
     response::{filtered, server_gone},
     shutdown::try_again,
     sniffing::note_tunnel,
     upstream::Unanswered,
 };
-use crate::http::Outflow;
+use crate::http::OutgoingBody;
 
 /// The answer may still be one of MCP's streams.
-pub async fn pass(link: Rc<Link>, mut head: Parts, body: Outflow) -> Response<Outflow> {
+pub async fn pass(
+    connection: Rc<RelayedConnection>,
+    mut head: Parts,
+    body: OutgoingBody,
+) -> Response<OutgoingBody> {
     let upgrade = head.extensions.remove::<OnUpgrade>();
     let has_body = !body.is_end_stream();
     let mut request = Request::from_parts(head.clone(), body);
@@ -35,7 +39,7 @@ pub async fn pass(link: Rc<Link>, mut head: Parts, body: Outflow) -> Response<Ou
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
         headers.remove(UPGRADE);
     }
-    let mut response = match link.send(request).await {
+    let mut response = match connection.send(request).await {
         Ok(response) => response,
         Err(Unanswered::Unsent) => return try_again(&head.uri),
         Err(_) => return server_gone(),
@@ -47,27 +51,34 @@ pub async fn pass(link: Rc<Link>, mut head: Parts, body: Outflow) -> Response<Ou
     let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if let Some(upgrade) = upgrade.filter(|_| has_switched) {
         let protocol = response.headers().get(SEC_WEBSOCKET_PROTOCOL);
-        if link.site.claims(&head) || protocol.is_some_and(|it| it == "mcp") {
-            note_tunnel(&link.site, &link.who, "WebSocket");
+        if connection.state.head_is_mcp(&head) || protocol.is_some_and(|name| name == "mcp") {
+            note_tunnel(&connection.state, &connection.identity, "WebSocket");
         }
         spawn_local(tunnel(upgrade, hyper::upgrade::on(&mut response)));
     }
     let (answer, body) = response.into_parts();
-    (link.site).note_other_response(&link.who, &head, answer.status);
-    let is_readable = !is_encoded(&answer.headers) || link.site.claims(&head);
+    (connection.state).note_other_response(&connection.identity, &head, answer.status);
+    let is_readable = !is_encoded(&answer.headers) || connection.state.head_is_mcp(&head);
     // The official clients read the answer to their GET as events, whatever its type.
     let is_asked_for = answer.status == StatusCode::OK
         && head.method == Method::GET
-        && (head.headers.get(ACCEPT)).is_some_and(|it| it == "text/event-stream");
-    match is_readable && (is_event_stream(&answer.headers) || is_asked_for) {
-        true => filtered(Filter::new(link, Rc::new(head), None), answer, body, None),
-        false => Response::from_parts(answer, Outflow::passing(Bytes::new(), body)),
+        && (head.headers.get(ACCEPT)).is_some_and(|accept| accept == "text/event-stream");
+    if is_readable && (is_event_stream(&answer.headers) || is_asked_for) {
+        filtered(
+            EventFilter::new(connection, Rc::new(head), None),
+            answer,
+            body,
+            None,
+        )
+    } else {
+        Response::from_parts(answer, OutgoingBody::passing(Bytes::new(), body))
     }
 }
 
 async fn tunnel(client: OnUpgrade, server: OnUpgrade) {
     if let Ok((client, server)) = tokio::try_join!(client, server) {
-        let (mut client, mut server) = (TokioIo::new(client), TokioIo::new(server));
+        let mut client = TokioIo::new(client);
+        let mut server = TokioIo::new(server);
         let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
     }
 }

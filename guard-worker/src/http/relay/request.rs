@@ -19,13 +19,13 @@ use hyper::{
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
-    BODY_PATIENCE, Link, cannot_carry,
+    BODY_TIMEOUT, RelayedConnection, cannot_carry,
     exchange::Exchange,
     passing,
     shutdown::{closing, try_again},
 };
 use crate::http::{
-    Inflow, Outflow, ReadError,
+    BodyReader, OutgoingBody, ReadError,
     server::{accepts_events, carries_mcp},
 };
 
@@ -58,15 +58,18 @@ impl From<Unreadable> for Refusal {
     }
 }
 
-pub async fn answer(link: Rc<Link>, request: Request<Incoming>) -> Response<Outflow> {
-    let Refusal(status, why) = match route(Rc::clone(&link), request).await {
+pub async fn answer(
+    connection: Rc<RelayedConnection>,
+    request: Request<Incoming>,
+) -> Response<OutgoingBody> {
+    let Refusal(status, why) = match route(Rc::clone(&connection), request).await {
         Ok(response) => return response,
         Err(refusal) => refusal,
     };
-    let shared = &link.site.shared;
-    let server = link.who.name_under(&shared.policy()).name;
+    let shared = &connection.state.shared;
+    let server = connection.identity.name_under(&shared.policy()).name;
     shared.metrics.count_unreadable_request(&server);
-    let subject = shared.subject_of(&link.who, &server);
+    let subject = shared.subject_of(&connection.identity, &server);
     let receipt = note(Event::Message, subject)
         .under_rule("frame.http")
         .denied();
@@ -75,32 +78,38 @@ pub async fn answer(link: Rc<Link>, request: Request<Incoming>) -> Response<Outf
     closing(cannot_carry(status, why))
 }
 
-async fn route(link: Rc<Link>, request: Request<Incoming>) -> Result<Response<Outflow>, Refusal> {
+async fn route(
+    connection: Rc<RelayedConnection>,
+    request: Request<Incoming>,
+) -> Result<Response<OutgoingBody>, Refusal> {
     let (mut head, body) = request.into_parts();
     prepare(&mut head.headers)?;
-    let is_claimed = link.site.claims_body(&head);
-    let mut body = Inflow::new(body, &link.allowance, BODY_PATIENCE);
+    let expects_mcp = connection.state.expects_mcp_body(&head);
+    let mut body = BodyReader::new(body, &connection.quota, BODY_TIMEOUT);
     let reading = async {
-        match is_inspectable(&head, is_claimed, &mut body).await? {
-            true => body.read_all(MAX_FRAME_BYTES).await.map(Some),
-            false => Ok(None),
+        if is_inspectable(&head, expects_mcp, &mut body).await? {
+            body.read_all(MAX_FRAME_BYTES).await.map(Some)
+        } else {
+            Ok(None)
         }
     };
-    let sent = match link.notice.in_time(reading).await.transpose()? {
-        Some(None) => return Ok(passing::pass(link, head, body.pass()).await),
-        Some(Some(sent)) if !link.notice.is_leaving() => sent,
+    let sent = match connection.shutdown.in_time(reading).await.transpose()? {
+        Some(None) => return Ok(passing::pass(connection, head, body.pass()).await),
+        Some(Some(sent)) if !connection.shutdown.has_begun() => sent,
         _ => return Ok(try_again(&head.uri)),
     };
-    let Some(message) = find_message(&head.headers, is_claimed, &sent).await? else {
-        let body = Outflow::whole(Cleared::unjudged(sent, Unjudged::NotMcp));
-        return Ok(passing::pass(link, head, body).await);
+    let Some(message) = find_message(&head.headers, expects_mcp, &sent).await? else {
+        let body = OutgoingBody::whole(Cleared::unjudged(sent, Unjudged::NotMcp));
+        return Ok(passing::pass(connection, head, body).await);
     };
-    let mut inflated = link.allowance.share();
+    let mut inflated = connection.quota.reserve();
     inflated.resize(message.len().saturating_sub(sent.len()))?;
     let frame = Frame::Line(message.clone());
     let exchange = Exchange {
-        talk: link.site.talk_for(&link.who, &head, Some(&frame)),
-        link,
+        session: connection
+            .state
+            .session_for(&connection.identity, &head, Some(&frame)),
+        connection,
         head: Rc::new(head),
         message,
     };
@@ -125,7 +134,7 @@ fn prepare(headers: &mut HeaderMap) -> Result<(), Refusal> {
     }
     // The relay has told the caller to continue by the time it reads the body.
     headers.remove(header::EXPECT);
-    let is_http2 = |it: &HeaderValue| lower_case(it).contains("h2");
+    let is_http2 = |value: &HeaderValue| lower_case(value).contains("h2");
     if headers.get_all(header::UPGRADE).iter().any(is_http2) {
         headers.remove(header::UPGRADE);
     }
@@ -142,13 +151,13 @@ fn lower_case(value: &HeaderValue) -> String {
 /// Reads just enough of a body to tell whether it could be MCP.
 async fn is_inspectable(
     head: &Parts,
-    is_claimed: bool,
-    body: &mut Inflow,
+    expects_mcp: bool,
+    body: &mut BodyReader,
 ) -> Result<bool, ReadError> {
     loop {
         let verdict = match body.so_far() {
             ([], is_whole) => is_whole.then_some(false),
-            _ if is_claimed => Some(true),
+            _ if expects_mcp => Some(true),
             (start, is_whole) => may_be_json(&head.headers, start, is_whole),
         };
         match verdict {
@@ -161,16 +170,18 @@ async fn is_inspectable(
 /// The line to judge, unless the body is some other route's.
 async fn find_message(
     headers: &HeaderMap,
-    is_claimed: bool,
+    expects_mcp: bool,
     sent: &Bytes,
 ) -> Result<Option<Bytes>, Refusal> {
     if sent.len() <= INLINE_BYTES && !is_encoded(headers) {
-        return Ok(message_in(headers, is_claimed, sent)?);
+        return Ok(message_in(headers, expects_mcp, sent)?);
     }
-    let (headers, sent, turn) = (headers.clone(), sent.clone(), READERS.acquire().await);
+    let headers = headers.clone();
+    let sent = sent.clone();
+    let turn = READERS.acquire().await;
     let found = spawn_blocking(move || {
         let _turn = turn;
-        message_in(&headers, is_claimed, &sent)
+        message_in(&headers, expects_mcp, &sent)
     });
     let failed = |_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "it could not be read");
     Ok(found.await.map_err(failed)??)
@@ -178,26 +189,26 @@ async fn find_message(
 
 fn message_in(
     headers: &HeaderMap,
-    is_claimed: bool,
+    expects_mcp: bool,
     sent: &Bytes,
 ) -> Result<Option<Bytes>, Unreadable> {
     let frame = match decode(headers, sent) {
-        Err(Unreadable::Charset) if !is_claimed && is_harmless_text(headers, sent) => {
+        Err(Unreadable::Charset) if !expects_mcp && is_harmless_text(headers, sent) => {
             return Ok(None);
         }
         plain => frame_of(&plain?),
     };
-    let is_mcp = is_claimed || carries_mcp(headers, &frame);
+    let is_mcp = expects_mcp || carries_mcp(headers, &frame);
     Ok(frame.bytes().filter(|_| is_mcp).cloned())
 }
 
 /// These charsets spell ASCII as UTF-8 does, so a request in one could be seen.
 fn is_harmless_text(headers: &HeaderMap, body: &Bytes) -> bool {
-    let is_latin = |it: String| {
-        it.matches("charset").count() == 1
+    let is_latin = |content_type: String| {
+        content_type.matches("charset").count() == 1
             && ["charset=iso-8859-", "charset=windows-125"]
                 .iter()
-                .any(|name| it.replace('"', "").contains(name))
+                .any(|name| content_type.replace('"', "").contains(name))
     };
     let types = headers.get_all(header::CONTENT_TYPE).iter();
     types.map(lower_case).all(is_latin) && !is_encoded(headers) && !is_for_mcp(&frame_of(body))

@@ -19,20 +19,20 @@ use tokio::task::spawn_local;
 
 use super::{
     cannot_carry,
-    events::{Filter, send_back},
+    events::{EventFilter, send_back},
     exchange::{Exchange, Opened},
     shutdown::{CUT_SHORT, try_again},
     upstream::Unanswered,
 };
 use crate::{
-    http::{Inflow, Outflow, Outlet},
-    session::Passage,
+    http::{BodyReader, BodySender, OutgoingBody},
+    session::Dispatch,
 };
 
 const NO_ANSWER: &str = "the server did not answer, and may or may not have acted";
 
-pub fn server_gone() -> Response<Outflow> {
-    Outflow::error(
+pub fn server_gone() -> Response<OutgoingBody> {
+    OutgoingBody::error(
         StatusCode::BAD_GATEWAY,
         UNINSPECTABLE,
         &format!("guard-agent: {NO_ANSWER}"),
@@ -40,11 +40,11 @@ pub fn server_gone() -> Response<Outflow> {
 }
 
 pub fn filtered(
-    filter: Filter,
+    filter: EventFilter,
     mut head: Parts,
     body: Incoming,
     opened: Option<Opened>,
-) -> Response<Outflow> {
+) -> Response<OutgoingBody> {
     if is_encoded(&head.headers) {
         return cannot_carry(
             StatusCode::BAD_GATEWAY,
@@ -52,48 +52,57 @@ pub fn filtered(
         );
     }
     head.headers.remove(header::CONTENT_LENGTH);
-    let (outlet, outflow) = Outflow::fed();
-    spawn_local(async move { filter.run(body, &outlet, opened).await });
-    Response::from_parts(head, outflow)
+    let (sender, outgoing) = OutgoingBody::channel();
+    spawn_local(async move { filter.run(body, &sender, opened).await });
+    Response::from_parts(head, outgoing)
 }
 
 async fn send(
     exchange: &Exchange,
-    request: Request<Outflow>,
+    request: Request<OutgoingBody>,
     opened: &mut Opened,
 ) -> Result<(Parts, Incoming), Unanswered> {
     let Exchange {
-        link, head, talk, ..
+        connection,
+        head,
+        session,
+        ..
     } = exchange;
     // A caller that hangs up now may resume, and get the reply on another stream.
     opened.were_taken = true;
-    let response = link.send(request).await;
-    opened.were_taken = response.as_ref().is_ok_and(|it| it.status().is_success());
+    let response = connection.send(request).await;
+    opened.were_taken = response
+        .as_ref()
+        .is_ok_and(|response| response.status().is_success());
     let (answer, body) = response?.into_parts();
-    link.site.note_response(&link.who, talk, head, &answer);
+    connection
+        .state
+        .note_response(&connection.identity, session, head, &answer);
     Ok((answer, body))
 }
 
 /// Sends a judged request, and answers in the server's own way.
 pub async fn of_exchange(
     exchange: Exchange,
-    request: Request<Outflow>,
+    request: Request<OutgoingBody>,
     mut opened: Opened,
-) -> Response<Outflow> {
+) -> Response<OutgoingBody> {
     let (mut head, body) = match send(&exchange, request, &mut opened).await {
         Ok(answer) => answer,
         Err(Unanswered::Unsent) => return try_again(&exchange.head.uri),
         Err(Unanswered::CutShort) if !opened.requests.is_empty() => {
-            return Outflow::json(StatusCode::OK, failures(&opened, CUT_SHORT));
+            return OutgoingBody::json(StatusCode::OK, failures(&opened, CUT_SHORT));
         }
         Err(_) => return server_gone(),
     };
     if is_event_stream(&head.headers) {
-        let filter = Filter::new(exchange.link, exchange.head, Some(exchange.talk));
+        let filter = EventFilter::new(exchange.connection, exchange.head, Some(exchange.session));
         return filtered(filter, head, body, Some(opened));
     }
     let body = match judge_whole(&exchange, &head, body, &opened).await {
-        Whole::Unchanged { sent, .. } => return Response::from_parts(head, Outflow::whole(sent)),
+        Whole::Unchanged { sent, .. } => {
+            return Response::from_parts(head, OutgoingBody::whole(sent));
+        }
         Whole::Replaced(line) => line,
     };
     let headers = &mut head.headers;
@@ -104,15 +113,15 @@ pub async fn of_exchange(
         header::CONTENT_TYPE,
         HeaderValue::from_static("application/json"),
     );
-    Response::from_parts(head, Outflow::whole(body))
+    Response::from_parts(head, OutgoingBody::whole(body))
 }
 
 /// Sends a judged request, and puts its answer on a stream that is already open.
 pub async fn into_stream(
     exchange: Exchange,
-    request: Request<Outflow>,
+    request: Request<OutgoingBody>,
     mut opened: Opened,
-    outlet: &Outlet,
+    sender: &BodySender,
 ) {
     let line = match send(&exchange, request, &mut opened).await {
         Err(Unanswered::Unsent) => {
@@ -121,8 +130,9 @@ pub async fn into_stream(
         Err(Unanswered::CutShort) => failures(&opened, CUT_SHORT),
         Err(Unanswered::Failed) => failures(&opened, NO_ANSWER),
         Ok((head, body)) if is_event_stream(&head.headers) => {
-            let filter = Filter::new(exchange.link, exchange.head, Some(exchange.talk));
-            return filter.run(body, outlet, Some(opened)).await;
+            let filter =
+                EventFilter::new(exchange.connection, exchange.head, Some(exchange.session));
+            return filter.run(body, sender, Some(opened)).await;
         }
         Ok((head, body)) => match judge_whole(&exchange, &head, body, &opened).await {
             Whole::Replaced(line)
@@ -138,7 +148,7 @@ pub async fn into_stream(
         },
     };
     if !line.is_empty() {
-        let _ = outlet.send(Ok(line.to_event())).await;
+        let _ = sender.send(Ok(line.to_event())).await;
     }
 }
 
@@ -160,8 +170,11 @@ async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: 
         ))
     };
     // A server may send its head long before its result. The caller decides how long to wait.
-    let mut body = Inflow::new(body, &exchange.link.allowance, Duration::MAX);
-    let reading = exchange.link.notice.in_time(body.read_all(MAX_FRAME_BYTES));
+    let mut body = BodyReader::new(body, &exchange.connection.quota, Duration::MAX);
+    let reading = exchange
+        .connection
+        .shutdown
+        .in_time(body.read_all(MAX_FRAME_BYTES));
     let Some(read) = reading.await else {
         return Whole::Replaced(failures(opened, CUT_SHORT));
     };
@@ -188,23 +201,23 @@ async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: 
     let message = frame.bytes().filter(|line| is_json_message(line)).cloned();
     let frame = match &message {
         Some(line) if head.status.is_success() => {
-            exchange.link.site.note_message(&exchange.head, line);
+            exchange.connection.state.note_message(&exchange.head, line);
             frame
         }
         Some(_) => frame,
         None if head.status.is_success() && !opened.requests.is_empty() => frame,
         // Clients quote an error page to the model, so it is judged as the error that it becomes.
         None => frame_of(&error::reply(
-            opened.requests.first().map(|it| &it.id),
+            opened.requests.first().map(|request| &request.id),
             INTERNAL_ERROR,
             &String::from_utf8_lossy(&plain),
         )),
     };
-    let passage = exchange.talk.conversation.pass(Side::Server, frame).await;
-    let passage = passage.unwrap_or_default();
-    let is_original = passage.delivery.is_original;
-    let is_consumed = passage.is_consumed();
-    let mut lines = await_rulings(exchange, passage).await;
+    let dispatch = exchange.session.driver.pass(Side::Server, frame).await;
+    let dispatch = dispatch.unwrap_or_default();
+    let is_original = dispatch.delivery.is_original;
+    let is_consumed = dispatch.is_consumed();
+    let mut lines = await_rulings(exchange, dispatch).await;
     if is_original {
         Whole::Unchanged {
             sent: Cleared::unjudged(sent, Unjudged::SameMessage),
@@ -218,10 +231,10 @@ async fn judge_whole(exchange: &Exchange, head: &Parts, body: Incoming, opened: 
 }
 
 /// Waits out whatever is held, since a whole body cannot go in parts. Gives all that goes on.
-async fn await_rulings(exchange: &Exchange, passage: Passage) -> Vec<Cleared> {
-    let mut lines = Vec::from_iter(passage.delivery.onward);
-    let mut held = passage.held;
-    send_back(exchange, passage.delivery.reply);
+async fn await_rulings(exchange: &Exchange, dispatch: Dispatch) -> Vec<Cleared> {
+    let mut lines = Vec::from_iter(dispatch.delivery.onward);
+    let mut held = dispatch.held;
+    send_back(exchange, dispatch.delivery.reply);
     while let Some(wait) = held.pop() {
         if let Ok(Some(ruled)) = wait.ruling(async |_| {}).await {
             lines.extend(ruled.delivery.onward);

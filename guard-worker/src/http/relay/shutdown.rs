@@ -17,12 +17,12 @@ use hyper_util::rt::TokioIo;
 use tokio::{net::TcpStream, sync::watch, time};
 
 use super::{MAX_HEADERS, cannot_carry};
-use crate::http::Outflow;
+use crate::http::OutgoingBody;
 
 /// For the requests under way.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// For the errors that answer the rest to be written.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 /// An idle connection stays open this long, since a busy caller's next request is on its way.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -33,48 +33,48 @@ pub const CUT_SHORT: &str =
 enum Phase {
     #[default]
     Serving,
-    Leaving,
+    Draining,
     Overdue,
 }
 
 #[derive(Default)]
-pub struct Departure(watch::Sender<Phase>);
+pub struct Shutdown(watch::Sender<Phase>);
 
 /// The departure waits for everyone who holds one.
 #[derive(Clone)]
-pub struct Notice(watch::Receiver<Phase>);
+pub struct ShutdownWatch(watch::Receiver<Phase>);
 
-impl Departure {
-    pub fn notice(&self) -> Notice {
-        Notice(self.0.subscribe())
+impl Shutdown {
+    pub fn watch(&self) -> ShutdownWatch {
+        ShutdownWatch(self.0.subscribe())
     }
 
     /// `interrupt` ends the waits that nobody can answer any more. It runs at each phase.
     pub async fn run(&self, interrupt: impl Fn()) {
-        for (phase, patience) in [(Phase::Leaving, PATIENCE), (Phase::Overdue, LAST_WORDS)] {
+        for (phase, time_limit) in [(Phase::Draining, TIMEOUT), (Phase::Overdue, FLUSH_TIMEOUT)] {
             self.0.send_replace(phase);
             interrupt();
-            let _ = time::timeout(patience, self.0.closed()).await;
+            let _ = time::timeout(time_limit, self.0.closed()).await;
         }
     }
 }
 
-impl Notice {
-    pub fn is_leaving(&self) -> bool {
-        *self.0.borrow() >= Phase::Leaving
+impl ShutdownWatch {
+    pub fn has_begun(&self) -> bool {
+        *self.0.borrow() >= Phase::Draining
     }
 
     pub(super) fn is_overdue(&self) -> bool {
         *self.0.borrow() >= Phase::Overdue
     }
 
-    pub async fn leaving(&self) {
-        self.reached(Phase::Leaving).await;
+    pub async fn begun(&self) {
+        self.reached(Phase::Draining).await;
     }
 
     /// Returns when idle connections are to close.
     pub(super) async fn lingered(&self) {
-        self.leaving().await;
+        self.begun().await;
         time::sleep(LINGER).await;
     }
 
@@ -92,15 +92,15 @@ impl Notice {
     }
 
     /// Serves a connection that has no way to the server.
-    pub async fn turn_back(&self, client: TcpStream) {
-        let service = service_fn(async |request| Ok::<_, Infallible>(self.defer(request).await));
+    pub async fn redirect_connection(&self, client: TcpStream) {
+        let service = service_fn(async |request| Ok::<_, Infallible>(self.redirect(request).await));
         let _ = http1::Builder::new()
             .max_headers(MAX_HEADERS)
             .serve_connection(TokioIo::new(client), service)
             .await;
     }
 
-    pub(super) async fn defer(&self, request: Request<Incoming>) -> Response<Outflow> {
+    pub(super) async fn redirect(&self, request: Request<Incoming>) -> Response<OutgoingBody> {
         let (head, mut body) = request.into_parts();
         // To close with the body unread would reset the connection, and lose the answer.
         let discard = async { while let Some(Ok(_)) = body.frame().await {} };
@@ -110,8 +110,8 @@ impl Notice {
 }
 
 /// For a request of which the server has seen nothing.
-pub fn try_again(uri: &Uri) -> Response<Outflow> {
-    let target = uri.path_and_query().map_or("", |it| it.as_str());
+pub fn try_again(uri: &Uri) -> Response<OutgoingBody> {
+    let target = uri.path_and_query().map_or("", |target| target.as_str());
     // Any other would be read as the name of another host.
     let is_path =
         matches!(target.as_bytes(), [b'/', rest @ ..] if !matches!(rest, [b'/' | b'\\', ..]));
@@ -121,11 +121,11 @@ pub fn try_again(uri: &Uri) -> Response<Outflow> {
         None => StatusCode::SERVICE_UNAVAILABLE,
     };
     let mut response = closing(cannot_carry(status, "it is restarting, so send it again"));
-    (response.headers_mut()).extend(location.map(|it| (LOCATION, it)));
+    (response.headers_mut()).extend(location.map(|value| (LOCATION, value)));
     response
 }
 
-pub fn closing(mut response: Response<Outflow>) -> Response<Outflow> {
+pub fn closing(mut response: Response<OutgoingBody>) -> Response<OutgoingBody> {
     (response.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
     response
 }
@@ -146,7 +146,11 @@ mod tests {
         ] {
             let response = try_again(&target.parse().unwrap());
             let given = response.headers().get(LOCATION);
-            assert_eq!(given.map(|it| it.to_str().unwrap()), location, "{target}");
+            assert_eq!(
+                given.map(|value| value.to_str().unwrap()),
+                location,
+                "{target}"
+            );
             assert_eq!(response.status() == 307, location.is_some());
         }
     }

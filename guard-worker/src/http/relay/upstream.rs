@@ -10,8 +10,8 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpStream, time::Instant};
 
-use super::{Link, MAX_HEADERS};
-use crate::http::Outflow;
+use super::{MAX_HEADERS, RelayedConnection};
+use crate::http::OutgoingBody;
 
 /// Under any server's keep-alive, so that no request crosses the server's close on the wire.
 const REUSE_WITHIN: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ pub type Connector = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = io::Result<TcpSt
 
 pub struct Upstream {
     connect: Connector,
-    last: Cell<Option<(SendRequest<Outflow>, Instant)>>,
+    last: Cell<Option<(SendRequest<OutgoingBody>, Instant)>>,
 }
 
 pub enum Unanswered {
@@ -32,12 +32,16 @@ pub enum Unanswered {
     Failed,
 }
 
-impl Link {
-    pub async fn send(&self, request: Request<Outflow>) -> Result<Response<Incoming>, Unanswered> {
-        match self.notice.in_time(self.upstream.send(request)).await {
+impl RelayedConnection {
+    pub async fn send(
+        &self,
+        request: Request<OutgoingBody>,
+    ) -> Result<Response<Incoming>, Unanswered> {
+        match self.shutdown.in_time(self.upstream.send(request)).await {
             Some(Ok(response)) => Ok(response),
             Some(Err(error))
-                if error.kind() == io::ErrorKind::ConnectionRefused && self.notice.is_leaving() =>
+                if error.kind() == io::ErrorKind::ConnectionRefused
+                    && self.shutdown.has_begun() =>
             {
                 Err(Unanswered::Unsent)
             }
@@ -55,7 +59,7 @@ impl Upstream {
 
     /// The last connection is used again if it is idle and fresh. Only a failure to connect is
     /// `ConnectionRefused`.
-    async fn send(&self, mut request: Request<Outflow>) -> io::Result<Response<Incoming>> {
+    async fn send(&self, mut request: Request<OutgoingBody>) -> io::Result<Response<Incoming>> {
         // Lets the connection notice that its last response has been read to the end.
         tokio::task::yield_now().await;
         if let Some((mut sender, last_used)) = self.last.take()
@@ -81,7 +85,7 @@ impl Upstream {
     }
 }
 
-async fn start(stream: TcpStream) -> io::Result<SendRequest<Outflow>> {
+async fn start(stream: TcpStream) -> io::Result<SendRequest<OutgoingBody>> {
     stream.set_nodelay(true)?;
     let mut builder = Builder::new();
     builder.preserve_header_case(true).max_headers(MAX_HEADERS);

@@ -24,11 +24,11 @@ use hyper::{
     http::{request, response},
 };
 use serde::{Deserialize, Serialize};
-pub use snapshot::SavedSite;
+pub use snapshot::SavedHttpServer;
 use tokio::time::Instant;
 
-use super::Outlet;
-use crate::session::{Conversation, Entry, Judge, Resolver, Shared};
+use super::BodySender;
+use crate::session::{AsyncDriver, Resolver, SessionDriver, SessionInfo, SharedState};
 
 const MAX_ROUTES: usize = 64;
 const MAX_SESSIONS_PER_USER: usize = 256;
@@ -46,36 +46,36 @@ enum Key {
     Client(Option<i32>),
 }
 
-pub struct Talk {
-    pub conversation: Rc<Conversation>,
+pub struct HttpSession {
+    pub driver: Rc<AsyncDriver>,
     /// Under the older SSE transport: where the client posts, and the stream that it reads.
-    pub endpoint: RefCell<Option<(Uri, Option<Outlet>)>>,
+    pub endpoint: RefCell<Option<(Uri, Option<BodySender>)>>,
     uid: u32,
     key: RefCell<Option<Key>>,
     last_used: Cell<Instant>,
 }
 
-pub struct Site {
-    pub shared: Rc<Shared>,
+pub struct HttpServerState {
+    pub shared: Rc<SharedState>,
     coverage: Coverage,
     resolver: Resolver,
     routes: RefCell<HashSet<String>>,
-    talks: RefCell<HashMap<(u32, Key), Rc<Talk>>>,
+    sessions: RefCell<HashMap<(u32, Key), Rc<HttpSession>>>,
     is_swept: Cell<bool>,
     on_recognised: Cell<Option<Box<dyn FnOnce()>>>,
 }
 
-impl Talk {
+impl HttpSession {
     /// Whether a reply can come on another connection than its request's.
     pub fn outlives_requests(&self) -> bool {
         matches!(*self.key.borrow(), Some(Key::Session(_) | Key::Endpoint(_)))
     }
 }
 
-impl Site {
+impl HttpServerState {
     /// `on_recognised` runs when the server first shows that it serves MCP.
     pub fn new(
-        shared: Rc<Shared>,
+        shared: Rc<SharedState>,
         coverage: Coverage,
         resolver: Resolver,
         on_recognised: impl FnOnce() + 'static,
@@ -85,7 +85,7 @@ impl Site {
             coverage,
             resolver,
             routes: RefCell::default(),
-            talks: RefCell::default(),
+            sessions: RefCell::default(),
             is_swept: Cell::new(false),
             on_recognised: Cell::new(Some(Box::new(on_recognised))),
         })
@@ -97,21 +97,22 @@ impl Site {
 
     /// Refuses everything that is held, in every session.
     pub fn interrupt_holds(&self) {
-        (self.talks.borrow().values()).for_each(|talk| talk.conversation.interrupt_holds());
+        (self.sessions.borrow().values()).for_each(|session| session.driver.interrupt_holds());
     }
 
-    pub(super) fn note_gap(&self, who: &Identity, words: &str) {
-        let name = who.name_under(&self.shared.policy()).name;
-        (self.shared).record(note(Event::Gap, self.shared.subject_of(who, &name)).saying(words));
+    pub(super) fn note_gap(&self, identity: &Identity, words: &str) {
+        let name = identity.name_under(&self.shared.policy()).name;
+        (self.shared)
+            .record(note(Event::Gap, self.shared.subject_of(identity, &name)).saying(words));
     }
 
     /// Whether a request is meant for MCP, going by its head alone.
-    pub(super) fn claims(&self, head: &request::Parts) -> bool {
+    pub(super) fn head_is_mcp(&self, head: &request::Parts) -> bool {
         has_mcp_header(&head.headers) || self.knows_route(head)
     }
 
     /// Whether any body would be MCP's. A client may name its revision to an OAuth route too.
-    pub(super) fn claims_body(&self, head: &request::Parts) -> bool {
+    pub(super) fn expects_mcp_body(&self, head: &request::Parts) -> bool {
         let has = |name| head.headers.contains_key(name);
         has(SESSION_ID) || has("mcp-method") || self.knows_route(head)
     }
@@ -121,14 +122,15 @@ impl Site {
     }
 
     /// Whether a request's body is to be judged.
-    pub(super) fn takes(&self, head: &request::Parts, frame: &Frame) -> bool {
-        self.claims_body(head)
-            || (carries_mcp(&head.headers, frame) && (self.claims(head) || !self.doubts(frame)))
+    pub(super) fn should_judge(&self, head: &request::Parts, frame: &Frame) -> bool {
+        self.expects_mcp_body(head)
+            || (carries_mcp(&head.headers, frame)
+                && (self.head_is_mcp(head) || !self.is_ambiguous(frame)))
     }
 
     /// Whether a message, such as a ping, could as well be another protocol's, and nothing else
     /// says that this is an MCP server.
-    pub(super) fn doubts(&self, frame: &Frame) -> bool {
+    pub(super) fn is_ambiguous(&self, frame: &Frame) -> bool {
         let is_plain = |line: &Bytes| {
             recognise(line) == Recognition::Mcp && recognise_strictly(line) != Recognition::Mcp
         };
@@ -138,13 +140,13 @@ impl Site {
     }
 
     /// The session of a request that carries `frame`, or else opens a stream.
-    pub(super) fn talk_for(
+    pub(super) fn session_for(
         self: &Rc<Self>,
-        who: &Identity,
+        identity: &Identity,
         head: &request::Parts,
         frame: Option<&Frame>,
-    ) -> Rc<Talk> {
-        let known = |key: Key| self.talks.borrow().get(&(who.uid, key)).cloned();
+    ) -> Rc<HttpSession> {
+        let known = |key: Key| self.sessions.borrow().get(&(identity.uid, key)).cloned();
         let key = match head.headers.get(SESSION_ID) {
             Some(id) => session_key(id),
             None if known(endpoint_key(&head.uri)).is_some() => endpoint_key(&head.uri),
@@ -153,33 +155,33 @@ impl Site {
                 .and_then(Frame::bytes)
                 .is_some_and(|line| is_initialize(line)) =>
             {
-                return self.open(who);
+                return self.open(identity);
             }
-            None => client_key(who),
+            None => client_key(identity),
         };
-        let talk = known(key.clone()).unwrap_or_else(|| self.keep(self.open(who), key));
-        talk.last_used.set(Instant::now());
-        talk
+        let session = known(key.clone()).unwrap_or_else(|| self.keep(self.open(identity), key));
+        session.last_used.set(Instant::now());
+        session
     }
 
     /// Learns from the head of the response to a request that `talk` has judged.
     pub(super) fn note_response(
         self: &Rc<Self>,
-        who: &Identity,
-        talk: &Rc<Talk>,
+        identity: &Identity,
+        session: &Rc<HttpSession>,
         request: &request::Parts,
         response: &response::Parts,
     ) {
-        let is_named = talk.key.borrow().is_some();
+        let is_named = session.key.borrow().is_some();
         match response.headers.get(SESSION_ID) {
-            Some(id) if !is_named => drop(self.keep(Rc::clone(talk), session_key(id))),
-            None if !is_named => drop(self.keep(Rc::clone(talk), client_key(who))),
+            Some(id) if !is_named => drop(self.keep(Rc::clone(session), session_key(id))),
+            None if !is_named => drop(self.keep(Rc::clone(session), client_key(identity))),
             _ => {}
         }
         // A 404 from some other path says nothing of the session, whose memory must last.
         let is_gone = response.status == StatusCode::NOT_FOUND && self.knows_route(request);
         if is_gone && request.headers.contains_key(SESSION_ID) {
-            self.end(talk);
+            self.end(session);
         }
     }
 
@@ -193,27 +195,27 @@ impl Site {
     /// Learns from the response to a request with no body to judge, which may end a session.
     pub(super) fn note_other_response(
         &self,
-        who: &Identity,
+        identity: &Identity,
         request: &request::Parts,
         status: StatusCode,
     ) {
         let has_ended =
             request.method == Method::DELETE && status.is_success() && self.knows_route(request);
         if let Some(id) = request.headers.get(SESSION_ID).filter(|_| has_ended) {
-            let key = (who.uid, session_key(id));
-            let talk = self.talks.borrow().get(&key).cloned();
-            talk.iter().for_each(|talk| self.end(talk));
+            let key = (identity.uid, session_key(id));
+            let session = self.sessions.borrow().get(&key).cloned();
+            session.iter().for_each(|session| self.end(session));
         }
     }
 
     /// Starts a session of the older SSE transport, from the data of its `endpoint` event.
     pub(super) fn open_endpoint(
         self: &Rc<Self>,
-        who: &Identity,
+        identity: &Identity,
         stream: &request::Parts,
         data: &[u8],
-        outlet: Option<Outlet>,
-    ) -> Option<Rc<Talk>> {
+        sender: Option<BodySender>,
+    ) -> Option<Rc<HttpSession>> {
         let base = reqwest::Url::parse("http://site")
             .ok()?
             .join(stream.uri.path())
@@ -225,16 +227,19 @@ impl Site {
             .unwrap_or_default();
         let uri: Uri = format!("{}{query}", url.path()).parse().ok()?;
         self.add_route(route(uri.path()));
-        let (talk, key) = (self.open(who), endpoint_key(&uri));
-        talk.endpoint.replace(Some((uri, outlet)));
-        self.talks.borrow_mut().remove(&(who.uid, key.clone()));
-        Some(self.keep(talk, key))
+        let session = self.open(identity);
+        let key = endpoint_key(&uri);
+        session.endpoint.replace(Some((uri, sender)));
+        self.sessions
+            .borrow_mut()
+            .remove(&(identity.uid, key.clone()));
+        Some(self.keep(session, key))
     }
 
-    pub(super) fn end(&self, talk: &Rc<Talk>) {
-        talk.conversation.interrupt_holds();
-        talk.endpoint.take();
-        (self.talks.borrow_mut()).retain(|_, other| !Rc::ptr_eq(other, talk));
+    pub(super) fn end(&self, session: &Rc<HttpSession>) {
+        session.driver.interrupt_holds();
+        session.endpoint.take();
+        (self.sessions.borrow_mut()).retain(|_, other| !Rc::ptr_eq(other, session));
     }
 
     fn add_route(&self, route: String) {
@@ -247,60 +252,60 @@ impl Site {
             .for_each(|tell| tell());
     }
 
-    fn open(&self, who: &Identity) -> Rc<Talk> {
-        self.open_with(who, Judge::new)
+    fn open(&self, identity: &Identity) -> Rc<HttpSession> {
+        self.open_with(identity, SessionDriver::new)
     }
 
     fn open_with(
         &self,
-        who: &Identity,
-        judge: impl FnOnce(Rc<Shared>, Entry) -> Judge,
-    ) -> Rc<Talk> {
-        let naming = who.name_under(&self.shared.policy());
-        let entry = Entry::new(who.clone(), naming, self.coverage.clone());
-        let mut judge = judge(Rc::clone(&self.shared), entry);
-        judge.set_observing(self.coverage != Coverage::Enforced);
-        Rc::new(Talk {
-            conversation: Conversation::new(judge, Rc::clone(&self.resolver)),
+        identity: &Identity,
+        make_driver: impl FnOnce(Rc<SharedState>, SessionInfo) -> SessionDriver,
+    ) -> Rc<HttpSession> {
+        let naming = identity.name_under(&self.shared.policy());
+        let info = SessionInfo::new(identity.clone(), naming, self.coverage.clone());
+        let mut driver = make_driver(Rc::clone(&self.shared), info);
+        driver.set_observing(self.coverage != Coverage::Enforced);
+        Rc::new(HttpSession {
+            driver: AsyncDriver::new(driver, Rc::clone(&self.resolver)),
             endpoint: RefCell::default(),
-            uid: who.uid,
+            uid: identity.uid,
             key: RefCell::default(),
             last_used: Cell::new(Instant::now()),
         })
     }
 
     /// A session that has the key already keeps it.
-    fn keep(self: &Rc<Self>, talk: Rc<Talk>, key: Key) -> Rc<Talk> {
-        let mut talks = self.talks.borrow_mut();
-        let own = || talks.iter().filter(|((uid, _), _)| *uid == talk.uid);
+    fn keep(self: &Rc<Self>, session: Rc<HttpSession>, key: Key) -> Rc<HttpSession> {
+        let mut sessions = self.sessions.borrow_mut();
+        let own = || sessions.iter().filter(|((uid, _), _)| *uid == session.uid);
         if own().count() >= MAX_SESSIONS_PER_USER {
             let stalest =
-                own().min_by_key(|(_, it)| (Rc::strong_count(it) > 1, it.last_used.get()));
+                own().min_by_key(|(_, other)| (Rc::strong_count(other) > 1, other.last_used.get()));
             let stalest = stalest.map(|(key, _)| key.clone());
-            stalest.and_then(|key| talks.remove(&key));
+            stalest.and_then(|key| sessions.remove(&key));
         }
-        talk.key.replace(Some(key.clone()));
-        talks
-            .entry((talk.uid, key))
-            .or_insert_with(|| Rc::clone(&talk));
+        session.key.replace(Some(key.clone()));
+        sessions
+            .entry((session.uid, key))
+            .or_insert_with(|| Rc::clone(&session));
         if !self.is_swept.replace(true) {
             tokio::task::spawn_local(sweep(Rc::downgrade(self)));
         }
-        talk
+        session
     }
 }
 
 /// Runs for as long as there are sessions.
-async fn sweep(site: Weak<Site>) {
+async fn sweep(state: Weak<HttpServerState>) {
     loop {
         tokio::time::sleep(SWEEP_INTERVAL).await;
-        let Some(site) = site.upgrade() else { return };
-        let mut talks = site.talks.borrow_mut();
-        talks.retain(|_, it| {
-            Rc::strong_count(it) > 1 || it.last_used.get().elapsed() < IDLE_SESSION
+        let Some(state) = state.upgrade() else { return };
+        let mut sessions = state.sessions.borrow_mut();
+        sessions.retain(|_, session| {
+            Rc::strong_count(session) > 1 || session.last_used.get().elapsed() < IDLE_SESSION
         });
-        if talks.is_empty() {
-            return site.is_swept.set(false);
+        if sessions.is_empty() {
+            return state.is_swept.set(false);
         }
     }
 }
@@ -325,8 +330,8 @@ fn session_key(id: &HeaderValue) -> Key {
     Key::Session(Bytes::copy_from_slice(id.as_bytes()))
 }
 
-fn client_key(who: &Identity) -> Key {
-    Key::Client(who.client.as_ref().map(|client| client.pid))
+fn client_key(identity: &Identity) -> Key {
+    Key::Client(identity.client.as_ref().map(|client| client.pid))
 }
 
 fn endpoint_key(uri: &Uri) -> Key {

@@ -6,60 +6,66 @@ use guard_host::identity::Identity;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Key, Site};
-use crate::session::{Judge, Moment, SavedJudge};
+use super::{HttpServerState, Key};
+use crate::session::{Moment, SavedDriver, SessionDriver};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SavedSite {
+pub struct SavedHttpServer {
     routes: HashSet<String>,
-    talks: Vec<SavedTalk>,
+    #[serde(rename = "talks")]
+    sessions: Vec<SavedHttpSession>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedTalk {
+struct SavedHttpSession {
     key: Key,
-    who: Identity,
+    #[serde(rename = "who")]
+    identity: Identity,
     last_used: Moment,
-    judge: SavedJudge,
+    #[serde(rename = "judge")]
+    driver: SavedDriver,
 }
 
-impl SavedSite {
+impl SavedHttpServer {
     pub fn has_sessions(&self) -> bool {
-        !self.talks.is_empty()
+        !self.sessions.is_empty()
     }
 }
 
-impl Site {
+impl HttpServerState {
     /// A session that is still judging at the deadline is left out, and that goes on record.
-    pub async fn suspend(&self, deadline: Instant) -> SavedSite {
-        let mut talks = Vec::new();
-        for ((_, key), talk) in self.talks.take() {
+    pub async fn suspend(&self, deadline: Instant) -> SavedHttpServer {
+        let mut sessions = Vec::new();
+        for ((_, key), session) in self.sessions.take() {
             // Its server ends it when its stream closes.
             if matches!(key, Key::Endpoint(_)) {
                 continue;
             }
-            let who = &talk.conversation.entry.process;
-            match timeout_at(deadline, talk.conversation.suspend()).await {
-                Ok(Some(judge)) => talks.push(SavedTalk {
+            let identity = &session.driver.info.process;
+            match timeout_at(deadline, session.driver.suspend()).await {
+                Ok(Some(driver)) => sessions.push(SavedHttpSession {
                     key,
-                    who: who.clone(),
-                    last_used: Moment::of(talk.last_used.get().into_std()),
-                    judge,
+                    identity: identity.clone(),
+                    last_used: Moment::of(session.last_used.get().into_std()),
+                    driver,
                 }),
-                _ => self.note_gap(who, "an HTTP session's state could not be saved"),
+                _ => self.note_gap(identity, "an HTTP session's state could not be saved"),
             }
         }
         let routes = self.routes.borrow().clone();
-        SavedSite { routes, talks }
+        SavedHttpServer { routes, sessions }
     }
 
-    pub fn restore(self: &Rc<Self>, saved: SavedSite) {
-        saved.routes.into_iter().for_each(|it| self.add_route(it));
-        for it in saved.talks {
-            let restored = |shared, entry| Judge::restored(shared, entry, it.judge);
-            let talk = self.keep(self.open_with(&it.who, restored), it.key);
-            talk.last_used.set(it.last_used.instant().into());
+    pub fn restore(self: &Rc<Self>, saved: SavedHttpServer) {
+        saved
+            .routes
+            .into_iter()
+            .for_each(|route| self.add_route(route));
+        for stored in saved.sessions {
+            let restored = |shared, info| SessionDriver::restored(shared, info, stored.driver);
+            let session = self.keep(self.open_with(&stored.identity, restored), stored.key);
+            session.last_used.set(stored.last_used.instant().into());
         }
     }
 }

@@ -24,7 +24,7 @@ const SERIES_OF_ALL_USERS: usize = 8192;
 const MAX_SHORTCUTS: usize = 4096;
 
 /// Who answers for a server's name.
-pub enum Claim {
+pub enum NameOwner {
     Policy,
     /// Those who have a session under it. There are none for a server that never got one.
     Users(Vec<u32>),
@@ -65,7 +65,7 @@ struct Server {
 }
 
 pub struct Series {
-    pub claim: Box<dyn Fn(&str) -> Claim>,
+    pub owner_of: Box<dyn Fn(&str) -> NameOwner>,
     hasher: RandomState,
     /// By the hash of the name and the values as they were given.
     admitted: FxHashMap<u64, Counter>,
@@ -82,7 +82,7 @@ pub struct Series {
 impl Default for Series {
     fn default() -> Self {
         Self {
-            claim: Box::new(|_| Claim::Users(Vec::new())),
+            owner_of: Box::new(|_| NameOwner::Users(Vec::new())),
             hasher: RandomState::new(),
             admitted: FxHashMap::default(),
             shortcuts: FxHashMap::default(),
@@ -179,7 +179,7 @@ impl Series {
         if let Some(server) = self.reserved.get(name) {
             return Rc::clone(server);
         }
-        let Claim::Users(uids) = (self.claim)(name) else {
+        let NameOwner::Users(uids) = (self.owner_of)(name) else {
             let server = Server::new(name, Rc::default());
             self.reserved.insert(name.into(), Rc::clone(&server));
             return server;

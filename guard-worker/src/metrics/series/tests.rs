@@ -11,15 +11,15 @@ impl Rig {
     fn new() -> Self {
         let catalogue = Catalogue::default();
         let family = catalogue.family("total", &["server", "tool", "rule"], "Blocks");
-        let claim = |name: &str| match name.split_once('-').map(|(uid, _)| uid.parse()) {
-            Some(Ok(uid)) => Claim::Users(vec![uid]),
-            _ => Claim::Policy,
+        let owner_of = |name: &str| match name.split_once('-').map(|(uid, _)| uid.parse()) {
+            Some(Ok(uid)) => NameOwner::Users(vec![uid]),
+            _ => NameOwner::Policy,
         };
         Self {
             family: family.unwrap(),
             catalogue,
             series: Series {
-                claim: Box::new(claim),
+                owner_of: Box::new(owner_of),
                 ..Series::default()
             },
         }
@@ -70,7 +70,7 @@ fn a_flood_by_everyone_is_bounded_loses_no_count_and_spares_the_policys_names() 
     rig.count("git", "push", "tools.deny");
     rig.count("5-late", "push", "tools.deny");
     assert!(rig.has("git", "push", "tools.deny") && !rig.has("5-late", "push", "tools.deny"));
-    rig.series.claim = Box::new(|_| Claim::Policy);
+    rig.series.owner_of = Box::new(|_| NameOwner::Policy);
     rig.series.reconsider();
     rig.count("5-late", "push", "tools.deny");
     assert!(rig.has("5-late", "push", "tools.deny"));
@@ -87,7 +87,9 @@ fn a_flood_of_tools_leaves_the_server_and_the_rule() {
 
 #[test]
 fn a_label_is_short_and_holds_no_control_character_or_personal_data() {
-    let (mut rig, text, long) = (Rig::new(), "1-x\u{1b}[2J 536-22-8145", "1-x".repeat(5000));
+    let mut rig = Rig::new();
+    let text = "1-x\u{1b}[2J 536-22-8145";
+    let long = "1-x".repeat(5000);
     rig.count(text, text, "r\u{1b}");
     rig.count(&long, &long, &long);
     for line in rig.lines() {

@@ -26,41 +26,43 @@ use tokio::{
 };
 
 use crate::{
-    http::{Allowance, Site, Watcher, relay},
+    http::{BodyQuota, HttpServerState, Watcher, relay},
     quota::Pool,
     resolver,
-    session::{Resolver, Shared},
+    session::{Resolver, SharedState},
 };
 
 /// Of one server's new connections. The rest wait in the kernel's backlog.
 const MAX_UNIDENTIFIED: usize = 32;
 /// After a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const NEWS_PATIENCE: Duration = Duration::from_millis(250);
+const NEWS_TIMEOUT: Duration = Duration::from_millis(250);
 
 type Found = (Finding, Option<OwnedFd>);
 
 #[derive(Default)]
 struct Server {
     /// By the reason why their connections are only observed.
-    sites: HashMap<Option<String>, Rc<Site>>,
+    states: HashMap<Option<String>, Rc<HttpServerState>>,
     acceptor: Option<JoinHandle<()>>,
     /// Each of its steered connections subscribes.
     retirement: watch::Sender<()>,
 }
 
 pub struct Servers {
-    shared: Rc<Shared>,
+    shared: Rc<SharedState>,
     reports: UnboundedSender<Report>,
     all: RefCell<HashMap<u64, Server>>,
     asked: RefCell<HashMap<u64, oneshot::Sender<Found>>>,
     next_ticket: Cell<u64>,
-    departure: relay::Departure,
+    shutdown: relay::Shutdown,
 }
 
 impl Server {
     fn retire(&self) {
-        self.sites.values().for_each(|site| site.interrupt_holds());
+        self.states
+            .values()
+            .for_each(|state| state.interrupt_holds());
         self.retirement.send_replace(());
     }
 
@@ -71,13 +73,13 @@ impl Server {
 }
 
 impl Servers {
-    pub fn new(shared: Rc<Shared>, reports: UnboundedSender<Report>) -> Rc<Self> {
+    pub fn new(shared: Rc<SharedState>, reports: UnboundedSender<Report>) -> Rc<Self> {
         Rc::new(Self {
             shared,
             reports,
             all: RefCell::default(),
             asked: RefCell::default(),
-            departure: relay::Departure::default(),
+            shutdown: relay::Shutdown::default(),
             // The answer to a dead worker's query may reach this one.
             next_ticket: Cell::new(u64::from(std::process::id()) << 32),
         })
@@ -97,7 +99,7 @@ impl Servers {
         let client = TcpStream::from_std(connection.into())?;
         // It has no peer if its caller has left meanwhile.
         if let Ok(from) = client.peer_addr() {
-            spawn_local(Rc::clone(self).serve(id, client, from, None, self.departure.notice()));
+            spawn_local(Rc::clone(self).serve(id, client, from, None, self.shutdown.watch()));
         }
         Ok(())
     }
@@ -128,12 +130,12 @@ impl Servers {
         self: &Rc<Self>,
         id: u64,
         stream: u64,
-        who: Identity,
+        identity: Identity,
         reason: String,
     ) -> Watcher {
-        let allowance = Allowance::of(self.shared.shares.of(who.uid));
+        let quota = BodyQuota::of(self.shared.quotas.of(identity.uid));
         let could_be_relayed = reason == Coverage::UNSTEERED;
-        let mut watcher = Watcher::new(self.site(id, Coverage::Observed(reason)), who, allowance);
+        let mut watcher = Watcher::new(self.state(id, Coverage::Observed(reason)), identity, quota);
         if could_be_relayed {
             let reports = self.reports.clone();
             watcher.on_boundary(move |offsets| {
@@ -158,28 +160,29 @@ impl Servers {
             ticket,
             query,
         });
-        let notice = self.departure.notice();
+        let shutdown = self.shutdown.watch();
         let found = tokio::select! {
             biased;
             found = found => found.ok(),
-            () = notice.leaving() => None,
+            () = shutdown.begun() => None,
         };
         found.unwrap_or((Finding::Nothing, None))
     }
 
     /// A query fails for a supervisor that has gone a moment before the worker learns of that.
     async fn await_news(&self) {
-        let _ = time::timeout(NEWS_PATIENCE, self.departure.notice().leaving()).await;
+        let _ = time::timeout(NEWS_TIMEOUT, self.shutdown.watch().begun()).await;
     }
 
-    fn site(self: &Rc<Self>, server: u64, coverage: Coverage) -> Rc<Site> {
+    fn state(self: &Rc<Self>, server: u64, coverage: Coverage) -> Rc<HttpServerState> {
         let mut all = self.all.borrow_mut();
-        let sites = &mut all.entry(server).or_default().sites;
-        let site = sites.entry(coverage.reason().map(Into::into));
-        Rc::clone(site.or_insert_with(|| {
-            let (shared, reports) = (Rc::clone(&self.shared), self.reports.clone());
+        let states = &mut all.entry(server).or_default().states;
+        let state = states.entry(coverage.reason().map(Into::into));
+        Rc::clone(state.or_insert_with(|| {
+            let shared = Rc::clone(&self.shared);
+            let reports = self.reports.clone();
             let tell = move || drop(reports.send(Report::ServesMcp { server }));
-            Site::new(shared, coverage, self.resolver(server), tell)
+            HttpServerState::new(shared, coverage, self.resolver(server), tell)
         }))
     }
 
@@ -191,7 +194,7 @@ impl Servers {
                 if question.resolves_names() {
                     return resolver::answer_here(question, Some(asker)).await;
                 }
-                let _place = asker.place_for_lookup().await;
+                let _permit = asker.lookup_permit().await;
                 match servers.ask(id, Query::Fact(question)).await {
                     (Finding::Fact(answer), _) => answer,
                     _ => Answer::Failed,
@@ -221,8 +224,8 @@ impl Servers {
         while let Ok(turn) = Arc::clone(&unidentified).acquire_owned().await {
             match listener.accept().await {
                 Ok((client, from)) => {
-                    let notice = self.departure.notice();
-                    spawn_local(Rc::clone(&self).serve(id, client, from, Some(turn), notice));
+                    let shutdown = self.shutdown.watch();
+                    spawn_local(Rc::clone(&self).serve(id, client, from, Some(turn), shutdown));
                 }
                 Err(_) => time::sleep(ACCEPT_PAUSE).await,
             }
@@ -236,30 +239,31 @@ impl Servers {
         client: TcpStream,
         from: SocketAddr,
         turn: Option<OwnedSemaphorePermit>,
-        notice: relay::Notice,
+        shutdown: relay::ShutdownWatch,
     ) -> Option<()> {
         let to = client.local_addr().ok()?;
         let found = self.ask(id, Query::Caller { from, to }).await;
         drop(turn);
-        let (Finding::Caller(who), _) = found else {
+        let (Finding::Caller(identity), _) = found else {
             self.await_news().await;
-            if notice.is_leaving() {
-                notice.turn_back(client).await;
+            if shutdown.has_begun() {
+                shutdown.redirect_connection(client).await;
             }
             return None;
         };
-        let user = self.shared.shares.of(who.uid);
-        let _place = user.take(Pool::Connections, 1)?;
+        let user = self.shared.quotas.of(identity.uid);
+        let _permit = user.take(Pool::Connections, 1)?;
         let mut retirement = self.all.borrow().get(&id)?.retirement.subscribe();
-        let (connect, site) = (self.connector(id, to), self.site(id, Coverage::Enforced));
+        let connect = self.connector(id, to);
+        let state = self.state(id, Coverage::Enforced);
         let retire = async { drop(retirement.changed().await) };
         relay::carry(
             client,
             connect,
-            site,
-            *who,
-            Allowance::of(user),
-            notice,
+            state,
+            *identity,
+            BodyQuota::of(user),
+            shutdown,
             retire,
         )
         .await;

@@ -7,23 +7,25 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Servers;
-use crate::http::{SavedSite, Site};
+use crate::http::{HttpServerState, SavedHttpServer};
 
 /// For the frames that are being judged when the last connection has gone.
-const JUDGE_PATIENCE: Duration = Duration::from_secs(1);
+const JUDGE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedServers {
-    sites: Vec<Place>,
+    #[serde(rename = "sites")]
+    states: Vec<SavedServer>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Place {
+struct SavedServer {
     server: u64,
     /// Why its connections are only observed.
     reason: Option<String>,
-    site: SavedSite,
+    #[serde(rename = "site")]
+    state: SavedHttpServer,
 }
 
 impl Servers {
@@ -38,41 +40,45 @@ impl Servers {
             }
         }
         let interrupt = || {
-            self.sites()
+            self.states()
                 .iter()
-                .for_each(|(.., it)| it.interrupt_holds())
+                .for_each(|(.., state)| state.interrupt_holds())
         };
-        self.departure.run(interrupt).await;
-        let (mut sites, deadline) = (Vec::new(), Instant::now() + JUDGE_PATIENCE);
-        for (server, reason, site) in self.sites() {
-            let site = site.suspend(deadline).await;
+        self.shutdown.run(interrupt).await;
+        let mut states = Vec::new();
+        let deadline = Instant::now() + JUDGE_TIMEOUT;
+        for (server, reason, state) in self.states() {
+            let state = state.suspend(deadline).await;
             // A server that ends between two workers is never said to have gone.
-            if site.has_sessions() || steered.contains(&server) {
-                sites.push(Place {
+            if state.has_sessions() || steered.contains(&server) {
+                states.push(SavedServer {
                     server,
                     reason,
-                    site,
+                    state,
                 });
             }
         }
         // Each site refers back to this, which would keep the receipt queue open for ever.
         drop(self.all.take());
-        SavedServers { sites }
+        SavedServers { states }
     }
 
     /// Call it before any order.
     pub fn restore(self: &Rc<Self>, saved: SavedServers) {
-        for place in saved.sites {
-            let coverage = place.reason.map_or(Coverage::Enforced, Coverage::Observed);
-            self.site(place.server, coverage).restore(place.site);
+        for saved_server in saved.states {
+            let coverage = saved_server
+                .reason
+                .map_or(Coverage::Enforced, Coverage::Observed);
+            self.state(saved_server.server, coverage)
+                .restore(saved_server.state);
         }
     }
 
-    fn sites(&self) -> Vec<(u64, Option<String>, Rc<Site>)> {
+    fn states(&self) -> Vec<(u64, Option<String>, Rc<HttpServerState>)> {
         let all = self.all.borrow();
-        let sites = all.iter().flat_map(|(id, server)| {
-            (server.sites.iter()).map(|(reason, site)| (*id, reason.clone(), Rc::clone(site)))
+        let states = all.iter().flat_map(|(id, server)| {
+            (server.states.iter()).map(|(reason, state)| (*id, reason.clone(), Rc::clone(state)))
         });
-        sites.collect()
+        states.collect()
     }
 }

@@ -15,10 +15,10 @@ use super::{
     approval::{Approval, SavedApproval},
     inspection::Inspection,
 };
-use crate::session::{Judge, Moment};
+use crate::session::{Moment, SessionDriver};
 
 /// For each page of a list.
-const LIST_PATIENCE: Duration = Duration::from_secs(120);
+const LIST_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Hold {
     pub from: Side,
@@ -55,7 +55,7 @@ enum SavedAwaited {
     },
 }
 
-pub enum Due {
+pub enum HoldEvent {
     /// Send this to the side that is waiting.
     Progress { to: Side, line: Cleared },
     /// The wait is over.
@@ -64,17 +64,15 @@ pub enum Due {
 
 impl Hold {
     /// Starts the wait of each message that the verdict holds.
-    pub fn take_all(judge: &Judge, from: Side, verdict: &mut Verdict) -> Vec<Self> {
+    pub fn take_all(driver: &SessionDriver, from: Side, verdict: &mut Verdict) -> Vec<Self> {
         let held = verdict.held.drain(..);
         let open = |mut held: Held| {
-            let (message, line, key) = (
-                verdict.messages.get(held.index)?,
-                held.line.clone(),
-                held.key,
-            );
+            let message = verdict.messages.get(held.index)?;
+            let line = held.line.clone();
+            let key = held.key;
             let (pending, awaited) = match held.deferral.take() {
                 Some(deferral) => {
-                    let timer = Some(Box::pin(sleep(LIST_PATIENCE)));
+                    let timer = Some(Box::pin(sleep(LIST_TIMEOUT)));
                     (
                         Some(deferral.pending.clone()),
                         Awaited::List(deferral, timer),
@@ -85,7 +83,7 @@ impl Hold {
                         Pairing::Opened(pending) => Some(pending.clone()),
                         _ => None,
                     };
-                    let approval = Approval::open(judge, from, held, message);
+                    let approval = Approval::open(driver, from, held, message);
                     (pending, Awaited::Approver(Box::new(approval)))
                 }
             };
@@ -107,7 +105,7 @@ impl Hold {
             Awaited::List(deferral, timer) => SavedAwaited::List {
                 line: self.line,
                 deferral,
-                since: timer.map(|it| Moment::of((it.deadline() - LIST_PATIENCE).into_std())),
+                since: timer.map(|timer| Moment::of((timer.deadline() - LIST_TIMEOUT).into_std())),
             },
         };
         SavedHold {
@@ -118,18 +116,18 @@ impl Hold {
         }
     }
 
-    pub fn restored(judge: &Judge, saved: SavedHold) -> Self {
+    pub fn restored(driver: &SessionDriver, saved: SavedHold) -> Self {
         let (line, awaited) = match saved.awaited {
             SavedAwaited::Approver(approval) => (
                 approval.held.line.clone(),
-                Awaited::Approver(Box::new(Approval::restored(judge, *approval))),
+                Awaited::Approver(Box::new(Approval::restored(driver, *approval))),
             ),
             SavedAwaited::List {
                 line,
                 deferral,
                 since,
             } => {
-                let deadline = since.map(|it| Instant::from_std(it.instant()) + LIST_PATIENCE);
+                let deadline = since.map(|since| Instant::from_std(since.instant()) + LIST_TIMEOUT);
                 let timer = deadline.map(|deadline| Box::pin(sleep_until(deadline)));
                 (line, Awaited::List(deferral, timer))
             }
@@ -147,7 +145,9 @@ impl Hold {
     pub fn follow(&mut self, verdict: &Verdict) -> bool {
         let ends = |key| {
             let mut messages = verdict.messages.iter();
-            messages.any(|it| it.pairing == Pairing::Closed(key) || it.evicted.contains(&key))
+            messages.any(|message| {
+                message.pairing == Pairing::Closed(key) || message.evicted.contains(&key)
+            })
         };
         if let Awaited::List(deferral, timer) = &mut self.awaited {
             timer.take_if(|_| ends(deferral.awaits));
@@ -170,14 +170,14 @@ impl Hold {
         }
     }
 
-    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<Due> {
+    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<HoldEvent> {
         match &mut self.awaited {
             Awaited::Approver(approval) => approval.poll(context),
             Awaited::List(_, timer) => {
                 timer.take_if(|timer| timer.as_mut().poll(context).is_ready());
                 timer
                     .as_ref()
-                    .map_or(Poll::Ready(Due::Ruled), |_| Poll::Pending)
+                    .map_or(Poll::Ready(HoldEvent::Ruled), |_| Poll::Pending)
             }
         }
     }

@@ -7,7 +7,7 @@ use std::{
 
 use guard_engine::{Side, Verdict};
 
-use super::hold::{Due, Hold, SavedHold};
+use super::hold::{Hold, HoldEvent, SavedHold};
 
 /// A session's held messages, oldest first. One task may poll them all, or a task each.
 #[derive(Default)]
@@ -80,7 +80,7 @@ impl Holds {
     }
 
     /// Polls those with no ruling yet. The others wait only for [`Self::take_ruled`].
-    pub fn poll_any(&self, context: &mut Context<'_>) -> Poll<Due> {
+    pub fn poll_any(&self, context: &mut Context<'_>) -> Poll<HoldEvent> {
         let mut slots = self.slots.borrow_mut();
         let open = slots.iter_mut().filter(|slot| !slot.hold.is_ruled());
         open.map(|slot| slot.hold.poll(context))
@@ -89,7 +89,7 @@ impl Holds {
     }
 
     /// `None` once the hold has been cancelled.
-    pub fn poll_one(&self, id: HoldId, context: &mut Context<'_>) -> Poll<Option<Due>> {
+    pub fn poll_one(&self, id: HoldId, context: &mut Context<'_>) -> Poll<Option<HoldEvent>> {
         let mut slots = self.slots.borrow_mut();
         let Some(slot) = slots.iter_mut().find(|slot| slot.id == id) else {
             return Poll::Ready(None);

@@ -26,7 +26,7 @@ pub(super) enum Origin {
     Resumed,
 }
 
-/// How far [`SessionDriver::judge`](super::Judge::judge) got with a frame.
+/// How far [`SessionDriver::judge`](super::SessionDriver::judge) got with a frame.
 #[expect(
     clippy::large_enum_variant,
     reason = "a box would allocate for every frame"

@@ -19,24 +19,24 @@ use std::{rc::Rc, sync::Arc, time::Instant};
 use guard_engine::{
     Decision, Facts, Frame, Mode, Pairing, Peers, Session, Side, Step, Verdict, receipt::Event,
 };
-pub use hold::{Due, Hold, SavedHold};
+pub use hold::{Hold, HoldEvent, SavedHold};
 pub use holds::{HoldId, Holds};
 use inspection::Origin;
 pub use inspection::{Inspection, Judged, Outcome};
-pub use snapshot::SavedJudge;
+pub use snapshot::SavedDriver;
 
 use super::{
-    Entry, Shared,
+    SessionInfo, SharedState,
     chain::{Duty, Position},
     policies::InForce,
     recorder::{Recorder, new_session_id},
 };
-use crate::quota::User;
+use crate::quota::UserQuota;
 
-pub struct Judge {
-    pub user: Rc<User>,
-    pub shared: Rc<Shared>,
-    pub entry: Rc<Entry>,
+pub struct SessionDriver {
+    pub user: Rc<UserQuota>,
+    pub shared: Rc<SharedState>,
+    pub info: Rc<SessionInfo>,
     /// Shared, so that a hold can end while the engine is busy with another frame.
     pub(crate) holds: Rc<Holds>,
     /// Absent while another thread has it, and for good if that thread panicked.
@@ -55,19 +55,19 @@ pub struct Judge {
 #[error("the engine failed on a frame")]
 pub struct EngineLost;
 
-impl Judge {
-    pub fn new(shared: Rc<Shared>, mut entry: Entry) -> Self {
-        entry.key = shared.inventory.new_key();
-        Self::named(shared, entry, new_session_id())
+impl SessionDriver {
+    pub fn new(shared: Rc<SharedState>, mut info: SessionInfo) -> Self {
+        info.key = shared.inventory.new_key();
+        Self::named(shared, info, new_session_id())
     }
 
     /// `session` is its name in receipts.
-    fn named(shared: Rc<Shared>, entry: Entry, session: String) -> Self {
-        let entry = Rc::new(entry);
-        shared.inventory.add(&entry);
-        let in_force = shared.policies.of_user(entry.process.uid);
-        let server = entry.naming.borrow().name.clone();
-        let process = &entry.process;
+    fn named(shared: Rc<SharedState>, info: SessionInfo, session: String) -> Self {
+        let info = Rc::new(info);
+        shared.inventory.add(&info);
+        let in_force = shared.policies.of_user(info.process.uid);
+        let server = info.naming.borrow().name.clone();
+        let process = &info.process;
         let client = process
             .client
             .as_ref()
@@ -76,7 +76,7 @@ impl Judge {
         let peers = Peers {
             server: server.clone(),
             user: process.user.clone(),
-            client: entry.client.clone().unwrap_or(client),
+            client: info.client.clone().unwrap_or(client),
         };
         let mut engine = Session::new(Arc::clone(&in_force.policy), peers, shared.ledger.clone());
         engine.set_groups(process.groups.clone());
@@ -88,34 +88,34 @@ impl Judge {
             engine.keep_receipts(recorder.session.clone(), recorder.digest_key());
         }
         // No other session of a gateway feeds this one.
-        let position = match entry.client {
+        let position = match info.client {
             Some(_) => Position::Outermost,
             None => Position::default(),
         };
-        let user = shared.shares.of(entry.process.uid);
-        let mut judge = Self {
+        let user = shared.quotas.of(info.process.uid);
+        let mut driver = Self {
             engine: Some(engine),
             weight: schedule::Weight::new(&user),
             user,
             recorder,
             shared,
-            entry,
+            info,
             holds: Rc::default(),
             in_force,
             server,
             position,
             observing: false,
         };
-        judge.describe();
-        judge
+        driver.describe();
+        driver
     }
 
     fn describe(&mut self) {
         let observing = self.is_observing();
         if let Some(recorder) = &mut self.recorder {
-            recorder.describe(&self.shared, &self.entry, &self.in_force.digest, observing);
+            recorder.describe(&self.shared, &self.info, &self.in_force.digest, observing);
         }
-        self.entry.calls.subject.replace(self.subject());
+        self.info.calls.subject.replace(self.subject());
     }
 
     /// Puts it on record that some of the session's traffic was not judged.
@@ -159,9 +159,9 @@ impl Judge {
 
     /// Shows the session in `status` and the metrics.
     pub fn list(&self) {
-        self.entry.listed.set(!self.position.is_inner());
-        if let Some(recorder) = self.recorder.as_ref().filter(|_| self.entry.listed.get()) {
-            recorder.start(&self.shared, &self.entry);
+        self.info.listed.set(!self.position.is_inner());
+        if let Some(recorder) = self.recorder.as_ref().filter(|_| self.info.listed.get()) {
+            recorder.start(&self.shared, &self.info);
         }
     }
 
@@ -180,13 +180,13 @@ impl Judge {
         }
         let frame = &inspection.frame;
         let is_new = inspection.origin != Origin::Resumed;
-        let payer = self.payer();
-        payer.turn().await;
+        let charged_user = self.charged_user();
+        charged_user.turn().await;
         let mut duty = Duty::Judge;
         if is_new {
-            payer.charge_for_passing(frame.len());
+            charged_user.charge_for_passing(frame.len());
             let bytes = frame.bytes().map_or(&[][..], |bytes| bytes);
-            duty = self.position.duty(&self.shared, &self.entry, from, bytes);
+            duty = self.position.duty(&self.shared, &self.info, from, bytes);
             if let Duty::None { objected } = duty {
                 self.record_passed(from, bytes, objected);
                 return Ok(inspection.judged_in_chain(self.mode()));
@@ -237,10 +237,10 @@ impl Judge {
     ) -> Result<Step, EngineLost> {
         self.shared
             .policies
-            .await_user(self.entry.process.uid, self.observing)
+            .await_user(self.info.process.uid, self.observing)
             .await;
         // Before a reply ends the call, and before a request starts one that is not to blame.
-        let replying = (from == Side::Server).then_some(&*self.entry);
+        let replying = (from == Side::Server).then_some(&*self.info);
         self.shared.egress.drain(&self.shared, replying);
         self.catch_up()?;
         let start = Instant::now();
@@ -264,7 +264,11 @@ impl Judge {
             let Some(recorder) = self.recorder.as_ref().filter(|_| took.is_some()) else {
                 break (verdict, took);
             };
-            if verdict.messages.iter().any(|it| it.receipt.is_some()) {
+            if verdict
+                .messages
+                .iter()
+                .any(|message| message.receipt.is_some())
+            {
                 on_receipt();
             }
             if recorder
@@ -290,7 +294,7 @@ impl Judge {
         };
         self.shared.log_rates();
         let tools = self.engine()?.tools_in_flight();
-        self.entry.calls.tools.replace(tools);
+        self.info.calls.tools.replace(tools);
         self.shared.pins.borrow_mut().keep(&verdict.pins);
         if let Some(took) = took {
             self.shared
@@ -312,26 +316,24 @@ impl Judge {
     /// Takes up a new policy or a new name.
     fn catch_up(&mut self) -> Result<(), EngineLost> {
         let engine = self.engine.as_mut().ok_or(EngineLost)?;
+        engine.set_instance(self.info.instance.get());
+        engine.set_observing(self.observing);
+        engine.set_inner(self.position.is_inner());
         let behind = self
-            .entry
+            .info
             .behind
             .borrow()
             .as_ref()
-            .map(|it| it.files_confined);
-        engine.set_environment(guard_engine::Environment {
-            instance: self.entry.instance.get(),
-            is_observing: self.observing,
-            is_inner: self.position.is_inner(),
-            are_files_confined: self.entry.process.files_confined || behind == Some(true),
-        });
-        if let Some(why) = self.entry.calls.refusal.take() {
+            .map(|server| server.files_confined);
+        engine.set_files_confined(self.info.process.files_confined || behind == Some(true));
+        if let Some(why) = self.info.calls.refusal.take() {
             engine.note_refused_connection(why);
         }
-        let newest = self.shared.policies.of_user(self.entry.process.uid);
+        let newest = self.shared.policies.of_user(self.info.process.uid);
         let is_current = Arc::ptr_eq(&self.in_force.policy, &newest.policy);
-        if !is_current || self.server != self.entry.naming.borrow().name {
+        if !is_current || self.server != self.info.naming.borrow().name {
             self.in_force = newest;
-            self.server.clone_from(&self.entry.naming.borrow().name);
+            self.server.clone_from(&self.info.naming.borrow().name);
             engine.set_policy(Arc::clone(&self.in_force.policy));
             engine.set_server(self.server.clone());
             self.describe();
@@ -341,26 +343,27 @@ impl Judge {
 
     fn record_passed(&self, from: Side, bytes: &[u8], objected: bool) {
         if from == Side::Client {
-            self.entry
-                .trail
-                .borrow_mut()
-                .record(self.shared.chain_key.get(), bytes, objected);
+            self.info.passed_frames.borrow_mut().record(
+                self.shared.chain_key.get(),
+                bytes,
+                objected,
+            );
         }
     }
 
     fn count(&self, from: Side, verdict: &Verdict) {
-        let (entry, enforced) = (&self.entry, !self.is_observing());
+        let info = &self.info;
+        let enforced = !self.is_observing();
         for message in verdict.messages.iter() {
             self.shared
                 .metrics
                 .count_message(&self.server, from, message, enforced);
-            entry.messages.update(|count| count + 1);
-            entry
-                .blocked
+            info.messages.update(|count| count + 1);
+            info.blocked
                 .update(|count| count + u64::from(message.decision == Decision::Block));
         }
-        if entry.server_info.borrow().is_none() {
-            entry.server_info.replace(
+        if info.server_info.borrow().is_none() {
+            info.server_info.replace(
                 self.engine
                     .as_ref()
                     .and_then(Session::server_info)
@@ -370,11 +373,11 @@ impl Judge {
     }
 }
 
-impl Drop for Judge {
+impl Drop for SessionDriver {
     fn drop(&mut self) {
         self.recorder
             .iter()
-            .for_each(|recorder| recorder.end(&self.entry));
-        self.shared.inventory.remove(self.entry.key);
+            .for_each(|recorder| recorder.end(&self.info));
+        self.shared.inventory.remove(self.info.key);
     }
 }

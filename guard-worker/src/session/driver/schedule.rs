@@ -4,33 +4,34 @@ use std::{rc::Rc, time::Instant};
 
 use guard_engine::{Answers, Frame, Side, Step};
 
-use super::{EngineLost, Judge};
-use crate::quota::{Draw, Pool, User};
+use super::{EngineLost, SessionDriver};
+use crate::quota::{Pool, Reservation, UserQuota};
 
 /// What a session remembers grows only with its traffic, so it is weighed after this much at least.
 const WEIGH_AFTER_BYTES: usize = 64 * 1024;
 
 pub(super) struct Weight {
-    draw: Draw,
+    reservation: Reservation,
     /// Of traffic, until it is weighed again.
     bytes_left: usize,
 }
 
 impl Weight {
-    pub fn new(user: &Rc<User>) -> Self {
+    pub fn new(user: &Rc<UserQuota>) -> Self {
         Self {
-            draw: user.draw(Pool::Sessions),
+            reservation: user.reserve(Pool::Sessions),
             bytes_left: WEIGH_AFTER_BYTES,
         }
     }
 }
 
-impl Judge {
+impl SessionDriver {
     /// Whose turns and threads it takes.
-    pub(super) fn payer(&self) -> Rc<User> {
-        Rc::clone(match self.observing {
-            true => &self.shared.shares.tap,
-            false => &self.user,
+    pub(super) fn charged_user(&self) -> Rc<UserQuota> {
+        Rc::clone(if self.observing {
+            &self.shared.quotas.tap
+        } else {
+            &self.user
         })
     }
 
@@ -40,29 +41,33 @@ impl Judge {
         frame: &Frame,
         facts: &Answers,
     ) -> Result<Step, EngineLost> {
-        let (payer, len) = (self.payer(), frame.len());
+        let charged_user = self.charged_user();
+        let len = frame.len();
         self.weigh(len)?;
-        if payer.may_judge_inline(len) {
+        if charged_user.may_judge_inline(len) {
             let start = Instant::now();
             let now_ms = self.shared.ms_at(start);
             let step = self.engine()?.judge(from, frame, now_ms, facts);
             let took = start.elapsed();
-            payer.charge(took);
-            payer.learn_cost(len, took);
+            charged_user.charge(took);
+            charged_user.learn_cost(len, took);
             return Ok(step);
         }
-        let thread = payer.thread_for(len).await;
+        let thread = charged_user.thread_for(len).await;
         let mut engine = self.engine.take().ok_or(EngineLost)?;
-        let (frame, facts, now_ms) = (frame.clone(), facts.clone(), self.shared.now_ms());
+        let frame = frame.clone();
+        let facts = facts.clone();
+        let now_ms = self.shared.now_ms();
         let work = move || {
-            let (_thread, start) = (thread, Instant::now());
+            let _thread = thread;
+            let start = Instant::now();
             let step = engine.judge(from, &frame, now_ms, &facts);
             (step, start.elapsed(), engine)
         };
         let judged = tokio::task::spawn_blocking(work).await;
         let (step, took, engine) = judged.map_err(|_| EngineLost)?;
         self.engine = Some(engine);
-        payer.learn_cost(len, took);
+        charged_user.learn_cost(len, took);
         Ok(step)
     }
 
@@ -73,7 +78,7 @@ impl Judge {
             self.weight.bytes_left = WEIGH_AFTER_BYTES.max(bytes / 2);
             if !self
                 .weight
-                .draw
+                .reservation
                 .resize(bytes.saturating_sub(WEIGH_AFTER_BYTES))
             {
                 self.note_gap("the session ends: its user's sessions remember too much");

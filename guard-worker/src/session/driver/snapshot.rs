@@ -6,17 +6,17 @@ use guard_engine::{Digest, EgressRefusal, Session, Snapshot};
 use guard_host::identity::Identity;
 use serde::{Deserialize, Serialize};
 
-use super::Judge;
+use super::SessionDriver;
 use crate::session::{
-    Entry, Moment, Shared,
-    chain::{Position, Trail},
+    Moment, SessionInfo, SharedState,
+    chain::{PassedFrames, Position},
     new_session_id,
     snapshot::describe_loss,
 };
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SavedJudge {
+pub struct SavedDriver {
     /// Absent if the engine was lost.
     engine: Option<Snapshot>,
     /// Its name in receipts, and whether its start is on record.
@@ -34,68 +34,72 @@ pub struct SavedJudge {
     messages: u64,
     blocked: u64,
     lost_bytes: u64,
-    trail: Trail,
-    refusal: Option<EgressRefusal>,
+    #[serde(rename = "trail")]
+    passed_frames: PassedFrames,
+    refusal: Option<Egress>,
 }
 
-impl Judge {
+impl SessionDriver {
     /// Ends it here, with no receipt. A call to [`Self::judge`] must not have been cancelled.
-    pub fn suspend(mut self) -> SavedJudge {
-        let (entry, recorder) = (&self.entry, self.recorder.take());
-        self.shared.inventory.park(entry);
-        SavedJudge {
+    pub fn suspend(mut self) -> SavedDriver {
+        let info = &self.info;
+        let recorder = self.recorder.take();
+        self.shared.inventory.park(info);
+        SavedDriver {
             engine: self.engine.take().map(Session::suspend),
-            has_started: recorder.as_ref().is_some_and(|it| it.started.get()),
+            has_started: recorder
+                .as_ref()
+                .is_some_and(|recorder| recorder.started.get()),
             session: recorder.map(|recorder| recorder.session),
             policy_digest: self.in_force.digest.to_string(),
             server: self.server.clone(),
             position: self.position,
             observing: self.observing,
-            key: Some(entry.key),
-            behind: entry.behind.borrow().clone(),
-            instance: entry.instance.get(),
-            listed: entry.listed.get(),
-            started: Moment::of(entry.started),
-            messages: entry.messages.get(),
-            blocked: entry.blocked.get(),
-            lost_bytes: entry.lost_bytes.get(),
-            trail: entry.trail.borrow().clone(),
-            refusal: entry.calls.refusal.get(),
+            key: Some(info.key),
+            behind: info.behind.borrow().clone(),
+            instance: info.instance.get(),
+            listed: info.listed.get(),
+            started: Moment::of(info.started),
+            messages: info.messages.get(),
+            blocked: info.blocked.get(),
+            lost_bytes: info.lost_bytes.get(),
+            passed_frames: info.passed_frames.borrow().clone(),
+            refusal: info.calls.refusal.get(),
         }
     }
 
     /// `entry` is made as for a new session. Restore all of a chain before any of it judges.
-    pub fn restored(shared: Rc<Shared>, mut entry: Entry, saved: SavedJudge) -> Self {
-        entry.key = saved.key.unwrap_or_else(|| shared.inventory.new_key());
-        entry.started = saved.started.instant();
+    pub fn restored(shared: Rc<SharedState>, mut info: SessionInfo, saved: SavedDriver) -> Self {
+        info.key = saved.key.unwrap_or_else(|| shared.inventory.new_key());
+        info.started = saved.started.instant();
         if saved.behind.is_some() {
-            entry.behind.replace(saved.behind);
-            entry.instance.set(saved.instance);
-            entry.rename(&shared.policy());
+            info.behind.replace(saved.behind);
+            info.instance.set(saved.instance);
+            info.rename(&shared.policy());
         }
-        entry.listed.set(saved.listed);
-        entry.messages.set(saved.messages);
-        entry.blocked.set(saved.blocked);
-        entry.lost_bytes.set(saved.lost_bytes);
-        entry.trail.replace(saved.trail);
-        entry.calls.refusal.set(saved.refusal);
-        let mut judge = Self::named(shared, entry, saved.session.unwrap_or_else(new_session_id));
-        judge.position = saved.position;
-        judge.set_observing(saved.observing);
-        (judge.recorder.iter()).for_each(|recorder| recorder.started.set(saved.has_started));
+        info.listed.set(saved.listed);
+        info.messages.set(saved.messages);
+        info.blocked.set(saved.blocked);
+        info.lost_bytes.set(saved.lost_bytes);
+        info.passed_frames.replace(saved.passed_frames);
+        info.calls.refusal.set(saved.refusal);
+        let mut driver = Self::named(shared, info, saved.session.unwrap_or_else(new_session_id));
+        driver.position = saved.position;
+        driver.set_observing(saved.observing);
+        (driver.recorder.iter()).for_each(|recorder| recorder.started.set(saved.has_started));
         let is_same_policy =
-            *judge.in_force.digest == saved.policy_digest && judge.server == saved.server;
-        let Some((engine, state)) = judge.engine.as_mut().zip(saved.engine) else {
-            judge.engine = None;
-            return judge;
+            *driver.in_force.digest == saved.policy_digest && driver.server == saved.server;
+        let Some((engine, state)) = driver.engine.as_mut().zip(saved.engine) else {
+            driver.engine = None;
+            return driver;
         };
         let unread = engine.restore(state, is_same_policy);
-        judge.entry.calls.tools.replace(engine.tools_in_flight());
-        (judge.entry.server_info).replace(engine.server_info().map(Into::into));
+        driver.info.calls.tools.replace(engine.tools_in_flight());
+        (driver.info.server_info).replace(engine.server_info().map(Into::into));
         if let Some(loss) = describe_loss(&unread) {
-            log::warn!("{}: {loss}", guard_engine::sanitised(&judge.server));
-            judge.note_gap(&loss);
+            log::warn!("{}: {loss}", guard_engine::safe(&driver.server));
+            driver.note_gap(&loss);
         }
-        judge
+        driver
     }
 }

@@ -20,11 +20,11 @@ use std::{io, os::fd::AsFd, rc::Rc};
 
 use guard_engine::Side;
 use guard_host::sys::SharedMemory;
-pub use requests::{Debt, Index, Left, Standing};
+pub use requests::{Index, OnWritten, RecoveredRequest, RequestState};
 pub use spool::{SERVER_BYTES, usable_bytes};
-pub use writes::Stage;
+pub use writes::StagingPipe;
 
-use super::lane_index;
+use super::side_index;
 
 const VERSION: u32 = 2;
 /// 0 until a relay has started.
@@ -58,24 +58,24 @@ pub enum Field {
     StagedBy = 36,
     /// One more than the place in the spool of a frame that may have a receipt already, or 0.
     Receipted = 40,
-    Witness = 64,
+    SendRecord = 64,
 }
 
 pub struct Journal {
     pub memory: SharedMemory,
     pub index: Index,
-    pub stage: Rc<Stage>,
+    pub staging_pipe: Rc<StagingPipe>,
     /// Whether a spool has pages to give back.
-    pub is_bulky: bool,
+    pub has_spare_pages: bool,
 }
 
 impl Journal {
-    pub fn open(file: impl AsFd, stage: Rc<Stage>) -> io::Result<Self> {
+    pub fn open(file: impl AsFd, staging_pipe: Rc<StagingPipe>) -> io::Result<Self> {
         let mut journal = Self {
             memory: SharedMemory::map(file)?,
             index: Index::default(),
-            stage,
-            is_bulky: false,
+            staging_pipe,
+            has_spare_pages: false,
         };
         match journal.word(VERSION_AT) {
             0 | VERSION => Ok(journal),
@@ -150,6 +150,6 @@ impl Journal {
 
 impl Field {
     pub fn at(self, from: Side) -> usize {
-        128 * (1 + lane_index(from)) + self as usize
+        128 * (1 + side_index(from)) + self as usize
     }
 }

@@ -3,7 +3,7 @@
 //! | Offset in a slot | Content |
 //! |---|---|
 //! | 0 | Who asked, or 0 if the slot is free |
-//! | 1 | Its [`Standing`] |
+//! | 1 | Its [`RequestState`] |
 //! | 2, 3 | The lengths of the method and the id |
 //! | 4 | Until its frame has left the spool, one more than that frame's place there |
 //! | 8 | The ticket of the write that ends its answer |
@@ -14,21 +14,21 @@ use guard_engine::Side;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Journal, SLOTS_AT, SLOTS_USED_AT, SPOOLS_AT, lane_index};
+use super::{Journal, SLOTS_AT, SLOTS_USED_AT, SPOOLS_AT, side_index};
 use crate::stdio::SIDES;
 
 const SLOT_BYTES: usize = 256;
 const SLOTS: usize = (SPOOLS_AT - SLOTS_AT) / SLOT_BYTES;
-const STANDING: usize = 1;
+const STATE: usize = 1;
 const TENTATIVE: usize = 4;
 const TICKET: usize = 8;
 const EPOCH: usize = 12;
 const TEXT: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum RequestState {
     /// The request or its answer is in the worker's hands, and would die with it.
-    InHand = 0,
+    InWorker = 0,
     Forwarded = 1,
     /// Its sender expects nothing more, so a reply is to be dropped.
     Answered = 2,
@@ -36,18 +36,19 @@ pub enum Standing {
 
 /// What it means for the request with this key once certain bytes are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Debt {
+pub enum OnWritten {
     Forward(u64),
     Answer(u64),
     /// An error in place of a reply that may still come.
-    Excuse(u64),
+    #[serde(rename = "Excuse")]
+    ErrorReply(u64),
 }
 
-impl Debt {
+impl OnWritten {
     pub fn answered(self) -> Option<u64> {
         match self {
             Self::Forward(_) => None,
-            Self::Answer(key) | Self::Excuse(key) => Some(key),
+            Self::Answer(key) | Self::ErrorReply(key) => Some(key),
         }
     }
 }
@@ -66,12 +67,12 @@ pub struct Index {
 }
 
 /// A slot as the last worker left it.
-pub struct Left {
+pub struct RecoveredRequest {
     pub slot: usize,
     pub from: Side,
     pub method: String,
     pub id: Vec<u8>,
-    pub standing: Standing,
+    pub state: RequestState,
     pub spooled_at: Option<usize>,
     pub ticket: u32,
     pub epoch: u32,
@@ -85,7 +86,7 @@ impl Journal {
     }
 
     /// An id too long for a slot is left out: after a crash its reply is scanned but not paired.
-    pub fn owe(
+    pub fn insert(
         &mut self,
         key: u64,
         from: Side,
@@ -98,10 +99,15 @@ impl Journal {
             return;
         }
         let slot = self.index.free.pop().unwrap_or(used);
-        let (start, epoch) = (start_of(slot), self.epoch());
+        let start = start_of(slot);
+        let epoch = self.epoch();
         self.put(
-            start + STANDING,
-            &[Standing::InHand as u8, method.len() as u8, id.len() as u8],
+            start + STATE,
+            &[
+                RequestState::InWorker as u8,
+                method.len() as u8,
+                id.len() as u8,
+            ],
         );
         self.set_word(start + TENTATIVE, spooled_at.map_or(0, |at| at as u32 + 1));
         self.set_word(start + TICKET, 0);
@@ -109,7 +115,7 @@ impl Journal {
         self.put(start + TEXT, method.as_bytes());
         self.put(start + TEXT + method.len(), id);
         // Last, so that a slot is never in use and half written.
-        self.put(start, &[1 + lane_index(from) as u8]);
+        self.put(start, &[1 + side_index(from) as u8]);
         self.set_word(SLOTS_USED_AT, used.max(slot + 1) as u32);
         self.index.tentative.push(slot);
         if let Some(older) = self.index.slots.insert(key, slot) {
@@ -126,7 +132,7 @@ impl Journal {
         if let Some(slot) = self
             .index
             .superseded
-            .get_mut(lane_index(from))
+            .get_mut(side_index(from))
             .and_then(Option::take)
         {
             self.free(slot);
@@ -135,20 +141,20 @@ impl Journal {
 
     /// Keeps a held request's slot only until the next commit, which has its second verdict.
     pub fn supersede(&mut self, from: Side, key: u64) {
-        if let Some(place) = self.index.superseded.get_mut(lane_index(from)) {
-            *place = self.index.slots.remove(&key);
+        if let Some(superseded) = self.index.superseded.get_mut(side_index(from)) {
+            *superseded = self.index.slots.remove(&key);
         }
     }
 
-    pub fn set_standing(&mut self, key: u64, standing: Standing) {
+    pub fn set_state(&mut self, key: u64, state: RequestState) {
         if let Some(&slot) = self.index.slots.get(&key) {
-            self.set_slot_standing(slot, standing);
+            self.set_slot_state(slot, state);
         }
     }
 
     pub fn was_asked_by(&mut self, key: u64, from: Side) -> bool {
         let slot = self.index.slots.get(&key).copied();
-        slot.is_some_and(|slot| self.array(start_of(slot)) == [1 + lane_index(from) as u8])
+        slot.is_some_and(|slot| self.array(start_of(slot)) == [1 + side_index(from) as u8])
     }
 
     pub fn set_ticket(&mut self, key: u64, ticket: u32) {
@@ -157,31 +163,31 @@ impl Journal {
         }
     }
 
-    pub fn settle(&mut self, debt: Debt) {
-        match debt {
-            Debt::Forward(key) => self.set_standing(key, Standing::Forwarded),
-            Debt::Excuse(key) => self.set_standing(key, Standing::Answered),
-            Debt::Answer(key) => self.forgive(key),
+    pub fn note_written(&mut self, update: OnWritten) {
+        match update {
+            OnWritten::Forward(key) => self.set_state(key, RequestState::Forwarded),
+            OnWritten::ErrorReply(key) => self.set_state(key, RequestState::Answered),
+            OnWritten::Answer(key) => self.remove(key),
         }
     }
 
-    pub fn forgive(&mut self, key: u64) {
+    pub fn remove(&mut self, key: u64) {
         if let Some(slot) = self.index.slots.remove(&key) {
             self.free(slot);
         }
     }
 
     /// The slots in use. Each is to be [freed](Self::free) or [given a key](Self::rekey).
-    pub fn left_over(&mut self) -> Vec<Left> {
+    pub fn recover_requests(&mut self) -> Vec<RecoveredRequest> {
         self.index = Index::default();
-        let mut left = Vec::new();
+        let mut recovered = Vec::new();
         for slot in 0..(self.word(SLOTS_USED_AT) as usize).min(SLOTS) {
             match self.read_slot(slot) {
-                Some(found) => left.push(found),
+                Some(found) => recovered.push(found),
                 None => self.free(slot),
             }
         }
-        left
+        recovered
     }
 
     pub fn rekey(&mut self, slot: usize, key: u64) {
@@ -189,12 +195,12 @@ impl Journal {
     }
 
     /// Records what recovery has concluded, so that it holds after another crash.
-    pub fn conclude(&mut self, slot: usize, standing: Standing) {
+    pub fn conclude(&mut self, slot: usize, state: RequestState) {
         let epoch = self.epoch();
-        if self.array(start_of(slot) + STANDING) != [Standing::Answered as u8] {
+        if self.array(start_of(slot) + STATE) != [RequestState::Answered as u8] {
             self.set_word(start_of(slot) + EPOCH, epoch);
         }
-        self.set_slot_standing(slot, standing);
+        self.set_slot_state(slot, state);
         self.set_word(start_of(slot) + TENTATIVE, 0);
         self.set_word(start_of(slot) + TICKET, 0);
     }
@@ -204,21 +210,26 @@ impl Journal {
         self.index.free.push(slot);
     }
 
-    fn set_slot_standing(&mut self, slot: usize, standing: Standing) {
-        self.put(start_of(slot) + STANDING, &[standing as u8]);
+    fn set_slot_state(&mut self, slot: usize, state: RequestState) {
+        self.put(start_of(slot) + STATE, &[state as u8]);
     }
 
-    fn read_slot(&mut self, slot: usize) -> Option<Left> {
+    fn read_slot(&mut self, slot: usize) -> Option<RecoveredRequest> {
         let start = start_of(slot);
-        let [side, standing, method_len, id_len] = self.array(start).map(usize::from);
+        let [side, state, method_len, id_len] = self.array(start).map(usize::from);
         let text = self.bytes(start + TEXT, method_len + id_len).to_vec();
         let (method, id) = text.split_at_checked(method_len)?;
-        Some(Left {
+        Some(RecoveredRequest {
             slot,
             from: *SIDES.get(side.checked_sub(1)?)?,
             method: String::from_utf8_lossy(method).into(),
             id: id.to_vec(),
-            standing: *[Standing::InHand, Standing::Forwarded, Standing::Answered].get(standing)?,
+            state: *[
+                RequestState::InWorker,
+                RequestState::Forwarded,
+                RequestState::Answered,
+            ]
+            .get(state)?,
             spooled_at: (self.word(start + TENTATIVE) as usize).checked_sub(1),
             ticket: self.word(start + TICKET),
             epoch: self.word(start + EPOCH),

@@ -30,9 +30,10 @@ pub const fn area(from: Side) -> Range<usize> {
 
 /// How much of a spool may be used. With little memory, a client's long line is cut like a server's.
 pub fn usable_bytes(from: Side) -> usize {
-    match budget().journals_large_frames() {
-        true => area(from).len(),
-        false => SERVER_BYTES,
+    if budget().journals_large_frames() {
+        area(from).len()
+    } else {
+        SERVER_BYTES
     }
 }
 
@@ -49,7 +50,7 @@ impl Journal {
         let len = read(self.bytes(end, READ_BYTES));
         self.set_span(from, span.start..span.end + len.unwrap_or(0));
         self.set(from, Field::Reading, false);
-        self.is_bulky |= span.end + len? > PAGE_BYTES;
+        self.has_spare_pages |= span.end + len? > PAGE_BYTES;
         Some(self.bytes(end, len?))
     }
 
@@ -89,7 +90,7 @@ impl Journal {
     }
 
     /// Gives a large frame's pages back at once, since no share counts them after its verdict.
-    pub fn shed(&mut self, from: Side) {
+    pub fn release_pages(&mut self, from: Side) {
         if self.span(from).start > WARM_BYTES {
             self.make_room(from);
         }
@@ -97,12 +98,13 @@ impl Journal {
 
     /// Takes in a read that the last worker did not live to record.
     pub fn recover_spool(&mut self, from: Side) -> Range<usize> {
-        let (mut span, area) = (self.span(from), area(from));
+        let mut span = self.span(from);
+        let area = area(from);
         if self.is(from, Field::Reading) {
             let beyond = self.bytes(area.start + span.end, READ_BYTES);
             span.end += beyond
                 .iter()
-                .rposition(|it| *it != 0)
+                .rposition(|byte| *byte != 0)
                 .map_or(0, |last| last + 1);
             self.set_span(from, span.clone());
             self.set(from, Field::Reading, false);
@@ -122,7 +124,7 @@ impl Journal {
             let end = self.make_room(from).end;
             self.memory.discard(area(from).start + end..area(from).end);
         }
-        self.is_bulky = false;
+        self.has_spare_pages = false;
     }
 
     /// Keeps only the head of a line that will not be forwarded.
@@ -135,7 +137,8 @@ impl Journal {
     }
 
     fn make_room_within(&mut self, from: Side, limit: usize) -> Range<usize> {
-        let (old, area) = (self.span(from), area(from));
+        let old = self.span(from);
+        let area = area(from);
         let mut span = old.clone();
         // Only to where they do not overlap, so that one copy is always whole.
         if old.start >= old.len() && old.start > 0 {

@@ -4,7 +4,7 @@ use guard_engine::{Mode, Pairing, Pending, Side};
 
 use super::{
     Field, Journal,
-    requests::{Debt, Standing},
+    requests::{OnWritten, RequestState},
 };
 use crate::session::Judged;
 
@@ -19,8 +19,8 @@ impl Journal {
         from: Side,
         judged: &Judged,
         unjudged: usize,
-        mut attach: impl FnMut(Debt),
-    ) -> Vec<Debt> {
+        mut attach: impl FnMut(OnWritten),
+    ) -> Vec<OnWritten> {
         let Some(verdict) = &judged.verdict else {
             self.record_unjudged(from, unjudged);
             return Vec::new();
@@ -34,23 +34,23 @@ impl Journal {
         };
         let deferrals = || held.iter().filter_map(|held| held.deferral.as_ref());
         for (index, message) in verdict.messages.iter().enumerate() {
-            message.evicted.iter().for_each(|key| self.forgive(*key));
+            message.evicted.iter().for_each(|key| self.remove(*key));
             let is_held = held.iter().any(|held| held.index == index);
             match &message.pairing {
                 Pairing::Opened(pending) => {
                     self.insert_pending(pending, spooled_at);
                     if deferrals().any(|deferral| deferral.awaits == pending.key) {
                         // The request is the guard's own, so the client expects no reply.
-                        self.set_standing(pending.key, Standing::Answered);
+                        self.set_state(pending.key, RequestState::Answered);
                     } else if !is_held {
-                        attach(Debt::Forward(pending.key));
+                        attach(OnWritten::Forward(pending.key));
                     }
                 }
                 Pairing::Closed(key) if is_forwarded && !self.was_asked_by(*key, from) => {
-                    self.set_standing(*key, Standing::InHand);
-                    attach(Debt::Answer(*key));
+                    self.set_state(*key, RequestState::InWorker);
+                    attach(OnWritten::Answer(*key));
                 }
-                Pairing::Closed(key) => self.forgive(*key),
+                Pairing::Closed(key) => self.remove(*key),
                 Pairing::None if is_held => self.set(from, Field::Unaccounted, true),
                 Pairing::None => {}
             }
@@ -58,7 +58,7 @@ impl Journal {
         for deferral in deferrals() {
             self.insert_pending(&deferral.pending, spooled_at);
         }
-        let mut debts = Vec::new();
+        let mut updates = Vec::new();
         if delivery.reply.is_some() {
             let method = match verdict.messages.as_slice() {
                 [only] => only.method,
@@ -66,12 +66,12 @@ impl Journal {
             };
             for id in verdict.reply_ids() {
                 let key = self.own_key();
-                self.owe(key, from, (method, id.as_ref()), spooled_at);
-                debts.push(Debt::Answer(key));
+                self.insert(key, from, (method, id.as_ref()), spooled_at);
+                updates.push(OnWritten::Answer(key));
             }
         }
         self.commit(from, unjudged);
-        debts
+        updates
     }
 
     /// The same for bytes that have been queued with no verdict.
@@ -81,7 +81,7 @@ impl Journal {
     }
 
     fn insert_pending(&mut self, request: &Pending, spooled_at: Option<usize>) {
-        self.owe(
+        self.insert(
             request.key,
             request.from,
             (request.method, request.id.as_ref()),

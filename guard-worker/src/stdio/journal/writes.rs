@@ -20,7 +20,7 @@ use crate::stdio::endpoint::Sink;
 /// Without this much of its end, no line is valid.
 const MIN_ENDING_BYTES: usize = 64;
 
-pub struct Stage {
+pub struct StagingPipe {
     reader: OwnedFd,
     writer: OwnedFd,
     worker: u32,
@@ -36,7 +36,7 @@ pub struct LastWrite {
     pub ending: &'static [u8],
 }
 
-impl Stage {
+impl StagingPipe {
     pub fn new([reader, writer]: [OwnedFd; 2], emptied_by: Vec<u32>) -> Self {
         Self {
             reader,
@@ -76,12 +76,13 @@ impl Journal {
             None => sink.write(bytes)?,
             Some(_) => {
                 self.arm(from, bytes.len(), answered);
-                match sink.is_socket() {
-                    true => sink.send_witnessed(
+                if sink.is_socket() {
+                    sink.send_witnessed(
                         bytes,
-                        self.bytes(Field::Witness.at(from), WITNESS_BYTES),
-                    )?,
-                    false => self.write_by_stage(from, sink, bytes)?,
+                        self.bytes(Field::SendRecord.at(from), WITNESS_BYTES),
+                    )?
+                } else {
+                    self.write_staged(from, sink, bytes)?
                 }
             }
         };
@@ -95,12 +96,11 @@ impl Journal {
     }
 
     pub fn last_write(&mut self, from: Side) -> LastWrite {
-        let (needed, staged_by) = (
-            self.get(from, Field::Needed),
-            self.get(from, Field::StagedBy),
-        );
-        let sent = self.word(Field::Witness.at(from) + WITNESSED_AT);
-        let is_whole = needed > 0 && (sent == needed || self.stage.emptied_by.contains(&staged_by));
+        let needed = self.get(from, Field::Needed);
+        let staged_by = self.get(from, Field::StagedBy);
+        let sent = self.word(Field::SendRecord.at(from) + WITNESSED_AT);
+        let is_whole =
+            needed > 0 && (sent == needed || self.staging_pipe.emptied_by.contains(&staged_by));
         LastWrite {
             delivered: is_whole.then(|| self.get(from, Field::Ticket)),
             ending: match needed.saturating_sub(sent) as usize {
@@ -114,7 +114,7 @@ impl Journal {
 
     fn arm(&mut self, from: Side, len: usize, answered: impl Iterator<Item = u64>) {
         let ticket = self.get(from, Field::Ticket).checked_add(1).unwrap_or(1);
-        self.put(Field::Witness.at(from), &[0; WITNESS_BYTES]);
+        self.put(Field::SendRecord.at(from), &[0; WITNESS_BYTES]);
         self.set(from, Field::StagedBy, 0_u32);
         self.set(from, Field::Ticket, ticket);
         answered.for_each(|key| self.set_ticket(key, ticket));
@@ -122,12 +122,12 @@ impl Journal {
     }
 
     /// The bytes are one buffer of the stage, so they move whole or not at all.
-    fn write_by_stage(&mut self, from: Side, sink: &Sink, bytes: &[u8]) -> io::Result<usize> {
-        let staged = rustix::io::write(&self.stage.writer, bytes)?;
-        let worker = self.stage.worker;
+    fn write_staged(&mut self, from: Side, sink: &Sink, bytes: &[u8]) -> io::Result<usize> {
+        let staged = rustix::io::write(&self.staging_pipe.writer, bytes)?;
+        let worker = self.staging_pipe.worker;
         self.set(from, Field::StagedBy, worker);
         let moved = splice(
-            &self.stage.reader,
+            &self.staging_pipe.reader,
             None,
             sink,
             None,
@@ -136,12 +136,12 @@ impl Journal {
         );
         // From here the stage is free for other sessions, and says nothing about this one.
         self.set_word(
-            Field::Witness.at(from) + WITNESSED_AT,
+            Field::SendRecord.at(from) + WITNESSED_AT,
             moved.unwrap_or(0) as u32,
         );
         self.set(from, Field::StagedBy, 0_u32);
         if moved != Ok(staged) {
-            rustix::io::read(&self.stage.reader, &mut [0; PIPE_BUF])?;
+            rustix::io::read(&self.staging_pipe.reader, &mut [0; PIPE_BUF])?;
         }
         match moved {
             Err(Errno::AGAIN) => Ok(0),

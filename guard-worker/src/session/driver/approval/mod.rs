@@ -22,10 +22,10 @@ use tokio::{
     time::{Instant, Sleep, sleep_until},
 };
 
-use super::hold::Due;
+use super::hold::HoldEvent;
 use crate::{
-    approvals::{Answer, Case},
-    session::{Judge, Shared, new_session_id},
+    approvals::{Answer, ApprovalRequest},
+    session::{SessionDriver, SharedState, new_session_id},
 };
 
 /// Well inside the official clients' 60 seconds.
@@ -33,8 +33,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Dropped with no ruling, it goes on record as cancelled.
 pub struct Approval {
-    case: Rc<Case>,
-    shared: Rc<Shared>,
+    request: Rc<ApprovalRequest>,
+    shared: Rc<SharedState>,
     /// Whom its receipts are about, and the id of the one that says it was held.
     receipt: Option<(Arc<Subject>, String)>,
     answer: Option<oneshot::Receiver<Answer>>,
@@ -44,20 +44,20 @@ pub struct Approval {
 }
 
 impl Approval {
-    pub fn open(judge: &Judge, from: Side, held: Held, message: &Judgement) -> Self {
-        let case = Rc::new(case_of(judge, from, held, message));
+    pub fn open(driver: &SessionDriver, from: Side, held: Held, message: &Judgement) -> Self {
+        let request = Rc::new(request_of(driver, from, held, message));
         let receipt = message.receipt.as_ref().map(|stub| stub.id.clone());
         let mut approval = Self {
-            shared: Rc::clone(&judge.shared),
-            receipt: judge.subject().zip(receipt),
-            answer: judge.shared.desk.open(&case),
+            shared: Rc::clone(&driver.shared),
+            receipt: driver.subject().zip(receipt),
+            answer: driver.shared.held_messages.open(&request),
             ruling: None,
-            timer: Box::pin(sleep_until(case.since)),
+            timer: Box::pin(sleep_until(request.since)),
             notices: 0,
-            case,
+            request,
         };
         if approval.answer.is_none() {
-            judge.user.note(guard_host::quota::Limit::HoldMemory);
+            driver.user.note(guard_host::quota::Limit::HoldMemory);
             approval.conclude(Ruling::Overflow, None);
             return approval;
         }
@@ -68,46 +68,46 @@ impl Approval {
             method,
             tool,
             ..
-        } = &approval.case.summary;
+        } = &approval.request.summary;
         let what = tool.as_ref().unwrap_or(method);
         log::info!("{what} of {server} waits, for {user}: guard-agent approve --show {id}");
         approval
     }
 
     pub fn reports_progress(&self) -> bool {
-        self.case.held.progress(1).is_some()
+        self.request.held.progress(1).is_some()
     }
 
     pub fn is_ruled(&self) -> bool {
         self.ruling.is_some()
     }
 
-    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<Due> {
+    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<HoldEvent> {
         let Some(answer) = self.answer.as_mut() else {
-            return Poll::Ready(Due::Ruled);
+            return Poll::Ready(HoldEvent::Ruled);
         };
         if let Poll::Ready(answer) = Pin::new(answer).poll(context) {
             let (ruling, by) = answer.ok().unzip();
             self.conclude(ruling.unwrap_or(Ruling::Interrupted), by);
-            return Poll::Ready(Due::Ruled);
+            return Poll::Ready(HoldEvent::Ruled);
         }
-        let deadline = self.case.since + self.case.timeout;
+        let deadline = self.request.since + self.request.timeout;
         while self.timer.as_mut().poll(context).is_ready() {
             let now = Instant::now();
             if now >= deadline {
                 self.conclude(Ruling::TimedOut, None);
-                return Poll::Ready(Due::Ruled);
+                return Poll::Ready(HoldEvent::Ruled);
             }
             self.notices += 1;
-            let Some(line) = self.case.held.progress(self.notices) else {
+            let Some(line) = self.request.held.progress(self.notices) else {
                 self.timer.as_mut().reset(deadline);
                 continue;
             };
             self.timer
                 .as_mut()
                 .reset(deadline.min(now + PROGRESS_INTERVAL));
-            return Poll::Ready(Due::Progress {
-                to: self.case.summary.from,
+            return Poll::Ready(HoldEvent::Progress {
+                to: self.request.summary.from,
                 line: Cleared::unjudged(line, Unjudged::OwnMessage),
             });
         }
@@ -132,8 +132,8 @@ impl Approval {
     }
 
     fn record(&self, outcome: &'static str, by: Option<String>) {
-        self.shared.desk.close(&self.case);
-        let HeldMessage { server, tool, .. } = &self.case.summary;
+        self.shared.held_messages.close(&self.request);
+        let HeldMessage { server, tool, .. } = &self.request.summary;
         self.shared.metrics.count_approval(server, outcome);
         let Some((subject, receipt)) = &self.receipt else {
             return;
@@ -144,7 +144,7 @@ impl Approval {
         draft.detail = Some(format!("{outcome}{by}: receipt {receipt}"));
         draft.tool = tool.as_deref().map(Into::into);
         draft.rules = self
-            .case
+            .request
             .rules
             .iter()
             .map(|rule| rule.id().into())
@@ -164,21 +164,26 @@ impl Drop for Approval {
     }
 }
 
-fn case_of(judge: &Judge, from: Side, held: Held, message: &Judgement) -> Case {
-    let process = &judge.entry.process;
+fn request_of(
+    driver: &SessionDriver,
+    from: Side,
+    held: Held,
+    message: &Judgement,
+) -> ApprovalRequest {
+    let process = &driver.info.process;
     let client = process.client.as_ref();
     let holding = message
         .rules
         .iter()
         .filter(|rule| rule.decision() == Decision::Hold);
     let owners = [Some(process.uid), client.and_then(|client| client.uid)];
-    Case {
+    ApprovalRequest {
         summary: HeldMessage {
             // Random, so that it cannot be granted before its message exists, nor name a later one.
             id: new_session_id().replacen('s', "h", 1).replace('x', ""),
             user: printable(&process.user),
-            server: sanitised(&judge.entry.naming.borrow().name),
-            client: client.map(|client| sanitised(&client.program)),
+            server: safe(&driver.info.naming.borrow().name),
+            client: client.map(|client| safe(&client.program)),
             from,
             method: message.method.into(),
             tool: message.tool.as_deref().map(Into::into),
@@ -192,6 +197,6 @@ fn case_of(judge: &Judge, from: Side, held: Held, message: &Judgement) -> Case {
         rules: holding.cloned().collect(),
         owners: owners.into_iter().flatten().collect(),
         since: Instant::now(),
-        timeout: judge.policy().approvals().timeout,
+        timeout: driver.policy().approvals().timeout,
     }
 }

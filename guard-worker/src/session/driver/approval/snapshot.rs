@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Approval;
 use crate::{
-    approvals::{Answer, Case},
-    session::{Judge, Moment},
+    approvals::{Answer, ApprovalRequest},
+    session::{Moment, SessionDriver},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -31,16 +31,19 @@ pub struct SavedApproval {
 
 impl Approval {
     pub fn suspend(mut self) -> SavedApproval {
-        let answer = self.answer.as_mut().and_then(|it| it.try_recv().ok());
-        let case = &self.case;
-        self.shared.desk.close(case);
+        let answer = self
+            .answer
+            .as_mut()
+            .and_then(|answer| answer.try_recv().ok());
+        let request = &self.request;
+        self.shared.held_messages.close(request);
         SavedApproval {
-            held: case.held.clone(),
-            rules: case.rules.clone(),
-            owners: case.owners.clone(),
-            summary: case.summary.clone(),
-            since: Moment::of(case.since.into_std()),
-            timeout: case.timeout,
+            held: request.held.clone(),
+            rules: request.rules.clone(),
+            owners: request.owners.clone(),
+            summary: request.summary.clone(),
+            since: Moment::of(request.since.into_std()),
+            timeout: request.timeout,
             receipt: self.receipt.take().map(|(_, id)| id),
             // With a ruling in place, the drop records nothing.
             ruling: self.ruling.replace(Ruling::Interrupted),
@@ -49,8 +52,8 @@ impl Approval {
         }
     }
 
-    pub fn restored(judge: &Judge, saved: SavedApproval) -> Self {
-        let case = Rc::new(Case {
+    pub fn restored(driver: &SessionDriver, saved: SavedApproval) -> Self {
+        let request = Rc::new(ApprovalRequest {
             held: saved.held,
             rules: saved.rules,
             owners: saved.owners,
@@ -59,18 +62,18 @@ impl Approval {
             timeout: saved.timeout,
         });
         let mut approval = Self {
-            shared: Rc::clone(&judge.shared),
-            receipt: judge.subject().zip(saved.receipt),
+            shared: Rc::clone(&driver.shared),
+            receipt: driver.subject().zip(saved.receipt),
             answer: None,
             ruling: saved.ruling,
-            timer: Box::pin(sleep_until(case.since)),
+            timer: Box::pin(sleep_until(request.since)),
             notices: saved.notices,
-            case,
+            request,
         };
         if let Some((ruling, by)) = saved.answer {
             approval.conclude(ruling, Some(by));
         } else if !approval.is_ruled() {
-            approval.answer = judge.shared.desk.open(&approval.case);
+            approval.answer = driver.shared.held_messages.open(&approval.request);
             if approval.answer.is_none() {
                 approval.conclude(Ruling::Overflow, None);
             }

@@ -6,84 +6,84 @@ use std::{
     rc::Rc,
 };
 
-use guard_worker::http::Allowance;
+use guard_worker::http::BodyQuota;
 use tokio::sync::Notify;
 
 /// How many seats each name holds. A name that holds none is forgotten.
 #[derive(Clone, Default)]
-pub struct Seats(Rc<RefCell<HashMap<String, (usize, Allowance)>>>);
+pub struct CallerPermits(Rc<RefCell<HashMap<String, (usize, BodyQuota)>>>);
 
-pub struct Seat {
-    seats: Seats,
+pub struct CallerPermit {
+    permits: CallerPermits,
     name: String,
     /// Shared by all seats of the name.
-    pub allowance: Allowance,
+    pub quota: BodyQuota,
 }
 
-impl Seats {
-    pub fn take(&self, name: &str, limit: usize) -> Option<Seat> {
-        let mut seats = self.0.borrow_mut();
-        let (held, allowance) = seats.entry(name.into()).or_default();
+impl CallerPermits {
+    pub fn take(&self, name: &str, limit: usize) -> Option<CallerPermit> {
+        let mut permits = self.0.borrow_mut();
+        let (held, quota) = permits.entry(name.into()).or_default();
         (*held < limit).then(|| {
             *held += 1;
-            Seat {
-                seats: self.clone(),
+            CallerPermit {
+                permits: self.clone(),
                 name: name.into(),
-                allowance: allowance.clone(),
+                quota: quota.clone(),
             }
         })
     }
 }
 
-impl Drop for Seat {
+impl Drop for CallerPermit {
     fn drop(&mut self) {
-        let mut seats = self.seats.0.borrow_mut();
-        match seats.get_mut(&self.name) {
+        let mut permits = self.permits.0.borrow_mut();
+        match permits.get_mut(&self.name) {
             Some((held, _)) if *held > 1 => *held -= 1,
-            _ => drop(seats.remove(&self.name)),
+            _ => drop(permits.remove(&self.name)),
         }
     }
 }
 
 /// All connections. When it is full, the oldest with no authenticated request open makes room.
 #[derive(Default)]
-pub struct Lobby {
+pub struct ConnectionTable {
     arrivals: Cell<u64>,
-    present: Rc<RefCell<BTreeMap<u64, Rc<Visitor>>>>,
+    present: Rc<RefCell<BTreeMap<u64, Rc<ConnectionState>>>>,
 }
 
 #[derive(Default)]
-pub struct Visitor {
+pub struct ConnectionState {
     pub is_known: Cell<bool>,
     pub is_served: Cell<bool>,
     pub evicted: Notify,
 }
 
-pub struct Place {
+pub struct TableEntry {
     arrival: u64,
-    present: Rc<RefCell<BTreeMap<u64, Rc<Visitor>>>>,
-    pub visitor: Rc<Visitor>,
+    present: Rc<RefCell<BTreeMap<u64, Rc<ConnectionState>>>>,
+    pub state: Rc<ConnectionState>,
 }
 
-impl Lobby {
-    pub fn enter(&self, limit: usize) -> Option<Place> {
+impl ConnectionTable {
+    pub fn enter(&self, limit: usize) -> Option<TableEntry> {
         let mut present = self.present.borrow_mut();
         if present.len() >= limit {
             // Strangers go before callers that are between requests.
-            let waiting = present.iter().filter(|(_, it)| !it.is_served.get());
-            let (&oldest, _) = waiting.min_by_key(|(_, it)| it.is_known.get())?;
+            let waiting = present.iter().filter(|(_, state)| !state.is_served.get());
+            let (&oldest, _) = waiting.min_by_key(|(_, state)| state.is_known.get())?;
             present.remove(&oldest)?.evicted.notify_one();
         }
         let arrival = self.arrivals.replace(self.arrivals.get() + 1);
-        Some(Place {
+        Some(TableEntry {
             arrival,
             present: Rc::clone(&self.present),
-            visitor: Rc::clone(present.entry(arrival).or_default()),
+            state: Rc::clone(present.entry(arrival).or_default()),
         })
     }
 }
 
-impl Drop for Place {
+impl Drop for TableEntry {
     fn drop(&mut self) {
         self.present.borrow_mut().remove(&self.arrival);
     }
