@@ -3,7 +3,7 @@
 use guard_host::identity::Identity;
 use nix::unistd::Pid;
 
-/// Someone whom the front has let in.
+/// An authenticated user of the gateway.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
     /// The same for all requests of one caller and for no other's, whatever their `user` is.

@@ -1,8 +1,16 @@
 //! One MCP endpoint in front of several servers.
 //!
-//! A caller's [`session::Session`] has one [`leg::UpstreamSession`] for each upstream. The leg holds the
-//! engine's conversation, which sees each message as the upstream does, and keeps a
-//! [`link::UpstreamConnection`] to the upstream alive.
+//! A caller's session has a session with each upstream. Each of those has its own engine, which sees
+//! every message as that upstream does. A module uses only those in the rows above its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `json`, `lines`, `task`, `caller` | Editable messages, lines on a pipe, owned tasks, a caller's identity |
+//! | `protocol`, [`front`] | MCP's constants and replies; the listener, which authenticates callers |
+//! | `mirror`, `downstream` | The headers that repeat a body; the caller's side of a session |
+//! | `upstream` | Connections to the servers, and every message to or from them |
+//! | `route` | Callers' sessions, and which upstream each request is for |
+//! | [`endpoint`], [`stdio`], [`trial`] | The gateway over HTTP, over its standard streams, and for `doctor` |
 
 mod caller;
 mod downstream;

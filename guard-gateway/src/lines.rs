@@ -16,6 +16,7 @@ pub async fn write_lines(mut output: impl AsyncWrite + Unpin, mut lines: mpsc::R
     }
 }
 
+/// Reads a pipe, and gives each line as a frame.
 pub struct Lines<R> {
     input: R,
     framer: Framer,

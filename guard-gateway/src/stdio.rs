@@ -26,6 +26,7 @@ use crate::{
 /// How long the replies that are owed may take after the end of the input.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The one client on the gateway's standard input.
 struct Client<'a> {
     gateway: &'a Gateway,
     caller: Caller,

@@ -2,6 +2,7 @@
 
 use tokio::task::{JoinHandle, spawn_local};
 
+/// A spawned task that is aborted when this is dropped.
 pub struct Task<T = ()>(pub JoinHandle<T>);
 
 impl<T: 'static> Task<T> {

@@ -18,6 +18,7 @@ use crate::{
     },
 };
 
+/// What came of trying one upstream.
 pub enum Outcome {
     /// The policy does not let it start.
     Denied,

@@ -15,7 +15,7 @@ thread_local! {
 }
 
 /// How often this thread has run out of work. Whoever was ready before the last time has run.
-pub fn idle_count() -> u64 {
+pub(crate) fn idle_count() -> u64 {
     IDLE_COUNT.get()
 }
 
@@ -33,7 +33,7 @@ pub fn block_on<T>(main: impl Future<Output = T>) -> io::Result<T> {
 }
 
 /// Frees a buffer. Unmapping a large one takes milliseconds, so another thread does that.
-pub fn free(buffer: Bytes, len: usize) {
+pub(crate) fn free(buffer: Bytes, len: usize) {
     const QUICK_BYTES: usize = 4 << 20;
     if len > QUICK_BYTES {
         tokio::task::spawn_blocking(move || drop(buffer));

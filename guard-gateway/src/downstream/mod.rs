@@ -69,7 +69,7 @@ impl Downstream {
         (Rc::new(downstream), unsent)
     }
 
-    /// The audience of what belongs to no request.
+    /// The recipient of what belongs to no request.
     pub fn recipient(&self) -> Recipient {
         let level = self.log_level.borrow().as_deref().and_then(severity);
         Recipient {

@@ -50,6 +50,7 @@ impl EventId {
     }
 }
 
+/// An event that has been sent, and can be sent again.
 struct ReplayEvent {
     id: EventId,
     event: Bytes,
@@ -64,6 +65,7 @@ struct OpenStream {
     connection: watch::Sender<Option<BodySender>>,
 }
 
+/// A session's event streams, with their recent events kept for a caller that resumes one.
 #[derive(Default)]
 pub struct Streams {
     /// Clients of earlier revisions fail on an event with no data, and do not poll.

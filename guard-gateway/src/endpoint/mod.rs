@@ -39,6 +39,7 @@ use crate::{
 /// How long a new stream waits for the one that its caller has just dropped.
 const HANDOVER: Duration = Duration::from_millis(500);
 
+/// An HTTP status, and the JSON-RPC error that goes with it.
 type Refusal = (StatusCode, Object);
 
 pub fn handler(gateway: Rc<Gateway>) -> Handler {

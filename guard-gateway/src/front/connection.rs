@@ -34,6 +34,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(2);
 const LINGER_BYTES: u64 = 2 * guard_engine::MAX_FRAME_BYTES as u64;
 
+/// One caller's TCP or Unix connection, and what is known of whoever is on it.
 pub struct Connection {
     pub front: Rc<FrontState>,
     pub peer: Peer,
@@ -41,7 +42,7 @@ pub struct Connection {
     pub account: OnceCell<Caller>,
     entry: TableEntry,
     pace: Rc<Pace>,
-    /// That of the request being answered.
+    /// The credentials and the permit of the request being answered.
     admitted: RefCell<Option<(Grant, CallerPermit)>>,
 }
 

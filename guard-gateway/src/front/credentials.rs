@@ -19,6 +19,7 @@ pub struct Grant {
     pub until: Option<u64>,
 }
 
+/// What a caller proved its identity with.
 pub enum Basis {
     Key(ApiKey),
     Token(Box<OAuth>),

@@ -26,12 +26,14 @@ const USABLE: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 const MAX_KEYS: usize = 64;
 
+/// One of the issuer's public signing keys.
 pub struct Key {
     pub id: Option<String>,
     pub algorithm: Option<String>,
     pub public: DecodingKey,
 }
 
+/// The OAuth server whose tokens are accepted, with its keys as last fetched.
 pub struct Issuer {
     oauth: OAuth,
     cache: Rc<Cache>,

@@ -45,6 +45,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub type Handler =
     Rc<dyn Fn(Caller, Parts, Bytes) -> Pin<Box<dyn Future<Output = Response<OutgoingBody>>>>>;
 
+/// The gateway's bound socket. It authenticates each request and gives it to a [`Handler`].
 pub struct Front {
     socket: Socket,
     tls: Option<Tls>,

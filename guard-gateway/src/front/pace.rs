@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::socket::Stream;
 
+/// What a connection is doing. Reading a request's head and idling say since when.
 #[derive(Clone, Copy)]
 pub enum Phase {
     Head(Instant),
@@ -21,12 +22,14 @@ pub enum Phase {
     Idle(Instant),
 }
 
+/// When a connection last made progress, for its timeouts.
 pub struct Pace {
     pub phase: Cell<Phase>,
     has_spoken: Cell<bool>,
     blocked_since: Cell<Option<Instant>>,
 }
 
+/// Which kind of timeout a connection has passed.
 pub enum Overdue {
     /// Nothing was under way, so nothing is refused.
     Idle,

@@ -9,6 +9,7 @@ use guard_host::{socket_owner, socket_owner::plain};
 
 use super::socket::is_loopback;
 
+/// Who is at the other end of a connection, before any credentials are read.
 #[derive(Clone, Copy)]
 pub enum Peer {
     Local {

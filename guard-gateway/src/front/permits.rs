@@ -9,14 +9,15 @@ use std::{
 use guard_worker::http::BodyQuota;
 use tokio::sync::Notify;
 
-/// How many seats each name holds. A name that holds none is forgotten.
+/// Counts what each caller has under way. A caller with nothing under way is forgotten.
 #[derive(Clone, Default)]
 pub struct CallerPermits(Rc<RefCell<HashMap<String, (usize, BodyQuota)>>>);
 
+/// One connection or request that counts against its caller's limit, until it is dropped.
 pub struct CallerPermit {
     permits: CallerPermits,
     name: String,
-    /// Shared by all seats of the name.
+    /// Shared by all of the caller's permits.
     pub quota: BodyQuota,
 }
 
@@ -52,6 +53,7 @@ pub struct ConnectionTable {
     present: Rc<RefCell<BTreeMap<u64, Rc<ConnectionState>>>>,
 }
 
+/// What the table knows of a connection when it chooses one to evict.
 #[derive(Default)]
 pub struct ConnectionState {
     pub is_known: Cell<bool>,
@@ -59,6 +61,7 @@ pub struct ConnectionState {
     pub evicted: Notify,
 }
 
+/// A connection's place in the [`ConnectionTable`], until it is dropped.
 pub struct TableEntry {
     arrival: u64,
     present: Rc<RefCell<BTreeMap<u64, Rc<ConnectionState>>>>,

@@ -78,6 +78,7 @@ struct Tally {
     unrecorded: u64,
 }
 
+/// Counts refused requests, and writes their receipts at a bounded rate.
 pub struct Refusals {
     shared: Rc<SharedState>,
     tallies: RefCell<BTreeMap<Reason, Tally>>,

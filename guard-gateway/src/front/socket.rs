@@ -19,10 +19,12 @@ use super::peer::{OwnerLookup, Peer};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
+/// A caller's byte stream, over TCP, TLS or a Unix socket.
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
 
+/// From where the socket can be reached.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     Unix,
@@ -30,11 +32,13 @@ pub enum Reach {
     Network,
 }
 
+/// The bound socket. A Unix one removes its file when it is dropped.
 pub enum Socket {
     Tcp(net::TcpListener, SocketAddr),
     Unix(unix::UnixListener, PathBuf),
 }
 
+/// The same socket, registered with the runtime.
 pub enum Listener {
     Tcp(TcpListener, OwnerLookup),
     Unix(UnixListener),
@@ -109,7 +113,7 @@ impl Listener {
             Self::Tcp(listener, owners) => {
                 let (stream, address) = listener.accept().await?;
                 let _ = stream.set_nodelay(true);
-                // A caller that vanishes from a quiet stream would keep its seat for ever.
+                // A caller that vanishes from a quiet stream would keep its permit for ever.
                 let _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);
                 let _ = rustix::net::sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE);
                 let peer = owners.peer(address, stream.local_addr()?);

@@ -15,6 +15,7 @@ use tokio_rustls::{
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// Accepts TLS connections with the newest usable certificate.
 pub struct Tls {
     acceptor: RefCell<TlsAcceptor>,
     /// What the files held when last read, so that each fault is logged once.

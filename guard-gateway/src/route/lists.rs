@@ -9,7 +9,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use guard_engine::{
     Era,
     mcp::error::{INTERNAL_ERROR, INVALID_PARAMS},
-    safe,
+    sanitised,
 };
 use serde_json::json;
 
@@ -113,7 +113,7 @@ fn present(
         let other = &owner.config.name;
         log::warn!(
             "hiding {} of upstream {own}: that name belongs to {other}",
-            safe(&exposed)
+            sanitised(&exposed)
         );
         return None;
     }

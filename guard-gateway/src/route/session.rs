@@ -1,4 +1,4 @@
-//! One caller's session: its legs, its requests under way and its streams.
+//! One caller's session: its upstreams, its requests under way and its streams.
 
 use std::{
     cell::{Cell, RefCell},
@@ -100,7 +100,7 @@ impl Session {
         upstreams
     }
 
-    /// The links that are up, or come up soon.
+    /// The connections that are up, or come up soon.
     pub async fn connections(
         self: &Rc<Self>,
     ) -> Vec<(Rc<UpstreamSession>, Rc<UpstreamConnection>)> {
@@ -226,7 +226,7 @@ impl Session {
                 (running.iter().filter(|(own, _)| *own == id)).for_each(|(_, task)| task.abort());
             }
             "notifications/progress" => self.server_requests.take_progress(notice),
-            // Each link has had its own.
+            // Each connection has had its own.
             "notifications/initialized" => {}
             // A call with no id is not among these: its name would not have been routed.
             _ if method.starts_with("notifications/")

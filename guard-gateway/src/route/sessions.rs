@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
 
 use anyhow::Context;
-use guard_engine::{Era, Reach, mcp::error::INTERNAL_ERROR};
+use guard_engine::{Era, UpstreamTransport, mcp::error::INTERNAL_ERROR};
 use guard_worker::session::SharedState;
 use tokio::time::{Instant, sleep};
 
@@ -18,13 +18,14 @@ use crate::{
 const MAX_SESSIONS: usize = 4096;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// For each caller.
+/// What each caller may have of the gateway.
 pub struct Limits {
     pub sessions: usize,
     pub processes: usize,
     pub idle: Duration,
 }
 
+/// What a caller's session is found by.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Name {
     Id(String),
@@ -32,6 +33,7 @@ enum Name {
     Capabilities([bool; 3]),
 }
 
+/// Every caller's sessions, and the upstream processes that they share.
 pub struct Gateway {
     pool: Rc<Pool>,
     limits: Limits,
@@ -125,8 +127,9 @@ impl Gateway {
             .gateway()
             .into_iter()
             .flat_map(|gateway| &gateway.upstreams);
-        let processes =
-            configs.filter(|config| matches!(config.reach, Reach::Command(_)) && !config.is_shared);
+        let processes = configs.filter(|config| {
+            matches!(config.reach, UpstreamTransport::Command(_)) && !config.is_shared
+        });
         let by_processes = self.limits.processes.checked_div(processes.count());
         let most = self.limits.sessions.min(by_processes.unwrap_or(usize::MAX));
         let full = || failure(INTERNAL_ERROR, "too many sessions or processes are in use");

@@ -51,7 +51,7 @@ pub fn spawn(
     Ok((child, Pid::from_raw(pid as i32)))
 }
 
-/// Carries the link's lines until either ends, and then ends the whole process group.
+/// Carries the connection's lines until either ends, and then ends the whole process group.
 pub async fn supervise(
     connection: Rc<UpstreamConnection>,
     (mut child, group): (Child, Pid),
@@ -63,14 +63,14 @@ pub async fn supervise(
         let mut output = Lines::new(output);
         let mut reading = std::pin::pin!(async {
             while let Some(frame) = output.next().await {
-                // A reply that has been read is still owed if the link ends meanwhile.
+                // A reply that has been read is still delivered if the connection ends meanwhile.
                 let connection = Rc::clone(&connection);
                 let _ = spawn_local(async move { connection.receive(frame, None).await }).await;
             }
         });
         tokio::select! {
             () = &mut reading => {}
-            // Its last words are still owed, though its own children may hold the pipe.
+            // What it wrote last is still delivered, though its own children may hold the pipe.
             _ = child.wait() => drop(timeout(GRACE, reading).await),
             () = connection.closed() => {}
         }

@@ -6,7 +6,7 @@ use std::{
     rc::{Rc, Weak},
 };
 
-use guard_engine::{Cleared, Era, Reach, Upstream};
+use guard_engine::{Cleared, Era, Upstream, UpstreamTransport};
 use hyper::HeaderMap;
 use nix::unistd::Pid;
 use tokio::{
@@ -26,17 +26,20 @@ use crate::{json::Object, task::Task};
 
 const QUEUED_LINES: usize = 16;
 
+/// One running process or remote session, with the requests that it has yet to answer.
+/// A shared upstream has one for all callers.
 pub struct UpstreamConnection {
     pub config: Upstream,
     pub transport: Transport,
     pub server_hello: OnceCell<ServerHello>,
-    /// The requests in flight, by the id that the gateway gave them. No other link can answer one.
+    /// The requests in flight, by the id that the gateway gave them. No other connection can answer one.
     pub pending: RefCell<BTreeMap<u64, PendingReply>>,
     members: RefCell<Vec<Weak<UpstreamSession>>>,
     pub last_heard: Cell<Instant>,
     end: watch::Sender<Option<String>>,
 }
 
+/// How lines reach the upstream.
 pub enum Transport {
     Child(Pid, mpsc::Sender<Cleared>),
     Remote(Rc<Remote>),
@@ -64,7 +67,7 @@ impl UpstreamConnection {
         };
         let running = pool.running.subscribe();
         match &config.reach {
-            Reach::Command(words) => {
+            UpstreamTransport::Command(words) => {
                 let process = child::spawn(&pool.shared, config, words)?;
                 let (sender, lines) = mpsc::channel(QUEUED_LINES);
                 let connection = over(Transport::Child(process.1, sender));
@@ -76,7 +79,7 @@ impl UpstreamConnection {
                 ));
                 Ok(connection)
             }
-            Reach::Url { url, ca_file } => {
+            UpstreamTransport::Url { url, ca_file } => {
                 let remote = Remote::new(pool.client(url, ca_file.as_deref())?, url, config)?;
                 let connection = over(Transport::Remote(Rc::clone(&remote)));
                 spawn_local(remote.supervise(Rc::clone(&connection), running));

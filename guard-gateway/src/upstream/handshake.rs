@@ -1,4 +1,4 @@
-//! Starts a link, and finds out which kind of revision the upstream speaks.
+//! Starts a connection, and finds out which kind of revision the upstream speaks.
 
 use std::{rc::Rc, time::Duration};
 
@@ -22,7 +22,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A server of an older revision may ignore `server/discover`.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A shared upstream that has failed within `back_off` is not tried again for this leg.
+/// A shared upstream that has failed within `back_off` is not tried again for this session.
 pub async fn connect(
     upstream: &Rc<UpstreamSession>,
     slot: &Mutex<UpstreamSlot>,

@@ -123,7 +123,7 @@ impl UpstreamConnection {
             .then_some(*id)
     }
 
-    /// The legs that may see a message which belongs to no request.
+    /// The sessions that may see a message which belongs to no request.
     fn concerned(&self, message: &Object) -> Vec<Rc<UpstreamSession>> {
         let mut upstreams = self.members();
         if self.config.is_shared {

@@ -13,6 +13,7 @@ pub const MAX_PAGES: usize = 64;
 
 const MAX_MIRRORED_TOOLS: usize = 4096;
 
+/// One kind of list that MCP has, such as that of tools.
 pub struct List {
     pub method: &'static str,
     pub capability: &'static str,

@@ -1,4 +1,7 @@
 //! The servers behind the gateway.
+//!
+//! An [`UpstreamSession`] keeps an [`UpstreamConnection`] open. An [`UpstreamRequest`] goes out through
+//! the session's engine, and `inbound` takes what comes back through the same engine.
 
 mod catalogue;
 mod child;
@@ -14,7 +17,7 @@ mod server_requests;
 mod session;
 pub mod watches;
 
-pub use catalogue::{Catalogue, Claim};
+pub use catalogue::Claim;
 pub use connection::{Transport, UpstreamConnection};
 pub use handshake::connect;
 pub use pool::{Pool, UpstreamSlot, random_token, value_of};

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use guard_engine::{SecretPlace, Setting, Upstream};
+use guard_engine::{SecretSource, Setting, Upstream};
 use guard_worker::session::SharedState;
 use reqwest::{Certificate, Client, redirect};
 use tokio::{
@@ -24,6 +24,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// What all callers' sessions draw on to reach their upstreams.
 pub struct Pool {
     pub shared: Rc<SharedState>,
     slots: RefCell<Vec<(Upstream, Weak<Mutex<UpstreamSlot>>)>>,
@@ -34,7 +35,7 @@ pub struct Pool {
     pub running: watch::Sender<()>,
 }
 
-/// The place of one link, which the legs of a shared upstream have in common.
+/// Holds an upstream's current connection. All sessions with a shared upstream use one slot.
 #[derive(Default)]
 pub struct UpstreamSlot {
     pub connection: Option<Rc<UpstreamConnection>>,
@@ -136,7 +137,7 @@ pub fn value_of(setting: &Setting) -> anyhow::Result<String> {
     Ok(format!("{}{secret}", setting.text))
 }
 
-/// Nobody can guess it.
+/// A random id that nobody can guess.
 pub fn random_token() -> Option<String> {
     let mut bytes = [0; 24];
     getrandom::fill(&mut bytes).ok()?;

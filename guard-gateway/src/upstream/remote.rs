@@ -22,6 +22,7 @@ const RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 const DELETE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The HTTP client's side of a session with a remote server.
 pub struct Remote {
     client: Client,
     url: String,
@@ -184,7 +185,7 @@ impl Remote {
         }
     }
 
-    /// Ends the remote session once the link is closed.
+    /// Ends the remote session once the connection is closed.
     pub async fn supervise(
         self: Rc<Self>,
         connection: Rc<UpstreamConnection>,

@@ -29,6 +29,7 @@ use crate::{
 
 const QUEUED_EVENTS: usize = 32;
 
+/// What an upstream does about a request that it has been sent.
 pub enum RequestEvent {
     Reply(Object),
     /// A request of the upstream's, for a caller that can only be asked in a result.
@@ -37,6 +38,7 @@ pub enum RequestEvent {
     Lost(String),
 }
 
+/// The connection's record of a request that awaits its reply.
 pub struct PendingReply {
     pub upstream: Weak<UpstreamSession>,
     pub events: mpsc::Sender<RequestEvent>,
@@ -50,7 +52,8 @@ pub struct PendingReply {
     pub last_sign: Instant,
 }
 
-/// To drop it is to cancel the request.
+/// A request that the engine has cleared and the upstream has been sent. To drop it is to
+/// cancel it.
 pub struct UpstreamRequest {
     pub id: u64,
     pub connection: Rc<UpstreamConnection>,
@@ -160,7 +163,7 @@ impl UpstreamRequest {
         let line = dispatch.delivery.onward.take().unwrap_or_default();
         let mut request = Object::parse(line.as_bytes()).unwrap_or_default();
         let id = upstream.pool.next_serial();
-        // The engine's id is unique only in its own conversation, and a link may carry several.
+        // The engine's id is unique only in its own conversation, and a connection may carry several.
         let engine_id = request.get("id").cloned();
         request.set("id", raw(id));
         dispatch.delivery.onward = Some(Cleared::unjudged(request.to_bytes(), Unjudged::Routed));
@@ -181,7 +184,7 @@ impl UpstreamRequest {
         }
     }
 
-    /// `request` is what the engine was given, and `passage` what it made of that.
+    /// `request` is what the engine was given, and `dispatch` what it made of that.
     async fn send(
         upstream: &Rc<UpstreamSession>,
         connection: &Rc<UpstreamConnection>,
@@ -249,7 +252,7 @@ impl UpstreamRequest {
         }
     }
 
-    /// Gives up after `patience` with no sign of progress.
+    /// Gives up after `time_limit` with no sign of progress.
     pub async fn next(&mut self, time_limit: Duration) -> RequestEvent {
         loop {
             let pending =

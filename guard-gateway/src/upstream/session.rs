@@ -9,7 +9,7 @@ use std::{
 };
 
 use guard_engine::{
-    Era, Reach, Upstream,
+    Era, Upstream, UpstreamTransport,
     mcp::error::{DENIED, INTERNAL_ERROR},
 };
 use guard_host::identity::{Client, Identity};
@@ -43,9 +43,11 @@ use crate::{
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const MAX_BACK_OFF: Duration = Duration::from_secs(30);
-/// A link that has lasted this long has its earlier failures forgiven.
+/// A connection that has lasted this long resets the back-off.
 const STEADY: Duration = Duration::from_secs(30);
 
+/// One caller's session with one upstream. Its driver sees each message as the upstream does,
+/// and it reconnects whenever the connection ends.
 pub struct UpstreamSession {
     pub config: Upstream,
     pub is_denied: bool,
@@ -70,7 +72,7 @@ enum State {
 
 fn identity(pid: Pid, config: &Upstream, caller: &Caller) -> Identity {
     let words: Vec<OsString> = match &config.reach {
-        Reach::Command(words) => words.iter().map(Into::into).collect(),
+        UpstreamTransport::Command(words) => words.iter().map(Into::into).collect(),
         // A path or a query may hold a token.
         UpstreamTransport::Url { url, .. } => {
             vec![url.split('/').nth(2).unwrap_or_default().into()]
@@ -86,7 +88,7 @@ fn identity(pid: Pid, config: &Upstream, caller: &Caller) -> Identity {
 }
 
 impl UpstreamSession {
-    /// One that has not reached for its upstream.
+    /// It does not connect until [`Self::start`].
     pub fn new(
         pool: &Rc<Pool>,
         downstream: &Rc<Downstream>,
@@ -182,7 +184,7 @@ impl UpstreamSession {
         }
     }
 
-    /// The link, once it has started.
+    /// The connection, once it has started.
     pub async fn connection(&self) -> Replied<Rc<UpstreamConnection>> {
         let mut state = self.state.subscribe();
         let is_settled = |state: &State| match state {
@@ -206,7 +208,7 @@ impl UpstreamSession {
         }
     }
 
-    /// The link, for a request that can do without it.
+    /// The connection, for a request that can do without it.
     pub async fn connection_soon(&self) -> Option<Rc<UpstreamConnection>> {
         let deadline = match *self.state.borrow() {
             State::Starting(deadline) => deadline,

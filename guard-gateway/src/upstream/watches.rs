@@ -26,7 +26,8 @@ pub fn about(uri: &str) -> Object {
     Object::default().with("uri", raw(uri))
 }
 
-/// Asks a new link for what the last one had. The flight brings the changes to its lists.
+/// Asks a new connection for what the last one had. The request that it returns brings the
+/// changes to its lists.
 pub async fn restore(
     upstream: &Rc<UpstreamSession>,
     connection: &Rc<UpstreamConnection>,

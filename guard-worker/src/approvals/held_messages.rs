@@ -16,6 +16,7 @@ const MAX_PER_USER: usize = 256;
 /// A ruling, and who gave it.
 pub type Answer = (Ruling, String);
 
+/// One held message, as an approver is shown it.
 pub struct ApprovalRequest {
     pub held: Held,
     pub rules: Vec<Rule>,
@@ -29,6 +30,7 @@ pub struct ApprovalRequest {
 
 type Open = (Rc<ApprovalRequest>, oneshot::Sender<Answer>);
 
+/// The messages of all sessions that wait for an approver, by their ids.
 #[derive(Default)]
 pub struct HeldMessages {
     requests: RefCell<HashMap<String, Open>>,
@@ -91,7 +93,7 @@ impl HeldMessages {
         Some((request.describe(), request.held.clone()))
     }
 
-    /// `Ok(None)` if the caller can see no such message. A case is ruled on once.
+    /// `Ok(None)` if the caller can see no such message. A message is ruled on once.
     pub fn rule(
         &self,
         id: &str,

@@ -1,4 +1,4 @@
-//! Messages that wait for an approver.
+//! The messages that wait for an approver, and who may rule on them.
 
 mod authority;
 mod held_messages;

@@ -116,7 +116,7 @@ fn describe(info: &SessionInfo, mode: Mode, shared: &SharedState) -> SessionStat
     SessionStatus {
         files_confined: server.files_confined,
         unconfined: is_owed.then(|| printable(cause.map_or(confine::NOT_AT_START, |cause| cause))),
-        server: safe(&info.naming.borrow().name),
+        server: sanitised(&info.naming.borrow().name),
         coverage: coverage.label().into(),
         reason: coverage.reason().map(Into::into),
         pid: server.pid,
@@ -142,7 +142,7 @@ fn describe(info: &SessionInfo, mode: Mode, shared: &SharedState) -> SessionStat
             .map(printable)
             .collect::<Vec<_>>()
             .join(" "),
-        server_info: info.server_info.borrow().as_deref().map(safe),
+        server_info: info.server_info.borrow().as_deref().map(sanitised),
         age_seconds: info.started.elapsed().as_secs(),
         messages: info.messages.get(),
         blocked: info.blocked.get(),

@@ -18,6 +18,8 @@ use tokio::sync::mpsc;
 /// Feeds a streamed body, one piece ahead of the reader. An error breaks the connection off.
 pub type BodySender = mpsc::Sender<io::Result<Cleared>>;
 
+/// The body of a request or a response to a peer. It is made only of [`Cleared`] bytes, or of
+/// a body that is not MCP.
 #[derive(Default)]
 pub struct OutgoingBody {
     start: Bytes,
@@ -33,7 +35,7 @@ enum Rest {
 }
 
 impl OutgoingBody {
-    pub fn whole(body: Cleared) -> Self {
+    pub(crate) fn whole(body: Cleared) -> Self {
         Self {
             start: body.into_bytes(),
             ..Self::default()

@@ -13,13 +13,14 @@ use hyper::{
 use super::OutgoingBody;
 use crate::quota::{Pool, Reservation, UserQuota};
 
-/// Whose share the bytes that are held come from, over all their connections.
+/// The quota that a user's bodies are charged to, over all their connections.
 #[derive(Clone)]
 pub struct BodyQuota(Rc<UserQuota>);
 
-/// The part of an allowance that one reader has in use, until it is dropped.
+/// The bytes of a [`BodyQuota`] that one reader has in use, until it is dropped.
 pub struct BodyReservation(Reservation);
 
+/// Why a body could not be read into memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReadError {
     #[error("it is larger than the limit")]
@@ -69,6 +70,7 @@ impl BodyReservation {
     }
 }
 
+/// Reads a body into memory, and charges it to a user's quota.
 pub struct BodyReader {
     body: Incoming,
     read: Vec<u8>,
@@ -90,11 +92,11 @@ impl BodyReader {
     }
 
     /// What has been read, and whether that is all.
-    pub fn so_far(&self) -> (&[u8], bool) {
+    pub(crate) fn so_far(&self) -> (&[u8], bool) {
         (&self.read, self.is_whole)
     }
 
-    pub async fn read_more(&mut self) -> Result<(), ReadError> {
+    pub(crate) async fn read_more(&mut self) -> Result<(), ReadError> {
         let next = tokio::time::timeout(self.time_limit, self.body.frame()).await;
         match next.map_err(|_| ReadError::Stalled)? {
             None => self.is_whole = true,

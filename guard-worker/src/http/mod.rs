@@ -2,12 +2,12 @@
 
 mod body;
 mod body_reader;
-pub mod relay;
+pub(crate) mod relay;
 mod server;
 mod stream;
 mod watcher;
 
 pub use body::{BodySender, OutgoingBody};
 pub use body_reader::{BodyQuota, BodyReader, ReadError};
-pub use server::{HttpServerState, SavedHttpServer};
-pub use watcher::Watcher;
+pub(crate) use server::{HttpServerState, SavedHttpServer};
+pub(crate) use watcher::Watcher;

@@ -12,12 +12,14 @@ use hyper::http::request;
 
 use super::{BodySender, HttpServerState, server::HttpSession};
 
+/// What to do with one event.
 pub enum Reading {
     /// It carries no message, or the stream has not shown itself to be MCP.
     Pass,
     Judge(Rc<HttpSession>, Frame),
 }
 
+/// One server-sent event stream, and the session that it has been found to belong to.
 pub struct EventStream {
     state: Rc<HttpServerState>,
     identity: Rc<Identity>,
@@ -28,7 +30,7 @@ pub struct EventStream {
 }
 
 impl EventStream {
-    /// `talk` has judged the request, if that had a message.
+    /// `session` has judged the request, if that had a message.
     pub fn new(
         state: &Rc<HttpServerState>,
         identity: &Rc<Identity>,
@@ -49,7 +51,7 @@ impl EventStream {
         self.session.as_ref().filter(|_| self.owns_session)
     }
 
-    /// `outlet` leads to the client, if the stream is being relayed.
+    /// `sender` leads to the client, if the stream is being relayed.
     pub fn read(&mut self, event: &Event, sender: Option<&BodySender>) -> Reading {
         let Self {
             state,

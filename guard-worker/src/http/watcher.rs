@@ -42,6 +42,7 @@ enum Answer {
     Events(EventStream, EventReader, BodyReservation),
 }
 
+/// Reassembles a tapped connection's requests and responses, and judges those that are MCP.
 pub struct Watcher {
     state: Rc<HttpServerState>,
     identity: Rc<Identity>,
@@ -60,7 +61,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// `who` is the server, with the user and client of this connection's caller.
+    /// `identity` is the server, with the user and client of this connection's caller.
     pub fn new(state: Rc<HttpServerState>, identity: Identity, quota: BodyQuota) -> Self {
         Self {
             state,

@@ -7,6 +7,7 @@ use prometheus::{
 
 const PREFIX: &str = "mcp_guard_";
 
+/// Creates and registers metrics under the agent's prefix.
 #[derive(Default)]
 pub struct Catalogue {
     registry: Registry,

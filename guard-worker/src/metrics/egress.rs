@@ -4,6 +4,7 @@ use prometheus::IntCounter;
 
 use super::{Catalogue, Family, Metrics};
 
+/// Counts the connections that servers make and the programs that they start.
 pub struct EgressMetrics {
     connections: Family,
     programs: Family,
@@ -33,11 +34,11 @@ impl EgressMetrics {
 }
 
 impl Metrics {
-    pub fn count_connection(&self, server: &str, tool: &str, rule: &str, outcome: &str) {
+    pub(crate) fn count_connection(&self, server: &str, tool: &str, rule: &str, outcome: &str) {
         self.count(&self.egress.connections, &[server, tool, rule, outcome]);
     }
 
-    pub fn count_program(&self, server: &str, tool: &str) {
+    pub(crate) fn count_program(&self, server: &str, tool: &str) {
         self.count(&self.egress.programs, &[server, tool]);
     }
 }

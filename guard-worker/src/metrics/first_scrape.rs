@@ -14,6 +14,7 @@ use prometheus::proto::{Counter, MetricFamily, MetricType};
 const STARTUP_WINDOW: Duration = Duration::from_secs(300);
 const MAX_SCRAPERS: usize = 64;
 
+/// Remembers which series each scraper has seen.
 pub struct ZeroFirstScrape {
     started: Instant,
     hasher: RandomState,

@@ -22,9 +22,10 @@ use guard_host::{clock::unix_ms, messages::Coverage, receipts::Standing};
 use prometheus::{
     Histogram, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, TextEncoder, exponential_buckets,
 };
-pub use series::NameOwner;
+pub(crate) use series::NameOwner;
 use series::{Family, Series};
 
+/// Every counter and gauge of one process.
 pub struct Metrics {
     catalogue: Catalogue,
     series: RefCell<Series>,
@@ -145,7 +146,7 @@ impl Metrics {
         self.series.borrow_mut().add(family, values, 1.0);
     }
 
-    pub fn set_mode(&self, mode: Mode) {
+    pub(crate) fn set_mode(&self, mode: Mode) {
         self.mode
             .with_label_values(&["enforce"])
             .set((mode == Mode::Enforce).into());
@@ -154,7 +155,7 @@ impl Metrics {
             .set((mode == Mode::Observe).into());
     }
 
-    pub fn import_receipts(&self, standing: Standing) {
+    pub(crate) fn import_receipts(&self, standing: Standing) {
         raise(&self.receipts, standing.written);
         raise(&self.receipts_lost, standing.lost);
         self.receipts_failing
@@ -212,6 +213,6 @@ impl Metrics {
 }
 
 /// Brings a counter up to a total that is kept elsewhere.
-pub fn raise(metric: &IntCounter, total: u64) {
+pub(crate) fn raise(metric: &IntCounter, total: u64) {
     metric.inc_by(total.saturating_sub(metric.get()));
 }

@@ -5,6 +5,7 @@ use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
 use super::Catalogue;
 
+/// The digest of the policy in force, and the failures to load or fetch another.
 pub struct PolicyMetrics {
     info: IntGaugeVec,
     rejections: IntCounter,

@@ -4,6 +4,7 @@ use guard_engine::Optimisation;
 
 use super::{Catalogue, Family, Series};
 
+/// Counts the bytes and the time that compression and the cache have saved.
 pub struct Savings {
     hits: Family,
     misses: Family,

@@ -4,6 +4,7 @@ use guard_engine::{Decision, Judgement, Side};
 
 use super::{Catalogue, Family, Metrics};
 
+/// The counters of verdicts, approvals, launches and failures to intercept.
 pub struct Traffic {
     messages: Family,
     blocked: Family,
@@ -70,7 +71,13 @@ impl Traffic {
 }
 
 impl Metrics {
-    pub fn count_message(&self, server: &str, from: Side, message: &Judgement, enforced: bool) {
+    pub(crate) fn count_message(
+        &self,
+        server: &str,
+        from: Side,
+        message: &Judgement,
+        enforced: bool,
+    ) {
         let direction = match from {
             Side::Client => "to_server",
             Side::Server => "to_client",
@@ -105,24 +112,24 @@ impl Metrics {
         self.count(&self.traffic.block_outcomes, &[server, tool, rule, outcome]);
     }
 
-    pub fn count_denied_launch(&self, server: &str, killed: bool) {
+    pub(crate) fn count_denied_launch(&self, server: &str, killed: bool) {
         let outcome = if killed { "killed" } else { "observed" };
         self.count(&self.traffic.launches_denied, &[server, outcome]);
     }
 
-    pub fn count_approval(&self, server: &str, outcome: &'static str) {
+    pub(crate) fn count_approval(&self, server: &str, outcome: &'static str) {
         self.count(&self.traffic.approvals, &[server, outcome]);
     }
 
-    pub fn count_unreadable_request(&self, server: &str) {
+    pub(crate) fn count_unreadable_request(&self, server: &str) {
         self.count_block(server, "", "frame.http", true);
     }
 
-    pub fn count_unread_connection(&self, server: &str, protocol: &'static str) {
+    pub(crate) fn count_unread_connection(&self, server: &str, protocol: &'static str) {
         self.count(&self.traffic.unread_connections, &[server, protocol]);
     }
 
-    pub fn count_splice_failure(&self, server: &str) {
+    pub(crate) fn count_splice_failure(&self, server: &str) {
         self.count(&self.traffic.splice_failures, &[server]);
     }
 }

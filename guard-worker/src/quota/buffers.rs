@@ -1,8 +1,8 @@
 //! The memory of one direction of a relayed session. What does not fit waits unread in its pipe.
 //!
 //! Half-read frames could fill a share, so that none could end. So a direction that runs out asks
-//! for a berth: room for a whole frame, which it gives back once that frame has gone. Once the frame
-//! is judged its size is known, and the berth shrinks to that, so a slow reader holds no more.
+//! for a permit: room for a whole frame, which it gives back once that frame has gone. Once the frame
+//! is judged its size is known, and the permit shrinks to that, so a slow reader holds no more.
 //! One frame in each direction may start in what such readers leave, and grow as they go on.
 
 use std::{
@@ -23,15 +23,16 @@ use super::{Host, Pool, Reservation, UserQuota};
 const OWN_BYTES: usize = 16 * 1024;
 /// No read is larger.
 const STEP_BYTES: usize = 256 * 1024;
-/// A berth that another direction waits for is lost if its frame moves more slowly than this.
+/// A permit that another direction waits for is lost if its frame moves more slowly than this.
 const PACE: (usize, Duration) = (4 << 20, Duration::from_secs(10));
 /// How many are told at once that a share has room again.
 const MAX_WOKEN: usize = 8;
 
+/// The permits for large frames that have been granted, and the queue for more.
 #[derive(Default)]
 pub(super) struct LargeFramePermits {
     taken: BySender,
-    /// How many berths are too short for a frame of any size. Two could wait for each other.
+    /// How many permits are too short for a frame of any size. Two could wait for each other.
     short: BySender,
     waiting: RefCell<Vec<Weak<LargeFramePermit>>>,
 }
@@ -55,7 +56,7 @@ impl LargeFramePermits {
     }
 }
 
-/// A berth, or a place in the queue for one.
+/// Room for one large frame, or a place in the queue for that.
 struct LargeFramePermit {
     user: Rc<UserQuota>,
     from: Side,
@@ -67,6 +68,7 @@ struct LargeFramePermit {
     waits_since: Cell<Instant>,
 }
 
+/// Charges one direction's buffers to its user, and says how much more it may read.
 pub struct BufferBudget {
     from: Side,
     reservation: Reservation,
@@ -96,7 +98,7 @@ impl BufferBudget {
         }
     }
 
-    /// Apart from a frame that is being written from its berth.
+    /// Apart from a frame that is being written from its permit.
     fn held(&self) -> usize {
         match self.written_from {
             Some(_) => self.incoming,
@@ -224,7 +226,7 @@ impl BufferBudget {
 
     /// A frame that is half written can go only with its session. That is too much to ask for the
     /// same user's other messages, which wait as they would behind a full pipe, for those of a
-    /// user who has another berth, or for a short wait.
+    /// user who has another permit, or for a short wait.
     fn is_in_the_way(&self) -> bool {
         let user = &self.reservation.user;
         let is_half_written = self.written_from.is_some();
@@ -273,7 +275,7 @@ impl LargeFramePermit {
         (self.sums().iter()).for_each(|sum| sum.update(|sum| sum - before + bytes));
     }
 
-    /// Says whether the berth is new or has grown.
+    /// Says whether the permit is new or has grown.
     fn try_grant(&self) -> bool {
         let host = &self.user.host;
         let own = self.bytes.get();
@@ -300,7 +302,7 @@ impl Drop for LargeFramePermit {
 }
 
 impl Host {
-    /// Wakes those who can go on. A user who gets a berth goes behind the other users.
+    /// Wakes those who can go on. A user who gets a permit goes behind the other users.
     pub(super) fn wake_waiters(&self) {
         let mut waiting = self.large_frames.waiting.borrow_mut();
         let mut served = Vec::new();

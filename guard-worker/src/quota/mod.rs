@@ -24,10 +24,10 @@ const LOOKUPS_EACH: usize = 16;
 /// A user who has no more than this in a pool is not refused for what is in the others.
 const SMALL_BYTES: usize = 1 << 20;
 
-/// A part of a share that another thread gives back, by dropping it.
+/// One of a user's receipts or look-ups in progress. Any thread can give it back by dropping it.
 pub type Permit = tokio::sync::OwnedSemaphorePermit;
 
-/// Where a [`Reservation`] comes from.
+/// The resource that a [`Reservation`] is taken from.
 #[derive(Clone, Copy)]
 pub enum Pool {
     Relay,
@@ -58,6 +58,7 @@ struct Host {
     turns: schedule::HostSchedule,
 }
 
+/// Every user's quota.
 pub struct Quotas {
     host: Rc<Host>,
     users: RefCell<HashMap<u32, Rc<UserQuota>>>,
@@ -65,6 +66,7 @@ pub struct Quotas {
     pub tap: Rc<UserQuota>,
 }
 
+/// What one user has in use of the worker's memory, time and threads.
 pub struct UserQuota {
     /// The tap has none.
     uid: Option<u32>,
@@ -134,7 +136,7 @@ impl UserQuota {
         })
     }
 
-    /// One who has a user's limits, shares nothing and is not counted.
+    /// A quota with a user's limits that is part of no host's totals, and of no metric.
     pub fn standalone() -> Rc<Self> {
         Self::new(None, &Host::new(budget(), None))
     }
@@ -144,7 +146,7 @@ impl UserQuota {
             || self.lookups.available_permits() < LOOKUPS_EACH
     }
 
-    /// Counts that a limit has bitten, and says so now and then.
+    /// Counts that the user has reached a limit, and logs that now and then.
     pub fn note(&self, limit: Limit) {
         let Some(limited) = &self.host.limited else {
             return;
@@ -180,7 +182,7 @@ impl UserQuota {
         Arc::clone(permits).acquire_owned().await.ok()
     }
 
-    /// Nothing yet.
+    /// An empty reservation, to be resized.
     pub fn reserve(self: &Rc<Self>, pool: Pool) -> Reservation {
         Reservation {
             user: Rc::clone(self),
@@ -232,7 +234,7 @@ impl Reservation {
         true
     }
 
-    /// For what is in memory already.
+    /// Resizes it whatever the limit, for bytes that are in memory already.
     pub fn force(&mut self, amount: usize) {
         for usage in [&self.user.usage, &self.user.host.usage] {
             usage.of(self.pool).update(|sum| sum - self.amount + amount);

@@ -47,6 +47,7 @@ impl Threads {
     }
 }
 
+/// The judging threads that all users share.
 pub(super) struct HostSchedule {
     threads: Threads,
     /// Who was charged last.
@@ -65,6 +66,7 @@ impl HostSchedule {
     }
 }
 
+/// One user's part of the main thread's time and of the judging threads.
 pub(super) struct UserSchedule {
     threads: Threads,
     spent: Cell<Duration>,

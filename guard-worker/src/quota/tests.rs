@@ -14,7 +14,7 @@ fn capped(cap: usize) -> Quotas {
     Quotas::within(Budget::under(cap), Metrics::new().unwrap().limited)
 }
 
-/// Reads a line for as long as the tab allows, and says whether that was all of it.
+/// Reads a line for as long as the budget allows, and says whether that was all of it.
 fn fill(budget: &mut BufferBudget, held: &mut usize, len: usize) -> bool {
     let context = Context::from_waker(Waker::noop());
     while *held < len && budget.poll_room(&context).is_ready() {

@@ -12,6 +12,7 @@ use guard_host::{
 
 use super::ReceiptQueue;
 
+/// Signs and stores a queue's receipts in this process, where there is no supervisor.
 pub struct LocalWriter {
     intake: Arc<Mutex<Intake>>,
     pump: JoinHandle<()>,

@@ -41,7 +41,7 @@ struct Waiter {
 #[derive(Default)]
 struct Ticket {
     waiter: Option<Waiter>,
-    /// A part of the share of the user whose message it is about.
+    /// Counts the draft against its user's limit on unsigned receipts.
     _permit: Option<Permit>,
 }
 
@@ -62,6 +62,7 @@ struct Channel {
 /// Closes the channel when the last queue is dropped.
 struct Sender(Arc<Channel>);
 
+/// Takes drafts of receipts from the sessions. A thread of its own has them signed and stored.
 #[derive(Clone)]
 pub struct ReceiptQueue {
     sender: Arc<Sender>,
@@ -93,7 +94,7 @@ impl ReceiptQueue {
         Ok((Self { sender, digest_key }, pump))
     }
 
-    pub fn standing(&self) -> Standing {
+    pub(crate) fn standing(&self) -> Standing {
         lock(&self.sender.0.state).standing
     }
 
@@ -109,7 +110,7 @@ impl ReceiptQueue {
     }
 
     /// Says whether the receipt reached the disk. If not and `refuses_on_failure`, it never will.
-    pub async fn push_and_wait(
+    pub(crate) async fn push_and_wait(
         &self,
         draft: Draft,
         permit: Option<Permit>,

@@ -135,6 +135,7 @@ fn read_orders(socket: UnixStream) -> Orders {
     orders
 }
 
+/// The worker's main loop: takes the supervisor's orders, and starts the tasks that serve them.
 struct Worker {
     shared: Rc<SharedState>,
     socket: UnixStream,

@@ -184,7 +184,7 @@ impl Worker {
             staging_pipe: self
                 .staging_pipe
                 .clone()
-                .context("the worker has no stage")?,
+                .context("the worker has no staging pipe")?,
             saved: self.take_saved_relay(session),
         };
         let subject = (

@@ -2,10 +2,7 @@
 
 use std::{os::fd::OwnedFd, time::Duration};
 
-use guard_engine::{
-    Answer,
-    receipt::{Draft, Event},
-};
+use guard_engine::{Answer, receipt::Event};
 use guard_host::{messages::Custody, receipts::note};
 use nix::sys::signal::SigSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -18,6 +18,7 @@ const VERSION: u32 = 1;
 /// In place of the version, while a worker reads the file.
 const BEING_READ: u32 = u32::MAX;
 
+/// All that a worker saves for the next one.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorkerSnapshot {
@@ -26,6 +27,7 @@ pub struct WorkerSnapshot {
     pub relays: HashMap<u64, Part>,
 }
 
+/// One encoded part of the snapshot.
 #[derive(Serialize, Deserialize)]
 pub struct Part(Bytes);
 

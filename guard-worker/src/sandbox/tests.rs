@@ -1,4 +1,4 @@
-//! Each test runs again in a child, which enters the real sandbox and tries the doors.
+//! Each test runs again in a child, which enters the real sandbox and tries what it forbids.
 
 use std::{
     env, fs, io,

@@ -14,6 +14,7 @@ use super::{
 pub type Resolver =
     Rc<dyn Fn(Question, Rc<crate::quota::UserQuota>) -> Pin<Box<dyn Future<Output = Answer>>>>;
 
+/// A [`SessionDriver`] that several tasks can use. It gets the engine's questions answered itself.
 pub struct AsyncDriver {
     /// Absent once it is suspended.
     driver: Mutex<Option<SessionDriver>>,
@@ -37,12 +38,12 @@ pub struct Dispatch {
 
 impl Dispatch {
     /// Whether the frame answered a request of the guard's own, so the other side expects nothing.
-    pub fn is_consumed(&self) -> bool {
+    pub(crate) fn is_consumed(&self) -> bool {
         self.delivery.onward.is_none() && !self.delivery.is_original && !self.closed.is_empty()
     }
 }
 
-/// A held message. To drop it is to cancel it.
+/// A held message that one task waits for. To drop it is to cancel the message.
 pub struct PendingRuling {
     id: HoldId,
     driver: Rc<AsyncDriver>,
@@ -70,18 +71,18 @@ impl AsyncDriver {
         self.forgotten.borrow_mut().push(pending);
     }
 
-    /// Puts it on record that some of the traffic was not judged.
-    pub async fn note_gap(&self, detail: &str) {
+    /// Writes a receipt which says that some of the traffic was not judged.
+    pub(crate) async fn note_gap(&self, detail: &str) {
         (self.driver.lock().await.iter()).for_each(|driver| driver.note_gap(detail));
     }
 
     /// Whether a call is with the server, or any message is held.
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         !self.info.calls.tools.borrow().is_empty() || self.holds.any(|_| true)
     }
 
     /// Gives up on the client's requests, and returns a line that answers each.
-    pub async fn abandon(&self) -> Result<Vec<Cleared>, EngineLost> {
+    pub(crate) async fn abandon(&self) -> Result<Vec<Cleared>, EngineLost> {
         let mut driver = self.driver.lock().await;
         let engine = self.caught_up(&mut driver)?.engine()?;
         let errors = engine.abandon_pending(Side::Client).into_iter();
@@ -91,7 +92,7 @@ impl AsyncDriver {
     }
 
     /// Nothing passes afterwards.
-    pub async fn suspend(&self) -> Option<SavedDriver> {
+    pub(crate) async fn suspend(&self) -> Option<SavedDriver> {
         let mut driver = self.driver.lock().await;
         self.caught_up(&mut driver).ok()?;
         driver.take().map(SessionDriver::suspend)
@@ -180,7 +181,7 @@ impl AsyncDriver {
 
 impl PendingRuling {
     /// Whether [`Self::ruling`] will give any progress notices.
-    pub fn reports_progress(&self) -> bool {
+    pub(crate) fn reports_progress(&self) -> bool {
         self.driver.holds.reports_progress(self.id)
     }
 

@@ -37,7 +37,7 @@ impl PassedFrames {
         }
     }
 
-    /// If the frame is in the trail, whether a rule objected to it.
+    /// If the frame is among them, whether a rule objected to it.
     fn take(&mut self, digest: u64) -> Option<bool> {
         let position = self
             .frames
@@ -77,6 +77,7 @@ pub enum Duty {
     },
 }
 
+/// A session's place in a chain of wrappers.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub enum Position {
     /// No client frame has settled it yet. Meanwhile the session judges everything itself.

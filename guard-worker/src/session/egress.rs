@@ -1,4 +1,4 @@
-//! Takes up what the kernel saw servers do, and ties it to the calls in flight.
+//! Ties the connections and programs that the kernel reports to the calls in flight.
 
 use std::{
     cell::{Cell, RefCell},
@@ -24,15 +24,15 @@ use tokio::{sync::Notify, time::sleep};
 use super::{SessionInfo, SharedState};
 use crate::readiness::Readable;
 
-/// For each ward, and for connections and programs apart.
+/// For each group, and for connections and programs apart.
 const RECEIPTS_PER_WINDOW: u32 = 60;
 const WINDOW: Duration = Duration::from_secs(60);
-/// How long a deed waits for the tap to judge its call, or for its ward to be announced.
+/// How long an event waits for the tap to judge its call, or for its group to be announced.
 const TIMEOUT: Duration = Duration::from_millis(250);
 /// Twice what the ring holds.
 const MAX_WAITING: usize = 16_384;
 
-/// A session's side of it.
+/// What ties a session to its server's egress events.
 #[derive(Default)]
 pub struct Calls {
     pub tools: RefCell<Vec<Arc<str>>>,
@@ -41,6 +41,7 @@ pub struct Calls {
     pub refusal: Cell<Option<EgressRefusal>>,
 }
 
+/// A server with its descendants, whose connections and programs the kernel reports as one.
 struct EgressGroup {
     /// Outermost first, and never empty.
     servers: Vec<Identity>,
@@ -259,7 +260,7 @@ impl EgressGroup {
         // Not `saying`, which would take the address for personal data.
         let mut detail = describe(deed);
         if tools.len() > 1 {
-            let names = Vec::from_iter(tools.iter().take(16).map(|tool| safe(tool)));
+            let names = Vec::from_iter(tools.iter().take(16).map(|tool| sanitised(tool)));
             detail = format!("{detail}, during calls of {}", names.join(", "));
         }
         (draft.tool, draft.detail) = (tool, Some(detail));

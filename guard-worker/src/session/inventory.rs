@@ -15,6 +15,7 @@ use guard_host::{
 
 use super::{Moment, chain::PassedFrames, egress::Calls};
 
+/// One session's identity and counters, which others may read while its driver is busy.
 pub struct SessionInfo {
     /// Its place in the inventory, which it keeps across a restart.
     pub(super) key: u64,
@@ -112,7 +113,7 @@ impl SessionInfo {
     }
 }
 
-/// An entry is here for as long as its session holds it.
+/// The live sessions. Each is here for as long as its driver lives.
 #[derive(Default)]
 pub struct Inventory {
     entries: RefCell<BTreeMap<u64, Weak<SessionInfo>>>,

@@ -3,7 +3,7 @@
 use std::{env, ffi::OsString, io};
 
 use anyhow::ensure;
-use guard_engine::{FileGrant, Launch, Mode, OnFailure, receipt::Event, safe};
+use guard_engine::{FileGrant, Launch, Mode, OnFailure, receipt::Event, sanitised};
 use guard_host::{
     confine,
     confine::{Plan, standing},
@@ -38,7 +38,7 @@ pub fn refuse_launch(
     if denies_launch(shared, server) {
         let draft = note(Event::Launch, shared.subject_of(identity, server));
         shared.record(draft.denied().under_rule("launch.deny"));
-        anyhow::bail!("the policy denies the launch of {}", safe(server));
+        anyhow::bail!("the policy denies the launch of {}", sanitised(server));
     }
     Ok(())
 }
@@ -78,8 +78,8 @@ pub fn spawn_confined(
         };
         let words = format!("its files are not confined: {reason:#}; {outcome}");
         shared.record(note(Event::Gap, shared.subject_of(&identity, server)).saying(&words));
-        ensure!(!refuse, "{}: {words}", safe(server));
-        log::warn!("{}: {words}", safe(server));
+        ensure!(!refuse, "{}: {words}", sanitised(server));
+        log::warn!("{}: {words}", sanitised(server));
     }
     Ok(command.spawn().inspect(|child| {
         let pid = Pid::from_raw(child.id().unwrap_or_default() as i32);

@@ -1,4 +1,4 @@
-//! What the relay and the tap share: one way to judge a frame, and one record of the result.
+//! What every transport shares: one way to judge a frame, and one record of the result.
 
 mod async_driver;
 mod chain;
@@ -16,14 +16,15 @@ mod sniffing;
 mod state;
 
 pub use async_driver::{AsyncDriver, Dispatch, PendingRuling, Resolver};
-pub use driver::{
-    EngineLost, Hold, HoldEvent, Inspection, Judged, Outcome, SavedDriver, SavedHold, SessionDriver,
-};
-pub use egress::EgressEvents;
-pub use inventory::{Inventory, SessionInfo};
-pub use launch::{Inherits, denies_launch, file_grants, refuse_launch, spawn_confined};
-pub use moment::Moment;
+pub use driver::{EngineLost, SessionDriver};
+pub(crate) use driver::{Hold, HoldEvent, Inspection, Judged, Outcome, SavedDriver, SavedHold};
+pub(crate) use egress::EgressEvents;
+pub use inventory::SessionInfo;
+pub(crate) use launch::file_grants;
+pub use launch::{Inherits, denies_launch, refuse_launch, spawn_confined};
+pub(crate) use moment::Moment;
 pub use recorder::new_session_id;
-pub use reload::{apply_host_policy, apply_user_policy, follow_policy, record_policy_load};
-pub use sniffing::{Expect, Piece, SniffingFramer};
+pub(crate) use reload::{apply_host_policy, apply_user_policy};
+pub use reload::{follow_policy, record_policy_load};
+pub(crate) use sniffing::{Expect, Piece, SniffingFramer};
 pub use state::SharedState;

@@ -18,6 +18,7 @@ use tokio::{sync::watch, time::Instant};
 /// Observed sessions share one task, so they wait no longer than this for a user's layer.
 const TAP_TIMEOUT: Duration = Duration::from_millis(200);
 
+/// A compiled policy, and the digest that receipts name it by.
 #[derive(Clone)]
 pub struct InForce {
     pub policy: Arc<Policy>,
@@ -33,6 +34,7 @@ impl InForce {
     }
 }
 
+/// A user's own policy file, and its compilation over the host's policy.
 struct OwnLayer {
     given: UserPolicy,
     compiling: Option<Compiling>,

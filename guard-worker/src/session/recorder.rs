@@ -11,6 +11,7 @@ use guard_host::{clock::unix_ms, receipts};
 use super::{SessionInfo, SharedState};
 use crate::{quota::UserQuota, receipt_queue::ReceiptQueue};
 
+/// Drafts one session's receipts, and queues them.
 pub struct Recorder {
     queue: ReceiptQueue,
     pub session: String,

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Moment, SharedState, chain};
 
+/// The [`SharedState`] in the worker's snapshot.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedState {
-    ledger: Saved,
+    ledger: Snapshot,
     /// What the engine's clock showed, and when.
     clock: Option<(u64, Moment)>,
     chain_key: Option<chain::Key>,
@@ -17,7 +18,7 @@ pub struct SavedState {
 
 impl SharedState {
     /// Call it once no session judges any more.
-    pub fn suspend(&self) -> SavedState {
+    pub(crate) fn suspend(&self) -> SavedState {
         SavedState {
             ledger: self.ledger.save(),
             clock: Some((self.now_ms(), Moment::now())),
@@ -26,7 +27,7 @@ impl SharedState {
     }
 
     /// Call it before any session starts.
-    pub fn restore(&self, saved: SavedState) {
+    pub(crate) fn restore(&self, saved: SavedState) {
         self.chain_key.update(|own| saved.chain_key.unwrap_or(own));
         // The host's date may have been set since the last worker read it.
         let ahead_ms = saved.clock.map_or(0, |(then_ms, then)| {
@@ -40,7 +41,7 @@ impl SharedState {
     }
 }
 
-pub fn describe_loss(parts: &[String]) -> Option<String> {
+pub(crate) fn describe_loss(parts: &[String]) -> Option<String> {
     let names = sanitised(&parts.join(", "));
     (!parts.is_empty()).then(|| format!("state from before the restart could not be read: {names}"))
 }

@@ -1,7 +1,7 @@
 //! Splits one direction of a stream into frames to judge and bytes that are not known to be MCP.
 //!
 //! A stream that is not MCP must be neither changed nor stalled, and one that was joined late may
-//! start in the middle of a frame. So until a line proves the stream to be MCP, the sieve holds
+//! start in the middle of a frame. So until a line proves the stream to be MCP, the framer holds
 //! only what could still become such a line.
 
 use bytes::{Bytes, BytesMut};
@@ -40,6 +40,7 @@ impl Expect {
     }
 }
 
+/// The next part of a stream.
 pub enum Piece {
     /// Bytes to pass on as they are.
     Foreign(Bytes),
@@ -47,6 +48,7 @@ pub enum Piece {
     Frame { frame: Frame, released: usize },
 }
 
+/// Cuts a stream into frames, from the first line that proves it to be MCP.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SniffingFramer {
@@ -56,6 +58,7 @@ pub struct SniffingFramer {
     ended: bool,
 }
 
+/// The state of the search for that first line.
 #[derive(Serialize, Deserialize)]
 struct Opening {
     expect: Expect,

@@ -13,7 +13,7 @@ use std::{
 use guard_engine::{
     Ledger, Mode, Policy, TagKey,
     receipt::{Draft, Subject},
-    safe,
+    sanitised,
 };
 use guard_host::{identity::Identity, policy_file::Loaded, state::PinLog};
 
@@ -24,7 +24,7 @@ use crate::{
     approvals::HeldMessages, metrics::Metrics, quota::Quotas, receipt_queue::ReceiptQueue,
 };
 
-/// The state of the one thread that runs every session.
+/// What all the sessions of one process share. It stays on the thread that runs them.
 pub struct SharedState {
     pub(crate) policies: Policies,
     /// Absent only under a `wrap` that has nowhere to keep them.
@@ -120,17 +120,20 @@ impl SharedState {
         }
     }
 
-    pub fn subject_of(&self, identity: &Identity, server: &str) -> Subject {
+    pub(crate) fn subject_of(&self, identity: &Identity, server: &str) -> Subject {
         let package = identity.package.as_ref();
         Subject {
             // An account may be named like an e-mail address, and it is the point of the receipt.
             user: Some(guard_engine::printable(&identity.user)),
-            client: identity.client.as_ref().map(|client| safe(&client.program)),
-            server: Some(safe(server)),
-            package: package.map(|package| safe(&package.name)),
+            client: identity
+                .client
+                .as_ref()
+                .map(|client| sanitised(&client.program)),
+            server: Some(sanitised(server)),
+            package: package.map(|package| sanitised(&package.name)),
             package_version: package
                 .and_then(|package| package.version.as_deref())
-                .map(safe),
+                .map(sanitised),
             container: identity.container.clone(),
             pid: Some(identity.pid),
             ..self.policy_subject()

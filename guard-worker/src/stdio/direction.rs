@@ -28,6 +28,7 @@ thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
 }
 
+/// Reads from one side, and queues bytes for the other.
 pub struct Direction {
     /// Absent after the end of the input.
     pub source: Option<Source>,
@@ -124,7 +125,7 @@ impl Direction {
         }
     }
 
-    /// Whether the lane has room for more of its own input.
+    /// Whether the direction has room for more of its own input.
     pub fn can_read(&self) -> bool {
         let own_backlog = self
             .outbox
@@ -133,7 +134,7 @@ impl Direction {
         self.source.is_some() && self.parked.is_none() && own_backlog == 0
     }
 
-    /// Brings the user's share up to date with what the lane holds.
+    /// Brings the user's share up to date with what the direction holds.
     pub fn update_budget(&mut self) {
         let parked = self.parked.as_ref().map_or(0, |parked| parked.frame.len());
         let outgoing = (self.outbox.queued_bytes()).max(self.outbox.interjected_bytes());

@@ -20,6 +20,7 @@ fn is_socket(descriptor: impl AsFd) -> io::Result<bool> {
     Ok(FileType::from_raw_mode(fs::fstat(descriptor)?.st_mode) == FileType::Socket)
 }
 
+/// The reading end of a pipe or a socket.
 pub struct Source {
     descriptor: Readable,
     is_socket: bool,
@@ -59,6 +60,7 @@ impl Source {
     }
 }
 
+/// The writing end of a pipe or a socket. Only an outbox writes to it.
 pub struct Sink {
     descriptor: OwnedFd,
     is_socket: bool,

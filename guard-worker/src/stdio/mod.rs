@@ -20,10 +20,11 @@ use direction::Direction;
 use guard_engine::{Answer, Side};
 use guard_host::messages::Report;
 use journal::Field;
-pub use journal::{Journal, StagingPipe};
+pub(crate) use journal::{Journal, StagingPipe};
 use recognition::StreamRecognition;
-pub use snapshot::SavedRelay;
-pub use start::{Ends, Spliced};
+pub(crate) use snapshot::SavedRelay;
+pub use start::Ends;
+pub(crate) use start::Spliced;
 use tokio::{
     sync::{
         mpsc::{UnboundedReceiver, UnboundedSender},
@@ -48,6 +49,7 @@ fn side_index(from: Side) -> usize {
     usize::from(from == Side::Server)
 }
 
+/// What the owner of a running [`Relay`] can tell it.
 pub enum Command {
     Answer(Answer),
     /// See [`guard_host::messages::Request`] for these three.
@@ -79,6 +81,7 @@ impl Directions {
 
 type Signal = Pin<Box<dyn Future<Output = io::Result<()>>>>;
 
+/// Carries one stdio session: reads each side, has each frame judged, and writes what is cleared.
 pub struct Relay {
     session: u64,
     directions: Directions,
@@ -90,9 +93,9 @@ pub struct Relay {
     recognition: StreamRecognition,
     /// The client's side is no longer read, because the splice is being undone.
     quiesced: bool,
-    /// The lane that must settle before the supervisor gets its reply.
+    /// The direction that must settle before the supervisor gets its reply.
     reply_after: Option<Side>,
-    /// The lanes whose questions are out, in the order that the answers will come.
+    /// The directions whose questions are out, in the order that the answers will come.
     asking: std::collections::VecDeque<Side>,
     /// Fires when the start of a line, on a stream that may not be MCP, has stopped growing.
     opening_timer: Option<Pin<Box<Sleep>>>,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Journal, endpoint::Sink, journal::OnWritten};
 
+/// The bytes that wait to be written to one peer. It takes only [`Cleared`] ones.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outbox {
     queue: VecDeque<Bytes>,
@@ -17,7 +18,7 @@ pub struct Outbox {
     /// The total at which the first of the queue began.
     #[serde(default)]
     front_at: u64,
-    /// Each is settled when that total has been written.
+    /// Each goes into the journal once `written` reaches its total.
     #[serde(rename = "debts")]
     updates: VecDeque<(u64, OnWritten)>,
     /// The relay's own messages, kept back until they would not land inside another line.
@@ -38,7 +39,7 @@ impl Outbox {
         self.queue.push_back(bytes);
     }
 
-    /// Has a debt settled once all that is queued now has been written.
+    /// Has `update` noted in the journal once all that is queued now has been written.
     pub fn attach(&mut self, update: OnWritten) {
         self.updates.push_back((self.pushed, update));
     }

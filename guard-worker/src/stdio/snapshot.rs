@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Journal, Relay, SIDES, journal::Index, outbox::Outbox};
 use crate::session::{Inspection, SavedDriver, SavedHold, SniffingFramer};
 
+/// A [`Relay`] in the worker's snapshot.
 #[derive(Serialize, Deserialize)]
 pub struct SavedRelay {
     #[serde(rename = "judge")]
@@ -13,6 +14,7 @@ pub struct SavedRelay {
     pub(super) traffic: SavedTraffic,
 }
 
+/// The messages that a relay had under way.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedTraffic {
     /// The journal's. If that has moved on, another relay has had the session since.

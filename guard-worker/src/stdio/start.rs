@@ -31,6 +31,7 @@ pub struct Ends {
     pub from_server: Option<[OwnedFd; 2]>,
 }
 
+/// What a relay needs to take over a process that the supervisor has spliced.
 pub struct Spliced {
     pub handover: Handover,
     pub journal: OwnedFd,
@@ -50,7 +51,7 @@ impl Relay {
         Self::new(0, ends, &Handover::default(), true, driver, reports)
     }
 
-    pub fn spliced(
+    pub(crate) fn spliced(
         session: u64,
         ends: Ends,
         spliced: Spliced,

@@ -1,4 +1,4 @@
-//! Takes a relay's frames to the judge and carries out what comes back.
+//! Takes a relay's frames to its driver and carries out what comes back.
 
 use guard_engine::{Answer, Cleared, Side, Unjudged};
 use guard_host::messages::Report;
@@ -112,7 +112,7 @@ impl Relay {
         }
     }
 
-    /// Sends the frame's question out, and stops its lane until the answer comes.
+    /// Sends the frame's question out, and stops its direction until the answer comes.
     pub(super) fn park(&mut self, from: Side, inspection: Inspection) {
         if let Some(question) = inspection.question().cloned() {
             self.asking.push_back(from);
@@ -127,7 +127,7 @@ impl Relay {
         }
     }
 
-    /// Whether a wait is over, and its lane is free to judge the message.
+    /// Whether a wait is over, and its direction is free to judge the message.
     pub(super) fn has_hold_to_resume(&self) -> bool {
         let is_free = |from| {
             self.directions

@@ -16,6 +16,7 @@ pub(super) const MAX_UNREAD_REFUSAL_BYTES: usize = 1024 * 1024;
 /// The same, while the user's share of memory is full.
 const FEW_UNREAD_REFUSAL_BYTES: usize = 16 * 1024;
 
+/// Why a relay has work to do.
 pub(super) enum Wake {
     Input(Side),
     Room,

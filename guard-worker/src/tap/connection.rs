@@ -5,6 +5,7 @@ use guard_engine::Side;
 
 use crate::http::Watcher;
 
+/// Feeds one connection's records to its watcher, and notices missing bytes.
 pub struct Connection {
     watcher: Watcher,
     /// Where the next bytes read and written should start.

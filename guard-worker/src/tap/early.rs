@@ -16,7 +16,7 @@ struct Records {
     has_overflowed: bool,
 }
 
-/// By stream.
+/// The records that wait for their stream to be named, by stream.
 #[derive(Default)]
 pub struct Early {
     streams: HashMap<u64, Records>,

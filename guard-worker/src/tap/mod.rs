@@ -43,6 +43,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(120);
 const REMEMBERED_CLOSED_STREAMS: usize = 1024;
 const RECORDS_PER_TURN: usize = 16;
 
+/// What the worker's main loop tells the tap.
 pub enum Command {
     Ring(OwnedFd),
     RetireRing,
@@ -72,6 +73,7 @@ struct Ring {
     waker: Readable,
 }
 
+/// The one task that reads the kernel's copies of all observed traffic.
 struct Tap {
     /// Oldest first, which is the order of their records.
     rings: VecDeque<Ring>,

@@ -21,6 +21,7 @@ struct Direction {
     next_offset: u64,
 }
 
+/// What a tapped process has shown itself to be.
 #[derive(PartialEq)]
 enum StreamState {
     /// No MCP request has been read yet.
@@ -31,6 +32,7 @@ enum StreamState {
     Dismissed,
 }
 
+/// The two directions of one tapped stdio session.
 pub struct Stream {
     session: u64,
     driver: SessionDriver,

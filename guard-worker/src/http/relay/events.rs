@@ -29,6 +29,7 @@ use crate::{
 /// How often a stream that is to close looks whether its session's calls have ended.
 const CALLS_INTERVAL: Duration = Duration::from_millis(20);
 
+/// Judges each event of a server's stream, and sends on what is cleared.
 pub struct EventFilter {
     connection: Rc<RelayedConnection>,
     head: Rc<request::Parts>,

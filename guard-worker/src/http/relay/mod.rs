@@ -45,7 +45,7 @@ struct RelayedConnection {
 
 /// Serves a connection until it ends, or until `retire` has fired and its request is answered.
 ///
-/// `who` is the server, with the user and client of the caller. `connect` must not be steered.
+/// `identity` is the server, with the user and client of the caller. `connect` must not be steered.
 pub async fn carry(
     client: TcpStream,
     connect: Connector,

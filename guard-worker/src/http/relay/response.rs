@@ -1,4 +1,4 @@
-//! Takes the server's answer to the judge, and on to the caller.
+//! Takes the server's answer to the session's driver, and on to the caller.
 
 use std::time::Duration;
 

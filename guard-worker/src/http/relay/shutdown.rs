@@ -37,10 +37,11 @@ enum Phase {
     Overdue,
 }
 
+/// Tells the steered connections to finish their requests, and waits for them.
 #[derive(Default)]
 pub struct Shutdown(watch::Sender<Phase>);
 
-/// The departure waits for everyone who holds one.
+/// A connection's view of the [`Shutdown`], which waits until every one of these is dropped.
 #[derive(Clone)]
 pub struct ShutdownWatch(watch::Receiver<Phase>);
 

@@ -12,6 +12,7 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
 const SNIFF_BYTES: usize = 64;
 const TLS_HANDSHAKE: u8 = 0x16;
 
+/// The protocol that a connection's first bytes show.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FirstBytes {
     Http,

@@ -19,11 +19,13 @@ const REUSE_WITHIN: Duration = Duration::from_secs(1);
 /// Opens a connection to the address that the caller asked for.
 pub type Connector = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = io::Result<TcpStream>>>>>;
 
+/// Sends requests to the server, over the last connection if that is still fresh.
 pub struct Upstream {
     connect: Connector,
     last: Cell<Option<(SendRequest<OutgoingBody>, Instant)>>,
 }
 
+/// Why the server gave no response.
 pub enum Unanswered {
     /// The worker is leaving, and could not connect.
     Unsent,

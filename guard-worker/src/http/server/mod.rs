@@ -36,7 +36,7 @@ const MAX_SESSIONS_PER_USER: usize = 256;
 const IDLE_SESSION: Duration = Duration::from_secs(60 * 60);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5 * 60);
 
-/// Each user has their own, so another's session id brings none of that session's standing.
+/// What names a session. Keys are kept for each user, so one user's id opens no other's session.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Key {
     Session(Bytes),
@@ -46,6 +46,7 @@ enum Key {
     Client(Option<i32>),
 }
 
+/// One MCP session of an HTTP server. It may span many connections.
 pub struct HttpSession {
     pub driver: Rc<AsyncDriver>,
     /// Under the older SSE transport: where the client posts, and the stream that it reads.
@@ -55,6 +56,7 @@ pub struct HttpSession {
     last_used: Cell<Instant>,
 }
 
+/// What has been learnt of one listening server: the routes that carry MCP, and its sessions.
 pub struct HttpServerState {
     pub shared: Rc<SharedState>,
     coverage: Coverage,
@@ -164,7 +166,7 @@ impl HttpServerState {
         session
     }
 
-    /// Learns from the head of the response to a request that `talk` has judged.
+    /// Learns from the head of the response to a request that `session` has judged.
     pub(super) fn note_response(
         self: &Rc<Self>,
         identity: &Identity,

@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{HttpServerState, Key};
 use crate::session::{Moment, SavedDriver, SessionDriver};
 
+/// An [`HttpServerState`] in the worker's snapshot.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedHttpServer {

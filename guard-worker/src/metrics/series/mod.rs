@@ -23,7 +23,7 @@ const SERIES_PER_ACCOUNT: usize = 1024;
 const SERIES_OF_ALL_USERS: usize = 8192;
 const MAX_SHORTCUTS: usize = 4096;
 
-/// Who answers for a server's name.
+/// Whose account the series of a server's name are charged to.
 pub enum NameOwner {
     Policy,
     /// Those who have a session under it. There are none for a server that never got one.
@@ -52,6 +52,7 @@ impl Catalogue {
     }
 }
 
+/// How many names and series one owner has in use.
 #[derive(Default)]
 struct Account {
     is_users: bool,
@@ -64,6 +65,7 @@ struct Server {
     account: Rc<Account>,
 }
 
+/// Admits new label values within each account's limit, and counts the rest under `other`.
 pub struct Series {
     pub owner_of: Box<dyn Fn(&str) -> NameOwner>,
     hasher: RandomState,

@@ -49,6 +49,7 @@ struct Server {
     retirement: watch::Sender<()>,
 }
 
+/// The listening servers that the supervisor has reported, by its ids for them.
 pub struct Servers {
     shared: Rc<SharedState>,
     reports: UnboundedSender<Report>,

@@ -12,6 +12,7 @@ use crate::http::{HttpServerState, SavedHttpServer};
 /// For the frames that are being judged when the last connection has gone.
 const JUDGE_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The [`Servers`] in the worker's snapshot.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedServers {
@@ -58,7 +59,7 @@ impl Servers {
                 });
             }
         }
-        // Each site refers back to this, which would keep the receipt queue open for ever.
+        // Each server's state refers back to this, which would keep the receipt queue open for ever.
         drop(self.all.take());
         SavedServers { states }
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use guard_engine::{Cleared, Deferral, Facts, Held, Pairing, Pending, Side, Verdict};
+use guard_engine::{Answers, Cleared, Deferral, Held, Pairing, Pending, Side, Verdict};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
@@ -20,6 +20,7 @@ use crate::session::{Moment, SessionDriver};
 /// For each page of a list.
 const LIST_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// One message that waits while the session's other messages flow.
 pub struct Hold {
     pub from: Side,
     /// Set for a request, which the engine counts as pending while it waits.
@@ -35,6 +36,7 @@ enum Awaited {
     List(Deferral, Option<Pin<Box<Sleep>>>),
 }
 
+/// A [`Hold`] in the worker's snapshot.
 #[derive(Serialize, Deserialize)]
 pub struct SavedHold {
     from: Side,
@@ -55,6 +57,7 @@ enum SavedAwaited {
     },
 }
 
+/// What polling a [`Hold`] gives.
 pub enum HoldEvent {
     /// Send this to the side that is waiting.
     Progress { to: Side, line: Cleared },
@@ -192,10 +195,10 @@ impl Hold {
 
     /// The message with its ruling, to be judged again once its `pending` is withdrawn.
     pub fn resumption(&self) -> Inspection {
-        let facts = match &self.awaited {
-            Awaited::Approver(approval) => approval.facts(),
+        let answers = match &self.awaited {
+            Awaited::Approver(approval) => approval.answers(),
             Awaited::List(deferral, _) => Answers::after(deferral),
         };
-        Inspection::of_hold(self.line.clone(), facts)
+        Inspection::of_hold(self.line.clone(), answers)
     }
 }

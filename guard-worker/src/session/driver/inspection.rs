@@ -1,7 +1,7 @@
 //! One frame on its way to a verdict, and what comes of it.
 
 use bytes::Bytes;
-use guard_engine::{Answer, Cleared, Delivery, Facts, Frame, Mode, Question, Unjudged, Verdict};
+use guard_engine::{Answer, Answers, Cleared, Delivery, Frame, Mode, Question, Unjudged, Verdict};
 use serde::{Deserialize, Serialize};
 
 /// A frame to judge, with the answers that the engine has had about it so far.
@@ -10,13 +10,15 @@ pub struct Inspection {
     pub frame: Frame,
     /// How many of the frame's first bytes were passed on before its verdict.
     pub released: usize,
-    pub(super) facts: Facts,
+    #[serde(rename = "facts")]
+    pub(super) answers: Answers,
     /// What the engine still needs to know. They are asked from the last to the first.
     pub(super) questions: Vec<Question>,
     #[serde(skip)]
     pub(super) origin: Origin,
 }
 
+/// How a frame came to be judged, which decides the mode that applies to it.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Origin {
     Message,
@@ -59,10 +61,10 @@ impl Inspection {
         Self::new(frame, released, Origin::Stream)
     }
 
-    /// A held line, with the outcome of its wait in `facts`.
-    pub(super) fn of_hold(line: Bytes, facts: Facts) -> Self {
+    /// A held line, with the outcome of its wait in `answers`.
+    pub(super) fn of_hold(line: Bytes, answers: Answers) -> Self {
         Self {
-            facts,
+            answers,
             ..Self::new(Frame::Line(line), 0, Origin::Resumed)
         }
     }
@@ -71,7 +73,7 @@ impl Inspection {
         Self {
             frame,
             released,
-            facts: Facts::default(),
+            answers: Answers::default(),
             questions: Vec::new(),
             origin,
         }
@@ -84,7 +86,7 @@ impl Inspection {
 
     pub fn answer(&mut self, answer: Answer) {
         if let Some(question) = self.questions.pop() {
-            self.facts.insert(question, answer);
+            self.answers.insert(question, answer);
         }
     }
 

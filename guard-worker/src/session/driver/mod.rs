@@ -17,7 +17,7 @@ mod snapshot;
 use std::{rc::Rc, sync::Arc, time::Instant};
 
 use guard_engine::{
-    Decision, Facts, Frame, Mode, Pairing, Peers, Session, Side, Step, Verdict, receipt::Event,
+    Answers, Decision, Frame, Mode, Pairing, Peers, Session, Side, Step, Verdict, receipt::Event,
 };
 pub use hold::{Hold, HoldEvent, SavedHold};
 pub use holds::{HoldId, Holds};
@@ -33,10 +33,12 @@ use super::{
 };
 use crate::quota::UserQuota;
 
+/// Runs one session's engine under the current policy, and turns each verdict into receipts,
+/// metrics and holds. It never reads from a peer or writes to one.
 pub struct SessionDriver {
-    pub user: Rc<UserQuota>,
-    pub shared: Rc<SharedState>,
-    pub info: Rc<SessionInfo>,
+    pub(crate) user: Rc<UserQuota>,
+    pub(crate) shared: Rc<SharedState>,
+    pub(crate) info: Rc<SessionInfo>,
     /// Shared, so that a hold can end while the engine is busy with another frame.
     pub(crate) holds: Rc<Holds>,
     /// Absent while another thread has it, and for good if that thread panicked.
@@ -118,8 +120,8 @@ impl SessionDriver {
         self.info.calls.subject.replace(self.subject());
     }
 
-    /// Puts it on record that some of the session's traffic was not judged.
-    pub fn note_gap(&self, detail: &str) {
+    /// Writes a receipt which says that some of the session's traffic was not judged.
+    pub(crate) fn note_gap(&self, detail: &str) {
         self.recorder
             .iter()
             .for_each(|recorder| recorder.note(Event::Gap, detail));
@@ -135,11 +137,11 @@ impl SessionDriver {
         Some(Arc::clone(&self.recorder.as_ref()?.subject))
     }
 
-    pub fn engine(&mut self) -> Result<&mut Session, EngineLost> {
+    pub(crate) fn engine(&mut self) -> Result<&mut Session, EngineLost> {
         self.engine.as_mut().ok_or(EngineLost)
     }
 
-    pub fn set_observing(&mut self, observing: bool) {
+    pub(crate) fn set_observing(&mut self, observing: bool) {
         self.observing = observing;
         self.describe();
     }
@@ -153,7 +155,7 @@ impl SessionDriver {
         }
     }
 
-    pub fn is_observing(&self) -> bool {
+    pub(crate) fn is_observing(&self) -> bool {
         self.mode() == Mode::Observe
     }
 
@@ -192,10 +194,10 @@ impl SessionDriver {
                 return Ok(inspection.judged_in_chain(self.mode()));
             }
         }
-        let offline = (is_new && self.is_observing()).then(Facts::offline);
-        let facts = offline.as_ref().unwrap_or(&inspection.facts);
+        let offline = (is_new && self.is_observing()).then(Answers::offline);
+        let answers = offline.as_ref().unwrap_or(&inspection.answers);
         Ok(
-            match self.decide(from, frame, facts, duty, on_receipt).await? {
+            match self.decide(from, frame, answers, duty, on_receipt).await? {
                 Step::Waiting(questions) => inspection.waiting_for(questions),
                 Step::Decided(verdict) => inspection.decided(verdict, self.mode()),
             },
@@ -231,7 +233,7 @@ impl SessionDriver {
         &mut self,
         from: Side,
         frame: &Frame,
-        facts: &Answers,
+        answers: &Answers,
         duty: Duty,
         on_receipt: &mut dyn FnMut(),
     ) -> Result<Step, EngineLost> {
@@ -255,7 +257,7 @@ impl SessionDriver {
             .is_some_and(|recorder| recorder.refuses_calls(policy.audit()));
         let (verdict, took) = loop {
             self.engine()?.refuse_calls(refuses_calls);
-            let verdict = match self.run_engine(from, frame, facts).await? {
+            let verdict = match self.run_engine(from, frame, answers).await? {
                 waiting @ Step::Waiting(_) => return Ok(waiting),
                 Step::Decided(verdict) => verdict,
             };
@@ -316,16 +318,19 @@ impl SessionDriver {
     /// Takes up a new policy or a new name.
     fn catch_up(&mut self) -> Result<(), EngineLost> {
         let engine = self.engine.as_mut().ok_or(EngineLost)?;
-        engine.set_instance(self.info.instance.get());
-        engine.set_observing(self.observing);
-        engine.set_inner(self.position.is_inner());
+
         let behind = self
             .info
             .behind
             .borrow()
             .as_ref()
             .map(|server| server.files_confined);
-        engine.set_files_confined(self.info.process.files_confined || behind == Some(true));
+        engine.set_environment(guard_engine::Environment {
+            instance: self.info.instance.get(),
+            is_observing: self.observing,
+            is_inner: self.position.is_inner(),
+            are_files_confined: self.info.process.files_confined || behind == Some(true),
+        });
         if let Some(why) = self.info.calls.refusal.take() {
             engine.note_refused_connection(why);
         }

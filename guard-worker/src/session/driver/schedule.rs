@@ -10,6 +10,7 @@ use crate::quota::{Pool, Reservation, UserQuota};
 /// What a session remembers grows only with its traffic, so it is weighed after this much at least.
 const WEIGH_AFTER_BYTES: usize = 64 * 1024;
 
+/// The memory that a session's engine is charged for.
 pub(super) struct Weight {
     reservation: Reservation,
     /// Of traffic, until it is weighed again.
@@ -39,7 +40,7 @@ impl SessionDriver {
         &mut self,
         from: Side,
         frame: &Frame,
-        facts: &Answers,
+        answers: &Answers,
     ) -> Result<Step, EngineLost> {
         let charged_user = self.charged_user();
         let len = frame.len();
@@ -47,7 +48,7 @@ impl SessionDriver {
         if charged_user.may_judge_inline(len) {
             let start = Instant::now();
             let now_ms = self.shared.ms_at(start);
-            let step = self.engine()?.judge(from, frame, now_ms, facts);
+            let step = self.engine()?.judge(from, frame, now_ms, answers);
             let took = start.elapsed();
             charged_user.charge(took);
             charged_user.learn_cost(len, took);
@@ -56,12 +57,12 @@ impl SessionDriver {
         let thread = charged_user.thread_for(len).await;
         let mut engine = self.engine.take().ok_or(EngineLost)?;
         let frame = frame.clone();
-        let facts = facts.clone();
+        let answers = answers.clone();
         let now_ms = self.shared.now_ms();
         let work = move || {
             let _thread = thread;
             let start = Instant::now();
-            let step = engine.judge(from, &frame, now_ms, &facts);
+            let step = engine.judge(from, &frame, now_ms, &answers);
             (step, start.elapsed(), engine)
         };
         let judged = tokio::task::spawn_blocking(work).await;

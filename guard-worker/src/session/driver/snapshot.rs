@@ -1,4 +1,4 @@
-//! Carries one session's judge to the next worker.
+//! Carries one session's driver to the next worker.
 
 use std::rc::Rc;
 
@@ -14,6 +14,7 @@ use crate::session::{
     snapshot::describe_loss,
 };
 
+/// A [`SessionDriver`] in the worker's snapshot, without its holds.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedDriver {
@@ -36,12 +37,12 @@ pub struct SavedDriver {
     lost_bytes: u64,
     #[serde(rename = "trail")]
     passed_frames: PassedFrames,
-    refusal: Option<Egress>,
+    refusal: Option<EgressRefusal>,
 }
 
 impl SessionDriver {
     /// Ends it here, with no receipt. A call to [`Self::judge`] must not have been cancelled.
-    pub fn suspend(mut self) -> SavedDriver {
+    pub(crate) fn suspend(mut self) -> SavedDriver {
         let info = &self.info;
         let recorder = self.recorder.take();
         self.shared.inventory.park(info);
@@ -69,7 +70,11 @@ impl SessionDriver {
     }
 
     /// `entry` is made as for a new session. Restore all of a chain before any of it judges.
-    pub fn restored(shared: Rc<SharedState>, mut info: SessionInfo, saved: SavedDriver) -> Self {
+    pub(crate) fn restored(
+        shared: Rc<SharedState>,
+        mut info: SessionInfo,
+        saved: SavedDriver,
+    ) -> Self {
         info.key = saved.key.unwrap_or_else(|| shared.inventory.new_key());
         info.started = saved.started.instant();
         if saved.behind.is_some() {
@@ -97,7 +102,7 @@ impl SessionDriver {
         driver.info.calls.tools.replace(engine.tools_in_flight());
         (driver.info.server_info).replace(engine.server_info().map(Into::into));
         if let Some(loss) = describe_loss(&unread) {
-            log::warn!("{}: {loss}", guard_engine::safe(&driver.server));
+            log::warn!("{}: {loss}", guard_engine::sanitised(&driver.server));
             driver.note_gap(&loss);
         }
         driver

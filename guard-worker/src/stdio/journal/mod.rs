@@ -6,8 +6,8 @@
 //! | Offset | Content | Kept by |
 //! |---|---|---|
 //! | 0 | The words below | |
-//! | 128, 256 | A [`Field`] table for the direction from the client, and from the server | `delivery`, `spool` |
-//! | 512 | A slot for each request that is owed an answer | `debts` |
+//! | 128, 256 | A [`Field`] table for the direction from the client, and from the server | `writes`, `spool` |
+//! | 512 | A slot for each request that awaits an answer | `requests` |
 //! | 2 MiB | The bytes from the server that are not yet judged | `spool` |
 //! | 3 MiB | Those from the client | `spool` |
 
@@ -51,16 +51,18 @@ pub enum Field {
     Passing = 20,
     /// The reader may have part of a line.
     MidLine = 24,
-    /// The number of the last witnessed write, and its length or 0.
+    /// The number of the last recorded write, and its length or 0.
     Ticket = 28,
     Needed = 32,
-    /// The worker whose stage holds that write.
+    /// The worker whose staging pipe holds that write.
     StagedBy = 36,
     /// One more than the place in the spool of a frame that may have a receipt already, or 0.
     Receipted = 40,
+    /// Where the kernel stores that write's count of bytes.
     SendRecord = 64,
 }
 
+/// A session's unjudged bytes and unanswered requests, in memory that outlives the worker.
 pub struct Journal {
     pub memory: SharedMemory,
     pub index: Index,

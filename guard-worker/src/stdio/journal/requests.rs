@@ -25,16 +25,17 @@ const TICKET: usize = 8;
 const EPOCH: usize = 12;
 const TEXT: usize = 16;
 
+/// How far a request has got, which says what to do about it after a crash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestState {
-    /// The request or its answer is in the worker's hands, and would die with it.
+    /// The request or its answer is only in the worker's memory, and would die with it.
     InWorker = 0,
     Forwarded = 1,
     /// Its sender expects nothing more, so a reply is to be dropped.
     Answered = 2,
 }
 
-/// What it means for the request with this key once certain bytes are written.
+/// What to note for the request with this key once certain bytes have been written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OnWritten {
     Forward(u64),

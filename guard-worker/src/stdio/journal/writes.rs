@@ -1,8 +1,8 @@
 //! Writes an answer so that the next worker can tell whether it went out.
 //!
 //! A kill takes effect as a syscall returns, before the worker can note its result. So the kernel
-//! has to be the witness: `sendmmsg` stores its count in the journal, and a write to a pipe goes by
-//! way of the stage, a pipe that the supervisor finds empty or not.
+//! has to leave the evidence: `sendmmsg` stores its count in the journal, and a write to a pipe goes
+//! by way of a staging pipe, which the supervisor finds empty or not.
 
 use std::{io, os::fd::OwnedFd};
 
@@ -20,11 +20,13 @@ use crate::stdio::endpoint::Sink;
 /// Without this much of its end, no line is valid.
 const MIN_ENDING_BYTES: usize = 64;
 
+/// A pipe that an answer passes through on its way to another pipe. If the worker dies and the
+/// supervisor finds it empty, the answer went out.
 pub struct StagingPipe {
     reader: OwnedFd,
     writer: OwnedFd,
     worker: u32,
-    /// The last workers that died with nothing on their stage.
+    /// The last workers that died with nothing in their staging pipe.
     emptied_by: Vec<u32>,
 }
 
@@ -48,7 +50,7 @@ impl StagingPipe {
 }
 
 impl Journal {
-    /// The start of `line` that the next write can take, if its end is to be witnessed.
+    /// The start of `line` that the next write can take, if its end is to be recorded.
     pub fn first_piece<'a>(sink: &Sink, line: &'a [u8]) -> &'a [u8] {
         if sink.is_socket() || line.len() <= PIPE_BUF {
             return line;
@@ -121,7 +123,7 @@ impl Journal {
         self.set(from, Field::Needed, len as u32);
     }
 
-    /// The bytes are one buffer of the stage, so they move whole or not at all.
+    /// The bytes are one buffer of the staging pipe, so they move whole or not at all.
     fn write_staged(&mut self, from: Side, sink: &Sink, bytes: &[u8]) -> io::Result<usize> {
         let staged = rustix::io::write(&self.staging_pipe.writer, bytes)?;
         let worker = self.staging_pipe.worker;
@@ -134,7 +136,7 @@ impl Journal {
             staged,
             SpliceFlags::NONBLOCK,
         );
-        // From here the stage is free for other sessions, and says nothing about this one.
+        // From here the staging pipe is free for other sessions, and says nothing about this one.
         self.set_word(
             Field::SendRecord.at(from) + WITNESSED_AT,
             moved.unwrap_or(0) as u32,

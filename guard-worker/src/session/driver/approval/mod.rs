@@ -1,4 +1,4 @@
-//! One message before the approvers: its clock, its ruling, and the record of both.
+//! One message that waits for an approver: its timeout, its ruling, and the receipt of that.
 
 mod snapshot;
 
@@ -11,7 +11,7 @@ use std::{
 };
 
 use guard_engine::{
-    Cleared, Decision, Facts, Held, Judgement, Ruling, Side, Unjudged, printable,
+    Answers, Cleared, Decision, Held, Judgement, Ruling, Side, Unjudged, printable,
     receipt::{Event, Subject},
     sanitised,
 };
@@ -122,7 +122,7 @@ impl Approval {
         }
     }
 
-    pub fn facts(&self) -> Answers {
+    pub fn answers(&self) -> Answers {
         Answers::with_ruling(self.ruling.clone().unwrap_or(Ruling::Interrupted))
     }
 
@@ -182,8 +182,8 @@ fn request_of(
             // Random, so that it cannot be granted before its message exists, nor name a later one.
             id: new_session_id().replacen('s', "h", 1).replace('x', ""),
             user: printable(&process.user),
-            server: safe(&driver.info.naming.borrow().name),
-            client: client.map(|client| safe(&client.program)),
+            server: sanitised(&driver.info.naming.borrow().name),
+            client: client.map(|client| sanitised(&client.program)),
             from,
             method: message.method.into(),
             tool: message.tool.as_deref().map(Into::into),

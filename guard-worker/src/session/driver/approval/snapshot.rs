@@ -13,6 +13,7 @@ use crate::{
     session::{Moment, SessionDriver},
 };
 
+/// An [`Approval`] in the worker's snapshot.
 #[derive(Serialize, Deserialize)]
 pub struct SavedApproval {
     pub held: Held,
