@@ -15,12 +15,12 @@ pub use egress::{Act, Deed, Effect, EgressRule, MAX_RULES, MAX_WARDS, Ward};
 pub use layout::{Field, Layout};
 pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
 pub use records::{
-    UpkeepReason, Counter, Event, ExecStop, MAX_PROCESSES, MAX_PROCESSES_EACH, Moment, NEEDLE_BYTES, Needle,
+    Counter, Event, ExecStop, MAX_PROCESSES, MAX_PROCESSES_EACH, Moment, NEEDLE_BYTES, Needle,
     PROGRAM_NAME_BYTES, Process, ProgramName, RECORDS_VERSION, Restraint, Role, Settings, Source,
-    State, TapHeader, stream_id,
+    State, TapHeader, UpkeepReason, stream_id,
 };
 pub use sockets::{
-    Change, Connection, Interest, NETNS_SLOTS, Listener, MAX_LISTENERS, Phase, SlotAddress, Route, SocketEvent,
-    is_mcp_marker, starts_request,
+    Change, Connection, Interest, Listener, MAX_LISTENERS, NETNS_SLOTS, Phase, Route, SlotAddress,
+    SocketEvent, is_mcp_marker, starts_request,
 };
 pub use transfer::{Cursor, Flow, Shape, Step, Syscall, UserMemory};

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use guard_engine::Policy;
+use guard_engine::ProcessPolicy;
 use guard_host::{
     policy_file::{Loaded, PolicySource},
     sync::lock,
@@ -19,24 +19,24 @@ impl Record for PolicySource {
 
 /// The last policy that loaded.
 pub struct PolicyInForce {
-    loaded: Mutex<Loaded>,
+    loaded: Mutex<Loaded<ProcessPolicy>>,
     last_load_failed: AtomicBool,
 }
 
 impl PolicyInForce {
-    pub fn new(loaded: Loaded, last_load_failed: bool) -> Self {
+    pub fn new(loaded: Loaded<ProcessPolicy>, last_load_failed: bool) -> Self {
         Self {
             loaded: Mutex::new(loaded),
             last_load_failed: last_load_failed.into(),
         }
     }
 
-    pub fn get(&self) -> Arc<Policy> {
+    pub fn get(&self) -> Arc<ProcessPolicy> {
         Arc::clone(&self.lock().policy)
     }
 
     /// No reload takes effect while this is held.
-    pub fn lock(&self) -> MutexGuard<'_, Loaded> {
+    pub fn lock(&self) -> MutexGuard<'_, Loaded<ProcessPolicy>> {
         lock(&self.loaded)
     }
 

@@ -63,6 +63,8 @@ pub enum Command {
     SignPolicy(SignPolicy),
     /// Print the reference of every command, in Markdown
     Manual(Manual),
+    #[command(name = "__compile", hide = true)]
+    Compile,
     #[command(name = "__fetch", hide = true)]
     Fetch,
     #[command(name = "__user-policy", hide = true)]

@@ -43,6 +43,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::RotateKey(options) => rotate_key::run(&options),
         Command::SignPolicy(options) => sign_policy::run(&options),
         Command::Manual(options) => manual::run(&options),
+        Command::Compile => policy_file::compiler::serve().map(|()| ExitCode::SUCCESS),
         Command::Fetch => fetch::serve().map(|()| ExitCode::SUCCESS),
         Command::UserPolicy => policy_file::user_child::serve().map(|()| ExitCode::SUCCESS),
         Command::Worker => guard_worker::run::main().map(|()| ExitCode::SUCCESS),

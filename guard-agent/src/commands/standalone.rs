@@ -31,7 +31,7 @@ pub fn run(
     work: impl FnOnce(Rc<SharedState>, Loader) -> anyhow::Result<ExitCode>,
 ) -> anyhow::Result<ExitCode> {
     let given = state.state_dir.as_deref();
-    let loader = Loader::start(policy.path.as_deref(), StateDir::of_caller(given).ok())?;
+    let loader: Loader = Loader::start(policy.path.as_deref(), StateDir::of_caller(given).ok())?;
     let host = loader.in_force();
     let (pins, tag_key, writer) = open_state(given, host.policy.audit())?;
     let (local, queue) = writer.map(LocalWriter::start).transpose()?.unzip();

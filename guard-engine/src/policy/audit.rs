@@ -48,7 +48,7 @@ pub(super) struct AuditSource {
 }
 
 /// The `audit` section: how receipts are stored, rotated and deleted. `None` stands for `never`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Audit {
     pub sync: bool,
     pub on_error: OnAuditError,

@@ -106,9 +106,8 @@ impl Exception {
         (fits(&self.server, own_name(server)) && fits(&self.user, user)).then(|| self.typed.clone())
     }
 
-    /// Whether a server would come under it by being called `new` in place of `old`.
-    pub(super) fn is_gained(&self, old: &str, new: &str) -> bool {
-        (self.server.as_ref()).is_some_and(|server| server.matches(new) && !server.matches(old))
+    pub(super) fn server_pattern(&self) -> Option<&Patterns> {
+        self.server.as_ref()
     }
 
     pub fn covers(&self, rule: &str, peers: &Peers, tool: Option<&str>, now_ms: u64) -> bool {

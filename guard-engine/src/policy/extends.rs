@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ed25519_dalek::VerifyingKey;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use url::Url;
 
 use super::error::Fault;
@@ -42,14 +42,14 @@ pub(super) struct RemoteSource {
 }
 
 /// Where the base policy is that a file tightens.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Extends {
     Path(String),
     Remote(RemoteBase),
 }
 
 /// A base policy that is fetched over HTTP.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RemoteBase {
     pub url: Url,
     pub pin: BasePin,
@@ -57,7 +57,7 @@ pub struct RemoteBase {
 }
 
 /// How a fetched base is authenticated: by its digest, or by a signature from one of some keys.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BasePin {
     Sha256(Digest),
     Keys(Vec<VerifyingKey>),

@@ -22,7 +22,7 @@ pub struct Layer {
 }
 
 /// What a driver has to know of a layer before it can be compiled.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct LayerOutline {
     pub extends: Option<Extends>,
     /// The paths of its Cedar files and lists, as written.

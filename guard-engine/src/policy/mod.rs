@@ -23,6 +23,7 @@ mod notes;
 mod paths;
 mod patterns;
 mod poisoning;
+mod processes;
 pub(crate) mod provenance;
 mod rates;
 mod resources;
@@ -66,6 +67,7 @@ pub use layer::{Layer, LayerOutline};
 pub use names::{ServerPolicy, own_name};
 pub use notes::PolicyNote;
 pub(crate) use paths::Home;
+pub use processes::ProcessPolicy;
 pub(crate) use rates::Rate;
 pub(crate) use rules::{Action, Enforcement, Rules, TestValues};
 pub(crate) use sampling::Permission;
@@ -75,8 +77,6 @@ pub use terms::ToolConditions;
 pub(crate) use uri::UriReadings;
 pub use yaml::{MAX_POLICY_BYTES, read_yaml};
 
-use crate::model::Mode;
-use roles::Role;
 use tier::Tier;
 
 /// The most merged sets of rules that are kept for later sessions.
@@ -115,22 +115,26 @@ pub enum Launch {
 /// A compiled policy: every layer, ready to give the rules for any server and user.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    mode: Mode,
-    on_failure: OnFailure,
-    audit: Audit,
+    processes: ProcessPolicy,
     approvals: Approvals,
     gateway: Option<Arc<Gateway>>,
-    locked: bool,
     exceptions: Vec<Exception>,
     first: Arc<Tier>,
     /// The first layer's roles, then each later layer followed by its roles.
     later: Vec<Arc<Tier>>,
-    servers: Vec<ServerPolicy>,
-    roles: Vec<Role>,
     /// Those that are not about a section.
     notes: Vec<PolicyNote>,
     /// Tiers are joined when a session needs it, so loading never costs servers times roles.
     merged: Arc<Mutex<Merged>>,
+}
+
+/// What a policy says of processes is asked of it directly, as in `policy.mode()`.
+impl std::ops::Deref for Policy {
+    type Target = ProcessPolicy;
+
+    fn deref(&self) -> &ProcessPolicy {
+        &self.processes
+    }
 }
 
 /// By server and roles.
@@ -142,45 +146,12 @@ impl Policy {
         Self::stack(&Layer::new(file_name, text), &[])
     }
 
-    /// Whether a layer is `locked`, so that users' files are ignored.
-    pub fn is_locked(&self) -> bool {
-        self.locked
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.mode
-    }
-
-    pub fn on_failure(&self) -> OnFailure {
-        self.on_failure
-    }
-
-    pub fn audit(&self) -> &Audit {
-        &self.audit
-    }
-
     pub fn approvals(&self) -> &Approvals {
         &self.approvals
     }
 
     pub fn gateway(&self) -> Option<&Arc<Gateway>> {
         self.gateway.as_ref()
-    }
-
-    /// The named servers, in the order of the layers and of each file.
-    pub fn servers(&self) -> impl Iterator<Item = &ServerPolicy> {
-        self.servers.iter()
-    }
-
-    /// Whether a server may run for a user with no role.
-    pub fn launch(&self, server: &str) -> Launch {
-        let names = names::parts(server);
-        let mut tiers = self.later.iter().filter(|tier| tier.is_for(&[]));
-        if tiers.any(|tier| tier.denies_launch(&names)) {
-            Launch::Deny
-        } else {
-            self.first_rules(&names).launch
-        }
     }
 
     pub(crate) fn exceptions(&self) -> &[Exception] {

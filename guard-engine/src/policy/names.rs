@@ -3,15 +3,17 @@
 //! The earliest layer names it, since that layer's rules hang on the name. The entries of later
 //! layers follow, as in `files + scratch`, and each layer applies those that it has.
 
+use serde::{Deserialize, Serialize};
+
 use super::error::Fault;
 use super::source::Section;
 use super::typed::Spanned;
-use super::{Policy, Selector};
+use super::{ProcessPolicy, Selector};
 
 const AND: &str = " + ";
 
 /// One entry under `servers`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServerPolicy {
     name: String,
     selector: Option<Selector>,
@@ -43,7 +45,7 @@ pub(super) fn parts(name: &str) -> Vec<&str> {
     name.split(AND).collect()
 }
 
-impl Policy {
+impl ProcessPolicy {
     /// The name for a process that calls itself `own`, given each layer's best match in order.
     pub fn name_for(&self, own: &str, matches: &[&ServerPolicy]) -> String {
         // A plus in its own name must not join it to an entry.
@@ -66,18 +68,12 @@ impl Policy {
     /// False if the new name would change what an earlier layer's exceptions or Cedar rules do.
     fn may_rename(&self, old: &str, new: &str, layer: usize) -> bool {
         let is_gained = || {
-            self.exceptions
+            self.excepted_servers
                 .iter()
-                .any(|exception| exception.is_gained(old, new))
+                .any(|server| server.matches(new) && !server.matches(old))
         };
         let is_quoted = |name| self.is_quoted(name, layer);
         layer == 0 || old == new || !(is_gained() || is_quoted(old) || is_quoted(new))
-    }
-
-    /// Whether a Cedar file of a layer before this one has the name as a string.
-    pub(super) fn is_quoted(&self, name: &str, layer: usize) -> bool {
-        let mut tiers = self.tiers();
-        tiers.any(|tier| tier.origin.depth < layer && tier.quotes(name))
     }
 
     /// Makes an entry known. One with an earlier entry's name and another `match` gets a second

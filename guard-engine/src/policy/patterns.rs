@@ -6,6 +6,8 @@ use globset::GlobBuilder;
 use regex::bytes::{RegexSet, RegexSetBuilder};
 use regex::{Regex, RegexBuilder};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use super::error::Fault;
 use super::typed::Spanned;
 use crate::sanitise::printable;
@@ -16,7 +18,7 @@ const MAX_COMPILED_BYTES: usize = 8 << 20;
 const MAX_REGEX_BYTES: usize = 1 << 20;
 
 /// Whether a pattern tells capitals from small letters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Case {
     Exact,
     Ignored,
@@ -24,7 +26,7 @@ pub(super) enum Case {
 
 /// A compiled list of globs and regexes.
 #[derive(Clone, Debug)]
-pub(super) struct Patterns(Arc<RegexSet>);
+pub(super) struct Patterns(Arc<RegexSet>, Case);
 
 impl Patterns {
     /// Compiles a list in which `/…/` is a regex and anything else a glob.
@@ -48,14 +50,8 @@ impl Patterns {
     }
 
     fn build(sources: &[Spanned<String>], regexes: &[String], case: Case) -> Result<Self, Fault> {
-        let build = |regexes: &[String]| {
-            RegexSetBuilder::new(regexes)
-                .case_insensitive(case == Case::Ignored)
-                .dot_matches_new_line(true)
-                .size_limit(MAX_COMPILED_BYTES)
-                .build()
-        };
-        build(regexes).map(Arc::new).map(Self).map_err(|error| {
+        let build = |regexes: &[String]| Self::of_regexes(regexes, case);
+        build(regexes).map_err(|error| {
             // A set does not say which member is wrong. The shortest list that fails ends in it.
             let counts: Vec<usize> = (1..regexes.len()).collect();
             let culprit =
@@ -74,8 +70,30 @@ impl Patterns {
         })
     }
 
+    fn of_regexes(regexes: &[String], case: Case) -> Result<Self, regex::Error> {
+        let set = RegexSetBuilder::new(regexes)
+            .case_insensitive(case == Case::Ignored)
+            .dot_matches_new_line(true)
+            .size_limit(MAX_COMPILED_BYTES)
+            .build()?;
+        Ok(Self(Arc::new(set), case))
+    }
+
     pub fn matches(&self, text: &str) -> bool {
         self.0.is_match(text.as_bytes())
+    }
+}
+
+impl Serialize for Patterns {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.0.patterns(), self.1).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Patterns {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (regexes, case): (Vec<String>, _) = Deserialize::deserialize(deserializer)?;
+        Self::of_regexes(&regexes, case).map_err(serde::de::Error::custom)
     }
 }
 

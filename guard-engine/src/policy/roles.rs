@@ -1,21 +1,23 @@
 //! `roles`: who has each. Their rules are tiers like any other.
 
+use serde::{Deserialize, Serialize};
+
 use super::error::Fault;
 use super::patterns::{Case, Patterns};
 use super::source::RoleSource;
 use super::typed::Spanned;
-use super::{Policy, names};
+use super::{ProcessPolicy, names};
 use crate::sanitise::printable;
 
 /// A role's name, and the users and groups that have it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Role {
     name: String,
     users: Patterns,
     groups: Patterns,
 }
 
-impl Policy {
+impl ProcessPolicy {
     /// The names of the roles that a user has.
     pub(crate) fn roles_of(&self, user: &str, groups: &[String]) -> Vec<String> {
         let is_held = |role: &&Role| {

@@ -1,7 +1,7 @@
 //! A server's `match`: which processes the entry is for.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::error::Fault;
 use super::patterns::{Case, Patterns};
@@ -20,7 +20,7 @@ pub(super) struct SelectorSource {
 }
 
 /// A server's `match`: the package or command line by which its process is known.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Selector {
     /// The name of an npm or PyPI package.
     pub package: Option<String>,

@@ -7,6 +7,7 @@ use super::error::Fault;
 use super::listed::Listed;
 use super::lists::Lists;
 use super::notes::PolicyNote;
+use super::processes::{ProcessPolicy, ProcessTier};
 use super::source::{PolicySource, Section};
 use super::tier::{Origin, Tier};
 use super::typed::{Named, Spanned};
@@ -45,7 +46,7 @@ impl Policy {
         };
         add().map_err(|fault| fault.in_file(&layer.name))?;
         // A user's entries name no process.
-        policy.servers.truncate(self.servers.len());
+        policy.processes.servers.truncate(self.servers.len());
         // Only its own entries are tried, so the cost does not grow with the host's policy.
         let own = policy.later.get(self.later.len()..).unwrap_or_default();
         let names = own.iter().flat_map(|tier| tier.servers.keys());
@@ -71,29 +72,41 @@ impl Policy {
         let servers = source.servers.take();
         let names = names_in(servers.as_ref());
         let first = Arc::new(Tier::compile(origin.clone(), &built_in, defaults, servers)?);
+        let audit = audit.transpose()?.unwrap_or(Audit::BUILT_IN);
+        let exceptions: Vec<_> = exceptions.collect::<Result<_, _>>()?;
         let mut policy = Self {
-            mode: source
-                .mode
-                .as_ref()
-                .map(|mode| mode.value)
-                .unwrap_or_default(),
-            on_failure: (source.on_failure.as_ref().map(|given| given.value)).unwrap_or_default(),
-            audit: audit.transpose()?.unwrap_or(Audit::BUILT_IN),
+            processes: ProcessPolicy {
+                mode: source
+                    .mode
+                    .as_ref()
+                    .map(|mode| mode.value)
+                    .unwrap_or_default(),
+                on_failure: (source.on_failure.as_ref().map(|given| given.value))
+                    .unwrap_or_default(),
+                audit,
+                locked: source.is_locked(),
+                servers: Vec::new(),
+                roles: Vec::new(),
+                excepted_servers: exceptions
+                    .iter()
+                    .filter_map(Exception::server_pattern)
+                    .cloned()
+                    .collect(),
+                first_tier: ProcessTier::of(&first),
+                later_tiers: Vec::new(),
+            },
             approvals,
             gateway: None,
-            locked: source.is_locked(),
-            exceptions: exceptions.collect::<Result<_, _>>()?,
+            exceptions,
             first: Arc::clone(&first),
             later: Vec::new(),
-            servers: Vec::new(),
-            roles: Vec::new(),
             notes: Vec::new(),
             merged: Arc::default(),
         };
         policy.add_gateway(&source)?;
         for name in &names {
             if let Some(entry) = first.servers.get(&name.value) {
-                policy.add_server(name, &entry.section, 0)?;
+                policy.processes.add_server(name, &entry.section, 0)?;
             }
         }
         policy.add_roles(&origin, source)?;
@@ -132,15 +145,15 @@ impl Policy {
         let mut wanted = self.settings();
         if let Some(mode) = &source.mode {
             wanted.mode = mode.value;
-            self.mode = self.mode.max(mode.value);
+            self.processes.mode = self.mode.max(mode.value);
         }
         if let Some(on_failure) = &source.on_failure {
             wanted.on_failure = on_failure.value;
-            self.on_failure = self.on_failure.max(on_failure.value);
+            self.processes.on_failure = self.on_failure.max(on_failure.value);
         }
         if let Some(audit) = &source.audit {
             wanted.audit = self.audit.overlaid(&audit.value)?;
-            self.audit.tighten(&wanted.audit);
+            self.processes.audit.tighten(&wanted.audit);
         }
         if let Some(approvals) = &source.approvals {
             self.approvals.tighten(&approvals.value)?;
@@ -153,13 +166,13 @@ impl Policy {
             Exception::compile(exception)?;
             self.notes.push(PolicyNote::on_exception(layer, exception));
         }
-        self.locked = source.is_locked();
+        self.processes.locked = source.is_locked();
         Ok(())
     }
 
     fn add_roles(&mut self, origin: &Origin, source: PolicySource) -> Result<(), Fault> {
         for (name, role) in source.roles.unwrap_or_default().0 {
-            self.add_role(&name, &role, origin.depth)?;
+            self.processes.add_role(&name, &role, origin.depth)?;
             let mut servers = role.servers.iter().flat_map(|servers| &servers.0);
             if let Some(selector) = servers.find_map(|(_, section)| section.selector.as_ref()) {
                 let cause = "`match` belongs under the file's own `servers`: a role uses the name";
@@ -182,7 +195,7 @@ impl Policy {
     ) -> Result<(), Fault> {
         let mut aliases = Vec::new();
         for (name, section) in servers.iter().flat_map(|servers| &servers.0) {
-            let alias = self.add_server(name, section, origin.depth)?;
+            let alias = self.processes.add_server(name, section, origin.depth)?;
             aliases.extend(alias.map(|alias| (alias, name.value.clone())));
         }
         let floor = Rules::loosest(&self.custom_types());
@@ -191,6 +204,7 @@ impl Policy {
             let entry = tier.servers.get(&name).cloned();
             tier.servers.extend(entry.map(|entry| (alias, entry)));
         }
+        self.processes.later_tiers.push(ProcessTier::of(&tier));
         self.later.push(Arc::new(tier));
         Ok(())
     }

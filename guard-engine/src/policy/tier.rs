@@ -9,7 +9,7 @@ use super::layer::LayerScope;
 use super::lists::Lists;
 use super::source::Section;
 use super::typed::Named;
-use super::{Launch, Layer, PolicyError, Rules};
+use super::{Layer, PolicyError, Rules};
 
 /// Where a tier was written.
 #[derive(Clone)]
@@ -118,10 +118,6 @@ impl Tier {
         entries.map(|entry| &entry.rules)
     }
 
-    pub fn denies_launch(&self, names: &[&str]) -> bool {
-        self.rules(names).any(|rules| rules.launch == Launch::Deny)
-    }
-
     /// Whether joining it can fail, which only Cedar, facts and provenance can.
     pub fn may_conflict(&self) -> bool {
         self.entries().any(|Entry { section, .. }| {
@@ -146,21 +142,5 @@ impl Tier {
         entries
             .try_for_each(|entry| rules.tighten_by(&entry.section, self.origin.layer_scope()))
             .map_err(|fault| fault.in_file(&self.origin.layer.name))
-    }
-
-    /// Whether one of its Cedar files has this name as a string, other than for a tool.
-    pub fn quotes(&self, name: &str) -> bool {
-        let quoted = format!("\"{name}\"");
-        let quotes = |text: &str| {
-            let mut before = text
-                .match_indices(&quoted)
-                .filter_map(|(at, _)| text.get(..at));
-            before.any(|before| !before.ends_with("Tool::"))
-        };
-        let cedar = self
-            .entries()
-            .filter_map(|entry| entry.section.cedar.as_ref());
-        let mut files = cedar.flat_map(|cedar| cedar.files());
-        files.any(|path| (self.origin.layer.file(path)).is_ok_and(quotes))
     }
 }

@@ -2,8 +2,10 @@
 
 use semver::{Prerelease, Version, VersionReq};
 
+use serde::{Deserialize, Serialize};
+
 /// A range of package versions, such as `>=1.2 <1.4`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VersionRange(Vec<VersionReq>);
 
 impl VersionRange {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use guard_engine::{Launch, Policy, Selector, ServerPolicy};
+use guard_engine::{Launch, ProcessPolicy, Selector, ServerPolicy};
 
 use super::Identity;
 use crate::program::Package;
@@ -27,7 +27,7 @@ enum Fit {
 impl Identity {
     /// Of each layer, the entry that fits best; among equals one that denies the launch, then the
     /// first.
-    pub fn name_under(&self, policy: &Policy) -> Naming {
+    pub fn name_under(&self, policy: &ProcessPolicy) -> Naming {
         let mut best = BTreeMap::new();
         for server in policy.servers() {
             let denies = policy.launch(server.name()) == Launch::Deny;
@@ -52,7 +52,7 @@ impl Identity {
     }
 
     /// Why the package look-up failed, if an entry of the policy might have matched had it worked.
-    pub fn lookup_failure_under(&self, policy: &Policy) -> Option<&str> {
+    pub fn lookup_failure_under(&self, policy: &ProcessPolicy) -> Option<&str> {
         let failure = self.lookup_failure.as_deref()?;
         let might_match = |server: &ServerPolicy| match (server.selector(), &self.package) {
             // An entry with no `match` goes by the package's name, too.
@@ -122,8 +122,12 @@ impl Identity {
 }
 
 #[cfg(test)]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "tests compile their own policies"
+)]
 mod tests {
-    use guard_engine::Layer;
+    use guard_engine::{Layer, Policy};
     use nix::unistd::Pid;
 
     use super::*;

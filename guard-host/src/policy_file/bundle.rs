@@ -9,7 +9,7 @@ use aws_lc_rs::signature::Ed25519KeyPair;
 use guard_engine::{BasePin, Digest, Layer};
 use serde::{Deserialize, Serialize};
 
-use super::reader::is_absent;
+use super::{compiler::Outliner, reader::is_absent};
 
 pub const MAX_BUNDLE_BYTES: usize = 8 << 20;
 const FORMAT: &str = "guard-agent policy bundle ";
@@ -65,12 +65,12 @@ impl Bundle {
     }
 
     /// Nothing is parsed before the pin has been checked. A SHA-256 may also pin a plain policy.
-    pub fn verify(document: &[u8], pin: &BasePin) -> anyhow::Result<Self> {
+    pub fn verify(document: &[u8], pin: &BasePin, outliner: Outliner) -> anyhow::Result<Self> {
         if let BasePin::Sha256(pinned) = pin {
             let found = Digest::of(document);
             ensure!(found == *pinned, "its SHA-256 is {found}, not the pin");
             if !document.starts_with(FORMAT.as_bytes()) {
-                return Self::plain(document);
+                return Self::plain(document, outliner);
             }
         }
         let Some(rest) = document.strip_prefix(FIRST_LINE.as_bytes()) else {
@@ -92,12 +92,12 @@ impl Bundle {
         Ok(bundle)
     }
 
-    fn plain(document: &[u8]) -> anyhow::Result<Self> {
+    fn plain(document: &[u8], outliner: Outliner) -> anyhow::Result<Self> {
         let layer = Layer::new("", document);
         let stands_alone =
             |it: guard_engine::LayerOutline| it.extends.is_none() && it.files.is_empty();
         ensure!(
-            layer.outline().ok().is_none_or(stands_alone),
+            outliner(&layer)?.is_none_or(stands_alone),
             "it names other files, which the pin would not cover: \
              bundle them with `guard-agent sign-policy`"
         );

@@ -12,7 +12,7 @@ use anyhow::ensure;
 use guard_engine::{BasePin, Policy, RemoteBase};
 
 use super::{
-    PolicySource,
+    Compiled, PolicySource,
     fetch::fetch,
     reader::{BUILT_IN, Reader},
     remote::{Bases, FetchFailure},
@@ -21,31 +21,40 @@ use super::{
 use crate::{state::StateDir, wakeup::Wakeup};
 
 /// A policy that has compiled, with the text that it came from.
-#[derive(Clone)]
-pub struct Loaded {
+pub struct Loaded<P = Policy> {
     pub source: Arc<PolicySource>,
-    pub policy: Arc<Policy>,
+    pub policy: Arc<P>,
 }
 
-impl Loaded {
+impl<P> Clone for Loaded<P> {
+    fn clone(&self) -> Self {
+        Self {
+            source: Arc::clone(&self.source),
+            policy: Arc::clone(&self.policy),
+        }
+    }
+}
+
+impl<P: Compiled> Loaded<P> {
     pub fn compile(source: PolicySource) -> anyhow::Result<Self> {
         Ok(Self {
-            policy: Arc::new(source.compile()?),
+            policy: Arc::new(P::compile(&source)?),
             source: Arc::new(source),
         })
     }
 
     /// For a command that reads the policy once.
     pub fn once(given: Option<&Path>, state: Option<StateDir>) -> anyhow::Result<Self> {
-        let mut bases = Bases::new(state, true);
-        let source = Reader::for_host(&mut Watch::default()).host(given, &mut bases)?;
+        let mut bases = Bases::new(state, true, P::OUTLINER);
+        let source =
+            Reader::for_host(&mut Watch::default(), P::OUTLINER).host(given, &mut bases)?;
         Self::compile(source).inspect(|_| bases.conclude(true))
     }
 }
 
 /// What came of a reload, or of a poll of the remote base. The cause of a failure has been logged.
-pub enum Update {
-    Loaded(Loaded),
+pub enum Update<P = Policy> {
+    Loaded(Loaded<P>),
     /// The old policy stays.
     Rejected,
     Polled(Result<(), FetchFailure>),
@@ -76,17 +85,17 @@ impl Reloader {
 }
 
 /// Holds the policy in force, and watches the files that it came from.
-pub struct Loader {
+pub struct Loader<P = Policy> {
     given: Option<PathBuf>,
     bases: Bases,
     watch: Watch,
-    in_force: Loaded,
+    in_force: Loaded<P>,
     /// So that a fault which lasts is reported once.
     load_error: Option<String>,
     poll_error: Option<String>,
 }
 
-impl Loader {
+impl<P: Compiled> Loader<P> {
     /// Waits for a remote base only if no good copy of it is kept.
     pub fn start(given: Option<&Path>, state: Option<StateDir>) -> anyhow::Result<Self> {
         Self::resume(given, state, None)
@@ -98,8 +107,8 @@ impl Loader {
         state: Option<StateDir>,
         last: Option<PolicySource>,
     ) -> anyhow::Result<Self> {
-        let (mut bases, mut watch) = (Bases::new(state, false), Watch::new());
-        let read = Reader::for_host(&mut watch).host(given, &mut bases);
+        let (mut bases, mut watch) = (Bases::new(state, false, P::OUTLINER), Watch::new());
+        let read = Reader::for_host(&mut watch, P::OUTLINER).host(given, &mut bases);
         let (in_force, load_error) = match (read.and_then(Loaded::compile), last) {
             (Err(error), Some(last)) => {
                 log::error!("keeping the old policy: {error:#}");
@@ -122,14 +131,14 @@ impl Loader {
         self.load_error.is_some()
     }
 
-    pub fn in_force(&self) -> Loaded {
+    pub fn in_force(&self) -> Loaded<P> {
         self.in_force.clone()
     }
 
     /// From now on `apply` gets each update, one at a time, on a thread of the loader's.
     pub fn follow(
         mut self,
-        mut apply: impl FnMut(Update) + Send + 'static,
+        mut apply: impl FnMut(Update<P>) + Send + 'static,
     ) -> io::Result<Reloader> {
         let (events, inbox) = mpsc::channel();
         let wakeup = Arc::new(Wakeup::new()?);
@@ -196,13 +205,14 @@ impl Loader {
         }
     }
 
-    fn reload(&mut self, is_asked: bool) -> Option<Update> {
+    fn reload(&mut self, is_asked: bool) -> Option<Update<P>> {
         if !is_asked && self.watch.is_unsettled() {
             self.bases.conclude(false);
             return None;
         }
         let mut watch = Watch::new();
-        let source = Reader::for_reload(&mut watch).host(self.given.as_deref(), &mut self.bases);
+        let source = Reader::for_reload(&mut watch, P::OUTLINER)
+            .host(self.given.as_deref(), &mut self.bases);
         // A file that changed meanwhile may have been read in part. It is read again once settled.
         if !is_asked && self.watch.is_unsettled() {
             self.bases.conclude(false);

@@ -1,6 +1,7 @@
 //! Finds and reads the policy's layers.
 
 mod bundle;
+pub mod compiler;
 pub mod fetch;
 mod freshness;
 mod loader;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 pub use bundle::{MAX_BUNDLE_BYTES, is_bundle_or_absent};
+pub use compiler::Compiled;
 use guard_engine::{Digest, Layer, Policy, PolicyError};
 pub use loader::{Loaded, Loader, Reloader, Update};
 use reader::Reader;
@@ -41,8 +43,8 @@ pub struct PolicySource {
 impl PolicySource {
     /// A layer that is not valid is no error here: [`Self::compile`] says what is wrong with it.
     pub fn read(given: Option<&Path>) -> anyhow::Result<Self> {
-        let mut bases = Bases::new(StateDir::of_caller(None).ok(), true);
-        Reader::for_host(&mut Watch::default()).host(given, &mut bases)
+        let mut bases = Bases::new(StateDir::of_caller(None).ok(), true, Policy::OUTLINER);
+        Reader::for_host(&mut Watch::default(), Policy::OUTLINER).host(given, &mut bases)
     }
 
     /// Reads it without keeping anything. If it has a remote base, also says whether the server
@@ -51,8 +53,9 @@ impl PolicySource {
         given: Option<&Path>,
         state: Option<StateDir>,
     ) -> anyhow::Result<(Self, Option<anyhow::Result<()>>)> {
-        let mut bases = Bases::new(state, false);
-        let source = Reader::for_host(&mut Watch::default()).host(given, &mut bases)?;
+        let mut bases = Bases::new(state, false, Policy::OUTLINER);
+        let source =
+            Reader::for_host(&mut Watch::default(), Policy::OUTLINER).host(given, &mut bases)?;
         let base = bases.wanted.clone().map(|remote| {
             let download = fetch::fetch(&remote.url);
             (bases.offer(remote, download).map(drop)).map_err(|(_, error)| error)
@@ -74,15 +77,11 @@ impl PolicySource {
         [&self.first].into_iter().chain(&self.later)
     }
 
-    pub fn digest(&self) -> String {
-        digest_of(self.layers())
-    }
-
-    /// The digest of this policy with a user's layer over it.
-    pub fn digest_with(&self, user: &Layer) -> String {
-        digest_of(self.layers().chain([user]))
-    }
-
+    /// Compiles it in this process.
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the supervisor's own lints ban this method"
+    )]
     pub fn compile(&self) -> Result<Policy, PolicyError> {
         // A fault in `extends` shows only in the outline, and has left the base out.
         for layer in self.layers() {
@@ -91,6 +90,15 @@ impl PolicySource {
             }
         }
         Policy::stack(&self.first, &self.later)
+    }
+
+    pub fn digest(&self) -> String {
+        digest_of(self.layers())
+    }
+
+    /// The digest of this policy with a user's layer over it.
+    pub fn digest_with(&self, user: &Layer) -> String {
+        digest_of(self.layers().chain([user]))
     }
 }
 
@@ -106,7 +114,7 @@ pub fn read_user_layer(path: &Path) -> anyhow::Result<Option<Layer>> {
 
 /// A valid policy with the files that it extends and names, to be published.
 pub fn bundle(path: &Path, serial: u64) -> anyhow::Result<bundle::Bundle> {
-    let layers = Reader::for_host(&mut Watch::default()).chain(path, None)?;
+    let layers = Reader::for_host(&mut Watch::default(), Policy::OUTLINER).chain(path, None)?;
     PolicySource::of(String::new(), layers.clone())?.compile()?;
     bundle::Bundle::new(serial, layers)
 }

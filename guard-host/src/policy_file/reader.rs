@@ -8,9 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use guard_engine::{DEFAULT_POLICY, Extends, Layer, LayerOutline, MAX_POLICY_BYTES};
+use guard_engine::{DEFAULT_POLICY, Extends, Layer, LayerOutline, MAX_POLICY_BYTES, Policy};
 
-use super::{PolicySource, remote::Bases, watch::Watch};
+use super::{
+    PolicySource,
+    compiler::{Compiled, Outliner},
+    remote::Bases,
+    watch::Watch,
+};
 
 const INSTALLED: &str = "/etc/guard-agent/policy.yaml";
 pub const BUILT_IN: &str = "the built-in policy";
@@ -23,6 +28,7 @@ const MAX_USER_BYTES: usize = 256 << 10;
 /// One reading of a policy's files. It adds each path that it opens to a watch.
 pub struct Reader<'a> {
     watch: &'a mut Watch,
+    outliner: Outliner,
     /// The file on the command line may be a pipe, which can be read only once.
     takes_pipe: bool,
     limit: usize,
@@ -32,16 +38,17 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn for_host(watch: &'a mut Watch) -> Self {
+    pub fn for_host(watch: &'a mut Watch, outliner: Outliner) -> Self {
         Self {
             takes_pipe: true,
-            ..Self::for_reload(watch)
+            ..Self::for_reload(watch, outliner)
         }
     }
 
-    pub fn for_reload(watch: &'a mut Watch) -> Self {
+    pub fn for_reload(watch: &'a mut Watch, outliner: Outliner) -> Self {
         Self {
             watch,
+            outliner,
             takes_pipe: false,
             limit: MAX_HOST_BYTES,
             taken: 0,
@@ -49,10 +56,11 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// It runs with that user's rights, so it parses the file itself.
     pub fn for_user(watch: &'a mut Watch) -> Self {
         Self {
             limit: MAX_USER_BYTES,
-            ..Self::for_reload(watch)
+            ..Self::for_reload(watch, Policy::OUTLINER)
         }
     }
 
@@ -110,9 +118,10 @@ impl<'a> Reader<'a> {
                     let bases = bases
                         .with_context(|| format!("{name} extends a URL, which a bundle cannot"))?;
                     let base = bases.layers(&remote)?;
-                    self.locked |= base
-                        .iter()
-                        .any(|layer| layer.outline().is_ok_and(|it| it.locked));
+                    for layer in &base {
+                        self.locked |=
+                            (self.outliner)(layer)?.is_some_and(|outline| outline.locked);
+                    }
                     return Ok([base, layers].concat());
                 }
             }
@@ -145,12 +154,12 @@ impl<'a> Reader<'a> {
         let text = self.bytes(path, may_wait);
         let text = text.with_context(|| format!("cannot read the policy {name}"))?;
         let mut layer = Layer::new(&name, &text);
-        let Ok(LayerOutline {
+        let Some(LayerOutline {
             extends,
             files,
             locked,
             ..
-        }) = layer.outline()
+        }) = (self.outliner)(&layer)?
         else {
             return Ok((layer, None));
         };

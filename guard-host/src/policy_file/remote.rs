@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     bundle::{Bundle, MAX_BUNDLE_BYTES},
+    compiler::Outliner,
     fetch::fetch,
 };
 use crate::state::StateDir;
@@ -47,16 +48,9 @@ struct Verified {
     bundle: Bundle,
 }
 
-impl Verified {
-    fn new(remote: &RemoteBase, document: Vec<u8>) -> anyhow::Result<Self> {
-        let bundle = Bundle::verify(&document, &remote.pin)?;
-        Ok(Self { document, bundle })
-    }
-}
-
 /// The copies of a policy's remote base: in force, on disk and newly fetched.
-#[derive(Default)]
 pub struct Bases {
+    outliner: Outliner,
     state: Option<StateDir>,
     /// Nothing will poll, so the server is asked even if there is a kept copy.
     asks_first: bool,
@@ -71,11 +65,15 @@ pub struct Bases {
 }
 
 impl Bases {
-    pub fn new(state: Option<StateDir>, asks_first: bool) -> Self {
+    pub fn new(state: Option<StateDir>, asks_first: bool, outliner: Outliner) -> Self {
         Self {
             state,
             asks_first,
-            ..Self::default()
+            outliner,
+            wanted: None,
+            in_force: None,
+            offered: None,
+            on_trial: None,
         }
     }
 
@@ -127,6 +125,11 @@ impl Bases {
         self.in_force = used;
     }
 
+    fn verify(&self, remote: &RemoteBase, document: Vec<u8>) -> anyhow::Result<Verified> {
+        let bundle = Bundle::verify(&document, &remote.pin, self.outliner)?;
+        Ok(Verified { document, bundle })
+    }
+
     fn check(
         &self,
         remote: &RemoteBase,
@@ -137,7 +140,8 @@ impl Bases {
             (kind, error.context(context))
         };
         let document = download.map_err(|error| failed(FetchFailure::Unavailable, error))?;
-        let new = Verified::new(remote, document)
+        let new = self
+            .verify(remote, document)
             .map_err(|error| failed(FetchFailure::Unverified, error))?;
         let serial = new.bundle.serial;
         match self.last_good(remote) {
@@ -154,7 +158,7 @@ impl Bases {
     fn last_good(&self, remote: &RemoteBase) -> Option<Verified> {
         let in_force = (self.in_force.as_ref())
             .filter(|(from, _)| from.url == remote.url)
-            .and_then(|(_, document)| Verified::new(remote, document.clone()).ok());
+            .and_then(|(_, document)| self.verify(remote, document.clone()).ok());
         let copies = self.kept(remote).into_iter().chain(in_force);
         copies.max_by_key(|copy| copy.bundle.serial)
     }
@@ -163,7 +167,8 @@ impl Bases {
         let (file, mut bytes) = (File::open(self.path(remote)?).ok()?, Vec::new());
         let most = KEPT_FORMAT.len() + MAX_BUNDLE_BYTES;
         file.take(most as u64).read_to_end(&mut bytes).ok()?;
-        Verified::new(remote, bytes.strip_prefix(KEPT_FORMAT)?.into()).ok()
+        self.verify(remote, bytes.strip_prefix(KEPT_FORMAT)?.into())
+            .ok()
     }
 
     fn keep(&self, remote: &RemoteBase, document: &[u8]) -> anyhow::Result<()> {
@@ -174,7 +179,7 @@ impl Bases {
         // Each `wrap` of a user shares the directory, and another may have kept a newer copy.
         let directory = File::open(state.path())?;
         let _turn = crate::state::lock(&directory)?;
-        let serial = Bundle::verify(document, &remote.pin)?.serial;
+        let serial = Bundle::verify(document, &remote.pin, self.outliner)?.serial;
         if (self.kept(remote)).is_some_and(|kept| kept.bundle.serial >= serial) {
             return Ok(());
         }

@@ -154,6 +154,10 @@ fn become_user(uid: Uid, pattern: &str) -> anyhow::Result<Option<PathBuf>> {
     })
 }
 
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs in the child, as the file's owner"
+)]
 fn try_out(socket: &UnixStream, layer: &Layer) -> anyhow::Result<()> {
     let (host, _): (PolicySource, _) = child::receive(socket)?;
     let host = host.compile()?;

@@ -12,7 +12,7 @@ use guard_engine::Layer;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Loaded, PolicySource,
+    PolicySource,
     freshness::{FreshnessCheck, PathContext},
     user_child,
     user_child::Whereabouts,
@@ -38,7 +38,9 @@ pub struct UserPolicy {
 
 /// The process for whose sessions users' layers are read.
 pub trait Audience: Send + Sync {
-    fn host_policy(&self) -> Loaded;
+    fn host_source(&self) -> Arc<PolicySource>;
+    /// Whether the host's policy has users' files ignored.
+    fn is_locked(&self) -> bool;
     fn has_sessions(&self, uid: u32) -> bool;
     fn deliver(&self, uid: u32, policy: &UserPolicy);
 }
@@ -84,8 +86,8 @@ impl UserFiles {
     /// Returns once the audience has the user's layer as it is now. It is read again unless the
     /// watch shows it unchanged, which on a network file system it cannot.
     pub fn refresh(self: &Arc<Self>, uid: u32) {
-        let (asked, host) = (Some(Instant::now()), self.audience.host_policy());
-        if host.policy.is_locked() {
+        let (asked, host) = (Some(Instant::now()), self.audience.host_source());
+        if self.audience.is_locked() {
             return;
         }
         let shared = Arc::clone(lock(&self.users).entry(uid).or_default());
@@ -103,7 +105,7 @@ impl UserFiles {
         match &file.freshness {
             // Sessions that start together share one read.
             _ if file.last_read >= asked => {}
-            Some((over, freshness)) if Arc::ptr_eq(over, &host.source) && freshness.holds() => {}
+            Some((over, freshness)) if Arc::ptr_eq(over, &host) && freshness.holds() => {}
             Some(_) => {
                 let mut watch = Watch::blind();
                 self.read(uid, &mut file, Some(&mut watch));
@@ -158,7 +160,7 @@ impl UserFiles {
 
     fn read(&self, uid: u32, file: &mut UserFile, mut watch: Option<&mut Watch>) {
         file.last_read = Some(Instant::now());
-        let (host, path_context) = (self.audience.host_policy().source, PathContext::of(uid));
+        let (host, path_context) = (self.audience.host_source(), PathContext::of(uid));
         let is_same_host = (file.proven_over.as_ref()).is_some_and(|it| Arc::ptr_eq(it, &host));
         let proven = file.policy.layer.as_ref().filter(|_| is_same_host);
         let found = user_child::read(uid, &self.whereabouts, &host, proven, watch.as_deref_mut());

@@ -15,7 +15,7 @@ use std::{
 };
 
 use bytemuck::Zeroable;
-use guard_engine::{Confinement, Decision, Mode, OnFailure, Policy};
+use guard_engine::{Confinement, Decision, Mode, OnFailure, ProcessPolicy};
 use guard_host::{
     identity::{Identity, subordinate},
     lookup::name_servers,
@@ -69,7 +69,7 @@ struct EgressGroup {
 #[derive(Default)]
 pub struct EgressGroups {
     /// `None` until the agent has started.
-    policy: Option<Arc<Policy>>,
+    policy: Option<Arc<ProcessPolicy>>,
     /// Why the kernel confines nothing.
     obstacle: Option<String>,
     all: HashMap<u32, EgressGroup>,
@@ -233,7 +233,7 @@ impl Egress {
         };
         // A named server keeps its rules whatever it goes on to say.
         let is_mistaken = |it: &mut GroupServer| {
-            let is_named = |policy: &Policy| it.identity.name_under(policy).is_program;
+            let is_named = |policy: &ProcessPolicy| it.identity.name_under(policy).is_program;
             it.identity.pid == pid.as_raw() && !groups.policy.as_deref().is_some_and(is_named)
         };
         if let Some(group) = groups.all.get_mut(&id)

@@ -19,7 +19,7 @@ use std::{
 pub use callers::Callers;
 pub use diversion::Diverter;
 use guard_common::Interest;
-use guard_engine::{Launch, Mode, Policy};
+use guard_engine::{Launch, Mode, ProcessPolicy};
 use guard_host::{identity::Identity, messages::Order, sync::lock, wakeup::Wakeup};
 pub use steering::Steering;
 use steering::{NetnsSlots, RelayListener};
@@ -59,7 +59,7 @@ pub struct Listeners {
 
 impl Listeners {
     /// With no policy, nothing is steered any more.
-    pub fn reconsider_servers(&'static self, policy: Option<Arc<Policy>>) {
+    pub fn reconsider_servers(&'static self, policy: Option<Arc<ProcessPolicy>>) {
         let mut servers = lock(self.servers);
         servers.policy = policy;
         let ids = Vec::from_iter(servers.all.keys().copied());
@@ -194,7 +194,13 @@ impl Listeners {
         lock(self.servers)
     }
 
-    fn prepare_relay(&self, policy: &Policy, id: u64, server: &mut Server, slots: &mut NetnsSlots) {
+    fn prepare_relay(
+        &self,
+        policy: &ProcessPolicy,
+        id: u64,
+        server: &mut Server,
+        slots: &mut NetnsSlots,
+    ) {
         let Some(network) = server.network.as_ref().filter(|_| server.relay.is_none()) else {
             return;
         };

@@ -1,6 +1,6 @@
 //! Shares the kernel's tables of listeners out among users, and accounts for a port left unsteered.
 
-use guard_engine::{Mode, OnFailure, Policy, sanitised};
+use guard_engine::{Mode, OnFailure, ProcessPolicy, sanitised};
 use guard_host::{identity::Identity, quota::Quota};
 use rustix::process::Signal;
 
@@ -58,7 +58,7 @@ impl Listeners {
     /// Puts on record that a server is not guarded as the policy says, and applies `on_failure`.
     pub(super) fn note_unguarded(
         &self,
-        policy: &Policy,
+        policy: &ProcessPolicy,
         target: &Target,
         identity: &Identity,
         cause: &str,

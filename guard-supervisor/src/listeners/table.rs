@@ -8,7 +8,7 @@ use std::{
 };
 
 use guard_common::SlotAddress;
-use guard_engine::Policy;
+use guard_engine::ProcessPolicy;
 use guard_host::{identity::Identity, messages::Order};
 use nix::unistd::Pid;
 
@@ -106,7 +106,7 @@ pub(super) struct TappedConnection {
 #[derive(Default)]
 pub struct ServerTable {
     /// `None` until the agent has started, and once it is leaving.
-    pub(super) policy: Option<Arc<Policy>>,
+    pub(super) policy: Option<Arc<ProcessPolicy>>,
     pub(super) all: HashMap<u64, Server>,
     /// By inode.
     pub(super) watched: HashMap<u64, TappedConnection>,

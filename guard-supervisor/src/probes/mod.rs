@@ -29,7 +29,7 @@ use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 pub use egress::EgressMaps;
 use guard_common::{Event, ExecStop, Process, Settings, UpkeepReason};
-use guard_engine::Policy;
+use guard_engine::ProcessPolicy;
 use guard_host::{
     sync::lock,
     sys::{Plain, bpf},
@@ -223,7 +223,7 @@ impl Probes {
     }
 
     /// With a policy the probes stop processes for it. With none they stop nothing.
-    pub fn enforce(&self, policy: Option<&Policy>) -> Result<(), MapError> {
+    pub fn enforce(&self, policy: Option<&ProcessPolicy>) -> Result<(), MapError> {
         let wanted = policy.map(|it| needles::of(it, self.is_named_only));
         let wanted = wanted.unwrap_or_default();
         let mut trie = lock(&self.needles);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aya::maps::{LpmTrie, MapData, MapError, lpm_trie::Key};
 use guard_common::{ExecStop, NEEDLE_BYTES, Needle};
-use guard_engine::{Launch, Policy, ServerPolicy};
+use guard_engine::{Launch, ProcessPolicy, ServerPolicy};
 use guard_host::sys::Plain;
 
 /// Anything shorter would hold most of the programs on a host.
@@ -20,7 +20,7 @@ const INTERPRETERS: [&str; 3] = ["node ", "python ", "python3"];
 pub type Trie = LpmTrie<MapData, Needle, Plain<ExecStop>>;
 
 /// With `holds_all`, every server is held as one that is to be confined is.
-pub fn of(policy: &Policy, holds_all: bool) -> BTreeMap<Vec<u8>, ExecStop> {
+pub fn of(policy: &ProcessPolicy, holds_all: bool) -> BTreeMap<Vec<u8>, ExecStop> {
     let mut needles = BTreeMap::new();
     let mut add = |text: &str, hold: ExecStop| {
         let needle = text.bytes().map(|byte| {
@@ -105,7 +105,7 @@ pub fn install(needles: &mut Trie, wanted: &BTreeMap<Vec<u8>, ExecStop>) -> Resu
 }
 
 /// Whether each server has text to look for.
-pub fn reach_every_server(policy: &Policy) -> bool {
+pub fn reach_every_server(policy: &ProcessPolicy) -> bool {
     let has_needle = |server| literals(server).iter().all(|it| it.len() >= MIN_BYTES);
     (policy.servers()).all(|server| !literals(server).is_empty() && has_needle(server))
 }
@@ -144,7 +144,10 @@ fn longest_literal(glob: &str) -> Option<&str> {
 }
 
 #[cfg(test)]
+#[expect(clippy::disallowed_types, reason = "tests compile their own policies")]
 mod tests {
+    use guard_engine::Policy;
+
     use super::*;
 
     #[test]

@@ -14,6 +14,7 @@ use std::{process::ExitCode, sync::Arc};
 
 use assembly::Supervisor;
 use foreground::ExitReason;
+use guard_engine::ProcessPolicy;
 use guard_host::{
     descriptor::raise_file_limit,
     policy_file::{Loader, PolicySource, Whereabouts},
@@ -66,8 +67,13 @@ fn supervise(options: &Options, mut store_source: StoreSource) -> anyhow::Result
         store_source.give_up();
         return Ok(ExitCode::SUCCESS);
     }
+    let hierarchy = match preflight::check() {
+        // Root may lack what it takes to start the child that parses the policy.
+        Err(lack) if nix::unistd::geteuid().is_root() => return Err(lack),
+        checked => checked,
+    };
     let loader = load_policy(options, &store_source)?;
-    let hierarchy = preflight::check()?;
+    let hierarchy = hierarchy?;
     let (signals, open_files) = (Signals::block()?, raise_file_limit()?);
     let scope = find_scope(options, &hierarchy, record.as_ref())?;
     let resources = Resources::open(options, scope, &loader, &mut store_source)?;
@@ -122,7 +128,10 @@ fn sign_what_is_left(options: &Options, store_source: &StoreSource) -> anyhow::R
 }
 
 /// A typo on disk must not leave the sessions of the last supervisor hanging.
-fn load_policy(options: &Options, store_source: &StoreSource) -> anyhow::Result<Loader> {
+fn load_policy(
+    options: &Options,
+    store_source: &StoreSource,
+) -> anyhow::Result<Loader<ProcessPolicy>> {
     let state = StateDir::for_supervisor(options.state_dir.as_deref());
     let stored = store_source
         .store

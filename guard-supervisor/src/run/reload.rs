@@ -1,12 +1,12 @@
 //! Puts a new policy in force for the probes, the worker and every session.
 
 use std::sync::{
-    OnceLock,
+    Arc, OnceLock,
     atomic::{AtomicBool, Ordering},
 };
 
 use anyhow::Context;
-use guard_engine::Mode;
+use guard_engine::{Mode, ProcessPolicy};
 use guard_host::{
     messages::Order,
     policy_file::{Audience, Loaded, Loader, PolicySource, Reloader, Update, UserPolicy},
@@ -70,7 +70,7 @@ impl Reloads {
             .context("cannot configure the probes")
     }
 
-    pub fn apply(&'static self, update: Update) {
+    pub fn apply(&'static self, update: Update<ProcessPolicy>) {
         let leaving = lock(&self.phase.leaving);
         let ends_reload = !*leaving && !matches!(update, Update::Polled(_));
         match update {
@@ -89,7 +89,7 @@ impl Reloads {
         }
     }
 
-    fn put_in_force(&'static self, new: Loaded) {
+    fn put_in_force(&'static self, new: Loaded<ProcessPolicy>) {
         self.policy.set_last_load_failed(false);
         let name = new.source.name.clone();
         self.store.put(0, &*new.source, Default::default());
@@ -131,7 +131,7 @@ impl Reloads {
         }
     }
 
-    pub fn follow(&'static self, loader: Loader) -> anyhow::Result<()> {
+    pub fn follow(&'static self, loader: Loader<ProcessPolicy>) -> anyhow::Result<()> {
         let reloader = loader.follow(move |update| self.apply(update))?;
         self.reloader.get_or_init(|| reloader);
         Ok(())
@@ -146,8 +146,12 @@ impl Reloads {
 }
 
 impl Audience for &'static Reloads {
-    fn host_policy(&self) -> Loaded {
-        self.policy.lock().clone()
+    fn host_source(&self) -> Arc<PolicySource> {
+        Arc::clone(&self.policy.lock().source)
+    }
+
+    fn is_locked(&self) -> bool {
+        self.policy.get().is_locked()
     }
 
     fn has_sessions(&self, uid: u32) -> bool {

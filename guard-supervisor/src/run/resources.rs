@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::fd::AsFd, sync::Arc};
 
-use guard_engine::TagKey;
+use guard_engine::{ProcessPolicy, TagKey};
 use guard_host::{policy_file::Loader, receipts::Writer, state::StateDir, wakeup::Wakeup};
 
 use super::store_source::StoreSource;
@@ -39,7 +39,7 @@ impl Resources {
     pub fn open(
         options: &Options,
         scope: Scope,
-        loader: &Loader,
+        loader: &Loader<ProcessPolicy>,
         store_source: &mut StoreSource,
     ) -> anyhow::Result<Self> {
         let (policy, is_fresh) = (loader.in_force(), !store_source.is_successor());

@@ -30,8 +30,12 @@ struct Inbox {
 }
 
 impl Audience for Inbox {
-    fn host_policy(&self) -> Loaded {
-        lock(&self.host).clone()
+    fn host_source(&self) -> Arc<guard_host::policy_file::PolicySource> {
+        Arc::clone(&lock(&self.host).source)
+    }
+
+    fn is_locked(&self) -> bool {
+        lock(&self.host).policy.is_locked()
     }
 
     fn has_sessions(&self, _: u32) -> bool {

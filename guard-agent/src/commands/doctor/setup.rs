@@ -25,7 +25,9 @@ const LITTLE_ROOM: u64 = 128 << 20;
 pub fn policy(options: &Doctor) -> (Vec<Check>, Option<Loaded>) {
     let state = StateDir::of_caller(options.state.state_dir.as_deref()).ok();
     let examined = PolicySource::examine(options.policy.path.as_deref(), state);
-    let (loaded, base) = match examined.and_then(|(it, base)| Ok((Loaded::compile(it)?, base))) {
+    let (loaded, base) = match examined
+        .and_then(|(it, base)| Ok((Loaded::<guard_engine::Policy>::compile(it)?, base)))
+    {
         Ok(found) => found,
         Err(error) => {
             let fix = "mend that, and try it with `guard-agent validate`";

@@ -61,7 +61,7 @@ pub fn try_out(probes: &Probes, scope: &Scope) -> anyhow::Result<()> {
     let entry = format!("{{match: {{command: '*{SUBCOMMAND}'}}, tools: {{deny: [denied]}}}}");
     let text = format!("{{version: 1, servers: {{{SERVER}: {entry}}}}}");
     let layers = vec![Layer::new(SERVER, text.as_bytes())];
-    let policy = Loaded::compile(PolicySource::of(SERVER.into(), layers)?)?;
+    let policy: Loaded = Loaded::compile(PolicySource::of(SERVER.into(), layers)?)?;
     probes.enforce(Some(&policy.policy))?;
 
     let mut command = StandIn::command();

@@ -32,7 +32,8 @@ pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
         .state_dir
         .as_deref()
         .map(|path| StateDir::of_agent(Some(path)));
-    let Loaded { source, policy } = Loaded::once(options.policy.path.as_deref(), kept_in)?;
+    let Loaded::<guard_engine::Policy> { source, policy } =
+        Loaded::once(options.policy.path.as_deref(), kept_in)?;
     let input: Box<dyn Read> = match options
         .file
         .as_deref()

@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::egress::EgressAction;
-use super::Policy;
 use super::error::Fault;
 use super::typed::Spanned;
 use crate::model::Decision;
@@ -52,14 +51,14 @@ pub struct FileGrant {
 }
 
 /// A network and a range of ports. An IPv4-mapped address is always in its IPv4 form.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Destination {
     pub network: IpNet,
     pub ports: RangeInclusive<u16>,
 }
 
 /// The files and addresses to which the kernel keeps one server of one user.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confinement {
     /// One for each layer that has any. A path must be granted by all.
     pub files: Vec<FileGrant>,
@@ -157,20 +156,6 @@ impl Confinement {
             "connect": connect,
             "metadata": if self.singles_out_fetchers() { "auto" } else { self.metadata.as_str() },
         })
-    }
-}
-
-impl Policy {
-    pub fn confinement(&self, server: &str, user: &str, groups: &[String]) -> Confinement {
-        self.rules_for(server, &self.roles_of(user, groups))
-            .confine
-            .clone()
-    }
-
-    /// Whether the server is confined for some role: its files, or where it connects.
-    pub fn may_confine(&self, server: &str) -> bool {
-        let confine = &self.rules_for(server, &self.role_names()).confine;
-        !confine.files.is_empty() || confine.connect.is_some()
     }
 }
 
