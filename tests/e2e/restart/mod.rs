@@ -2,5 +2,6 @@
 
 mod crashes;
 mod handover;
+mod released;
 mod survival;
 pub mod worker;
