@@ -2,7 +2,18 @@
 
 use super::{LOOPBACK, await_steering, is_enforced, naming};
 use crate::harness::port::Port;
-use crate::harness::{Agent, Cgroup, Client, Launcher, Mock, State, Wire, command};
+use crate::harness::{
+    Agent, Cgroup, Client, Launcher, Mock, State, Wire, command, eventually, scaled,
+};
+
+/// The supervisor has threads for jobs only while it has jobs.
+fn await_no_job(agent: &Agent) {
+    eventually(|| {
+        let mut threads = agent.process.procfs().tasks().unwrap().flatten();
+        let is_busy = threads.any(|it| it.stat().is_ok_and(|stat| stat.comm == "guard-job"));
+        (!is_busy).then_some(()).ok_or("a job still runs".into())
+    });
+}
 
 #[test]
 fn listeners_that_are_no_servers_give_way() {
@@ -10,14 +21,18 @@ fn listeners_that_are_no_servers_give_way() {
     const FLOOD: &str = "
 import resource, socket, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (5000, 5000))
-listeners = [socket.create_server(('', 0)) for _ in range(4200)]
+listeners = [socket.create_server(('', 0)) for _ in range(int(sys.argv[1]))]
 print(0, flush=True)
 sys.stdin.read()";
     let scope = Cgroup::new();
-    let flood = command("unshare", &["--net", "python3", "-c", FLOOD]);
+    // More than one user's share, or more than the kernel's table holds.
+    let count = scaled("600", "4200");
+    let flood = command("unshare", &["--net", "python3", "-c", FLOOD, count]);
     let (_flood, mut output) = Client::spawn(scope.enter(&flood), Wire::Pipes);
     output.receive();
     let agent = Agent::guarding(scope, crate::harness::POLICY, |_| {});
+    // The agent is ready before it has been through all of them.
+    await_no_job(&agent);
     await_steering(&Port::open(agent.scope(), LOOPBACK));
     agent.reload_and_wait(&naming());
     assert!(is_enforced(&mut Port::open(agent.scope(), LOOPBACK).call()));
