@@ -139,6 +139,7 @@ fn passes(url: &str, scenario: &str) -> bool {
 }
 
 #[test]
+#[ignore = "only with --full"]
 fn the_relay_changes_no_result() {
     require!(Kernel, Conformance);
     let agent = Agent::guarding_cgroup(&format!("{SAMPLING_ALLOWED}{SERVER_NAMED}"));
@@ -193,6 +194,7 @@ impl Gateway {
 
 /// The suite calls `test_simple_text`, so an upstream named `test` offers `simple_text`.
 #[test]
+#[ignore = "only with --full"]
 fn the_gateway_changes_only_names() {
     require!(Conformance);
     assert_same_as_direct(
@@ -203,4 +205,19 @@ fn the_gateway_changes_only_names() {
         &Gateway::start(&[("other", "test_")]).url,
         "tools-call-image"
     ));
+}
+
+/// Scenarios for the usual run: each has messages that cross the guard while a call is under way.
+const SAMPLE: [&str; 2] = ["tools-call-sampling", "tools-call-elicitation"];
+
+#[test]
+fn a_sample_of_the_suite_passes_through_the_relay_and_the_gateway() {
+    require!(Kernel, Conformance);
+    let agent = Agent::guarding_cgroup(&format!("{SAMPLING_ALLOWED}{SERVER_NAMED}"));
+    let steered = Listening::steered(&agent, &server());
+    let gateway = Gateway::start(&[("test", "test_")]);
+    for scenario in SAMPLE {
+        assert!(passes(&steered.url, scenario), "relay: {scenario}");
+        assert!(passes(&gateway.url, scenario), "gateway: {scenario}");
+    }
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::harness::editor::{self, EOF, EXIT, Editor, Launch, SIGTERM, TOKEN};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
-    Agent, Cgroup, Launcher, POLICY, Scratch, Service, at_home, command, run_to_end, shell,
+    Agent, Cgroup, Launcher, POLICY, Scratch, Service, at_home, command, run_to_end, scaled, shell,
 };
 
 const NPM_PACKAGE: &str = "@fixtures/notes";
@@ -45,7 +45,7 @@ impl User {
             package,
             version: VERSION,
             elsewhere: &Cgroup::new(),
-            scripts: &[EOF, SIGTERM, EXIT],
+            scripts: scaled(&[SIGTERM][..], &[EOF, SIGTERM, EXIT]),
             editor: &|script, _| self.runs(editor::command(script, &launcher)),
         };
         launch.check(&Agent::guarding_cgroup(POLICY), |_| {});
@@ -105,7 +105,8 @@ fn uvx() {
 #[test]
 fn pipx_run() {
     require!(Kernel, Offline, PythonSdk, Launchers);
-    for backend in ["pip", "uv"] {
+    // pip takes seconds to fill each new environment.
+    for backend in scaled(&["uv"][..], &["pip", "uv"]) {
         let arguments = ["run", "--backend", backend, "--spec", PYPI_PACKAGE, "jot"];
         let pipx = command(installed("launchers/bin/pipx"), &arguments);
         User::new().check(PYPI_PACKAGE, pipx);

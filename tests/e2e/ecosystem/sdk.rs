@@ -25,8 +25,9 @@ servers:
 
 /// One test for each client, revision and server.
 macro_rules! pairs {
-    ($($name:ident: $check:ident($client:ident, $revision:ident);)+) => {$(
+    ($($(#[$attribute:meta])* $name:ident: $check:ident($client:ident, $revision:ident);)+) => {$(
         #[test]
+        $(#[$attribute])*
         fn $name() {
             require!(Kernel, NodeSdk, PythonSdk);
             $check($client(), $revision);
@@ -36,11 +37,15 @@ macro_rules! pairs {
 
 pairs! {
     typescript_with_filesystem: check_filesystem(typescript, HANDSHAKE);
+    #[ignore = "only with --full"]
     typescript_2026_with_filesystem: check_filesystem(typescript, STATELESS);
+    #[ignore = "only with --full"]
     python_with_filesystem: check_filesystem(python, HANDSHAKE);
     python_2026_with_filesystem: check_filesystem(python, STATELESS);
+    #[ignore = "only with --full"]
     typescript_with_time: check_time(typescript, HANDSHAKE);
     typescript_2026_with_time: check_time(typescript, STATELESS);
+    #[ignore = "only with --full"]
     python_with_time: check_time(python, HANDSHAKE);
     python_2026_with_time: check_time(python, STATELESS);
 }

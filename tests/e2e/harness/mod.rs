@@ -56,8 +56,17 @@ macro_rules! require {
 }
 
 /// Turns each `fn name(via: Via)` into one test for every way of guarding a server.
+///
+/// `run -- CMD` has the same relay as `run --cgroup`, so only a full run includes it. Tests of how
+/// the command starts and ends say `always:` before their names.
 macro_rules! test_every_way {
+    (always: $($name:ident),+ $(,)?) => {$(
+        test_every_way!(@one $name);
+    )+};
     ($($name:ident),+ $(,)?) => {$(
+        test_every_way!(@one $name #[ignore = "only with --full"]);
+    )+};
+    (@one $name:ident $(#[$on_command:meta])?) => {
         mod $name {
             use $crate::harness::Via;
 
@@ -67,6 +76,7 @@ macro_rules! test_every_way {
             }
 
             #[test]
+            $(#[$on_command])?
             fn run_command() {
                 require!(Kernel);
                 super::$name(Via::RunCommand);
@@ -78,7 +88,7 @@ macro_rules! test_every_way {
                 super::$name(Via::RunCgroup);
             }
         }
-    )+};
+    };
 }
 
 /// Whether `cargo xtask test --full` has asked for the long repetition counts.
@@ -88,11 +98,12 @@ pub fn is_full_run() -> bool {
 
 /// How often to repeat something: `full` times in a full run, and otherwise a twentieth of that.
 pub fn rounds(full: u32) -> u32 {
-    if is_full_run() {
-        full
-    } else {
-        full.div_ceil(20)
-    }
+    scaled(full.div_ceil(20), full)
+}
+
+/// `full` in a full run, and otherwise `usual`.
+pub fn scaled<T>(usual: T, full: T) -> T {
+    if is_full_run() { full } else { usual }
 }
 
 /// Retries `attempt` until it succeeds, and fails with its last complaint at the deadline.

@@ -11,7 +11,7 @@ use crate::harness::message::{self, SSN, assert_refused, filler, text_of};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
     Agent, Cgroup, Client, Launcher, MIB, Mock, POLICY, Process, Wire, assert_same_bytes,
-    eventually, observing, shell,
+    eventually, observing, scaled, shell,
 };
 
 /// A session that is past its handshake, in a cgroup that no agent guards yet.
@@ -99,8 +99,9 @@ fn a_python_server_with_moved_descriptors_is_adopted_and_released() {
     require!(Kernel, PythonSdk);
     let mut server = Command::new(installed("python/bin/python"));
     server.arg(checkout("tests/fixtures/echo_server.py"));
-    check_both_beginnings(&server, Wire::Pipes);
-    check_both_beginnings(&server, Wire::Sockets);
+    for wire in scaled(&[Wire::Pipes][..], &[Wire::Pipes, Wire::Sockets]) {
+        check_both_beginnings(&server, *wire);
+    }
 }
 
 #[test]
@@ -108,8 +109,9 @@ fn a_node_server_is_adopted_and_released() {
     require!(Kernel, NodeSdk);
     let mut server = Command::new("node");
     server.arg(installed("node/echo_server.mjs"));
-    check_both_beginnings(&server, Wire::Pipes);
-    check_both_beginnings(&server, Wire::Sockets);
+    for wire in scaled(&[Wire::Sockets][..], &[Wire::Pipes, Wire::Sockets]) {
+        check_both_beginnings(&server, *wire);
+    }
 }
 
 #[test]

@@ -112,21 +112,22 @@ fn home() -> Scratch {
     home
 }
 
-/// Each program with plain JSON and with a log, in a form that depends on `turn`. A full run has
-/// every file.
+/// Each program with plain JSON or with a log, in a form that depends on `turn`. Of two turns in a
+/// row, one has each. A full run has every file.
 fn cases(turn: usize) -> Vec<(&'static str, &'static str, usize)> {
     let mut cases = Vec::new();
     for (number, program) in PROGRAMS.into_iter().enumerate() {
         let pick = |files: &[&'static str]| files[(number + turn / 2) % files.len()];
         let mut files = match is_full_run() {
             true => [&PLAIN_FILES[..], &LOG_FILES].concat(),
-            false => vec![pick(&PLAIN_FILES), pick(&LOG_FILES)],
+            false if (number + turn).is_multiple_of(2) => vec![pick(&PLAIN_FILES)],
+            false => vec![pick(&LOG_FILES)],
         };
         // To the guard, a JSON-RPC program whose parent sends it only MCP requests is a server.
         if program.contains("rpc.py") {
             files = vec!["ping.jsonl", "session.jsonl"];
         }
-        let forms = number + turn..;
+        let forms = number / 2 + turn..;
         cases.extend((files.into_iter().zip(forms)).map(|(file, form)| (program, file, form)));
     }
     cases
@@ -196,6 +197,7 @@ fn captured_by_python() {
 }
 
 #[test]
+#[ignore = "only with --full"]
 fn captured_by_node() {
     require!(Kernel, Shells, PythonSdk, NodeSdk);
     let driver = || {
@@ -219,12 +221,14 @@ fn typed_into_an_interactive_shell() {
             "jq .n",
             "short.json",
         );
-        let rest = cases(shell.len()).into_iter().map(|(program, file, form)| {
-            let form = FORMS[[2, 1, 0, 2][form % 4]].0;
-            // Binary output could hold what a terminal takes for a line end.
-            let program = program.replace("gzip -n", "gzip -n | cksum");
-            format!("{}; echo {status}", line(shell, form, &program, file))
-        });
+        let rest = cases(SHELLS.iter().position(|it| *it == shell).unwrap())
+            .into_iter()
+            .map(|(program, file, form)| {
+                let form = FORMS[[2, 1, 0, 2][form % 4]].0;
+                // Binary output could hold what a terminal takes for a line end.
+                let program = program.replace("gzip -n", "gzip -n | cksum");
+                format!("{}; echo {status}", line(shell, form, &program, file))
+            });
         Vec::from_iter([first].into_iter().chain(rest))
     };
     let what = SHELLS.map(|shell| {

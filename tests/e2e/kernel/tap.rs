@@ -9,7 +9,7 @@ use crate::harness::message::{self, SSN, filler, text_of};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
     Agent, Cgroup, Launcher, MIB, Mock, POLICY, State, Wire, eventually, observing, rounds,
-    run_to_end,
+    run_to_end, scaled,
 };
 
 /// An agent in observe mode that logs a checksum of each frame.
@@ -41,10 +41,10 @@ fn assert_tapped(agent: &Agent, side: &str, expected: &[String]) {
 }
 
 fn assert_reproduced(mut client: Command, server: &Command) {
-    let agent = tracing_agent(&[]);
+    let (agent, large) = (tracing_agent(&[]), scaled(MIB, 8 * MIB));
     client
         .arg(checkout("tests/fixtures/bulk_client.mjs"))
-        .arg((8 * MIB).to_string());
+        .arg(large.to_string());
     let report = run_to_end(agent.scope().enter(&client.launching(server)), "");
     let seen: Value = report
         .stdout
@@ -53,7 +53,7 @@ fn assert_reproduced(mut client: Command, server: &Command) {
     for side in ["Client", "Server"] {
         let lines: Vec<String> = serde_json::from_value(seen[side].clone()).unwrap();
         let size = |line: &String| line.split(' ').next().unwrap().parse::<usize>().unwrap();
-        assert_eq!(lines.iter().filter(|line| size(line) > 8 * MIB).count(), 3);
+        assert_eq!(lines.iter().filter(|line| size(line) > large).count(), 3);
         assert_tapped(&agent, side, &lines);
     }
     agent.metrics().assert_count("lost_bytes_total", &[], 0);
@@ -84,23 +84,29 @@ fn every_way_to_read_and_write_is_reproduced() {
     require!(Kernel);
     let agent = tracing_agent(&[]);
     let (mut sent, mut received) = (Vec::new(), Vec::new());
+    let large = scaled(MIB / 4, MIB);
     for (read_style, write_style, wire, size) in [
-        (ReadStyle::Read, WriteStyle::Write, Wire::Pipes, MIB),
-        (ReadStyle::Readv, WriteStyle::Writev, Wire::Pipes, MIB),
-        (ReadStyle::Preadv2, WriteStyle::Pwritev2, Wire::Pipes, MIB),
-        (ReadStyle::Recv, WriteStyle::Send, Wire::Sockets, MIB),
-        (ReadStyle::Recvmsg, WriteStyle::Sendmsg, Wire::Sockets, MIB),
+        (ReadStyle::Read, WriteStyle::Write, Wire::Pipes, large),
+        (ReadStyle::Readv, WriteStyle::Writev, Wire::Pipes, large),
+        (ReadStyle::Preadv2, WriteStyle::Pwritev2, Wire::Pipes, large),
+        (ReadStyle::Recv, WriteStyle::Send, Wire::Sockets, large),
+        (
+            ReadStyle::Recvmsg,
+            WriteStyle::Sendmsg,
+            Wire::Sockets,
+            large,
+        ),
         (
             ReadStyle::Recvmmsg,
             WriteStyle::Sendmmsg,
             Wire::Sockets,
-            MIB,
+            large,
         ),
         (
             ReadStyle::EpollThread,
             WriteStyle::NonBlocking,
             Wire::Pipes,
-            MIB,
+            large,
         ),
         (
             ReadStyle::ByteAtATime,

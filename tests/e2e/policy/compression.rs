@@ -8,7 +8,7 @@ use crate::ecosystem::sdk::{HANDSHAKE, STATELESS, python, typescript};
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
-    Agent, Client, Launcher, Listening, Scratch, State, Wire, guard_agent, run_to_end,
+    Agent, Client, Launcher, Listening, Scratch, State, Wire, guard_agent, run_to_end, scaled,
 };
 
 pub fn policy(rules: &str) -> String {
@@ -19,8 +19,11 @@ pub fn wrapped(tool: &str, input: &Value) -> Value {
     json!({"tool_name": tool, "input": input})
 }
 
-/// Makes the calls at every level, and checks that the results are those without compression.
+const LEVELS: &[&str] = &["light", "normal", "extreme", "maximum", "lazy"];
+
+/// Makes the calls at each level, and checks that the results are those without compression.
 fn check_levels(
+    levels: &[&str],
     client: fn() -> Command,
     revision: &str,
     server: &Command,
@@ -53,7 +56,7 @@ fn check_levels(
     };
     let plain = run("off");
     assert!(plain["results"][0]["isError"] != true, "{plain}");
-    for level in ["light", "normal", "extreme", "maximum", "lazy"] {
+    for &level in levels {
         let seen = run(level);
         assert_eq!(
             (&seen["results"], &seen["version"]),
@@ -83,7 +86,7 @@ fn check_filesystem(client: fn() -> Command) {
         ("list_allowed_directories", json!({})),
     ];
     let mut server = Command::new(installed("node/node_modules/.bin/mcp-server-filesystem"));
-    check_levels(client, HANDSHAKE, server.arg(files.root()), &calls);
+    check_levels(LEVELS, client, HANDSHAKE, server.arg(files.root()), &calls);
 }
 
 fn check_time(client: fn() -> Command) {
@@ -92,6 +95,8 @@ fn check_time(client: fn() -> Command) {
         json!({"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"});
     let server = Command::new(installed("python/bin/mcp-server-time"));
     check_levels(
+        // This server takes seconds to start, once for each level.
+        scaled(&["normal"][..], LEVELS),
         client,
         STATELESS,
         &server,
@@ -105,11 +110,13 @@ fn typescript_with_filesystem() {
 }
 
 #[test]
+#[ignore = "only with --full"]
 fn python_with_filesystem() {
     check_filesystem(python);
 }
 
 #[test]
+#[ignore = "only with --full"]
 fn typescript_2026_with_time() {
     check_time(typescript);
 }
@@ -120,6 +127,7 @@ fn python_2026_with_time() {
 }
 
 #[test]
+#[ignore = "only with --full"]
 fn typescript_with_everything() {
     let server = Command::new(installed("node/node_modules/.bin/mcp-server-everything"));
     let calls = [
@@ -127,7 +135,7 @@ fn typescript_with_everything() {
         ("get-tiny-image", json!({})),
         ("get-structured-content", json!({"location": "Chicago"})),
     ];
-    check_levels(typescript, HANDSHAKE, &server, &calls);
+    check_levels(LEVELS, typescript, HANDSHAKE, &server, &calls);
 }
 
 #[test]

@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
-    Agent, Client, Launcher, Listening, Process, Scratch, State, Wire, assert_same_bytes,
-    is_full_run, words,
+    Agent, Client, Launcher, Listening, Process, Scratch, State, Wire, assert_same_bytes, scaled,
+    words,
 };
 
 const POLICY: &str = "version: 1\n";
@@ -167,7 +167,7 @@ fn check_file(model: &mut Model, path: &Path, file: &str) -> bool {
     !values.is_empty()
 }
 
-/// Takes 500 real files in a full run, and otherwise a tenth.
+/// Takes 500 real files in a full run, and otherwise 10.
 #[test]
 fn files_differ_in_the_changed_line_alone_and_show_no_secret() {
     require!(Kernel, NodeSdk, PythonSdk, Launchers, Conformance);
@@ -178,7 +178,7 @@ fn files_differ_in_the_changed_line_alone_and_show_no_secret() {
         assert!(!corpus::as_shown(text).contains(secret), "{name}");
         assert!(check_file(&mut model, &files.path(name), text), "{name}");
     }
-    let real = corpus::real(if is_full_run() { 1 } else { 10 });
+    let real = corpus::real(scaled(50, 1));
     let mut redacted = 0;
     for (index, (name, text)) in real.iter().enumerate() {
         redacted += usize::from(check_file(

@@ -13,7 +13,9 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::message::{self, assert_refused, text_of};
-use crate::harness::{Client, Launcher, Mock, POLICY, Process, State, Wire, eventually, shell};
+use crate::harness::{
+    Client, Launcher, Mock, POLICY, Process, State, Wire, eventually, scaled, shell,
+};
 
 fn auditing(keys: &str) -> State {
     State::new(&format!("{POLICY}audit: {{{keys}}}\n"))
@@ -26,12 +28,12 @@ fn close(mut wrap: Process, mut client: Client) {
 }
 
 #[test]
-fn two_hundred_kills_leave_a_chain_that_verifies() {
+fn kills_at_any_moment_leave_a_chain_that_verifies() {
     let (state, mock) = (auditing("rotate_size: 32KiB"), Mock::new());
     let calls: String = (0..30).map(message::denied_call).collect();
     let has_enough = || state.named("receipts-").len() > 3;
     // A slow machine writes less before each kill, so it gets more rounds.
-    for round in (0..2000).take_while(|round| *round < 200 || !has_enough()) {
+    for round in (0..2000).take_while(|round| *round < scaled(20, 200) || !has_enough()) {
         let (mut wrap, mut client) = state.wrap(&mock);
         // One in four is killed as it starts, which is when keys are made and tails repaired.
         if round % 4 != 0 {
@@ -99,14 +101,15 @@ fn a_torn_line_is_set_aside_and_noted_and_a_half_done_rotation_is_finished() {
 
 #[test]
 fn several_writers_share_one_chain_and_a_flood_loses_nothing() {
-    const CALLS: usize = 3000;
+    // More than the 512 receipts that one user can have in the queue.
+    let calls = scaled(700, 3000);
     let state = auditing("rotate_size: 512KiB");
     let mocks = [Mock::new(), Mock::new()];
     thread::scope(|threads| {
         for (wrap, mut client) in mocks.each_ref().map(|mock| state.wrap(mock)) {
             threads.spawn(|| {
                 client.send(
-                    (0..CALLS)
+                    (0..calls)
                         .map(|id| message::echo(id, "hello"))
                         .collect::<String>(),
                 );
@@ -115,7 +118,7 @@ fn several_writers_share_one_chain_and_a_flood_loses_nothing() {
         }
     });
     assert_eq!(state.verified()["sealed"], true);
-    assert_eq!(state.audit(&["--tool", "echo"]).len(), 2 * CALLS);
+    assert_eq!(state.audit(&["--tool", "echo"]).len(), 2 * calls);
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::harness::{
 };
 
 test_every_way!(
+    always:
     pending_replies_outlive_the_end_of_the_input,
     last_words_and_exit_status_reach_the_client,
     sigterm_ends_the_server,

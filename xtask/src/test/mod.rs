@@ -19,9 +19,18 @@ use crate::shell::{Run, build_binary, build_executable, cargo};
 /// The one area that is not a folder of `tests/e2e`.
 const ENGINE: &str = "engine";
 
+/// Ignored tests that need a task of their own. `--full` runs all the other ignored ones.
+const APART: [&str; 4] = [
+    CLIENTS,
+    "ecosystem::package::",
+    "kernel::host::",
+    upgrade::TESTS,
+];
+const CLIENTS: &str = "ecosystem::clients::";
+
 #[derive(clap::Args)]
 pub struct Options {
-    /// Use the long repetition counts and the large inputs
+    /// Add the slow tests, and use the long repetition counts and the large inputs
     #[arg(long)]
     full: bool,
     /// `engine`, a folder of tests/e2e such as `kernel`, or a longer start of a test's name such as
@@ -37,14 +46,21 @@ pub fn run(options: &Options) -> Result<()> {
     let Options { full, areas, args } = options;
     let mut test = cargo_test()?;
     test.envs(full.then_some(("GUARD_TEST_FULL", "1")));
+    let mut args = args.clone();
+    if *full {
+        args.push("--include-ignored".into());
+    }
     if areas.is_empty() {
-        prepare(&mut test, &list(&end_to_end_binary()?, args)?)?;
+        args.extend(APART.map(|tests| format!("--skip={tests}").into()));
+        prepare(&mut test, &list(&end_to_end_binary()?, &args)?)?;
         return report(test.arg("--").args(args));
     }
     if areas == &[ENGINE] {
         return report(test.args(["--test", ENGINE, "--"]).args(args));
     }
-    let names = select(&list(&end_to_end_binary()?, &[])?, areas)?;
+    let mut names = list(&end_to_end_binary()?, &[])?;
+    names.retain(|name| !APART.iter().any(|tests| name.starts_with(tests)));
+    let names = select(&names, areas)?;
     prepare(&mut test, &names)?;
     test.args(["--test", "e2e", "--", "--exact"]);
     report(test.args(names).args(args))
@@ -53,7 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
 /// The tests with real AI clients, which are too large a download for every run.
 pub fn clients() -> Result<()> {
     fixtures::install_ai_clients()?;
-    run_ignored("ecosystem::clients", &[])
+    run_ignored(CLIENTS, &[])
 }
 
 /// Runs end-to-end tests that every other run leaves out.

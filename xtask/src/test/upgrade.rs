@@ -12,12 +12,11 @@ use crate::shell::{Run, cargo, root};
 /// Version 0.1.0.
 const RELEASED_COMMIT: &str = "4d4b499";
 
+pub const TESTS: &str = "restart::survival::upgrade::";
+
 pub fn run() -> Result<()> {
     let agent = released_agent()?;
-    super::run_ignored(
-        "restart::survival::upgrade",
-        &[("GUARD_RELEASED_AGENT", &agent)],
-    )
+    super::run_ignored(TESTS, &[("GUARD_RELEASED_AGENT", &agent)])
 }
 
 /// Built once, and then kept among the fixtures.

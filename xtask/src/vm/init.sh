@@ -26,7 +26,7 @@ run() {
 }
 
 uname -sr
-run /scoped-tests
+run /scoped-tests --include-ignored
 # An agent with --host would guard the servers of any test beside it.
 run /host-tests --ignored --test-threads 1
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::port::{ACCEPT, Port};
-use crate::harness::{Agent, Client, Mock, POLICY, Session, State, Via, Wire, eventually};
+use crate::harness::{Agent, Client, Mock, POLICY, Session, State, Via, Wire, eventually, scaled};
 use crate::restart::worker::kill_worker;
 
 /// Callers that name a new tool in each call, so that a receipt can be matched to what ran.
@@ -155,9 +155,9 @@ fn check(policy: &str, has_newcomers: bool, kills: u32, kill: impl Fn(&Agent, u3
 }
 
 #[test]
-fn twenty_worker_kills_among_starting_servers_leave_no_call_without_its_receipt() {
+fn worker_kills_among_starting_servers_leave_no_call_without_its_receipt() {
     require!(Kernel);
-    check(POLICY, true, 20, |agent, _| kill_worker(agent));
+    check(POLICY, true, scaled(4, 20), |agent, _| kill_worker(agent));
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn a_call_that_waits_for_the_disk_when_its_worker_dies_gets_no_second_receipt() 
 #[test]
 fn supervisor_kills_lose_and_repeat_no_receipt() {
     require!(Kernel);
-    check(POLICY, false, 6, |agent, round| {
+    check(POLICY, false, scaled(2, 6), |agent, round| {
         let supervisor = agent.supervisor();
         if round % 2 == 0 {
             // Both at once, with drafts that neither has passed on.
