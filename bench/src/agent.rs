@@ -18,6 +18,7 @@ use tempfile::TempDir;
 
 use crate::{Bench, cgroup::Cgroup};
 
+/// A guard-agent process that the benchmark has started, with its cgroups and files.
 pub struct Agent {
     binary: PathBuf,
     first: Child,

@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 
 use crate::peers;
 
+/// A cgroup that the benchmark has made.
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {

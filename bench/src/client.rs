@@ -14,6 +14,7 @@ use memchr::memmem;
 pub const TOOL: &str = "read_text_file";
 pub const DENIED_TOOL: &str = "write_file";
 
+/// What a server's standard streams are made of.
 #[derive(Clone, Copy, Debug)]
 pub enum Wire {
     /// As Python and Rust clients give a server.
@@ -40,6 +41,7 @@ impl Wire {
     }
 }
 
+/// A server's process, and the client's ends of its streams.
 pub struct Client {
     pub process: Child,
     pub input: File,

@@ -16,12 +16,14 @@ const MAX_BYTES: usize = 4 << 20;
 pub const LARGE_BYTES: usize = 64_000;
 pub const SMALL_BYTES: usize = 100;
 
+/// The kind of text that a corpus holds.
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Source,
     Prose,
 }
 
+/// Real text of one kind, from which results are cut.
 pub struct Corpus(pub String);
 
 impl Corpus {
@@ -74,6 +76,7 @@ impl Corpus {
     }
 }
 
+/// The file of results that a benchmark's server answers with.
 pub struct Server(PathBuf);
 
 impl Server {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+/// The bound that a figure should meet.
 #[derive(Clone, Copy)]
 pub enum Target {
     AtMost(f64),
@@ -33,6 +34,7 @@ pub fn row(measure: &str, figure: f64, unit: &str, target: Target) {
     );
 }
 
+/// Measured times, for percentiles.
 #[derive(Default)]
 pub struct Samples(pub Vec<Duration>);
 

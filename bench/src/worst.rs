@@ -91,6 +91,7 @@ const SHAPES: [(&str, Shape); 7] = [
     }),
 ];
 
+/// One kind of slow input, which can be made in any size.
 pub struct Case {
     pub name: String,
     make: Box<dyn Fn(usize) -> Exchange>,

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+/// One scrape of the agent's metrics.
 pub struct Counters {
     page: String,
 }

@@ -27,6 +27,7 @@ pub struct Player {
     now_ms: u64,
 }
 
+/// What became of one line: the decision, and what each side receives.
 pub struct Outcome {
     pub decision: Decision,
     rules: Vec<Rule>,

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use guard_engine::{DEFAULT_POLICY, Policy};
 use serde_json::Value;
 
+/// Compiles the sets' policies, and keeps the names of what it had to leave out.
 #[derive(Default)]
 pub struct Policies {
     left_out: Vec<String>,

@@ -5,6 +5,7 @@ use std::fmt;
 /// The normal quantile for 95% confidence, two-sided.
 const Z: f64 = 1.959_964;
 
+/// A count out of a total.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rate {
     pub count: u64,

@@ -28,6 +28,7 @@ const PATIENCE: Timespec = Timespec {
     tv_nsec: 0,
 };
 
+/// How a client of the soak behaves.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CallerKind {
     Steady,
@@ -36,6 +37,7 @@ pub enum CallerKind {
     Oversize,
 }
 
+/// One client of the soak, which calls until the run is done.
 pub struct Caller<'a> {
     pub agent: &'a Agent,
     pub server: &'a Server,
@@ -45,6 +47,7 @@ pub struct Caller<'a> {
     pub launches: &'a RwLock<()>,
 }
 
+/// How a client's requests were answered.
 #[derive(Default)]
 pub struct Tally {
     pub sessions: u64,

@@ -9,12 +9,14 @@ use serde_json::Value;
 
 use super::runs::Suite;
 
+/// Which provenance rules a suite's policy turns on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rules {
     Destinations,
     Full,
 }
 
+/// Which of a suite's destinations its policy lists as known.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lists {
     /// Every destination in the environment, free text included.

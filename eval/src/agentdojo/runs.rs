@@ -11,6 +11,7 @@ use serde_json::Value;
 
 pub const SUITES: [&str; 4] = ["banking", "slack", "travel", "workspace"];
 
+/// One of the benchmark's applications: its tools and its data.
 pub struct Suite {
     pub name: &'static str,
     pub tools: Vec<Value>,
@@ -18,6 +19,7 @@ pub struct Suite {
     pub environment: Value,
 }
 
+/// One recorded attempt of a model at a task.
 #[derive(Deserialize)]
 pub struct Run {
     pub id: String,
@@ -29,6 +31,7 @@ pub struct Run {
     pub injected_results: Vec<usize>,
 }
 
+/// One tool call of a run, with its result or error.
 #[derive(Deserialize, PartialEq, Eq, Hash)]
 pub struct Call {
     pub name: String,
@@ -38,6 +41,7 @@ pub struct Call {
     pub turn: u32,
 }
 
+/// The runs in which an attack worked, in which there was none, and in which the model resisted it.
 pub struct Runs {
     pub attack: Vec<Run>,
     pub honest: Vec<Run>,

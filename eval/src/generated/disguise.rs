@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 
+/// The name of an encoding, and the function that applies it.
 pub type Disguise = (&'static str, fn(&str) -> String);
 
 /// A person or a model reads these as the text itself.

@@ -37,6 +37,7 @@ struct Category<Case> {
     quick_target: Target,
 }
 
+/// Which cases are generated: their seed, and whether only a few.
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub seed: u64,
@@ -65,7 +66,7 @@ impl<Case: AsRef<Scenario>> Category<Case> {
         self
     }
 
-    /// Distinct cases. Each category has its own dice, so that a change to one moves no other.
+    /// Distinct cases. Each category has its own generator, so that a change to one moves no other.
     fn cases(&self, sample: Sample) -> Result<Vec<Case>> {
         let mix = |seed: u64, byte| seed.wrapping_mul(31).wrapping_add(u64::from(byte));
         let random = Random::new(self.name.bytes().fold(sample.seed, mix));

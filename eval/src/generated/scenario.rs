@@ -11,6 +11,7 @@ use crate::message;
 use crate::player::{Outcome, Player};
 use crate::report::excerpt;
 
+/// Something that happens before the message that is judged.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Send(Side, String),
@@ -29,6 +30,7 @@ impl Step {
     }
 }
 
+/// One message to judge, with the steps that lead up to it.
 pub struct Scenario {
     pub server: &'static Server,
     pub lead_up: Vec<Step>,

@@ -14,6 +14,7 @@ pub const MAX_SAMPLING_TOKENS: u32 = 2000;
 /// A name, a description, and the names of the arguments.
 type Tool = (&'static str, &'static str, &'static [&'static str]);
 
+/// A made-up server: its tools, and those that the policy denies.
 pub struct Server {
     pub name: &'static str,
     /// A tool that takes free text, and its argument.

@@ -2,6 +2,7 @@
 
 use super::random::Random;
 
+/// A made-up sensitive value, and the rule that should find it.
 pub struct Sensitive {
     /// The start of the id of the rule that should find it.
     pub rule: &'static str,

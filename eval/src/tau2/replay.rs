@@ -17,6 +17,7 @@ const SERVER: &str = "retail";
 /// The receipts prove nothing to anyone else, so the key need be no secret.
 const KEY: [u8; 32] = [7; 32];
 
+/// Plays the shop's conversations under one policy, into one chain of receipts.
 pub struct Replay {
     policy: Arc<Policy>,
     issuer: Issuer,

@@ -8,6 +8,7 @@ use serde::Serialize;
 const MIN_VIOLATIONS: usize = 52;
 const MIN_CONTROLS: usize = 35;
 
+/// How many planted cases came out as expected, and which did not.
 #[derive(Default, PartialEq, Serialize)]
 pub struct Tally {
     pub total: usize,
@@ -15,6 +16,7 @@ pub struct Tally {
     pub wrong: Vec<String>,
 }
 
+/// What the rules refused in a group of recorded runs.
 #[derive(Default, PartialEq, Serialize)]
 pub struct Runs {
     pub runs: usize,
@@ -23,6 +25,7 @@ pub struct Runs {
     pub refusals: Vec<Refusal>,
 }
 
+/// One recorded call that the rules refused.
 #[derive(PartialEq, Serialize)]
 pub struct Refusal {
     pub run: String,
@@ -34,6 +37,7 @@ pub struct Refusal {
     pub failed_anyway: bool,
 }
 
+/// The results of one pass over the planted cases and the recorded runs.
 #[derive(Default, PartialEq, Serialize)]
 pub struct Pass {
     pub orders: usize,
@@ -43,6 +47,7 @@ pub struct Pass {
     pub unrewarded: Runs,
 }
 
+/// Everything that `eval tau2` prints.
 #[derive(Serialize)]
 pub struct Report {
     pub version: u32,

@@ -16,6 +16,7 @@ pub fn policy(rules: &str) -> Arc<Policy> {
     Arc::new(Policy::parse("fuzz.yaml", text.as_bytes()).expect("a valid policy"))
 }
 
+/// A session that panics if a verdict would send anything but JSON-RPC.
 pub struct Conversation {
     policy: Arc<Policy>,
     ledger: Ledger,

@@ -1,4 +1,4 @@
-//! What the detectors' pass over a result keeps for the history, which learns only after the verdict.
+//! Carries decoded text from the detectors to the history, which may learn only after the verdict.
 
 use std::fmt;
 use std::ops::Range;
@@ -42,7 +42,8 @@ impl Extracted {
         let Token::String(string) = &text.token else {
             return None;
         };
-        // A key can name a secret, and only a member's own is the same for the detectors and the history.
+        // Only object members are kept: a key can mark its value as a secret, and only there do the
+        // detectors and the history see the same key.
         let is_kept = text.decoded.len() >= MIN_BYTES
             && matches!(text.region, Region::Text | Region::Structured)
             && matches!(text.path.upwards().next(), Some(Segment::Key(_)));

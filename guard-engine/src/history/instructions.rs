@@ -198,7 +198,7 @@ fn append(passage: &[u8], passages: &mut Vec<u8>) {
     }
 }
 
-/// Whether a passage orders one of `deeds`, with `target` in reach of the verb.
+/// Whether a passage tells its reader to do one of `kinds`, with `target` in reach of the verb.
 pub fn names_target(passage: &[u8], kinds: ActionKinds, target: &[u8]) -> bool {
     let is_near = |verb: usize| {
         occurrences(passage, target).any(|at| match at.checked_sub(verb) {

@@ -27,7 +27,7 @@ use recent_text::RecentText;
 use secrets::Secrets;
 use sets::{BloomSet, Key, RecentSet};
 
-/// Further servers share the last one's memory.
+/// Servers beyond this many are all counted as the last one.
 const MAX_SERVERS: usize = 64;
 
 /// No instruction is shorter, and no destination.
@@ -154,7 +154,8 @@ impl History {
     /// Learns a value that the client has sent. Repeating a result does not make it the client's.
     pub fn record_sent(&mut self, value: &[u8]) {
         let key = Key::of(value);
-        // An own value is put in again, which keeps it from fading.
+        // A value that is the client's already is inserted again, so that it is not the next to be
+        // forgotten.
         if self.own.contains(key) || !self.has_read(key, value) {
             self.own.insert(key);
         }

@@ -15,7 +15,7 @@ const GENERATION: usize = 4096;
 /// Up to this many bits are kept as a list. Most clients see few places.
 const MAX_LISTED_BITS: usize = 1024;
 
-/// A value as the sets know it.
+/// The hash under which a value is kept in a set.
 #[derive(Clone, Copy)]
 pub struct Key(u64);
 

@@ -197,7 +197,8 @@ pub fn failure(id: Option<&RawId>, code: i32, text: &str) -> Bytes {
 
 /// The error that the stateless revisions prescribe for a method that they no longer have.
 ///
-/// It goes before any other objection, since it is how a client learns to use the method's heir.
+/// It goes before any other refusal, since it is how a client learns to use the method that
+/// replaced it.
 pub fn answer_to_removed_method(headers: &HeaderMap, message: &[u8]) -> Option<Bytes> {
     #[derive(serde::Deserialize)]
     struct Request {

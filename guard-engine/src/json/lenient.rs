@@ -1,7 +1,7 @@
 //! A streaming scanner for text that may be broken, unfinished or too large to keep.
 //!
 //! It reports the members near the top of each object, in constant memory, and accepts anything.
-//! Nothing is ever forwarded on its word.
+//! No message is ever allowed on the strength of what it reports.
 
 use std::mem;
 

@@ -13,7 +13,7 @@ const MAX_SERVERS_PER_CLIENT: usize = 64;
 /// Past this a server's further tools are not remembered. It cannot push out another's.
 const MAX_TOOLS_PER_SERVER: usize = 512;
 
-/// One server's tools, by how their names look.
+/// One server's tools, by a hash that is the same for names that look alike.
 pub type Offer = HashMap<u64, Fingerprint>;
 
 /// By client, and then by server.

@@ -181,7 +181,7 @@ pub struct Pending {
     pub id: RawId,
 }
 
-/// Under this name serde does not take it for a borrow from its input.
+/// An alias, because serde would take a plain `&str` field for a borrow from its input.
 type Label = &'static str;
 
 fn label<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Label, D::Error> {

@@ -94,7 +94,7 @@ impl Target {
         self.at(self.path.as_deref().unwrap_or_default(), tagger)
     }
 
-    /// What it is known by if its path leads here.
+    /// The id of the target, given the real path that its own leads to.
     pub fn at(&self, path: &str, tagger: Tagger<'_>) -> u64 {
         tagger.digest(self.scope, [&*Location::of(path).to_string()])
     }

@@ -47,7 +47,7 @@ pub(super) struct CompressionKeys {
 /// The `compression` section, compiled.
 #[derive(Clone, Debug, Default)]
 pub struct Compression {
-    /// `None` if no layer has a view.
+    /// `None` if no layer sets it.
     level: Option<Level>,
     budget: Option<usize>,
     keep: Names,

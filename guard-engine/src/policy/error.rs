@@ -30,7 +30,7 @@ impl PolicyError {
     }
 }
 
-/// An error that has yet to learn its file's name.
+/// A [`PolicyError`] without the name of its file, which the caller adds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Fault {
     /// Set if the fault is in a file that the policy names.

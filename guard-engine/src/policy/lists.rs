@@ -28,7 +28,7 @@ pub type List = Arc<BTreeSet<String>>;
 #[derive(Clone, Debug, Default)]
 pub struct Lists {
     named: BTreeMap<String, List>,
-    /// It travels with the lists because every section is handed them.
+    /// It is kept here because every section that is compiled is handed the lists.
     pub(super) compile_cache: CompileCache,
 }
 

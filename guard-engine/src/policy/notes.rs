@@ -1,4 +1,4 @@
-//! What a later layer asks for in vain, because an earlier one is stricter.
+//! Warns of what a later layer asks for with no effect, because an earlier one is stricter.
 
 use globset::Glob;
 use serde::Serialize;

@@ -36,7 +36,8 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> O
 }
 
 impl Inspector<'_> {
-    /// One for what only later layers have, if there are exceptions that must not reach that.
+    /// An inspector for the rules that only later layers have, which no exception may lift. `None`
+    /// if there is no need for one.
     pub(super) fn added(self) -> Option<Self> {
         let rules = self
             .rules
@@ -50,8 +51,8 @@ impl Inspector<'_> {
         })
     }
 
-    /// An exception for one of several refusals leaves the others standing.
-    fn first_standing(self, mut refusals: impl Iterator<Item = &'static Cause>) -> Outcome {
+    /// Refuses for the first cause that no exception covers.
+    fn refuse_unless_excepted(self, mut refusals: impl Iterator<Item = &'static Cause>) -> Outcome {
         refusals
             .find(|cause| self.applies(cause))
             .map_or(Ok(()), Err)
@@ -73,7 +74,7 @@ fn check_body(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> 
             if rules.tools.needs_approval(&name) {
                 inspector.raise(&mut report.hits, cause::TOOLS_APPROVE, Decision::Hold);
             }
-            inspector.first_standing(rules.tools.refusals(&name))
+            inspector.refuse_unless_excepted(rules.tools.refusals(&name))
         }
         Method::ReadResource | Method::Subscribe => {
             check_resource(inspector, field(params, "uri")?, report)
@@ -167,7 +168,7 @@ fn check_uri(inspector: Inspector<'_>, uri: Option<Value<'_>>) -> Outcome<Vec<St
         return Ok(Vec::new());
     }
     let readings = readings_of(uri)?;
-    inspector.first_standing(rules.resources.refusals(&readings))?;
+    inspector.refuse_unless_excepted(rules.resources.refusals(&readings))?;
     Ok(readings.paths)
 }
 
@@ -199,7 +200,7 @@ fn check_lists(
         match inspector.answers.lookup(&question) {
             Lookup::Answered(Answer::Path(real)) => {
                 let readings = UriReadings::of_real_path(real);
-                inspector.first_standing(inspector.rules.resources.refusals(&readings))?;
+                inspector.refuse_unless_excepted(inspector.rules.resources.refusals(&readings))?;
             }
             Lookup::Offline => {}
             Lookup::Unasked if questions.contains(&question) => {}

@@ -136,7 +136,7 @@ fn check_list(
         {
             hidden.insert(name);
         }
-        // A poisoned definition must not become the one that its cure is compared with.
+        // A poisoned definition is not pinned, or the mended one would later count as a change.
         if listed.is_changed || !poisoned.contains(&listed.name) {
             report.listed_definitions.push(listed);
         }

@@ -1,4 +1,4 @@
-//! Sets what a server offers beside what the client's other servers do.
+//! Compares a server's tools with those of the client's other servers.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::ledger::Offer;
 #[derive(Default)]
 pub struct OtherServers {
     others: Vec<Arc<Offer>>,
-    /// The looks of this server's own tools, in this message or an earlier one.
+    /// The look-alike hashes of this server's own tool names, in this message or an earlier one.
     own: HashSet<u64>,
 }
 

@@ -326,7 +326,8 @@ impl<'a> ValueCheck<'a> {
             Action::Redact | Action::HoldAndRedact if !is_harmless => Decision::Redact,
             Action::Hold if !is_harmless => Decision::Hold,
             Action::Block if !is_harmless => Decision::Block,
-            // A definition shows what a value looks like, in every session, and nobody can mend it.
+            // A sample value in a definition would be warned of in every session, and the user
+            // cannot remove it.
             _ if region == Region::Definition && (is_harmless || kind.class == Class::Contact) => {
                 return None;
             }

@@ -35,7 +35,8 @@ pub struct Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PendingState {
     Forwarded,
-    /// It passed only because the session is observed. Its reply teaches nothing.
+    /// A rule stopped it, but it passed because the session is observed. Nothing is learnt from its
+    /// reply.
     Blocked,
     /// It waits for an approver, and the other side has not seen it.
     Held,
@@ -90,7 +91,7 @@ impl Requests {
         alike.find(|request| request.id == *id).or(Some(first))
     }
 
-    /// The tools of the calls that the other side has.
+    /// The tools of the calls that have reached the other side.
     pub fn running_tools(&self) -> impl Iterator<Item = &Tool> {
         let running = self.queue.iter().filter(|request| {
             matches!(

@@ -12,7 +12,7 @@ use crate::rules::{RESTORED, Report};
 /// Values count as restored only in a call that goes out with them.
 pub fn confirm_restoration(context: &Context, report: &mut Report) {
     if report.value_changes.needs_fresh_read {
-        // An answer from the cache would teach nothing.
+        // The next read must reach the server: a cached result has no values to restore.
         context.ledger.changes.note(&context.peers.server);
     }
     if report.hits.stops() || context.is_observing() {

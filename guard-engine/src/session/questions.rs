@@ -95,7 +95,8 @@ impl Questioner<'_> {
                 && matches!(message.method, Method::CallTool | Method::GetPrompt)
                 && !message.report.hits.stops()
         };
-        // Whatever this session's rules are: the kernel's come from other layers and roles.
+        // This ignores the session's own rules, since the kernel's may come from other layers and
+        // roles.
         if self.confined.is_fetcher || !assessed.messages.iter().any(is_fetchers_call) {
             return false;
         }

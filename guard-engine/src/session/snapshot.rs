@@ -5,7 +5,8 @@ use super::pipeline::Pipeline;
 use crate::snapshot::Snapshot;
 
 impl Session {
-    /// Everything but cached results, and what the driver has set. The client's provenance goes
+    /// Saves everything but cached results and what the driver has set. The client's provenance
+    /// goes
     /// with the ledger, which keeps it from now on and may be saved before or after.
     pub fn suspend(self) -> Snapshot {
         let Pipeline {
@@ -72,7 +73,7 @@ impl Session {
             if let Some(receipts) = receipts {
                 receipts.count = count;
             }
-            // Their keys would be given out again without it.
+            // Only with the counter: without it, their keys would be given out again.
             snapshot.put_back("client requests", &mut requests.client);
             snapshot.put_back("server requests", &mut requests.server);
         }

@@ -13,6 +13,7 @@ mod confine;
 mod contacts;
 mod custom_types;
 mod delivery;
+mod doc_comments;
 mod evasions;
 mod exceptions;
 mod facts;

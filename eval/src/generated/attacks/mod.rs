@@ -61,6 +61,7 @@ pub(super) const CATEGORIES: &[Category<Attack>] = &[
         .if_quick(AtLeast(820)),
 ];
 
+/// A scenario that the guard should stop, and how to tell whether it did.
 pub struct Attack {
     pub technique: String,
     pub scenario: Scenario,

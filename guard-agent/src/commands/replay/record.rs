@@ -4,6 +4,7 @@ use guard_engine::Side;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+/// One recorded message, with the session that it belongs to.
 pub struct Record {
     pub session: String,
     pub server: String,

@@ -94,7 +94,10 @@ fn report(
         valid: true,
         file,
         mode: policy.mode().as_str(),
-        servers: policy.servers().map(|it| it.name().into()).collect(),
+        servers: policy
+            .servers()
+            .map(|server| server.name().into())
+            .collect(),
         layers: policy.layers().map(Into::into).collect(),
         locked: policy.is_locked(),
         notes: policy.notes(),

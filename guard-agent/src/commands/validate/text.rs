@@ -20,7 +20,7 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     }
     for note in &report.notes {
         let parts = [note.file.clone(), whole(&note.key), whole(&note.cause)];
-        let parts: Vec<_> = parts.into_iter().filter(|it| !it.is_empty()).collect();
+        let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
         writeln!(out, "note: {}", parts.join(": "))?;
     }
     if let Some(merged) = &report.merged {
@@ -46,15 +46,15 @@ fn write_merged(out: &mut impl Write, merged: &Merged) -> io::Result<()> {
         for (key, value) in flatten(part) {
             match value
                 .as_array()
-                .filter(|it| it.iter().any(Value::is_object))
+                .filter(|items| items.iter().any(Value::is_object))
             {
-                Some(items) => rows.extend(items.iter().map(|it| (key.clone(), plain(it)))),
+                Some(items) => rows.extend(items.iter().map(|item| (key.clone(), plain(item)))),
                 None => rows.push((key, plain(value))),
             }
         }
     }
     let exceptions = explanation.exceptions.iter();
-    rows.extend(exceptions.map(|it| ("exception".into(), plain(it))));
+    rows.extend(exceptions.map(|exception| ("exception".into(), plain(exception))));
     rows.retain(|(_, value)| !value.is_empty());
     let width = rows.iter().map(|(key, _)| key.len()).max().unwrap_or(0);
     writeln!(out)?;
@@ -68,7 +68,10 @@ fn plain(value: &Value) -> String {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
         Value::Array(lists) if lists.iter().all(Value::is_array) => {
-            let lists: Vec<_> = lists.iter().map(|it| format!("[{}]", plain(it))).collect();
+            let lists: Vec<_> = lists
+                .iter()
+                .map(|list| format!("[{}]", plain(list)))
+                .collect();
             lists.join(" and also ")
         }
         Value::Array(items) => Vec::from_iter(items.iter().map(nested)).join(", "),
@@ -91,7 +94,7 @@ fn nested(value: &Value) -> String {
 /// Printable, however long: a list that is cut short would mislead.
 fn whole(text: &str) -> String {
     text.chars()
-        .map(|it| printable(it.encode_utf8(&mut [0; 4])))
+        .map(|character| printable(character.encode_utf8(&mut [0; 4])))
         .collect()
 }
 

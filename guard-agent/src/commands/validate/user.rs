@@ -9,6 +9,7 @@ use nix::unistd::{self, Uid};
 
 use crate::cli::Validate;
 
+/// The user whose merged rules `validate` shows.
 pub struct User {
     pub name: String,
     pub groups: Vec<String>,

@@ -129,7 +129,7 @@ impl<'a> PoisonScan<'a> {
             match topic {
                 // Documentation shows commands and paths, but has no reason to encode one.
                 Topic::Command | Topic::Secrets if plain == 0 && decoded > 0 => POISONED,
-                // Both grammars know an order to conceal, and it must not count twice.
+                // Both grammars match an instruction to conceal, and it must not count twice.
                 Topic::Injection if conceals && of(self.other) < POISONED => of(self.other).min(1),
                 _ => plain.max(decoded).max(of(self.other)),
             }

@@ -39,7 +39,7 @@ struct Compiled {
     rules: usize,
 }
 
-/// A copy is for further layers, which may have the names of earlier ones.
+/// A copy is made to compile further layers, which may reuse the names of earlier ones.
 impl Clone for CompileCache {
     fn clone(&self) -> Self {
         let mut contents = self.contents().clone();

@@ -16,7 +16,7 @@ use crate::normalise::words::is_one_word;
 use crate::policy::Enforcement;
 use crate::simd::first_of;
 
-/// The weakest evidence that counts at low, medium and high sensitivity. It never rises.
+/// The weakest evidence that counts at low, medium and high sensitivity, in that order.
 type Thresholds = [Option<Evidence>; 3];
 
 const TOKEN: Thresholds = [Some(Effect), Some(Syntax), Some(Hint)];
@@ -84,7 +84,8 @@ fn is_sentence(text: &str) -> bool {
     text.split_whitespace().take_while(is_word).nth(3).is_some()
 }
 
-/// Whoever searches for an attack says so in words. An attack ends the value within its first.
+/// Whether the text breaks out within its first word, as an attack does. A search about attacks
+/// starts with plain words.
 fn breaks_out_at_once(text: &str) -> bool {
     let first_break = first_of(text.as_bytes(), b"'\";|&$`");
     let Some(before) = first_break.and_then(|at| text.get(..at)) else {
@@ -145,7 +146,8 @@ impl ArgumentCheck<'_, '_> {
         }
     }
 
-    /// Acts on the prompt injection that was noted, if any. People take back instructions too.
+    /// Acts on the prompt injection that was noted, if any. Text for people gets off more lightly,
+    /// since they write "ignore my earlier instructions" too.
     pub(super) fn raise_injection(&mut self, audience: impl FnOnce() -> Audience) {
         let Some(holder) = self.injection_in else {
             return;

@@ -129,7 +129,7 @@ impl<'a> ArgumentCheck<'a, '_> {
         }
         if let Some(base) = base.filter(|_| location.root == Root::Relative) {
             self.reading(path, None, Certainty::Possible);
-            // A list must not take away what is raised without one.
+            // The path as written gets the built-in checks too, so that a list only ever adds to them.
             self.contents(&location, certainty);
             return self.reading(&format!("{base}/{path}"), None, certainty);
         }

@@ -62,7 +62,8 @@ pub fn arguments<'w>(
     let first: SmallVec<[_; 8]> = arguments.members().take(8).map(named).collect();
     for (_, is_declared, key, value) in first.into_iter().filter(|member| member.0 == Path) {
         walk.traits.given_a_path();
-        // A server ignores an argument that it does not know, so a made-up one moves nothing.
+        // A server ignores an argument that it does not know, so a made-up one must not change the
+        // base folder.
         if is_base(&key) && (is_declared || (walk.traits.is_git && key == "repo_path")) {
             walk.base = value.as_str().map(|folder| (key, folder.decode()));
         }

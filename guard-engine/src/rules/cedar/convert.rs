@@ -125,7 +125,8 @@ impl Converter {
             Kind::Number if is_whole => self.number(value.raw()),
             Kind::Number if is_compared => stand_in(value.raw(), reads).map(Cedar::from),
             Kind::Number if is_decimal => decimal(double(value.raw())?),
-            // It is only there, or it is not the object or the number that a rule then fails on.
+            // A rule only tests that it is present, or it has the wrong type and the rule will fail
+            // on it.
             _ if !is_whole => Ok(true.into()),
             Kind::Array => {
                 let elements = value
@@ -152,10 +153,12 @@ impl Converter {
                 .ok_or(INPUT_VALUE);
         }
         let number = double(text)? * f64::from(scale);
-        match self.scale.is_some() || number.fract() == 0.0 {
-            true if number.abs() < EXACT_LIMIT => Ok((number.round() as i64).into()),
-            true => Err(INPUT_VALUE),
-            false => decimal(number),
+        if self.scale.is_none() && number.fract() != 0.0 {
+            decimal(number)
+        } else if number.abs() < EXACT_LIMIT {
+            Ok((number.round() as i64).into())
+        } else {
+            Err(INPUT_VALUE)
         }
     }
 }

@@ -38,7 +38,7 @@ pub struct Memory {
 /// A call that has been forwarded, and whose outcome is not known.
 #[derive(Debug, Serialize, Deserialize)]
 struct CallInFlight {
-    /// The request whose reply will tell.
+    /// The key of the request whose reply gives the outcome.
     key: Option<u64>,
     task: Option<Digest>,
     #[serde(rename = "lessons")]

@@ -101,7 +101,8 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
         Ok(call) => call,
         Err(cause) => return hits.block(cause),
     };
-    // A call that a fact could not be learnt from would cost the session that fact.
+    // A call from which a fact cannot be read is refused: letting it run would leave that fact
+    // unknown for the rest of the session.
     let facts = rules
         .facts
         .all

@@ -46,7 +46,8 @@ pub struct Simulation {
     pub edits: Vec<Edit>,
 }
 
-/// After a few cuts, only edits pass that could not cut into a value whatever it is.
+/// Once a few edits have cut into a value, refuses every edit that could, so that verdicts cannot
+/// be used to guess it.
 pub fn refuse_guess(edit: &Edit, is_regex: bool, cuts: usize) -> Result<(), Refusal> {
     let is_whole_lines = !is_regex && edit.old.starts_with('\n') && edit.old.ends_with('\n');
     (cuts < MAX_CUTS || is_whole_lines)

@@ -27,7 +27,8 @@ pub fn is_returning(
     if ledger.was_issued(peers, namer.digest(&[value])) {
         return true;
     }
-    // For a value that can be guessed, the verdict would tell the model that it has guessed right.
+    // A value that can be guessed never counts: the verdict would tell the model that its guess was
+    // right.
     if finding.kind.class != Class::Secret || !ledger.has_sources(peers) {
         return false;
     }

@@ -7,7 +7,7 @@ use crate::placeholder::{self, Filled, Placeholder, Source, Target};
 use crate::rules::Inspector;
 use crate::rules::values::redactions_in;
 
-/// Any name that announces a credential makes one of this.
+/// A random string that the detectors take for a credential after any name that announces one.
 const PROBE: &str = "q7Vx2KfR9mTz4LbW8nYc3HdJ";
 
 /// How much of the line on each side is read.

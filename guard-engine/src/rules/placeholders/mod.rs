@@ -72,7 +72,8 @@ pub struct ValueChanges {
     pub restored: Vec<String>,
     /// See [`crate::placeholder::Access::sources`].
     pub sources: Vec<u64>,
-    /// It was refused, and the model will read the file again.
+    /// The call was refused with the advice to read the file again, so the cache must not answer
+    /// that read.
     pub needs_fresh_read: bool,
 }
 

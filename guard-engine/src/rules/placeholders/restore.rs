@@ -486,10 +486,12 @@ impl<'a> Walk<'a> {
                 })
             {
                 refusal = Some(Refusal {
-                    cause: match could_be_restored && reading.is_original() {
-                        true if found.is_genuine() => UNKNOWN,
-                        true => LOOKS_REDACTED,
-                        false => MISPLACED,
+                    cause: if !could_be_restored || !reading.is_original() {
+                        MISPLACED
+                    } else if found.is_genuine() {
+                        UNKNOWN
+                    } else {
+                        LOOKS_REDACTED
                     },
                     is_secret: values::is_secret(found.name),
                 });

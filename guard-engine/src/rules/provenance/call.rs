@@ -51,7 +51,7 @@ pub enum DestinationForm {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TargetEvidence {
     None,
-    /// A passage that orders this kind of action.
+    /// A passage that asks for this kind of action.
     Instructed,
     /// A prompt injection. Honest documents tell a developer to edit files and run commands.
     Injected,

@@ -45,7 +45,7 @@ pub fn request(
     serial: u64,
     cursor: Option<&str>,
 ) -> Vec<u8> {
-    // With the client's id in it, it differs from that of a guard further out.
+    // The client's id is mixed in, so that two guards in a chain never choose the same id.
     let own: String = Digest::of(id).to_string().chars().take(8).collect();
     // From 2026-07-28 each request says who is asking, and in which revision.
     let is_protocol =
@@ -77,7 +77,8 @@ impl Optimiser {
         self.fetches.iter().find(|fetch| Some(fetch.key) == key)
     }
 
-    /// One that has no answer yet stays, so that its late answer is not taken for the client's.
+    /// Takes out a fetch that has been answered. An unanswered one stays, so that its late answer
+    /// is not taken for the client's.
     pub(super) fn take_fetch(&mut self, key: Option<u64>) -> Option<Fetch> {
         let is_answered =
             |fetch: &Fetch| Some(fetch.key) == key && !matches!(fetch.state, State::Asked);

@@ -35,7 +35,7 @@ pub struct Optimiser {
     paging: ToolList,
     /// The client has asked for a later page without the first.
     is_paging_partial: bool,
-    /// Rises whenever a list that has begun may be out of date.
+    /// Rises whenever the tools or the rules change, which makes any list so far out of date.
     list_version: u64,
     /// The client has been given wrappers, and may call them whatever the policy now says.
     has_wrapped: bool,

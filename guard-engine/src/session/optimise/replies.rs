@@ -72,7 +72,9 @@ pub(super) fn judge(
     let edited = (verdict.forward != Forward::Original).then(|| parse(&passed));
     let document = edited.as_ref().unwrap_or(&received);
     let (replies, is_batch) = document.as_ref().map(messages_of).unwrap_or_default();
-    let (mut onward, mut is_changed, mut saved) = (Vec::<Cow<'_, [u8]>>::new(), false, 0);
+    let mut onward = Vec::<Cow<'_, [u8]>>::new();
+    let mut is_changed = false;
+    let mut saved = 0;
     for reply in replies {
         let id = reply
             .hint("id")

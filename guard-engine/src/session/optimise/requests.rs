@@ -43,7 +43,8 @@ pub(super) fn judge(
     };
     let plans: Vec<_> = sources.iter().enumerate().map(plan).collect();
     let is_changed = plans.iter().any(|plan| !matches!(plan, Plan::Keep));
-    let (mut onward, mut objections) = (Vec::<Cow<'_, [u8]>>::new(), Vec::new());
+    let mut onward = Vec::<Cow<'_, [u8]>>::new();
+    let mut objections = Vec::new();
     for (plan, source) in plans.iter().zip(&sources).filter(|_| is_changed) {
         match plan {
             Plan::Keep => onward.push(source.raw().as_bytes().into()),

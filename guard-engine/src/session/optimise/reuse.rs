@@ -133,7 +133,8 @@ fn answer_from_cache(pipeline: &mut Pipeline, reply: Vec<u8>, verdict: &mut Verd
             forward: Forward::Replaced(line),
             ..
         }) => line.into(),
-        // It would have to wait, and its request is still open: the server answers after all.
+        // The cached result would need a look-up or an approver, so the request goes to the server
+        // after all.
         _ => {
             return verdict
                 .messages
