@@ -2,7 +2,8 @@
 
 use std::iter;
 
-use guard_engine::http::{Event, EventReader, event_of};
+use guard_engine::http::{Event, EventReader};
+use guard_engine::{Cleared, Unjudged};
 
 use crate::input::reads;
 use crate::oracle::BOM;
@@ -22,7 +23,8 @@ pub fn check(stream: &[u8]) {
         events.iter().for_each(check_forwarding);
     }
     // Whatever the guard puts in an event stays in that one event.
-    let own = standard(&event_of(stream));
+    let own = Cleared::unjudged(stream.to_vec(), Unjudged::OwnMessage);
+    let own = standard(&own.to_event());
     assert!(own.len() <= 1 && own.iter().all(|(name, _)| name == b"message"));
 }
 

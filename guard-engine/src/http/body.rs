@@ -7,7 +7,7 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
-use crate::mcp::{Frame, MAX_FRAME_BYTES, RawId, Recognition, error, recognise, reply};
+use crate::mcp::{Frame, MAX_FRAME_BYTES, Recognition, error, recognise, reply};
 
 pub const SESSION_ID: &str = "mcp-session-id";
 
@@ -188,11 +188,6 @@ pub fn route(path: &str) -> String {
         }
     }
     segments.join("/")
-}
-
-/// A JSON-RPC error, for a request that the transport itself could not carry.
-pub fn failure(id: Option<&RawId>, code: i32, text: &str) -> Bytes {
-    error::reply(id, code, text)
 }
 
 /// The error that the stateless revisions prescribe for a method that they no longer have.

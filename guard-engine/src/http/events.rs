@@ -124,18 +124,12 @@ fn milliseconds(value: &[u8]) -> Option<Duration> {
 impl Cleared {
     /// The message as a server-sent event of its own.
     pub fn to_event(&self) -> Self {
-        Self::new(event_of(self))
+        let event = Event {
+            fields: b"event: message\n".to_vec(),
+            ..Event::default()
+        };
+        Self::new(event.with_data(self))
     }
-}
-
-/// A message of the guard's own, as an event.
-pub fn event_of(line: &[u8]) -> Bytes {
-    let fields = b"event: message\n".to_vec();
-    Event {
-        fields,
-        ..Event::default()
-    }
-    .with_data(line)
 }
 
 /// Cuts the bytes of a `text/event-stream` into [`Event`]s.

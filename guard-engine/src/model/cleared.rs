@@ -26,8 +26,6 @@ pub enum Unjudged {
     SameMessage,
     /// Line ends, keep-alives and other syntax of the transport, with no message in it.
     Framing,
-    /// An earlier process had cleared them, and left them in its journal or snapshot.
-    Recovered,
     /// The guard wrote the message itself: an error, a progress notice or a gateway's own reply.
     OwnMessage,
     /// The gateway changed the ids or names in a cleared message, to route it.
