@@ -11,7 +11,7 @@ const INTRODUCTION: &str = "\
 # Policy reference
 
 Every key of a [policy](../policy/basics.md). NAME is a name that you choose, and `[]` an item of a list. A key with no default does
-nothing until it is set. This page is made from the JSON Schema by `UPDATE_DOCS=1 cargo xtask test reference`.
+nothing until it is set. This page is made from the JSON Schema by `UPDATE_DOCS=1 cargo xtask test cli`.
 ";
 const HEAD: &str = "| Key | Type | Default | Meaning |\n|---|---|---|---|\n";
 const RULES: &str = "#/definitions/Section";
