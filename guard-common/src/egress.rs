@@ -1,17 +1,17 @@
-//! Map values and records for egress. A ward is a server with its descendants.
+//! Map values and records for egress. An egress group is a server with its descendants.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::records::codes;
 
-pub const MAX_WARDS: usize = 4096;
+pub const MAX_EGRESS_GROUPS: usize = 4096;
 /// In one list. The policy's own limits keep a list shorter.
 pub const MAX_RULES: u32 = 4096;
 
 /// What the kernel knows of one egress group: a server with its descendants.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Ward {
+pub struct EgressGroup {
     /// Its list of rules, or 0 if the process turned out to be no server.
     pub list: u32,
     /// Zero if what the rules refuse is only recorded.
@@ -48,8 +48,8 @@ pub struct EgressRule {
 }
 
 codes! {
-    /// What a ward has done.
-    Act {
+    /// What an egress group has done.
+    EgressEventKind {
         /// It tried to reach a metadata or link-local address, which the rules only note.
         NOTED = 0,
         /// The same, against the rules.
@@ -62,9 +62,9 @@ codes! {
 /// A connection or an exec in an egress group, as the kernel reports it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Deed {
-    pub ward: u32,
-    pub act: Act,
+pub struct EgressEvent {
+    pub group: u32,
+    pub kind: EgressEventKind,
     /// The address, or the program's name.
     pub object: [u32; 4],
     pub port: u16,

@@ -11,7 +11,9 @@ mod sockets;
 mod transfer;
 pub mod x86_64;
 
-pub use egress::{Act, Deed, Effect, EgressRule, MAX_RULES, MAX_WARDS, Ward};
+pub use egress::{
+    Effect, EgressEvent, EgressEventKind, EgressGroup, EgressRule, MAX_EGRESS_GROUPS, MAX_RULES,
+};
 pub use layout::{Field, Layout};
 pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
 pub use records::{

@@ -132,16 +132,16 @@ codes! {
         /// Processes that could not be reported or tracked because a map was full.
         MISSED_EVENTS = 1,
         /// Connections and programs of servers that could not be reported.
-        LOST_DEEDS = 2,
+        LOST_EGRESS_EVENTS = 2,
     }
 }
 
 codes! {
     /// Why the probes call for the supervisor's upkeep.
     UpkeepReason {
-        /// A ward or a followed process may have lost its last process.
+        /// An egress group or a followed process may have lost its last process.
         EXIT = 0,
-        /// A ward has been reported for port 53, so its name servers may have changed.
+        /// An egress group has been reported for port 53, so its name servers may have changed.
         NAME_SERVERS = 1,
     }
 }

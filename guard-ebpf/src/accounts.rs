@@ -23,7 +23,7 @@ pub fn is_charged(pid: u32) -> bool {
     CHARGED.get_ptr(pid).is_some()
 }
 
-/// Charges a process to the current user, once. 0 if that user's share is used up. Exported, so
+/// Charges a process to the current user, once. 0 if that user's quota is used up. Exported, so
 /// that the verifier checks it once.
 #[unsafe(no_mangle)]
 #[inline(never)]

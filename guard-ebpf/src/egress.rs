@@ -9,7 +9,8 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use guard_common::{
-    Act, UpkeepReason, Counter, Deed, Effect, EgressRule, MAX_PROCESSES, MAX_RULES, MAX_WARDS, SlotAddress, Ward,
+    Counter, Effect, EgressEvent, EgressEventKind, EgressGroup, EgressRule, MAX_EGRESS_GROUPS,
+    MAX_PROCESSES, MAX_RULES, SlotAddress, UpkeepReason,
 };
 
 use crate::{
@@ -22,21 +23,21 @@ const SOCK_DGRAM: u32 = 2;
 const LOOPBACK: u32 = 0x7F00_0001_u32.to_be();
 const NAME_SERVER_PORT: u16 = 53;
 const PASS: i32 = 1;
-/// For each ward and each kind of deed, so that one server's loop leaves the ring to the others.
+/// For each group and each kind of event, so that one server's loop leaves the ring to the others.
 const REPORTS_PER_SECOND: u32 = 200;
 
-/// Each process's ward, by pid.
+/// Each process's group, by pid.
 #[btf_map]
 static MEMBERS: HashMap<u32, u32, MAX_PROCESSES> = HashMap::new();
 
-/// The members that are past their user's share. They are still confined while there is room here,
+/// The members that are past their user's quota. They are still confined while there is room here,
 /// which leaves part of `MEMBERS` to other users.
 #[btf_map]
 static SURPLUS: HashMap<u32, u32, { MAX_PROCESSES / 2 }, { BPF_F_NO_PREALLOC as usize }> =
     HashMap::new();
 
 #[btf_map]
-static WARDS: HashMap<u32, Ward, MAX_WARDS> = HashMap::new();
+static EGRESS_GROUPS: HashMap<u32, EgressGroup, MAX_EGRESS_GROUPS> = HashMap::new();
 
 #[btf_map]
 static EGRESS_RULES: HashMap<[u32; 2], EgressRule, 65_536, { BPF_F_NO_PREALLOC as usize }> =
@@ -44,7 +45,7 @@ static EGRESS_RULES: HashMap<[u32; 2], EgressRule, 65_536, { BPF_F_NO_PREALLOC a
 
 /// Apart from the control ring, so that a flood of these cannot crowd out a stop.
 #[btf_map]
-static DEEDS: RingBuf<Deed, { 256 * 1024 }> = RingBuf::new();
+static EGRESS_EVENTS: RingBuf<EgressEvent, { 256 * 1024 }> = RingBuf::new();
 
 macro_rules! get {
     ($pointer:expr, $($member:tt)*) => {
@@ -130,29 +131,29 @@ fn judge(call: *mut bpf_sock_addr, address: [u32; 4], is_connect: bool) -> i32 {
     let is_datagram = get!(call, type_) == SOCK_DGRAM;
     let socket = socket_of(call);
     let is_bound = get!(socket, src_port) != 0;
-    let mut deed = Deed {
+    let mut event = EgressEvent {
         object: address,
         port: u16::from_be(get!(call, user_port) as u16),
         is_datagram: is_datagram.into(),
-        ..Deed::zeroed()
+        ..EgressEvent::zeroed()
     };
     // This is how a resolver sorts addresses. It is judged, since no hook sees a later `send`.
     let is_sorting = is_connect && is_datagram && !is_bound;
-    decide(&mut deed, !is_sorting);
-    if deed.was_refused == 0 { PASS } else { 0 }
+    decide(&mut event, !is_sorting);
+    if event.was_refused == 0 { PASS } else { 0 }
 }
 
 #[inline(never)]
-fn decide(deed: &mut Deed, is_attempt: bool) {
-    let Some(id) = ward_of(kernel::current_pid()) else {
+fn decide(event: &mut EgressEvent, is_attempt: bool) {
+    let Some(id) = group_of(kernel::current_pid()) else {
         return;
     };
-    let Some(ward) = ward(id) else {
-        // It hid from the supervisor, which took the ward for empty.
-        deed.was_refused = maps::enforcing().into();
-        return maps::count(Counter::LOST_DEEDS, 1);
+    let Some(group) = group_by_id(id) else {
+        // It hid from the supervisor, which took the group for empty.
+        event.was_refused = maps::enforcing().into();
+        return maps::count(Counter::LOST_EGRESS_EVENTS, 1);
     };
-    let list = ward.list;
+    let list = group.list;
     if list == 0 {
         return;
     }
@@ -161,83 +162,85 @@ fn decide(deed: &mut Deed, is_attempt: bool) {
         let Some(rule) = EGRESS_RULES.get_ptr([list, index as u32]) else {
             return false;
         };
-        // SAFETY: the supervisor deletes a list only long after its last ward has left it.
+        // SAFETY: the supervisor deletes a list only long after its last group has left it.
         let rule = unsafe { &*rule };
-        if covers(rule, deed) {
+        if covers(rule, event) {
             last = rule.effect;
             is_noted |= last == Effect::NOTE;
         }
         last == Effect::NOTE
     });
-    deed.act = match last {
+    event.kind = match last {
         Effect::ALLOW if !is_noted => return,
-        Effect::ALLOW => Act::NOTED,
-        Effect::REFUSE => Act::METADATA,
-        _ => Act::UNLISTED,
+        Effect::ALLOW => EgressEventKind::NOTED,
+        Effect::REFUSE => EgressEventKind::METADATA,
+        _ => EgressEventKind::UNLISTED,
     };
-    if deed.port == NAME_SERVER_PORT {
+    if event.port == NAME_SERVER_PORT {
         maps::request_upkeep(UpkeepReason::NAME_SERVERS);
     }
-    deed.ward = id;
-    deed.was_refused = (last != Effect::ALLOW && ward.enforcing != 0 && maps::enforcing()).into();
+    event.group = id;
+    event.was_refused = (last != Effect::ALLOW && group.enforcing != 0 && maps::enforcing()).into();
     if is_attempt {
-        tell(ward, 0, deed);
+        tell(group, 0, event);
     }
 }
 
 #[inline(always)]
-fn covers(rule: &EgressRule, deed: &Deed) -> bool {
-    let differs = |word: usize| (deed.object[word] & rule.mask[word]) ^ rule.network[word];
+fn covers(rule: &EgressRule, event: &EgressEvent) -> bool {
+    let differs = |word: usize| (event.object[word] & rule.mask[word]) ^ rule.network[word];
     differs(0) | differs(1) | differs(2) | differs(3) == 0
-        && u32::from(is_v4(&deed.object)) == rule.is_v4
-        && (rule.first_port..=rule.last_port).contains(&deed.port)
+        && u32::from(is_v4(&event.object)) == rule.is_v4
+        && (rule.first_port..=rule.last_port).contains(&event.port)
 }
 
 #[inline(always)]
-fn tell(ward: &mut Ward, kind: usize, deed: &Deed) {
+fn tell(group: &mut EgressGroup, kind: usize, event: &EgressEvent) {
     // SAFETY: the helper has no precondition.
     let second = unsafe { bpf_ktime_get_ns() } / 1_000_000_000;
-    if ward.second != second {
-        (ward.second, ward.reported) = (second, [0; 2]);
+    if group.second != second {
+        (group.second, group.reported) = (second, [0; 2]);
     }
-    if ward.reported[kind] < REPORTS_PER_SECOND && DEEDS.output(deed, 0).is_ok() {
-        ward.reported[kind] += 1;
+    if group.reported[kind] < REPORTS_PER_SECOND && EGRESS_EVENTS.output(event, 0).is_ok() {
+        group.reported[kind] += 1;
     } else {
-        maps::count(Counter::LOST_DEEDS, 1);
+        maps::count(Counter::LOST_EGRESS_EVENTS, 1);
     }
 }
 
 #[inline(always)]
-fn ward_of(pid: u32) -> Option<u32> {
+fn group_of(pid: u32) -> Option<u32> {
     // SAFETY: the map is preallocated, so the value stays valid memory even if it is deleted.
     MEMBERS.get_ptr(pid).map(|id| unsafe { *id })
 }
 
 #[inline(always)]
-fn ward(id: u32) -> Option<&'static mut Ward> {
+fn group_by_id(id: u32) -> Option<&'static mut EgressGroup> {
     // SAFETY: as above. A write by another thread can only make the count of reports inexact.
-    WARDS.get_ptr_mut(id).map(|ward| unsafe { &mut *ward })
+    EGRESS_GROUPS
+        .get_ptr_mut(id)
+        .map(|group| unsafe { &mut *group })
 }
 
 #[inline(never)]
 pub fn exec() {
-    if let Some(id) = ward_of(kernel::current_pid())
-        && let Some(ward) = ward(id).filter(|it| it.list != 0)
+    if let Some(id) = group_of(kernel::current_pid())
+        && let Some(group) = group_by_id(id).filter(|it| it.list != 0)
     {
-        let deed = Deed {
-            ward: id,
-            act: Act::PROGRAM,
+        let event = EgressEvent {
+            group: id,
+            kind: EgressEventKind::PROGRAM,
             object: bytemuck::cast(bpf_get_current_comm().unwrap_or_default()),
-            ..Deed::zeroed()
+            ..EgressEvent::zeroed()
         };
-        tell(ward, 1, &deed);
+        tell(group, 1, &event);
     }
 }
 
 #[inline(never)]
 pub fn fork(child: Task) {
     let (parent, pid) = (kernel::current_pid(), child.pid());
-    match ward_of(parent) {
+    match group_of(parent) {
         _ if pid == parent => {}
         Some(id) if !has_room(pid) || MEMBERS.insert(pid, id, BPF_ANY.into()).is_err() => {
             report::table_full();
@@ -255,7 +258,7 @@ fn has_room(pid: u32) -> bool {
 
 #[inline(always)]
 pub fn is_member(pid: u32) -> bool {
-    ward_of(pid).is_some()
+    group_of(pid).is_some()
 }
 
 #[inline(always)]

@@ -12,7 +12,7 @@ use aya_ebpf::{
 };
 use bytemuck::Pod;
 use guard_common::{
-    Field, Layout, SlotAddress, ProgramName, Syscall, UserMemory,
+    Field, Layout, ProgramName, SlotAddress, Syscall, UserMemory,
     x86_64::{NATIVE_CODE_SEGMENT, saved},
 };
 

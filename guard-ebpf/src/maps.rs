@@ -7,7 +7,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use guard_common::{
-    UpkeepReason, Counter, Event, ExecStop, MAX_PROCESSES, Needle, Process, Settings, TapHeader,
+    Counter, Event, ExecStop, MAX_PROCESSES, Needle, Process, Settings, TapHeader, UpkeepReason,
 };
 
 #[btf_map]
@@ -46,7 +46,8 @@ static UPKEEP: RingBuf<UpkeepReason, 4096> = RingBuf::new();
 
 /// The supervisor adds each process that may be a named server, and its descendants inherit.
 #[btf_map]
-pub static FOLLOWED: HashMap<u32, u64, MAX_PROCESSES, { BPF_F_NO_PREALLOC as usize }> = HashMap::new();
+pub static FOLLOWED: HashMap<u32, u64, MAX_PROCESSES, { BPF_F_NO_PREALLOC as usize }> =
+    HashMap::new();
 
 #[inline(always)]
 pub fn in_scope() -> bool {
@@ -109,7 +110,7 @@ pub fn process(pid: u32) -> Option<&'static mut Process> {
         .map(|process| unsafe { &mut *process })
 }
 
-/// False if the table, or the current user's share of it, is full.
+/// False if the table, or the current user's quota of it, is full.
 #[inline(always)]
 pub fn store(pid: u32, process: &Process, flags: u32) -> bool {
     crate::accounts::charge(pid) != 0 && PROCESSES.insert(pid, process, flags.into()).is_ok()

@@ -6,7 +6,7 @@ use aya_ebpf::{
     macros::btf_map,
     programs::SkLookupContext,
 };
-use guard_common::{MAX_LISTENERS, SlotAddress, Route};
+use guard_common::{MAX_LISTENERS, Route, SlotAddress};
 
 use crate::{kernel::AF_INET, listeners};
 

@@ -1,7 +1,7 @@
 //! Keeps an entry for each process in scope, through exec, fork and exit.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
-use guard_common::{UpkeepReason, Process, Source, State};
+use guard_common::{Process, Source, State, UpkeepReason};
 
 use crate::{
     accounts, ancestry, connections, egress,

@@ -65,8 +65,21 @@ fn frame_of(line: &[u8]) -> Result<Frame, Error> {
     let mut framer = Framer::new();
     framer.push(line);
     let frame = framer.finish();
-    if framer.is_mid_frame() {
+    if framer.finish().is_some() {
         return Err(Error::SeveralLines);
     }
     Ok(frame.unwrap_or(Frame::Line(Bytes::new())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_line_is_refused_whether_or_not_it_has_ended() {
+        assert!(frame_of(b"a\n").is_ok());
+        for text in ["a\nb", "a\nb\n"] {
+            assert_eq!(frame_of(text.as_bytes()).err(), Some(Error::SeveralLines));
+        }
+    }
 }

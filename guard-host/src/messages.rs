@@ -15,7 +15,7 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// The first order. With it come the metrics and control listeners, the probes' counters and
-    /// their ring, the syscall probe, the pins, the signer's socket, the wards' ring and the estate.
+    /// their ring, the syscall probe, the pins, the signer's socket, the egress events' ring and the worker's snapshot.
     Start {
         policy: PolicySource,
         last_load_failed: bool,
@@ -24,11 +24,11 @@ pub enum Order {
         digest_key: [u8; 32],
         tag_key: [u8; 16],
     },
-    /// Who else holds the sessions' descriptors. With [`Custody::Sentinel`] comes its pidfd.
-    Custody(Custody),
+    /// Who else holds the sessions' descriptors. With [`FdHolderKind::Sentinel`] comes its pidfd.
+    FdHolder(FdHolderKind),
     /// With it come both ends of the pipe through which answers are written, and the log of rate
     /// counts, before any session.
-    Stage {
+    StagingPipe {
         /// The last workers that died with nothing in theirs.
         emptied_by: Vec<u32>,
     },
@@ -98,9 +98,9 @@ pub enum Order {
         identity: Box<Identity>,
         cause: String,
     },
-    /// The servers, outermost first, that a ward of the kernel's stands for. None if it has ended.
-    Ward {
-        ward: u32,
+    /// The servers, outermost first, whose rules bind an egress group. None if it has ended.
+    EgressGroup {
+        group: u32,
         servers: Vec<Identity>,
     },
     /// Its files or its connections, as the words of `cause` say.
@@ -125,10 +125,10 @@ pub enum Order {
 
 /// What the worker does when the link closes depends on who can give its sessions to the next one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Custody {
+pub enum FdHolderKind {
     /// The worker carries its sessions on by itself.
     Nobody,
-    /// The worker saves its sessions in the estate and exits.
+    /// The worker saves its sessions in the worker's snapshot and exits.
     ServiceManager,
     /// The same, if the sentinel is still alive.
     Sentinel,

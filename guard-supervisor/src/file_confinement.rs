@@ -7,7 +7,7 @@ use guard_common::State;
 use guard_engine::{FileGrant, Mode, OnFailure, sanitised};
 use guard_host::{
     confine,
-    confine::{Plan, standing},
+    confine::{Plan, status as confine_status},
     lookup, process,
     sync::lock,
     sys::landlock,
@@ -70,10 +70,10 @@ impl FileConfinement {
         }
         let grants = self.grants_of(candidate);
         // Each ruleset uses up one of the kernel's 16 layers, so a server's helpers get no more.
-        if !grants.is_empty() && standing::confined_as(pid).as_ref() != Some(&name) {
+        if !grants.is_empty() && confine_status::confined_as(pid).as_ref() != Some(&name) {
             match restrict(candidate, grants, seized) {
                 Ok(()) => {
-                    standing::note_confined(pid, &name);
+                    confine_status::note_confined(pid, &name);
                     self.store_statuses();
                     candidate.identity.files_confined = true;
                     candidate.identity.unconfined = None;
@@ -136,7 +136,7 @@ impl FileConfinement {
             return Ok(());
         }
         let reason = identity.unconfined.get_or_insert_with(|| reason.into());
-        standing::note_unconfined(pid, reason);
+        confine_status::note_unconfined(pid, reason);
         self.store_statuses();
         let outcome = if kill { "killing it" } else { "it goes on" };
         let cause = format!("its files are not confined: {reason}; {outcome}");
@@ -156,13 +156,14 @@ impl FileConfinement {
         // So that an older snapshot never replaces a newer.
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = lock(&TURN);
-        self.store.put(0, &standing::snapshot(), Contents::new());
+        self.store
+            .put(0, &confine_status::snapshot(), Contents::new());
     }
 
     /// Takes up the last supervisor's list of confined processes.
     pub fn restore(&self) {
         if let Some(stored) = self.store.get(0) {
-            standing::restore(stored.record);
+            confine_status::restore(stored.record);
         }
     }
 }
@@ -187,6 +188,6 @@ fn restrict(
     Ok(splice::restrict(seized, &*target.pidfd, &rulesets.layers)?)
 }
 
-impl Record for standing::Snapshot {
+impl Record for confine_status::Snapshot {
     const KIND: &str = "list of confined processes";
 }

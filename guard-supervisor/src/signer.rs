@@ -73,15 +73,15 @@ impl Signer {
     /// has gone.
     pub fn connect(&self) -> io::Result<OwnedFd> {
         let (socket, their_end) = UnixStream::pair()?;
-        let standing = lock(&self.intake).as_ref().map(Intake::standing);
-        ipc::send(&socket, &standing.unwrap_or_default(), &[self.ring.as_fd()])?;
+        let status = lock(&self.intake).as_ref().map(Intake::status);
+        ipc::send(&socket, &status.unwrap_or_default(), &[self.ring.as_fd()])?;
         let intake = Arc::clone(&self.intake);
         thread::Builder::new()
             .name("guard-signer".into())
             .spawn(move || {
                 while let Ok(Some((fill, _))) = ipc::receive(&socket) {
-                    let standing = lock(&intake).as_mut().map(|intake| intake.store(fill));
-                    if standing.is_none_or(|standing| ipc::send(&socket, &standing, &[]).is_err()) {
+                    let status = lock(&intake).as_mut().map(|intake| intake.store(fill));
+                    if status.is_none_or(|status| ipc::send(&socket, &status, &[]).is_err()) {
                         return;
                     }
                 }

@@ -7,7 +7,7 @@ use std::{
 
 use guard_host::{
     messages::Order,
-    policy_file::{Audience, UserFiles, UserPolicy, Whereabouts},
+    policy_file::{UserFiles, UserPolicy, UserPolicyPath, UserPolicySink},
     sync::lock,
 };
 
@@ -36,12 +36,9 @@ pub struct UserPolicies {
 }
 
 impl UserPolicies {
-    /// Goes on with the last supervisor's layers. `audience` passes each change to [`Self::deliver`].
-    pub fn start(&self, whereabouts: Whereabouts, audience: Arc<dyn Audience>) {
-        let files = self
-            .layers
-            .files
-            .get_or_init(|| UserFiles::new(whereabouts, audience));
+    /// Goes on with the last supervisor's layers. `sink` passes each change to [`Self::deliver`].
+    pub fn start(&self, path: UserPolicyPath, sink: Arc<dyn UserPolicySink>) {
+        let files = self.layers.files.get_or_init(|| UserFiles::new(path, sink));
         for stored in self.store.all::<UserPolicy>() {
             let uid = stored.id as u32;
             files.resume(uid, stored.record.clone());

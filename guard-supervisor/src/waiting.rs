@@ -13,7 +13,7 @@ pub fn await_exit(pidfd: &OwnedFd, timeout: Duration) -> bool {
     first_readable([pidfd.as_fd()], Some(timeout)).is_some()
 }
 
-/// The index of the first source that can be read or has closed. `None` once patience runs out.
+/// The index of the first source that can be read or has closed. `None` after the timeout.
 pub fn first_readable<'a>(
     sources: impl IntoIterator<Item = BorrowedFd<'a>>,
     timeout: Option<Duration>,

@@ -64,7 +64,7 @@ pub fn serve(
 fn update_gauges(shared: &SharedState) {
     let metrics = &shared.metrics;
     if let Some(queue) = &shared.receipts {
-        metrics.import_receipts(queue.standing());
+        metrics.import_receipts(queue.status());
     }
     metrics
         .policy

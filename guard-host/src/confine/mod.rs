@@ -5,7 +5,7 @@
 
 mod breadth;
 mod needs;
-pub mod standing;
+pub mod status;
 mod system;
 
 use std::{

@@ -15,7 +15,7 @@ use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    confine::standing,
+    confine::status as confine_status,
     lookup, process,
     program::{
         Package, WorkingFolder, invocation,
@@ -87,8 +87,8 @@ impl Identity {
             is_launcher: invocation.is_launcher,
             runs_container: invocation.runs_container,
             is_setuid: status.ruid != status.euid || status.rgid != status.egid,
-            files_confined: standing::confined_as(pid).is_some(),
-            unconfined: standing::why_unconfined(pid),
+            files_confined: confine_status::confined_as(pid).is_some(),
+            unconfined: confine_status::why_unconfined(pid),
             program_words: invocation.program_words.clone(),
             launchers: launchers.iter().map(|words| words.join(" ")).collect(),
             words,
@@ -195,8 +195,8 @@ impl Identity {
         let identity = Self {
             package: invocation.package,
             client,
-            files_confined: standing::confined_as(pid).is_some(),
-            unconfined: standing::why_unconfined(pid),
+            files_confined: confine_status::confined_as(pid).is_some(),
+            unconfined: confine_status::why_unconfined(pid),
             program_words: invocation.program_words,
             words,
             ..bare

@@ -42,7 +42,7 @@ impl SubordinateIds {
     }
 }
 
-/// The user whose share pays for what `uid` takes, so that more uids bring no more shares.
+/// The user whose share pays for what `uid` takes, so that more uids bring no more quotas.
 pub fn quota_uid(uid: u32) -> u32 {
     let controllers = SubordinateIds::read().map(|it| it.controllers(uid));
     controllers

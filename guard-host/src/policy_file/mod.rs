@@ -23,8 +23,8 @@ pub use reader::is_absent;
 use remote::Bases;
 pub use remote::FetchFailure;
 use serde::{Deserialize, Serialize};
-pub use user_child::{TRIAL_STACK_BYTES, Whereabouts};
-pub use users::{Audience, UserFiles, UserPolicy};
+pub use user_child::{TRIAL_STACK_BYTES, UserPolicyPath};
+pub use users::{UserFiles, UserPolicy, UserPolicySink};
 use watch::Watch;
 
 use crate::state::StateDir;

@@ -31,7 +31,7 @@ pub const TRIAL_STACK_BYTES: usize = 8 << 20;
 
 /// Where a user's own policy file is.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Whereabouts {
+pub enum UserPolicyPath {
     /// The caller's own file.
     Own(PathBuf),
     /// For root: a path with `{home}`, `{user}` and `{uid}` in it.
@@ -41,7 +41,7 @@ pub enum Whereabouts {
 #[derive(Serialize, Deserialize)]
 struct Task {
     uid: u32,
-    whereabouts: Whereabouts,
+    location: UserPolicyPath,
     watches: bool,
 }
 
@@ -75,12 +75,12 @@ impl Message for Trial {
 /// `proven` is a layer that is known to. `watch`, if given, is replaced by one on the user's files.
 pub fn read(
     uid: u32,
-    whereabouts: &Whereabouts,
+    location: &UserPolicyPath,
     host: &Arc<PolicySource>,
     proven: Option<&Layer>,
     mut watch: Option<&mut Watch>,
 ) -> anyhow::Result<Option<Layer>> {
-    if let Whereabouts::Own(path) = whereabouts {
+    if let UserPolicyPath::Own(path) = location {
         // Most users have no file, and their `wrap` should not wait for a child.
         if let Some(watch) = &mut watch {
             **watch = Watch::new();
@@ -92,7 +92,7 @@ pub fn read(
     }
     let task = Task {
         uid,
-        whereabouts: whereabouts.clone(),
+        location: location.clone(),
         watches: watch.is_some(),
     };
     let answer = child::Helper::new("__user-policy", DEADLINE).run(|socket| {
@@ -118,9 +118,9 @@ pub fn read(
 pub fn serve() -> anyhow::Result<()> {
     let socket = child::parent()?;
     let (task, _): (Task, _) = child::receive(&socket)?;
-    let path = match task.whereabouts {
-        Whereabouts::Own(path) => Some(path),
-        Whereabouts::Pattern(pattern) => become_user(Uid::from_raw(task.uid), &pattern)?,
+    let path = match task.location {
+        UserPolicyPath::Own(path) => Some(path),
+        UserPolicyPath::Pattern(pattern) => become_user(Uid::from_raw(task.uid), &pattern)?,
     };
     // It is about to hold the host's policy, which its user may not be allowed to read.
     nix::sys::prctl::set_dumpable(false)?;

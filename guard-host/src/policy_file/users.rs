@@ -15,7 +15,7 @@ use super::{
     PolicySource,
     freshness::{FreshnessCheck, PathContext},
     user_child,
-    user_child::Whereabouts,
+    user_child::UserPolicyPath,
     watch::Watch,
 };
 use crate::{sync::lock, wakeup::Wakeup};
@@ -37,7 +37,7 @@ pub struct UserPolicy {
 }
 
 /// The process for whose sessions users' layers are read.
-pub trait Audience: Send + Sync {
+pub trait UserPolicySink: Send + Sync {
     fn host_source(&self) -> Arc<PolicySource>;
     /// Whether the host's policy has users' files ignored.
     fn is_locked(&self) -> bool;
@@ -47,8 +47,8 @@ pub trait Audience: Send + Sync {
 
 /// Reads and watches the policy file of each user who has a session.
 pub struct UserFiles {
-    whereabouts: Whereabouts,
-    audience: Arc<dyn Audience>,
+    location: UserPolicyPath,
+    sink: Arc<dyn UserPolicySink>,
     /// Each has a lock of its own, so that a home that hangs holds up its owner alone.
     users: Mutex<HashMap<u32, Arc<Mutex<UserFile>>>>,
     /// One for each follower.
@@ -69,10 +69,10 @@ struct UserFile {
 }
 
 impl UserFiles {
-    pub fn new(whereabouts: Whereabouts, audience: Arc<dyn Audience>) -> Arc<Self> {
+    pub fn new(location: UserPolicyPath, sink: Arc<dyn UserPolicySink>) -> Arc<Self> {
         Arc::new(Self {
-            whereabouts,
-            audience,
+            location,
+            sink,
             users: Mutex::default(),
             wakeups: Mutex::default(),
         })
@@ -86,8 +86,8 @@ impl UserFiles {
     /// Returns once the audience has the user's layer as it is now. It is read again unless the
     /// watch shows it unchanged, which on a network file system it cannot.
     pub fn refresh(self: &Arc<Self>, uid: u32) {
-        let (asked, host) = (Some(Instant::now()), self.audience.host_source());
-        if self.audience.is_locked() {
+        let (asked, host) = (Some(Instant::now()), self.sink.host_source());
+        if self.sink.is_locked() {
             return;
         }
         let shared = Arc::clone(lock(&self.users).entry(uid).or_default());
@@ -140,7 +140,7 @@ impl UserFiles {
             wakeup.reset();
             let mut file = lock(file);
             let is_arriving = file.last_asked.is_some_and(|at| at.elapsed() < ARRIVAL);
-            if !is_arriving && !self.audience.has_sessions(uid) {
+            if !is_arriving && !self.sink.has_sessions(uid) {
                 (file.freshness, file.next_watch) = (None, None);
                 lock(&self.wakeups).remove(&uid);
                 return;
@@ -160,10 +160,10 @@ impl UserFiles {
 
     fn read(&self, uid: u32, file: &mut UserFile, mut watch: Option<&mut Watch>) {
         file.last_read = Some(Instant::now());
-        let (host, path_context) = (self.audience.host_source(), PathContext::of(uid));
+        let (host, path_context) = (self.sink.host_source(), PathContext::of(uid));
         let is_same_host = (file.proven_over.as_ref()).is_some_and(|it| Arc::ptr_eq(it, &host));
         let proven = file.policy.layer.as_ref().filter(|_| is_same_host);
-        let found = user_child::read(uid, &self.whereabouts, &host, proven, watch.as_deref_mut());
+        let found = user_child::read(uid, &self.location, &host, proven, watch.as_deref_mut());
         let freshness =
             (watch.filter(|_| found.is_ok())).and_then(|it| it.freshness(path_context?));
         file.freshness = freshness.map(|it| (Arc::clone(&host), it));
@@ -178,7 +178,7 @@ impl UserFiles {
             },
         };
         if policy != file.policy {
-            self.audience.deliver(uid, &policy);
+            self.sink.deliver(uid, &policy);
             file.policy = policy;
         }
     }

@@ -10,11 +10,11 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 /// The agent's own processes, probes and maps.
 const BASE_BYTES: usize = 48 * MIB;
-/// With this much beyond the base, every share has its full size.
+/// With this much beyond the base, every quota has its full size.
 const FULL_BYTES: usize = 2000 * MIB;
 const MIN_BYTES: usize = 12 * MIB;
 
-/// The sizes of the shares under one cap.
+/// The sizes of the quotas under one cap.
 #[derive(Clone, Copy)]
 pub struct Budget {
     /// What there is beyond the base, up to [`FULL_BYTES`].
@@ -76,7 +76,7 @@ impl Budget {
     }
 
     /// In bytes, for each direction.
-    pub fn berths(self) -> Quota {
+    pub fn large_frames(self) -> Quota {
         let frame = self.largest_frame();
         let all = (self.spare / 7).clamp(frame, 4 * frame);
         Quota {

@@ -72,7 +72,7 @@ impl Quota {
     /// Steered network namespaces, beside the agent's own.
     pub const NETNS_SLOTS: Self = Self::new(2, usize::MAX, guard_common::NETNS_SLOTS as usize - 1);
     /// Servers whose connections are confined.
-    pub const EGRESS_GROUPS: Self = Self::new(16, usize::MAX, guard_common::MAX_WARDS);
+    pub const EGRESS_GROUPS: Self = Self::new(16, usize::MAX, guard_common::MAX_EGRESS_GROUPS);
     pub const CONTROL: Self = Self::new(2, 32, 256);
 
     const fn new(modest: usize, each: usize, all: usize) -> Self {

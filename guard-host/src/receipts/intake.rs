@@ -11,8 +11,8 @@ use guard_engine::receipt::Draft;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{
-    Batch, Fill, MAX_BATCH, Standing, Writer, bookmark::Bookmark, reserve, reserve::Reserve, ring,
-    ring::Consumer,
+    Batch, Fill, MAX_BATCH, Writer, WriterStatus, bookmark::Bookmark, reserve, reserve::Reserve,
+    ring, ring::Consumer,
 };
 use crate::clock::unix_ms;
 
@@ -53,9 +53,9 @@ impl Intake {
         Ok(intake)
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn status(&self) -> WriterStatus {
         let [lost_before, lost] = self.lost;
-        Standing {
+        WriterStatus {
             position: self.bookmark.progress.position,
             failing: self.is_failing,
             checkpoint: self.writer.checkpoint(),
@@ -69,19 +69,19 @@ impl Intake {
     }
 
     /// Stores one batch of what the ring holds before `fill`.
-    pub fn store(&mut self, fill: Fill) -> Standing {
+    pub fn store(&mut self, fill: Fill) -> WriterStatus {
         if !self.ring.accepts(fill, self.bookmark.progress.position) {
             if !std::mem::replace(&mut self.is_failing, true) {
                 self.record(ring::damage());
             }
-            return self.standing();
+            return self.status();
         }
         let mut stored = self.write_next(fill);
         if stored.is_ok() && self.writer.checkpoint_due_in() == Some(Duration::ZERO) {
             stored = self.writer.write_checkpoint();
         }
         self.note_outcome(&stored);
-        self.standing()
+        self.status()
     }
 
     /// For what the signer itself has to say.

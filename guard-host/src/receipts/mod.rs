@@ -61,7 +61,7 @@ impl Batch {
 
 /// The signer's answer to a [`Fill`].
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Standing {
+pub struct WriterStatus {
     /// Every draft before this position in the ring is stored.
     pub position: u64,
     pub failing: bool,
@@ -76,7 +76,7 @@ impl Message for Fill {
     const MAX_BYTES: usize = 32;
 }
 
-impl Message for Standing {
+impl Message for WriterStatus {
     const MAX_BYTES: usize = 256;
 }
 

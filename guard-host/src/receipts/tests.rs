@@ -160,12 +160,12 @@ fn a_damaged_worker_s_numbers_end_with_it() {
     file.write_all_at(&[0xff; 16], 0).unwrap();
     let mut signer = rig.signer();
     let (end, lost) = (u64::MAX, u64::MAX);
-    let standing = signer.store(ring::Fill { end, lost });
-    assert!(standing.failing);
+    let status = signer.store(ring::Fill { end, lost });
+    assert!(status.failing);
 
-    rig.ring = Producer::open(&rig.files[0], standing.position).unwrap();
+    rig.ring = Producer::open(&rig.files[0], status.position).unwrap();
     rig.push(0..1);
-    rig.ring = Producer::open(&rig.files[0], standing.position).unwrap();
+    rig.ring = Producer::open(&rig.files[0], status.position).unwrap();
     assert!(!signer.store(rig.ring.fill()).failing);
     signer.close(Vec::new(), false).unwrap();
     let details = rig.details();

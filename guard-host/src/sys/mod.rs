@@ -10,10 +10,10 @@ pub mod cgroup;
 mod inherited;
 pub mod landlock;
 pub mod ptrace;
+pub mod recorded_send;
 mod shared_memory;
 pub mod socket_filter;
 mod ticker;
-pub mod witness;
 
 use std::{
     io,

@@ -6,7 +6,7 @@ use super::Egress;
 use crate::target::Target;
 
 impl Egress {
-    /// Moves `root`, and those of its descendants that are in the ward `from` or none, into `to`.
+    /// Moves `root`, and those of its descendants that are in the group `from` or none, into `to`.
     ///
     /// Each is added before its children are listed, so a new child is either listed or inherits.
     pub(super) fn add_with_descendants(

@@ -24,7 +24,7 @@ impl Egress {
             return Answer::Failed;
         };
         let mut answer = Answer::Done;
-        // The real server may be behind a launcher, with a copy of the launcher's claim.
+        // The real server may be behind a launcher, with a copy of the launcher's entry.
         for id in Vec::from_iter(groups.all.keys().copied()) {
             let Some(group) = groups.all.get_mut(&id) else {
                 continue;

@@ -1,4 +1,4 @@
-//! The kernel's lists of rules. Wards share them, and none is changed, so a reload is one write.
+//! The kernel's lists of rules. Groups share them, and none is changed, so a reload is one write.
 
 use std::{collections::HashSet, io, net::IpAddr};
 
@@ -45,7 +45,7 @@ impl Lists {
         Ok(self.last_id)
     }
 
-    /// A list outlasts its last ward by one call, since a program may be in the middle of it.
+    /// A list outlasts its last group by one call, since a program may be in the middle of it.
     /// True if one is waiting for that call.
     pub fn retire_all_but(&mut self, maps: &EgressMaps, in_use: &HashSet<u32>) -> bool {
         self.all.retain_mut(|list| {

@@ -1,4 +1,4 @@
-//! Tells the kernel where each server may connect. A ward is a server with its descendants.
+//! Tells the kernel where each server may connect. An egress group is a server with its descendants.
 
 mod descendants;
 mod fetchers;
@@ -39,7 +39,7 @@ use crate::{
     worker_link::WorkerLink,
 };
 
-/// A server that is nested deeper stays in the ward above it.
+/// A server that is nested deeper stays in the group above it.
 const MAX_NESTING: usize = 8;
 
 /// One server whose egress rules bind a group.
@@ -58,7 +58,7 @@ struct EgressGroup {
     root: Target,
     /// The servers that it descends from, then its own. It is under the rules of them all.
     servers: Vec<GroupServer>,
-    /// Whose share of the kernel's tables it takes.
+    /// Whose quota of the kernel's tables it takes.
     quota_uid: u32,
     name_servers: Vec<IpAddr>,
     list: u32,
@@ -153,7 +153,7 @@ impl Egress {
         })
     }
 
-    /// The name servers and the payer of the ward that this process is the root of, if any.
+    /// The name servers and the quota's user of the group that this process is the root of, if any.
     fn settings_of(&self, root: &Target) -> Option<(Vec<IpAddr>, u32)> {
         let id = self.probes.egress.members.get(root.pid.as_raw() as u32)?;
         let groups = lock(&self.groups);
@@ -262,13 +262,8 @@ impl Egress {
 
     fn announce_group(&self, group: u32, EgressGroup { servers, .. }: &EgressGroup) {
         let servers = servers.iter().map(|it| it.identity.clone()).collect();
-        self.worker.tell(
-            &Order::Ward {
-                ward: group,
-                servers,
-            },
-            &[],
-        );
+        self.worker
+            .tell(&Order::EgressGroup { group, servers }, &[]);
     }
 
     fn reinstall(&self, groups: &mut EgressGroups, id: u32) {
@@ -278,7 +273,7 @@ impl Egress {
     }
 
     fn install(&self, groups: &mut EgressGroups, id: u32) -> io::Result<()> {
-        // Another list, or another ward, may be left unused.
+        // Another list, or another group, may be left unused.
         self.upkeep_wakeup.wake();
         let (Some(policy), Some(group)) = (&groups.policy, groups.all.get_mut(&id)) else {
             return Ok(());
@@ -309,7 +304,7 @@ impl Egress {
         let maps = &self.probes.egress;
         let list = confinement.map(|it| groups.lists.id_of(maps, &it, &group.name_servers));
         group.list = list.transpose()?.unwrap_or(0);
-        let entry = guard_common::Ward {
+        let entry = guard_common::EgressGroup {
             list: group.list,
             enforcing: enforcing.into(),
             ..Zeroable::zeroed()
@@ -383,13 +378,8 @@ impl Egress {
                 maps.groups.remove(id);
                 self.store.remove::<stored::StoredGroup>(id.into());
                 let (group, servers) = (id, Vec::new());
-                self.worker.tell(
-                    &Order::Ward {
-                        ward: group,
-                        servers,
-                    },
-                    &[],
-                );
+                self.worker
+                    .tell(&Order::EgressGroup { group, servers }, &[]);
             }
             !has_ended
         });

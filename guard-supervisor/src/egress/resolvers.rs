@@ -61,7 +61,7 @@ impl Resolvers {
 
     /// Those of the process's own file, if that could be read in time. No lock may be held.
     ///
-    /// `upkeep` is rung if the file has to be read again.
+    /// `upkeep` is woken if the file has to be read again.
     pub fn name_servers(&self, pid: Pid, upkeep: &Wakeup) -> Option<Vec<IpAddr>> {
         let found = match View::of(pid)? {
             view if Some(&view) == View::of(Pid::this()).as_ref() => {

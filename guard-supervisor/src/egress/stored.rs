@@ -73,7 +73,7 @@ impl Egress {
         let groups = &mut *lock(&self.groups);
         let hooks = self.store.get::<StoredHooks>(0);
         let members = &self.probes.egress.members;
-        // Only the old map knows an orphan's ward. Both maps follow forks and exits meanwhile.
+        // Only the old map knows an orphan's group. Both maps follow forks and exits meanwhile.
         if let Some(old) = hooks.as_ref().and_then(|it| it.contents.get("members")) {
             let old = Table::<u32, u32>::open(old)?;
             for (pid, id) in (0..2).flat_map(|_| old.entries()) {

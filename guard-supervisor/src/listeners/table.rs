@@ -46,7 +46,7 @@ pub(super) struct Listener {
 pub(super) struct Server {
     pub(super) target: Target,
     pub(super) identity: Identity,
-    /// Whose share of the kernel's tables it takes.
+    /// Whose quota of the kernel's tables it takes.
     pub(super) quota_uid: u32,
     pub(super) network: Option<Arc<Network>>,
     pub(super) listeners: Vec<Listener>,

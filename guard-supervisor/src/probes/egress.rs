@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::Context;
 use aya::{Ebpf, programs::CgroupSockAddr};
 use aya_obj::generated::bpf_attach_type;
-use guard_common::{EgressRule, Ward};
+use guard_common::{EgressGroup, EgressRule};
 use guard_host::{sync::lock, sys::bpf};
 
 use super::{Probes, Table, descriptor, program};
@@ -20,19 +20,19 @@ const HOOKS: [(&str, bpf_attach_type); 4] = [
 /// The maps of the egress programs. `guard-ebpf` says what each holds.
 pub struct EgressMaps {
     pub members: Table<u32, u32>,
-    pub groups: Table<u32, Ward>,
+    pub groups: Table<u32, EgressGroup>,
     pub rules: Table<[u32; 2], EgressRule>,
     /// The worker reads it.
-    pub deeds: OwnedFd,
+    pub events: OwnedFd,
 }
 
 impl EgressMaps {
     pub(super) fn take(ebpf: &mut Ebpf) -> anyhow::Result<Self> {
         Ok(Self {
             members: Table::take(ebpf, "MEMBERS")?,
-            groups: Table::take(ebpf, "WARDS")?,
+            groups: Table::take(ebpf, "EGRESS_GROUPS")?,
             rules: Table::take(ebpf, "EGRESS_RULES")?,
-            deeds: descriptor(ebpf, "DEEDS")?,
+            events: descriptor(ebpf, "EGRESS_EVENTS")?,
         })
     }
 }

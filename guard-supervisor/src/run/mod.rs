@@ -17,7 +17,7 @@ use foreground::ExitReason;
 use guard_engine::ProcessPolicy;
 use guard_host::{
     descriptor::raise_file_limit,
-    policy_file::{Loader, PolicySource, Whereabouts},
+    policy_file::{Loader, PolicySource, UserPolicyPath},
     receipts::Writer,
     state::StateDir,
 };
@@ -89,8 +89,8 @@ fn supervise(options: &Options, mut store_source: StoreSource) -> anyhow::Result
     } = Supervisor::assemble(resources, options);
     sentinel_keeper.arm_sentinel(store_source.last)?;
     inherited.control.write_pid();
-    let whereabouts = Whereabouts::Pattern(options.user_policy.clone());
-    user_policies.start(whereabouts, Arc::new(reloads));
+    let path = UserPolicyPath::Pattern(options.user_policy.clone());
+    user_policies.start(path, Arc::new(reloads));
     let keeper = start.start().inspect_err(|_| start.fail_to_start())?;
     let exit_reason = if store
         .get::<InheritedRecord>(0)

@@ -9,7 +9,7 @@ use anyhow::Context;
 use guard_engine::{Mode, ProcessPolicy};
 use guard_host::{
     messages::Order,
-    policy_file::{Audience, Loaded, Loader, PolicySource, Reloader, Update, UserPolicy},
+    policy_file::{Loaded, Loader, PolicySource, Reloader, Update, UserPolicy, UserPolicySink},
     sync::lock,
     wakeup::Wakeup,
 };
@@ -145,7 +145,7 @@ impl Reloads {
     }
 }
 
-impl Audience for &'static Reloads {
+impl UserPolicySink for &'static Reloads {
     fn host_source(&self) -> Arc<PolicySource> {
         Arc::clone(&self.policy.lock().source)
     }

@@ -5,7 +5,7 @@ use std::{thread::JoinHandle, time::Duration};
 use guard_common::Process;
 use guard_engine::receipt::{Event, Subject};
 use guard_host::{
-    messages::{Custody, Order},
+    messages::{FdHolderKind, Order},
     receipts,
     sync::lock,
 };
@@ -154,7 +154,8 @@ impl Shutdown {
         }
         self.end_taps();
         self.phase.set_finished(true);
-        self.worker.tell(&Order::Custody(Custody::Nobody), &[]);
+        self.worker
+            .tell(&Order::FdHolder(FdHolderKind::Nobody), &[]);
         self.sentinel.want_no_successor();
         self.store.close();
         self.worker.disconnect();

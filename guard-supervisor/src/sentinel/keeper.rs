@@ -98,7 +98,7 @@ impl SentinelKeeper {
             log::warn!("the sentinel had gone; a new sentinel has taken its place");
         }
         if !self.phase.is_finished() {
-            self.sentinel.tell_custody(self.worker);
+            self.sentinel.tell_fd_holder(self.worker);
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ use std::{
 
 pub use channel::{Channel, Notice, SentinelRole};
 use guard_host::{
-    messages::{Custody, Order},
+    messages::{FdHolderKind, Order},
     sync::lock,
     sys,
 };
@@ -140,14 +140,14 @@ impl Sentinel {
     }
 
     /// Tells the worker who else holds its sessions' descriptors.
-    pub fn tell_custody(&self, worker: &WorkerLink) {
+    pub fn tell_fd_holder(&self, worker: &WorkerLink) {
         // Not locked while the worker is told, since the watchdog needs the lock too.
         let pidfd = (lock(&self.handle).as_ref()).map(|handle| Arc::clone(&handle.pidfd));
         match pidfd {
             _ if self.role == SentinelRole::Watch => {
-                worker.tell(&Order::Custody(Custody::ServiceManager), &[])
+                worker.tell(&Order::FdHolder(FdHolderKind::ServiceManager), &[])
             }
-            Some(pidfd) => worker.tell(&Order::Custody(Custody::Sentinel), &[pidfd.as_fd()]),
+            Some(pidfd) => worker.tell(&Order::FdHolder(FdHolderKind::Sentinel), &[pidfd.as_fd()]),
             None => false,
         };
     }

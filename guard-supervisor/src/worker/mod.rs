@@ -101,7 +101,7 @@ impl WorkerKeeper {
             self.probes.syscall_probe.as_fd(),
             self.pins.as_fd(),
             signer.as_fd(),
-            self.probes.egress.deeds.as_fd(),
+            self.probes.egress.events.as_fd(),
             self.inherited.worker_snapshot.as_fd(),
         ];
         self.worker.connect(
@@ -117,7 +117,7 @@ impl WorkerKeeper {
             },
             &shared,
         )?;
-        self.sentinel.tell_custody(self.worker);
+        self.sentinel.tell_fd_holder(self.worker);
         staging::give_staging_pipe(self.store, self.worker, process.id())?;
         if let Some((ring, _)) = &*ring {
             self.worker.tell(&Order::TapRing, &[ring.fd().as_fd()]);
@@ -179,7 +179,7 @@ impl WorkerKeeper {
     pub fn start_keeper(&'static self) -> anyhow::Result<JoinHandle<()>> {
         let worker = self.start_worker(0)?;
         let keeper = thread::Builder::new().spawn(move || self.keep_worker(worker))?;
-        // On a busy host it may need several times the usual patience.
+        // On a busy host it may need several times the usual timeout.
         (0..6)
             .find_map(|attempt| {
                 thread::sleep(RESTART_INTERVAL * attempt);

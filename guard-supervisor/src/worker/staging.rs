@@ -54,7 +54,7 @@ pub fn give_staging_pipe(store: &Store, link: &WorkerLink, worker: u32) -> io::R
         || guard_host::memory_files::create_rate_log().map(Arc::new),
         Ok,
     )?;
-    let order = Order::Stage {
+    let order = Order::StagingPipe {
         emptied_by: emptied_by.clone().into(),
     };
     let record = StoredStagingPipe { worker, emptied_by };

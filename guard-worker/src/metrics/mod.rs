@@ -18,7 +18,7 @@ use std::{
 use catalogue::Catalogue;
 use first_scrape::ZeroFirstScrape;
 use guard_engine::Mode;
-use guard_host::{clock::unix_ms, messages::Coverage, receipts::Standing};
+use guard_host::{clock::unix_ms, messages::Coverage, receipts::WriterStatus};
 use prometheus::{
     Histogram, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, TextEncoder, exponential_buckets,
 };
@@ -155,14 +155,14 @@ impl Metrics {
             .set((mode == Mode::Observe).into());
     }
 
-    pub(crate) fn import_receipts(&self, standing: Standing) {
-        raise(&self.receipts, standing.written);
-        raise(&self.receipts_lost, standing.lost);
+    pub(crate) fn import_receipts(&self, status: WriterStatus) {
+        raise(&self.receipts, status.written);
+        raise(&self.receipts_lost, status.lost);
         self.receipts_failing
             .with_label_values::<&str>(&[])
-            .set(standing.failing.into());
+            .set(status.failing.into());
         self.checkpoint.reset();
-        if let Some(head) = standing.checkpoint {
+        if let Some(head) = status.checkpoint {
             self.checkpoint
                 .with_label_values(&[format!("sha256:{}", head.hash)])
                 .set(head.count as i64);

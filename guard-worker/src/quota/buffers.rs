@@ -232,7 +232,7 @@ impl BufferBudget {
         let is_half_written = self.written_from.is_some();
         let is_kept_waiting =
             (self.permit.as_ref()).is_some_and(|permit| permit.waker.borrow().is_some());
-        let quota = user.host.budget.berths();
+        let quota = user.host.budget.large_frames();
         let waiting = user.host.large_frames.waiting.borrow();
         let others = waiting.iter().filter_map(Weak::upgrade);
         others.filter(|other| other.from == self.from).any(|other| {
@@ -281,7 +281,7 @@ impl LargeFramePermit {
         let own = self.bytes.get();
         let frame = host.budget.largest_frame();
         let [mine, total] = self.sums().map(|sum| sum.get() - own);
-        let mut bytes = host.budget.berths().room(mine, total).min(frame);
+        let mut bytes = host.budget.large_frames().room(mine, total).min(frame);
         // HTTP and the tap must not be able to keep all relayed messages waiting.
         if host.large_frames.bytes() > own {
             bytes = bytes.min(own + host.large_room());

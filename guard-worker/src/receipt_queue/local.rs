@@ -23,11 +23,11 @@ impl LocalWriter {
         let [ring, bookmark] = Intake::create_files()?;
         let intake = Intake::open(writer, &ring, &bookmark)?;
         let digest_key = intake.writer.digest_key();
-        let standing = intake.standing();
+        let status = intake.status();
         let intake = Arc::new(Mutex::new(intake));
         let for_pump = Arc::clone(&intake);
         let store = move |fill| Some(lock(&for_pump).store(fill));
-        let (queue, pump) = ReceiptQueue::start(digest_key, (ring, standing), store)?;
+        let (queue, pump) = ReceiptQueue::start(digest_key, (ring, status), store)?;
         Ok((Self { intake, pump }, queue))
     }
 

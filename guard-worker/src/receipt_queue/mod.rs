@@ -17,7 +17,7 @@ use std::{
 
 use guard_engine::receipt::Draft;
 use guard_host::{
-    receipts::{Fill, Producer, Standing},
+    receipts::{Fill, Producer, WriterStatus},
     sync::lock,
 };
 pub use local::LocalWriter;
@@ -49,7 +49,7 @@ struct State {
     ring: Producer,
     /// Each with the position at which its draft starts.
     tickets: VecDeque<(u64, Ticket)>,
-    standing: Standing,
+    status: WriterStatus,
     is_pump_asleep: bool,
     is_closed: bool,
 }
@@ -74,13 +74,13 @@ impl ReceiptQueue {
     /// ends once every clone of the queue has been dropped, and all is stored or cannot be.
     pub fn start(
         digest_key: [u8; 32],
-        (ring, standing): (impl AsFd, Standing),
-        store: impl FnMut(Fill) -> Option<Standing> + Send + 'static,
+        (ring, status): (impl AsFd, WriterStatus),
+        store: impl FnMut(Fill) -> Option<WriterStatus> + Send + 'static,
     ) -> io::Result<(Self, JoinHandle<()>)> {
         let state = State {
-            ring: Producer::open(ring, standing.position)?,
+            ring: Producer::open(ring, status.position)?,
             tickets: VecDeque::new(),
-            standing,
+            status,
             is_pump_asleep: false,
             is_closed: false,
         };
@@ -94,8 +94,8 @@ impl ReceiptQueue {
         Ok((Self { sender, digest_key }, pump))
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        lock(&self.sender.0.state).standing
+    pub(crate) fn status(&self) -> WriterStatus {
+        lock(&self.sender.0.state).status
     }
 
     /// For what happens outside a session's flow. If the queue is full, the whole thread waits.
@@ -157,7 +157,7 @@ impl Channel {
             return Err(ticket);
         } else if state.ring.append(draft) {
             state.tickets.push_back((start, ticket));
-        } else if !state.standing.failing {
+        } else if !state.status.failing {
             return Err(ticket);
         } else if !ticket.lapses_on_failure() {
             state.ring.count_lost();
@@ -169,14 +169,14 @@ impl Channel {
         Ok(())
     }
 
-    fn pump(&self, mut store: impl FnMut(Fill) -> Option<Standing>) {
+    fn pump(&self, mut store: impl FnMut(Fill) -> Option<WriterStatus>) {
         // The last worker may have left drafts.
         let mut fill = lock(&self.state).ring.fill();
         loop {
             let answer = store(fill);
             let mut state = lock(&self.state);
             state.take_answer(answer, fill);
-            let is_behind = !state.standing.failing && state.standing.position < fill.end;
+            let is_behind = !state.status.failing && state.status.position < fill.end;
             if !is_behind {
                 state = self.await_work(state, fill);
                 if state.is_closed && state.ring.fill() == fill {
@@ -195,7 +195,7 @@ impl Channel {
     }
 
     fn await_work<'a>(&self, state: MutexGuard<'a, State>, seen: Fill) -> MutexGuard<'a, State> {
-        let time_limit = state.standing.due_in.unwrap_or(Duration::MAX);
+        let time_limit = state.status.due_in.unwrap_or(Duration::MAX);
         let is_idle = |state: &mut State| {
             state.is_pump_asleep = !state.is_closed && state.ring.fill() == seen;
             state.is_pump_asleep
@@ -209,15 +209,15 @@ impl Channel {
 
 impl State {
     /// With no answer the signer has gone, and the drafts stay for the next one.
-    fn take_answer(&mut self, answer: Option<Standing>, asked: Fill) {
-        self.standing = answer.unwrap_or(Standing {
+    fn take_answer(&mut self, answer: Option<WriterStatus>, asked: Fill) {
+        self.status = answer.unwrap_or(WriterStatus {
             failing: true,
             due_in: None,
-            ..self.standing
+            ..self.status
         });
-        let Standing {
+        let WriterStatus {
             position, failing, ..
-        } = self.standing;
+        } = self.status;
         self.ring.release(position);
         let tried = if failing { asked.end } else { position };
         while let Some((start, ticket)) = self.tickets.pop_front_if(|(start, _)| *start < tried) {

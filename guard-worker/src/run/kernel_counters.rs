@@ -48,7 +48,7 @@ pub fn importer(
             ),
             (
                 &metrics.egress.lost,
-                total(Counter::LOST_DEEDS)?,
+                total(Counter::LOST_EGRESS_EVENTS)?,
                 "connections and programs that the probes could not report",
             ),
             (

@@ -24,7 +24,7 @@ use anyhow::{Context, bail};
 use guard_host::{
     account::drop_privileges,
     ipc,
-    messages::{Custody, Order, Report},
+    messages::{FdHolderKind, Order, Report},
     policy_file::Loaded,
 };
 use restart::FdBackup;
@@ -78,7 +78,7 @@ pub fn main() -> anyhow::Result<()> {
         syscall_probe,
         pins,
         signer,
-        deeds,
+        egress_events,
         snapshot_file,
     ] = expect(descriptors)?;
     let snapshot_file = File::from(snapshot_file);
@@ -91,7 +91,7 @@ pub fn main() -> anyhow::Result<()> {
     let refresh = kernel_counters::importer(counters, syscall_probe, Rc::clone(&shared))?;
     let orders = read_orders(socket.try_clone()?);
     let served = crate::runtime::block_on(async move {
-        spawn_local(EgressEvents::follow(Rc::clone(&shared), deeds)?);
+        spawn_local(EgressEvents::follow(Rc::clone(&shared), egress_events)?);
         let services = vec![
             spawn_local(metrics_server::serve(
                 metrics.into(),
@@ -165,7 +165,7 @@ impl Worker {
             outgoing,
             services,
             supervised: true,
-            fd_backup: FdBackup(Custody::Nobody, None),
+            fd_backup: FdBackup(FdHolderKind::Nobody, None),
             staging_pipe: None,
             saved_relays: HashMap::new(),
         }

@@ -24,10 +24,10 @@ impl Worker {
         let metrics = &self.shared.metrics;
         match order {
             Order::Start { .. } => bail!("the worker was started twice"),
-            Order::Custody(custody) => {
-                self.fd_backup = FdBackup(custody, descriptors.into_iter().next())
+            Order::FdHolder(kind) => {
+                self.fd_backup = FdBackup(kind, descriptors.into_iter().next())
             }
-            Order::Stage { emptied_by } => {
+            Order::StagingPipe { emptied_by } => {
                 let [reader, writer, rate_log] = expect(descriptors)?;
                 self.staging_pipe = Some(Rc::new(StagingPipe::new([reader, writer], emptied_by)));
                 (self.shared.log_rates_in(rate_log))
@@ -112,8 +112,8 @@ impl Worker {
                 records::failed_splice(&self.shared, &identity, &cause)
             }
             Order::Limited { uid, limit } => self.shared.quotas.of(uid).note(limit),
-            Order::Ward { ward, servers } => {
-                self.shared.egress.set_group(&self.shared, ward, servers)
+            Order::EgressGroup { group, servers } => {
+                self.shared.egress.set_group(&self.shared, group, servers)
             }
             Order::Unconfined { identity, cause } => {
                 records::unconfined(&self.shared, &identity, &cause)

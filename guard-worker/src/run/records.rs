@@ -16,13 +16,13 @@ pub fn open_queue(
     digest_key: [u8; 32],
 ) -> anyhow::Result<(ReceiptQueue, JoinHandle<()>)> {
     let greeting = ipc::receive(&signer)?;
-    let (standing, descriptors) = greeting.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+    let (status, descriptors) = greeting.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
     let [ring] = super::expect(descriptors)?;
     let store = move |fill| {
         let answer = ipc::send(&signer, &fill, &[]).and_then(|()| ipc::receive(&signer));
         Some(answer.ok()??.0)
     };
-    Ok(ReceiptQueue::start(digest_key, (ring, standing), store)?)
+    Ok(ReceiptQueue::start(digest_key, (ring, status), store)?)
 }
 
 pub fn start(shared: &SharedState, last_load_failed: bool, restarts: u64) {

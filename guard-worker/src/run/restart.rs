@@ -3,7 +3,7 @@
 use std::{os::fd::OwnedFd, time::Duration};
 
 use guard_engine::{Answer, receipt::Event};
-use guard_host::{messages::Custody, receipts::note};
+use guard_host::{messages::FdHolderKind, receipts::note};
 use nix::sys::signal::SigSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
@@ -22,20 +22,20 @@ use crate::stdio::{Command, SavedRelay};
 const SUSPEND_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Who holds the sessions' descriptors besides the supervisor, and the sentinel's pidfd.
-pub struct FdBackup(pub Custody, pub Option<OwnedFd>);
+pub struct FdBackup(pub FdHolderKind, pub Option<OwnedFd>);
 
 impl FdBackup {
     /// Whether the sessions would outlast this worker.
     pub fn is_alive(&self) -> bool {
         match self {
-            Self(Custody::ServiceManager, _) => true,
-            Self(Custody::Sentinel, Some(pidfd)) => {
+            Self(FdHolderKind::ServiceManager, _) => true,
+            Self(FdHolderKind::Sentinel, Some(pidfd)) => {
                 poll(
                     &mut [PollFd::new(pidfd, PollFlags::IN)],
                     Some(&Timespec::default()),
                 ) == Ok(0)
             }
-            Self(Custody::Nobody | Custody::Sentinel, _) => false,
+            Self(FdHolderKind::Nobody | FdHolderKind::Sentinel, _) => false,
         }
     }
 }

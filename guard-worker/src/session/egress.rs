@@ -12,7 +12,7 @@ use std::{
 };
 
 use aya::maps::{Map, MapData, RingBuf};
-use guard_common::{Act, Deed};
+use guard_common::{EgressEvent, EgressEventKind};
 use guard_engine::{
     EgressRefusal, Mode,
     receipt::{Event, Subject},
@@ -58,7 +58,7 @@ pub struct EgressEvents {
     ring: RefCell<Option<RingBuf<MapData>>>,
     groups: RefCell<HashMap<u32, EgressGroup>>,
     /// Events that have left the ring, each with the time at which it did.
-    waiting: RefCell<Vec<(Instant, Deed)>>,
+    waiting: RefCell<Vec<(Instant, EgressEvent)>>,
     /// Wakes the reader when a frame has drained the ring, which the kernel then does not.
     taken: Notify,
 }
@@ -134,11 +134,11 @@ impl EgressEvents {
         let mut known = HashMap::new();
         waiting.retain(|(since, event)| {
             let is_due = since.elapsed() >= TIMEOUT;
-            let Some(group) = groups.get_mut(&event.ward) else {
+            let Some(group) = groups.get_mut(&event.group) else {
                 return !is_due;
             };
             let sessions = known
-                .entry(event.ward)
+                .entry(event.group)
                 .or_insert_with(|| group.sessions(shared));
             let mode = shared.mode();
             let lags = |session: &Rc<SessionInfo>| {
@@ -160,7 +160,7 @@ impl EgressEvents {
     pub fn flush(&self, shared: &SharedState) {
         self.drain(shared, None);
         for (_, event) in self.waiting.take() {
-            if let Some(group) = self.groups.borrow_mut().get_mut(&event.ward) {
+            if let Some(group) = self.groups.borrow_mut().get_mut(&event.group) {
                 let sessions = group.sessions(shared);
                 group.attribute(shared, &sessions, &event);
             }
@@ -192,7 +192,12 @@ impl EgressGroup {
             .unwrap_or_default()
     }
 
-    fn attribute(&mut self, shared: &SharedState, sessions: &[Rc<SessionInfo>], deed: &Deed) {
+    fn attribute(
+        &mut self,
+        shared: &SharedState,
+        sessions: &[Rc<SessionInfo>],
+        event: &EgressEvent,
+    ) {
         if self.counts == [0; 2] {
             self.since = Instant::now();
         }
@@ -218,18 +223,18 @@ impl EgressGroup {
         };
         let tool = tools.first().filter(|_| tools.len() == 1).cloned();
         let label = tool.as_deref().unwrap_or_default();
-        let why = match deed.act {
-            Act::PROGRAM => None,
-            Act::UNLISTED => Some(EgressRefusal::Unlisted),
+        let why = match event.kind {
+            EgressEventKind::PROGRAM => None,
+            EgressEventKind::UNLISTED => Some(EgressRefusal::Unlisted),
             _ => Some(EgressRefusal::Metadata),
         };
         match why {
             None => shared.metrics.count_program(&server, label),
             Some(why) => {
-                (shared.metrics).count_connection(&server, label, why.rule(), outcome(deed))
+                (shared.metrics).count_connection(&server, label, why.rule(), outcome(event))
             }
         }
-        if deed.was_refused != 0 {
+        if event.was_refused != 0 {
             sessions.iter().for_each(|info| info.calls.refusal.set(why));
         }
         let [connections, programs] = &mut self.counts;
@@ -242,11 +247,11 @@ impl EgressGroup {
         let mut subject = subject.map_or_else(|| self.subject(shared), Arc::unwrap_or_clone);
         let mut draft = match why {
             None => note(Event::Program, subject),
-            Some(why) if deed.act == Act::NOTED => {
+            Some(why) if event.kind == EgressEventKind::NOTED => {
                 note(Event::Connection, subject).under_rule(why.rule())
             }
             Some(why) => {
-                let mode = if deed.was_refused == 0 {
+                let mode = if event.was_refused == 0 {
                     Mode::Observe
                 } else {
                     Mode::Enforce
@@ -258,7 +263,7 @@ impl EgressGroup {
             }
         };
         // Not `saying`, which would take the address for personal data.
-        let mut detail = describe(deed);
+        let mut detail = describe(event);
         if tools.len() > 1 {
             let names = Vec::from_iter(tools.iter().take(16).map(|tool| sanitised(tool)));
             detail = format!("{detail}, during calls of {}", names.join(", "));
@@ -290,21 +295,21 @@ impl EgressGroup {
     }
 }
 
-fn outcome(deed: &Deed) -> &'static str {
-    match (deed.act, deed.was_refused) {
-        (Act::NOTED, _) => "recorded",
+fn outcome(event: &EgressEvent) -> &'static str {
+    match (event.kind, event.was_refused) {
+        (EgressEventKind::NOTED, _) => "recorded",
         (_, 0) => "observed",
         _ => "refused",
     }
 }
 
-fn describe(deed: &Deed) -> String {
-    let bytes: [u8; 16] = bytemuck::cast(deed.object);
-    if deed.act == Act::PROGRAM {
+fn describe(event: &EgressEvent) -> String {
+    let bytes: [u8; 16] = bytemuck::cast(event.object);
+    if event.kind == EgressEventKind::PROGRAM {
         let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
         return format!("started {}", sanitised(&String::from_utf8_lossy(name)));
     }
-    let address = SocketAddr::new(Ipv6Addr::from(bytes).to_canonical(), deed.port);
-    let protocol = if deed.is_datagram == 0 { "TCP" } else { "UDP" };
+    let address = SocketAddr::new(Ipv6Addr::from(bytes).to_canonical(), event.port);
+    let protocol = if event.is_datagram == 0 { "TCP" } else { "UDP" };
     format!("{protocol} to {address}")
 }

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use guard_engine::{FileGrant, Launch, Mode, OnFailure, receipt::Event, sanitised};
 use guard_host::{
     confine,
-    confine::{Plan, standing},
+    confine::{Plan, status as confine_status},
     identity::Identity,
     receipts::note,
     sys::landlock,
@@ -84,8 +84,8 @@ pub fn spawn_confined(
     Ok(command.spawn().inspect(|child| {
         let pid = Pid::from_raw(child.id().unwrap_or_default() as i32);
         match failure {
-            Some(reason) => standing::note_unconfined(pid, &format!("{reason:#}")),
-            None => standing::note_confined(pid, server),
+            Some(reason) => confine_status::note_unconfined(pid, &format!("{reason:#}")),
+            None => confine_status::note_confined(pid, server),
         }
     }))
 }

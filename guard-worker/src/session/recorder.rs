@@ -106,7 +106,7 @@ impl Recorder {
 
     /// Whether the policy has calls refused just now.
     pub fn refuses_calls(&self, audit: &guard_engine::Audit) -> bool {
-        audit.on_error == OnAuditError::Refuse && self.queue.standing().failing
+        audit.on_error == OnAuditError::Refuse && self.queue.status().failing
     }
 
     /// False if a call has to be refused after all, since its receipt could not be stored.

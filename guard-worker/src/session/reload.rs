@@ -10,7 +10,9 @@ use std::{
 use guard_engine::{printable, receipt::Event};
 use guard_host::{
     identity::Identity,
-    policy_file::{Audience, Loaded, Loader, Reloader, Update, UserFiles, UserPolicy, Whereabouts},
+    policy_file::{
+        Loaded, Loader, Reloader, Update, UserFiles, UserPolicy, UserPolicyPath, UserPolicySink,
+    },
     receipts::note,
     sync::lock,
 };
@@ -29,7 +31,7 @@ struct Inbox {
     changes: UnboundedSender<Change>,
 }
 
-impl Audience for Inbox {
+impl UserPolicySink for Inbox {
     fn host_source(&self) -> Arc<guard_host::policy_file::PolicySource> {
         Arc::clone(&lock(&self.host).source)
     }
@@ -58,7 +60,7 @@ pub fn follow_policy(
     let (changes, mut arrived) = mpsc::unbounded_channel();
     let host = Mutex::new(loader.in_force());
     let inbox = Arc::new(Inbox { host, changes });
-    let own = own_file.map(|path| UserFiles::new(Whereabouts::Own(path), inbox.clone()));
+    let own = own_file.map(|path| UserFiles::new(UserPolicyPath::Own(path), inbox.clone()));
     let uid = nix::unistd::getuid().as_raw();
     own.iter().for_each(|own| own.refresh(uid));
     while let Ok(change) = arrived.try_recv() {

@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use guard_host::sys::witness::send_witnessed;
+use guard_host::sys::recorded_send::send_recorded;
 use rustix::{
     fs,
     fs::FileType,
@@ -98,9 +98,9 @@ impl Sink {
         self.is_socket
     }
 
-    /// The same for a socket, with the kernel storing the count in `witness` too.
-    pub fn send_witnessed(&self, bytes: &[u8], witness: &mut [u8]) -> io::Result<usize> {
-        match send_witnessed(self.as_fd(), bytes, witness) {
+    /// The same for a socket, with the kernel storing the count in `record` too.
+    pub fn send_recorded(&self, bytes: &[u8], record: &mut [u8]) -> io::Result<usize> {
+        match send_recorded(self.as_fd(), bytes, record) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
             other => other,
         }

@@ -7,7 +7,7 @@
 use std::{io, os::fd::OwnedFd};
 
 use guard_engine::Side;
-use guard_host::sys::witness::{WITNESS_BYTES, WITNESSED_AT};
+use guard_host::sys::recorded_send::{SEND_RECORD_BYTES, SENT_COUNT_AT};
 use libc::PIPE_BUF;
 use rustix::{
     io::Errno,
@@ -79,9 +79,9 @@ impl Journal {
             Some(_) => {
                 self.arm(from, bytes.len(), answered);
                 if sink.is_socket() {
-                    sink.send_witnessed(
+                    sink.send_recorded(
                         bytes,
-                        self.bytes(Field::SendRecord.at(from), WITNESS_BYTES),
+                        self.bytes(Field::SendRecord.at(from), SEND_RECORD_BYTES),
                     )?
                 } else {
                     self.write_staged(from, sink, bytes)?
@@ -100,7 +100,7 @@ impl Journal {
     pub fn last_write(&mut self, from: Side) -> LastWrite {
         let needed = self.get(from, Field::Needed);
         let staged_by = self.get(from, Field::StagedBy);
-        let sent = self.word(Field::SendRecord.at(from) + WITNESSED_AT);
+        let sent = self.word(Field::SendRecord.at(from) + SENT_COUNT_AT);
         let is_whole =
             needed > 0 && (sent == needed || self.staging_pipe.emptied_by.contains(&staged_by));
         LastWrite {
@@ -116,7 +116,7 @@ impl Journal {
 
     fn arm(&mut self, from: Side, len: usize, answered: impl Iterator<Item = u64>) {
         let ticket = self.get(from, Field::Ticket).checked_add(1).unwrap_or(1);
-        self.put(Field::SendRecord.at(from), &[0; WITNESS_BYTES]);
+        self.put(Field::SendRecord.at(from), &[0; SEND_RECORD_BYTES]);
         self.set(from, Field::StagedBy, 0_u32);
         self.set(from, Field::Ticket, ticket);
         answered.for_each(|key| self.set_ticket(key, ticket));
@@ -138,7 +138,7 @@ impl Journal {
         );
         // From here the staging pipe is free for other sessions, and says nothing about this one.
         self.set_word(
-            Field::SendRecord.at(from) + WITNESSED_AT,
+            Field::SendRecord.at(from) + SENT_COUNT_AT,
             moved.unwrap_or(0) as u32,
         );
         self.set(from, Field::StagedBy, 0_u32);

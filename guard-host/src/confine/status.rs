@@ -12,11 +12,11 @@ use crate::{process, sync::lock};
 const MAX_ANCESTORS: usize = 64;
 
 /// By pid and start time, which together are never used twice.
-static RECORDS: Mutex<BTreeMap<(i32, u64), Standing>> = Mutex::new(BTreeMap::new());
+static RECORDS: Mutex<BTreeMap<(i32, u64), ConfineStatus>> = Mutex::new(BTreeMap::new());
 
 /// What came of confining one process.
 #[derive(Clone, Serialize, Deserialize)]
-enum Standing {
+enum ConfineStatus {
     /// As this server, since this clock tick.
     Confined(String, u64),
     Unconfined(String),
@@ -25,7 +25,7 @@ enum Standing {
 /// The list of confined processes, as the next supervisor gets it.
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
-    records: BTreeMap<(i32, u64), Standing>,
+    records: BTreeMap<(i32, u64), ConfineStatus>,
 }
 
 pub fn snapshot() -> Snapshot {
@@ -40,17 +40,17 @@ pub fn restore(snapshot: Snapshot) {
 pub fn note_confined(pid: Pid, server: &str) {
     let (now, rate) = (clock_gettime(ClockId::Boottime), procfs::ticks_per_second());
     let tick = now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000;
-    note(pid, Standing::Confined(server.into(), tick));
+    note(pid, ConfineStatus::Confined(server.into(), tick));
 }
 
 pub fn note_unconfined(pid: Pid, reason: &str) {
-    note(pid, Standing::Unconfined(reason.into()));
+    note(pid, ConfineStatus::Unconfined(reason.into()));
 }
 
-fn note(pid: Pid, standing: Standing) {
+fn note(pid: Pid, status: ConfineStatus) {
     let mut records = lock(&RECORDS);
     records.retain(|(pid, start), _| stat(*pid).is_some_and(|it| it.starttime == *start));
-    records.extend(stat(pid.as_raw()).map(|it| ((it.pid, it.starttime), standing)));
+    records.extend(stat(pid.as_raw()).map(|it| ((it.pid, it.starttime), status)));
 }
 
 /// The server under whose rulesets a process runs, be they its own or inherited.
@@ -63,7 +63,7 @@ pub fn confined_as(pid: Pid) -> Option<String> {
     for process in std::iter::successors(stat(pid.as_raw()), |it| stat(it.ppid)).take(MAX_ANCESTORS)
     {
         // A child that is older than its parent's confinement has no part in it.
-        if let Some(Standing::Confined(server, since)) =
+        if let Some(ConfineStatus::Confined(server, since)) =
             records.get(&(process.pid, process.starttime))
             && *since <= forked
         {
@@ -80,8 +80,8 @@ pub fn why_unconfined(pid: Pid) -> Option<String> {
         .then(|| stat(pid.as_raw()))??
         .starttime;
     match records.get(&(pid.as_raw(), start))? {
-        Standing::Unconfined(reason) => Some(reason.clone()),
-        Standing::Confined(..) => None,
+        ConfineStatus::Unconfined(reason) => Some(reason.clone()),
+        ConfineStatus::Confined(..) => None,
     }
 }
 
