@@ -46,6 +46,8 @@ causes! {
         "it holds a sensitive value that cannot be redacted within the tool's output schema",
         "Ask for a result without that field, or ask the user to look it up.";
     FRAME_OVERSIZE = "frame.oversize", "it is larger than 64 MiB", SEND_LESS;
+    FRAME_DISCARDED = "frame.oversize",
+        "it is larger than the guard has memory for", SEND_LESS;
     FRAME_DEPTH = "frame.depth", "it is nested more than 256 levels deep", "Use flatter data.";
     FRAME_BATCH_SIZE = "frame.batch_size", "its batch has more than 1,024 messages", SEND_LESS;
     FRAME_UTF8 = "frame.utf8", "it is not valid UTF-8", SENDER_FAULT;

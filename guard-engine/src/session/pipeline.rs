@@ -58,6 +58,10 @@ impl Pipeline {
         let document;
         let mut assessed = match (root, frame) {
             (Some(root), _) => assessor.assess(from, root, answers),
+            // The driver gave up on it before the limit.
+            (_, Frame::Oversize(oversize)) if frame.len() <= MAX_FRAME_BYTES => {
+                unreadable(&oversize.partial, cause::FRAME_DISCARDED)
+            }
             (_, Frame::Oversize(oversize)) => unreadable(&oversize.partial, cause::FRAME_OVERSIZE),
             (_, Frame::Line(line)) if without_terminator(line).len() > MAX_FRAME_BYTES => {
                 unreadable(&PartialFrame::of(line), cause::FRAME_OVERSIZE)

@@ -1,6 +1,8 @@
 //! Lines, and the limits on their size and depth.
 
-use guard_engine::{Frame, Framer, MAX_FRAME_BYTES, Side};
+use guard_engine::{
+    Answers, Frame, Framer, Ledger, MAX_FRAME_BYTES, Peers, Policy, Session, Side, Step,
+};
 use serde_json::json;
 
 use crate::harness::*;
@@ -73,6 +75,23 @@ fn a_longer_reply_fails_alone_under_the_id_at_its_end() {
             sent(Side::Server, framer.next_frame().unwrap()),
         ],
     );
+}
+
+#[test]
+fn a_line_that_the_driver_discards_is_not_said_to_be_over_the_limit() {
+    let mut framer = Framer::new();
+    framer.push(br#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"w"#);
+    framer.discard_partial();
+    framer.push(b"\"}}\n");
+    let frame = framer.next_frame().unwrap();
+    let policy = Policy::parse("policy.yaml", b"version: 1\n").unwrap();
+    let mut session = Session::new(policy.into(), Peers::default(), Ledger::default());
+    let Step::Decided(verdict) = session.judge(Side::Client, &frame, 0, &Answers::offline()) else {
+        panic!("it has no verdict");
+    };
+    let rule = &verdict.messages[0].rules[0];
+    assert_eq!(rule.id(), "frame.oversize");
+    assert_eq!(rule.reason(), "it is larger than the guard has memory for");
 }
 
 #[test]
