@@ -92,7 +92,7 @@ impl UpstreamConnection {
                 }
             };
             if is_held {
-                let _ = spawn_local(carry);
+                spawn_local(carry);
             } else {
                 carry.await
             }
