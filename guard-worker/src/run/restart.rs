@@ -2,7 +2,10 @@
 
 use std::{os::fd::OwnedFd, time::Duration};
 
-use guard_engine::{Answer, receipt::Event};
+use guard_engine::{
+    Answer,
+    receipt::{Draft, Event},
+};
 use guard_host::{messages::FdHolderKind, receipts::note};
 use nix::sys::signal::SigSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -46,7 +49,10 @@ impl Worker {
             Ok(snapshot) => snapshot.unwrap_or_default(),
             Err(error) => return self.note_unread(&format!("{error:#}")),
         };
-
+        let unsigned: Option<Vec<Draft>> = self.opened(snapshot.unsigned);
+        for draft in unsigned.into_iter().flatten() {
+            self.shared.record(draft);
+        }
         if let Some(saved) = self.opened(snapshot.shared) {
             self.shared.restore(saved);
         }
@@ -85,6 +91,7 @@ impl Worker {
             shared: Part::of(&self.shared.suspend()),
             servers,
             relays,
+            unsigned: None,
         }
     }
 

@@ -25,6 +25,9 @@ pub struct WorkerSnapshot {
     pub shared: Option<Part>,
     pub servers: Option<Part>,
     pub relays: HashMap<u64, Part>,
+    /// Drafts that no supervisor was there to sign. Release 0.1.0 writes this, since its queue ends
+    /// with its worker.
+    pub unsigned: Option<Part>,
 }
 
 /// One encoded part of the snapshot.

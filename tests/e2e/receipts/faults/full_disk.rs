@@ -119,7 +119,6 @@ fn a_stop_on_a_full_disk_leaves_the_receipts_for_the_next_start() {
 }
 
 #[test]
-#[ignore = "only with --full"]
 fn what_does_not_fit_the_reserve_at_a_stop_is_counted_exactly() {
     require!(Kernel);
     const CALLS: usize = 3000;

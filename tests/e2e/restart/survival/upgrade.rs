@@ -7,9 +7,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::Guarded;
-use crate::harness::message::{assert_refused, call, initialize, text_of};
+use crate::harness::message::{assert_refused, call, echo, initialize, text_of};
 use crate::harness::port::Port;
-use crate::harness::{Agent, Cgroup, Launcher, Mock, Scratch, State, Wire, shell};
+use crate::harness::{Agent, Cgroup, Launcher, Mock, Scratch, State, Wire, eventually, shell};
 use crate::http::relay::{self, Everything, Sdk};
 use crate::policy::approvals::{approve, held};
 
@@ -40,6 +40,59 @@ fn by_a_new_run_that_replaces_the_old() {
     });
 }
 
+#[test]
+#[ignore = "needs a build of the last release"]
+fn calls_that_ran_after_the_old_supervisor_s_last_signature_get_their_receipts() {
+    require!(Kernel);
+    let (agent, installed) = Installed::released(crate::harness::POLICY);
+    let mut session = Guarded::open(&agent, Wire::Pipes);
+    let state = State::at(agent.state_dir());
+    let await_receipts = |wanted: usize| {
+        eventually(|| {
+            let found = state.audit(&["--tool", "echo"]).len();
+            (found == wanted)
+                .then_some(())
+                .ok_or(format!("{found} of {wanted} receipts"))
+        })
+    };
+    await_receipts(1);
+    let last = agent.supervisor();
+    assert!(agent.signal(last, Signal::STOP));
+    for id in 10..30 {
+        assert_eq!(text_of(&session.client.ask(echo(id, "on"))), "on");
+    }
+    installed.upgrade();
+    assert!(agent.signal(last, Signal::KILL));
+    agent.await_successor(last);
+    assert_runs(&agent, THIS_BUILD);
+    await_receipts(21);
+}
+
+/// A folder with the link by which the agent is started.
+struct Installed(Scratch);
+
+impl Installed {
+    fn released(policy: &str) -> (Agent, Self) {
+        let released = env::var("GUARD_RELEASED_AGENT").expect("use `cargo xtask test-upgrade`");
+        let bin = Scratch::new();
+        let link = bin.path("guard-agent");
+        symlink(&released, &link).unwrap();
+        let agent = Agent::guarding(Cgroup::new(), policy, |run| {
+            let mut by_link = shell(r#"link=$1 && shift 2 && exec "$link" "$@""#);
+            by_link.arg(&link);
+            *run = by_link.launching(run);
+        });
+        assert_runs(&agent, &released);
+        (agent, Self(bin))
+    }
+
+    fn upgrade(&self) {
+        let link = self.0.path("guard-agent");
+        fs::remove_file(&link).unwrap();
+        symlink(THIS_BUILD, &link).unwrap();
+    }
+}
+
 #[track_caller]
 fn assert_runs(agent: &Agent, program: &str) {
     for pid in [agent.supervisor(), agent.worker().unwrap().pid] {
@@ -49,19 +102,9 @@ fn assert_runs(agent: &Agent, program: &str) {
 }
 
 fn upgrade_under_live_sessions(restart: impl FnOnce(&Agent)) {
-    let released = env::var("GUARD_RELEASED_AGENT").expect("use `cargo xtask test-upgrade`");
-    let bin = Scratch::new();
-    let installed = bin.path("guard-agent");
-    symlink(&released, &installed).unwrap();
-    let policy = format!("{}{RULES}", relay::POLICY);
-    let agent = Agent::guarding(Cgroup::new(), &policy, |run| {
-        let mut by_link = shell(r#"link=$1 && shift 2 && exec "$link" "$@""#);
-        by_link.arg(&installed);
-        *run = by_link.launching(run);
-    });
+    let (agent, installed) = Installed::released(&format!("{}{RULES}", relay::POLICY));
     let everything = Everything::under(agent, "streamableHttp");
     let agent = &everything.agent;
-    assert_runs(agent, &released);
 
     let mut busy = Guarded::open(agent, Wire::Pipes);
     let (mock, port) = (Mock::new(), Port::open(agent.scope(), "127.0.0.1:0"));
@@ -76,8 +119,7 @@ fn upgrade_under_live_sessions(restart: impl FnOnce(&Agent)) {
 
     busy.keep_calling_through(|| {
         everything.keep_calling_through(Sdk::TypeScript1, || {
-            fs::remove_file(&installed).unwrap();
-            symlink(THIS_BUILD, &installed).unwrap();
+            installed.upgrade();
             restart(agent);
         });
     });
