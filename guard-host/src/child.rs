@@ -9,13 +9,17 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
-    process::{Command, Stdio},
-    sync::mpsc::{self, RecvTimeoutError},
+    process::{Child, Command, Stdio},
+    sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
+use nix::{
+    sys::signal::{SigSet, SigmaskHow, Signal, kill},
+    unistd::Pid,
+};
 
 use crate::{
     ipc::{self, Message},
@@ -90,29 +94,50 @@ impl Helper {
             permit,
         } = self;
         let (socket, their_end) = UnixStream::pair()?;
-        let for_timer = socket.try_clone()?;
-        let (done, waiting) = mpsc::channel::<()>();
-        let timer = thread::Builder::new().spawn(move || {
-            waiting.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout)
-                && for_timer.shutdown(Shutdown::Both).is_ok()
-        })?;
-        let mut child = command
+        let for_monitor = socket.try_clone()?;
+        let child = command
             .stdin(OwnedFd::from(their_end))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
         // It holds a copy of the child's end, which would hide the child's death.
         drop(command);
+        let deadline = Instant::now() + timeout;
+        let (done, exchanging) = mpsc::channel();
+        spawn_without_signals(move || {
+            monitor(child, &for_monitor, &exchanging, deadline);
+            drop(permit);
+        })?;
         let result = exchange(&socket);
         drop(done);
-        let _ = child.kill();
-        // A child that is stuck in a file system may take any time to die.
-        thread::Builder::new().spawn(move || drop((child.wait(), permit)))?;
-        match (result, timer.join()) {
-            (Err(_), Ok(true)) => Err(anyhow::Error::msg(TimedOut(timeout))),
-            (result, _) => result,
+        match result {
+            Err(_) if Instant::now() >= deadline => Err(anyhow::Error::msg(TimedOut(timeout))),
+            result => result,
         }
     }
+}
+
+/// Returns once the child is reaped. One that is stuck in a file system may take any time to die.
+fn monitor(mut child: Child, socket: &UnixStream, exchanging: &Receiver<()>, deadline: Instant) {
+    const INTERVAL: Duration = Duration::from_millis(100);
+    while exchanging.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+        if Instant::now() >= deadline {
+            let _ = socket.shutdown(Shutdown::Both);
+            break;
+        }
+        // During a restart the last probes may stop it at its exec, with nobody to read their events.
+        let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGCONT);
+    }
+    let _ = child.kill();
+    let _ = child.wait();
+}
+
+/// The thread may be older than the mask with which its process comes to wait for signals.
+fn spawn_without_signals(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let spawned = thread::Builder::new().spawn(work);
+    mask.thread_set_mask()?;
+    spawned.map(drop)
 }
 
 /// In a helper, the socket to its parent.

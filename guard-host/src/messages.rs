@@ -128,7 +128,7 @@ pub enum Order {
 pub enum FdHolderKind {
     /// The worker carries its sessions on by itself.
     Nobody,
-    /// The worker saves its sessions in the worker's snapshot and exits.
+    /// The worker saves its sessions in a snapshot and exits.
     ServiceManager,
     /// The same, if the sentinel is still alive.
     Sentinel,

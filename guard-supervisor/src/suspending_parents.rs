@@ -68,7 +68,7 @@ fn settles_stopped(process: &Target) -> bool {
     state(process) == Some('T')
 }
 
-/// A parent that has not had its turn may yet act on a stop that is over. Once they are all
+/// A parent that has not run yet may still react to a stop that has ended. Once they are all
 /// asleep, a stop is their user's doing.
 fn continue_latecomers(target: &Target, parents: Vec<Target>) {
     for pause_ms in [10, 50, 250, 1000, 4000] {

@@ -1,6 +1,6 @@
 //! Where a policy's YAML and Cedar are parsed: in this process, or for root in a helper child.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use anyhow::{Context, anyhow};
 use guard_engine::{Layer, LayerOutline, Policy, ProcessPolicy};
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The largest policy takes seconds, and the host may be very busy.
-const TIMEOUT: Duration = Duration::from_secs(100);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Finds what a layer extends and which files it names. `None` if the layer is not valid, which
 /// compiling it will explain.
@@ -75,9 +75,19 @@ impl Message for Summary {
     const MAX_BYTES: usize = 16 * MAX_HOST_BYTES;
 }
 
+/// Marks an error that is not the policy's fault, such as a failed `fork`, so a retry may succeed.
+#[derive(Debug)]
+pub(super) struct HelperFailed;
+
+impl fmt::Display for HelperFailed {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("cannot parse the policy without privileges")
+    }
+}
+
 fn ask<A: Message>(task: &Task) -> anyhow::Result<A> {
     let answer = Helper::new("__compile", TIMEOUT).ask(task);
-    answer.context("cannot parse the policy without privileges")
+    answer.context(HelperFailed)
 }
 
 /// The helper child.

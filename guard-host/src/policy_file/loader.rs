@@ -13,6 +13,7 @@ use guard_engine::{BasePin, Policy, RemoteBase};
 
 use super::{
     Compiled, PolicySource,
+    compiler::HelperFailed,
     fetch::fetch,
     reader::{BUILT_IN, Reader},
     remote::{Bases, FetchFailure},
@@ -112,6 +113,9 @@ impl<P: Compiled> Loader<P> {
         let (in_force, load_error) = match (read.and_then(Loaded::compile), last) {
             (Err(error), Some(last)) => {
                 log::error!("keeping the old policy: {error:#}");
+                if error.is::<HelperFailed>() {
+                    watch.poll_from_now_on();
+                }
                 (Loaded::compile(last)?, Some(format!("{error:#}")))
             }
             (loaded, _) => (loaded?, None),
@@ -238,6 +242,9 @@ impl<P: Compiled> Loader<P> {
                 Some(Update::Loaded(self.in_force()))
             }
             Err(error) => {
+                if error.is::<HelperFailed>() {
+                    self.watch.poll_from_now_on();
+                }
                 let error = format!("{error:#}");
                 let before = self.load_error.replace(error.clone());
                 (is_asked || before.as_ref() != Some(&error)).then(|| {
@@ -267,4 +274,42 @@ fn start_poller(loader: Reloader) -> io::Result<mpsc::Sender<Option<RemoteBase>>
         .name("guard-poll".into())
         .spawn(poll)?;
     Ok(sender)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use anyhow::{Context, anyhow};
+
+    use super::*;
+    use crate::policy_file::compiler::Outliner;
+
+    /// Its second compilation fails as a helper child can.
+    struct Flaky;
+
+    impl Compiled for Flaky {
+        const OUTLINER: Outliner = Policy::OUTLINER;
+
+        fn compile(_: &PolicySource) -> anyhow::Result<Self> {
+            static CALLS: AtomicU32 = AtomicU32::new(0);
+            if CALLS.fetch_add(1, Ordering::SeqCst) == 1 {
+                return Err(anyhow!("cannot fork")).context(HelperFailed);
+            }
+            Ok(Self)
+        }
+    }
+
+    #[test]
+    fn a_reload_whose_helper_failed_is_tried_again_unasked() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "version: 1").unwrap();
+        let loader = Loader::<Flaky>::start(Some(file.path()), None).unwrap();
+        let (sender, updates) = mpsc::channel();
+        let reloader = loader.follow(move |update| drop(sender.send(update)));
+        reloader.unwrap().reload();
+        let next = || updates.recv_timeout(std::time::Duration::from_secs(60));
+        assert!(matches!(next(), Ok(Update::Rejected)));
+        assert!(matches!(next(), Ok(Update::Loaded(_))));
+    }
 }

@@ -51,7 +51,7 @@ pub struct UserFiles {
     sink: Arc<dyn UserPolicySink>,
     /// Each has a lock of its own, so that a home that hangs holds up its owner alone.
     users: Mutex<HashMap<u32, Arc<Mutex<UserFile>>>>,
-    /// One for each follower.
+    /// One for each watcher thread.
     wakeups: Mutex<HashMap<u32, Arc<Wakeup>>>,
 }
 
@@ -64,7 +64,7 @@ struct UserFile {
     last_asked: Option<Instant>,
     /// The host's policy at the last read, and the promise that no file has changed since.
     freshness: Option<(Arc<PolicySource>, FreshnessCheck)>,
-    /// For the follower, in place of the one that it has.
+    /// For the watcher thread, in place of the one that it has.
     next_watch: Option<Watch>,
 }
 
@@ -78,12 +78,12 @@ impl UserFiles {
         })
     }
 
-    /// Takes a layer that the audience has from an earlier process as the last good one.
+    /// Takes a layer that the sink has from an earlier process as the last good one.
     pub fn resume(&self, uid: u32, policy: UserPolicy) {
         lock(lock(&self.users).entry(uid).or_default()).policy = policy;
     }
 
-    /// Returns once the audience has the user's layer as it is now. It is read again unless the
+    /// Returns once the sink has the user's layer as it is now. It is read again unless the
     /// watch shows it unchanged, which on a network file system it cannot.
     pub fn refresh(self: &Arc<Self>, uid: u32) {
         let (asked, host) = (Some(Instant::now()), self.sink.host_source());
@@ -127,8 +127,8 @@ impl UserFiles {
         if wakeups.len() >= RESTING_USERS {
             wakeups.values().for_each(|wakeup| wakeup.wake());
         }
-        let follower = thread::Builder::new().name("guard-user".into());
-        follower.spawn(move || this.follow(uid, &file, watch, &heard))?;
+        let watcher = thread::Builder::new().name("guard-user".into());
+        watcher.spawn(move || this.follow(uid, &file, watch, &heard))?;
         wakeups.insert(uid, wakeup);
         Ok(())
     }

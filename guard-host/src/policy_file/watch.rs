@@ -149,6 +149,11 @@ impl Watch {
         inotify::add_watch(self.inotify.as_ref()?, path, events | WatchFlags::MASK_ADD).ok()
     }
 
+    /// Has [`Self::wait`] report a change every few seconds, whatever the files do.
+    pub fn poll_from_now_on(&mut self) {
+        self.is_blind = true;
+    }
+
     /// Only if every change is sure to be reported.
     pub fn freshness(&self, path_context: PathContext) -> Option<FreshnessCheck> {
         let is_sure = !self.is_blind && !self.may_miss;
@@ -206,7 +211,7 @@ impl Watch {
         let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
         let mut events = inotify::Reader::new(inotify, &mut buffer);
         let start = Instant::now();
-        let was_stirred = self.has_taken_events.swap(true, Ordering::SeqCst);
+        let had_taken_events = self.has_taken_events.swap(true, Ordering::SeqCst);
         while let Ok(event) = events.next() {
             let name = event.file_name().map_or(&[][..], |name| name.to_bytes());
             let place = (event.wd(), name.to_vec());
@@ -227,6 +232,6 @@ impl Watch {
                 break;
             }
         }
-        (self.has_taken_events).store(was_stirred || self.changes.is_some(), Ordering::SeqCst);
+        (self.has_taken_events).store(had_taken_events || self.changes.is_some(), Ordering::SeqCst);
     }
 }

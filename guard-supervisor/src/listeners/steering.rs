@@ -28,7 +28,7 @@ const BACKLOG: i32 = 4096;
 /// The steering program of one network namespace.
 pub struct NetnsSlot {
     pub number: u16,
-    /// Whose quota it takes. The slot of the agent's own namespace is nobody's, and always to be had.
+    /// The user whose quota it counts against. `None` for the agent's own namespace.
     quota_uid: Option<u32>,
     link: Arc<OwnedFd>,
     /// Where the link is kept, and under which id.

@@ -78,7 +78,7 @@ impl StoreSource {
                 self.store
                     .amend::<InheritedRecord>(0, |it| it.record.is_stopping = false);
                 inherited::stored_takeover_listener(&self.store, scope)
-                    .context("the running agent kept no door")?
+                    .context("the running agent kept no takeover socket")?
             }
         };
         Ok((takeover, listener))

@@ -28,7 +28,7 @@ pub struct Label {
     id: u64,
     /// Of two files for one entry, the higher has replaced the lower.
     pub serial: u64,
-    /// The name on the holder of the descriptor in each role.
+    /// For each role, the name under which its descriptor is held.
     pub names: BTreeMap<String, String>,
 }
 

@@ -124,7 +124,7 @@ impl Store {
         state.holder = Some(holder);
     }
 
-    /// The last eighth of the holder is left to what the agent cannot do without.
+    /// The last eighth of the holder's capacity is reserved for essential entries.
     pub fn has_room_for(&self, contents: &Contents) -> bool {
         let state = lock(&self.0);
         state.items.len() + contents.len() < state.capacity() / 8 * 7
