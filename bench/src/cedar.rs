@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     corpus::text_result,
-    detectors::{Exchange, session_under},
+    exchange::{Exchange, session_under},
     report::{Samples, Target, heading, row},
 };
 

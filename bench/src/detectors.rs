@@ -1,20 +1,19 @@
 //! The engine alone, on one core, under the default policy.
 
 use std::{
-    hint::black_box,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
-use guard_engine::{DEFAULT_POLICY, Frame, Ledger, Peers, Policy, Session, Side, Verdict, offline};
+use guard_engine::{DEFAULT_POLICY, Policy};
 use rustix::time::{ClockId, clock_gettime};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Bench,
-    client::TOOL,
     corpus::{Corpus, Kind, LARGE_BYTES, text_result},
+    exchange::{Exchange, session_under},
     peers::TOOLS,
     report::{Samples, Target, heading, row},
     worst,
@@ -25,56 +24,6 @@ const PASSES: usize = 5;
 const WORST_BYTES: usize = 1 << 20;
 /// The most that ten times the input may cost, in multiples. Caches account for what is over ten.
 const LINEAR: f64 = 15.0;
-
-/// A request and its reply.
-pub struct Exchange {
-    request: Frame,
-    reply: Frame,
-}
-
-impl Exchange {
-    pub fn new(method: &str, params: Value, result: Value) -> Self {
-        let frame = |message: Value| Frame::Line(format!("{message}\n").into());
-        Self {
-            request: frame(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})),
-            reply: frame(json!({"jsonrpc": "2.0", "id": 1, "result": result})),
-        }
-    }
-
-    pub fn call(arguments: Value, result: Value) -> Self {
-        Self::new(
-            "tools/call",
-            json!({"name": TOOL, "arguments": arguments}),
-            result,
-        )
-    }
-
-    pub fn giving(result: Value) -> Self {
-        Self::call(json!({"path": "src/main.rs"}), result)
-    }
-
-    /// The time of the request's verdict and of the reply's, and the request's verdict.
-    pub fn judge(&self, session: &mut Session) -> Result<([Duration; 2], Verdict)> {
-        let mut timed = |from, frame| {
-            let start = Instant::now();
-            let verdict = black_box(offline::judge(session, from, frame, 0))?;
-            anyhow::Ok((start.elapsed(), verdict))
-        };
-        let (asked, verdict) = timed(Side::Client, &self.request)?;
-        Ok(([asked, timed(Side::Server, &self.reply)?.0], verdict))
-    }
-}
-
-pub fn session_under(policy: &Arc<Policy>) -> Session {
-    let peers = Peers {
-        server: "files".into(),
-        user: "ada".into(),
-        client: "editor".into(),
-    };
-    let mut session = Session::new(Arc::clone(policy), peers, Ledger::default());
-    session.keep_receipts("bench".into(), &[0; 32]);
-    session
-}
 
 pub fn on_real_text(bench: &Bench) -> Result<()> {
     heading("All default detectors, on one core");

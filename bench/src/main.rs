@@ -7,6 +7,7 @@ mod cgroup;
 mod client;
 mod corpus;
 mod detectors;
+mod exchange;
 mod latency;
 mod memory;
 mod peers;

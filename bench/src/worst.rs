@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{corpus::text_result, detectors::Exchange};
+use crate::{corpus::text_result, exchange::Exchange};
 
 /// Each is repeated, with a counter in place of `#`, as a result's text and as an argument.
 const TEXTS: [(&str, &str); 25] = [

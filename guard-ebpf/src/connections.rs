@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     bindings::BPF_ANY,
-    btf_maps::{HashMap, LruHashMap, PerCpuArray},
+    btf_maps::{HashMap, LruHashMap, PerCpuArray, RingBuf},
     helpers::bpf_ktime_get_ns,
     macros::btf_map,
 };
@@ -14,7 +14,6 @@ use guard_common::{
 
 use crate::{
     kernel::{Task, User, repeat},
-    listeners::SOCKET_EVENTS,
     locate::{self, FirstBuffer},
     maps, tap,
 };
@@ -33,6 +32,10 @@ static LISTENERS: HashMap<u64, Listener, MAX_LISTENERS> = HashMap::new();
 /// No tracepoint tells of a Unix socket's close, so old entries have to give way.
 #[btf_map]
 static CONNECTIONS: LruHashMap<u64, Connection, 16_384> = LruHashMap::new();
+
+/// Apart from the control ring, so that a flood of connections cannot crowd out a stop.
+#[btf_map]
+pub static SOCKET_EVENTS: RingBuf<SocketEvent, { 256 * 1024 }> = RingBuf::new();
 
 /// The sources of the relay's connections that the server has yet to accept.
 #[btf_map]

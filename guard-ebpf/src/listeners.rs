@@ -2,14 +2,14 @@
 
 use aya_ebpf::{
     bindings::BPF_ANY,
-    btf_maps::{HashMap, LruHashMap, RingBuf},
+    btf_maps::{HashMap, LruHashMap},
     macros::btf_map,
 };
 use bytemuck::Zeroable;
 use guard_common::{Change, Counter, MAX_LISTENERS, Moment, SocketEvent, State, Syscall};
 
 use crate::{
-    connections,
+    connections::{self, SOCKET_EVENTS},
     kernel::{self, Socket, Task},
     launch, maps, report, track,
 };
@@ -27,10 +27,6 @@ static LISTENING: HashMap<u64, u32, MAX_LISTENERS> = HashMap::new();
 /// The process in scope that connected each socket.
 #[btf_map]
 static CALLERS: LruHashMap<u64, u32, 4096> = LruHashMap::new();
-
-/// Apart from the control ring, so that a flood of connections cannot crowd out a stop.
-#[btf_map]
-pub static SOCKET_EVENTS: RingBuf<SocketEvent, { 256 * 1024 }> = RingBuf::new();
 
 #[inline(always)]
 pub fn is_live(inode: u64) -> bool {

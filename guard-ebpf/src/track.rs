@@ -66,8 +66,8 @@ pub fn fork(parent: Task, child: Task) {
 #[inline(never)]
 fn pass_on_lead(child: Task) {
     // SAFETY: a value that is deleted meanwhile stays valid memory until the program ends.
-    let lead = (FOLLOWED.get_ptr(kernel::current_pid())).map(|input| unsafe { *input });
-    if lead.is_some_and(|input| FOLLOWED.insert(child.pid(), input, BPF_ANY.into()).is_err()) {
+    let followed = (FOLLOWED.get_ptr(kernel::current_pid())).map(|input| unsafe { *input });
+    if followed.is_some_and(|input| FOLLOWED.insert(child.pid(), input, BPF_ANY.into()).is_err()) {
         report::table_full();
     }
 }

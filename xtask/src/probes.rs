@@ -6,10 +6,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::bpf_toolchain::BpfToolchain;
-use crate::reproducible;
+use crate::reproducible::{self, TARGET};
 use crate::shell::{Run, cargo, root};
 
-pub const TARGET: &str = "bpfel-unknown-none";
 const OBJECT: &str = "guard-supervisor/probes.bpf.o";
 const BUILD_DIR: &str = "target/ebpf";
 

@@ -11,8 +11,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::probes::TARGET;
 use crate::shell::Run;
+
+pub const TARGET: &str = "bpfel-unknown-none";
 
 const MARKER: &str = "GUARD_XTASK_WRAPS_RUSTC";
 
