@@ -95,19 +95,24 @@ impl Helper {
         } = self;
         let (socket, their_end) = UnixStream::pair()?;
         let for_monitor = socket.try_clone()?;
+        let deadline = Instant::now() + timeout;
+        let (done, exchanging) = mpsc::channel();
+        let (started, start) = mpsc::channel();
+        // The thread comes first, so that no child is left with nobody to reap it.
+        spawn_without_signals(move || {
+            if let Ok(child) = start.recv() {
+                monitor(child, &for_monitor, &exchanging, deadline);
+            }
+            drop(permit);
+        })?;
         let child = command
             .stdin(OwnedFd::from(their_end))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
+        started.send(child)?;
         // It holds a copy of the child's end, which would hide the child's death.
         drop(command);
-        let deadline = Instant::now() + timeout;
-        let (done, exchanging) = mpsc::channel();
-        spawn_without_signals(move || {
-            monitor(child, &for_monitor, &exchanging, deadline);
-            drop(permit);
-        })?;
         let result = exchange(&socket);
         drop(done);
         match result {
@@ -120,15 +125,14 @@ impl Helper {
 /// Returns once the child is reaped. One that is stuck in a file system may take any time to die.
 fn monitor(mut child: Child, socket: &UnixStream, exchanging: &Receiver<()>, deadline: Instant) {
     const INTERVAL: Duration = Duration::from_millis(100);
-    while exchanging.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-        if Instant::now() >= deadline {
-            let _ = socket.shutdown(Shutdown::Both);
-            break;
-        }
+    while exchanging.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout)
+        && Instant::now() < deadline
+    {
         // During a restart the last probes may stop it at its exec, with nobody to read their events.
         let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGCONT);
     }
     let _ = child.kill();
+    let _ = socket.shutdown(Shutdown::Both);
     let _ = child.wait();
 }
 
