@@ -18,6 +18,7 @@ use crate::{
 
 const MAX_ANCESTORS: usize = 32;
 
+/// The processes above a server: its launchers and its client.
 #[derive(Default)]
 pub struct Lineage {
     /// The ancestors that share the process's streams, nearest first.

@@ -21,6 +21,7 @@ use similar::{ChangeTag, TextDiff};
 
 const ID_DIGITS: usize = 12;
 
+/// A tool whose definition differs from its pin, and waits to be accepted.
 #[derive(Serialize)]
 pub struct Change {
     /// Names this very definition, so that a later one cannot be accepted in its stead.

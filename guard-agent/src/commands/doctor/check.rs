@@ -8,6 +8,7 @@ use std::{
 use guard_engine::visible;
 use serde::Serialize;
 
+/// How one check came out.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -18,6 +19,7 @@ pub enum Status {
     Skipped,
 }
 
+/// One line of the report: what was tried, what was found and how to fix it.
 #[derive(Serialize)]
 pub struct Check {
     name: String,

@@ -26,16 +26,19 @@ const TABLES: [&[&str]; 8] = [
     &["customizations", "vscode", "mcp", "servers"],
 ];
 
+/// How a client reaches a server: it starts a command, or calls a URL.
 pub enum Reach {
     Command(Vec<String>),
     Url(String),
 }
 
+/// Why a configuration, or one entry of it, could not be read.
 pub struct Fault {
     pub line: Option<usize>,
     pub cause: String,
 }
 
+/// What one client's configuration file holds.
 #[derive(Default)]
 pub struct Config {
     pub servers: Vec<(String, Reach)>,

@@ -45,6 +45,7 @@ const OF_HOST: [(&str, &str); 3] = [
     (CODEX, "/etc/codex/config.toml"),
 ];
 
+/// A file in which a client may list its servers.
 pub struct Location {
     pub client: &'static str,
     pub path: PathBuf,

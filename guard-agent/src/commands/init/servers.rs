@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::fingerprint::{Fingerprint, Subject};
 
+/// A server's `match`, as it is written to the policy.
 #[derive(Clone, Default, PartialEq, Serialize)]
 pub struct Match {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 /// The longest map that stays on one line.
 const INLINE_BYTES: usize = 80;
 
+/// The YAML text so far.
 #[derive(Default)]
 pub struct Document(pub String);
 

@@ -16,6 +16,7 @@ use guard_host::program::{
 
 const MAX_SCRIPT_BYTES: u64 = 64 << 10;
 
+/// The folders in which a user's command would be looked up.
 pub struct Disk<'a> {
     /// The search path for programs.
     pub path: &'a str,

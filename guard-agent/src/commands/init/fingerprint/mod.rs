@@ -37,6 +37,7 @@ const TOOL_OPTIONS: &str = "-e --env -p -i -o -l -u --user -w -f -n -C --prefix 
 const BRIDGES: &str = "mcp-remote mcp-proxy supergateway";
 const MAX_GLOB_BYTES: usize = 1024;
 
+/// What identifies a server's code: its package, or else its program.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Subject {
     Package(String),
@@ -44,6 +45,7 @@ pub enum Subject {
     Program(String),
 }
 
+/// The material for a `match` that fits one configured command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub subject: Subject,

@@ -11,8 +11,10 @@ use super::source::Section;
 /// The engine's limit for a rate.
 const MAX_COUNT: u64 = 1_000_000;
 
+/// Keys of the new policy, with their values.
 pub type Rules = Map<String, Value>;
 
+/// Which way a difference from the original goes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Effect {
@@ -23,6 +25,7 @@ pub enum Effect {
     Neutral,
 }
 
+/// A key of the original whose meaning the new policy does not keep exactly.
 #[derive(PartialEq, Serialize)]
 pub struct Difference {
     key: String,
@@ -41,6 +44,7 @@ impl fmt::Display for Difference {
     }
 }
 
+/// The new policy so far, with its differences from the original.
 #[derive(Default)]
 pub struct Conversion {
     pub defaults: Rules,

@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow};
 use guard_engine::sanitised;
 use serde_json::{Map, Value};
 
+/// One object of the original file, with the keys that have not been converted yet.
 pub struct Section {
     path: String,
     members: Map<String, Value>,

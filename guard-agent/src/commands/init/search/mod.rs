@@ -41,6 +41,7 @@ struct Task {
     reads_host: bool,
 }
 
+/// Where a configured server runs.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Kind {
     /// With no fingerprint, nothing in its command line names it.
@@ -75,6 +76,7 @@ pub struct Sighting {
     pub kind: Kind,
 }
 
+/// A file, or a line of it, that had to be left out.
 #[derive(Serialize, Deserialize)]
 pub struct Problem {
     pub file: String,
@@ -101,6 +103,7 @@ impl Message for News {
     const MAX_BYTES: usize = 64 << 10;
 }
 
+/// All that the search of the clients' configurations has found.
 #[derive(Default)]
 pub struct Findings {
     pub files: Vec<String>,
