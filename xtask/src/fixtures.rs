@@ -132,6 +132,11 @@ pub fn install_python_packages() -> Result<PathBuf> {
     install_virtualenv("python", "requirements.txt")
 }
 
+/// Apart from the SDK, whose version they need not share.
+pub fn install_python_servers() -> Result<PathBuf> {
+    install_virtualenv("servers", "requirements-servers.txt")
+}
+
 /// Returns the folder that holds `ruff` and `shellcheck`.
 pub fn install_linters() -> Result<PathBuf> {
     Ok(install_virtualenv("linters", "requirements-lint.txt")?.join("bin"))

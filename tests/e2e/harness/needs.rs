@@ -12,6 +12,9 @@ pub enum Need {
     Kernel,
     NodeSdk,
     PythonSdk,
+    /// `mcp-server-git` and `mcp-server-fetch` in `servers/bin`, and git.
+    #[expect(dead_code, reason = "no test requires them yet")]
+    PythonServers,
     /// pnpm, Bun, uv and pipx.
     Launchers,
     AiClients,
@@ -54,6 +57,9 @@ impl Need {
             Self::Kernel if cgroup::mount_point().is_none() => Some("a cgroup2 mount"),
             Self::NodeSdk if !is_installed("node") => Some("the TypeScript SDK"),
             Self::PythonSdk if !is_installed("python") => Some("the Python SDK"),
+            Self::PythonServers if !is_installed("servers") || !is_on_path("git") => {
+                Some("the git and fetch servers, and git")
+            }
             Self::Launchers if !is_installed("node") || !is_installed("launchers") => {
                 Some("the package launchers")
             }

@@ -15,6 +15,7 @@ type Install = fn() -> Result<PathBuf>;
 const INSTALLS: &[(&str, Install)] = &[
     ("NodeSdk", fixtures::install_node_packages),
     ("PythonSdk", fixtures::install_python_packages),
+    ("PythonServers", fixtures::install_python_servers),
     ("Launchers", fixtures::install_node_packages),
     ("Launchers", fixtures::install_python_launchers),
     ("Conformance", fixtures::install_conformance_suite),
