@@ -76,6 +76,9 @@ impl Status {
 #[derive(Serialize, Deserialize)]
 pub struct SessionStatus {
     pub server: String,
+    /// The policy's mode for this server and user. `coverage` says whether it is achieved.
+    #[serde(default)]
+    pub mode: Option<String>,
     pub coverage: String,
     pub reason: Option<String>,
     pub pid: i32,

@@ -6,7 +6,6 @@
 use std::{fs, thread, time::Duration};
 
 use guard_common::{Flow, State};
-use guard_engine::Mode;
 use guard_host::messages::{Coverage, Handover, Presumption, Tapping};
 use nix::unistd::Pid;
 
@@ -60,10 +59,10 @@ impl Adopter {
         self.jobs.run_for_each(&processes, |pid| self.adopt(pid));
     }
 
-    /// Splices the sessions that were tapped only because the mode was observe.
+    /// Splices the sessions that were tapped only because their mode was observe, if it is no longer.
     pub fn enforce_on_tapped(&'static self) {
-        let observed = self.sessions.sessions_where(|session| {
-            matches!(&session.interception, Interception::Tap(tapping) if tapping.coverage == Coverage::observe_mode())
+        let observed = (self.sessions).sessions_under(&self.policy.get(), |session, needs_relay| {
+            needs_relay && matches!(&session.interception, Interception::Tap(tapping) if tapping.coverage == Coverage::observe_mode())
         });
         for (id, pid) in observed {
             self.jobs
@@ -124,7 +123,7 @@ impl Adopter {
     fn take_on(&self, candidate: &Candidate, presumption: Presumption) -> Result<()> {
         let (pid, is_server) = (candidate.target.pid, presumption == Presumption::Known);
         let id = sessions::new_id(pid);
-        let coverage = if self.policy.get().mode() == Mode::Observe {
+        let coverage = if !(self.sessions).needs_relay(&self.policy.get(), &candidate.identity) {
             Coverage::observe_mode()
         } else if let Some(obstacle) = passing_obstacle(pid) {
             let coverage =

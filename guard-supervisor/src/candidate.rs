@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use guard_common::{Event, Source};
-use guard_engine::Launch;
+use guard_engine::Mode;
 use guard_host::identity::{Identity, Naming};
 use nix::unistd::Pid;
 
@@ -21,6 +21,8 @@ pub struct Candidate {
     pub target: Target,
     pub identity: Identity,
     pub naming: Naming,
+    /// The policy's mode for this server and its user.
+    pub mode: Mode,
     pub is_denied: bool,
     /// Its input comes from a client, and not from a shell's pipeline.
     pub has_client: bool,
@@ -72,7 +74,8 @@ impl Examiner {
         let policy = self.policy.get();
         let naming = identity.name_under(&policy);
         Candidate {
-            is_denied: policy.launch(&naming.name) == Launch::Deny,
+            mode: identity.mode_as(&policy, &naming.name),
+            is_denied: identity.is_denied(&policy, &naming.name),
             is_passed_over: self.probes.is_named_only && !naming.in_policy,
             has_answered_before: self.known_servers.contains(&identity),
             target,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use guard_common::{Event, Process, State};
-use guard_engine::{OnFailure, sanitised};
+use guard_engine::{Mode, OnFailure, sanitised};
 use guard_host::{
     identity::Identity,
     messages::{Coverage, Order, Reply, Request},
@@ -63,6 +63,10 @@ impl Failures {
         if matches!(error, Error::Gone) || candidate.target.has_exited() {
             return None;
         }
+        // The tap is all that it needs.
+        if candidate.mode == Mode::Observe && !matches!(error, Error::ForeignCode) {
+            return Some(Coverage::observe_mode());
+        }
         if self.record_failure(&candidate.identity, error, certainty) {
             if let Some((seized, input)) = final_text
                 && let Err(error) = self.explain_refusal(candidate, error, seized, input)
@@ -88,6 +92,7 @@ impl Failures {
     pub fn record_failure(&self, identity: &Identity, error: &Error, certainty: Certainty) -> bool {
         let policy = self.policy.get();
         let kill = match policy.on_failure() {
+            _ if identity.mode_under(&policy) == Mode::Observe => false,
             // A debugger, a freeze and a SIGCONT are the user's own doing, and they pass.
             _ if matches!(error, Error::Traced | Error::Frozen | Error::RanOn) => false,
             // It may be `sudo`, passing the streams on to a server that is enforced.

@@ -52,7 +52,7 @@ pub struct FileConfinement {
 impl FileConfinement {
     fn grants_of(&self, candidate: &Candidate) -> Vec<FileGrant> {
         let (policy, identity) = (self.policy.get(), &candidate.identity);
-        if policy.mode() == Mode::Observe {
+        if candidate.mode == Mode::Observe {
             return Vec::new();
         }
         (policy.confinement(&candidate.naming.name, &identity.user, &identity.groups)).files

@@ -132,7 +132,7 @@ impl NamedOnly {
         has_followed
             || has_taps
             || has_listeners
-            || policy.mode() == Mode::Observe
+            || !policy.uses_mode(Mode::Enforce)
             || !probes::reach_every_server(&policy)
     }
 

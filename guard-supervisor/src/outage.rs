@@ -74,7 +74,7 @@ impl OutageReport {
             true => "the agent was restarted",
             false => "the supervisor died",
         };
-        let were_held = were_held && policy.mode() == Mode::Enforce;
+        let were_held = were_held && policy.uses_mode(Mode::Enforce);
         let effect = match were_held {
             true => "new servers waited, and nothing was observed,",
             false => "nothing new was guarded",

@@ -38,7 +38,7 @@ impl TapRing {
     pub fn resize_tap_ring(&self) -> anyhow::Result<()> {
         let mut current = self.lock();
         let watches_sockets = (self.watches_sockets)();
-        let in_use = self.policy.get().mode() == Mode::Observe
+        let in_use = self.policy.get().uses_mode(Mode::Observe)
             || watches_sockets
             || !self
                 .sessions

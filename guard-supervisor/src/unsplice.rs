@@ -10,7 +10,6 @@ use std::{
 };
 
 use guard_common::{Flow, Process, State};
-use guard_engine::Mode;
 use guard_host::messages::{Coverage, Presumption, Reply, Request, Tapping};
 use nix::unistd::Pid;
 use rustix::{
@@ -232,14 +231,19 @@ impl Unsplicer {
         }
     }
 
-    pub fn release_if_observing(&'static self) {
-        if self.policy.get().mode() == Mode::Observe {
-            self.release_all(AfterUnsplice::Tap);
-        }
+    /// Moves the spliced sessions whose mode is now observe to the tap.
+    pub fn release_observed(&'static self) {
+        let is_due = |session: &Session, needs_relay: bool| session.is_spliced() && !needs_relay;
+        let observed = self.sessions.sessions_under(&self.policy.get(), is_due);
+        self.release_each(observed, AfterUnsplice::Tap);
     }
 
     pub fn release_all(&'static self, after: AfterUnsplice) {
-        for (id, pid) in self.sessions.sessions_where(Session::is_spliced) {
+        self.release_each(self.sessions.sessions_where(Session::is_spliced), after);
+    }
+
+    fn release_each(&'static self, sessions: Vec<(u64, Pid)>, after: AfterUnsplice) {
+        for (id, pid) in sessions {
             self.jobs.run(Some(pid), move || self.release(id, after));
         }
     }

@@ -71,10 +71,9 @@ fn update_gauges(shared: &SharedState) {
         .users_failing
         .set(shared.policies.failing_users() as i64);
     metrics.held.set(shared.held_messages.count() as i64);
-    let mode = shared.mode();
     metrics.set_sessions(shared.inventory.listed().map(|info| {
         let server = info.naming.borrow().name.clone();
-        (server, info.coverage(mode).label())
+        (server, info.coverage().label())
     }));
 }
 

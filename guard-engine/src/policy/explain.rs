@@ -36,8 +36,12 @@ impl Policy {
     pub fn explain(&self, server: &str, user: &str, groups: &[String]) -> Explanation {
         let roles = self.roles_of(user, groups);
         let exceptions = self.exceptions.iter();
+        let settings = Settings {
+            mode: self.mode_for(server, user, groups),
+            ..self.settings()
+        };
         Explanation {
-            settings: self.settings().explain(),
+            settings: settings.explain(),
             rules: self.rules_for(server, &roles).explain(),
             exceptions: exceptions
                 .filter_map(|exception| exception.explain(server, user))

@@ -5,6 +5,7 @@ mod arguments;
 mod audit;
 mod cache;
 pub(crate) mod cedar;
+mod choice;
 mod compression;
 mod confine;
 mod error;
@@ -18,6 +19,7 @@ mod injection;
 mod layer;
 mod listed;
 mod lists;
+mod modes;
 mod names;
 mod notes;
 mod paths;
@@ -77,6 +79,7 @@ pub use terms::ToolConditions;
 pub(crate) use uri::UriReadings;
 pub use yaml::{MAX_POLICY_BYTES, read_yaml};
 
+use choice::{Entries, among};
 use tier::Tier;
 
 /// The most merged sets of rules that are kept for later sessions.
@@ -160,9 +163,8 @@ impl Policy {
 
     /// The rules for a server, listed or not, and a user with these roles.
     pub(crate) fn rules_for(&self, name: &str, roles: &[String]) -> Arc<Rules> {
-        let names = names::parts(name);
-        if !self.later.iter().any(|tier| tier.is_for(roles)) {
-            return Arc::clone(self.first_rules(&names));
+        if !self.later.iter().any(|tier| tier.is_for(among(roles))) {
+            return Arc::clone(self.first_rules(name));
         }
         let key = (name.to_owned(), roles.to_vec());
         let mut merged = self.merged.lock().unwrap_or_else(PoisonError::into_inner);
@@ -173,10 +175,10 @@ impl Policy {
             // Loading tries the usual joins. An error in another one denies.
             let denial = |_| Rules {
                 launch: Launch::Deny,
-                ..Rules::clone(self.first_rules(&names))
+                ..Rules::clone(self.first_rules(name))
             };
             Arc::new(
-                self.merge(&names, roles, self.later.len())
+                self.merge(name, roles, self.later.len())
                     .unwrap_or_else(denial),
             )
         }))
@@ -189,22 +191,21 @@ impl Policy {
             .map(Arc::as_ref)
     }
 
-    fn first_rules(&self, names: &[&str]) -> &Arc<Rules> {
-        let entry = names.first().and_then(|own| self.first.servers.get(*own));
-        entry.map_or(&self.first.defaults.rules, |entry| &entry.rules)
+    fn first_rules(&self, server: &str) -> &Arc<Rules> {
+        &self.first.own(server).rules
     }
 
     /// The first tier's rules, tightened by `count` of the later ones.
-    fn merge(&self, names: &[&str], roles: &[String], count: usize) -> Result<Rules, PolicyError> {
-        let first = self.first_rules(names);
+    fn merge(&self, server: &str, roles: &[String], count: usize) -> Result<Rules, PolicyError> {
+        let first = self.first_rules(server);
         let mut rules = Rules::clone(first);
         for tier in self
             .later
             .iter()
             .take(count)
-            .filter(|tier| tier.is_for(roles))
+            .filter(|tier| tier.is_for(among(roles)))
         {
-            tier.tighten(&mut rules, first, names)?;
+            tier.tighten(&mut rules, first, server)?;
         }
         Ok(rules)
     }

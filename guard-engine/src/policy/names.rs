@@ -41,8 +41,8 @@ pub fn own_name(name: &str) -> &str {
     name.split_once(AND).map_or(name, |(own, _)| own)
 }
 
-pub(super) fn parts(name: &str) -> Vec<&str> {
-    name.split(AND).collect()
+pub(super) fn parts(name: &str) -> impl Iterator<Item = &str> {
+    name.split(AND)
 }
 
 impl ProcessPolicy {

@@ -10,6 +10,9 @@ use super::source::Section;
 use super::tier::Tier;
 use super::typed::Spanned;
 use super::{Layer, Policy, Rules};
+use crate::model::Mode;
+
+const ONLY_FIRST_OBSERVES: &str = "`observe` has no effect: only the first layer may set it here";
 
 /// A warning about a policy's value that is valid, but has no effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -55,6 +58,11 @@ impl Policy {
         for (place, tier) in self.later.iter().enumerate() {
             let role = tier.origin.role.as_ref();
             let role = role.map_or(String::new(), |role| format!("roles.{role}."));
+            let is_ignored = |mode| mode == Some(Mode::Observe) && tier.origin.depth > 0;
+            let on_mode = |key: &str| PolicyNote::new(&tier.origin.layer, key, ONLY_FIRST_OBSERVES);
+            if is_ignored(tier.role_mode) {
+                notes.push(on_mode(&format!("{role}mode")));
+            }
             let defaults = ("", format!("{role}defaults"), &tier.defaults.section);
             let servers = (tier.servers.iter()).map(|(name, entry)| {
                 (
@@ -64,6 +72,9 @@ impl Policy {
                 )
             });
             for (server, path, section) in [defaults].into_iter().chain(servers) {
+                if is_ignored(section.mode()) {
+                    notes.push(on_mode(&format!("{path}.mode")));
+                }
                 for (key, cause) in self
                     .ineffective(tier, place, server, section)
                     .unwrap_or_default()
@@ -88,8 +99,8 @@ impl Policy {
         section: &Section,
     ) -> Option<Vec<(String, String)>> {
         let roles = Vec::from_iter(tier.origin.role.clone());
-        let before = self.merge(&[server], &roles, place).ok()?;
-        let got = self.merge(&[server], &roles, place + 1).ok()?;
+        let before = self.merge(server, &roles, place).ok()?;
+        let got = self.merge(server, &roles, place + 1).ok()?;
         let mut wanted = got.with_own_keys(section).ok()?;
         if let Some(source) = &section.provenance {
             wanted

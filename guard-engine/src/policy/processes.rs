@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::choice::Entries;
 use super::patterns::Patterns;
 use super::roles::Role;
 use super::tier::{Entry, Tier};
-use super::{Audit, Confinement, Launch, OnFailure, ServerPolicy, names};
+use super::{Audit, Confinement, Launch, OnFailure, ServerPolicy};
 use crate::model::Mode;
 
 /// What a server is called, whether it may start and how it is confined.
@@ -34,21 +35,26 @@ pub struct ProcessPolicy {
 pub(super) struct ProcessTier {
     layer: usize,
     role: Option<String>,
+    pub role_mode: Option<Mode>,
     defaults: ProcessRules,
-    servers: BTreeMap<String, ProcessRules>,
+    pub servers: BTreeMap<String, ProcessRules>,
     /// The strings in its Cedar files, other than the names of tools.
     quoted: BTreeSet<String>,
 }
 
+/// What one [`Entry`] says of processes.
 #[derive(Debug, Serialize, Deserialize)]
-struct ProcessRules {
+pub(super) struct ProcessRules {
+    pub mode: Option<Mode>,
     launch: Launch,
     confine: Confinement,
 }
 
 impl ProcessTier {
     pub fn of(tier: &Tier) -> Arc<Self> {
+        let may_set = |mode: &Mode| *mode == Mode::Enforce || tier.origin.depth == 0;
         let rules = |entry: &Entry| ProcessRules {
+            mode: entry.section.mode().filter(may_set),
             launch: entry.rules.launch,
             confine: entry.rules.confine.clone(),
         };
@@ -64,6 +70,7 @@ impl ProcessTier {
         Arc::new(Self {
             layer: tier.origin.depth,
             role: tier.origin.role.clone(),
+            role_mode: tier.role_mode.filter(may_set),
             defaults: rules(&tier.defaults),
             servers: servers
                 .map(|(name, entry)| (name.clone(), rules(entry)))
@@ -71,15 +78,21 @@ impl ProcessTier {
             quoted: texts.flat_map(between_quotes).map(String::from).collect(),
         })
     }
+}
 
-    /// Those of the entries with one of a server's names, or of `defaults` if there is none.
-    fn rules(&self, names: &[&str]) -> Vec<&ProcessRules> {
-        let named = Vec::from_iter(names.iter().filter_map(|name| self.servers.get(*name)));
-        if named.is_empty() {
-            vec![&self.defaults]
-        } else {
-            named
-        }
+impl Entries for ProcessTier {
+    type Entry = ProcessRules;
+
+    fn role(&self) -> Option<&str> {
+        self.role.as_deref()
+    }
+
+    fn defaults(&self) -> &ProcessRules {
+        &self.defaults
+    }
+
+    fn entry(&self, name: &str) -> Option<&ProcessRules> {
+        self.servers.get(name)
     }
 }
 
@@ -99,10 +112,6 @@ impl ProcessPolicy {
         self.locked
     }
 
-    pub fn mode(&self) -> Mode {
-        self.mode
-    }
-
     pub fn on_failure(&self) -> OnFailure {
         self.on_failure
     }
@@ -116,49 +125,59 @@ impl ProcessPolicy {
         self.servers.iter()
     }
 
-    /// Whether a server may run for a user with no role.
-    pub fn launch(&self, server: &str) -> Launch {
-        let (first, later) = self.process_rules(server, &[]);
-        later
-            .iter()
-            .map(|rules| rules.launch)
-            .fold(first.launch, Launch::max)
+    /// Whether this user may run the server.
+    pub fn launch(&self, server: &str, user: &str, groups: &[String]) -> Launch {
+        self.launch_with(server, self.held_by(user, groups))
+    }
+
+    /// Whether the server's launch is denied to some user.
+    pub fn may_deny_launch(&self, server: &str) -> bool {
+        self.launch_with(server, |_| true) == Launch::Deny
     }
 
     pub fn confinement(&self, server: &str, user: &str, groups: &[String]) -> Confinement {
-        self.confinement_for(server, &self.roles_of(user, groups))
+        self.confinement_with(server, self.held_by(user, groups))
     }
 
     /// Whether the server is confined for some role: its files, or where it connects.
     pub fn may_confine(&self, server: &str) -> bool {
-        let confine = self.confinement_for(server, &self.role_names());
+        let confine = self.confinement_with(server, |_| true);
         !confine.files.is_empty() || confine.connect.is_some()
     }
 
     /// Whether a Cedar file of a layer before this one has the name as a string.
     pub(super) fn is_quoted(&self, name: &str, layer: usize) -> bool {
-        let mut tiers = [&self.first_tier].into_iter().chain(&self.later_tiers);
-        tiers.any(|tier| tier.layer < layer && tier.quoted.contains(name))
+        (self.process_tiers()).any(|tier| tier.layer < layer && tier.quoted.contains(name))
     }
 
-    fn confinement_for(&self, server: &str, roles: &[String]) -> Confinement {
-        let (first, later) = self.process_rules(server, roles);
-        let mut confine = first.confine.clone();
-        later
-            .iter()
-            .for_each(|rules| confine.tighten(&rules.confine));
+    pub(super) fn process_tiers(&self) -> impl Iterator<Item = &Arc<ProcessTier>> {
+        [&self.first_tier].into_iter().chain(&self.later_tiers)
+    }
+
+    /// The entries that tighten the first layer's for a server.
+    pub(super) fn later_entries(
+        &self,
+        server: &str,
+        has_role: impl Fn(&str) -> bool + Copy,
+    ) -> impl Iterator<Item = &ProcessRules> {
+        let held = (self.later_tiers.iter()).filter(move |tier| tier.is_for(has_role));
+        held.flat_map(move |tier| tier.chosen(server))
+    }
+
+    fn launch_with(&self, server: &str, has_role: impl Fn(&str) -> bool + Copy) -> Launch {
+        let later = self.later_entries(server, has_role);
+        (later.map(|entry| entry.launch)).fold(self.first_tier.own(server).launch, Launch::max)
+    }
+
+    fn confinement_with(
+        &self,
+        server: &str,
+        has_role: impl Fn(&str) -> bool + Copy,
+    ) -> Confinement {
+        let mut confine = self.first_tier.own(server).confine.clone();
+        for entry in self.later_entries(server, has_role) {
+            confine.tighten(&entry.confine);
+        }
         confine
-    }
-
-    /// The first layer's rules for a server, and those that tighten them.
-    fn process_rules(&self, server: &str, roles: &[String]) -> (&ProcessRules, Vec<&ProcessRules>) {
-        let own = self.first_tier.servers.get(names::own_name(server));
-        let names = names::parts(server);
-        let tiers = self.later_tiers.iter();
-        let held = tiers.filter(|tier| tier.role.as_ref().is_none_or(|role| roles.contains(role)));
-        (
-            own.unwrap_or(&self.first_tier.defaults),
-            held.flat_map(|tier| tier.rules(&names)).collect(),
-        )
     }
 }

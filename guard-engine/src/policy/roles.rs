@@ -17,14 +17,22 @@ pub(super) struct Role {
     groups: Patterns,
 }
 
+impl Role {
+    fn is_held(&self, user: &str, groups: &[String]) -> bool {
+        self.users.matches(user) || groups.iter().any(|group| self.groups.matches(group))
+    }
+}
+
 impl ProcessPolicy {
     /// The names of the roles that a user has.
     pub(crate) fn roles_of(&self, user: &str, groups: &[String]) -> Vec<String> {
-        let is_held = |role: &&Role| {
-            role.users.matches(user) || groups.iter().any(|group| role.groups.matches(group))
-        };
-        let held = self.roles.iter().filter(is_held);
+        let held = self.roles.iter().filter(|role| role.is_held(user, groups));
         held.map(|role| role.name.clone()).collect()
+    }
+
+    /// Tells whether a user has the role of some name.
+    pub(super) fn held_by(&self, user: &str, groups: &[String]) -> impl Fn(&str) -> bool + Copy {
+        move |name| (self.roles.iter()).any(|role| role.name == name && role.is_held(user, groups))
     }
 
     pub(super) fn role_names(&self) -> Vec<String> {

@@ -68,6 +68,8 @@ pub(super) struct RoleSource {
     pub users: Option<Vec<Spanned<String>>>,
     /// Patterns for the names of the groups whose members have it.
     pub groups: Option<Vec<Spanned<String>>>,
+    /// The mode for these users, in place of the host's. Only the first layer may say `observe`.
+    pub mode: Option<Mode>,
     /// Rules for every server.
     pub defaults: Option<Section>,
     /// Rules for one server, by name.
@@ -98,6 +100,9 @@ pub(super) struct Section {
     /// Which processes a server's entry is for. Without it, the package or program of that name.
     #[serde(rename = "match")]
     pub selector: Option<Spanned<SelectorSource>>,
+    /// Under a server, its mode, in place of a role's or the host's. Only the first layer may say
+    /// `observe`.
+    pub mode: Option<Spanned<Mode>>,
     /// Whether the server may run at all.
     pub launch: Option<Launch>,
     /// Which tools may be called. A pattern is a glob, or a regex between slashes.
@@ -138,6 +143,12 @@ pub(super) struct Section {
     pub compression: Option<super::compression::CompressionSource>,
     /// Whether a repeated call that only reads is answered with its last result.
     pub cache: Option<super::cache::CacheSource>,
+}
+
+impl Section {
+    pub fn mode(&self) -> Option<Mode> {
+        self.mode.as_ref().map(|mode| mode.value)
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]

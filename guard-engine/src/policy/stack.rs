@@ -11,7 +11,8 @@ use super::processes::{ProcessPolicy, ProcessTier};
 use super::source::{PolicySource, Section};
 use super::tier::{Origin, Tier};
 use super::typed::{Named, Spanned};
-use super::{Approvals, Audit, Exception, Layer, Policy, PolicyError, Rules, names, user, yaml};
+use super::{Approvals, Audit, Exception, Layer, Policy, PolicyError, Rules, user, yaml};
+use crate::model::Mode;
 
 impl Policy {
     /// Compiles a first layer, and later ones that can only tighten it.
@@ -120,6 +121,7 @@ impl Policy {
         self.add_gateway(&source)?;
         self.add_tier(
             origin.clone(),
+            None,
             source.defaults.take(),
             source.servers.take(),
         )?;
@@ -182,7 +184,7 @@ impl Policy {
                 role: Some(name.value),
                 ..origin.clone()
             };
-            self.add_tier(origin, role.defaults, role.servers)?;
+            self.add_tier(origin, role.mode, role.defaults, role.servers)?;
         }
         Ok(())
     }
@@ -190,6 +192,7 @@ impl Policy {
     fn add_tier(
         &mut self,
         origin: Origin,
+        role_mode: Option<Mode>,
         defaults: Option<Section>,
         servers: Option<Named<Section>>,
     ) -> Result<(), Fault> {
@@ -200,6 +203,7 @@ impl Policy {
         }
         let floor = Rules::loosest(&self.custom_types());
         let mut tier = Tier::compile(origin, &floor, defaults, servers)?;
+        tier.role_mode = role_mode;
         for (alias, name) in aliases {
             let entry = tier.servers.get(&name).cloned();
             tier.servers.extend(entry.map(|entry| (alias, entry)));
@@ -228,7 +232,7 @@ impl Policy {
         // No entry has an empty name, so that stands for any unlisted server.
         for server in [""].iter().chain(servers) {
             for roles in &role_sets {
-                self.merge(&names::parts(server), roles, self.later.len())?;
+                self.merge(server, roles, self.later.len())?;
             }
         }
         Ok(())

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use super::choice::Entries;
 use super::error::Fault;
 use super::layer::LayerScope;
 use super::lists::Lists;
 use super::source::Section;
 use super::typed::Named;
 use super::{Layer, PolicyError, Rules};
+use crate::model::Mode;
 
 /// Where a tier was written.
 #[derive(Clone)]
@@ -41,6 +43,8 @@ pub(super) struct Entry {
 /// One `defaults` with its `servers`. Each layer is a tier, and so is each role in a layer.
 pub(super) struct Tier {
     pub origin: Origin,
+    /// The `mode` of its role, as typed.
+    pub role_mode: Option<Mode>,
     pub defaults: Entry,
     pub servers: BTreeMap<String, Arc<Entry>>,
 }
@@ -50,6 +54,22 @@ impl fmt::Debug for Tier {
         let mut tuple = formatter.debug_tuple("Tier");
         let Origin { layer, role, .. } = &self.origin;
         tuple.field(&layer.name).field(role).finish()
+    }
+}
+
+impl Entries for Tier {
+    type Entry = Entry;
+
+    fn role(&self) -> Option<&str> {
+        self.origin.role.as_deref()
+    }
+
+    fn defaults(&self) -> &Entry {
+        &self.defaults
+    }
+
+    fn entry(&self, name: &str) -> Option<&Entry> {
+        self.servers.get(name).map(Arc::as_ref)
     }
 }
 
@@ -75,6 +95,10 @@ impl Tier {
             let cause = "`match` belongs under a server: `defaults` applies to all of them";
             return Err(Fault::at(selector, cause));
         }
+        if let Some(mode) = &defaults.mode {
+            let cause = "`mode` belongs at the top of the file or of a role, or under a server";
+            return Err(Fault::at(mode, cause));
+        }
         let confine = defaults.confine.iter();
         if let Some(list) = confine
             .flat_map(|confine| confine.read.iter().chain(&confine.write))
@@ -90,32 +114,15 @@ impl Tier {
             .collect::<Result<_, Fault>>()?;
         Ok(Self {
             origin,
+            role_mode: None,
             defaults,
             servers,
         })
     }
 
-    pub fn is_for(&self, roles: &[String]) -> bool {
-        (self.origin.role.as_ref()).is_none_or(|role| roles.contains(role))
-    }
-
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         let servers = self.servers.values().map(Arc::as_ref);
         servers.chain([&self.defaults])
-    }
-
-    /// The entries with one of a server's names.
-    fn named<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a Entry> {
-        (names.iter()).filter_map(|name| self.servers.get(*name).map(Arc::as_ref))
-    }
-
-    /// The rules of those entries, or of `defaults` if there is none.
-    pub fn rules<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a Arc<Rules>> {
-        let is_unlisted = self.named(names).next().is_none();
-        let entries = self
-            .named(names)
-            .chain(is_unlisted.then_some(&self.defaults));
-        entries.map(|entry| &entry.rules)
     }
 
     /// Whether joining it can fail, which only Cedar, facts and provenance can.
@@ -130,15 +137,15 @@ impl Tier {
         &self,
         rules: &mut Rules,
         first: &Rules,
-        names: &[&str],
+        server: &str,
     ) -> Result<(), PolicyError> {
-        for later in self.rules(names) {
+        for Entry { rules: later, .. } in self.chosen(server) {
             rules.tighten(later);
             if self.origin.depth > 0 {
                 rules.protect_from_exceptions(later, first);
             }
         }
-        let mut entries = [&self.defaults].into_iter().chain(self.named(names));
+        let mut entries = [&self.defaults].into_iter().chain(self.named(server));
         entries
             .try_for_each(|entry| rules.tighten_by(&entry.section, self.origin.layer_scope()))
             .map_err(|fault| fault.in_file(&self.origin.layer.name))

@@ -30,7 +30,10 @@ pub(super) fn check_size(layer: &Layer) -> Result<(), Fault> {
 pub(super) fn check(source: &PolicySource) -> Result<(), Fault> {
     refuse("extends", source.extends.as_ref())?;
     refuse("locked", source.locked.as_ref())?;
-    refuse("mode", source.mode.as_ref())?;
+    let mut modes = source
+        .sections()
+        .filter_map(|section| section.mode.as_ref());
+    refuse("mode", source.mode.as_ref().or_else(|| modes.next()))?;
     refuse("on_failure", source.on_failure.as_ref())?;
     refuse("gateway", source.gateway.as_ref())?;
     refuse("audit", source.audit.as_ref())?;

@@ -26,6 +26,8 @@ pub struct Context {
     pub policy: Arc<Policy>,
     /// The policy's rules for this server and these roles.
     pub rules: Arc<Rules>,
+    /// The policy's mode for them.
+    mode: Mode,
     pub peers: Peers,
     pub principal: Principal,
     pub ledger: Ledger,
@@ -44,6 +46,7 @@ impl Context {
         };
         Self {
             rules: policy.rules_for(&peers.server, &principal.roles),
+            mode: policy.mode_for(&peers.server, &peers.user, &[]),
             policy,
             peers,
             principal,
@@ -66,17 +69,18 @@ impl Context {
         self.environment = environment;
     }
 
-    /// Looks the roles and rules up again, and says whether the rules have changed.
+    /// Looks the roles, mode and rules up again, and says whether the rules have changed.
     pub fn choose_rules(&mut self) -> bool {
         let Principal { groups, roles, .. } = &mut self.principal;
         *roles = self.policy.roles_of(&self.peers.user, groups);
+        self.mode = (self.policy).mode_for(&self.peers.server, &self.peers.user, groups);
         let rules = self.policy.rules_for(&self.peers.server, roles);
         let previous = std::mem::replace(&mut self.rules, rules);
         !Arc::ptr_eq(&previous, &self.rules)
     }
 
     pub fn is_observing(&self) -> bool {
-        self.environment.is_observing || self.policy.mode() == Mode::Observe
+        self.environment.is_observing || self.mode == Mode::Observe
     }
 
     pub fn namer(&self) -> TargetNamer<'_> {

@@ -1,5 +1,6 @@
 //! Layers, roles and users' files: each can only tighten.
 
+mod modes;
 mod user_file;
 
 use std::sync::Arc;
@@ -72,7 +73,7 @@ fn within_a_later_file_a_server_still_replaces_its_defaults() {
         "servers: {banned: {launch: deny}}",
         "defaults: {launch: deny}, servers: {files: {launch: allow}, banned: {launch: allow}}",
     ]);
-    let launches = ["files", "banned", "other"].map(|name| policy.launch(name));
+    let launches = ["files", "banned", "other"].map(|name| policy.launch(name, "ada", &[]));
     assert_eq!(launches, [Launch::Allow, Launch::Deny, Launch::Deny]);
 }
 

@@ -80,7 +80,8 @@ impl Session {
             .into_iter()
             .flat_map(|gateway| &gateway.upstreams);
         let upstreams = Vec::from_iter(configs.map(|config| {
-            let is_denied = denies_launch(&self.pool.shared, &config.name);
+            let (shared, caller) = (&self.pool.shared, &self.downstream.caller);
+            let is_denied = denies_launch(shared, &config.name, &caller.user, &caller.groups);
             let kept = (old.iter())
                 .position(|upstream| upstream.config == *config && upstream.is_denied == is_denied);
             if let Some(index) = kept {

@@ -246,6 +246,13 @@ impl Identity {
             || (is_step && self.is_under_package_launcher())
     }
 
+    /// Whether it may be copying its client's messages to `server`: as that one's client, or into a
+    /// container.
+    pub fn may_feed(&self, server: &Self) -> bool {
+        (server.client.as_ref()).is_some_and(|client| client.pid == self.pid)
+            || (self.runs_container && server.container.is_some())
+    }
+
     pub fn masked_command(&self) -> String {
         mask::mask(&self.words)
     }

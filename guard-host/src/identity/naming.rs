@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use guard_engine::{Launch, ProcessPolicy, Selector, ServerPolicy};
+use guard_engine::{Launch, Mode, ProcessPolicy, Selector, ServerPolicy};
 
 use super::Identity;
 use crate::program::Package;
@@ -30,7 +30,7 @@ impl Identity {
     pub fn name_under(&self, policy: &ProcessPolicy) -> Naming {
         let mut best = BTreeMap::new();
         for server in policy.servers() {
-            let denies = policy.launch(server.name()) == Launch::Deny;
+            let denies = self.is_denied(policy, server.name());
             let Some(rank) = self.fit(server, denies).map(|fit| (fit, denies)) else {
                 continue;
             };
@@ -49,6 +49,21 @@ impl Identity {
             in_policy: !best.is_empty(),
             is_program: best.values().any(|((fit, _), _)| *fit == Fit::Program),
         }
+    }
+
+    /// The mode for this process's user, under the name that the policy gives it.
+    pub fn mode_under(&self, policy: &ProcessPolicy) -> Mode {
+        self.mode_as(policy, &self.name_under(policy).name)
+    }
+
+    /// The same under a name that is known already.
+    pub fn mode_as(&self, policy: &ProcessPolicy, server: &str) -> Mode {
+        policy.mode_for(server, &self.user, &self.groups)
+    }
+
+    /// Whether `launch: deny` applies to this process's user and that server, in either mode.
+    pub fn is_denied(&self, policy: &ProcessPolicy, server: &str) -> bool {
+        policy.launch(server, &self.user, &self.groups) == Launch::Deny
     }
 
     /// Why the package look-up failed, if an entry of the policy might have matched had it worked.

@@ -144,7 +144,7 @@ roles:
             (received.mode(), received.audit()),
             (policy.mode(), policy.audit())
         );
-        assert_eq!(received.launch("old"), Launch::Deny);
+        assert_eq!(received.launch("old", "ada", &[]), Launch::Deny);
         let selectors = Vec::from_iter(received.servers().filter_map(|server| server.selector()));
         assert_eq!(selectors[0].matches_version(Some("2.1")), Some(false));
         assert!(selectors[1].matches_command("node /x/server-filesystem/index.js"));

@@ -149,7 +149,8 @@ impl Egress {
             let name = identity.name_under(&policy).name;
             let rules = policy.confinement(&name, &identity.user, &identity.groups);
             let refuses = rules.connect.is_some() || rules.metadata == Decision::Block;
-            refuses && policy.mode() == Mode::Enforce && policy.on_failure() == OnFailure::Kill
+            let is_enforced = identity.mode_as(&policy, &name) == Mode::Enforce;
+            refuses && is_enforced && policy.on_failure() == OnFailure::Kill
         })
     }
 
@@ -278,8 +279,15 @@ impl Egress {
         let (Some(policy), Some(group)) = (&groups.policy, groups.all.get_mut(&id)) else {
             return Ok(());
         };
-        let enforcing = group.servers.iter().any(|it| it.is_sure);
-        let binding = group.servers.iter().filter(|it| it.is_sure == enforcing);
+        // The kernel has one list for a group, so rules that are enforced displace those that are not.
+        let rank =
+            |server: &GroupServer| (server.is_sure).then(|| server.identity.mode_under(policy));
+        let highest = group.servers.iter().filter_map(rank).max();
+        let enforcing = highest == Some(Mode::Enforce);
+        let binding = group
+            .servers
+            .iter()
+            .filter(|server| rank(server) == highest);
         let each = binding.map(
             |GroupServer {
                  identity,

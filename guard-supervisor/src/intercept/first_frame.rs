@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use guard_common::{Event, Flow, Process, State};
+use guard_engine::Mode;
 use guard_host::{
     confine,
     messages::{Coverage, Handover, Presumption, Reply, Request, Tapping},
@@ -124,6 +125,19 @@ impl Interceptor {
             self.probes.ignore(target.pid, event.process);
             return Ok(());
         }
+        let is_enforced = candidate.mode == Mode::Enforce;
+        if !is_enforced && candidate.is_denied && candidate.naming.is_program {
+            self.failures.refuse_launch(candidate, false);
+        }
+        if !(self.sessions).needs_relay(&self.policy.get(), &candidate.identity) {
+            let tapping = Tapping {
+                from_client: std::mem::take(&mut findings.first_read),
+                needs_reply: candidate.may_be_filter(),
+                ..Tapping::new(Coverage::observe_mode(), Presumption::None)
+            };
+            self.splicer.tap(id, candidate, tapping);
+            return Ok(());
+        }
         // A client depends on an SDK too, and may be given a log to read.
         let has_sender = candidate.has_client || (is_mcp && candidate.is_published_server());
         // One that ran on has copies of the request in its memory, so only an answer can tell.
@@ -152,7 +166,7 @@ impl Interceptor {
         } else {
             Certainty::None
         });
-        if is_server && candidate.is_denied {
+        if is_server && is_enforced && candidate.is_denied {
             self.failures.refuse_launch(candidate, true);
             return Ok(());
         }

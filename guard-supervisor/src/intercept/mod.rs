@@ -9,7 +9,7 @@ mod unstopped;
 use std::thread;
 
 use guard_common::{Event, Moment, Restraint, State};
-use guard_engine::OnFailure;
+use guard_engine::{Mode, OnFailure};
 use guard_host::messages::{Handover, Presumption, Tapping};
 use hold::HeldProcess;
 use nix::unistd::Pid;
@@ -102,12 +102,17 @@ impl Interceptor {
 
     fn at_exec(&self, hold: &mut HeldProcess<'_>, target: &Target) -> Result<()> {
         let mut candidate = self.examiner.examine(target)?;
-        if candidate.is_denied && candidate.naming.is_program {
+        let is_enforced = candidate.mode == Mode::Enforce;
+        if is_enforced && candidate.is_denied && candidate.naming.is_program {
             self.failures.refuse_launch(&candidate, true);
             return Ok(());
         }
         self.examiner.check_identified(&candidate)?;
         self.named_only.follow(&candidate);
+        if !is_enforced {
+            // It is tapped from its first frame.
+            return Ok(());
+        }
         self.file_confinement
             .confine(&mut candidate, &mut hold.seized)?;
         if !self.is_to_be_spliced_at_exec(&candidate) || !candidate.naming.is_program {

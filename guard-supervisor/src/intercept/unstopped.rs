@@ -16,8 +16,11 @@ impl Interceptor {
     pub(super) fn note_unstopped(&self, event: &Event, target: Result<Target>) {
         let mut candidate =
             target.and_then(|target| self.examiner.examine_reported(event, &target));
-        let enforcing = event.restraint != Restraint::OBSERVING;
+        let mode = (candidate.as_ref()).map_or(self.policy.get().mode(), |found| found.mode);
+        let enforcing = event.restraint != Restraint::OBSERVING && mode == Mode::Enforce;
+        // An observed launch is reported once, at its first frame.
         if let Ok(candidate) = &candidate
+            && (enforcing || event.moment == Moment::FIRST_FRAME)
             && candidate.is_denied
             && candidate.naming.is_program
         {
@@ -41,7 +44,8 @@ impl Interceptor {
         if event.moment == Moment::EXEC {
             if let Ok(candidate) = &candidate {
                 self.named_only.follow_running(candidate);
-                if event.restraint == Restraint::JOB_CONTROL
+                if enforcing
+                    && event.restraint == Restraint::JOB_CONTROL
                     && let Err(error) = self.splice_job(event, candidate)
                 {
                     // Its first frame is reported in any case.
@@ -88,7 +92,7 @@ impl Interceptor {
                 ..tapping
             },
         );
-        if is_server && self.policy.get().mode() == Mode::Enforce {
+        if is_server {
             self.splicer.retry_splice(id, None);
         }
     }

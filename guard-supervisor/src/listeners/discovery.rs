@@ -175,7 +175,7 @@ impl Listeners {
             self.egress.confine_recognised(&identity);
         }
         // In observe mode its launch has been reported already.
-        if is_named && policy.mode() == Mode::Enforce {
+        if is_named && identity.mode_under(&policy) == Mode::Enforce {
             self.refuse_if_denied(target, &identity, true);
         }
         if let Some(failure) = failure.filter(|_| is_named && !has_traffic) {

@@ -19,7 +19,7 @@ use std::{
 pub use callers::Callers;
 pub use diversion::Diverter;
 use guard_common::Interest;
-use guard_engine::{Launch, Mode, ProcessPolicy};
+use guard_engine::{Mode, ProcessPolicy};
 use guard_host::{identity::Identity, messages::Order, sync::lock, wakeup::Wakeup};
 pub use steering::Steering;
 use steering::{NetnsSlots, RelayListener};
@@ -94,7 +94,10 @@ impl Listeners {
         let policy = servers.policy.as_deref();
         let is_named = policy.is_some_and(|it| server.identity.name_under(it).is_program);
         server.is_known = is_named || server.is_recognised;
-        let enforced = policy.filter(|it| server.is_known && it.mode() == Mode::Enforce);
+        // Each caller has the mode of their own roles, which the worker applies.
+        let enforced = policy.filter(|policy| {
+            server.is_known && policy.may_enforce(&server.identity.name_under(policy).name)
+        });
         if let Some(policy) = enforced {
             self.prepare_relay(policy, id, server, &mut servers.slots);
         } else if server.is_steered {
@@ -172,9 +175,10 @@ impl Listeners {
 
     fn refuse_if_denied(&self, target: &Target, identity: &Identity, is_sure: bool) {
         let policy = self.policy.get();
-        if policy.launch(&identity.name_under(&policy).name) == Launch::Deny {
-            self.failures
-                .refuse(target, identity, is_sure && policy.mode() == Mode::Enforce);
+        let name = identity.name_under(&policy).name;
+        if identity.is_denied(&policy, &name) {
+            let kill = is_sure && identity.mode_as(&policy, &name) == Mode::Enforce;
+            self.failures.refuse(target, identity, kill);
         }
     }
 

@@ -63,7 +63,7 @@ impl Listeners {
         identity: &Identity,
         cause: &str,
     ) {
-        if policy.mode() == Mode::Observe {
+        if identity.mode_under(policy) == Mode::Observe {
             return;
         }
         // Any caller can make a proxy, or a server that echoes, seem to serve MCP.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aya::maps::{LpmTrie, MapData, MapError, lpm_trie::Key};
 use guard_common::{ExecStop, NEEDLE_BYTES, Needle};
-use guard_engine::{Launch, ProcessPolicy, ServerPolicy};
+use guard_engine::{ProcessPolicy, ServerPolicy};
 use guard_host::sys::Plain;
 
 /// Anything shorter would hold most of the programs on a host.
@@ -40,7 +40,7 @@ pub fn of(policy: &ProcessPolicy, holds_all: bool) -> BTreeMap<Vec<u8>, ExecStop
         }
     };
     for server in policy.servers() {
-        let denied = policy.launch(server.name()) == Launch::Deny;
+        let denied = policy.may_deny_launch(server.name());
         let must_hold = holds_all || policy.may_confine(server.name());
         for text in literals(server) {
             add(

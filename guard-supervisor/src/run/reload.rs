@@ -62,7 +62,7 @@ pub struct Reloads {
 impl Reloads {
     pub fn configure_probes(&self) -> anyhow::Result<()> {
         let policy = self.policy.get();
-        let enforced = (policy.mode() == Mode::Enforce).then_some(&*policy);
+        let enforced = policy.uses_mode(Mode::Enforce).then_some(&*policy);
         self.upkeep_wakeup.wake();
         self.probes.follow_syscalls(true)?;
         self.probes
@@ -108,14 +108,14 @@ impl Reloads {
         }
         self.listeners.reconsider_servers(Some(self.policy.get()));
         self.interceptor.finish_interceptions();
-        if self.policy.get().mode() == Mode::Enforce {
+        if self.policy.get().uses_mode(Mode::Enforce) {
             self.adopter.enforce_on_tapped();
             self.adopter.adopt_running();
         } else if self.probes.is_named_only {
             // They may have begun to listen while the probe was detached.
             self.named_only.find_named();
         }
-        self.unsplicer.release_if_observing();
+        self.unsplicer.release_observed();
         self.jobs.settle(JOB_TIMEOUT);
         self.tap_ring.fit_tap_ring();
         self.worker.sync();

@@ -103,7 +103,7 @@ impl Start {
         })?;
         spawn("guard-retry", || self.splicer.keep_retrying())?;
         self.reloads.refresh_users();
-        self.unsplicer.release_if_observing();
+        self.unsplicer.release_observed();
         self.adopter.adopt_running();
         self.listeners.adopt_listeners();
         self.outage.end_outage(&stored, has_no_gap);

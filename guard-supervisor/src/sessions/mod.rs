@@ -1,6 +1,7 @@
 //! The sessions on standard streams, and how each reaches the worker.
 
 mod admission;
+mod modes;
 mod session;
 mod stored;
 

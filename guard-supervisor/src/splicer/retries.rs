@@ -1,4 +1,4 @@
-//! Tries again and again to splice a server that is only observed, for as long as the mode is enforce.
+//! Tries again and again to splice a server that is only observed, for as long as its mode is enforce.
 
 use std::{
     collections::HashMap,
@@ -7,7 +7,6 @@ use std::{
 };
 
 use guard_common::State;
-use guard_engine::Mode;
 use guard_host::{
     messages::{Handover, Presumption},
     process,
@@ -91,7 +90,7 @@ impl Splicer {
     }
 
     fn try_splice(&self, id: u64, seized: Option<&mut Seized>, next_pause: Duration) {
-        if lock(&self.retries.schedule).is_closed || self.policy.get().mode() != Mode::Enforce {
+        if lock(&self.retries.schedule).is_closed {
             return;
         }
         match self.splice_tapped(id, seized) {
@@ -110,6 +109,9 @@ impl Splicer {
             .filter(|session| matches!(session.interception, Interception::Tap(_)))
             .and_then(|session| Some((session.target.clone()?, session.identity.clone())));
         let (target, identity) = tapped.ok_or(Error::Gone)?;
+        if !self.sessions.needs_relay(&self.policy.get(), &identity) {
+            return Ok(());
+        }
         let pid = target.pid;
         let candidate = match identity.lookup_failure {
             Some(_) => self.examiner.examine(&target)?,

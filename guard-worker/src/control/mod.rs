@@ -81,12 +81,11 @@ async fn answer(mut stream: UnixStream, peer: UCred, shared: Rc<SharedState>) ->
         let holds = approvals::answer(query, peer, &shared).await;
         return stream.write_all(&serde_json::to_vec(&holds)?).await;
     }
-    let mode = shared.policy().mode();
     let mut start = Instant::now();
     let mut sessions = Vec::new();
     for info in (shared.inventory.listed()).filter(|info| caller == 0 || info.process.uid == caller)
     {
-        sessions.push(describe(&info, mode, &shared));
+        sessions.push(describe(&info, &shared));
         user.charge(start.elapsed());
         user.turn().await;
         start = Instant::now();
@@ -94,16 +93,16 @@ async fn answer(mut stream: UnixStream, peer: UCred, shared: Rc<SharedState>) ->
     user.charge(start.elapsed());
     let status = Status {
         version: Status::VERSION,
-        mode: mode.as_str().into(),
+        mode: shared.policy().mode().as_str().into(),
         sessions,
     };
     stream.write_all(&serde_json::to_vec(&status)?).await
 }
 
-fn describe(info: &SessionInfo, mode: Mode, shared: &SharedState) -> SessionStatus {
+fn describe(info: &SessionInfo, shared: &SharedState) -> SessionStatus {
     let outer = &info.process;
     let behind = info.behind.borrow();
-    let coverage = info.coverage(mode);
+    let (mode, coverage) = (info.mode(), info.coverage());
     let coverage = match (mode, coverage.reason()) {
         (Mode::Observe, Some(Coverage::UNSTEERED)) => Coverage::observe_mode(),
         _ => coverage,
@@ -117,6 +116,7 @@ fn describe(info: &SessionInfo, mode: Mode, shared: &SharedState) -> SessionStat
         files_confined: server.files_confined,
         unconfined: is_owed.then(|| printable(cause.map_or(confine::NOT_AT_START, |cause| cause))),
         server: sanitised(&info.naming.borrow().name),
+        mode: Some(mode.as_str().into()),
         coverage: coverage.label().into(),
         reason: coverage.reason().map(Into::into),
         pid: server.pid,

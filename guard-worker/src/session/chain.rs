@@ -191,18 +191,11 @@ fn is_linked(outer: &SessionInfo, inner: &SessionInfo) -> bool {
 }
 
 fn could_feed(outer: &Rc<SessionInfo>, inner: &Rc<SessionInfo>) -> bool {
-    let wrapper = &outer.process;
-    let server = &inner.process;
-    let related = server
-        .client
-        .as_ref()
-        .is_some_and(|client| client.pid == wrapper.pid)
-        || (wrapper.runs_container && server.container.is_some());
     let outer_name = outer.naming.borrow();
     let inner_name = inner.naming.borrow();
     let two_policies =
         outer_name.in_policy && inner_name.in_policy && outer_name.name != inner_name.name;
-    related
+    outer.process.may_feed(&inner.process)
         && !Rc::ptr_eq(outer, inner)
         && !two_policies
         && !outer.passed_frames.borrow().has_inner

@@ -140,10 +140,8 @@ impl EgressEvents {
             let sessions = known
                 .entry(event.group)
                 .or_insert_with(|| group.sessions(shared));
-            let mode = shared.mode();
             let lags = |session: &Rc<SessionInfo>| {
-                session.coverage(mode) != Coverage::Enforced
-                    && session.calls.tools.borrow().is_empty()
+                session.coverage() != Coverage::Enforced && session.calls.tools.borrow().is_empty()
             };
             let is_replying = |session: &Rc<SessionInfo>| {
                 replying.is_some_and(|one| std::ptr::eq(&**session, one))

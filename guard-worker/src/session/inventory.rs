@@ -24,6 +24,8 @@ pub struct SessionInfo {
     /// The server behind it, if that process only copies messages to another.
     pub behind: RefCell<Option<Identity>>,
     pub naming: RefCell<Naming>,
+    /// The host policy's mode for that name and this user. No user's own file can change it.
+    mode: Cell<Mode>,
     /// The name was given on the command line, so no policy changes it.
     is_declared: bool,
     /// What it shares provenance under, where that is not its client's process.
@@ -52,6 +54,7 @@ impl SessionInfo {
             process,
             behind: RefCell::default(),
             naming: RefCell::new(naming),
+            mode: Cell::default(),
             is_declared: false,
             client: None,
             best_coverage: coverage,
@@ -86,18 +89,31 @@ impl SessionInfo {
         }
     }
 
-    pub fn coverage(&self, mode: Mode) -> Coverage {
-        match (&self.best_coverage, mode) {
+    pub fn mode(&self) -> Mode {
+        self.mode.get()
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        match (&self.best_coverage, self.mode()) {
             (Coverage::Enforced, Mode::Observe) => Coverage::observe_mode(),
             (coverage, _) => coverage.clone(),
         }
     }
 
-    /// A name that the policy gives the outer process wins over the name of the server behind it.
+    pub(super) fn choose_mode(&self, policy: &Policy) {
+        (self.mode).set(self.process.mode_as(policy, &self.naming.borrow().name));
+    }
+
+    /// Takes the name that the policy gives it now, and the mode that goes with that.
     pub(super) fn rename(&self, policy: &Policy) {
-        if self.is_declared {
-            return;
+        if !self.is_declared {
+            self.naming.replace(self.name_under(policy));
         }
+        self.choose_mode(policy);
+    }
+
+    /// A name that the policy gives the outer process wins over the name of the server behind it.
+    fn name_under(&self, policy: &Policy) -> Naming {
         let own = self.process.name_under(policy);
         let behind = self.behind.borrow();
         let inner = behind
@@ -109,7 +125,7 @@ impl SessionInfo {
                 let has_image = self.process.runs_container && self.process.package.is_some();
                 (naming.in_policy || server.package.is_some() || !has_image).then_some(naming)
             });
-        self.naming.replace(inner.unwrap_or(own));
+        inner.unwrap_or(own)
     }
 }
 

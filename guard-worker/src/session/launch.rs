@@ -23,10 +23,11 @@ pub enum Inherits {
     Nothing,
 }
 
-/// Whether the policy keeps this server from starting.
-pub fn denies_launch(shared: &SharedState, server: &str) -> bool {
+/// Whether the policy keeps this user from starting this server.
+pub fn denies_launch(shared: &SharedState, server: &str, user: &str, groups: &[String]) -> bool {
     let policy = shared.policy();
-    policy.mode() == Mode::Enforce && policy.launch(server) == Launch::Deny
+    policy.mode_for(server, user, groups) == Mode::Enforce
+        && policy.launch(server, user, groups) == Launch::Deny
 }
 
 /// Fails, with a receipt, if the command must not start this server.
@@ -35,7 +36,7 @@ pub fn refuse_launch(
     identity: &Identity,
     server: &str,
 ) -> anyhow::Result<()> {
-    if denies_launch(shared, server) {
+    if denies_launch(shared, server, &identity.user, &identity.groups) {
         let draft = note(Event::Launch, shared.subject_of(identity, server));
         shared.record(draft.denied().under_rule("launch.deny"));
         anyhow::bail!("the policy denies the launch of {}", sanitised(server));
@@ -46,7 +47,7 @@ pub fn refuse_launch(
 /// What is to be enforced on a server's files.
 pub fn file_grants(shared: &SharedState, identity: &Identity, server: &str) -> Vec<FileGrant> {
     let policy = shared.policies.of_user(identity.uid).policy;
-    if policy.mode() == Mode::Observe {
+    if identity.mode_as(&policy, server) == Mode::Observe {
         return Vec::new();
     }
     (policy.confinement(server, &identity.user, &identity.groups)).files

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use guard_engine::{Layer, Mode, Policy};
+use guard_engine::{Layer, Policy};
 use guard_host::{
     policy_file,
     policy_file::{Loaded, UserPolicy},
@@ -109,10 +109,6 @@ impl Policies {
             _ => Compiling::start(&self.loaded(), given.layer.as_ref()),
         };
         users.insert(uid, OwnLayer { given, compiling });
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.host.borrow().1.policy.mode()
     }
 
     /// How many users have a file that is not in force as it stands.

@@ -74,9 +74,9 @@ impl Recorder {
         });
     }
 
-    pub fn start(&self, shared: &SharedState, info: &SessionInfo) {
+    pub fn start(&self, info: &SessionInfo) {
         if !self.started.replace(true) {
-            let coverage = info.coverage(shared.policy().mode());
+            let coverage = info.coverage();
             let reason = coverage
                 .reason()
                 .map(|reason| format!(": {reason}"))

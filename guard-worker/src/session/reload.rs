@@ -114,7 +114,7 @@ pub fn apply_host_policy(shared: &SharedState, update: Update) {
 
 /// Notes in the metrics and the receipts which of the host's policies is in force.
 pub fn record_policy_load(shared: &SharedState) {
-    shared.metrics.set_mode(shared.mode());
+    shared.metrics.set_mode(shared.policy().mode());
     shared
         .metrics
         .policy

@@ -11,7 +11,7 @@ use std::{
 };
 
 use guard_engine::{
-    Ledger, Mode, Policy, TagKey,
+    Ledger, Policy, TagKey,
     receipt::{Draft, Subject},
     sanitised,
 };
@@ -85,10 +85,6 @@ impl SharedState {
         self.policies.host().policy
     }
 
-    pub(crate) fn mode(&self) -> Mode {
-        self.policies.mode()
-    }
-
     /// Waits until the policy of the user who runs this process is in force.
     pub async fn await_own_policy(&self) {
         self.policies
@@ -136,6 +132,7 @@ impl SharedState {
                 .map(sanitised),
             container: identity.container.clone(),
             pid: Some(identity.pid),
+            mode: Some(identity.mode_as(&self.policy(), server).as_str().into()),
             ..self.policy_subject()
         }
     }

@@ -343,6 +343,25 @@ fn a_warning_and_observe_mode_record_and_refuse_nothing() {
 }
 
 #[test]
+fn a_servers_own_mode_decides_about_its_connections() {
+    in_own_network(|| {
+        let site = Site::new(None);
+        let with = |mode| {
+            policy("{connect: []}") + &format!("servers: {{mock-server: {{mode: {mode}}}}}\n")
+        };
+        let mut rig = Rig::start(&observing(&with("enforce")), Mock::new());
+        assert_stopped(&rig.attempt(&[site.step(UNLISTED)]), "confine.connect");
+        rig.agent.reload_and_wait(&with("observe"));
+        assert_done(&rig.attempt(&[site.step(UNLISTED)]));
+        let receipts = rig.receipts("confine.connect", 2);
+        assert_eq!(
+            [&receipts[0]["mode"], &receipts[1]["mode"]],
+            ["enforce", "observe"]
+        );
+    });
+}
+
+#[test]
 fn the_built_in_policy_refuses_metadata_to_a_server_that_fetches_and_to_no_other() {
     in_own_network(|| {
         let secret = Site::new(None);

@@ -5,6 +5,7 @@ mod cedar;
 pub mod compression;
 mod fleet;
 mod lookups;
+mod modes;
 mod pins;
 pub mod provenance;
 mod redaction;

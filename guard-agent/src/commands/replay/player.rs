@@ -105,6 +105,10 @@ impl Player {
         if let Some(groups) = &record.groups {
             session.set_groups(groups.clone());
         }
+        let mode = session.mode().as_str();
+        if subject.mode.as_deref() != Some(mode) {
+            Arc::make_mut(subject).mode = Some(mode.into());
+        }
         if let Some(request) = &record.request {
             session.set_prompt(request.clone());
         }

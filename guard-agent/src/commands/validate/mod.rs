@@ -5,6 +5,7 @@ mod tools;
 mod user;
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     process::ExitCode,
     sync::Arc,
@@ -22,7 +23,10 @@ use crate::cli::Validate;
 struct Report {
     valid: bool,
     file: String,
+    /// The host's.
     mode: &'static str,
+    /// The servers and roles that have their own, by the path to the key.
+    modes: BTreeMap<String, &'static str>,
     servers: Vec<String>,
     layers: Vec<String>,
     locked: bool,
@@ -94,6 +98,10 @@ fn report(
         valid: true,
         file,
         mode: policy.mode().as_str(),
+        modes: policy
+            .own_modes()
+            .map(|(key, mode)| (key, mode.as_str()))
+            .collect(),
         servers: policy
             .servers()
             .map(|server| server.name().into())

@@ -18,6 +18,9 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         let locked = if report.locked { " (locked)" } else { "" };
         writeln!(out, "layers: {}{locked}", report.layers.join(", "))?;
     }
+    for (key, mode) in &report.modes {
+        writeln!(out, "{}: {mode}", whole(key))?;
+    }
     for note in &report.notes {
         let parts = [note.file.clone(), whole(&note.key), whole(&note.cause)];
         let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();

@@ -4,7 +4,7 @@ use std::{fmt::Display, rc::Rc};
 
 use bytes::Bytes;
 use guard_engine::{
-    Cleared, Frame, MAX_FRAME_BYTES, Unjudged,
+    Cleared, Frame, MAX_FRAME_BYTES, Mode, Unjudged,
     http::{Unreadable, decode, frame_of, is_encoded, is_for_mcp, may_be_json},
     receipt::Event,
 };
@@ -69,7 +69,9 @@ pub async fn answer(
     let shared = &connection.state.shared;
     let server = connection.identity.name_under(&shared.policy()).name;
     shared.metrics.count_unreadable_request(&server);
-    let subject = shared.subject_of(&connection.identity, &server);
+    let mut subject = shared.subject_of(&connection.identity, &server);
+    // The relay cannot carry it for a caller who is only observed, either.
+    subject.mode = Some(Mode::Enforce.as_str().into());
     let receipt = note(Event::Message, subject)
         .under_rule("frame.http")
         .denied();

@@ -66,6 +66,7 @@ impl SessionDriver {
     /// `session` is its name in receipts.
     fn named(shared: Rc<SharedState>, info: SessionInfo, session: String) -> Self {
         let info = Rc::new(info);
+        info.choose_mode(&shared.policy());
         shared.inventory.add(&info);
         let in_force = shared.policies.of_user(info.process.uid);
         let server = info.naming.borrow().name.clone();
@@ -151,7 +152,7 @@ impl SessionDriver {
         if self.observing {
             Mode::Observe
         } else {
-            self.shared.mode()
+            self.info.mode()
         }
     }
 
@@ -163,7 +164,7 @@ impl SessionDriver {
     pub fn list(&self) {
         self.info.listed.set(!self.position.is_inner());
         if let Some(recorder) = self.recorder.as_ref().filter(|_| self.info.listed.get()) {
-            recorder.start(&self.shared, &self.info);
+            recorder.start(&self.info);
         }
     }
 
