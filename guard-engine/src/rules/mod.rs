@@ -32,6 +32,7 @@ pub(crate) use placeholders::RESTORED;
 pub use schema::OutputSchema;
 
 use crate::cause::{self, Cause};
+use crate::detect::values::HandleNames;
 use crate::json::Value;
 use crate::ledger::{Charge, Ledger};
 use crate::mcp::{Body, Method};
@@ -67,6 +68,7 @@ pub struct Inspector<'a> {
     pub output_schema: &'a OutputSchema,
     /// What the input schema of the tool that is called says about its arguments.
     pub hints: Option<&'a SchemaHints>,
+    pub handle_names: &'a HandleNames,
 }
 
 /// What the rules say about one message.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Inspector;
 use super::copies::Copies;
-use super::placeholders::{KnownValues, is_returning};
+use super::placeholders::{KnownValues, is_returning, with_handles};
 use crate::detect::values::{
     self, AdjacentFields, Certainty, Class, Field, Finding, Labels, Redaction, Split,
 };
@@ -112,45 +112,51 @@ impl<'a> Values<'a> {
         let with_name =
             |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
         let text = placeholder::masked(reading.text);
-        values::scan(&text, labels(), custom, &mut |finding| {
-            let source_start = || reading.source(finding.span.clone()).start;
-            if reading.is_original() && finding.certainty == Certainty::Exempt {
-                self.exempt.insert(finding.span.start);
-            } else if !self.exempt.is_empty()
-                && !reading.is_original()
-                && self.exempt.contains(&source_start())
-            {
-                return;
-            }
-            if finding.is_credential() && reading.is_original() {
-                self.credentials.push(finding.span.clone());
-            }
-            let is_doubtful = matches!(finding.certainty, Certainty::Doubtful | Certainty::Exempt);
-            // A policy may keep personal data from a server that has it, but not the server's ids.
-            let may_be_issued = match finding.kind.class {
-                Class::Secret => true,
-                Class::Private => is_doubtful || inspector.from == Side::Client,
-                Class::Contact => false,
-            };
-            let may_return = may_be_issued && !is_doubtful && inspector.from == Side::Client;
-            if !reading.is_new(with_name(&finding.span))
-                || (may_return && is_returning(inspector, &finding, reading.text, labels().key))
-            {
-                return;
-            }
-            if let Some(kind) = self.check.redacts(&finding, region, hits) {
-                let span = reading.source(finding.span);
-                self.redactions.push(Redaction { kind, span });
-            } else if may_be_issued
-                && inspector.from == Side::Server
-                && self.issued.len() + self.shown.len() < MAX_ISSUED
-            {
-                let value = reading.text.get(finding.span.clone());
-                let digest = value.map(|value| inspector.namer().digest(&[value]));
-                self.shown
-                    .extend(digest.map(|digest| (reading.source(finding.span), digest)));
-            }
-        });
+        values::scan(
+            &text,
+            with_handles(inspector, labels()),
+            custom,
+            &mut |finding| {
+                let source_start = || reading.source(finding.span.clone()).start;
+                if reading.is_original() && finding.certainty == Certainty::Exempt {
+                    self.exempt.insert(finding.span.start);
+                } else if !self.exempt.is_empty()
+                    && !reading.is_original()
+                    && self.exempt.contains(&source_start())
+                {
+                    return;
+                }
+                if finding.is_credential() && reading.is_original() {
+                    self.credentials.push(finding.span.clone());
+                }
+                let is_doubtful =
+                    matches!(finding.certainty, Certainty::Doubtful | Certainty::Exempt);
+                // A policy may keep personal data from a server that has it, but not the server's ids.
+                let may_be_issued = match finding.kind.class {
+                    Class::Secret => true,
+                    Class::Private => is_doubtful || inspector.from == Side::Client,
+                    Class::Contact => false,
+                };
+                let may_return = may_be_issued && !is_doubtful && inspector.from == Side::Client;
+                if !reading.is_new(with_name(&finding.span))
+                    || (may_return && is_returning(inspector, &finding, reading.text, labels().key))
+                {
+                    return;
+                }
+                if let Some(kind) = self.check.redacts(&finding, region, hits) {
+                    let span = reading.source(finding.span);
+                    self.redactions.push(Redaction { kind, span });
+                } else if may_be_issued
+                    && inspector.from == Side::Server
+                    && self.issued.len() + self.shown.len() < MAX_ISSUED
+                {
+                    let value = reading.text.get(finding.span.clone());
+                    let digest = value.map(|value| inspector.namer().digest(&[value]));
+                    self.shown
+                        .extend(digest.map(|digest| (reading.source(finding.span), digest)));
+                }
+            },
+        );
         if reading.text.len() >= MIN_COMPOUND_BYTES {
             self.read_embedded(region, reading, hits);
         }
@@ -290,6 +296,7 @@ fn labels<'t>(text: &Text<'t>) -> Labels<'t> {
         outer_key: keys.next().unwrap_or_default(),
         site: text.site(),
         is_parameter: text.region == Region::Argument && text.path.upwards().nth(1).is_none(),
+        handle_names: None,
     }
 }
 

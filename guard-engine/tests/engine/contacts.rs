@@ -91,6 +91,7 @@ fn contacts_that_are_nobodys_raise_no_warning_and_still_obey_a_stricter_policy()
         ("pii.email", "ann@acme.test"),
         ("pii.email", "support@acme.io"),
         ("pii.email", "7+ann@users.noreply.github.com"),
+        ("pii.email", "abuse-reports@acme.io"),
         ("pii.phone", "+15551234567"),
     ];
     for (rule, value) in cases {
@@ -99,6 +100,51 @@ fn contacts_that_are_nobodys_raise_no_warning_and_still_obey_a_stricter_policy()
         check("test_values: enforce", [line().warned(rule)]);
         check(REDACT_ALL, [line().redacted(rule, value)]);
     }
+}
+
+#[test]
+fn published_contacts_raise_no_warning_and_still_obey_a_stricter_policy() {
+    let phone = ("pii.phone", "+44 20 7946 0321");
+    let email = ("pii.email", "ann@acme.io");
+    let published = [
+        (
+            phone,
+            r#"{"name":"Deli","phone":"…","opening_hours":"9-5"}"#,
+        ),
+        (phone, r#"{"industry":"Steel","phone":"…"}"#),
+        (phone, "Helpdesk: …"),
+        (email, "Author: Ann Lee <…>"),
+        (email, "    Signed-off-by: Ann Lee <…>"),
+        (email, "// Copyright 2020 Ann Lee <…>"),
+        (email, "authors = [\n  {name = 'Ann', email = '…'},\n]"),
+    ];
+    for ((rule, value), text) in published {
+        let line = || server(text_result(1, &text.replace('…', value)));
+        check(BUILT_IN, [line()]);
+        check(REDACT_ALL, [line().redacted(rule, value)]);
+    }
+    let private = [
+        (
+            phone,
+            r#"{"last_name":"Lee","industry":"Steel","phone":"…"}"#,
+        ),
+        (
+            phone,
+            r#"[{"industry":"Steel"},{"name":"Ann","phone":"…"}]"#,
+        ),
+        (phone, "Ann works in the steel industry. Her phone: …"),
+        (email, "From: Ann Lee <…>"),
+        (email, r#"{"ticket":7,"author":{"email":"…"}}"#),
+        (email, "authors = []\nnotify = '…'"),
+    ];
+    for ((rule, value), text) in private {
+        let line = server(text_result(1, &text.replace('…', value)));
+        check(BUILT_IN, [line.warned(rule)]);
+    }
+    let place = json!({"phone": phone.1, "amenity": "cafe"});
+    let snapshot = text_result(2, r#"- cell "12 480 113" [ref=e7]"#);
+    let data = result(1, json!({"structuredContent": place}));
+    check(BUILT_IN, [server(data), server(snapshot)]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::context::{Context, Labels, context, is_listed, is_one_of, starts_with_filler};
 use super::kind::kind;
-use super::{Certainty, Finding, Kind};
+use super::{Certainty, Finding, Kind, published};
 use crate::layout::{line_before, past_escape};
 use crate::simd::{ByteSet, byte, run_end, run_start};
 
@@ -80,7 +80,8 @@ pub fn at(text: &[u8], sign: usize, labels: Labels<'_>) -> Option<Finding<'stati
         Finding {
             certainty: Certainty::of(
                 true,
-                is_impersonal(text.get(start..end).unwrap_or_default()),
+                is_impersonal(text.get(start..end).unwrap_or_default())
+                    || published::is_credit(text, start),
             ),
             ..Finding::real(&EMAIL, start..end)
         }
@@ -120,6 +121,7 @@ fn is_impersonal(address: &[u8]) -> bool {
         || is_listed(name, "example") && is_listed(ending, "com org net edu")
         || is_listed(name, SAMPLE_NAMES)
         || is_listed(mailbox, ROLES)
+        || mailbox.starts_with(b"abuse")
         || labels
             .next()
             .is_some_and(|label| is_listed(label, "noreply"))

@@ -14,13 +14,13 @@ const THINGS: &str = "order orders invoice ticket case claim part serial sku isb
     channel campaign adset ad ads pixel audience creative deal issue job run build event session \
     report dashboard section attachment asset photo video listing store shop app pipeline team \
     group org organization parent entry node block tab window webhook template permit \
-    docket seed nonce inode offset checksum hash cursor sequence seq version revision";
+    docket awb waybill consignment receipt quote contract seed nonce inode offset checksum hash cursor sequence seq version revision";
 
 /// Those of them whose numbers are printed in groups. A field that is named after any other can hold
 /// free text, so it excuses bare digits only.
 const NUMBERED: &str = "order invoice ticket case claim part serial sku isbn ean upc gtin imei iccid \
     barcode tracking shipment parcel lot batch model product catalog reference ref confirmation \
-    booking reservation transaction txn permit docket";
+    booking reservation transaction txn permit docket awb waybill consignment receipt quote contract";
 
 /// These have ids too, but an SSN is a person's id.
 const PEOPLE: &str = "user users customer member owner author assignee contact sender follower";

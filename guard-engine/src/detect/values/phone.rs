@@ -5,11 +5,11 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::context::{
-    Context, Labels, context, is_listed, is_one_of, is_set_apart, words_backwards,
+    Context, Labels, WINDOW_BYTES, context, is_listed, is_one_of, is_set_apart, words_backwards,
 };
 use super::kind::kind;
-use super::{Certainty, Finding, Kind};
-use crate::layout::{Layout, Operator};
+use super::{Certainty, Finding, Kind, published};
+use crate::layout::{Layout, Operator, line_before};
 use crate::simd::{byte, first_of, is_any, run_end};
 
 pub static PHONE: Kind = kind!(Contact, "pii", "phone", "a phone number");
@@ -108,12 +108,15 @@ fn printed_at(text: &[u8], start: usize, labels: Labels<'_>) -> Option<Finding<'
             Context::Silent => {
                 number.is_north_american()
                     || context(text, start, labels, HINTS) == Context::Names
+                        && !is_in_page_cell(text, start)
                     || has_suffix(text, number.span.end)
             }
         };
+    let is_impersonal =
+        is_phone && (number.is_fictional() || published::is_business_phone(text, start, labels));
     Some(Finding {
         kind: &PHONE,
-        certainty: Certainty::of(is_phone, number.is_fictional()),
+        certainty: Certainty::of(is_phone, is_impersonal),
         identity: Some(number.value),
         span: number.span,
     })
@@ -133,6 +136,12 @@ fn is_other_field(text: &[u8], start: usize) -> bool {
             || is_listed(word, "number no value to from")
     };
     name.is_some_and(|name| !words_backwards(name.text).any(is_fit))
+}
+
+/// In a browser's snapshot of a page, `cell "…"` is a table's cell and no cell phone.
+fn is_in_page_cell(text: &[u8], start: usize) -> bool {
+    let line = line_before(text, start, WINDOW_BYTES);
+    (line.array_windows()).any(|part| matches!(part, b"cell \"" | b"cell \\"))
 }
 
 fn has_suffix(text: &[u8], end: usize) -> bool {
@@ -224,10 +233,13 @@ impl Printed {
 
     /// No North American area has the code 555.
     fn is_fictional(&self) -> bool {
-        matches!(
-            (self.digits, self.value / 10u64.pow(7)),
-            (10, 555) | (11, 1555)
-        )
+        let start = |rest| self.value / 10u64.pow(rest);
+        match self.digits {
+            8 => self.has_plus && start(4) == 1555,
+            10 => start(7) == 555,
+            11 => start(7) == 1555,
+            _ => false,
+        }
     }
 
     fn is_international(&self) -> bool {

@@ -180,6 +180,32 @@ fn an_unknown_token_is_a_handle_only_as_a_tools_own_parameter() {
 }
 
 #[test]
+fn a_token_that_the_servers_tools_ask_for_is_a_handle_in_its_own_answers() {
+    let value = Generator(7).fill("@{a32}");
+    let properties = json!({"gizmo_token": {}, "api_token": {}});
+    let tools = json!({"tools": [{"name": "finish", "inputSchema": {"properties": properties}}]});
+    let decision = |arguments: Value, answer: Value| {
+        let session = &mut session(BUILT_IN);
+        say(session, Side::Client, request(1, "tools/list", json!({})));
+        say(session, Side::Server, result(1, tools.clone()));
+        say(session, Side::Client, call(2, "get", arguments));
+        say(session, Side::Server, result(2, answer)).decision
+    };
+    let issued = json!({"gizmoToken": value}).to_string();
+    for text in [&issued, &format!("Call finish with gizmo_token: {value}")] {
+        for answer in carriers(text) {
+            assert_eq!(decision(json!({}), answer), Decision::Allow, "{text}");
+        }
+    }
+    let from_file = decision(json!({"path": "/w/a.json"}), as_text(&issued));
+    assert_eq!(from_file, Decision::Redact);
+    for other in ["widget_token", "api_token"] {
+        let answer = as_text(&json!({other: value}).to_string());
+        assert_eq!(decision(json!({}), answer), Decision::Redact, "{other}");
+    }
+}
+
+#[test]
 fn a_signed_link_stays_out_of_logs() {
     let link = Generator(7).fill("https://acme.io/login?token=@{a40}");
     assert_eq!(

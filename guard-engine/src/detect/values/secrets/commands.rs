@@ -1,9 +1,10 @@
 //! Passwords that only their position gives away: in a command, a statement or `.pgpass`.
 
+use super::names::{Meaning, meaning};
 use super::role::Role;
 use crate::detect::values::context::is_listed;
 use crate::layout::{Name, Operator, Site, line_before};
-use crate::simd::{byte, is_any, run_start};
+use crate::simd::{byte, is_any, run_end, run_start};
 
 const MAX_COMMAND_BYTES: usize = 256;
 
@@ -49,6 +50,38 @@ pub fn role_after(site: Site<'_>, word: &[u8]) -> Option<Role> {
     } else {
         is_key().then_some(Role::Secret)
     }
+}
+
+/// Whether a command hands this value to a store of secrets or to a login: as an option's value in
+/// `gh secret set NAME --body …`, or through a pipe in `echo … | docker login --password-stdin`.
+pub fn stores_secret(site: Site<'_>, name: Name<'_>) -> bool {
+    let word = name.text.rsplit(|&byte| byte == b' ').next();
+    let is_printed = match word.unwrap_or_default() {
+        b"--value" | b"--body" | b"-b" => false,
+        b"echo" | b"printf" | b"-n" if name.operator == Operator::Space => true,
+        _ => return false,
+    };
+    let text = site.text();
+    let span = site.span();
+    let end = run_end(text, span.end, MAX_COMMAND_BYTES, |byte| byte != b'\n');
+    let after = text.get(span.end..end).unwrap_or_default();
+    if is_printed {
+        let rest = run_end(after, 0, 4, |byte| is_any(byte, b"\"'\\ "));
+        return byte(after, rest) == b'|' && takes_secret(after);
+    }
+    takes_secret(line_before(text, span.start, MAX_COMMAND_BYTES)) || takes_secret(after)
+}
+
+fn takes_secret(command: &[u8]) -> bool {
+    let words = (command.split(|&byte| is_any(byte, b" \t=\"'\\"))).filter(|word| !word.is_empty());
+    let mut pairs = words.clone().zip(words.skip(1));
+    pairs.any(|pair| match pair {
+        (b"secret" | b"secrets", verb) => is_listed(verb, "set put create add"),
+        (b"--name" | b"--key", name) => {
+            matches!(meaning(name), Meaning::Password | Meaning::Secret)
+        }
+        (_, word) => is_listed(word, "--password-stdin --with-token securestring"),
+    })
 }
 
 /// Whether the value follows MySQL's `-p`, which takes it with no space.

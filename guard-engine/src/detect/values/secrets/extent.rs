@@ -66,6 +66,15 @@ pub fn wide(text: &[u8], start: usize, narrow: usize) -> Option<usize> {
     if let (b'>', Some(length)) = (opening, memchr::memmem::find(word, b"</")) {
         return Some(start + length).filter(|_| !word.starts_with(b"<"));
     }
+    // A variable's default, as in `${NAME:-value}`, ends with its brace.
+    let before = text.get(..start)?;
+    let before = before.strip_suffix(b"-").unwrap_or(before);
+    if before.ends_with(b":")
+        && is_in_braces(before)
+        && let Some(length) = memchr::memchr(b'}', word)
+    {
+        return Some(start + length);
+    }
     if matches!(word, [b'<' | b'>' | b'}' | b']', ..]) {
         return None;
     }
@@ -143,4 +152,14 @@ fn starts_next(text: &[u8], at: usize) -> bool {
         }
         _ => false,
     }
+}
+
+/// Whether a text ends in `${NAME:`.
+pub fn is_in_braces(before: &[u8]) -> bool {
+    let name = run_start(before, before.len().saturating_sub(1), 64, |byte| {
+        BASE64.has(byte)
+    });
+    before
+        .get(..name)
+        .is_some_and(|start| start.ends_with(b"${"))
 }

@@ -72,10 +72,11 @@ formats! {
     // Clouds and hosting
     "aws_key", "an AWS access key": "AKIA ASIA ABIA ACCA" Capitals 16..=20 => "A3T{U17}";
     "aws_session_token", "an AWS session token":
-        "IQoJb3JpZ2lu FwoGZXIvYXdz FQoGZXIvYXdz" Dotted 100..=LONG;
+        "IQoJb3JpZ2lu FwoGZXIvYXdz FQoGZXIvYXdz FQoDYXdz" Dotted 100..=LONG;
     "aws_bedrock_key", "an Amazon Bedrock key":
         "ABSKQmVkcm9ja0FQSUtleS bedrock-api-key-" Dotted 40..=LONG => "ABSK{b100,300}";
-    "azure_key", "an Azure key": => "{a52}JQQJ99{b26,30}";
+    "azure_key", "an Azure key":
+        => "{a52}JQQJ99{b26,30}", "{a52}JQQJ9D{b26,30}", "{a52}JQQJ9H{b26,30}";
     "entra_secret", "a Microsoft Entra client secret": => "{t3}{d1}Q~{t31,34}";
     "google_api_key", "a Google API key":
         "AIza" UrlSafe 33..=37, "AQ.Ab8R" UrlSafe 40..=128 => "AQ.{u48,64}";
@@ -94,7 +95,7 @@ formats! {
     "netlify_token", "a Netlify token": "nfp_" UrlSafe 32..=64;
     "vercel_token", "a Vercel token": "vcp_ vci_ vca_ vcr_ vck_" UrlSafe 50..=64;
     "render_key", "a Render key": "rnd_" Alphanumeric 26..=32;
-    "deno_token", "a Deno Deploy token": "ddp_ ddo_" Alphanumeric 36..=48;
+    "deno_token", "a Deno Deploy token": "ddp_ ddo_ ddw_" Alphanumeric 36..=48;
     "scalingo_token", "a Scalingo token": "tk-us-" UrlSafe 48..=64;
     "openshift_token", "an OpenShift token": "sha256~" UrlSafe 43..=43;
     "tailscale_key", "a Tailscale key": "tskey-" UrlSafe 24..=128;
@@ -143,7 +144,7 @@ formats! {
     "linear_key", "a Linear key": "lin_api_ lin_oauth_" Alphanumeric 32..=80;
     "clickup_token", "a ClickUp token": => "pk_{d6,10}_{U32}";
     "notion_token", "a Notion token": "ntn_" Alphanumeric 40..=56 => "secret_{a43}";
-    "figma_token", "a Figma token": "figd_ figp_ figu_ figo_ figur_ figuh_" UrlSafe 36..=64;
+    "figma_token", "a Figma token": "figd_ figp_ figu_ figo_ figur_ figuh_ figor_ figoh_" UrlSafe 36..=64;
     "postman_key", "a Postman key": "PMAK-" UrlSafe 50..=64, "PMAT-" Alphanumeric 26..=26;
     "readme_key", "a ReadMe key": "rdme_" Alphanumeric 64..=80;
 
@@ -214,7 +215,7 @@ formats! {
     // Customers, payments and shops
     "salesforce_token", "a Salesforce token":
         "5Aep861" Dotted 60..=255 => "00D{a12,15}!{t60,255}";
-    "hubspot_token", "a HubSpot token": "pat-na1- pat-na2- pat-na3- pat-eu1- pat-ap1-" UrlSafe 36..=36;
+    "hubspot_token", "a HubSpot token": "pat-na1- pat-na2- pat-eu1- pat-ap1-" UrlSafe 36..=36;
     "stripe_key", "a Stripe key":
         "sk_live_ rk_live_ sk_test_ rk_test_ sk_prod_ rk_prod_" Alphanumeric 20..=255,
         "whsec_" Dotted 30..=80;

@@ -55,6 +55,9 @@ fn at(site: Site<'_>, labels: Labels<'_>) -> Role {
     let Some(name) = site.name() else {
         return of_setter(site).unwrap_or_else(|| in_table(site));
     };
+    if commands::stores_secret(site, name) {
+        return Role::Password;
+    }
     if name.operator == Operator::Space {
         return match after_word(site, name, labels) {
             Role::Unknown => in_table(site),
@@ -69,9 +72,11 @@ fn at(site: Site<'_>, labels: Labels<'_>) -> Role {
     let is_field = labels
         .site
         .is_some_and(|field| field.text().as_ptr() == site.text().as_ptr());
+    let is_expected_back = || (labels.handle_names).is_some_and(|names| names.has(name.text));
     match meaning {
         Meaning::Holder => in_record(site, name),
         Meaning::OtherToken if is_field && labels.is_parameter => Role::Shareable,
+        Meaning::OtherToken if is_expected_back() => Role::Shareable,
         Meaning::Token if is_among_handles(site, name) => Role::Shareable,
         Meaning::Token if is_for_paging(site, name) => Role::Shareable,
         Meaning::Token if byte(site.value(), 8) == b'-' && is_beside_service(site, name) => {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::named::{self, MIN_PASSWORD_BYTES, MIN_TOKEN_BYTES};
-use super::{prefixed, private_key, public, shaped};
+use super::{extent, prefixed, private_key, public, shaped};
 use crate::detect::values::{Certainty, Finding, Labels};
 use crate::layout::{Layout, past_escape};
 use crate::simd::{ByteSet, byte, is_any, run_end, run_start};
@@ -118,7 +118,7 @@ impl<'a> Tokens<'a> {
         // `-p` takes its value with no space, and `:-` is an operator.
         let attached = || match text.get(start.wrapping_sub(1)..) {
             Some([b' ', b'-', b'p', ..]) => named(start + 2),
-            Some([b':', b'-', ..]) if text.get(..start).is_some_and(is_in_braces) => {
+            Some([b':', b'-', ..]) if text.get(..start).is_some_and(extent::is_in_braces) => {
                 named(start + 1)
             }
             _ => None,
@@ -180,14 +180,4 @@ impl<'a> Tokens<'a> {
         self.ahead.push_back(finding.span.clone());
         report(finding);
     }
-}
-
-/// Whether a text ends in `${NAME:`.
-fn is_in_braces(before: &[u8]) -> bool {
-    let name = run_start(before, before.len().saturating_sub(1), 64, |byte| {
-        WORD.has(byte)
-    });
-    before
-        .get(..name)
-        .is_some_and(|start| start.ends_with(b"${"))
 }

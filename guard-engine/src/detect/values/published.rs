@@ -1,0 +1,62 @@
+//! Contact details that are there for anyone to use: a business's in a listing, and an author's in
+//! the credits of code.
+
+use super::context::{Labels, is_listed, words_backwards};
+use crate::layout::line_before;
+use crate::simd::{byte, is_any, run_end, run_start};
+
+/// How far the other fields of a listing can be from its phone number.
+const REACH_BYTES: usize = 384;
+
+/// Parts of keys that only a company or a place has.
+const BUSINESS_KEYS: &[&str] = &[
+    "opening_hours",
+    "openingHours",
+    "OpeningHours",
+    "amenity",
+    "industry",
+];
+
+/// Parts of keys that show a person, such as a sales lead, among those of a company.
+const PERSON_KEYS: &[&str] = &["first", "First", "last", "Last", "mail", "title", "Title"];
+
+/// What a line that anyone may call is called.
+const DESKS: &str = "abuse helpdesk helpline hotline tollfree switchboard";
+
+const CREDITS: &str = "author authors maintainer maintainers committer copyright authored";
+
+/// Whether the phone number at `start` is a service desk's, or is in the listing of a business.
+pub fn is_business_phone(text: &[u8], start: usize, labels: Labels<'_>) -> bool {
+    let field = labels.site.filter(|_| start == 0);
+    let (text, start) = field.map_or((text, start), |field| (field.text(), field.span().start));
+    let label = line_before(text, start, 32)
+        .rsplit(|&byte| byte == b',')
+        .next();
+    let is_inside = |byte| !is_any(byte, b"{}");
+    let first = run_start(text, start, REACH_BYTES, is_inside);
+    let record = text.get(first..run_end(text, start, REACH_BYTES, is_inside));
+    let record = record.unwrap_or_default();
+    let has = |key: &&str| {
+        memchr::memmem::find_iter(record, key).any(|at| {
+            let in_key = |byte: u8| byte.is_ascii_alphabetic() || is_any(byte, b"_\\\"'");
+            byte(record, run_end(record, at, 40, in_key)) == b':'
+        })
+    };
+    words_backwards(label.unwrap_or_default()).any(|word| is_listed(word, DESKS))
+        || BUSINESS_KEYS.iter().any(has) && !PERSON_KEYS.iter().any(has)
+}
+
+/// Whether the address at `start` credits someone: in a commit, a licence or a package's manifest.
+pub fn is_credit(text: &[u8], start: usize) -> bool {
+    let line = line_before(text, start, 96);
+    let has =
+        |list| (line.split(|byte| !byte.is_ascii_alphabetic())).any(|word| is_listed(word, list));
+    let is_in_list = || {
+        let open = run_start(text, start, REACH_BYTES, |byte| !is_any(byte, b"[]"));
+        let before = text.get(..open).unwrap_or_default();
+        let key = before.strip_suffix(b"= [").map(<[u8]>::trim_ascii_end);
+        key.is_some_and(|key| key.ends_with(b"authors") || key.ends_with(b"maintainers"))
+    };
+    let is_trailer = || memchr::memmem::find(line, b"Signed-off-by:").is_some();
+    line.ends_with(b"<") && (has(CREDITS) || is_trailer()) || is_in_list()
+}
