@@ -51,15 +51,20 @@ pub fn role(site: Site<'_>, name: Name<'_>, meaning: Meaning) -> Option<Role> {
     };
     let is_open = matches!(
         meaning,
-        Meaning::Token | Meaning::OtherToken | Meaning::Auth | Meaning::Key
+        Meaning::Token
+            | Meaning::OtherToken
+            | Meaning::Auth
+            | Meaning::Authorization
+            | Meaning::Key
     );
     if !is_open || !site.is_in_query(name) {
         return None;
     }
+    let needs_hint = matches!(name.text, b"token" | b"auth") || meaning == Meaning::Authorization;
     match site.query().location {
         b"" => None,
         location if is_endpoint(location) => (meaning == Meaning::Key).then_some(Role::Secret),
-        _ if matches!(name.text, b"token" | b"auth") && !is_link(site) => None,
+        _ if needs_hint && !is_link(site) => None,
         _ => (meaning != Meaning::Key).then_some(Role::Shareable),
     }
 }

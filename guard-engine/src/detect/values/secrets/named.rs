@@ -184,7 +184,7 @@ pub fn aws_secret(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
 }
 
 /// For `user:password` in base64, whether the password is more than a manual's or a test's.
-fn basic_password(value: &[u8]) -> Option<bool> {
+pub fn basic_password(value: &[u8]) -> Option<bool> {
     let symbols = value.split(|&byte| byte == b'=').next()?;
     let pair = STANDARD_NO_PAD.decode(symbols).ok()?;
     let pair = str::from_utf8(&pair)

@@ -2,7 +2,7 @@
 
 use super::names::{Meaning, is_descriptor, meaning};
 use super::stores::{is_in_secret, is_secret_path, is_secret_payload, marks_as_secret};
-use super::{commands, cookies, links};
+use super::{commands, cookies, links, named};
 use crate::detect::values::Labels;
 use crate::detect::values::context::{is_listed, words_backwards};
 use crate::layout::{Name, Operator, Site};
@@ -115,8 +115,14 @@ fn unnamed(site: Site<'_>, name: Name<'_>, labels: Labels<'_>) -> Option<Role> {
             && site.value().len() >= 22
             && site.record(name, LONG_RECORD_BYTES).has(&["kty"], |_| true)
     };
+    // As in Yarn's `npmAuthIdent`: what the value decodes to says more than the name's last word.
+    let is_login = || {
+        words_backwards(name.text).any(|word| is_listed(word, "auth authorization basic login"))
+            && named::basic_password(site.value()) == Some(true)
+    };
     match () {
         () if is_key_part() => Some(Role::KeyPart),
+        () if is_login() => Some(Role::Authorization),
         () if name.text == b"data" && is_secret_payload(site, name) => Some(Role::Password),
         () if commands::is_password_after_user(site, name) => Some(Role::Password),
         () if cookies::is_credential(site, name, labels) => Some(Role::Cookie),
