@@ -133,6 +133,8 @@ codes! {
         MISSED_EVENTS = 1,
         /// Connections and programs of servers that could not be reported.
         LOST_EGRESS_EVENTS = 2,
+        /// Starts that went unreported, of programs that had just been reported for that server.
+        REPEATED_PROGRAMS = 3,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     bindings::{BPF_ANY, BPF_F_NO_PREALLOC, bpf_sock, bpf_sock_addr},
-    btf_maps::{HashMap, RingBuf},
+    btf_maps::{HashMap, LruHashMap, RingBuf},
     helpers::{bpf_get_current_comm, bpf_ktime_get_ns},
     macros::{btf_map, cgroup_sock_addr},
     programs::SockAddrContext,
@@ -25,6 +25,9 @@ const NAME_SERVER_PORT: u16 = 53;
 const PASS: i32 = 1;
 /// For each group and each kind of event, so that one server's loop leaves the ring to the others.
 const REPORTS_PER_SECOND: u32 = 200;
+/// Past that, this many more are reported of programs that are not among the recent ones.
+const NEW_PROGRAMS_PER_SECOND: u32 = 200;
+const RECENT_SECONDS: u64 = 60;
 
 /// Each process's group, by pid.
 #[btf_map]
@@ -46,6 +49,10 @@ static EGRESS_RULES: HashMap<[u32; 2], EgressRule, 65_536, { BPF_F_NO_PREALLOC a
 /// Apart from the control ring, so that a flood of these cannot crowd out a stop.
 #[btf_map]
 static EGRESS_EVENTS: RingBuf<EgressEvent, { 256 * 1024 }> = RingBuf::new();
+
+/// The second in which each program was last reported, by its group and its name.
+#[btf_map]
+static RECENT_PROGRAMS: LruHashMap<[u32; 5], u64, 4096> = LruHashMap::new();
 
 macro_rules! get {
     ($pointer:expr, $($member:tt)*) => {
@@ -182,7 +189,8 @@ fn decide(event: &mut EgressEvent, is_attempt: bool) {
     event.group = id;
     event.was_refused = (last != Effect::ALLOW && group.enforcing != 0 && maps::enforcing()).into();
     if is_attempt {
-        tell(group, 0, event);
+        turn_second(group);
+        tell(&mut group.reported[0], REPORTS_PER_SECOND, event);
     }
 }
 
@@ -194,17 +202,46 @@ fn covers(rule: &EgressRule, event: &EgressEvent) -> bool {
         && (rule.first_port..=rule.last_port).contains(&event.port)
 }
 
+/// Starts the group's counts afresh in each second, and returns that second.
 #[inline(always)]
-fn tell(group: &mut EgressGroup, kind: usize, event: &EgressEvent) {
+fn turn_second(group: &mut EgressGroup) -> u64 {
     // SAFETY: the helper has no precondition.
     let second = unsafe { bpf_ktime_get_ns() } / 1_000_000_000;
     if group.second != second {
         (group.second, group.reported) = (second, [0; 2]);
     }
-    if group.reported[kind] < REPORTS_PER_SECOND && EGRESS_EVENTS.output(event, 0).is_ok() {
-        group.reported[kind] += 1;
+    second
+}
+
+#[inline(always)]
+fn tell(reported: &mut u32, most: u32, event: &EgressEvent) -> bool {
+    let is_told = *reported < most && EGRESS_EVENTS.output(event, 0).is_ok();
+    if is_told {
+        *reported += 1;
     } else {
         maps::count(Counter::LOST_EGRESS_EVENTS, 1);
+    }
+    is_told
+}
+
+/// A script starts the same few programs hundreds of times a second, which is no news and no loss.
+#[inline(always)]
+fn tell_of_program(group: &mut EgressGroup, event: &EgressEvent) {
+    let second = turn_second(group);
+    let [a, b, c, d] = event.object;
+    let key = [event.group, a, b, c, d];
+    // SAFETY: the map is preallocated, so the value stays valid memory even if it is evicted.
+    let is_recent = |last: *const u64| second < unsafe { *last } + RECENT_SECONDS;
+    let reported = &mut group.reported[1];
+    if *reported >= REPORTS_PER_SECOND && RECENT_PROGRAMS.get_ptr(key).is_some_and(is_recent) {
+        maps::count(Counter::REPEATED_PROGRAMS, 1);
+    } else if tell(
+        reported,
+        REPORTS_PER_SECOND + NEW_PROGRAMS_PER_SECOND,
+        event,
+    ) {
+        // After a failure its next start is reported too.
+        let _ = RECENT_PROGRAMS.insert(key, second, BPF_ANY.into());
     }
 }
 
@@ -233,7 +270,7 @@ pub fn exec() {
             object: bytemuck::cast(bpf_get_current_comm().unwrap_or_default()),
             ..EgressEvent::zeroed()
         };
-        tell(group, 1, &event);
+        tell_of_program(group, &event);
     }
 }
 

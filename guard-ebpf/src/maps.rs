@@ -35,7 +35,7 @@ pub static TAP: ArrayOfMaps<TapRing, 1> = ArrayOfMaps::new();
 pub type TapRing = RingBuf<TapHeader, 4096>;
 
 #[btf_map]
-static COUNTERS: PerCpuArray<u64, 3> = PerCpuArray::new();
+static COUNTERS: PerCpuArray<u64, 4> = PerCpuArray::new();
 
 /// These two wake their readers, who need not poll. One that is full has done so already.
 #[btf_map]

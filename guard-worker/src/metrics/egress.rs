@@ -9,6 +9,7 @@ pub struct EgressMetrics {
     connections: Family,
     programs: Family,
     pub lost: IntCounter,
+    pub repeated_programs: IntCounter,
 }
 
 impl EgressMetrics {
@@ -24,6 +25,11 @@ impl EgressMetrics {
                 "server_programs_total",
                 &["server", "tool"],
                 "Programs that a server or its descendants started",
+            )?,
+            repeated_programs: catalogue.counter(
+                "repeated_programs_total",
+                "Starts that `server_programs_total` leaves out: a server started the same \
+                 programs over 200 times a second",
             )?,
             lost: catalogue.counter(
                 "lost_server_events_total",

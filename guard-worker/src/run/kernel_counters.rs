@@ -35,6 +35,10 @@ pub fn importer(
                 .map(|cpus| cpus.iter().sum::<u64>())
         };
         let metrics = &shared.metrics;
+        raise(
+            &metrics.egress.repeated_programs,
+            total(Counter::REPEATED_PROGRAMS)?,
+        );
         for (metric, total, what) in [
             (
                 &metrics.lost_bytes,

@@ -21,11 +21,9 @@ use guard_engine::{
 use guard_host::{identity::Identity, messages::Coverage, receipts::note};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{SessionInfo, SharedState};
+use super::{SessionInfo, SharedState, egress_window::Window};
 use crate::readiness::Readable;
 
-/// For each group, and for connections and programs apart.
-const RECEIPTS_PER_WINDOW: u32 = 60;
 const WINDOW: Duration = Duration::from_secs(60);
 /// How long an event waits for the tap to judge its call, or for its group to be announced.
 const TIMEOUT: Duration = Duration::from_millis(250);
@@ -46,8 +44,7 @@ struct EgressGroup {
     /// Outermost first, and never empty.
     servers: Vec<Identity>,
     since: Instant,
-    /// Connections, and programs.
-    counts: [u32; 2],
+    window: Window,
 }
 
 /// Reads the connections and programs that the kernel reports, and records each under the server
@@ -93,7 +90,7 @@ impl EgressEvents {
             return Some(TIMEOUT);
         }
         let groups = self.groups.borrow();
-        let is_counting = groups.values().any(|group| group.counts != [0; 2]);
+        let is_counting = groups.values().any(|group| !group.window.is_empty());
         is_counting.then_some(WINDOW / 12)
     }
 
@@ -109,7 +106,7 @@ impl EgressEvents {
         let group = groups.entry(id).or_insert_with(|| EgressGroup {
             servers: Vec::new(),
             since: Instant::now(),
-            counts: [0; 2],
+            window: Window::default(),
         });
         group.servers = servers;
     }
@@ -196,7 +193,7 @@ impl EgressGroup {
         sessions: &[Rc<SessionInfo>],
         event: &EgressEvent,
     ) {
-        if self.counts == [0; 2] {
+        if self.window.is_empty() {
             self.since = Instant::now();
         }
         let busy = Vec::from_iter(
@@ -235,10 +232,7 @@ impl EgressGroup {
         if event.was_refused != 0 {
             sessions.iter().for_each(|info| info.calls.refusal.set(why));
         }
-        let [connections, programs] = &mut self.counts;
-        let count = if why.is_some() { connections } else { programs };
-        *count = count.saturating_add(1);
-        if *count > RECEIPTS_PER_WINDOW {
+        if !self.window.admits(event) {
             return;
         }
         let subject = session.and_then(|info| info.calls.subject.borrow().clone());
@@ -282,14 +276,10 @@ impl EgressGroup {
     }
 
     fn close_window(&mut self, shared: &SharedState) {
-        for (what, count) in ["connections", "programs"].into_iter().zip(self.counts) {
-            if count > RECEIPTS_PER_WINDOW {
-                let more = count - RECEIPTS_PER_WINDOW;
-                let words = format!("further {what}, with no receipts of their own: {more}");
-                shared.record(note(Event::Gap, self.subject(shared)).saying(&words));
-            }
+        for (event, words) in std::mem::take(&mut self.window).summaries() {
+            shared.record(note(event, self.subject(shared)).saying(&words));
         }
-        (self.since, self.counts) = (Instant::now(), [0; 2]);
+        self.since = Instant::now();
     }
 }
 

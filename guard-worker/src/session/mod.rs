@@ -4,6 +4,7 @@ mod async_driver;
 mod chain;
 mod driver;
 mod egress;
+mod egress_window;
 mod inventory;
 mod launch;
 mod moment;
