@@ -88,6 +88,19 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} dropped receipts"
           description: "Its audit trail has a gap."
+      - alert: GuardAgentDeliveryFailing
+        expr: mcp_guard_delivery_failing > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot deliver to its {{ $labels.sink }} endpoint"
+          description: "The agent keeps trying. The cause is in its log."
+      - alert: GuardAgentDeliveryDropped
+        expr: increase(mcp_guard_delivery_drops_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gave up on some {{ $labels.sink }} deliveries: {{ $labels.reason }}"
+          description: "The cause is in its log. `guard-agent audit` there has the receipts that are still kept."
   - name: guard-agent-policy
     rules:
       - alert: GuardAgentPolicyLoadFailed

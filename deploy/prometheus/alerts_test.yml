@@ -207,6 +207,32 @@ tests:
         eval_time: 1h
         exp_samples:
           - {labels: '{alertname="GuardAgentReceiptsLost",job="guard-agent",instance="bad"}', value: 1}
+  - name: GuardAgentDeliveryFailing
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'mcp_guard_delivery_failing{job="guard-agent",instance="bad"}'
+        values: 0x50 1x10
+      - series: 'mcp_guard_delivery_failing{job="guard-agent",instance="good"}'
+        values: 0x57 1x3
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="GuardAgentDeliveryFailing",job="guard-agent",instance="bad"}', value: 1}
+  - name: GuardAgentDeliveryDropped
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'mcp_guard_delivery_drops_total{job="guard-agent",instance="bad"}'
+        values: 0x50 1x10
+      - series: 'mcp_guard_delivery_drops_total{job="guard-agent",instance="good"}'
+        values: 0 1x60
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="GuardAgentDeliveryDropped",job="guard-agent",instance="bad"}', value: 1}
   - name: GuardAgentPolicyLoadFailed
     interval: 1m
     input_series:

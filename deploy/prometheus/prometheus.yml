@@ -9,8 +9,3 @@ scrape_configs:
   - job_name: guard-agent
     file_sd_configs:
       - files: [hosts.yml]
-    metric_relabel_configs:
-      # Each checkpoint is a new series. Remove this to keep a witness of every host's receipts.
-      - source_labels: [__name__]
-        regex: mcp_guard_receipt_checkpoint
-        action: drop

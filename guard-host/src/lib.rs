@@ -5,6 +5,7 @@ pub mod child;
 pub mod clock;
 pub mod confine;
 pub mod control;
+pub mod delivery;
 pub mod descriptor;
 pub mod exit_status;
 pub mod identity;

@@ -37,6 +37,8 @@ pub enum Order {
     Policy(PolicySource),
     PolicyRejected,
     BasePolled(Result<(), FetchFailure>),
+    /// For the metrics.
+    Delivery(crate::delivery::DeliveryStatus),
     /// It comes before the first session of the user with this id.
     UserPolicy(u32, UserPolicy),
     /// With it comes a ring that is about to replace the last one.

@@ -66,6 +66,9 @@ fn update_gauges(shared: &SharedState) {
     if let Some(queue) = &shared.receipts {
         metrics.import_receipts(queue.status());
     }
+    if let Some(deliveries) = &*shared.deliveries.borrow() {
+        metrics.delivery.import(deliveries.status());
+    }
     metrics
         .policy
         .users_failing

@@ -137,6 +137,10 @@ pub fn install_python_servers() -> Result<PathBuf> {
     install_virtualenv("servers", "requirements-servers.txt")
 }
 
+pub fn install_otlp_definitions() -> Result<PathBuf> {
+    install_virtualenv("otlp", "requirements-otlp.txt")
+}
+
 /// Returns the folder that holds `ruff` and `shellcheck`.
 pub fn install_linters() -> Result<PathBuf> {
     Ok(install_virtualenv("linters", "requirements-lint.txt")?.join("bin"))

@@ -67,6 +67,8 @@ pub enum Command {
     Compile,
     #[command(name = "__fetch", hide = true)]
     Fetch,
+    #[command(name = "__send", hide = true)]
+    Send,
     #[command(name = "__user-policy", hide = true)]
     UserPolicy,
     #[command(name = "__worker", hide = true)]

@@ -11,7 +11,7 @@ use guard_host::{
     },
 };
 use guard_worker::runtime;
-use reqwest::{Client, StatusCode, Url, redirect};
+use reqwest::{Client, ClientBuilder, StatusCode, Url, redirect};
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -35,18 +35,8 @@ async fn download(url: Url) -> anyhow::Result<Vec<u8>> {
             false => next.stop(),
         }
     });
-    let mut client = Client::builder()
-        .user_agent(concat!("guard-agent/", env!("CARGO_PKG_VERSION")))
-        .redirect(redirects)
-        // Its parent may be gone by then.
-        .timeout(2 * DEADLINE);
-    if OAuth::is_on_loopback(&url) {
-        client = client.no_proxy();
-    }
-    if url.scheme() == "http" {
-        // The host may have no certificates, and none is needed.
-        client = client.tls_certs_only([]);
-    }
+    // Its parent may be gone by then.
+    let client = client_for(&url).redirect(redirects).timeout(2 * DEADLINE);
     let response = client.build()?.get(url).send().await;
     let mut response = response.map_err(reqwest::Error::without_url)?;
     let status = response.status();
@@ -61,4 +51,18 @@ async fn download(url: Url) -> anyhow::Result<Vec<u8>> {
         );
     }
     Ok(body)
+}
+
+/// Follows the proxy variables, except to this host itself.
+pub(super) fn client_for(url: &Url) -> ClientBuilder {
+    let mut client =
+        Client::builder().user_agent(concat!("guard-agent/", env!("CARGO_PKG_VERSION")));
+    if OAuth::is_on_loopback(url) {
+        client = client.no_proxy();
+    }
+    if url.scheme() == "http" {
+        // The host may have no certificates, and none is needed.
+        client = client.tls_certs_only([]);
+    }
+    client
 }

@@ -9,6 +9,7 @@ mod init;
 mod manual;
 mod replay;
 mod rotate_key;
+mod send;
 mod sign_policy;
 mod standalone;
 mod status;
@@ -45,6 +46,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Manual(options) => manual::run(&options),
         Command::Compile => policy_file::compiler::serve().map(|()| ExitCode::SUCCESS),
         Command::Fetch => fetch::serve().map(|()| ExitCode::SUCCESS),
+        Command::Send => send::serve().map(|()| ExitCode::SUCCESS),
         Command::UserPolicy => policy_file::user_child::serve().map(|()| ExitCode::SUCCESS),
         Command::Worker => guard_worker::run::main().map(|()| ExitCode::SUCCESS),
         Command::Sentinel => guard_supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),

@@ -10,6 +10,7 @@ use std::{
 
 use guard_engine::{Audit, OnAuditError, TagKey};
 use guard_host::{
+    delivery::Deliveries,
     policy_file,
     policy_file::Loader,
     receipts::Writer,
@@ -34,13 +35,20 @@ pub fn run(
     let loader: Loader = Loader::start(policy.path.as_deref(), StateDir::of_caller(given).ok())?;
     let host = loader.in_force();
     let (pins, tag_key, writer) = open_state(given, host.policy.audit())?;
+    let state = StateDir::of_caller(given).ok().filter(|_| writer.is_some());
+    let deliveries = state.map(|state| Rc::new(Deliveries::start(&state, host.policy.sinks())));
+    if deliveries.is_none() && !host.policy.sinks().is_empty() {
+        log::warn!("with no receipts, nothing is sent to webhooks or collectors");
+    }
     let (local, queue) = writer.map(LocalWriter::start).transpose()?.unzip();
     let shared = SharedState::new(host, pins, tag_key, queue)?;
+    shared.deliveries.replace(deliveries.clone());
     record_policy_load(&shared);
     let result = work(shared, loader);
     if let Some(Err(error)) = local.map(LocalWriter::finish) {
         log::error!("{error:#}");
     }
+    deliveries.inspect(|deliveries| deliveries.finish());
     result
 }
 

@@ -14,6 +14,10 @@ impl Digest {
         Self(bytes)
     }
 
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
     pub fn from_hex(text: &str) -> Option<Self> {
         hex::FromHex::from_hex(text).ok().map(Self)
     }

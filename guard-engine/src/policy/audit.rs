@@ -45,6 +45,8 @@ pub(super) struct AuditSource {
     checkpoint_interval: Option<Spanned<String>>,
     /// Where else each receipt is sent.
     copy: Option<Vec<AuditCopy>>,
+    /// A collector to which each receipt is exported, as an OTLP log over HTTP.
+    pub otlp: Option<Spanned<super::sinks::OtlpSource>>,
 }
 
 /// The `audit` section: how receipts are stored, rotated and deleted. `None` stands for `never`.

@@ -40,8 +40,10 @@ impl Policy {
             mode: self.mode_for(server, user, groups),
             ..self.settings()
         };
+        let mut settings = settings.explain();
+        super::sinks::explain(self.sinks(), &mut settings);
         Explanation {
-            settings: settings.explain(),
+            settings,
             rules: self.rules_for(server, &roles).explain(),
             exceptions: exceptions
                 .filter_map(|exception| exception.explain(server, user))

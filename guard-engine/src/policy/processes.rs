@@ -21,6 +21,7 @@ pub struct ProcessPolicy {
     pub(super) mode: Mode,
     pub(super) on_failure: OnFailure,
     pub(super) audit: Audit,
+    pub(super) sinks: Vec<super::Sink>,
     pub(super) locked: bool,
     pub(super) servers: Vec<ServerPolicy>,
     pub(super) roles: Vec<Role>,
@@ -118,6 +119,11 @@ impl ProcessPolicy {
 
     pub fn audit(&self) -> &Audit {
         &self.audit
+    }
+
+    /// The webhooks and collectors of every layer.
+    pub fn sinks(&self) -> &[super::Sink] {
+        &self.sinks
     }
 
     /// The named servers, in the order of the layers and of each file.

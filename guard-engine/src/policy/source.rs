@@ -44,6 +44,8 @@ pub(super) struct PolicySource {
     pub on_failure: Option<Spanned<OnFailure>>,
     /// How receipts are kept.
     pub audit: Option<Spanned<super::audit::AuditSource>>,
+    /// Webhooks that are told of holds, blocks and gaps.
+    pub notify: Option<Vec<Spanned<super::sinks::WebhookSource>>>,
     /// Who may let a held message through, and how long it waits.
     pub approvals: Option<Spanned<ApprovalsSource>>,
     /// The servers behind `guard-agent gateway`, and who may call it. Only one layer may have it.

@@ -85,6 +85,7 @@ impl Policy {
                 on_failure: (source.on_failure.as_ref().map(|given| given.value))
                     .unwrap_or_default(),
                 audit,
+                sinks: Vec::new(),
                 locked: source.is_locked(),
                 servers: Vec::new(),
                 roles: Vec::new(),
@@ -105,6 +106,7 @@ impl Policy {
             merged: Arc::default(),
         };
         policy.add_gateway(&source)?;
+        super::sinks::add(&mut policy.processes.sinks, layer, &source)?;
         for name in &names {
             if let Some(entry) = first.servers.get(&name.value) {
                 policy.processes.add_server(name, &entry.section, 0)?;
@@ -119,6 +121,7 @@ impl Policy {
         let origin = origin(layer, last.depth + 1, &last.lists, &source)?;
         self.tighten_settings(layer, &source)?;
         self.add_gateway(&source)?;
+        super::sinks::add(&mut self.processes.sinks, layer, &source)?;
         self.add_tier(
             origin.clone(),
             None,

@@ -37,6 +37,7 @@ pub(super) fn check(source: &PolicySource) -> Result<(), Fault> {
     refuse("on_failure", source.on_failure.as_ref())?;
     refuse("gateway", source.gateway.as_ref())?;
     refuse("audit", source.audit.as_ref())?;
+    refuse("notify", source.notify.iter().flatten().next())?;
     refuse("approvals", source.approvals.as_ref())?;
     refuse("exceptions", source.exceptions.iter().flatten().next())?;
     let mut roles = source.roles.iter().flat_map(|roles| &roles.0);

@@ -151,7 +151,11 @@ fn wrong_scalar(ty: &str, text: &str, line: usize, column: usize) -> String {
 }
 
 pub(super) fn unknown(what: &str, found: &str, expected: &[&str]) -> String {
-    let found = printable(found);
+    // A slip can make a key of a webhook's URL, which is a secret.
+    let found = match found.split_once("://") {
+        Some((start, _)) => format!("{}://…", printable(start)),
+        None => printable(found),
+    };
     let lowered = found.to_lowercase();
     let scored = expected
         .iter()

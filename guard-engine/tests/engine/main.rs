@@ -45,6 +45,7 @@ mod same_message;
 mod sampling;
 mod secrets;
 mod shadowing;
+mod sinks;
 mod ssrf;
 mod tightening;
 mod tools;

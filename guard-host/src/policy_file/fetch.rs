@@ -1,6 +1,6 @@
 //! Downloads a base in a child with no privileges. What comes back is only bytes until verified.
 
-use std::{env, time::Duration};
+use std::{env, ffi::OsString, time::Duration};
 
 use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
@@ -36,11 +36,19 @@ impl Message for Download {
     const MAX_BYTES: usize = MAX_BUNDLE_BYTES + 16;
 }
 
+/// The environment of a child that makes HTTP requests.
+pub(crate) fn network_variables() -> impl Iterator<Item = (OsString, OsString)> {
+    let is_passed = |name: &OsString| {
+        VARIABLES
+            .iter()
+            .any(|known| name.eq_ignore_ascii_case(known))
+    };
+    env::vars_os().filter(move |(name, _)| is_passed(name))
+}
+
 pub fn fetch(url: &Url) -> anyhow::Result<Vec<u8>> {
     let mut helper = child::Helper::new("__fetch", DEADLINE);
-    helper.command.envs(
-        env::vars_os().filter(|(name, _)| VARIABLES.iter().any(|it| name.eq_ignore_ascii_case(it))),
-    );
+    helper.command.envs(network_variables());
     let Download(download) = helper.ask(&FetchRequest(url.as_str().into()))?;
     download.map_err(|cause| anyhow!(super::one_line(&cause)))
 }

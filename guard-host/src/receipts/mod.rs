@@ -15,6 +15,7 @@ mod ring;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod unread;
 mod writer;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
@@ -25,6 +26,7 @@ pub use keys::rotate_key;
 pub use ring::{Fill, Producer, VERSION as QUEUE_VERSION};
 use serde::{Deserialize, Serialize};
 pub use tail::Summary;
+pub use unread::{Position, Unread};
 pub use writer::Writer;
 
 use crate::ipc::Message;

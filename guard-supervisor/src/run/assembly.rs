@@ -1,7 +1,7 @@
 //! Builds the supervisor's parts. Each names the others that it uses, and those come before it.
 //!
 //! Locks are taken in this order: the phase's `leaving`, `named_only`, `tap_ring`, `policy`,
-//! `sessions`, `user_policies`, `servers`, `egress`, the sentinel, `store`, `worker`.
+//! `sessions`, `user_policies`, `servers`, `egress`, the sentinel, `store`, `deliveries`, `worker`.
 
 use std::sync::Mutex;
 
@@ -64,6 +64,7 @@ impl Supervisor {
         let inherited = leak(resources.inherited);
         let sentinel = leak(resources.sentinel);
         let signer = leak(resources.signer);
+        let deliveries = leak(resources.deliveries);
         let policy = leak(resources.policy);
         let upkeep_wakeup = leak(resources.upkeep_wakeup);
         let sweep_wakeup = leak(resources.sweep_wakeup);
@@ -278,6 +279,7 @@ impl Supervisor {
             tap_ring,
             listeners,
             reports,
+            deliveries,
             pins: resources.pins,
             tag_key: resources.tag_key,
         });
@@ -333,6 +335,7 @@ impl Supervisor {
             named_only,
             adopter,
             interceptor,
+            deliveries,
             reloader: Default::default(),
             is_reloading: Default::default(),
         });
@@ -386,6 +389,7 @@ impl Supervisor {
             probe_handover,
             interceptor,
             worker_keeper,
+            deliveries,
         });
         Self {
             inherited,

@@ -8,6 +8,7 @@ use std::sync::{
 use anyhow::Context;
 use guard_engine::{Mode, ProcessPolicy};
 use guard_host::{
+    delivery::Deliveries,
     messages::Order,
     policy_file::{Loaded, Loader, PolicySource, Reloader, Update, UserPolicy, UserPolicySink},
     sync::lock,
@@ -54,6 +55,7 @@ pub struct Reloads {
     pub named_only: &'static NamedOnly,
     pub adopter: &'static Adopter,
     pub interceptor: &'static Interceptor,
+    pub deliveries: &'static Deliveries,
     pub reloader: OnceLock<Reloader>,
     /// systemd has been told of a reload, and waits for its end.
     pub is_reloading: AtomicBool,
@@ -93,6 +95,7 @@ impl Reloads {
         self.policy.set_last_load_failed(false);
         let name = new.source.name.clone();
         self.store.put(0, &*new.source, Default::default());
+        self.deliveries.configure(new.policy.sinks());
         {
             let mut policy = self.policy.lock();
             self.worker

@@ -3,7 +3,9 @@
 use std::{fs::File, os::fd::AsFd, sync::Arc};
 
 use guard_engine::{ProcessPolicy, TagKey};
-use guard_host::{policy_file::Loader, receipts::Writer, state::StateDir, wakeup::Wakeup};
+use guard_host::{
+    delivery::Deliveries, policy_file::Loader, receipts::Writer, state::StateDir, wakeup::Wakeup,
+};
 
 use super::store_source::StoreSource;
 use crate::{
@@ -26,6 +28,7 @@ pub struct Resources {
     pub inherited: Inherited,
     pub sentinel: Sentinel,
     pub signer: Signer,
+    pub deliveries: Deliveries,
     pub policy: PolicyInForce,
     /// Opened for the worker, and never read here.
     pub pins: File,
@@ -67,11 +70,13 @@ impl Resources {
             }
         })?;
         store_source.store.put(0, &*policy.source, Contents::new());
+        let deliveries = Deliveries::start(&state, policy.policy.sinks());
         Ok(Self {
             scope,
             probes,
             sentinel,
             signer: Signer::new(writer, &store_source.store, inherited.restarts == 0)?,
+            deliveries,
             store: Arc::clone(&store_source.store),
             inherited,
             policy: PolicyInForce::new(policy, loader.has_failed()),

@@ -5,6 +5,7 @@ use std::{thread::JoinHandle, time::Duration};
 use guard_common::Process;
 use guard_engine::receipt::{Event, Subject};
 use guard_host::{
+    delivery::Deliveries,
     messages::{FdHolderKind, Order},
     receipts,
     sync::lock,
@@ -56,6 +57,7 @@ pub struct Shutdown {
     pub probe_handover: &'static ProbeHandover,
     pub interceptor: &'static Interceptor,
     pub worker_keeper: &'static WorkerKeeper,
+    pub deliveries: &'static Deliveries,
 }
 
 impl Shutdown {
@@ -74,6 +76,7 @@ impl Shutdown {
 
     pub fn stop(&'static self, keeper: &JoinHandle<()>) {
         self.leave(keeper);
+        self.deliveries.finish();
         self.inherited.remove_sockets();
         self.sentinel.dismiss();
         self.scope.dissolve();

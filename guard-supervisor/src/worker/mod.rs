@@ -17,7 +17,7 @@ use std::{
 };
 
 use anyhow::Context;
-use guard_host::{ipc, messages::Order};
+use guard_host::{delivery::Deliveries, ipc, messages::Order};
 pub use reports::Reports;
 use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
@@ -67,6 +67,7 @@ pub struct WorkerKeeper {
     pub tap_ring: &'static TapRing,
     pub listeners: &'static Listeners,
     pub reports: &'static Reports,
+    pub deliveries: &'static Deliveries,
     /// Opened for the worker, and never read here.
     pub pins: std::fs::File,
     pub tag_key: guard_engine::TagKey,
@@ -131,6 +132,9 @@ impl WorkerKeeper {
         }
         self.listeners.hand_over_servers(&mut servers);
         self.egress.hand_over_groups();
+        self.deliveries.report_to(|status| {
+            self.worker.tell(&Order::Delivery(status), &[]);
+        });
         if self.phase.is_ready() {
             self.worker.tell(&Order::Ready, &[]);
         }

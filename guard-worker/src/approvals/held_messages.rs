@@ -1,6 +1,13 @@
 //! The held messages of all sessions, as approvers see them.
 
-use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    rc::Rc,
+    sync::LazyLock,
+    time::Duration,
+};
 
 use guard_engine::{Held, Rule, Ruling, printable};
 use guard_host::control::{HeldMessage, HoldingRule};
@@ -12,6 +19,13 @@ use tokio::{
 use super::ControlPeer;
 
 const MAX_PER_USER: usize = 256;
+
+/// The id under which the message with this receipt is held. It is keyed, so that a message cannot
+/// be granted before it exists, although a client can foresee the ids of its receipts.
+pub fn hold_id(receipt_id: &str) -> String {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    format!("h{:016x}", KEY.hash_one(receipt_id))
+}
 
 /// A ruling, and who gave it.
 pub type Answer = (Ruling, String);

@@ -4,4 +4,4 @@ mod authority;
 mod held_messages;
 
 pub use authority::ControlPeer;
-pub use held_messages::{Answer, ApprovalRequest, HeldMessages};
+pub use held_messages::{Answer, ApprovalRequest, HeldMessages, hold_id};

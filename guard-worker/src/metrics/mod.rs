@@ -1,6 +1,7 @@
 //! The Prometheus metrics. Label values that others choose are made printable and capped in number.
 
 mod catalogue;
+mod delivery;
 mod egress;
 mod first_scrape;
 mod policy;
@@ -34,6 +35,7 @@ pub struct Metrics {
     traffic: traffic::Traffic,
     savings: savings::Savings,
     pub egress: egress::EgressMetrics,
+    pub delivery: delivery::DeliveryMetrics,
     pub gateway_refusals: IntCounterVec,
     pub gateway_connections: IntGaugeVec,
     pub gateway_key_fetches: IntCounterVec,
@@ -52,6 +54,7 @@ pub struct Metrics {
     receipts_lost: IntCounter,
     receipts_failing: IntGaugeVec,
     checkpoint: IntGaugeVec,
+    checkpoint_hash: IntGaugeVec,
     readiness: IntGauge,
     pub ready: Cell<bool>,
 }
@@ -74,6 +77,7 @@ impl Metrics {
             traffic: traffic::Traffic::new(&catalogue)?,
             savings: savings::Savings::new(&catalogue)?,
             egress: egress::EgressMetrics::new(&catalogue)?,
+            delivery: delivery::DeliveryMetrics::new(&catalogue)?,
             gateway_refusals: counters(
                 "gateway_refusals_total",
                 "reason",
@@ -133,8 +137,13 @@ impl Metrics {
             )?,
             checkpoint: gauges(
                 "receipt_checkpoint",
-                &["head"],
-                "The length of the chain of receipts at its last checkpoint, and its hash",
+                &[],
+                "The length of the chain of receipts at its last checkpoint",
+            )?,
+            checkpoint_hash: gauges(
+                "receipt_checkpoint_hash",
+                &["part"],
+                "That checkpoint's SHA-256, as eight numbers of 32 bits from `0` to `7`",
             )?,
             readiness: catalogue.gauge("ready", "1 while `/readyz` answers 200")?,
             ready: Cell::new(false),
@@ -161,11 +170,13 @@ impl Metrics {
         self.receipts_failing
             .with_label_values::<&str>(&[])
             .set(status.failing.into());
-        self.checkpoint.reset();
         if let Some(head) = status.checkpoint {
-            self.checkpoint
-                .with_label_values(&[format!("sha256:{}", head.hash)])
-                .set(head.count as i64);
+            (self.checkpoint.with_label_values::<&str>(&[])).set(head.count as i64);
+            // As a label, each hash would be a new series. A sample cannot hold more than 53 bits.
+            for (part, bytes) in head.hash.as_bytes().as_chunks().0.iter().enumerate() {
+                (self.checkpoint_hash.with_label_values(&[part.to_string()]))
+                    .set(u32::from_be_bytes(*bytes).into());
+            }
         }
     }
 

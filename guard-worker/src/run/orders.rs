@@ -42,6 +42,7 @@ impl Worker {
             }
             Order::PolicyRejected => apply_host_policy(&self.shared, Update::Rejected),
             Order::BasePolled(outcome) => apply_host_policy(&self.shared, Update::Polled(outcome)),
+            Order::Delivery(status) => metrics.delivery.import(status),
             Order::UserPolicy(uid, policy) => apply_user_policy(&self.shared, uid, policy),
             Order::TapRing => {
                 let [ring] = expect(descriptors)?;

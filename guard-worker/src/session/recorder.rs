@@ -6,10 +6,10 @@ use guard_engine::{
     OnAuditError, Side, Verdict,
     receipt::{Draft, Event, Subject},
 };
-use guard_host::{clock::unix_ms, receipts};
+use guard_host::{clock::unix_ms, delivery::HELD_AS, receipts};
 
 use super::{SessionInfo, SharedState};
-use crate::{quota::UserQuota, receipt_queue::ReceiptQueue};
+use crate::{approvals::hold_id, quota::UserQuota, receipt_queue::ReceiptQueue};
 
 /// Drafts one session's receipts, and queues them.
 pub struct Recorder {
@@ -125,9 +125,19 @@ impl Recorder {
         };
         let refuses = audit.on_error == OnAuditError::Refuse;
         for message in &verdict.messages {
-            let Some(draft) = Draft::of_message(message, from, &self.subject, unix_ms()) else {
+            let Some(mut draft) = Draft::of_message(message, from, &self.subject, unix_ms()) else {
                 continue;
             };
+            if let Some(receipt) = &message.receipt
+                && message.decision == guard_engine::Decision::Hold
+                && !observing
+            {
+                let held = format!("{HELD_AS}{}", hold_id(&receipt.id));
+                draft.detail = Some(match draft.detail {
+                    Some(detail) => format!("{detail}; {held}"),
+                    None => held,
+                });
+            }
             let permit = user.receipt_permit().await;
             if !audit.sync || observing {
                 self.queue.push(draft, permit).await;

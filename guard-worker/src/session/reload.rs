@@ -99,6 +99,9 @@ fn take_up(shared: &SharedState, change: Change) {
 pub fn apply_host_policy(shared: &SharedState, update: Update) {
     match update {
         Update::Loaded(host) => {
+            if let Some(deliveries) = &*shared.deliveries.borrow() {
+                deliveries.configure(host.policy.sinks());
+            }
             shared.inventory.rename_all(&host.policy);
             shared.policies.set_host(host);
             record_policy_load(shared);

@@ -15,7 +15,7 @@ use guard_engine::{
     receipt::{Draft, Subject},
     sanitised,
 };
-use guard_host::{identity::Identity, policy_file::Loaded, state::PinLog};
+use guard_host::{delivery::Deliveries, identity::Identity, policy_file::Loaded, state::PinLog};
 
 use super::{
     chain, egress::EgressEvents, inventory::Inventory, policies::Policies, rate_log::RateLog,
@@ -29,6 +29,8 @@ pub struct SharedState {
     pub(crate) policies: Policies,
     /// Absent only under a `wrap` that has nowhere to keep them.
     pub receipts: Option<ReceiptQueue>,
+    /// Under `run` they are the supervisor's.
+    pub deliveries: RefCell<Option<Rc<Deliveries>>>,
     pub(super) ledger: Ledger,
     /// Only a worker has one.
     rate_log: RefCell<Option<RateLog>>,
@@ -58,6 +60,7 @@ impl SharedState {
         Ok(Rc::new(Self {
             policies: Policies::new(host),
             receipts,
+            deliveries: RefCell::default(),
             ledger,
             rate_log: RefCell::default(),
             pins: RefCell::new(pins),

@@ -27,6 +27,8 @@ pub enum Need {
     Shells,
     Strace,
     Prometheus,
+    /// OpenTelemetry's protobuf definitions, for `otlp/bin/python`.
+    Otlp,
     GrafanaSchema,
     /// A memory controller that reaches the cgroups which the tests make.
     MemoryCap,
@@ -75,6 +77,7 @@ impl Need {
             }
             Self::Strace if !is_on_path("strace") => Some("strace"),
             Self::Prometheus if !is_installed("prometheus") => Some("Prometheus"),
+            Self::Otlp if !is_installed("otlp") => Some("OpenTelemetry's definitions"),
             Self::GrafanaSchema if !is_installed("grafana") => Some("Grafana's schema"),
             Self::MemoryCap if !can_cap_memory() => Some("the memory controller"),
             _ => None,

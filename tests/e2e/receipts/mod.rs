@@ -1,5 +1,7 @@
 //! Signed receipts: what they record, what they leave out, and what they survive.
 
 mod faults;
+mod otlp;
 mod records;
 mod secrecy;
+mod webhooks;

@@ -338,11 +338,11 @@ fn a_running_agent_exports_checkpoints_copies_receipts_and_takes_up_a_new_key() 
     assert_eq!(checkpoint["payload"]["event"], "checkpoint");
     let head = state.verified()["head"].as_str().unwrap().to_owned();
     let (count, hash) = head.split_once(':').unwrap();
-    metrics.assert_count(
-        "receipt_checkpoint",
-        &[("head", hash)],
-        count.parse().unwrap(),
-    );
+    metrics.assert_count("receipt_checkpoint", &[], count.parse().unwrap());
+    let part = |part: u8| metrics.count("receipt_checkpoint_hash", &[("part", &part.to_string())]);
+    let parts: String = (0..8).map(|index| format!("{:08x}", part(index))).collect();
+    assert_eq!(format!("sha256:{parts}"), hash);
+    assert!(!metrics.page().contains(&parts));
     assert_eq!(
         checkpoint["signature"]["kid"],
         state.audit(&["--tool", "<key_rotation>"])[0]["issuer_id"]

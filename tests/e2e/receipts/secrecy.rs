@@ -1,4 +1,4 @@
-//! No sensitive value reaches a receipt, a log, a label or a report.
+//! No sensitive value reaches a receipt, a log, a label, a report, a webhook or a collector.
 
 use std::fs;
 use std::process::Command;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::message::{self, CARD, SSN};
 use crate::harness::{
-    Agent, Cgroup, Client, Mock, POLICY, Process, State, Wire, observing, run_to_end,
+    Agent, Cgroup, Client, Inbox, Mock, POLICY, Process, State, Wire, observing, run_to_end,
 };
 
 /// Every message there is, with `value` in each place that can hold text or a key.
@@ -101,6 +101,12 @@ fn nothing_sensitive_reaches_any_output() {
         &cloud_key,
     ];
     for policy in [POLICY.to_owned(), observing(POLICY)] {
+        let (webhook, collector) = (Inbox::new(), Inbox::new());
+        let policy = format!(
+            "{policy}notify: [{{url: '{}'}}]\naudit: {{otlp: {{endpoint: '{}'}}}}\n",
+            webhook.url("/"),
+            collector.url("/")
+        );
         let mut agent = Agent::guarding(Cgroup::new(), &policy, |run| {
             run.env("GUARD_AGENT_LOG", "debug,aya=error");
         });
@@ -133,6 +139,11 @@ fn nothing_sensitive_reaches_any_output() {
             Value::from(agent.sessions(values.len())).to_string(),
             agent.metrics().page(),
         ];
+        // The last receipt and the last notice, so that all the others have been sent.
+        let (_, client) = sessions.last_mut().unwrap();
+        client.send(message::call("end", "the_end", json!({"text": SSN})));
+        webhook.await_accepted("the_end");
+        collector.await_accepted("the_end");
         agent.stop();
         outputs.extend(
             ["audit", "approve"].map(|command| run_to_end(state.command(command), "").stdout),
@@ -144,6 +155,7 @@ fn nothing_sensitive_reaches_any_output() {
                 .map(|path| fs::read_to_string(path).unwrap()),
         );
         outputs.push(agent.process.stderr());
+        outputs.extend([webhook.accepted(), collector.accepted()]);
         assert!(state.verified()["receipts"].as_u64().unwrap() > 100);
         for value in values.into_iter().chain(["an ordinary argument"]) {
             let leak = outputs

@@ -20,6 +20,7 @@ const INSTALLS: &[(&str, Install)] = &[
     ("Launchers", fixtures::install_python_launchers),
     ("Conformance", fixtures::install_conformance_suite),
     ("Prometheus", fixtures::install_prometheus),
+    ("Otlp", fixtures::install_otlp_definitions),
     ("GrafanaSchema", fixtures::install_grafana_schema),
 ];
 

@@ -172,6 +172,8 @@ fn a_rollout_to_three_hosts_shows_in_every_panel() {
     first
         .client
         .ask(message::echo(1, "write to ada@lovelace.org"));
+    third.server_says(1, message::text_result(1, message::SSN));
+    third.client.receive();
     // A server that cannot be spliced is only observed, even on a host that enforces.
     let mut awkward = Mock::new();
     awkward.options.quirks = vec![Quirk::AtHardLimit];
@@ -189,6 +191,12 @@ fn a_rollout_to_three_hosts_shows_in_every_panel() {
         "Would-be blocks by host",
         &["instance"],
         &[&format!("{a} 3"), &format!("{c} 4")],
+    );
+    shows("Would-be redactions", &[], &["1"]);
+    shows(
+        "Would-be redactions in detail",
+        &["instance"],
+        &[&format!("{c} 1")],
     );
     shows("Blocks by rule", &["rule"], &["tools.deny 3"]);
     shows("Blocks by tool", &["tool"], &["new 3"]);

@@ -24,7 +24,7 @@ use tokio::{
 
 use super::hold::HoldEvent;
 use crate::{
-    approvals::{Answer, ApprovalRequest},
+    approvals::{Answer, ApprovalRequest, hold_id},
     session::{SessionDriver, SharedState, new_session_id},
 };
 
@@ -179,8 +179,10 @@ fn request_of(
     let owners = [Some(process.uid), client.and_then(|client| client.uid)];
     ApprovalRequest {
         summary: HeldMessage {
-            // Random, so that it cannot be granted before its message exists, nor name a later one.
-            id: new_session_id().replacen('s', "h", 1).replace('x', ""),
+            id: match (&message.receipt, driver.subject()) {
+                (Some(receipt), Some(_)) => hold_id(&receipt.id),
+                _ => hold_id(&new_session_id()),
+            },
             user: printable(&process.user),
             server: sanitised(&driver.info.naming.borrow().name),
             client: client.map(|client| sanitised(&client.program)),
