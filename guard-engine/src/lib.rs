@@ -87,9 +87,9 @@ mod testing;
 
 pub use ledger::{Ledger, RateCounts};
 pub use mcp::{
-    Frame, Framer, MAX_FRAME_BYTES, Oversize, RawId, Recognition, RequestIds, is_initialize,
-    is_json_message, is_reply, lost_requests, recognise, recognise_answer, recognise_strictly,
-    refusal::of_unguarded as refuse_unguarded,
+    Frame, Framer, MAX_FRAME_BYTES, Oversize, RawId, Recognition, Refusal, RequestIds,
+    StartAnswers, is_initialize, is_json_message, is_reply, lost_requests, recognise,
+    recognise_answer, recognise_strictly,
 };
 pub use model::*;
 pub use placeholder::TagKey;

@@ -96,6 +96,10 @@ pub fn failure(code: i32, text: &str) -> Object {
         .with("error", error::object(code, text))
 }
 
+pub fn refused(refusal: &guard_engine::Refusal) -> Object {
+    envelope().with("id", "null").with("error", refusal.error())
+}
+
 pub fn failure_with(code: i32, text: &str, data: impl Into<Bytes>) -> Object {
     let mut reply = failure(code, text);
     reply.edit("error", |error| error.set("data", data));

@@ -8,6 +8,7 @@ pub mod control;
 pub mod delivery;
 pub mod descriptor;
 pub mod exit_status;
+pub mod first_request;
 pub mod identity;
 pub mod ipc;
 pub mod key_file;

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use guard_engine::{Answer, Question};
+use guard_engine::{Answer, Question, Refusal, StartAnswers};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -141,8 +141,8 @@ pub enum FdHolderKind {
 pub enum Request {
     /// Is the start of this input MCP?
     Classify(Vec<u8>),
-    /// Answer the requests in the start of an input with an error that has these words.
-    Refusal { input: Vec<u8>, words: String },
+    /// Answer the requests in the start of an input with this refusal.
+    Refusal { input: Vec<u8>, refusal: Refusal },
     /// Stop reading from the client, and pass on what has been read.
     Quiesce,
     /// Pass on all that the server has written.
@@ -157,7 +157,7 @@ pub enum Reply {
     Mcp,
     /// It has a request and its reply, as a log of a session does.
     Recording,
-    Refusal(Vec<u8>),
+    Refusal(StartAnswers),
     NotMcp,
     Undecided,
     Done,

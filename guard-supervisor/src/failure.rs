@@ -1,12 +1,10 @@
 //! What becomes of a process that could not be put behind the relay.
 
-use std::time::Duration;
-
 use guard_common::{Event, Process, State};
-use guard_engine::{Mode, OnFailure, sanitised};
+use guard_engine::{Mode, OnFailure, Refusal, sanitised};
 use guard_host::{
     identity::Identity,
-    messages::{Coverage, Order, Reply, Request},
+    messages::{Coverage, Order},
 };
 use nix::unistd::Pid;
 use rustix::process::Signal;
@@ -15,13 +13,11 @@ use crate::{
     candidate::{Candidate, identity_of},
     policy::PolicyInForce,
     probes::Probes,
-    splice,
-    splice::{Descriptors, Error, Seized},
+    splice::Error,
+    start_refusal::{self, Stopped},
     target::Target,
     worker_link::WorkerLink,
 };
-
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How sure it is that a process is a server which has yet to act on anything.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +54,7 @@ impl Failures {
         candidate: &Candidate,
         error: &Error,
         certainty: Certainty,
-        final_text: Option<(&mut Seized, &[u8])>,
+        stopped: Option<Stopped<'_>>,
     ) -> Option<Coverage> {
         if matches!(error, Error::Gone) || candidate.target.has_exited() {
             return None;
@@ -68,15 +64,12 @@ impl Failures {
             return Some(Coverage::observe_mode());
         }
         if self.record_failure(&candidate.identity, error, certainty) {
-            if let Some((seized, input)) = final_text
-                && let Err(error) = self.explain_refusal(candidate, error, seized, input)
-            {
-                log::debug!(
-                    "could not tell why process {} is killed: {error}",
-                    seized.pid()
-                );
-            }
-            candidate.target.signal(Signal::KILL);
+            let words = format!(
+                "guard-agent did not let the server {} start, because it cannot guard it: {error}. \
+                 Nothing was run. Try again, or tell this host's administrator.",
+                sanitised(&candidate.naming.name),
+            );
+            self.kill_and_explain(&candidate.target, stopped, Refusal::uninspectable(words));
             return None;
         }
         let reason = format!("the splice failed: {error}");
@@ -118,34 +111,17 @@ impl Failures {
         kill
     }
 
-    fn explain_refusal(
-        &self,
-        candidate: &Candidate,
-        error: &Error,
-        seized: &mut Seized,
-        input: &[u8],
-    ) -> splice::Result<()> {
-        let Candidate { target, naming, .. } = candidate;
-        let words = format!(
-            "guard-agent did not let the server {} start, because it cannot guard it: {error}. \
-             Nothing was run. Try again, or tell this host's administrator.",
-            sanitised(&naming.name),
-        );
-        let request = Request::Refusal {
-            input: input.into(),
-            words: words.clone(),
-        };
-        let id = crate::sessions::new_id(target.pid);
-        let answers = match self.worker.ask(id, request, REFUSAL_TIMEOUT) {
-            Some(Reply::Refusal(lines)) => lines,
-            _ => Vec::new(),
-        };
-        let table = Descriptors::of(target.pid)?;
-        let output = table.with_inode(target.stdout).find(|it| it.writes());
-        let line = words + "\n";
-        let to_client = output.map(|it| (it.number, &answers[..]));
-        let texts = Vec::from_iter(to_client.into_iter().chain([(2, line.as_bytes())]));
-        splice::tell(seized, &texts)
+    fn kill_and_explain(&self, target: &Target, stopped: Option<Stopped<'_>>, refusal: Refusal) {
+        let refusal = refusal.with_contact(self.policy.get().contact());
+        if let Some(stopped) = stopped
+            && let Err(error) = start_refusal::explain(self.worker, target, stopped, &refusal)
+        {
+            log::debug!(
+                "could not tell why process {} is killed: {error}",
+                target.pid
+            );
+        }
+        target.signal(Signal::KILL);
     }
 
     /// For a held process of which the agent cannot even get a pidfd. It stays stopped until this
@@ -176,21 +152,27 @@ impl Failures {
         }
     }
 
-    pub fn refuse_launch(&self, candidate: &Candidate, kill: bool) {
-        self.refuse(&candidate.target, &candidate.identity, kill);
-    }
-
-    pub fn refuse(&self, target: &Target, identity: &Identity, kill: bool) {
-        if kill {
+    /// Kills a denied server. One that is stopped first tells its client why.
+    pub fn refuse_launch(&self, candidate: &Candidate, stopped: Option<Stopped<'_>>) {
+        let Candidate {
+            target,
+            identity,
+            naming,
+            ..
+        } = candidate;
+        // The agent runs no syscalls with ids that the user lacks.
+        let stopped = stopped.filter(|_| !identity.is_setuid);
+        if stopped.is_none() {
+            // It may be running, and the worker may be slow to take the order.
             target.signal(Signal::KILL);
         }
+        self.record_denied_launch(identity, true);
+        self.kill_and_explain(target, stopped, Refusal::of_launch(&naming.name));
+    }
+
+    pub fn record_denied_launch(&self, identity: &Identity, killed: bool) {
         let identity = Box::new(identity.clone());
-        self.worker.tell(
-            &Order::LaunchDenied {
-                identity,
-                killed: kill,
-            },
-            &[],
-        );
+        self.worker
+            .tell(&Order::LaunchDenied { identity, killed }, &[]);
     }
 }

@@ -38,6 +38,7 @@ mod signals;
 mod signer;
 pub mod splice;
 mod splicer;
+mod start_refusal;
 mod stops;
 mod store;
 mod suspending_parents;

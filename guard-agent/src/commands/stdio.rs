@@ -2,14 +2,17 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
+    io::{self, IsTerminal, Read, Write},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     thread::{self, JoinHandle},
+    time::Instant,
 };
 
 use guard_common::Flow;
-use guard_host::descriptor::reopen;
+use guard_engine::{Refusal, StartAnswers};
+use guard_host::{descriptor::reopen, first_request};
 use rustix::{
+    buffer::spare_capacity,
     event::{PollFd, PollFlags, poll},
     fs::{OFlags, fcntl_setfl},
 };
@@ -65,4 +68,30 @@ fn patiently(
             other => return other,
         }
     }
+}
+
+/// Answers the client of a server that is not let start, so that it can show the reason.
+pub fn refuse_first_requests(refusal: &Refusal) -> io::Result<()> {
+    const MAX_INPUT_BYTES: usize = 64 * 1024;
+    let (stdin, mut stdout) = (io::stdin(), io::stdout());
+    if stdin.is_terminal() {
+        return Ok(());
+    }
+    let deadline = Instant::now() + first_request::TIMEOUT;
+    let (mut input, mut written_bytes) = (Vec::with_capacity(MAX_INPUT_BYTES), 0);
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        let left = left.try_into().map_err(io::Error::other)?;
+        if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&left))? == 0
+            || rustix::io::read(&stdin, spare_capacity(&mut input))? == 0
+        {
+            break;
+        }
+        let StartAnswers { lines, are_final } = refusal.answer_start(&input);
+        stdout.write_all(lines.get(written_bytes..).unwrap_or_default())?;
+        written_bytes = lines.len();
+        if are_final || input.len() >= MAX_INPUT_BYTES {
+            break;
+        }
+    }
+    stdout.flush()
 }

@@ -47,7 +47,12 @@ const FORWARDED: [Signal; 4] = [
 pub fn run(options: &Wrap) -> anyhow::Result<ExitCode> {
     standalone::run(&options.policy, &options.state, |shared, loader| {
         let identity = Identity::wrapped(Pid::this(), &options.command);
-        refuse_launch(&shared, &identity, &options.server)?;
+        if let Err(refusal) = refuse_launch(&shared, &identity, &options.server) {
+            if let Err(error) = stdio::refuse_first_requests(&refusal) {
+                log::debug!("could not tell the client: {error}");
+            }
+            anyhow::bail!(refusal.text());
+        }
         runtime::block_on(wrap(options, shared, loader))?
     })
 }

@@ -28,6 +28,7 @@ pub use recognise::{
     Recognition, RequestIds, is_initialize, is_json_message, is_reply, recognise, recognise_answer,
     recognise_strictly,
 };
+pub use refusal::{Refusal, StartAnswers};
 pub(crate) use shape::{List, Region};
 pub(crate) use walk::{Path, Segment, Text, Token, Visitor, walk};
 

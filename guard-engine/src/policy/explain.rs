@@ -16,6 +16,7 @@ use crate::model::Mode;
 pub(super) struct Settings {
     pub mode: Mode,
     pub on_failure: OnFailure,
+    pub contact: Option<String>,
     pub audit: Audit,
     pub approvals: Approvals,
 }
@@ -69,6 +70,7 @@ impl Policy {
         Settings {
             mode: self.mode,
             on_failure: self.on_failure,
+            contact: self.contact.clone(),
             audit: self.audit.clone(),
             approvals: self.approvals.clone(),
         }
@@ -89,6 +91,7 @@ impl Settings {
         json!({
             "mode": self.mode,
             "on_failure": self.on_failure,
+            "contact": self.contact,
             "audit": {
                 "sync": audit.sync,
                 "on_error": audit.on_error,

@@ -19,7 +19,7 @@ pub(super) enum Join {
 type Entries = Option<Vec<Spanned<String>>>;
 type Reader = fn(&Section) -> Option<&Entries>;
 
-pub(super) const LISTS: [(&str, Join, Reader); 9] = [
+pub(super) const LISTS: [(&str, Join, Reader); 10] = [
     ("tools.allow", Join::Intersect, |section| {
         Some(&section.tools.as_ref()?.allow)
     }),
@@ -43,6 +43,9 @@ pub(super) const LISTS: [(&str, Join, Reader); 9] = [
     }),
     ("ssrf.allow_domains", Join::Intersect, |section| {
         Some(&section.ssrf.as_ref()?.allow_domains)
+    }),
+    ("ssrf.only_domains", Join::Intersect, |section| {
+        Some(&section.ssrf.as_ref()?.only_domains)
     }),
     ("ssrf.block_domains", Join::Add, |section| {
         Some(&section.ssrf.as_ref()?.block_domains)

@@ -8,6 +8,7 @@ pub(crate) mod cedar;
 mod choice;
 mod compression;
 mod confine;
+mod contact;
 mod error;
 mod exceptions;
 mod explain;

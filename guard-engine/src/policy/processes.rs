@@ -20,6 +20,7 @@ use crate::model::Mode;
 pub struct ProcessPolicy {
     pub(super) mode: Mode,
     pub(super) on_failure: OnFailure,
+    pub(super) contact: Option<String>,
     pub(super) audit: Audit,
     pub(super) sinks: Vec<super::Sink>,
     pub(super) locked: bool,
@@ -115,6 +116,11 @@ impl ProcessPolicy {
 
     pub fn on_failure(&self) -> OnFailure {
         self.on_failure
+    }
+
+    /// Whom to ask about a refusal.
+    pub fn contact(&self) -> Option<&str> {
+        self.contact.as_deref()
     }
 
     pub fn audit(&self) -> &Audit {

@@ -42,6 +42,8 @@ pub(super) struct PolicySource {
     pub mode: Option<Spanned<Mode>>,
     /// What happens to a server that cannot be put behind the relay.
     pub on_failure: Option<Spanned<OnFailure>>,
+    /// Whom to ask about a refusal, such as a URL or a channel. Each refusal shows it.
+    pub contact: Option<Spanned<String>>,
     /// How receipts are kept.
     pub audit: Option<Spanned<super::audit::AuditSource>>,
     /// Webhooks that are told of holds, blocks and gaps.

@@ -31,6 +31,8 @@ pub(super) struct SsrfSource {
     pub allow_domains: Option<Vec<Spanned<String>>>,
     /// Hosts, with their subdomains, and ranges that get `action`.
     pub block_domains: Option<Vec<Spanned<String>>>,
+    /// Hosts and ranges that an argument may name. Any other is refused, whatever `action` is.
+    pub only_domains: Option<Vec<Spanned<String>>>,
 }
 
 /// The `ssrf` section, compiled.
@@ -45,6 +47,8 @@ pub struct SsrfRules {
     /// One for each layer that has one. Only a host that is on all is exempt.
     allowed: Vec<Arc<Hosts>>,
     blocked: Vec<Arc<Hosts>>,
+    /// One for each layer that has one. A host must be on all.
+    only: Vec<Arc<Hosts>>,
 }
 
 impl Default for SsrfRules {
@@ -57,6 +61,7 @@ impl Default for SsrfRules {
             unresolved: Enforcement::Warn,
             allowed: vec![Arc::default()],
             blocked: Vec::new(),
+            only: Vec::new(),
         }
     }
 }
@@ -70,6 +75,9 @@ impl SsrfRules {
         self.unresolved = source.unresolved.unwrap_or(self.unresolved);
         if let Some(allowed) = &source.allow_domains {
             self.allowed = vec![Hosts::compile(allowed, Subdomains::Excluded)?];
+        }
+        if let Some(only) = &source.only_domains {
+            self.only = vec![Hosts::compile(only, Subdomains::Excluded)?];
         }
         if let Some(blocked) = &source.block_domains {
             self.blocked
@@ -87,6 +95,7 @@ impl SsrfRules {
             unresolved: Enforcement::Allow,
             allowed: Vec::new(),
             blocked: Vec::new(),
+            only: Vec::new(),
         }
     }
 
@@ -101,6 +110,7 @@ impl SsrfRules {
     pub(super) fn tighten_lists(&mut self, later: &Self) {
         self.allowed.extend_from_slice(&later.allowed);
         self.blocked.extend_from_slice(&later.blocked);
+        self.only.extend_from_slice(&later.only);
     }
 
     pub fn action_for(&self, zone: Zone) -> Enforcement {
@@ -136,6 +146,16 @@ impl SsrfRules {
 
     pub fn exempts(&self, host: &Host) -> bool {
         self.allowed.iter().all(|list| list.contains(host))
+    }
+
+    pub fn has_only_domains(&self) -> bool {
+        !self.only.is_empty()
+    }
+
+    /// Whether `only_domains` lets a host through. `None` is one that cannot be read, and so is on
+    /// no list.
+    pub fn admits(&self, host: Option<&Host>) -> bool {
+        (self.only.iter()).all(|list| host.is_some_and(|host| list.contains(host)))
     }
 
     pub fn blocks(&self, host: &Host) -> bool {

@@ -86,6 +86,7 @@ impl Policy {
                     .unwrap_or_default(),
                 audit,
                 sinks: Vec::new(),
+                contact: super::contact::compile(source.contact.as_ref())?,
                 locked: source.is_locked(),
                 servers: Vec::new(),
                 roles: Vec::new(),
@@ -155,6 +156,10 @@ impl Policy {
         if let Some(on_failure) = &source.on_failure {
             wanted.on_failure = on_failure.value;
             self.processes.on_failure = self.on_failure.max(on_failure.value);
+        }
+        if let Some(contact) = super::contact::compile(source.contact.as_ref())? {
+            wanted.contact = Some(contact.clone());
+            self.processes.contact.get_or_insert(contact);
         }
         if let Some(audit) = &source.audit {
             wanted.audit = self.audit.overlaid(&audit.value)?;

@@ -94,7 +94,8 @@ impl KernelRefusals {
             }
             None => return,
         };
-        let words = format!("{reason} (rule {rule}). {ASK_OWNER}");
+        let contact = crate::mcp::refusal::contact_line(context.policy.contact());
+        let words = format!("{reason} (rule {rule}). {ASK_OWNER}{contact}");
         let document = parse(&passed);
         let (replies, is_batch) = document.as_ref().map(messages_of).unwrap_or_default();
         let amended: Vec<_> = replies

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::assess::{Assessment, Role};
 use super::pending::PendingState;
-use crate::mcp::{Method, refusal};
+use crate::mcp::{Method, Refusal};
 use crate::model::{Decision, Forward, Side};
 
 /// What the receiver and the sender get for a frame that cannot pass as it is.
@@ -14,6 +14,7 @@ pub(super) fn rewrite(
     from: Side,
     messages: &mut [Assessment<'_>],
     batch: bool,
+    contact: Option<&str>,
 ) -> (Forward, Option<Bytes>) {
     let mut onward: Vec<Cow<'_, [u8]>> = Vec::new();
     let mut back = Vec::new();
@@ -36,14 +37,14 @@ pub(super) fn rewrite(
         let Some(id) = &message.id else {
             continue;
         };
-        let mut cause = cause.clone();
-        if let Some(receipt) = &message.receipt {
-            cause.advice = format!("{} Receipt {}.", cause.advice, receipt.id).into();
-        }
-        let cause = &cause;
+        let answer = |refusal: Refusal, method| {
+            let receipt = message.receipt.as_ref().map(|receipt| &*receipt.id);
+            let refusal = refusal.with_receipt(receipt).with_contact(contact);
+            Cow::Owned(refusal.answer(id, method))
+        };
         match message.role {
             Role::Request { .. } => {
-                back.push(refusal::of_request(id, message.method, cause).into());
+                back.push(answer(Refusal::of_request(cause), message.method));
             }
             Role::Reply {
                 request: Some((_, PendingState::Abandoned)),
@@ -54,9 +55,9 @@ pub(super) fn rewrite(
                 has_content: true,
                 ..
             } if from == Side::Server => {
-                onward.push(refusal::of_reply(id, Method::CallTool, cause).into());
+                onward.push(answer(Refusal::of_reply(cause), Method::CallTool));
             }
-            Role::Reply { .. } => onward.push(refusal::of_reply(id, message.method, cause).into()),
+            Role::Reply { .. } => onward.push(answer(Refusal::of_reply(cause), message.method)),
         }
     }
     let forward = match join(onward, batch) {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::catalogue::Tool;
 use super::lines::into_line;
 use super::pending::{MAX_ID_BYTES, PendingState, Request, Requests};
-use crate::mcp::{Method, RawId, refusal};
+use crate::mcp::{Method, RawId, Refusal};
 use crate::model::{Pairing, Pending, Side};
 
 /// How many refused requests are remembered.
@@ -108,7 +108,8 @@ impl RequestTable {
     /// Gives up on every pending request of a side, and returns a line that answers each.
     pub fn abandon(&mut self, from: Side) -> Vec<Bytes> {
         let requests = self.of_mut(from).abandon();
-        let answers = requests.map(|request| refusal::of_abandoned(&request.id, request.method));
+        let answers =
+            requests.map(|request| Refusal::of_abandoned().answer(&request.id, request.method));
         answers.map(into_line).collect()
     }
 }

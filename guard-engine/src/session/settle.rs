@@ -47,7 +47,7 @@ impl Settler<'_> {
             .any(|m| !m.report.value_changes.restored.is_empty());
         let (forward, reply) = match decision {
             Decision::Allow | Decision::Warn if !has_restored => (Forward::Original, None),
-            _ => rewrite(from, &mut messages, is_batch),
+            _ => rewrite(from, &mut messages, is_batch, self.context.policy.contact()),
         };
         let mut held = if decision >= Decision::Hold && !self.context.is_observing() {
             holding::take_out(&messages, is_batch)

@@ -8,10 +8,7 @@ use std::{
     time::Duration,
 };
 
-use guard_engine::{
-    Era, Upstream, UpstreamTransport,
-    mcp::error::{DENIED, INTERNAL_ERROR},
-};
+use guard_engine::{Era, Refusal, Upstream, UpstreamTransport, mcp::error::INTERNAL_ERROR};
 use guard_host::identity::{Client, Identity};
 use guard_worker::{
     resolver,
@@ -38,7 +35,9 @@ use crate::{
     downstream::{Downstream, Recipient},
     json::Object,
     mirror::Mirror,
-    protocol::{CAPABILITIES_KEY, CLIENT_KEY, LEVEL_KEY, Replied, VERSION_KEY, failure, result_of},
+    protocol::{
+        CAPABILITIES_KEY, CLIENT_KEY, LEVEL_KEY, Replied, VERSION_KEY, failure, refused, result_of,
+    },
 };
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
@@ -201,8 +200,10 @@ impl UpstreamSession {
             Ok(Ok(State::Down(reason))) => Err(self.unavailable(&reason)),
             Err(_) => Err(self.unavailable("it has not started")),
             _ if self.is_denied => {
-                let text = "guard-agent refused this request (rule launch.deny): the policy denies this server.";
-                Err(failure(DENIED, text))
+                let refusal = Refusal::of_launch(&self.config.name);
+                Err(refused(
+                    &refusal.with_contact(self.pool.shared.policy().contact()),
+                ))
             }
             _ => Err(self.unavailable("it has been removed")),
         }

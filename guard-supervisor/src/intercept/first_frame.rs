@@ -14,6 +14,7 @@ use crate::{
     candidate::Candidate,
     failure::Certainty,
     splice::{Descriptors, Error, Result},
+    start_refusal::Stopped,
     target::Target,
 };
 
@@ -25,8 +26,6 @@ const FALSE_ALARMS: u32 = 4;
 #[derive(Default)]
 struct Findings {
     first_read: Vec<u8>,
-    /// The first read, and then what waits to be read.
-    input: Vec<u8>,
     candidate: Option<Candidate>,
     certainty: Option<Certainty>,
 }
@@ -58,7 +57,8 @@ impl Interceptor {
             true if !candidate.may_be_filter() => Certainty::Likely,
             _ => Certainty::None,
         });
-        let final_text = (hold.seized.as_mut()).map(|seized| (seized, &findings.input[..]));
+        let first_read = &findings.first_read;
+        let stopped = (hold.seized.as_mut()).map(|seized| Stopped { seized, first_read });
         let is_new = event.process.joined_late == 0;
         let to_kill = if is_new {
             certainty
@@ -67,7 +67,7 @@ impl Interceptor {
         };
         let Some(coverage) = self
             .failures
-            .splice_failed(&candidate, &error, to_kill, final_text)
+            .splice_failed(&candidate, &error, to_kill, stopped)
         else {
             return;
         };
@@ -105,8 +105,7 @@ impl Interceptor {
         findings.first_read = seized.memory().transferred(&event.syscall, Flow::READ)?;
         let table = Descriptors::of(target.pid)?;
         let waiting = target.waiting_input(&table).unwrap_or_default();
-        findings.input = [&findings.first_read[..], &waiting].concat();
-        let classify = Request::Classify(findings.input.clone());
+        let classify = Request::Classify([&findings.first_read[..], &waiting].concat());
         // With no worker to ask, the splice keeps the message until there is one.
         let kind = self.worker.ask(id, classify, CLASSIFY_TIMEOUT);
         // The buffer of one that ran on may hold anything by now.
@@ -127,7 +126,8 @@ impl Interceptor {
         }
         let is_enforced = candidate.mode == Mode::Enforce;
         if !is_enforced && candidate.is_denied && candidate.naming.is_program {
-            self.failures.refuse_launch(candidate, false);
+            self.failures
+                .record_denied_launch(&candidate.identity, false);
         }
         if !(self.sessions).needs_relay(&self.policy.get(), &candidate.identity) {
             let tapping = Tapping {
@@ -167,7 +167,9 @@ impl Interceptor {
             Certainty::None
         });
         if is_server && is_enforced && candidate.is_denied {
-            self.failures.refuse_launch(candidate, true);
+            let first_read = &findings.first_read;
+            self.failures
+                .refuse_launch(candidate, Some(Stopped { seized, first_read }));
             return Ok(());
         }
         if is_server {

@@ -29,6 +29,7 @@ use crate::{
     sessions::Sessions,
     splice::{Error, Result},
     splicer::Splicer,
+    start_refusal::Stopped,
     target::Target,
     worker_link::WorkerLink,
 };
@@ -104,7 +105,8 @@ impl Interceptor {
         let mut candidate = self.examiner.examine(target)?;
         let is_enforced = candidate.mode == Mode::Enforce;
         if is_enforced && candidate.is_denied && candidate.naming.is_program {
-            self.failures.refuse_launch(&candidate, true);
+            self.failures
+                .refuse_launch(&candidate, hold.seize().ok().map(Stopped::at_exec));
             return Ok(());
         }
         self.examiner.check_identified(&candidate)?;

@@ -9,6 +9,7 @@ use crate::{
     candidate::{Candidate, identity_of},
     sessions::{Interception, Session},
     splice::{Descriptors, Result, Seized},
+    start_refusal::Stopped,
     target::Target,
 };
 
@@ -18,13 +19,11 @@ impl Interceptor {
             target.and_then(|target| self.examiner.examine_reported(event, &target));
         let mode = (candidate.as_ref()).map_or(self.policy.get().mode(), |found| found.mode);
         let enforcing = event.restraint != Restraint::OBSERVING && mode == Mode::Enforce;
-        // An observed launch is reported once, at its first frame.
         if let Ok(candidate) = &candidate
-            && (enforcing || event.moment == Moment::FIRST_FRAME)
             && candidate.is_denied
             && candidate.naming.is_program
         {
-            self.failures.refuse_launch(candidate, enforcing);
+            self.deny_unstopped(event, candidate, enforcing);
         }
         let hindrance = match event.restraint {
             Restraint::TRACED => "a debugger or tracer is attached to it",
@@ -94,6 +93,18 @@ impl Interceptor {
         );
         if is_server {
             self.splicer.retry_splice(id, None);
+        }
+    }
+
+    fn deny_unstopped(&self, event: &Event, candidate: &Candidate, enforcing: bool) {
+        if enforcing {
+            // At exec its client's request is still unread, and so can be answered.
+            let seize = || Seized::running(candidate.target.pid).ok();
+            let mut seized = (event.moment == Moment::EXEC).then(seize).flatten();
+            (self.failures).refuse_launch(candidate, seized.as_mut().map(Stopped::at_exec));
+        } else if event.moment == Moment::FIRST_FRAME {
+            self.failures
+                .record_denied_launch(&candidate.identity, false);
         }
     }
 

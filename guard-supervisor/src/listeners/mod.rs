@@ -178,7 +178,10 @@ impl Listeners {
         let name = identity.name_under(&policy).name;
         if identity.is_denied(&policy, &name) {
             let kill = is_sure && identity.mode_as(&policy, &name) == Mode::Enforce;
-            self.failures.refuse(target, identity, kill);
+            if kill {
+                target.signal(rustix::process::Signal::KILL);
+            }
+            self.failures.record_denied_launch(identity, kill);
         }
     }
 

@@ -14,17 +14,16 @@ const WRITE: Call = ("write", libc::SYS_write);
 /// For a reader that has let its pipe fill up.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Writes each text that fits in a page to the descriptor of that number.
-pub fn tell(seized: &mut Seized, texts: &[(i32, &[u8])]) -> Result<()> {
+/// Writes a text to the descriptor of that number, if it fits in a page.
+pub fn tell(seized: &mut Seized, descriptor: i32, text: &[u8]) -> Result<()> {
+    let len = text.len() as u64;
+    if len > SCRATCH_BYTES {
+        return Ok(());
+    }
     let memory = seized.memory();
     let mut scratch = SwapScratch::enter(Injector::new(seized)?, memory)?;
     scratch.injector.give_up_after(TIMEOUT);
-    for &(descriptor, text) in texts {
-        let len = text.len() as u64;
-        if (1..=SCRATCH_BYTES).contains(&len) {
-            memory.write(scratch.scratch, text)?;
-            (scratch.injector).call(WRITE, &[descriptor as u64, scratch.scratch, len])?;
-        }
-    }
+    memory.write(scratch.scratch, text)?;
+    (scratch.injector).call(WRITE, &[descriptor as u64, scratch.scratch, len])?;
     Ok(())
 }

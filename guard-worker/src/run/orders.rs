@@ -142,8 +142,8 @@ impl Worker {
                 };
                 return self.report(Report::Reply { session, reply });
             }
-            Request::Refusal { input, words } => {
-                let reply = Reply::Refusal(guard_engine::refuse_unguarded(&input, &words));
+            Request::Refusal { input, refusal } => {
+                let reply = Reply::Refusal(refusal.answer_start(&input));
                 return self.report(Report::Reply { session, reply });
             }
             Request::Quiesce => Command::Quiesce,

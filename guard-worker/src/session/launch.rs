@@ -3,7 +3,7 @@
 use std::{env, ffi::OsString, io};
 
 use anyhow::ensure;
-use guard_engine::{FileGrant, Launch, Mode, OnFailure, receipt::Event, sanitised};
+use guard_engine::{FileGrant, Launch, Mode, OnFailure, Refusal, receipt::Event, sanitised};
 use guard_host::{
     confine,
     confine::{Plan, status as confine_status},
@@ -35,11 +35,13 @@ pub fn refuse_launch(
     shared: &SharedState,
     identity: &Identity,
     server: &str,
-) -> anyhow::Result<()> {
+) -> Result<(), Box<Refusal>> {
     if denies_launch(shared, server, &identity.user, &identity.groups) {
         let draft = note(Event::Launch, shared.subject_of(identity, server));
         shared.record(draft.denied().under_rule("launch.deny"));
-        anyhow::bail!("the policy denies the launch of {}", sanitised(server));
+        return Err(Refusal::of_launch(server)
+            .with_contact(shared.policy().contact())
+            .into());
     }
     Ok(())
 }

@@ -82,3 +82,17 @@ fn a_bad_upstream_is_refused_at_the_start() {
         assert!(finished.stderr.contains(cause), "{finished:?}");
     }
 }
+
+#[test]
+fn a_role_and_a_servers_mode_decide_which_upstream_is_denied() {
+    let upstreams = json!({"a": upstream("a", "handshake"), "b": upstream("b", "handshake")});
+    let rules = "mode: observe\ncontact: the help desk\nservers: {a: {mode: enforce}}\n\
+        roles: {all: {users: ['*'], defaults: {launch: deny}}}\n";
+    let mut caller = Caller::start("handshake", &policy(upstreams, rules));
+    let data = caller.call("a_show")["error"]["data"].take();
+    assert_eq!(
+        [&data["rule"], &data["contact"]],
+        ["launch.deny", "the help desk"]
+    );
+    assert!(shown(&caller.call("b_show"))["pid"].is_number());
+}

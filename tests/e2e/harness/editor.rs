@@ -86,7 +86,12 @@ impl Launch<'_> {
 
         agent.reload_and_wait(&self.policy("launch: deny"));
         let mut editor = self.start(EOF, agent.scope());
-        assert_eq!(editor.seen["initialize"], Value::Null);
+        let reason = &editor.seen["initialize"]["error"]["message"];
+        assert!(
+            reason.to_string().contains("launch.deny"),
+            "{}",
+            editor.seen
+        );
         let end = editor.finish();
         assert!(end["output"] == "" && end["status"] != 0, "{end}");
         let killed = [("server", "listed"), ("outcome", "killed")];

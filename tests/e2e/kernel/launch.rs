@@ -5,11 +5,12 @@ use std::process::Command;
 
 use mock_server::Step;
 
+use crate::ecosystem::sdk;
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::needs::installed;
 use crate::harness::{
-    Agent, Client, Launcher, Mock, POLICY, Process, Wire, assert_same_bytes, observing, run_to_end,
-    shell,
+    Agent, Client, Launcher, Mock, POLICY, Process, State, Wire, assert_same_bytes, observing,
+    run_to_end, shell,
 };
 
 const SIGKILL: i32 = 9;
@@ -27,9 +28,13 @@ fn announcing_mock() -> Mock {
 
 #[track_caller]
 fn assert_never_ran((mut process, mut client): (Process, Client)) {
+    let reply = client.ask(message::initialize("2025-06-18"));
+    assert_eq!(reply["error"]["code"], message::DENIED, "{reply}");
+    let words = reply["error"]["message"].as_str().unwrap();
+    assert!(words.contains("(rule launch.deny)"), "{words}");
     assert_eq!(process.wait().signal(), Some(SIGKILL));
     assert_same_bytes(client.receive_to_eof(), "");
-    assert_eq!(process.stderr(), "");
+    assert_eq!(process.stderr(), format!("{words}\n"));
 }
 
 #[test]
@@ -82,6 +87,46 @@ fn a_denied_server_never_runs_whatever_its_streams() {
             .metrics()
             .assert_count("launches_denied_total", &[("outcome", "killed")], 2);
     }
+}
+
+#[test]
+fn official_clients_show_why_a_launch_is_denied() {
+    require!(Kernel, NodeSdk, PythonSdk);
+    let contact = "https://wiki.corp.example/mcp";
+    let denying = policy("mock-server: {launch: deny}") + &format!("contact: {contact}\n");
+    let (agent, mock) = (Agent::guarding_cgroup(&denying), announcing_mock());
+    let wrap = State::new(&denying);
+    let mut wrapped = wrap.command("wrap");
+    wrapped.args(["--server", Mock::NAME, "--"]);
+    // The client's own error is under test, and not the line on the server's standard error.
+    let quiet = |server: &Command| shell(r#"exec "$@" 2>/dev/null"#).launching(server);
+    let (direct, wrapped) = (
+        quiet(&mock.command()),
+        quiet(&wrapped.launching(&mock.command())),
+    );
+    let driving = |mut client: Command, revision, server| {
+        client.args([revision, "[]"]);
+        client.launching(server)
+    };
+    for client in [
+        agent
+            .scope()
+            .enter(&driving(sdk::typescript(), sdk::HANDSHAKE, &direct)),
+        agent
+            .scope()
+            .enter(&driving(sdk::typescript(), sdk::STATELESS, &direct)),
+        agent
+            .scope()
+            .enter(&driving(sdk::python(), sdk::STATELESS, &direct)),
+        driving(sdk::typescript(), sdk::STATELESS, &wrapped),
+    ] {
+        let shown = run_to_end(client, "").stderr;
+        assert!(
+            shown.contains("(rule launch.deny)") && shown.contains(contact),
+            "{shown}"
+        );
+    }
+    assert_same_bytes(mock.received(), "");
 }
 
 #[test]
@@ -143,6 +188,7 @@ fn a_shell_outlives_the_denied_server_that_it_starts() {
     );
     let launcher = shell(r#""$@"; echo "status $?""#).launching(&mock.command());
     let (_shell, mut client) = agent.spawn(&launcher, Wire::Pipes);
+    client.close_input();
     assert_same_bytes(client.receive_to_eof(), "status 137\n");
 }
 
@@ -151,9 +197,7 @@ fn a_denial_by_default_ends_any_unlisted_server_at_its_first_frame() {
     require!(Kernel);
     let agent = Agent::guarding_cgroup("version: 1\ndefaults: {launch: deny}\n");
     let mock = Mock::new();
-    let (server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
-    client.send(message::echo(1, "hello"));
-    assert_never_ran((server, client));
+    assert_never_ran(agent.spawn(&mock.command(), Wire::Pipes));
     assert_same_bytes(mock.received(), "");
 }
 

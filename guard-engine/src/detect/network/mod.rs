@@ -20,6 +20,7 @@ causes! {
         "its URL scheme can read local files, run code or speak to other protocols",
         "Use an http or https URL.";
     DOMAIN = "ssrf.domain", "the policy blocks this host", ASK_OWNER;
+    ONLY_DOMAINS = "ssrf.only_domains", "this host is not on the policy's allow list", ASK_OWNER;
     UNRESOLVED = "ssrf.unresolved", "the guard could not find out where the host name leads",
         "Check the name and try again.";
 }

@@ -8,6 +8,7 @@ mod fetching;
 mod hints;
 mod injection;
 mod limits;
+mod only_domains;
 mod paths;
 mod ssrf;
 mod tool;

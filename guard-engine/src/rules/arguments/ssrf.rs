@@ -98,6 +98,9 @@ impl ArgumentCheck<'_, '_> {
     fn url(&mut self, text: &str, usage: Use) -> Scheme {
         let target = Target::of(text);
         self.target(&target, usage);
+        if usage == Use::Requested {
+            self.only_domains_of_requested(text, &target);
+        }
         let plain = decoded(text);
         if plain != text {
             self.target(&Target::of(&plain), Use::Possible);
@@ -130,6 +133,7 @@ impl ArgumentCheck<'_, '_> {
         for host in &target.hosts {
             self.host(host, target.scheme, usage);
         }
+        self.only_domains_of_possible(target);
     }
 
     fn host(&mut self, host: &Host, scheme: Scheme, usage: Use) {

@@ -128,8 +128,10 @@ async fn answer(
     }
 }
 
+const NOT_PASSED_ON: &str = "guard-agent did not pass this on";
+
 /// The relay's own answer, for what it could not carry.
 fn cannot_carry(status: StatusCode, why: impl std::fmt::Display) -> Response<OutgoingBody> {
-    let words = format!("guard-agent did not pass this on: {why}");
+    let words = format!("{NOT_PASSED_ON}: {why}");
     OutgoingBody::error(status, UNINSPECTABLE, &words)
 }

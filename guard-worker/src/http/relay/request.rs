@@ -19,7 +19,7 @@ use hyper::{
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
-    BODY_TIMEOUT, RelayedConnection, cannot_carry,
+    BODY_TIMEOUT, NOT_PASSED_ON, RelayedConnection,
     exchange::Exchange,
     passing,
     shutdown::{closing, try_again},
@@ -77,7 +77,14 @@ pub async fn answer(
         .denied();
     shared.record(receipt.saying(&format!("a request was refused, since {why}")));
     // The rest of the request may be unread, so nothing after it can be trusted to be one.
-    closing(cannot_carry(status, why))
+    let refusal = guard_engine::Refusal::uninspectable(format!("{NOT_PASSED_ON}: {why}"));
+    let reply = refusal
+        .with_contact(shared.policy().contact())
+        .answer_unknown();
+    closing(OutgoingBody::json(
+        status,
+        Cleared::unjudged(Bytes::from(reply), Unjudged::OwnMessage),
+    ))
 }
 
 async fn route(
