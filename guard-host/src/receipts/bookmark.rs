@@ -10,7 +10,7 @@ use std::{
     path::Path,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{CURRENT_FILE, Summary, archive};
 
@@ -27,6 +27,8 @@ pub struct Progress {
     version: u32,
     /// Every draft before it is in the chain.
     pub position: u64,
+    /// Drafts that found no room in the ring. Its own count of them may get damaged.
+    pub no_room: u64,
     /// Drafts that the signer itself could keep nowhere.
     pub dropped: u64,
     /// How many lost drafts are counted in gap receipts.
@@ -110,6 +112,16 @@ impl Progress {
         if let Some(total) = reports {
             (self.lost_reported, self.failing_since_ms) = (total, None);
         }
+    }
+}
+
+/// What the file's owner keeps before [`START`]. Zeros stand for the default.
+pub fn read_header<H: Default + DeserializeOwned>(file: &File) -> io::Result<H> {
+    let mut bytes = [0; START];
+    file.read_at(&mut bytes, 0)?;
+    match bytes {
+        [0, ..] => Ok(H::default()),
+        _ => rmp_serde::from_slice(&bytes).map_err(io::Error::other),
     }
 }
 

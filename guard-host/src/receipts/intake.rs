@@ -11,8 +11,8 @@ use guard_engine::receipt::Draft;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{
-    Batch, Fill, MAX_BATCH, Writer, WriterStatus, bookmark::Bookmark, reserve, reserve::Reserve,
-    ring, ring::Consumer,
+    Batch, Fill, MAX_BATCH, Writer, WriterStatus, bookmark::Bookmark, queue_file, reserve,
+    reserve::Reserve, ring, ring::Consumer,
 };
 use crate::clock::unix_ms;
 
@@ -25,7 +25,8 @@ pub struct Intake {
     bookmark: Bookmark,
     /// The signer's own drafts, if neither the chain nor the reserve had room.
     own: VecDeque<Draft>,
-    may_have_reserve: bool,
+    /// The reserve, or the queue of a killed process, may have drafts.
+    may_have_backlog: bool,
     is_failing: bool,
     /// The count of lost drafts as it was at the start, and as it is.
     lost: [u64; 2],
@@ -46,7 +47,7 @@ impl Intake {
             bookmark,
             writer,
             own: VecDeque::new(),
-            may_have_reserve: true,
+            may_have_backlog: true,
             is_failing: false,
         };
         intake.allocate_reserve();
@@ -57,6 +58,7 @@ impl Intake {
         let [lost_before, lost] = self.lost;
         WriterStatus {
             position: self.bookmark.progress.position,
+            no_room: self.bookmark.progress.no_room,
             failing: self.is_failing,
             checkpoint: self.writer.checkpoint(),
             written: self.writer.written,
@@ -72,7 +74,7 @@ impl Intake {
     pub fn store(&mut self, fill: Fill) -> WriterStatus {
         if !self.ring.accepts(fill, self.bookmark.progress.position) {
             if !std::mem::replace(&mut self.is_failing, true) {
-                self.record(ring::damage());
+                self.record(self.ring.damage());
             }
             return self.status();
         }
@@ -98,7 +100,7 @@ impl Intake {
     pub fn close(&mut self, last_words: Vec<Draft>, has_successor: bool) -> anyhow::Result<()> {
         let mut fill = self.ring.fill()?;
         if !self.ring.accepts(fill, self.bookmark.progress.position) {
-            self.own.push_back(ring::damage());
+            self.own.push_back(self.ring.damage());
             fill = Fill::default();
         }
         let mut stored = self.write_next(fill);
@@ -119,17 +121,19 @@ impl Intake {
     }
 
     fn write_next(&mut self, fill: Fill) -> anyhow::Result<()> {
-        let dropped = self.bookmark.progress.dropped;
-        self.lost[1] = self.lost[1].max(fill.lost.saturating_add(dropped));
+        let progress = &mut self.bookmark.progress;
+        progress.no_room = progress.no_room.max(fill.lost);
+        let no_room = progress.no_room;
+        self.lost[1] = self.lost[1].max(no_room.saturating_add(progress.dropped));
         self.write_own()?;
         // One draft is enough to find out that the disk is still full.
         let most = if self.is_failing { 1 } else { MAX_BATCH };
         let batch = (self.ring).read(self.bookmark.progress.position, fill.end, most)?;
-        let is_last = batch.end == fill.end;
+        let is_last = batch.end >= fill.end;
         self.writer.append_batch(batch, &mut self.bookmark)?;
         if is_last {
             let has_failed = self.bookmark.progress.failing_since_ms.is_some();
-            self.writer.report_gap(fill.lost, &mut self.bookmark)?;
+            self.writer.report_gap(no_room, &mut self.bookmark)?;
             if has_failed {
                 self.allocate_reserve();
             }
@@ -138,13 +142,14 @@ impl Intake {
     }
 
     fn write_own(&mut self) -> anyhow::Result<()> {
-        if self.may_have_reserve {
+        if self.may_have_backlog {
             // A reserve that cannot be read must not hold up the receipts that can be written.
             match Reserve::lock(self.writer.directory()) {
                 Ok(reserve) => self.write_reserve(reserve)?,
                 Err(error) => log::warn!("cannot read {}: {error}", self.reserve_name()),
             }
-            self.may_have_reserve = false;
+            queue_file::sign_abandoned(&mut self.writer)?;
+            self.may_have_backlog = false;
         }
         self.writer.append(&mut self.own)
     }
@@ -180,7 +185,7 @@ impl Intake {
         let keep = |mut reserve: Reserve| reserve.keep(&self.own).and_then(|()| reserve.sync());
         if !self.own.is_empty() && (Reserve::lock(self.writer.directory()).and_then(keep)).is_ok() {
             self.own.clear();
-            self.may_have_reserve = true;
+            self.may_have_backlog = true;
         }
     }
 
@@ -194,7 +199,7 @@ impl Intake {
         }
         let mut reserve = Reserve::lock(self.writer.directory());
         let progress = &self.bookmark.progress;
-        let lost_before = fill.lost.saturating_add(progress.dropped);
+        let lost_before = progress.no_room.saturating_add(progress.dropped);
         let mut lost = lost_before.saturating_sub(progress.lost_reported);
         let mut keep = |drafts: &VecDeque<Draft>| {
             let is_kept = (reserve.as_mut()).is_ok_and(|reserve| reserve.keep(drafts).is_ok());

@@ -10,6 +10,8 @@ mod clock;
 mod copies;
 mod intake;
 mod keys;
+mod queue_file;
+mod record;
 mod reserve;
 mod ring;
 mod tail;
@@ -23,6 +25,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use guard_engine::receipt::{Draft, Event, Head, Subject};
 pub use intake::Intake;
 pub use keys::rotate_key;
+pub use queue_file::QueueFile;
 pub use ring::{Fill, Producer, VERSION as QUEUE_VERSION};
 use serde::{Deserialize, Serialize};
 pub use tail::Summary;
@@ -36,7 +39,7 @@ pub const CURRENT_FILE: &str = "receipts.jsonl";
 /// A bookmark can name this many lines in its one page.
 const MAX_BATCH: usize = 200;
 
-/// Drafts that were read from the ring or the reserve.
+/// Drafts that were read from the ring, a queue file or the reserve.
 struct Batch {
     drafts: VecDeque<Draft>,
     /// The position after each draft.
@@ -66,6 +69,8 @@ impl Batch {
 pub struct WriterStatus {
     /// Every draft before this position in the ring is stored.
     pub position: u64,
+    /// The highest [`Fill::lost`] that the signer has been told.
+    pub no_room: u64,
     pub failing: bool,
     pub checkpoint: Option<Head>,
     pub written: u64,

@@ -67,12 +67,7 @@ impl Reserve {
     pub fn lock(directory: &Path) -> io::Result<Self> {
         let file = open(directory)?;
         file.lock()?;
-        let mut bytes = [0; bookmark::START];
-        file.read_at(&mut bytes, 0)?;
-        let header: Header = match bytes {
-            [0, ..] => Header::default(),
-            _ => rmp_serde::from_slice(&bytes).map_err(io::Error::other)?,
-        };
+        let header: Header = bookmark::read_header(&file)?;
         if header.version > VERSION {
             return Err(io::Error::other("it has an unknown version"));
         }

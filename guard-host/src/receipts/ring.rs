@@ -7,7 +7,7 @@
 //! |---|---|
 //! | 0 | The position after the last whole record |
 //! | 8 | How many drafts have found no room |
-//! | 4096 | Records: a `u32` length, a byte that is 1 if it is withdrawn, and a draft in MessagePack |
+//! | 4096 | [Records](super::record) |
 
 use std::{
     fs::File,
@@ -18,20 +18,16 @@ use std::{
     },
 };
 
-use guard_engine::receipt::{Draft, Event, Subject};
+use guard_engine::receipt::Draft;
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, note};
+use super::{Batch, QueueFile, WriterStatus, record};
 use crate::sys::{PAGE_BYTES, SharedMemory};
 
 pub const VERSION: u32 = 1;
 const END_AT: usize = 0;
 const LOST_AT: usize = 8;
 const DATA_AT: usize = PAGE_BYTES;
-const WITHDRAWN_AT: usize = 4;
-const PREFIX_BYTES: usize = 5;
-/// Far more than any draft takes, since each of its texts is cut to a limit.
-const MAX_RECORD_BYTES: usize = 256 << 10;
 /// Pages are given back in steps of this size, once all their drafts are stored.
 const STEP_BYTES: usize = 64 << 10;
 
@@ -64,7 +60,7 @@ fn locate(position: u64, len: usize, capacity: usize) -> (usize, usize) {
 
 fn capacity_of(file_len: usize) -> io::Result<usize> {
     let capacity = file_len.saturating_sub(DATA_AT);
-    let is_usable = capacity >= 2 * MAX_RECORD_BYTES && capacity.is_multiple_of(STEP_BYTES);
+    let is_usable = capacity >= 2 * record::MAX_BYTES && capacity.is_multiple_of(STEP_BYTES);
     (is_usable.then_some(capacity))
         .ok_or_else(|| io::Error::other("the receipt queue has an impossible size"))
 }
@@ -77,11 +73,13 @@ pub struct Producer {
     /// What lies before this position can be written over.
     released: u64,
     record: Vec<u8>,
+    copy: Option<QueueFile>,
 }
 
 impl Producer {
-    /// Everything before `stored` is on disk.
-    pub fn open(file: impl AsFd, stored: u64) -> io::Result<Self> {
+    /// `signer` has the position before which everything is on disk, and the losses that it knows.
+    pub fn open(file: impl AsFd, signer: &WriterStatus) -> io::Result<Self> {
+        let stored = signer.position;
         let mut memory = SharedMemory::map(file)?;
         let mut fill = fill_in(memory.bytes());
         let capacity = capacity_of(memory.bytes().len())?;
@@ -89,20 +87,27 @@ impl Producer {
         if is_damaged {
             fill = Fill::default();
         }
-        fill.end = fill.end.max(stored);
+        // A count that started again would hide as many new losses as have been reported.
+        (fill.end, fill.lost) = (fill.end.max(stored), fill.lost.max(signer.no_room));
         let mut producer = Self {
             capacity,
             memory,
             fill,
             released: step_below(stored),
             record: Vec::new(),
+            copy: None,
         };
         if is_damaged {
             // Both words are written anew, so that the next worker finds them sound.
             producer.set_word(LOST_AT, fill.lost);
-            producer.append(&damage());
+            producer.append(&record::damage(capacity as u64));
         }
         Ok(producer)
+    }
+
+    /// For a new ring that no other process holds.
+    pub fn copied_to(self, copy: Option<QueueFile>) -> Self {
+        Self { copy, ..self }
     }
 
     pub fn fill(&self) -> Fill {
@@ -112,22 +117,14 @@ impl Producer {
     /// False if there is no room. A kill leaves all of the record or none.
     pub fn append(&mut self, draft: &Draft) -> bool {
         let mut record = std::mem::take(&mut self.record);
-        record.clear();
-        record.resize(PREFIX_BYTES, 0);
-        if rmp_serde::encode::write_named(&mut record, draft).is_err()
-            || record.len() > MAX_RECORD_BYTES
-        {
-            // The reader puts a gap in the place of a record that holds no draft.
-            record.truncate(PREFIX_BYTES);
-        }
-        let len = (record.len() - PREFIX_BYTES) as u32;
-        record.splice(..WITHDRAWN_AT, len.to_le_bytes());
+        record::encode(draft, &mut record);
         let end = self.fill.end.saturating_add(record.len() as u64);
         let fits = end - self.released <= self.capacity as u64;
         if fits {
             self.put(self.fill.end, &record);
             self.fill.end = end;
             self.set_word(END_AT, end);
+            self.copy.iter_mut().for_each(|copy| copy.append(&record));
         }
         self.record = record;
         fits
@@ -136,14 +133,24 @@ impl Producer {
     pub fn count_lost(&mut self) {
         self.fill.lost += 1;
         self.set_word(LOST_AT, self.fill.lost);
+        self.copy.iter_mut().for_each(QueueFile::count_lost);
     }
 
     /// Has the signer pass over the record that starts at this position.
     pub fn withdraw(&mut self, start: u64) {
-        self.put(start + WITHDRAWN_AT as u64, &[1]);
+        self.put(start + record::WITHDRAWN_AT as u64, &[1]);
+        self.copy.iter_mut().for_each(|copy| copy.withdraw(start));
     }
 
     pub fn release(&mut self, stored: u64) {
+        if let Some(copy) = &mut self.copy {
+            let len = self.fill.end.saturating_sub(stored) as usize;
+            let (offset, first) = locate(stored, len, self.capacity);
+            let bytes = &*self.memory.bytes();
+            let pieces = [offset..offset + first, DATA_AT..DATA_AT + len - first];
+            let unsigned = pieces.map(|piece| bytes.get(piece).unwrap_or_default());
+            copy.release(stored, || unsigned.concat());
+        }
         let until = step_below(stored.min(self.fill.end));
         let len = (until.saturating_sub(self.released) as usize).min(self.capacity);
         if len > 0 {
@@ -206,52 +213,18 @@ impl Consumer {
 
     /// The first drafts between two positions. If `end` is further, so is the batch's.
     pub fn read(&self, start: u64, end: u64, most: usize) -> io::Result<Batch> {
-        let mut batch = Batch::starting_at(start);
         // A dead worker's last request may be served after its successor's first.
         let waiting = end.saturating_sub(start);
-        if waiting > self.capacity as u64 {
-            batch.push(damage(), end);
-            return Ok(batch);
-        }
-        let mut bytes = vec![0; (waiting as usize).min(MAX_RECORD_BYTES)];
+        let mut bytes = vec![0; (waiting as usize).min(record::MAX_BYTES)];
         let (offset, first) = locate(start, bytes.len(), self.capacity);
         let (head, tail) = bytes.split_at_mut(first);
         self.file.read_exact_at(head, offset as u64)?;
         self.file.read_exact_at(tail, DATA_AT as u64)?;
-        let mut rest = bytes.as_slice();
-        while batch.drafts.len() < most
-            && let Some((is_withdrawn, body, after)) = split_record(rest)
-        {
-            rest = after;
-            batch.end = start + (bytes.len() - rest.len()) as u64;
-            if !is_withdrawn {
-                batch.push(decode(body), batch.end);
-            }
-        }
-        if batch.end == start && waiting > 0 {
-            batch.push(damage(), end);
-        }
-        Ok(batch)
+        Ok(record::read_batch(&bytes, start, end, most))
     }
-}
 
-fn split_record(bytes: &[u8]) -> Option<(bool, &[u8], &[u8])> {
-    let (len, rest) = bytes.split_first_chunk()?;
-    let (withdrawn, rest) = rest.split_first()?;
-    let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)?;
-    Some((*withdrawn != 0, body, rest))
-}
-
-fn decode(body: &[u8]) -> Draft {
-    const MAX_DEPTH: usize = 8;
-    let mut decoder = rmp_serde::Deserializer::from_read_ref(body);
-    decoder.set_max_depth(MAX_DEPTH);
-    Draft::deserialize(&mut decoder).unwrap_or_else(|_| {
-        note(Event::Gap, Subject::default()).saying("a queued receipt could not be read; lost: 1")
-    })
-}
-
-pub fn damage() -> Draft {
-    let words = "the worker damaged the queue of receipts, and what it held is lost";
-    note(Event::Gap, Subject::default()).saying(words)
+    /// The gap for a ring whose end is not known.
+    pub fn damage(&self) -> Draft {
+        record::damage(self.capacity as u64)
+    }
 }

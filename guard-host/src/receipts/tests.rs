@@ -28,15 +28,35 @@ impl Rig {
         let files = Intake::create_files().unwrap();
         Self {
             folder: tempfile::tempdir().unwrap(),
-            ring: Producer::open(&files[0], 0).unwrap(),
+            ring: Producer::open(&files[0], &WriterStatus::default()).unwrap(),
             files,
         }
     }
 
-    fn signer(&self) -> Intake {
+    fn writer(&self) -> Writer {
         let state = StateDir::of_agent(Some(self.folder.path()));
-        let writer = Writer::open(&state, Audit::APPEND_ONLY, false).unwrap();
-        Intake::open(writer, &self.files[0], &self.files[1]).unwrap()
+        Writer::open(&state, Audit::APPEND_ONLY, false).unwrap()
+    }
+
+    fn signer(&self) -> Intake {
+        Intake::open(self.writer(), &self.files[0], &self.files[1]).unwrap()
+    }
+
+    /// As `wrap` has it.
+    fn with_queue_file() -> (Self, std::path::PathBuf) {
+        let mut rig = Self::new();
+        let copy = QueueFile::create(&rig.writer()).unwrap();
+        let path = copy.path.clone();
+        rig.files[1] = copy.bookmark().unwrap();
+        rig.ring = rig.ring.copied_to(Some(copy));
+        (rig, path)
+    }
+
+    /// Drops the ring and its files as a kill would, and has the next process start and end.
+    fn start_afresh(&mut self) {
+        self.files = Intake::create_files().unwrap();
+        self.ring = Producer::open(&self.files[0], &WriterStatus::default()).unwrap();
+        self.signer().close(Vec::new(), false).unwrap();
     }
 
     fn push(&mut self, numbers: std::ops::Range<usize>) {
@@ -86,7 +106,7 @@ fn a_full_batch_fits_its_bookmark() {
     let mut bookmark = Bookmark::load(file, rig.folder.path()).unwrap();
     let progress = &mut bookmark.progress;
     (progress.position, progress.dropped, progress.lost_reported) = (u64::MAX, u64::MAX, u64::MAX);
-    progress.failing_since_ms = Some(u64::MAX);
+    (progress.no_room, progress.failing_since_ms) = (u64::MAX, Some(u64::MAX));
     let (lines, ends) = ("line\n".repeat(MAX_BATCH), [u64::MAX; MAX_BATCH]);
     let announced = bookmark.announce(u64::MAX, lines.as_bytes(), &ends, Some(u64::MAX));
     announced.unwrap();
@@ -117,20 +137,101 @@ fn drafts_come_out_as_they_went_in_around_the_end_of_the_ring() {
 }
 
 #[test]
-fn a_damaged_ring_gives_a_gap_and_later_drafts_are_stored() {
-    for (offset, bytes, words) in [(4096, [0xff; 4], "damaged"), (4101, [0x91; 4], "lost: 1")] {
+fn a_damaged_ring_gives_a_bound_that_is_never_too_low_and_later_drafts_are_stored() {
+    let mut record = Vec::new();
+    record::encode(&note(Event::Gap, Subject::default()), &mut record);
+    assert!(record.len() >= record::MIN_BYTES);
+    record::encode(&numbered(0), &mut record);
+    let over_three = (3 * record.len() as u32 - 5).to_le_bytes();
+    let damages: [(u64, &[u8]); 4] = [
+        (4096, &[0xff; 4]),
+        (4096, &[0; 4]),
+        (4096, &over_three),
+        (4101, &[0x91; 4]),
+    ];
+    for (offset, bytes) in damages {
         let mut rig = Rig::new();
-        rig.push(0..1);
+        rig.push(0..5);
         let file = fs::File::from(rig.files[0].try_clone().unwrap());
-        file.write_all_at(&bytes, offset).unwrap();
+        file.write_all_at(bytes, offset).unwrap();
         let mut signer = rig.signer();
         signer.store(rig.ring.fill());
-        rig.push(1..2);
+        rig.push(5..6);
         signer.store(rig.ring.fill());
         let details = rig.details();
-        assert!(details[0].contains(words), "{details:?}");
-        assert_eq!(details[1..], ["1"]);
+        let (_, most) = details[0].split_once("damaged; lost: at most ").unwrap();
+        let kept = details.len() - 1;
+        assert!(kept + most.parse::<usize>().unwrap() >= 6, "{details:?}");
+        assert_eq!(details[1..], counting(6 - kept..6));
+        assert!(kept > 0);
     }
+}
+
+#[test]
+fn losses_after_damage_are_not_hidden_by_those_before() {
+    let mut rig = Rig::new();
+    (0..7).for_each(|_| rig.ring.count_lost());
+    rig.signer().store(rig.ring.fill());
+    let file = fs::File::from(rig.files[0].try_clone().unwrap());
+    file.write_all_at(&[0xff; 16], 0).unwrap();
+    let mut signer = rig.signer();
+    rig.ring = Producer::open(&rig.files[0], &signer.status()).unwrap();
+    (0..3).for_each(|_| rig.ring.count_lost());
+    signer.store(rig.ring.fill());
+    let details = rig.details();
+    let counts = details.iter().filter_map(|text| text.split_once("lost: "));
+    let counts = Vec::from_iter(counts.map(|(_, count)| count));
+    assert!(matches!(counts[..], ["7", _, "3"]), "{details:?}");
+}
+
+#[test]
+fn a_queue_file_stays_small_and_is_signed_once_after_its_owner_has_gone() {
+    let (mut rig, path) = Rig::with_queue_file();
+    let mut signer = rig.signer();
+    for round in 0..20 {
+        let fill = rig.ring.fill();
+        rig.push(10 * round..10 * (round + 1));
+        rig.ring.release(signer.store(fill).position);
+    }
+    assert!(path.metadata().unwrap().len() < 4096 + rig.ring.fill().end / 4);
+    let withdrawn = rig.ring.fill().end;
+    rig.push(999..1000);
+    rig.ring.withdraw(withdrawn);
+    rig.push(200..450);
+    (0..2).for_each(|_| rig.ring.count_lost());
+
+    let [ring, bookmark] = Intake::create_files().unwrap();
+    let mut rival = Intake::open(rig.writer(), &ring, &bookmark).unwrap();
+    rival.close(Vec::new(), false).unwrap();
+    assert_eq!(rig.details(), counting(0..190));
+
+    drop(signer);
+    // Another test's child may hold the lock between its fork and its exec.
+    let left = fs::File::open(&path).unwrap();
+    rig.start_afresh();
+    left.lock().and_then(|()| left.unlock()).unwrap();
+    rig.start_afresh();
+    let mut details = rig.details();
+    assert!(details.pop().unwrap().ends_with("lost: 2"));
+    assert_eq!(details, counting(0..450));
+    assert!(!path.exists());
+}
+
+#[test]
+fn a_queue_file_that_a_power_cut_has_cut_short_gives_gaps() {
+    let (mut rig, path) = Rig::with_queue_file();
+    rig.push(0..3);
+    let mut bytes = fs::read(&path).unwrap();
+    let boot = procfs::sys::kernel::random::boot_id().unwrap();
+    let at = memchr::memmem::find(&bytes, boot.as_bytes()).unwrap();
+    bytes[at] = b'x';
+    bytes.pop();
+    fs::remove_file(&path).unwrap();
+    fs::write(&path, bytes).unwrap();
+    rig.start_afresh();
+    let details = rig.details();
+    assert_eq!(details[..2], counting(0..2));
+    assert!(details[2].contains("lost: at most") && details[3].contains("power cut"));
 }
 
 #[test]
@@ -163,9 +264,9 @@ fn a_damaged_worker_s_numbers_end_with_it() {
     let status = signer.store(ring::Fill { end, lost });
     assert!(status.failing);
 
-    rig.ring = Producer::open(&rig.files[0], status.position).unwrap();
+    rig.ring = Producer::open(&rig.files[0], &status).unwrap();
     rig.push(0..1);
-    rig.ring = Producer::open(&rig.files[0], status.position).unwrap();
+    rig.ring = Producer::open(&rig.files[0], &status).unwrap();
     assert!(!signer.store(rig.ring.fill()).failing);
     signer.close(Vec::new(), false).unwrap();
     let details = rig.details();

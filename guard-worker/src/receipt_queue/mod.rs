@@ -8,7 +8,6 @@ mod local;
 use std::{
     collections::VecDeque,
     io,
-    os::fd::AsFd,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
     thread::JoinHandle,
@@ -74,11 +73,11 @@ impl ReceiptQueue {
     /// ends once every clone of the queue has been dropped, and all is stored or cannot be.
     pub fn start(
         digest_key: [u8; 32],
-        (ring, status): (impl AsFd, WriterStatus),
+        (ring, status): (Producer, WriterStatus),
         store: impl FnMut(Fill) -> Option<WriterStatus> + Send + 'static,
     ) -> io::Result<(Self, JoinHandle<()>)> {
         let state = State {
-            ring: Producer::open(ring, status.position)?,
+            ring,
             tickets: VecDeque::new(),
             status,
             is_pump_asleep: false,

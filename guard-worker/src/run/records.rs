@@ -3,7 +3,11 @@
 use std::{io, os::unix::net::UnixStream, thread::JoinHandle};
 
 use guard_engine::{receipt::Event, sanitised};
-use guard_host::{identity::Identity, ipc, receipts::note};
+use guard_host::{
+    identity::Identity,
+    ipc,
+    receipts::{Producer, note},
+};
 
 use crate::{
     receipt_queue::ReceiptQueue,
@@ -18,6 +22,7 @@ pub fn open_queue(
     let greeting = ipc::receive(&signer)?;
     let (status, descriptors) = greeting.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
     let [ring] = super::expect(descriptors)?;
+    let ring = Producer::open(ring, &status)?;
     let store = move |fill| {
         let answer = ipc::send(&signer, &fill, &[]).and_then(|()| ipc::receive(&signer));
         Some(answer.ok()??.0)

@@ -5,6 +5,7 @@ mod kills;
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
@@ -131,6 +132,56 @@ fn under_sync_a_call_that_ran_has_its_receipt_whenever_the_kill_comes() {
         wrap.wait();
     }
     assert_eq!(state.audit(&["--tool", "echo"]).len(), 20);
+}
+
+#[test]
+fn what_a_killed_wrap_had_queued_is_signed_once_by_the_next() {
+    let (state, mock) = (auditing(""), Mock::new());
+    for round in 1..=3 {
+        let (mut wrap, mut client) = state.wrap(&mock);
+        client.sync();
+        state.await_audit(&["--tool", "<session_start>"], round);
+        // In odd rounds the signer waits for the chain, so every receipt is still queued.
+        let chain = File::open(state.path.join(".receipts.lock")).unwrap();
+        if round % 2 == 1 {
+            chain.lock().unwrap();
+        }
+        (0..50).for_each(|id| drop(client.ask(message::echo(id, "hello"))));
+        wrap.signal(Signal::KILL);
+        wrap.wait();
+        chain.unlock().unwrap();
+    }
+    let (wrap, client) = state.wrap(&mock);
+    close(wrap, client);
+    assert_eq!(state.audit(&["--tool", "echo"]).len(), 150);
+    assert!(state.named(".receipts.queue").is_empty());
+    assert_eq!(state.verified()["sealed"], true);
+}
+
+#[test]
+fn what_a_wrap_that_is_killed_on_a_full_disk_could_not_keep_is_counted() {
+    require!(Kernel);
+    let mock = Mock::new();
+    let (copy, state, mut wrap, mut client) = on_small_disk("", &mock);
+    // The file system lasts for as long as something on it is open.
+    let folder = File::open(&state.path).unwrap();
+    (0..100).for_each(|id| drop(client.ask(message::echo(id, "hello"))));
+    wrap.await_log("No space left");
+    wrap.signal(Signal::KILL);
+    wrap.wait();
+    let left = State::at(format!("/proc/self/fd/{}", folder.as_raw_fd()).into());
+    for file in left.named("").iter().filter(|file| file.is_file()) {
+        fs::copy(file, copy.path.join(file.file_name().unwrap())).unwrap();
+    }
+    let (wrap, client) = copy.wrap(&mock);
+    close(wrap, client);
+    let gaps = copy.audit(&["--tool", "<gap>"]);
+    let counts = (gaps.iter()).filter_map(|gap| gap["detail"].as_str()?.split_once("lost: "));
+    let lost: usize = counts
+        .map(|(_, count)| count.parse::<usize>().unwrap())
+        .sum();
+    let kept = copy.audit(&["--tool", "echo"]).len();
+    assert!(lost > 0 && kept + lost == 100, "{kept} and {gaps:#?}");
 }
 
 /// `wrap` with its state on a small file system of its own, which is reached through procfs.
