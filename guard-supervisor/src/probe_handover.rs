@@ -169,8 +169,10 @@ pub fn continue_held(store: &Store) {
     let Some(stored) = store.get::<StoredProbes>(0) else {
         return;
     };
-    match waiting_events(&InheritedProbes(stored.contents), &stored.record) {
+    let last = InheritedProbes(stored.contents);
+    match waiting_events(&last, &stored.record) {
         Ok(records) => {
+            let table = last.processes();
             // An event of any release starts with these three fields.
             let start = |it: &Vec<u8>| try_pod_read_unaligned(it.get(..12)?).ok();
             for [_, restraint, pid] in records.iter().filter_map::<[u32; 3], _>(start) {
@@ -178,6 +180,8 @@ pub fn continue_held(store: &Store) {
                     && let Ok(target) = Target::bare(Pid::from_raw(pid as i32))
                 {
                     stops::resume(&target);
+                    // Or the last sentinel would continue it again, perhaps out of a later hold.
+                    table.iter().for_each(|table| table.remove(pid));
                 }
             }
         }

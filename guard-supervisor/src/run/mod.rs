@@ -44,7 +44,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     if options.as_init && !store_source.has_parent() {
         return sentinel::as_init(!options.command.is_empty());
     }
-    // Under systemd no sentinel is left to continue what the last probes have stopped.
+    // Under systemd the next try may be far off, so what the last probes have stopped goes on.
     let inherited = (!store_source.has_parent()).then(|| Arc::clone(&store_source.store));
     supervise(options, store_source)
         .inspect_err(|_| inherited.iter().for_each(|it| continue_held(it)))

@@ -61,6 +61,8 @@ struct SentinelProcess {
     is_keeper: bool,
     is_dismissed: bool,
     is_stop_wanted: bool,
+    /// A service manager may be waiting for it to exit, and starts no successor until then.
+    is_told_to_end: bool,
     /// The supervisor, if this started it, and its status once it has ended.
     child: Option<Pid>,
     status: Option<u8>,
@@ -117,7 +119,7 @@ impl SentinelProcess {
                 self.predecessor = Some(last);
             }
             if !self.is_init && (self.is_dismissed || !self.is_keeper || !has_ended) {
-                return Ok(0);
+                return self.await_takeover(signals).map(|()| 0);
             }
             while self.child.is_some() {
                 self.take_signal(signals)?;
@@ -177,6 +179,25 @@ impl SentinelProcess {
                 self.watched.iter().for_each(|it| it.signal(Sent::KILL));
             }
         }
+    }
+
+    /// Under systemd no successor reports to this sentinel, and none may ever start. So it stays
+    /// for as long as the last probes stop processes, and continues those that are then still held.
+    fn await_takeover(&mut self, signals: &Signals) -> anyhow::Result<()> {
+        let Some(mut last) = self.predecessor.take().filter(|_| !self.is_dismissed) else {
+            return Ok(());
+        };
+        self.takeover = None;
+        while !self.is_told_to_end {
+            if last.is_overdue() {
+                last.continue_held();
+                break;
+            }
+            if first_readable([signals.as_fd()], Some(RETRY_INTERVAL)).is_some() {
+                self.take_signal(signals)?;
+            }
+        }
+        Ok(())
     }
 
     fn note_silence(&mut self, channel: &Channel) {
@@ -248,6 +269,7 @@ impl SentinelProcess {
     fn take_signal(&mut self, signals: &Signals) -> anyhow::Result<()> {
         let (signal, sender) = signals.next()?;
         self.is_stop_wanted |= signals::STOPS.contains(&signal);
+        self.is_told_to_end |= self.is_stop_wanted || signal == signals::HAND_OVER;
         if signal == Signal::SIGCHLD {
             self.reap();
         } else if let (Some(child), Sender::Process) = (self.child, sender) {

@@ -5,8 +5,9 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use super::Guarded;
+use crate::harness::message::{echo, text_of};
 use crate::harness::needs::checkout;
-use crate::harness::{Agent, Cgroup, Launcher, POLICY, Wire, eventually};
+use crate::harness::{Agent, Cgroup, Launcher, Mock, POLICY, Scratch, Wire, eventually};
 
 fn managed(variables: &[(&str, &str)]) -> Agent {
     let agent = Agent::guarding(Cgroup::new(), POLICY, |run| {
@@ -43,6 +44,30 @@ fn the_service_manager_holds_the_sessions_and_hears_of_each_change() {
     let log = agent.process.stderr();
     assert!(log.contains("manager: STOPPING=1") && log.ends_with("ended with 0, stored 0\n"));
     assert!(!log.contains("WATCHDOG") && !log.contains("replaces it"));
+}
+
+#[test]
+fn a_server_that_waits_for_a_successor_goes_on_if_none_starts() {
+    require!(Kernel, PythonSdk);
+    let unit = std::fs::read_to_string(checkout("deploy/systemd/guard-agent.service")).unwrap();
+    let spares_the_sentinel = unit.lines().any(|line| line == "KillMode=process");
+    assert!(spares_the_sentinel, "the unit differs from its stand-in");
+    let (files, mock) = (Scratch::new(), Mock::new());
+    let start = files.path("start");
+    let agent = managed(&[
+        ("FDSTORE", "15000"),
+        ("START_WHEN", start.to_str().unwrap()),
+    ]);
+    let (mut kept, last) = (Guarded::open(&agent, Wire::Pipes), agent.supervisor());
+    let (server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+    assert!(agent.signal(last, Signal::USR2));
+    agent.process.await_log("manager: ended with 0");
+    assert_eq!(text_of(&client.ask(echo(1, "hello"))), "hello");
+    assert!(server.was_ever_stopped());
+
+    files.write("start", "");
+    agent.await_successor(last);
+    kept.assert_guarded();
 }
 
 #[test]
