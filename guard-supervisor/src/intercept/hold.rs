@@ -1,11 +1,11 @@
-//! A process that the probes have stopped at an exec or a read, until it is let go.
+//! A process that the probes have stopped at an exec, a read or a bind, until it is let go.
 
 use std::{
     thread,
     time::{Duration, Instant},
 };
 
-use guard_common::{Event, Process, Source, State};
+use guard_common::{Event, Moment, Process, Source, State};
 use nix::{sys::signal::Signal as Stop, unistd::Pid};
 
 use super::Interceptor;
@@ -51,8 +51,24 @@ impl<'a> HeldProcess<'a> {
     /// False if the process has exited, or has been continued by somebody else and reported anew.
     /// Its pid may then be another's.
     pub fn is_current(&self) -> bool {
-        (self.interceptor.probes.process(self.pid))
-            .is_some_and(|it| it.state == State::HELD && it.stream == self.event.process.stream)
+        self.entry().is_some()
+    }
+
+    fn entry(&self) -> Option<Process> {
+        let entry = self.interceptor.probes.process(self.pid)?;
+        let is_current = if self.event.moment == Moment::BIND {
+            // A bind starts no stream. But an entry ends with its process, so if the one that is
+            // open lives, this is its entry.
+            entry.held_at_bind != 0 && !self.target.as_ref().is_some_and(Target::has_exited)
+        } else {
+            entry.state == State::HELD && entry.stream == self.event.process.stream
+        };
+        is_current.then_some(entry)
+    }
+
+    /// Leaves the pid alone, for when [`Self::is_current`] is false.
+    pub fn abandon(mut self) {
+        self.is_postponed = true;
     }
 
     /// Runs `work`, and again while it fails for lack of descriptors, which other jobs soon close.
@@ -90,19 +106,31 @@ impl<'a> HeldProcess<'a> {
         Ok(self.seized.insert(seized?))
     }
 
-    fn release(&mut self) {
-        let (probes, before) = (self.interceptor.probes, self.event.process);
-        if self.is_current() {
-            let late = before.joined_late != 0;
-            let fresh = Process {
-                source: if self.is_server {
-                    Source::CLIENT
-                } else {
-                    before.source
-                },
-                ..Process::watched(self.event.pid, before.stdin, before.stdout, late)
+    /// What the probes are to know of it once it goes on.
+    fn released(&self, entry: Process) -> Process {
+        if self.event.moment == Moment::BIND {
+            // Another thread may have read a first frame, and that hold is not this one's to end.
+            return Process {
+                held_at_bind: 0,
+                ..entry
             };
-            probes.update(self.pid, fresh);
+        }
+        let before = self.event.process;
+        let late = before.joined_late != 0;
+        Process {
+            source: if self.is_server {
+                Source::CLIENT
+            } else {
+                before.source
+            },
+            ..Process::watched(self.event.pid, before.stdin, before.stdout, late)
+        }
+    }
+
+    fn release(&mut self) {
+        let probes = self.interceptor.probes;
+        if let Some(entry) = self.entry() {
+            probes.update(self.pid, self.released(entry));
         }
         let pid = self.pid;
         // The job for a later hold continues it.

@@ -87,8 +87,7 @@ impl Interceptor {
         }
         let mut hold = HeldProcess::new(self, event, target.ok());
         if !hold.is_current() {
-            hold.target = None;
-            hold.is_postponed = true;
+            hold.abandon();
             return self.failures.note_overtaken(event);
         }
         if event.moment == Moment::FIRST_FRAME {

@@ -1,12 +1,13 @@
 //! Lets go of a stopped process for which no thread is free.
 
+use bytemuck::Zeroable;
 use guard_common::{Event, Moment, Process, Restraint, State};
 use guard_host::{identity::Identity, messages::Order, process};
 use nix::unistd::Pid;
 use rustix::process::Signal;
 
-use super::Interceptor;
-use crate::{failure::Certainty, splice::Error, stops, suspending_parents, target::Target};
+use super::{Interceptor, hold::HeldProcess};
+use crate::{failure::Certainty, splice::Error, stops, target::Target};
 
 impl Interceptor {
     /// For an event of a user who has too many jobs waiting.
@@ -31,7 +32,7 @@ impl Interceptor {
         let (Ok(target), Ok(status)) = (Target::bare(pid), process::status(pid)) else {
             return;
         };
-        let Some(mut entry) = self.probes.process(pid).filter(stops::is_held) else {
+        let Some(entry) = self.probes.process(pid).filter(stops::is_held) else {
             return;
         };
         let identity = Identity::unexamined(pid, status.ruid, &status.name);
@@ -41,19 +42,19 @@ impl Interceptor {
         {
             return target.signal(Signal::KILL);
         }
-        if entry.state == State::HELD {
-            entry = Process::watched(pid.as_raw() as u32, entry.stdin, entry.stdout, true);
-        }
-        entry.held_at_bind = 0;
-        self.probes.update(pid, entry);
-        let is_held_again = || {
-            self.probes
-                .process(pid)
-                .as_ref()
-                .is_some_and(stops::is_held)
+        // The probes' own event may be waiting in a job, so this one is made from the entry.
+        let event = Event {
+            moment: match entry.state {
+                State::HELD => Moment::FIRST_FRAME,
+                _ => Moment::BIND,
+            },
+            pid: pid.as_raw() as u32,
+            process: Process {
+                joined_late: 1,
+                ..entry
+            },
+            ..Event::zeroed()
         };
-        if !stops::is_suspended(pid) {
-            suspending_parents::resume(&target, self.scope, is_held_again);
-        }
+        drop(HeldProcess::new(self, &event, Some(target)));
     }
 }
