@@ -39,18 +39,22 @@ pub fn line(keys: &impl Serialize) -> serde_json::Result<String> {
 
 /// The file appears whole. If it exists, it stays as it is and the error says so.
 pub fn create(path: &Path, keys: &impl Serialize) -> io::Result<()> {
-    let line = line(keys)?;
     let temporary = path.with_file_name(format!(".key.{:x}", getrandom::u64()?));
+    let linked = create_in_place(&temporary, keys).and_then(|()| fs::hard_link(&temporary, path));
+    let removed = fs::remove_file(&temporary);
+    linked.and(removed)
+}
+
+/// For a file that no other process reads meanwhile. Removable disks may lack hard links.
+pub fn create_in_place(path: &Path, keys: &impl Serialize) -> io::Result<()> {
+    let line = line(keys)?;
     let mut file = File::options()
         .write(true)
         .create_new(true)
         .mode(0o600)
-        .open(&temporary)?;
-    let linked = writeln!(file, "{line}")
-        .and_then(|()| file.sync_all())
-        .and_then(|()| fs::hard_link(&temporary, path));
-    fs::remove_file(&temporary)?;
-    linked
+        .open(path)?;
+    writeln!(file, "{line}")?;
+    file.sync_all()
 }
 
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {

@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
     path::Path,
     process::ExitCode,
 };
@@ -53,18 +52,9 @@ pub fn run(options: &SignPolicy) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Not through a hard link, which the removable disks that such keys are kept on may lack.
-fn create_key(path: &Path) -> anyhow::Result<()> {
-    let line = key_file::line(&StoredKey {
-        ed25519_seed: key_file::random()?,
-    })?;
-    let mut file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)?;
-    writeln!(file, "{line}")?;
-    Ok(file.sync_all()?)
+fn create_key(path: &Path) -> io::Result<()> {
+    let ed25519_seed = key_file::random()?;
+    key_file::create_in_place(path, &StoredKey { ed25519_seed })
 }
 
 fn read_key(path: &Path) -> anyhow::Result<Ed25519KeyPair> {
