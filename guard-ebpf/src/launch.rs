@@ -4,6 +4,7 @@
 
 use aya_ebpf::{
     btf_maps::{PerCpuArray, lpm_trie::Key},
+    helpers::bpf_get_current_uid_gid,
     macros::btf_map,
 };
 use bytemuck::Zeroable;
@@ -41,6 +42,14 @@ pub fn examine(task: Task, pid: u32, process: &mut Process) {
     if is_mentioned || is_out_of_reach(task, process) {
         report::hold(Moment::EXEC, pid, process, &Syscall::zeroed());
     }
+}
+
+/// Whether it is root's `guard-agent __SUBCOMMAND`. A new supervisor waits for such children before
+/// it reads any event, so nobody would continue them.
+#[inline(never)]
+pub fn is_own_child(task: Task) -> bool {
+    const START: [u8; 14] = *b"guard-agent\0__";
+    bpf_get_current_uid_gid() as u32 == 0 && User::read(task.arguments().0) == Some(START)
 }
 
 /// Whether it may be a client's server and cannot be stopped at its first frame. The supervisor

@@ -37,9 +37,13 @@ pub fn exec(task: Task) {
         }
     }
     fresh.role = ancestry::role(task);
+    let is_own = launch::is_own_child(task);
+    if is_own {
+        fresh.state = State::IGNORED;
+    }
     if !maps::store(pid, &fresh, BPF_ANY) {
         report::table_full();
-    } else if let Some(process) = maps::process(pid) {
+    } else if !is_own && let Some(process) = maps::process(pid) {
         launch::examine(task, pid, process);
     }
 }

@@ -10,16 +10,13 @@ use std::{
         unix::{net::UnixStream, process::CommandExt},
     },
     process::{Child, Command, Stdio},
-    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    sync::mpsc::{self, Receiver},
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::Context;
-use nix::{
-    sys::signal::{SigSet, SigmaskHow, Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::{
     ipc::{self, Message},
@@ -27,6 +24,8 @@ use crate::{
 };
 
 /// A process of the agent's own. Its own group keeps the terminal's signals from it.
+///
+/// The probes know it by how its command line starts, and never stop it.
 pub fn own_subcommand(name: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command
@@ -124,13 +123,7 @@ impl Helper {
 
 /// Returns once the child is reaped. One that is stuck in a file system may take any time to die.
 fn monitor(mut child: Child, socket: &UnixStream, exchanging: &Receiver<()>, deadline: Instant) {
-    const INTERVAL: Duration = Duration::from_millis(100);
-    while exchanging.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout)
-        && Instant::now() < deadline
-    {
-        // During a restart the last probes may stop it at its exec, with nobody to read their events.
-        let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGCONT);
-    }
+    let _ = exchanging.recv_timeout(deadline.saturating_duration_since(Instant::now()));
     let _ = child.kill();
     let _ = socket.shutdown(Shutdown::Both);
     let _ = child.wait();

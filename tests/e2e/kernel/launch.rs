@@ -9,8 +9,8 @@ use crate::ecosystem::sdk;
 use crate::harness::message::{self, assert_refused, text_of};
 use crate::harness::needs::installed;
 use crate::harness::{
-    Agent, Client, Launcher, Mock, POLICY, Process, State, Wire, assert_same_bytes, observing,
-    run_to_end, shell,
+    Agent, Client, Launcher, Mock, POLICY, Process, State, Wire, assert_same_bytes, eventually,
+    observing, run_to_end, shell,
 };
 
 const SIGKILL: i32 = 9;
@@ -35,6 +35,26 @@ fn assert_never_ran((mut process, mut client): (Process, Client)) {
     assert_eq!(process.wait().signal(), Some(SIGKILL));
     assert_same_bytes(client.receive_to_eof(), "");
     assert_eq!(process.stderr(), format!("{words}\n"));
+}
+
+#[test]
+fn the_agent_s_own_children_are_never_stopped() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(&policy("own: {match: {command: '*__compile'}}"));
+    for (name, is_stopped) in [("guard-agent", false), ("another-name", true)] {
+        // The quotes keep the shell's own command line from matching.
+        let script = format!(r#"exec -a {name} "$0" "__comp"ile"#);
+        let mut child = Command::new("bash");
+        child.args(["-c", &script, env!("CARGO_BIN_EXE_guard-agent")]);
+        let (child, _client) = agent.spawn(&child, Wire::Sockets);
+        // It sleeps once it waits for its task.
+        eventually(|| {
+            let stat = child.procfs().stat().unwrap();
+            let is_waiting = stat.comm == "guard-compile" && stat.state == 'S';
+            is_waiting.then_some(()).ok_or(format!("{stat:?}"))
+        });
+        assert_eq!(child.was_ever_stopped(), is_stopped, "{name}");
+    }
 }
 
 #[test]

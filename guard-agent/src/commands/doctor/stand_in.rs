@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, Read, Write},
-    os::fd::OwnedFd,
+    os::{fd::OwnedFd, unix::process::CommandExt},
     process::{Child, Command, Stdio},
 };
 
@@ -24,6 +24,8 @@ pub struct StandIn(pub Child);
 impl StandIn {
     pub fn command() -> Command {
         let mut command = guard_host::child::own_subcommand(SUBCOMMAND);
+        // The probes pass over the agent's own children, and have to stop this one.
+        command.arg0("guard-agent-doctor");
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command
     }
