@@ -168,3 +168,50 @@ pub fn stream_at(pid: Pid, number: u8) -> Option<u64> {
     let (_, inode) = link.to_str()?.strip_suffix(']')?.split_once(":[")?;
     inode.parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use rustix::{fs::Mode, pipe::PipeFlags};
+
+    use super::*;
+
+    #[test]
+    fn a_descriptor_that_was_swapped_for_one_with_other_access_is_not_taken() {
+        let own = Target::bare(Pid::this()).unwrap();
+        let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC).unwrap();
+        let inode = rustix::fs::fstat(&reader).unwrap().st_ino;
+        let name = format!("/proc/self/fd/{}", reader.as_raw_fd());
+        let path = rustix::fs::open(name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).unwrap();
+        let (other, _) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC).unwrap();
+        for (flow, found, is_taken) in [
+            (Flow::READ, &reader, true),
+            (Flow::WRITE, &writer, true),
+            (Flow::READ, &writer, false),
+            (Flow::WRITE, &reader, false),
+            (Flow::READ, &path, false),
+            (Flow::READ, &other, false),
+        ] {
+            // The table still shows the pipe, open both ways, under that number.
+            let mut table = Descriptors::of(own.pid).unwrap();
+            table.open.retain(|end| end.number == found.as_raw_fd());
+            (table.open[0].inode, table.open[0].flags) = (inode, OFlags::RDWR);
+            match own.take(&table, inode, flow) {
+                Ok(_) => assert!(is_taken, "{flow:?} of {found:?}"),
+                Err(error) => assert!(!is_taken && matches!(error, Error::Interfered), "{error}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_stored_pid_is_not_found_once_it_is_another_s() {
+        let key = Target::bare(Pid::this()).unwrap().key();
+        assert!(key.find().is_some());
+        for tick in [None, key.tick.map(|tick| tick - 1)] {
+            let earlier = ProcessKey { tick, ..key };
+            assert!(earlier.find().is_none());
+            assert!(earlier.find_or_gone().unwrap().has_exited());
+        }
+    }
+}

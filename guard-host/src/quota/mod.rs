@@ -112,3 +112,20 @@ fn spare_descriptors() -> usize {
     let limit = limit.and_then(|limit| usize::try_from(limit).ok());
     limit.unwrap_or(usize::MAX).saturating_sub(FOR_THE_REST)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Quota;
+
+    #[test]
+    fn a_greedy_user_leaves_room_in_the_table_of_egress_groups() {
+        let quota = Quota::EGRESS_GROUPS;
+        let take = |before: usize| {
+            let fits = |mine: &usize| quota.admits(*mine, before + mine);
+            (1..10_000).take_while(fits).count()
+        };
+        assert_eq!(take(0), 3072);
+        assert_eq!(take(3072), 16);
+        assert_eq!(take(4090), 6);
+    }
+}

@@ -176,7 +176,11 @@ fn find_syscall_instruction(seized: &Seized) -> Result<u64> {
 
 #[cfg(test)]
 mod tests {
-    use std::{os::unix::process::ExitStatusExt, process::Command};
+    use std::{
+        fs::File,
+        os::unix::{fs::FileExt, process::ExitStatusExt},
+        process::Command,
+    };
 
     use super::*;
 
@@ -195,5 +199,26 @@ mod tests {
         drop(seized);
         kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM).unwrap();
         assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn a_call_that_the_process_has_turned_into_a_32_bit_one_is_not_run() {
+        const INT_0X80: [u8; 2] = [0xCD, 0x80];
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let mut seized = Seized::running(Pid::from_raw(child.id() as i32)).unwrap();
+        let mut injector = Injector::new(&mut seized).unwrap();
+        let path = format!("/proc/{}/mem", child.id());
+        let memory = File::options().write(true).open(path).unwrap();
+        memory
+            .write_all_at(&INT_0X80, injector.instruction)
+            .unwrap();
+
+        // On i386 this number is `getpid`, which would succeed.
+        let outcome = injector.call(("writev", libc::SYS_writev), &[]);
+        drop(injector);
+        drop(seized);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert!(matches!(outcome, Err(Error::Interfered)), "{outcome:?}");
     }
 }

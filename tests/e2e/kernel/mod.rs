@@ -11,6 +11,8 @@ mod launch;
 mod leaks;
 mod named_only;
 mod paused;
+mod quota;
+mod reused_pids;
 mod tap;
 mod terminal;
 mod unrelated;

@@ -1,13 +1,14 @@
 //! Servers that their user has frozen or suspended stay alive, stay paused, and are enforced after.
 
-use std::thread;
+use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, thread};
 
 use rustix::process::Signal;
 
 use crate::harness::message::{self, assert_refused, text_of};
-use crate::harness::{Agent, Cgroup, Client, Mock, POLICY, Process, Wire};
-use crate::harness::{eventually, observing, rounds};
+use crate::harness::{Agent, Cgroup, Client, Launcher, Mock, POLICY, Process, Scratch, Wire};
+use crate::harness::{command, eventually, observing, rounds, shell};
 
 fn named() -> String {
     format!("{POLICY}servers: {{mock-server: {{}}}}\n")
@@ -15,7 +16,7 @@ fn named() -> String {
 
 fn set_frozen(cgroup: &Cgroup, is_frozen: bool) {
     let value = u8::from(is_frozen).to_string();
-    std::fs::write(cgroup.path().join("cgroup.freeze"), value).unwrap();
+    fs::write(cgroup.path().join("cgroup.freeze"), value).unwrap();
 }
 
 #[track_caller]
@@ -64,6 +65,78 @@ fn a_frozen_server_outlives_a_start_each_change_of_mode_and_a_stop() {
     assert!(client.sync().is_empty());
     assert!(!server.has_exited());
     assert_eq!(mock.acted(), ["echo", "echo"]);
+}
+
+/// A cgroup of version 1's freezer, which is mounted in a namespace of its own.
+struct LegacyFreezer {
+    path: PathBuf,
+    holder: (Process, Client),
+    _mount_point: Scratch,
+}
+
+impl LegacyFreezer {
+    fn holding(member: &Process) -> Self {
+        let files = Scratch::new();
+        let mut mount = shell(r#"mount -t cgroup -o freezer none "$1" && echo && read -r _"#);
+        mount.arg(files.root());
+        let unshare = command("unshare", &["--mount", "--propagation", "private"]);
+        let mut holder = Client::spawn(unshare.launching(&mount), Wire::Pipes);
+        holder.1.receive_line();
+        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = (memberships.lines()).find_map(|line| line.split_once(":freezer:"));
+        let (pid, root) = (holder.0.pid().as_raw_pid(), files.root().display());
+        let path = format!("/proc/{pid}/root{root}{}/guard-e2e-{pid}", own.unwrap().1);
+        fs::create_dir(&path).unwrap();
+        let freezer = Self {
+            path: path.into(),
+            holder,
+            _mount_point: files,
+        };
+        freezer.write("cgroup.procs", &member.pid().as_raw_pid().to_string());
+        freezer
+    }
+
+    fn write(&self, file: &str, value: &str) {
+        fs::write(self.path.join(file), value).unwrap();
+    }
+}
+
+impl Drop for LegacyFreezer {
+    /// A process that version 1 has frozen cannot be killed.
+    fn drop(&mut self) {
+        self.write("freezer.state", "THAWED");
+        let members = fs::read_to_string(self.path.join("cgroup.procs")).unwrap();
+        (members.lines()).for_each(|pid| self.write("../cgroup.procs", pid));
+        fs::remove_dir(&self.path).unwrap();
+    }
+}
+
+#[test]
+fn a_server_that_cgroup_v1_has_frozen_outlives_a_start_and_a_stop() {
+    require!(Kernel);
+    let (scope, mock) = (Cgroup::new(), Mock::new());
+    let (server, mut client) = Client::spawn(scope.enter(&mock.command()), Wire::Pipes);
+    client.sync();
+    let freezer = LegacyFreezer::holding(&server);
+    freezer.write("freezer.state", "FROZEN");
+    let mounts = format!(
+        "--mount=/proc/{}/ns/mnt",
+        freezer.holder.0.pid().as_raw_pid()
+    );
+    let mut agent = Agent::guarding(scope, &(named() + "on_failure: kill\n"), |run| {
+        *run = command("nsenter", &[&mounts]).launching(run);
+    });
+    // Dropped before the scope, which cannot be removed while it is frozen.
+    let thawed_first = freezer;
+    let reason = agent.session()["reason"].to_string();
+    assert!(reason.contains("frozen"), "{reason}");
+    thawed_first.write("freezer.state", "THAWED");
+    assert_enforced(&mut client);
+
+    thawed_first.write("freezer.state", "FROZEN");
+    agent.stop();
+    thawed_first.write("freezer.state", "THAWED");
+    assert!(client.sync().is_empty());
 }
 
 #[test]
