@@ -2,6 +2,10 @@
 
 mod cli;
 mod commands;
+mod glob;
+mod record;
+mod table;
+mod yaml;
 
 use std::process::ExitCode;
 

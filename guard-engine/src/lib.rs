@@ -57,7 +57,7 @@
 //!
 //! **A policy key** gets a file in `policy/` with its typed and its compiled form. Name it in
 //! `source.rs` (the file's shape), `rules.rs` (a server over `defaults`), `tighten.rs` (one layer
-//! over another) and `explain.rs` (`validate`), and its rule ids in `exceptions.rs`.
+//! over another) and `explain.rs` (`validate`), and its rule ids in `rule_patterns.rs`.
 
 #![forbid(unsafe_code)]
 

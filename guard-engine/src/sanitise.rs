@@ -1,5 +1,6 @@
 //! Makes text from a peer safe to put in a log or a metric's label.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::detect::values::{self, Certainty, CustomType, Labels, Redaction};
@@ -84,7 +85,24 @@ enum Purpose {
     Approval,
 }
 
+/// Where [`scrub`] would redact, with the policy's own types too.
+pub(crate) fn value_spans(
+    text: &str,
+    custom: &[Arc<CustomType>],
+) -> impl Iterator<Item = Range<usize>> {
+    let redactions = redactions(text, custom, Purpose::Prose).into_iter();
+    redactions.map(|redaction| redaction.span)
+}
+
 fn without_values(text: &str, custom: &[Arc<CustomType>], purpose: Purpose) -> String {
+    values::redacted(text, &redactions(text, custom, purpose))
+}
+
+fn redactions<'k>(
+    text: &str,
+    custom: &'k [Arc<CustomType>],
+    purpose: Purpose,
+) -> Vec<Redaction<'k>> {
     let is_name = purpose == Purpose::Name;
     let mut redactions = Vec::new();
     // In a name an underscore parts words. A space in its stead leaves every offset as it is.
@@ -106,5 +124,5 @@ fn without_values(text: &str, custom: &[Arc<CustomType>], purpose: Purpose) -> S
         });
     }
     values::merge(&mut redactions);
-    values::redacted(text, &redactions)
+    redactions
 }

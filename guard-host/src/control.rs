@@ -4,7 +4,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::net::{UnixListener, UnixStream},
@@ -17,6 +17,8 @@ use anyhow::{Context, bail};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use crate::receipts::own;
+
 const SLOTS: usize = 64;
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -26,12 +28,20 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub enum Query {
     Status,
     Holds,
-    Show { id: String },
-    Grant { id: String },
-    Deny { id: String },
+    Show {
+        id: String,
+    },
+    Grant {
+        id: String,
+    },
+    Deny {
+        id: String,
+    },
+    /// The caller's own. The answer is the stream that [`own`] describes.
+    Receipts(own::Wanted),
 }
 
-/// The answer to any query but `Status`: the held messages that it was about.
+/// The answer to a query about holds: the held messages that it was about.
 pub type Holds = Result<Vec<HeldMessage>, String>;
 
 /// A message that waits for approval, as `approve` shows it.
@@ -219,6 +229,27 @@ pub fn ask_all<T: DeserializeOwned>(state_dir: &Path, query: &Query) -> anyhow::
         }
     }
     Ok(answers)
+}
+
+/// A connection on which the caller's own receipts come.
+pub fn ask_receipts(
+    state_dir: &Path,
+    wanted: own::Wanted,
+) -> anyhow::Result<BufReader<UnixStream>> {
+    let directory = rustix::fs::open(state_dir, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
+    for mut stream in (0..SLOTS).flat_map(|slot| UnixStream::connect(slot_path(&directory, slot))) {
+        writeln!(
+            stream,
+            "{}",
+            serde_json::to_string(&Query::Receipts(wanted))?
+        )?;
+        let mut answer = BufReader::new(stream);
+        // `wrap` and `gateway` hang up.
+        if !answer.fill_buf()?.is_empty() {
+            return Ok(answer);
+        }
+    }
+    bail!("they are not yours to open, and no `guard-agent run` is there to show you your own")
 }
 
 fn ask<T: DeserializeOwned>(mut stream: UnixStream, query: &Query) -> io::Result<T> {

@@ -322,6 +322,8 @@ pub enum Report {
         ticket: u64,
         query: Query,
     },
+    /// A user asks for their own receipts. It comes with their connection to the control socket.
+    Receipts(crate::receipts::own::Wanted),
 }
 
 impl Message for Order {

@@ -25,6 +25,7 @@ mod named_only;
 mod options;
 mod outage;
 mod outage_start;
+mod own_receipts;
 mod phase;
 mod policy;
 pub mod preflight;

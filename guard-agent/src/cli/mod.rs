@@ -5,6 +5,7 @@ mod doctor;
 mod gateway;
 mod init;
 mod manual;
+mod record;
 mod run;
 mod validate;
 
@@ -12,7 +13,6 @@ use std::{
     ffi::OsString,
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
-    time::{Duration, SystemTime},
 };
 
 pub use approve::Approve;
@@ -21,6 +21,7 @@ pub use doctor::Doctor;
 pub use gateway::Gateway;
 pub use init::Init;
 pub use manual::Manual;
+pub use record::{Audit, Explain, Filters, Learn};
 pub use run::Run;
 pub use validate::Validate;
 
@@ -55,8 +56,12 @@ pub enum Command {
     Approve(Approve),
     /// Check receipts offline
     Verify(Verify),
-    /// Search the receipts
+    /// Search or summarise the receipts
     Audit(Audit),
+    /// Say why a rule acted, and give the narrowest exception
+    Explain(Explain),
+    /// Print a least-privilege policy, learnt from the receipts and their evidence
+    Learn(Learn),
     /// Replace the key that signs receipts
     RotateKey(RotateKey),
     /// Bundle a policy with its files and sign it, for hosts to extend
@@ -77,6 +82,8 @@ pub enum Command {
     Sentinel,
     #[command(name = "__lookup", hide = true)]
     Lookup,
+    #[command(name = "__receipts", hide = true)]
+    Receipts,
     #[command(name = "__client-configs", hide = true)]
     ClientConfigs,
     #[command(name = "__stand-in", hide = true)]
@@ -159,42 +166,6 @@ pub struct Verify {
 }
 
 #[derive(Args)]
-pub struct Audit {
-    /// From this UTC time or date, or this long ago, as in 2h
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    pub since: Option<SystemTime>,
-    /// Before this
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    pub until: Option<SystemTime>,
-    /// Only this user's
-    #[arg(long, value_name = "NAME")]
-    pub user: Option<String>,
-    /// Only this server's
-    #[arg(long, value_name = "NAME")]
-    pub server: Option<String>,
-    /// Only this tool's
-    #[arg(long, value_name = "NAME")]
-    pub tool: Option<String>,
-    /// Only with this decision or action
-    #[arg(long, value_parser = ["allow", "deny", "rate_limit", "require_approval", "warn", "redact", "hold", "block"])]
-    pub decision: Option<String>,
-    /// Only where this rule acted: an id, or the part before its dot
-    #[arg(long, value_name = "ID")]
-    pub rule: Option<String>,
-    /// Only the receipt that a refusal names, or all of a session's
-    #[arg(long, value_name = "ID")]
-    pub receipt: Option<String>,
-    /// Go on showing new receipts
-    #[arg(long, short)]
-    pub follow: bool,
-    /// Print each receipt as JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub state: StateFlag,
-}
-
-#[derive(Args)]
 pub struct RotateKey {
     /// Report as JSON
     #[arg(long)]
@@ -234,16 +205,4 @@ fn address(text: &str) -> Result<SocketAddr, String> {
         .ok()
         .and_then(|mut addresses| addresses.next());
     first.ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:9747".into())
-}
-
-/// A time, a date in UTC, or how long ago.
-fn moment(text: &str) -> Result<SystemTime, String> {
-    let ago = |span: Duration| SystemTime::now().checked_sub(span);
-    humantime::parse_rfc3339_weak(text)
-        .or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")))
-        .ok()
-        .or_else(|| humantime::parse_duration(text).ok().and_then(ago))
-        .ok_or_else(|| {
-            "expected a UTC time or date such as 2027-01-31T18:00:00Z, or an age such as 2h".into()
-        })
 }

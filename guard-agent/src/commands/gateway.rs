@@ -56,6 +56,7 @@ async fn serve(
             spawn_local(guard_worker::control::serve(
                 control.socket.try_clone()?,
                 Rc::clone(&shared),
+                None,
             )?);
             Some(control)
         }

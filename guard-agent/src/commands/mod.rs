@@ -1,11 +1,13 @@
 //! One module for each command.
 
 mod approve;
-pub mod audit;
+mod audit;
 mod doctor;
+mod explain;
 mod fetch;
 mod gateway;
 mod init;
+mod learn;
 mod manual;
 mod replay;
 mod rotate_key;
@@ -41,6 +43,8 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Approve(options) => approve::run(&options),
         Command::Verify(options) => verify::run(&options),
         Command::Audit(options) => audit::run(&options),
+        Command::Explain(options) => explain::run(&options),
+        Command::Learn(options) => learn::run(&options),
         Command::RotateKey(options) => rotate_key::run(&options),
         Command::SignPolicy(options) => sign_policy::run(&options),
         Command::Manual(options) => manual::run(&options),
@@ -51,6 +55,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Worker => guard_worker::run::main().map(|()| ExitCode::SUCCESS),
         Command::Sentinel => guard_supervisor::sentinel::main().map(|()| ExitCode::SUCCESS),
         Command::Lookup => guard_host::lookup::serve().map(|()| ExitCode::SUCCESS),
+        Command::Receipts => guard_host::receipts::own::serve().map(|()| ExitCode::SUCCESS),
         Command::ClientConfigs => init::search::serve().map(|()| ExitCode::SUCCESS),
         Command::StandIn => doctor::stand_in::serve().map(|()| ExitCode::SUCCESS),
     };

@@ -7,7 +7,7 @@ use std::{
 
 use guard_host::{control, control::SessionStatus, state::StateDir};
 
-use crate::cli;
+use crate::{cli, table::write_table};
 
 const HEADINGS: [&str; 8] = [
     "SERVER", "VERSION", "USER", "CLIENT", "PID", "MESSAGES", "BLOCKED", "COVERAGE",
@@ -87,21 +87,4 @@ fn row(session: &SessionStatus) -> [String; HEADINGS.len()] {
                 ""
             },
     ]
-}
-
-fn write_table<const N: usize>(out: &mut impl Write, rows: &[[String; N]]) -> io::Result<()> {
-    let mut widths = [0; N];
-    for row in rows {
-        for (width, cell) in widths.iter_mut().zip(row) {
-            *width = cell.chars().count().max(*width);
-        }
-    }
-    for row in rows {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "));
-        writeln!(out, "{}", cells.collect::<String>().trim_end())?;
-    }
-    Ok(())
 }

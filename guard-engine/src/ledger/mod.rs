@@ -82,6 +82,10 @@ impl Ledger {
         }
     }
 
+    pub(crate) fn tag_key(&self) -> &TagKey {
+        &self.tag_key
+    }
+
     pub(crate) fn tagger<'a>(&'a self, peers: &'a Peers) -> Tagger<'a> {
         Tagger {
             key: &self.tag_key,

@@ -52,6 +52,16 @@ pub struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
+    /// Where its token starts in the line.
+    pub fn offset(&self) -> usize {
+        match &self.token {
+            Token::String(string) | Token::Key(string) => string.span().start,
+            // One further, so that it is not taken for a string whose text is the one read.
+            Token::Blob(string, _) => string.span().start + 1,
+            Token::Number(span) => span.start,
+        }
+    }
+
     /// Where a string or a number is in its message.
     #[inline]
     pub fn site(&self) -> Option<Site<'a>> {

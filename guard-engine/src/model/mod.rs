@@ -2,6 +2,7 @@
 
 mod cleared;
 mod digest;
+mod evidence;
 mod hold;
 mod mode;
 mod peers;
@@ -12,6 +13,8 @@ mod verdict;
 
 pub use cleared::{Cleared, Delivery, Unjudged};
 pub use digest::Digest;
+pub use evidence::{CallTarget, Evidence, FindingEvidence};
+pub(crate) use evidence::{CallTargets, RawFinding, RawFindings};
 pub use hold::{Deferral, Held, Ruling};
 pub use mode::Mode;
 pub use peers::Peers;

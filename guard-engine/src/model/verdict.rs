@@ -159,6 +159,10 @@ pub struct ReceiptStub {
     pub arguments: Option<super::Digest>,
     /// The placeholders that were replaced by their values.
     pub restored: Vec<String>,
+    /// An [`Evidence`](super::Evidence) in JSON, as it is to be stored.
+    pub evidence: Option<String>,
+    /// It is for a reply that only reports a failure. This is the id of the request's receipt.
+    pub failed_request: Option<String>,
 }
 
 /// How a message changed the set of requests that await a reply.

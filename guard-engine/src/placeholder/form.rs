@@ -23,6 +23,9 @@ const ALPHABET: &[u8; 32] = b"23456789abcdefghijkmnpqrstuvwxyz";
 const HASH_SYMBOLS: usize = 8;
 const CHECK_SYMBOLS: usize = 2;
 
+const FINGERPRINT_PREFIX: &str = "fp-";
+const FINGERPRINT_SYMBOLS: usize = 12;
+
 /// Of a made-up or miscopied tag.
 const MAX_TAG_BYTES: usize = 32;
 
@@ -34,6 +37,26 @@ impl fmt::Debug for TagKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("TagKey").finish_non_exhaustive()
     }
+}
+
+impl TagKey {
+    /// A name for a value that is the same for every user, so that one exception serves them all.
+    pub(crate) fn fingerprint(&self, value: &str) -> String {
+        let nobody = Tagger {
+            key: self,
+            user: "",
+        };
+        let digest = nobody.digest(u64::MAX, [value]);
+        let hash = symbols(digest, FINGERPRINT_SYMBOLS);
+        FINGERPRINT_PREFIX.chars().chain(hash).collect()
+    }
+}
+
+/// Whether a text has the form of [`TagKey::fingerprint`].
+pub fn is_fingerprint(text: &str) -> bool {
+    text.strip_prefix(FINGERPRINT_PREFIX).is_some_and(|hash| {
+        hash.len() == FINGERPRINT_SYMBOLS && hash.bytes().all(|byte| ALPHABET.contains(&byte))
+    })
 }
 
 /// Makes one user's placeholders.

@@ -28,6 +28,20 @@ pub enum AuditCopy {
     Journald,
 }
 
+/// How much is kept about each call, beside its receipt.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+#[schemars(description = "")]
+pub enum EvidenceLevel {
+    Off,
+    /// Its paths, hosts and resources, whether it failed, and each finding's place and fingerprint.
+    Targets,
+    /// Also a short masked piece of text for each finding.
+    Excerpts,
+}
+
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AuditSource {
@@ -47,6 +61,12 @@ pub(super) struct AuditSource {
     copy: Option<Vec<AuditCopy>>,
     /// A collector to which each receipt is exported, as an OTLP log over HTTP.
     pub otlp: Option<Spanned<super::sinks::OtlpSource>>,
+    /// How much is kept about each call, beside its receipt.
+    evidence: Option<EvidenceLevel>,
+    /// The age at which evidence is deleted, such as `14d`.
+    evidence_retention: Option<Spanned<String>>,
+    /// The most that all evidence may take, such as `256MiB`.
+    evidence_size: Option<Spanned<String>>,
 }
 
 /// The `audit` section: how receipts are stored, rotated and deleted. `None` stands for `never`.
@@ -59,6 +79,9 @@ pub struct Audit {
     pub retention: Option<Duration>,
     pub checkpoint_interval: Option<Duration>,
     pub copy: Vec<AuditCopy>,
+    pub evidence: EvidenceLevel,
+    pub evidence_retention: Duration,
+    pub evidence_bytes: u64,
 }
 
 impl Audit {
@@ -71,6 +94,9 @@ impl Audit {
         retention: None,
         checkpoint_interval: None,
         copy: Vec::new(),
+        evidence: EvidenceLevel::Off,
+        evidence_retention: Duration::MAX,
+        evidence_bytes: u64::MAX,
     };
 
     pub(super) const BUILT_IN: Self = Self {
@@ -81,6 +107,9 @@ impl Audit {
         retention: Some(DAY.saturating_mul(365)),
         checkpoint_interval: Some(Duration::from_secs(60)),
         copy: Vec::new(),
+        evidence: EvidenceLevel::Targets,
+        evidence_retention: DAY.saturating_mul(14),
+        evidence_bytes: 256 << 20,
     };
 
     /// A later layer may keep more, and keep it more safely. No rotation is stricter than another.
@@ -90,6 +119,9 @@ impl Audit {
         self.retention = self.retention.zip(later.retention).map(|(a, b)| a.max(b));
         let intervals = [self.checkpoint_interval, later.checkpoint_interval];
         self.checkpoint_interval = intervals.into_iter().flatten().min();
+        self.evidence = self.evidence.max(later.evidence);
+        self.evidence_retention = self.evidence_retention.max(later.evidence_retention);
+        self.evidence_bytes = self.evidence_bytes.max(later.evidence_bytes);
         for copy in &later.copy {
             if !self.copy.contains(copy) {
                 self.copy.push(*copy);
@@ -119,8 +151,32 @@ impl Audit {
             retention: time(&source.retention, self.retention)?,
             checkpoint_interval: time(&source.checkpoint_interval, self.checkpoint_interval)?,
             copy: source.copy.as_ref().unwrap_or(&self.copy).clone(),
+            evidence: source.evidence.unwrap_or(self.evidence),
+            evidence_retention: bounded(
+                &source.evidence_retention,
+                self.evidence_retention,
+                duration,
+                "a time of `1s` or more, such as `14d`",
+            )?,
+            evidence_bytes: bounded(
+                &source.evidence_size,
+                self.evidence_bytes,
+                size,
+                "a size of `4KiB` or more, such as `256MiB`",
+            )?,
         })
     }
+}
+
+fn bounded<T>(
+    key: &Option<Spanned<String>>,
+    usual: T,
+    parse: fn(&str) -> Option<T>,
+    form: &str,
+) -> Result<T, Fault> {
+    key.as_ref().map_or(Ok(usual), |text| {
+        parse(&text.value).ok_or_else(|| Fault::at(text, format!("expected {form}")))
+    })
 }
 
 fn or_never<T>(

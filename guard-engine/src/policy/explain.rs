@@ -36,6 +36,7 @@ impl Policy {
     /// An empty `server` stands for any that the policy does not list.
     pub fn explain(&self, server: &str, user: &str, groups: &[String]) -> Explanation {
         let roles = self.roles_of(user, groups);
+        let aliases = self.server_aliases(server, None);
         let exceptions = self.exceptions.iter();
         let settings = Settings {
             mode: self.mode_for(server, user, groups),
@@ -47,7 +48,8 @@ impl Policy {
             settings,
             rules: self.rules_for(server, &roles).explain(),
             exceptions: exceptions
-                .filter_map(|exception| exception.explain(server, user))
+                .filter(|exception| exception.is_for((server, &aliases), user, groups))
+                .map(|exception| exception.typed.clone())
                 .collect(),
             roles,
         }
@@ -100,6 +102,9 @@ impl Settings {
                 "retention": time(audit.retention),
                 "checkpoint_interval": time(audit.checkpoint_interval),
                 "copy": audit.copy,
+                "evidence": audit.evidence,
+                "evidence_retention": time(Some(audit.evidence_retention)),
+                "evidence_size": audit.evidence_bytes,
             },
             "approvals": {
                 "group": self.approvals.group,
@@ -132,6 +137,7 @@ impl Rules {
         } = self;
         let mut rules = json!({
             "launch": self.launch,
+            "observe": self.observed.typed(),
             "tools": {},
             "resources": {},
             "paths": {

@@ -1,14 +1,17 @@
-//! Keys with a short form, which is one text, and a long one, which is a mapping.
+//! Keys with a short form, which is one text, and a long one, which is a mapping or a list.
 //!
 //! They are read by hand, since serde's `untagged` loses the position and the cause of an error.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{self, Deserializer, IntoDeserializer, MapAccess, Unexpected, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Unexpected, Visitor};
+
+use super::typed::Spanned;
 
 #[derive(JsonSchema)]
 #[schemars(untagged, inline)]
@@ -92,5 +95,56 @@ impl<'de, Word: Deserialize<'de>, Keys: Deserialize<'de>> Deserialize<'de> for E
             ShortOrLong::Short(word) => Self::Word(word),
             ShortOrLong::Long(keys) => Self::Keys(keys),
         })
+    }
+}
+
+/// One text, or a list of them.
+#[derive(Default)]
+pub(super) struct OneOrMany(pub Vec<String>);
+
+impl OneOrMany {
+    /// Each text, with the place of the whole value.
+    pub fn entries(source: &Spanned<Self>) -> Vec<Spanned<String>> {
+        let entry = |text: &String| Spanned {
+            value: text.clone(),
+            defined: source.defined,
+        };
+        source.value.0.iter().map(entry).collect()
+    }
+}
+
+impl JsonSchema for OneOrMany {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "OneOrMany".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        ShortOrLong::<String, Vec<String>>::json_schema(generator)
+    }
+}
+
+impl<'de> Deserialize<'de> for OneOrMany {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for OneOrMany {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a text, or a list of them")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        Ok(Self(vec![text.into()]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(list)).map(Self)
     }
 }

@@ -10,6 +10,7 @@ mod compression;
 mod confine;
 mod contact;
 mod error;
+mod exception_notes;
 mod exceptions;
 mod explain;
 mod extends;
@@ -17,6 +18,7 @@ pub(crate) mod facts;
 mod form;
 mod gateway;
 mod injection;
+mod key_lines;
 mod layer;
 mod listed;
 mod lists;
@@ -31,10 +33,12 @@ pub(crate) mod provenance;
 mod rates;
 mod resources;
 mod roles;
+mod rule_patterns;
 mod rules;
 mod sampling;
 mod schema;
 mod selector;
+mod set_by;
 mod sinks;
 mod source;
 mod ssrf;
@@ -59,11 +63,11 @@ use serde::{Deserialize, Serialize};
 
 pub use approvals::Approvals;
 pub(crate) use arguments::Limit;
-pub use audit::{Audit, AuditCopy, OnAuditError};
+pub use audit::{Audit, AuditCopy, EvidenceLevel, OnAuditError};
 pub(crate) use compression::Level;
 pub use confine::{Confinement, Destination, EgressAction, FileGrant};
 pub use error::PolicyError;
-pub(crate) use exceptions::Exception;
+pub(crate) use exceptions::{Circumstances, Exception, Trigger};
 pub use explain::{Explanation, flatten};
 pub use extends::*;
 pub use gateway::*;
@@ -73,10 +77,12 @@ pub use notes::PolicyNote;
 pub(crate) use paths::Home;
 pub use processes::ProcessPolicy;
 pub(crate) use rates::Rate;
+pub use rule_patterns::{built_in_rules, is_relaxed_by_default};
 pub(crate) use rules::{Action, Enforcement, Rules, TestValues};
 pub(crate) use sampling::Permission;
 pub use schema::policy_schema;
 pub use selector::Selector;
+pub(crate) use set_by::RuleUse;
 pub use sinks::{NotifyEvent, Sink, SinkAddress, SinkKind};
 pub use terms::ToolConditions;
 pub(crate) use uri::UriReadings;
@@ -162,6 +168,18 @@ impl Policy {
 
     pub(crate) fn exceptions(&self) -> &[Exception] {
         &self.exceptions
+    }
+
+    /// The names by which an exception knows a server besides the policy's: its entry's package,
+    /// and what it calls itself. Another entry's name is none, since any program could take it.
+    pub(crate) fn server_aliases(&self, name: &str, unlisted_name: Option<&str>) -> Vec<String> {
+        let entry = self
+            .servers()
+            .find(|server| server.name() == own_name(name));
+        let package = entry.and_then(|entry| entry.selector()?.package.as_deref());
+        let aliases = package.into_iter().chain(unlisted_name);
+        let aliases = aliases.filter(|alias| !self.lists_server(alias));
+        aliases.map(str::to_owned).collect()
     }
 
     /// The rules for a server, listed or not, and a user with these roles.

@@ -24,7 +24,7 @@ pub struct PolicyNote {
 }
 
 impl PolicyNote {
-    fn new(layer: &Layer, key: &str, cause: &str) -> Self {
+    pub(super) fn new(layer: &Layer, key: &str, cause: &str) -> Self {
         Self {
             file: layer.name.clone(),
             key: key.to_owned(),
@@ -52,9 +52,11 @@ impl PolicyNote {
 }
 
 impl Policy {
-    /// Everything in a later layer or a role that is looser than what came before it.
-    pub fn notes(&self) -> Vec<PolicyNote> {
+    /// Everything in a later layer or a role that is looser than what came before it, and each
+    /// relaxation that has expired by `now_ms` or can match nothing.
+    pub fn notes(&self, now_ms: u64) -> Vec<PolicyNote> {
         let mut notes = self.notes.clone();
+        notes.extend(self.notes_on_relaxations(now_ms));
         for (place, tier) in self.later.iter().enumerate() {
             let role = tier.origin.role.as_ref();
             let role = role.map_or(String::new(), |role| format!("roles.{role}."));

@@ -124,20 +124,7 @@ impl PathRules {
 
     /// Only an absolute path or one under `~` can be on the list.
     pub fn allows(&self, location: &Location<'_>, home: Home<'_>) -> bool {
-        if self.allow.is_empty() {
-            return true;
-        }
-        let usual = location
-            .in_home()
-            .filter(|(user, _)| user.is_empty() || *user == home.user);
-        let in_homes = [usual.map(|(_, below)| below), home.below(location)];
-        self.allow.iter().all(|list| {
-            location.escapes == 0
-                && ((location.root == Root::Absolute
-                    && covers(&list.absolute, &location.components))
-                    || covers(&list.anywhere, &location.components)
-                    || (in_homes.iter().flatten()).any(|below| covers(&list.in_home, below)))
-        })
+        (self.allow.iter()).all(|list| location.escapes == 0 && list.has(location, home))
     }
 }
 
@@ -154,14 +141,25 @@ impl Home<'_> {
 
 /// Each entry covers itself and everything below it.
 #[derive(Clone, Debug)]
-struct Folders {
+pub(super) struct Folders {
     absolute: GlobSet,
     in_home: GlobSet,
     anywhere: GlobSet,
 }
 
 impl Folders {
-    fn compile(entries: &[Spanned<String>], case: Case) -> Result<Self, Fault> {
+    /// Whether a path is surely in one of them. `~` is only the user's own home.
+    pub fn has(&self, location: &Location<'_>, home: Home<'_>) -> bool {
+        let usual = location
+            .in_home()
+            .filter(|(user, _)| user.is_empty() || *user == home.user);
+        let in_homes = [usual.map(|(_, below)| below), home.below(location)];
+        (location.root == Root::Absolute && covers(&self.absolute, &location.components))
+            || covers(&self.anywhere, &location.components)
+            || (in_homes.iter().flatten()).any(|below| covers(&self.in_home, below))
+    }
+
+    pub fn compile(entries: &[Spanned<String>], case: Case) -> Result<Self, Fault> {
         let [mut absolute, mut in_home, mut anywhere] = [(); 3].map(|()| GlobSetBuilder::new());
         for entry in entries {
             let text = entry.value.as_str();

@@ -18,6 +18,7 @@ use super::poisoning::PoisoningRules;
 use super::provenance::ProvenanceRules;
 use super::rates::RateLimits;
 use super::resources::ResourceLists;
+use super::rule_patterns::ObservedRules;
 use super::sampling::Sampling;
 use super::source::Section;
 use super::ssrf::SsrfRules;
@@ -102,6 +103,7 @@ pub enum TestValues {
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     pub launch: Launch,
+    pub observed: ObservedRules,
     pub tools: ToolLists,
     pub resources: ResourceLists,
     pub rate_limit: RateLimits,
@@ -150,6 +152,9 @@ impl Rules {
         let mut rules = self.clone();
         rules.listed.overlay(section);
         rules.launch = section.launch.unwrap_or(rules.launch);
+        if let Some(observed) = &section.observe {
+            rules.observed = ObservedRules::compile(observed)?;
+        }
         if let Some(tools) = &section.tools {
             rules.tools.overlay(tools)?;
         }

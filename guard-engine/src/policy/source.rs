@@ -60,7 +60,7 @@ pub(super) struct PolicySource {
     pub servers: Option<Named<Section>>,
     /// Stricter rules for some users and groups, by the role's name.
     pub roles: Option<Named<RoleSource>>,
-    /// Rules that do not apply to some server, tool or user. Only the first layer's count.
+    /// Where a rule does not apply. Only the first layer's count.
     pub exceptions: Option<Vec<Spanned<ExceptionSource>>>,
 }
 
@@ -109,6 +109,8 @@ pub(super) struct Section {
     pub mode: Option<Spanned<Mode>>,
     /// Whether the server may run at all.
     pub launch: Option<Launch>,
+    /// Rules that are recorded and not acted on, by globs on their ids. Only the first layer's count.
+    pub observe: Option<Vec<Spanned<String>>>,
     /// Which tools may be called. A pattern is a glob, or a regex between slashes.
     pub tools: Option<ToolsSource>,
     /// Which resources may be read, by URI.

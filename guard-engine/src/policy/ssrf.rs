@@ -164,20 +164,23 @@ impl SsrfRules {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Subdomains {
+pub(super) enum Subdomains {
     Excluded,
     Included,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Hosts {
+pub(super) struct Hosts {
     names: Vec<(String, Subdomains)>,
     patterns: Vec<Patterns>,
     ranges: Vec<IpNet>,
 }
 
 impl Hosts {
-    fn compile(entries: &[Spanned<String>], subdomains: Subdomains) -> Result<Arc<Self>, Fault> {
+    pub fn compile(
+        entries: &[Spanned<String>],
+        subdomains: Subdomains,
+    ) -> Result<Arc<Self>, Fault> {
         let mut hosts = Self::default();
         let mut patterns = Vec::new();
         for entry in entries {
@@ -209,7 +212,7 @@ impl Hosts {
         Ok(Arc::new(hosts))
     }
 
-    fn contains(&self, host: &Host) -> bool {
+    pub fn contains(&self, host: &Host) -> bool {
         let name = match host {
             Host::Address(address) => return self.ranges.iter().any(|net| net.contains(address)),
             Host::Name(name) => name,

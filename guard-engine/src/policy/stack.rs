@@ -221,7 +221,7 @@ impl Policy {
         Ok(())
     }
 
-    fn custom_types(&self) -> BTreeSet<String> {
+    pub(super) fn custom_types(&self) -> BTreeSet<String> {
         let entries = self.tiers().flat_map(Tier::entries);
         let types = entries.flat_map(|entry| entry.rules.values.custom_types());
         types.map(|custom| custom.kind.name.to_string()).collect()
@@ -262,6 +262,7 @@ fn origin(
         depth,
         lists: Arc::new(lists),
         role: None,
+        key_lines: Arc::default(),
     })
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::choice::Entries;
 use super::error::Fault;
+use super::key_lines::KeyLines;
 use super::layer::LayerScope;
 use super::lists::Lists;
 use super::source::Section;
@@ -22,6 +23,8 @@ pub(super) struct Origin {
     /// Those of this layer and of earlier ones.
     pub lists: Arc<Lists>,
     pub role: Option<String>,
+    /// Read from the layer when a finding first needs them.
+    pub key_lines: Arc<OnceLock<KeyLines>>,
 }
 
 impl Origin {
@@ -143,6 +146,8 @@ impl Tier {
             rules.tighten(later);
             if self.origin.depth > 0 {
                 rules.protect_from_exceptions(later, first);
+            } else {
+                rules.observed.0.extend_from_slice(&later.observed.0);
             }
         }
         let mut entries = [&self.defaults].into_iter().chain(self.named(server));

@@ -63,8 +63,10 @@ impl Rules {
             cedar: _,
             facts: _,
             provenance: _,
-            // and this for `shield`.
+            // this for `protect_from_exceptions`,
             added: _,
+            // and this relaxes.
+            observed: _,
         } = later;
         self.launch = self.launch.max(*launch);
         self.sampling.tighten(sampling);
@@ -91,7 +93,8 @@ impl Rules {
         self.ssrf.tighten_lists(&later.ssrf);
     }
 
-    /// Puts what `later` adds to the `first` layer's rules out of the reach of its exceptions.
+    /// Puts what `later` adds to the `first` layer's rules out of the reach of its exceptions, and
+    /// of its `observe`.
     pub(super) fn protect_from_exceptions(&mut self, later: &Self, first: &Self) {
         let nothing = || Box::new(Self::loosest(&BTreeSet::new()));
         let added = self.added.get_or_insert_with(nothing);

@@ -41,6 +41,10 @@ pub(super) fn check(source: &PolicySource) -> Result<(), Fault> {
     refuse("notify", source.notify.iter().flatten().next())?;
     refuse("approvals", source.approvals.as_ref())?;
     refuse("exceptions", source.exceptions.iter().flatten().next())?;
+    let mut observed = source
+        .sections()
+        .flat_map(|section| section.observe.iter().flatten());
+    refuse("observe", observed.next())?;
     let mut roles = source.roles.iter().flat_map(|roles| &roles.0);
     refuse("roles", roles.next().map(|(name, _)| name))?;
     refuse(

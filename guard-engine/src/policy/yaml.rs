@@ -17,7 +17,7 @@ pub fn read_yaml(file_name: &str, bytes: &[u8]) -> Result<serde_json::Value, Pol
     parse(bytes, true).map_err(|fault| fault.in_file(file_name))
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8], strict_booleans: bool) -> Result<T, Fault> {
+pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8], strict_booleans: bool) -> Result<T, Fault> {
     let text = decode(bytes)?;
     // Aliases count towards these each time they are expanded.
     let options = serde_saphyr::options! {

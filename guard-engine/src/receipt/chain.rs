@@ -6,7 +6,7 @@ use ed25519_dalek::VerifyingKey;
 use serde::{Deserialize, Serialize};
 
 use super::{Draft, Event, Outcome, VERSION};
-use crate::model::{Decision, Digest, Side};
+use crate::model::{Decision, Digest, Mode, Side};
 
 /// The last moment of the year 9999, after which RFC 3339 has no form.
 const LAST_MS: u64 = 253_402_300_799_999;
@@ -52,6 +52,12 @@ impl Issuer {
     }
 }
 
+/// A Unix time, as a receipt has it.
+pub fn issued_at(time_ms: u64) -> String {
+    let time = UNIX_EPOCH + Duration::from_millis(time_ms.min(LAST_MS));
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
 pub fn key_id(key: &VerifyingKey) -> String {
     let digest = Digest::of(key).to_string();
     format!("guard-agent:{}", digest.get(..16).unwrap_or_default())
@@ -77,6 +83,8 @@ struct Payload<'a> {
     direction: Option<&'static str>,
     event: Event,
     #[serde(skip_serializing_if = "Option::is_none")]
+    evidence_digest: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     head: Option<&'a str>,
     host: &'a str,
     issued_at: String,
@@ -85,6 +93,8 @@ struct Payload<'a> {
     method: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     mode: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    observed: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     package: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,6 +110,8 @@ struct Payload<'a> {
     previous: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     receipt_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    rule_actions: &'a [Decision],
     rules: &'a [String],
     sequence: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -131,7 +143,6 @@ impl Chain {
         let subject = &draft.subject;
         let message = draft.message.as_ref();
         let is_checkpoint = draft.event == Event::Checkpoint;
-        let time = UNIX_EPOCH + Duration::from_millis(draft.time_ms.min(LAST_MS));
         let payload = Payload {
             action: message.map(|message| message.action),
             arguments_digest: message
@@ -149,12 +160,19 @@ impl Chain {
                 }
             }),
             event: draft.event,
+            evidence_digest: (draft.evidence.as_ref())
+                .map(|line| format!("sha256:{}", Digest::of(line))),
             head: previous.as_deref().filter(|_| is_checkpoint),
             host: &issuer.host,
-            issued_at: humantime::format_rfc3339_millis(time).to_string(),
+            issued_at: issued_at(draft.time_ms),
             issuer_id: &issuer.id,
             method: message.map(|message| &*message.method),
-            mode: subject.mode.as_deref(),
+            mode: match message.is_some_and(|message| message.is_observed) {
+                true => Some(Mode::Observe.as_str()),
+                false => subject.mode.as_deref(),
+            },
+            observed: message.map_or(&[], |message| &message.observed),
+            rule_actions: message.map_or(&[], |message| &message.rule_actions),
             package: subject.package.as_deref(),
             package_version: subject.package_version.as_deref(),
             pid: subject.pid,

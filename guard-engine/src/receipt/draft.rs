@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Decision, Digest, Judgement, Side};
+use crate::model::{Decision, Digest, Judgement, Rule, Side};
 use crate::sanitise::sanitised;
 
 /// What a receipt is about.
@@ -13,6 +13,8 @@ use crate::sanitise::sanitised;
 pub enum Event {
     /// A call, or another message that a rule acted on.
     Message,
+    /// The server reported that a call had failed.
+    Failure,
     SessionStart,
     SessionEnd,
     Launch,
@@ -38,6 +40,7 @@ impl Event {
     fn tool_name(self) -> &'static str {
         match self {
             Self::Message => "<message>",
+            Self::Failure => "<failure>",
             Self::SessionStart => "<session_start>",
             Self::SessionEnd => "<session_end>",
             Self::Launch => "<launch>",
@@ -93,6 +96,9 @@ pub struct Draft {
     pub rules: Vec<String>,
     pub detail: Option<String>,
     pub(super) message: Option<About>,
+    /// One line of JSON, which is stored apart. The receipt has its digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<String>,
 }
 
 /// What is said of a message alone.
@@ -103,6 +109,15 @@ pub(super) struct About {
     pub method: String,
     pub action: Decision,
     pub arguments: Option<Digest>,
+    /// What each rule asked for, unless all asked for `action`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rule_actions: Vec<Decision>,
+    /// The rules that the policy's `observe` kept from acting.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub observed: Vec<String>,
+    /// Only such rules asked for `action`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_observed: bool,
 }
 
 impl Draft {
@@ -116,6 +131,7 @@ impl Draft {
             rules: Vec::new(),
             detail: None,
             message: None,
+            evidence: None,
         }
     }
 
@@ -127,12 +143,36 @@ impl Draft {
         time_ms: u64,
     ) -> Option<Self> {
         let stub = judgement.receipt.as_ref()?;
-        let mut blockers = judgement
-            .rules
-            .iter()
-            .filter(|rule| rule.decision() == Decision::Block);
+        let plain = |event| Self {
+            evidence: stub.evidence.clone(),
+            ..Self::new(event, Arc::clone(subject), time_ms)
+        };
+        if let Some(request) = &stub.failed_request {
+            let what = judgement.tool.as_deref().unwrap_or(judgement.method);
+            return Some(Self {
+                detail: Some(format!("{what} failed: {request}")),
+                ..plain(Event::Failure)
+            });
+        }
+        let rules = judgement.rules.iter();
+        // Where nothing was done, the receipt says what would have been, as in observe mode.
+        let action = match judgement.decision {
+            Decision::Warn => rules
+                .clone()
+                .map(Rule::wanted)
+                .fold(Decision::Warn, Decision::max),
+            done => done,
+        };
+        let mut rule_actions: Vec<_> = rules.clone().map(Rule::wanted).collect();
+        if rule_actions.iter().all(|own| *own == action) {
+            rule_actions.clear();
+        }
+        let observed = rules.clone().filter(|rule| rule.is_observed());
+        let mut blockers = rules.filter(|rule| {
+            rule.wanted() == Decision::Block && rule.decision() == judgement.decision
+        });
         Some(Self {
-            outcome: match judgement.decision {
+            outcome: match action {
                 Decision::Allow | Decision::Warn | Decision::Redact => Outcome::Allow,
                 Decision::Hold => Outcome::RequireApproval,
                 Decision::Block if blockers.all(|rule| rule.id().starts_with("rate_limit.")) => {
@@ -156,10 +196,13 @@ impl Draft {
                 id: stub.id.clone(),
                 from,
                 method: judgement.method.into(),
-                action: judgement.decision,
+                action,
                 arguments: stub.arguments,
+                rule_actions,
+                observed: observed.map(|rule| rule.id().into()).collect(),
+                is_observed: action != judgement.decision,
             }),
-            ..Self::new(Event::Message, Arc::clone(subject), time_ms)
+            ..plain(Event::Message)
         })
     }
 

@@ -4,7 +4,7 @@ mod chain;
 mod draft;
 mod verify;
 
-pub use chain::{Chain, Head, Issuer, key_id};
+pub use chain::{Chain, Head, Issuer, issued_at, key_id};
 pub use draft::{Draft, Event, Outcome, Subject};
 pub use ed25519_dalek::VerifyingKey;
 pub use verify::{Verifier, VerifyError};

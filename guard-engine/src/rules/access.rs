@@ -5,7 +5,7 @@ use crate::cause::{self, Cause};
 use crate::json::{Kind, Value};
 use crate::mcp::{Body, List, Method};
 use crate::model::{Answer, Decision, Hits, Lookup, Question};
-use crate::policy::{Rules, UriReadings};
+use crate::policy::{Rules, Trigger, UriReadings};
 
 /// The most paths that one message can have resolved.
 const MAX_QUESTIONS: usize = 256;
@@ -19,11 +19,14 @@ const MAX_URI_BYTES: usize = 1 << 20;
 type Outcome<T = ()> = Result<T, &'static Cause>;
 
 /// Refuses a request for something that the lists forbid, and adds what has to be asked first.
-pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> Outcome {
-    if let Some(added) = inspector.added() {
-        if let Err(cause) = check_body(added, body, report) {
-            report.hits.block(cause);
+pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
+    let check_as = |judge: Inspector<'_>, report: &mut Report| {
+        if let Err(cause) = check_body(judge, body, report) {
+            judge.raise(&mut report.hits, cause, Decision::Block);
         }
+    };
+    if let Some(added) = inspector.added() {
+        check_as(added, report);
         if let Body::Request {
             method,
             params: Some(params),
@@ -32,31 +35,17 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> O
             arguments::check(added, method, params, report);
         }
     }
-    check_body(inspector, body, report)
+    check_as(inspector, report);
 }
 
-impl Inspector<'_> {
-    /// An inspector for the rules that only later layers have, which no exception may lift. `None`
-    /// if there is no need for one.
-    pub(super) fn added(self) -> Option<Self> {
-        let rules = self
-            .rules
-            .added
-            .as_deref()
-            .filter(|_| !self.exceptions.is_empty())?;
-        Some(Self {
-            rules,
-            exceptions: &[],
-            ..self
-        })
-    }
-
-    /// Refuses for the first cause that no exception covers.
-    fn refuse_unless_excepted(self, mut refusals: impl Iterator<Item = &'static Cause>) -> Outcome {
-        refusals
-            .find(|cause| self.applies(cause))
-            .map_or(Ok(()), Err)
-    }
+/// Raises each cause until one blocks, and says whether one has.
+fn refuse(
+    inspector: Inspector<'_>,
+    hits: &mut Hits,
+    mut causes: impl Iterator<Item = &'static Cause>,
+    trigger: Trigger<'_>,
+) -> bool {
+    causes.any(|cause| inspector.raise_at(hits, cause, Decision::Block, trigger) == Decision::Block)
 }
 
 fn check_body(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> Outcome {
@@ -69,12 +58,14 @@ fn check_body(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> 
         Method::CallTool => {
             let params = params.ok_or(cause::FRAME_MALFORMED)?;
             let [name, _] = params.fields(["name", "arguments"])?;
+            let trigger = Trigger::at(name.map(Value::start));
             let name = name.and_then(Value::as_str).ok_or(cause::FRAME_MALFORMED)?;
-            let name = name.decode();
+            let (name, hits) = (name.decode(), &mut report.hits);
             if rules.tools.needs_approval(&name) {
-                inspector.raise(&mut report.hits, cause::TOOLS_APPROVE, Decision::Hold);
+                inspector.raise_at(hits, cause::TOOLS_APPROVE, Decision::Hold, trigger);
             }
-            inspector.refuse_unless_excepted(rules.tools.refusals(&name))
+            refuse(inspector, hits, rules.tools.refusals(&name), trigger);
+            Ok(())
         }
         Method::ReadResource | Method::Subscribe => {
             check_resource(inspector, field(params, "uri")?, report)
@@ -92,10 +83,15 @@ fn check_body(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> 
             }
         }
         // This URI is a template, so there is no file to resolve.
-        Method::Complete => match field(field(params, "ref")?, "uri")? {
-            Some(template) => check_uri(inspector, Some(template)).map(drop),
-            None => Ok(()),
-        },
+        Method::Complete => {
+            let template = field(field(params, "ref")?, "uri")?;
+            if template.is_some() && !rules.resources.is_empty() {
+                let refusals = rules.resources.refusals(&readings_of(template)?);
+                let trigger = Trigger::at(template.map(Value::start));
+                refuse(inspector, &mut report.hits, refusals, trigger);
+            }
+            Ok(())
+        }
         _ => Ok(()),
     }
 }
@@ -115,7 +111,16 @@ pub fn shows(inspector: Inspector<'_>, list: List, entry: Value<'_>, hits: &mut 
                 .filter(|_| list == List::Tools)
                 .map(|name| name.decode());
             let tool = name.as_deref();
-            Inspector { tool, ..judge }.raise(hits, cause, Decision::Redact) == Decision::Allow
+            let uri = entry
+                .hint("uri")
+                .and_then(Value::as_str)
+                .map(|uri| uri.decode());
+            let trigger = Trigger {
+                value: uri.as_deref().filter(|_| list == List::Resources),
+                ..Trigger::at(Some(entry.start()))
+            };
+            Inspector { tool, ..judge }.raise_at(hits, cause, Decision::Redact, trigger)
+                == Decision::Allow
         })
     })
 }
@@ -161,46 +166,57 @@ fn readings_of(uri: Option<Value<'_>>) -> Outcome<UriReadings> {
     Ok(UriReadings::of(&uri.decode()))
 }
 
-/// Judges a URI by its text, and returns the paths that it could open.
-fn check_uri(inspector: Inspector<'_>, uri: Option<Value<'_>>) -> Outcome<Vec<String>> {
-    let rules = inspector.rules;
-    if rules.resources.is_empty() {
-        return Ok(Vec::new());
-    }
-    let readings = readings_of(uri)?;
-    inspector.refuse_unless_excepted(rules.resources.refusals(&readings))?;
-    Ok(readings.paths)
-}
-
 /// Applies the lists, and then the rules on paths and addresses.
 fn check_resource(
     inspector: Inspector<'_>,
     uri: Option<Value<'_>>,
     report: &mut Report,
 ) -> Outcome {
-    match check_lists(inspector, uri, &mut report.questions) {
-        Err(cause) if inspector.applies(cause) => return Err(cause),
-        _ => {}
-    }
-    if let Some(uri) = uri.and_then(Value::as_str) {
-        arguments::check_resource(inspector, &uri.decode(), report);
+    let text = uri.and_then(Value::as_str).map(|uri| uri.decode());
+    let trigger = Trigger {
+        offset: uri.map(Value::start),
+        value: text.as_deref(),
+        ..Trigger::default()
+    };
+    let is_refused = match check_lists(inspector, uri, trigger, report) {
+        Err(cause) => refuse(inspector, &mut report.hits, [cause].into_iter(), trigger),
+        Ok(is_refused) => is_refused,
+    };
+    if let Some(text) = text.as_deref().filter(|_| !is_refused) {
+        arguments::check_resource(inspector, text, trigger, report);
     }
     Ok(())
 }
 
-/// Judges a URI by its text and then by where its symlinks lead.
+/// Judges a URI by its text and then by where its symlinks lead. Says whether it has refused it.
 fn check_lists(
     inspector: Inspector<'_>,
     uri: Option<Value<'_>>,
-    questions: &mut Vec<Question>,
-) -> Outcome {
-    for path in check_uri(inspector, uri)? {
+    trigger: Trigger<'_>,
+    report: &mut Report,
+) -> Outcome<bool> {
+    let (
+        lists,
+        Report {
+            hits, questions, ..
+        },
+    ) = (&inspector.rules.resources, report);
+    if lists.is_empty() {
+        return Ok(false);
+    }
+    let readings = readings_of(uri)?;
+    if refuse(inspector, hits, lists.refusals(&readings), trigger) {
+        return Ok(true);
+    }
+    for path in readings.paths {
         let can_ask = path.len() <= MAX_PATH_BYTES && questions.len() < MAX_QUESTIONS;
         let question = Question::RealPath(path);
         match inspector.answers.lookup(&question) {
             Lookup::Answered(Answer::Path(real)) => {
-                let readings = UriReadings::of_real_path(real);
-                inspector.refuse_unless_excepted(inspector.rules.resources.refusals(&readings))?;
+                let refusals = lists.refusals(&UriReadings::of_real_path(real));
+                if refuse(inspector, hits, refusals, trigger) {
+                    return Ok(true);
+                }
             }
             Lookup::Offline => {}
             Lookup::Unasked if questions.contains(&question) => {}
@@ -210,5 +226,5 @@ fn check_lists(
             }
         }
     }
-    Ok(())
+    Ok(false)
 }

@@ -6,7 +6,7 @@ use super::definitions::{Definitions, ListedTool};
 use super::placeholders::{KnownValues, ValueChanges, ValueCollector};
 use super::redact::Redactor;
 use super::values::{SecondPass, Values};
-use super::{Inspector, access};
+use super::{DetectedValues, Inspector, access};
 use crate::cause;
 use crate::history::Extracted;
 use crate::json::Value;
@@ -23,6 +23,7 @@ pub struct Content {
     pub extracted: Extracted,
     pub value_changes: ValueChanges,
     pub questions: Vec<Question>,
+    pub detected: DetectedValues,
     /// An argument has something in the form of a placeholder.
     pub has_placeholder: bool,
 }
@@ -60,6 +61,7 @@ pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>)
             extracted: scan.extracted,
             value_changes,
             questions,
+            detected: scan.values.take_detected(),
             has_placeholder: scan.has_placeholder,
             listings: scan.definitions.listings,
             rewritten: scan.redactor.finish(),

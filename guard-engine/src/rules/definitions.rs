@@ -12,7 +12,7 @@ use crate::json::{Kind, Value};
 use crate::mcp::{Body, List, Method};
 use crate::model::{Decision, Digest, Hits, Side};
 use crate::normalise::spelling::name_key;
-use crate::policy::Enforcement;
+use crate::policy::{Enforcement, Trigger};
 
 /// Saying how its tools go together is what a server's `instructions` are for.
 const EXPECTED_OF_INSTRUCTIONS: [Topic; 2] = [Topic::Trigger, Topic::Precondition];
@@ -70,7 +70,8 @@ impl<'a> Definitions<'a> {
                 self.other_servers.get_or_insert_with(find),
             )
         });
-        let hidden_for = (suspicion.flatten()).and_then(|found| raise(inspector, found, hits));
+        let hidden_for =
+            (suspicion.flatten()).and_then(|found| raise(inspector, found, entry, hits));
         self.listings
             .extend(fingerprint.map(|fingerprint| ListedTool {
                 name: Digest::of(name_key(&name)),
@@ -106,7 +107,7 @@ pub fn check(
             let mut texts = members.filter(|(key, _)| is_instructions(&key.decode()));
             let goes = texts.any(|(_, text)| {
                 let found = examine_instructions(text, &OtherServers::of(inspector, message));
-                found.is_some_and(|found| raise(inspector, found, &mut report.hits).is_some())
+                found.is_some_and(|found| raise(inspector, found, text, &mut report.hits).is_some())
             });
             if goes {
                 cut::cut(report, message, part, instruction_spans);
@@ -117,13 +118,23 @@ pub fn check(
 }
 
 /// Returns the cause if what was examined has to go.
-fn raise(inspector: Inspector<'_>, found: Suspicion, hits: &mut Hits) -> Option<&'static Cause> {
+fn raise(
+    inspector: Inspector<'_>,
+    found: Suspicion,
+    examined: Value<'_>,
+    hits: &mut Hits,
+) -> Option<&'static Cause> {
     let decision = match inspector.rules.poisoning.action {
         Enforcement::Block if found.is_strong => Decision::Redact,
         Enforcement::Hold if found.is_strong => Decision::Hold,
         _ => Decision::Warn,
     };
-    (inspector.raise(hits, found.cause, decision) == Decision::Redact).then_some(found.cause)
+    let trigger = Trigger {
+        value: Some(examined.raw()),
+        ..Trigger::at(Some(examined.start()))
+    };
+    let is_hidden = inspector.raise_at(hits, found.cause, decision, trigger) == Decision::Redact;
+    is_hidden.then_some(found.cause)
 }
 
 fn examine(

@@ -7,38 +7,43 @@ mod content;
 mod copies;
 mod cut;
 mod definitions;
+mod detected;
 mod form;
 mod hidden;
 mod passed;
 mod pins;
 mod placeholders;
 pub mod provenance;
+mod raise;
 mod rate_limit;
 mod redact;
 mod results;
 mod sampling;
 mod schema;
 mod shadowing;
+mod targets;
+mod value_check;
 mod values;
 
 use std::ops::Range;
 
 pub use arguments::{SchemaHints, defines_fetch};
 pub use definitions::ListedTool;
+pub use detected::DetectedValues;
 pub use hidden::HiddenTools;
 pub use passed::PassedMessage;
 pub use pins::ChangedTools;
-pub(crate) use placeholders::RESTORED;
+pub(crate) use placeholders::{RESTORED, has_failed};
 pub use schema::OutputSchema;
 
-use crate::cause::{self, Cause};
+use crate::cause;
 use crate::detect::values::HandleNames;
 use crate::json::Value;
 use crate::ledger::{Charge, Ledger};
 use crate::mcp::{Body, Method};
-use crate::model::{Answers, Decision, Digest, Hits, Peers, Principal, Question, Side};
+use crate::model::{Answers, CallTargets, Digest, Hits, Peers, Principal, Question, Side};
 use crate::placeholder::Access;
-use crate::policy::{Exception, Launch, Rules};
+use crate::policy::{EvidenceLevel, Exception, Launch, Rules};
 
 /// Everything that a decision rests on besides the message. Each check is given a copy.
 #[derive(Clone, Copy)]
@@ -52,6 +57,12 @@ pub struct Inspector<'a> {
     pub cedar: &'a cedar::Memory,
     pub provenance: &'a provenance::Memory,
     pub exceptions: &'a [Exception],
+    /// See [`crate::policy::Circumstances::server_aliases`].
+    pub server_aliases: &'a [String],
+    /// What the message names. A reply has its request's.
+    pub targets: &'a CallTargets,
+    /// `Off` too if no receipts are kept.
+    pub evidence: EvidenceLevel,
     /// The tool that is called, that has answered, or whose definition is being read.
     pub tool: Option<&'a str>,
     /// See [`crate::Environment::instance`].
@@ -81,6 +92,10 @@ pub struct Report {
     pub value_changes: placeholders::ValueChanges,
     /// The limits that it counts against, if it passes.
     pub charges: Vec<Charge>,
+    /// The same for limits that are only observed.
+    pub observed_charges: Vec<Charge>,
+    /// Empty unless evidence is kept.
+    pub detected: DetectedValues,
     /// The tools that it lists.
     pub listed_definitions: Vec<pins::ListedDefinition>,
     /// The same, with those that were hidden as poisoned.
@@ -94,22 +109,6 @@ pub struct Report {
 }
 
 impl Inspector<'_> {
-    /// False if an exception covers the rule.
-    pub fn applies(self, cause: &Cause) -> bool {
-        let covers =
-            |exception: &Exception| exception.covers(&cause.id, self.peers, self.tool, self.now_ms);
-        !self.exceptions.iter().any(covers)
-    }
-
-    /// Records that a rule asks for `decision`, and returns what is left of it after exceptions.
-    pub fn raise(self, hits: &mut Hits, cause: &Cause, decision: Decision) -> Decision {
-        if decision == Decision::Allow || !self.applies(cause) {
-            return Decision::Allow;
-        }
-        hits.add(cause, decision);
-        decision
-    }
-
     /// Inspects a message. `part` is the span of the line that an edit reproduces.
     pub fn inspect(self, message: Value<'_>, body: Body<'_>, part: Range<usize>) -> Report {
         let content = content::inspect(self, message, part.clone());
@@ -119,15 +118,14 @@ impl Inspector<'_> {
             value_changes: content.value_changes,
             questions: content.questions,
             extracted: content.extracted,
+            detected: content.detected,
             ..Report::default()
         };
         if self.rules.launch == Launch::Deny && self.from == Side::Client {
             report.hits.block(cause::LAUNCH_DENY);
         }
         // Access comes first among the hits, since a refusal explains the first one.
-        if let Err(cause) = access::check(self, body, &mut report) {
-            self.raise(&mut report.hits, cause, Decision::Block);
-        }
+        access::check(self, body, &mut report);
         form::check(self, body, &mut report);
         if let Body::Request {
             method,
@@ -138,9 +136,7 @@ impl Inspector<'_> {
         }
         definitions::check(self, message, body, part.clone(), &mut report);
         sampling::check(self, message, body, part.clone(), &mut report);
-        for hit in content.hits.into_rules() {
-            report.hits.add(&hit.cause, hit.decision());
-        }
+        report.hits.extend(content.hits);
         let is_call = matches!(body, Body::Request { method, .. } if method == Method::CallTool);
         if is_call && self.from == Side::Client && report.hits.blocker().is_none() {
             let call = (message, part.clone());

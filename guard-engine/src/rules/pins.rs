@@ -14,6 +14,7 @@ use crate::json::{Kind, Value};
 use crate::mcp::{Body, List, Method};
 use crate::model::{Decision, Digest, PinEvent, PinKey, PinRecord, Side};
 use crate::normalise::spelling::name_key;
+use crate::policy::Trigger;
 use crate::sanitise::{sanitised, scrub};
 
 causes! {
@@ -132,7 +133,12 @@ fn check_list(
             _ => Decision::Warn,
         };
         if listed.is_changed
-            && about_tool.raise(&mut report.hits, CHANGED, in_list) == Decision::Redact
+            && about_tool.raise_at(
+                &mut report.hits,
+                CHANGED,
+                in_list,
+                Trigger::at(Some(entry.start())),
+            ) == Decision::Redact
         {
             hidden.insert(name);
         }

@@ -8,7 +8,7 @@ use crate::json::Value;
 use crate::ledger::Charge;
 use crate::mcp::{Body, Method};
 use crate::normalise::spelling::name_key;
-use crate::policy::{Rate, own_name};
+use crate::policy::{Rate, Trigger, own_name};
 
 const WAIT: &str = "Wait, and make fewer calls.";
 
@@ -69,9 +69,11 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
     {
         return;
     }
-    // An exception leaves the limits that later layers add.
+    // An exception, or `observe`, leaves the limits that later layers add.
     let judge_of = |cause| {
-        let added = inspector.added().filter(|_| !inspector.applies(cause));
+        let added = inspector
+            .added()
+            .filter(|_| !inspector.acts_on(cause, Trigger::default()));
         added.unwrap_or(inspector)
     };
     let name = params
@@ -105,17 +107,20 @@ impl Inspector<'_> {
         scope: Scope<'_>,
         rates: impl Iterator<Item = Rate>,
     ) {
-        let earlier = report.charges.len();
-        for rate in rates.filter(|_| self.applies(scope.cause())) {
+        let charges = match self.rules.observed.has(&scope.cause().id) {
+            true => &mut report.observed_charges,
+            false => &mut report.charges,
+        };
+        let earlier = charges.len();
+        for rate in rates.filter(|_| !self.is_excepted(scope.cause(), Trigger::default())) {
             let bucket = scope.bucket(own_name(&self.peers.server), rate);
             // Two patterns may give one tool the same rate.
-            if report
-                .charges
+            if charges
                 .iter()
                 .skip(earlier)
                 .all(|charge| charge.bucket != bucket)
             {
-                report.charges.push(Charge {
+                charges.push(Charge {
                     bucket,
                     rate,
                     cause: scope.cause(),

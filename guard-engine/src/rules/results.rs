@@ -4,7 +4,7 @@ use super::Inspector;
 use crate::detect::prompt::{self, INJECTION_PROMPT};
 use crate::mcp::{Region, Segment, Text};
 use crate::model::{Hits, Side};
-use crate::policy::Enforcement;
+use crate::policy::{Enforcement, Trigger};
 
 /// Judges one reading of one text. A list's entry is judged whole instead, and can go on its own.
 #[inline]
@@ -15,7 +15,11 @@ pub fn check(inspector: &Inspector<'_>, text: &Text<'_>, reading: &str, hits: &m
         && prompt::is_injection(reading, rules.sensitivity)
         && !is_in_list(text)
     {
-        inspector.raise(hits, INJECTION_PROMPT, rules.results.into());
+        let trigger = Trigger {
+            value: Some(text.decoded),
+            ..Trigger::at(Some(text.offset()))
+        };
+        inspector.raise_at(hits, INJECTION_PROMPT, rules.results.into(), trigger);
     }
 }
 

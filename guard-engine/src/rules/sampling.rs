@@ -8,7 +8,7 @@ use crate::cause::{ASK_OWNER, causes};
 use crate::json::{Ambiguous, Value, lax_eq};
 use crate::mcp::{Body, Method};
 use crate::model::{Decision, Side};
-use crate::policy::Permission;
+use crate::policy::{Permission, Trigger};
 
 causes! {
     HELD = "sampling.hold", "a server's use of the client's model needs approval", ASK_OWNER;
@@ -48,7 +48,7 @@ pub fn check(
         && method.is_some()
         && contents.is_some_and(|params| !offers(params, method).is_empty())
         && report.hits.blocker().is_none()
-        && inspector.applies(BLOCKED)
+        && inspector.acts_on(BLOCKED, Trigger::default())
         && inspector.raise(&mut report.hits, CAPABILITY, Decision::Redact) == Decision::Redact
     {
         let find = |message: Value<'_>| message.hint("params").map(|params| offers(params, method));
@@ -67,7 +67,9 @@ fn check_request(
     let (cause, decision) = match sampling.action {
         Permission::Allow => (BLOCKED, Decision::Allow),
         Permission::Hold => (HELD, Decision::Hold),
-        Permission::Block if sampling.also_holds && !inspector.applies(BLOCKED) => {
+        Permission::Block
+            if sampling.also_holds && !inspector.acts_on(BLOCKED, Trigger::default()) =>
+        {
             (HELD, Decision::Hold)
         }
         Permission::Block => (BLOCKED, Decision::Block),

@@ -1,19 +1,20 @@
-//! Finds the sensitive values of one message, and decides on each.
+//! Finds the sensitive values of one message.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::Inspector;
 use super::copies::Copies;
 use super::placeholders::{KnownValues, is_returning, with_handles};
+use super::value_check::ValueCheck;
+use super::{DetectedValues, Inspector};
 use crate::detect::values::{
     self, AdjacentFields, Certainty, Class, Field, Finding, Labels, Redaction, Split,
 };
 use crate::mcp::{Region, Segment, Text, Token};
-use crate::model::{Decision, Hits, Side};
+use crate::model::{Hits, Side};
 use crate::normalise::Reading;
 use crate::placeholder;
-use crate::policy::{Action, TestValues};
+use crate::policy::EvidenceLevel;
 
 /// How many of the tokens and numbers in one message are remembered as issued.
 const MAX_ISSUED: usize = 2048;
@@ -67,6 +68,11 @@ impl<'a> Values<'a> {
             check: ValueCheck {
                 inspector,
                 copies: Some(copies),
+                detected: (inspector.evidence == EvidenceLevel::Excerpts
+                    || (inspector.evidence == EvidenceLevel::Targets
+                        && inspector.from == Side::Client))
+                    .then(DetectedValues::default),
+                offset: None,
             },
             adjacent_fields: AdjacentFields::new(inspector.rules.values.custom_types()),
             known_parts: parts,
@@ -83,10 +89,14 @@ impl<'a> Values<'a> {
     /// Looks for values in one reading of a text.
     #[inline]
     pub fn read(&mut self, text: &Text<'_>, reading: &Reading<'_>, hits: &mut Hits) {
+        self.check.offset = Some(text.offset());
         if let Some(known) = self.known.filter(|_| !matches!(text.token, Token::Key(_))) {
             for (kind, span) in known.find(reading.text) {
                 let finding = Finding::real(kind, span);
-                if let Some(kind) = self.check.redacts(&finding, text.region, hits) {
+                if let Some(kind) = self
+                    .check
+                    .redacts(&finding, Some(reading), text.region, hits)
+                {
                     let span = reading.source(finding.span);
                     self.redactions.push(Redaction { kind, span });
                 }
@@ -112,51 +122,49 @@ impl<'a> Values<'a> {
         let with_name =
             |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
         let text = placeholder::masked(reading.text);
-        values::scan(
-            &text,
-            with_handles(inspector, labels()),
-            custom,
-            &mut |finding| {
-                let source_start = || reading.source(finding.span.clone()).start;
-                if reading.is_original() && finding.certainty == Certainty::Exempt {
-                    self.exempt.insert(finding.span.start);
-                } else if !self.exempt.is_empty()
-                    && !reading.is_original()
-                    && self.exempt.contains(&source_start())
-                {
-                    return;
-                }
-                if finding.is_credential() && reading.is_original() {
-                    self.credentials.push(finding.span.clone());
-                }
-                let is_doubtful =
-                    matches!(finding.certainty, Certainty::Doubtful | Certainty::Exempt);
-                // A policy may keep personal data from a server that has it, but not the server's ids.
-                let may_be_issued = match finding.kind.class {
-                    Class::Secret => true,
-                    Class::Private => is_doubtful || inspector.from == Side::Client,
-                    Class::Contact => false,
-                };
-                let may_return = may_be_issued && !is_doubtful && inspector.from == Side::Client;
-                if !reading.is_new(with_name(&finding.span))
-                    || (may_return && is_returning(inspector, &finding, reading.text, labels().key))
-                {
-                    return;
-                }
-                if let Some(kind) = self.check.redacts(&finding, region, hits) {
-                    let span = reading.source(finding.span);
-                    self.redactions.push(Redaction { kind, span });
-                } else if may_be_issued
-                    && inspector.from == Side::Server
-                    && self.issued.len() + self.shown.len() < MAX_ISSUED
-                {
-                    let value = reading.text.get(finding.span.clone());
-                    let digest = value.map(|value| inspector.namer().digest(&[value]));
-                    self.shown
-                        .extend(digest.map(|digest| (reading.source(finding.span), digest)));
-                }
-            },
-        );
+        let known = with_handles(inspector, labels());
+        values::scan(&text, known, custom, &mut |finding| {
+            let source_start = || reading.source(finding.span.clone()).start;
+            if reading.is_original() && finding.certainty == Certainty::Exempt {
+                self.exempt.insert(finding.span.start);
+            } else if !self.exempt.is_empty()
+                && !reading.is_original()
+                && self.exempt.contains(&source_start())
+            {
+                return;
+            }
+            if finding.certainty != Certainty::Doubtful {
+                self.check.note_detected(&finding, reading);
+            }
+            if finding.is_credential() && reading.is_original() {
+                self.credentials.push(finding.span.clone());
+            }
+            let is_doubtful = matches!(finding.certainty, Certainty::Doubtful | Certainty::Exempt);
+            // A policy may keep personal data from a server that has it, but not the server's ids.
+            let may_be_issued = match finding.kind.class {
+                Class::Secret => true,
+                Class::Private => is_doubtful || inspector.from == Side::Client,
+                Class::Contact => false,
+            };
+            let may_return = may_be_issued && !is_doubtful && inspector.from == Side::Client;
+            if !reading.is_new(with_name(&finding.span))
+                || (may_return && is_returning(inspector, &finding, reading.text, labels().key))
+            {
+                return;
+            }
+            if let Some(kind) = self.check.redacts(&finding, Some(reading), region, hits) {
+                let span = reading.source(finding.span);
+                self.redactions.push(Redaction { kind, span });
+            } else if may_be_issued
+                && inspector.from == Side::Server
+                && self.issued.len() + self.shown.len() < MAX_ISSUED
+            {
+                let value = reading.text.get(finding.span.clone());
+                let digest = value.map(|value| inspector.namer().digest(&[value]));
+                self.shown
+                    .extend(digest.map(|digest| (reading.source(finding.span), digest)));
+            }
+        });
         if reading.text.len() >= MIN_COMPOUND_BYTES {
             self.read_embedded(region, reading, hits);
         }
@@ -166,7 +174,7 @@ impl<'a> Values<'a> {
         let custom = self.check.inspector.rules.values.custom_types();
         let mut adjacent_fields = None;
         let mut report = |split: Split<'a>| {
-            if let Some(kind) = self.check.redacts(&split.finding, region, hits) {
+            if let Some(kind) = self.check.redacts(&split.finding, None, region, hits) {
                 for (place, part) in split.parts {
                     let span = reading.source(place + part.start..place + part.end);
                     self.redactions.push(Redaction { kind, span });
@@ -181,6 +189,10 @@ impl<'a> Values<'a> {
                 None => adjacent_fields.finish(&mut report),
             }
         });
+    }
+
+    pub fn take_detected(&mut self) -> DetectedValues {
+        self.check.detected.take().unwrap_or_default()
     }
 
     pub fn take_issued(&mut self) -> Vec<u64> {
@@ -235,7 +247,11 @@ impl<'a> Values<'a> {
     /// Shows the next field, or the end of the message, to the search for split values.
     fn join(&mut self, field: Option<&Field<'_>>, hits: &mut Hits) {
         let mut report = |split: Split<'a>| {
-            if let Some(kind) = self.check.redacts(&split.finding, Region::Other, hits) {
+            self.check.offset = split.parts.first().map(|(place, _)| *place);
+            if let Some(kind) = self
+                .check
+                .redacts(&split.finding, None, Region::Other, hits)
+            {
                 let parts = split.parts.into_iter();
                 (self.found_parts).extend(parts.map(|(at, span)| (at, Redaction { kind, span })));
             }
@@ -265,6 +281,7 @@ pub fn redactions_in(
     let reader = Inspector {
         from: Side::Server,
         exceptions: &[],
+        evidence: EvidenceLevel::Off,
         ..inspector
     };
     let mut values = Values::new(reader, None, SecondPass::default());
@@ -297,62 +314,5 @@ fn labels<'t>(text: &Text<'t>) -> Labels<'t> {
         site: text.site(),
         is_parameter: text.region == Region::Argument && text.path.upwards().nth(1).is_none(),
         handle_names: None,
-    }
-}
-
-/// Turns findings into decisions.
-struct ValueCheck<'a> {
-    inspector: Inspector<'a>,
-    /// `None` if each value has to be found by itself.
-    copies: Option<Copies<'a>>,
-}
-
-impl<'a> ValueCheck<'a> {
-    /// Records the decision on a finding. If it is to be redacted, says as what.
-    fn redacts(
-        &mut self,
-        finding: &Finding<'a>,
-        region: Region,
-        hits: &mut Hits,
-    ) -> Option<&'a values::Kind> {
-        let kind = match finding.certainty {
-            Certainty::Doubtful | Certainty::Exempt => {
-                self.copies.as_mut()?.original_of(finding)?
-            }
-            _ => finding.kind,
-        };
-        let Inspector { rules, from, .. } = self.inspector;
-        let is_sample =
-            finding.certainty == Certainty::TestValue && rules.test_values == TestValues::Warn;
-        // An address at example.com is not worth a warning, but a policy that stops addresses means all.
-        let is_harmless = is_sample && kind.class != Class::Contact;
-        let action = rules.values.action(kind, from);
-        let decision = match action {
-            Action::Allow => return None,
-            Action::Warn if is_sample && !is_harmless => return None,
-            Action::Redact | Action::HoldAndRedact if !is_harmless => Decision::Redact,
-            Action::Hold if !is_harmless => Decision::Hold,
-            Action::Block if !is_harmless => Decision::Block,
-            // A sample value in a definition would be warned of in every session, and the user
-            // cannot remove it.
-            _ if region == Region::Definition && (is_harmless || kind.class == Class::Contact) => {
-                return None;
-            }
-            _ => Decision::Warn,
-        };
-        let added = self
-            .inspector
-            .added()
-            .filter(|added| added.rules.values.defines(kind));
-        let inspector = added.unwrap_or(self.inspector);
-        let is_redacted = inspector.raise(hits, &kind.cause, decision) == Decision::Redact;
-        if is_redacted && action == Action::HoldAndRedact {
-            inspector.raise(hits, &kind.cause, Decision::Hold);
-        }
-        if is_redacted && let Some((identity, copies)) = finding.identity.zip(self.copies.as_mut())
-        {
-            copies.note_redacted(identity, kind);
-        }
-        is_redacted.then_some(kind)
     }
 }

@@ -13,9 +13,9 @@ use super::pending::PendingState;
 use crate::cause::{self, Cause};
 use crate::json::{Invalid, Kind, Value};
 use crate::mcp::{Body, Envelope, MAX_BATCH, Method, PartialFrame, PartialMessage, RawId};
-use crate::model::{Answers, Side};
+use crate::model::{Answers, CallTargets, Side};
 use crate::placeholder::Access;
-use crate::rules::{Inspector, Report};
+use crate::rules::{Inspector, Report, has_failed};
 
 /// A frame's messages, judged but not yet acted on.
 #[derive(Default)]
@@ -33,6 +33,8 @@ pub struct Assessment<'a> {
     pub tool: Option<Tool>,
     /// For a reply, its request's.
     pub access: Option<Arc<Access>>,
+    /// For a reply, its request's. `None` unless evidence or an exception needs them.
+    pub targets: Option<Arc<CallTargets>>,
     pub report: Report,
     /// The message, if it could be read.
     pub source: Option<Value<'a>>,
@@ -73,10 +75,16 @@ impl<'a> Assessment<'a> {
             method,
             tool,
             access: None,
+            targets: None,
             report: Report::default(),
             source: None,
             receipt: None,
         }
+    }
+
+    /// Whether it is a reply that reports a failure.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.role, Role::Reply { .. }) && self.source.is_some_and(has_failed)
     }
 }
 
@@ -184,6 +192,7 @@ impl Assessor<'_> {
             Body::Reply { result } => self.pair(from, id, result, false),
         };
         if assessment.report.hits.blocker().is_none() {
+            let no_targets = CallTargets::default();
             let inspector = Inspector {
                 rules: &self.context.rules,
                 from,
@@ -194,6 +203,9 @@ impl Assessor<'_> {
                 cedar: &self.knowledge.cedar,
                 provenance: &self.knowledge.provenance,
                 exceptions: self.context.policy.exceptions(),
+                server_aliases: &self.context.server_aliases,
+                targets: assessment.targets.as_deref().unwrap_or(&no_targets),
+                evidence: self.context.evidence(),
                 tool: assessment.tool.as_ref().map(|tool| &*tool.label),
                 instance: self.context.environment.instance,
                 server: self.context.namer().server,
@@ -208,7 +220,29 @@ impl Assessor<'_> {
                     .catalogue
                     .output_schema(assessment.tool.as_ref()),
             };
-            assessment.report = inspector.inspect(message, body, part);
+            (assessment.report, assessment.targets) = match inspector.find_targets(body) {
+                Ok(Some(targets)) => {
+                    let inspector = Inspector {
+                        targets: &targets,
+                        ..inspector
+                    };
+                    (
+                        inspector.inspect(message, body, part),
+                        Some(Arc::new(targets)),
+                    )
+                }
+                Ok(None) => (
+                    inspector.inspect(message, body, part),
+                    assessment.targets.take(),
+                ),
+                Err(questions) => (
+                    Report {
+                        questions,
+                        ..Report::default()
+                    },
+                    None,
+                ),
+            };
         }
         if let Some(ruling) = &answers.ruling {
             assessment.report.hits.apply(ruling);
@@ -275,6 +309,7 @@ impl Assessor<'_> {
         let tool = request.and_then(|request| request.tool.clone());
         let mut assessment = Assessment::new(role, id, method, tool);
         assessment.access = request.and_then(|request| request.access.clone());
+        assessment.targets = request.and_then(|request| request.targets.clone());
         if request.is_some_and(|request| request.state == PendingState::Abandoned) {
             assessment.report.hits.block(cause::FRAME_LATE_REPLY);
         }

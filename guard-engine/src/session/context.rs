@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use crate::ledger::Ledger;
 use crate::model::{Digest, Mode, Peers, Principal};
 use crate::placeholder::TargetNamer;
-use crate::policy::{Policy, Rules};
+use crate::policy::{EvidenceLevel, Policy, Rules};
 
 /// What only a driver can know about where a session runs. Any of it may change between frames.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,13 @@ pub struct Context {
     mode: Mode,
     pub peers: Peers,
     pub principal: Principal,
+    /// What the server would be called if the policy did not name it.
+    pub unlisted_name: Option<String>,
+    /// The other names by which exceptions know the server.
+    pub server_aliases: Vec<String>,
+    /// The server's, when it started.
+    pub working_folder: Option<String>,
+    pub keeps_receipts: bool,
     pub ledger: Ledger,
     pub environment: Environment,
     /// When the frame that is being judged came.
@@ -47,6 +54,10 @@ impl Context {
         Self {
             rules: policy.rules_for(&peers.server, &principal.roles),
             mode: policy.mode_for(&peers.server, &peers.user, &[]),
+            server_aliases: policy.server_aliases(&peers.server, None),
+            unlisted_name: None,
+            working_folder: None,
+            keeps_receipts: false,
             policy,
             peers,
             principal,
@@ -71,6 +82,10 @@ impl Context {
 
     /// Looks the roles, mode and rules up again, and says whether the rules have changed.
     pub fn choose_rules(&mut self) -> bool {
+        let unlisted_name = self.unlisted_name.as_deref();
+        self.server_aliases = self
+            .policy
+            .server_aliases(&self.peers.server, unlisted_name);
         let Principal { groups, roles, .. } = &mut self.principal;
         *roles = self.policy.roles_of(&self.peers.user, groups);
         self.mode = (self.policy).mode_for(&self.peers.server, &self.peers.user, groups);
@@ -81,6 +96,14 @@ impl Context {
 
     pub fn is_observing(&self) -> bool {
         self.environment.is_observing || self.mode == Mode::Observe
+    }
+
+    /// Evidence is kept only beside a receipt.
+    pub fn evidence(&self) -> EvidenceLevel {
+        match self.keeps_receipts {
+            true => self.policy.audit().evidence,
+            false => EvidenceLevel::Off,
+        }
     }
 
     pub fn namer(&self) -> TargetNamer<'_> {

@@ -9,6 +9,7 @@ mod catalogue;
 mod confined;
 mod context;
 mod display;
+mod evidence;
 mod holding;
 mod inputs;
 mod knowledge;
@@ -135,6 +136,14 @@ impl Session {
         self.choose_rules();
     }
 
+    /// Says what the server would be called if the policy did not name it, which exceptions go by
+    /// too, and where its relative paths start.
+    pub fn describe_server(&mut self, unlisted_name: String, working_folder: Option<String>) {
+        self.pipeline.context.unlisted_name = Some(unlisted_name);
+        self.pipeline.context.working_folder = working_folder;
+        self.choose_rules();
+    }
+
     /// Names the user's groups, for roles and Cedar.
     pub fn set_groups(&mut self, groups: Vec<String>) {
         self.pipeline.context.principal.groups = groups;
@@ -162,6 +171,7 @@ impl Session {
 
     /// Has each message that is due a receipt get a stub, with an id that starts with `prefix`.
     pub fn keep_receipts(&mut self, prefix: String, digest_key: &[u8; 32]) {
+        self.pipeline.context.keeps_receipts = true;
         self.pipeline.receipts = Some(Receipts::new(prefix, digest_key));
     }
 

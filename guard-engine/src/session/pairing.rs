@@ -65,6 +65,7 @@ impl RequestTable {
             tool,
             state,
             access: None,
+            targets: None,
         });
         Some((pending, evicted))
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogue::Tool;
 use crate::mcp::{Method, RawId};
+use crate::model::CallTargets;
 use crate::placeholder::Access;
 
 /// The most requests that are remembered for each side.
@@ -29,6 +30,8 @@ pub struct Request {
     pub state: PendingState,
     #[serde(default)]
     pub access: Option<Arc<Access>>,
+    #[serde(default)]
+    pub targets: Option<Arc<CallTargets>>,
 }
 
 /// Where a pending request has got to.
@@ -105,6 +108,12 @@ impl Requests {
     pub fn set_access(&mut self, key: u64, access: Option<Arc<Access>>) {
         if let Some(request) = self.queue.iter_mut().rfind(|request| request.key == key) {
             request.access = access;
+        }
+    }
+
+    pub fn set_targets(&mut self, key: u64, targets: Option<Arc<CallTargets>>) {
+        if let Some(request) = self.queue.iter_mut().rfind(|request| request.key == key) {
+            request.targets = targets;
         }
     }
 

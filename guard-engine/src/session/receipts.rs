@@ -1,13 +1,20 @@
 //! Gives a message its receipt's id before the verdict is written, so that a refusal can name it.
 
+use std::sync::Arc;
+
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
 use super::assess::{Assessment, Role};
+use super::context::Context;
+use super::evidence;
 use crate::cause::causes;
 use crate::json::Value;
 use crate::mcp::Method;
-use crate::model::{Decision, Digest, ReceiptStub};
+use crate::model::{Decision, Digest, Evidence, ReceiptStub, Side};
+use crate::policy::EvidenceLevel;
+
+const SALT_BYTES: usize = 12;
 
 causes! {
     UNAVAILABLE = "audit.unavailable", "the guard cannot record calls just now",
@@ -40,14 +47,55 @@ impl Receipts {
         }
     }
 
-    pub fn stub(&mut self, message: &Assessment<'_>) -> Option<ReceiptStub> {
-        if !is_call(message) && message.report.hits.decision() == Decision::Allow {
+    /// `None` unless the message is due a receipt.
+    pub fn stub(
+        &mut self,
+        context: &Context,
+        from: Side,
+        message: &mut Assessment<'_>,
+    ) -> Option<ReceiptStub> {
+        let keeps_evidence = context.evidence() != EvidenceLevel::Off;
+        let is_read =
+            matches!(message.role, Role::Request { .. }) && message.method == Method::ReadResource;
+        let is_due = is_call(message)
+            || (is_read && keeps_evidence)
+            || message.report.hits.decision() != Decision::Allow;
+        let request = message
+            .targets
+            .as_ref()
+            .and_then(|targets| targets.receipt.clone());
+        let failed_request = request.filter(|_| !is_due && keeps_evidence && message.has_failed());
+        if !is_due && failed_request.is_none() {
             return None;
         }
-        Some(ReceiptStub {
+        let mut stub = ReceiptStub {
             restored: message.report.value_changes.restored.clone(),
+            failed_request,
             ..self.next(message.source, message.method)
-        })
+        };
+        if keeps_evidence {
+            let evidence = Evidence {
+                salt: self.salt(&stub.id),
+                ..evidence::of_message(context, from, message)
+            };
+            stub.evidence = serde_json::to_string(&evidence).ok();
+            if let (Role::Request { .. }, Some(targets)) = (&message.role, &mut message.targets) {
+                Arc::make_mut(targets).receipt = Some(stub.id.clone());
+            }
+        }
+        Some(stub)
+    }
+
+    /// An id is not JSON, so this is never some call's `arguments_digest`.
+    fn salt(&self, id: &str) -> String {
+        let digest =
+            (self.digester.clone()).map(|key| key.chain_update(id).finalize().into_bytes());
+        hex::encode(
+            digest
+                .unwrap_or_default()
+                .get(..SALT_BYTES)
+                .unwrap_or_default(),
+        )
     }
 
     pub fn next(&mut self, message: Option<Value<'_>>, method: Method) -> ReceiptStub {
@@ -56,6 +104,8 @@ impl Receipts {
             id: format!("{}-{}", self.prefix, self.count),
             arguments: message.and_then(|message| self.digest(message, method)),
             restored: Vec::new(),
+            evidence: None,
+            failed_request: None,
         }
     }
 

@@ -10,7 +10,8 @@ use super::pairing::RequestTable;
 use super::pending::PendingState;
 use super::receipts::Receipts;
 use super::{holding, placeholders};
-use crate::model::{Decision, Forward, Judgement, Pairing, PinRecord, Side, Verdict};
+use crate::ledger::Charge;
+use crate::model::{Decision, Forward, Hits, Judgement, Pairing, PinRecord, Side, Verdict};
 use crate::rules::{ListedTool, PassedMessage, Report};
 
 /// Applies a frame's assessments to a session's state, message by message.
@@ -38,7 +39,7 @@ impl Settler<'_> {
             message.receipt = self
                 .receipts
                 .as_mut()
-                .and_then(|receipts| receipts.stub(message));
+                .and_then(|receipts| receipts.stub(self.context, from, message));
         }
         let decisions = messages.iter().map(|m| m.report.hits.decision());
         let decision = decisions.max().unwrap_or(Decision::Allow);
@@ -74,15 +75,21 @@ impl Settler<'_> {
 
     /// Done here, message by message, so that a batch cannot pass a limit all at once.
     fn charge(&self, report: &mut Report) {
-        if !report.charges.is_empty()
-            && !report.hits.stops()
-            && let Err(cause) = self.context.ledger.charge(
-                &self.context.peers,
-                &report.charges,
-                self.context.now_ms,
-            )
-        {
+        let Context {
+            ledger,
+            peers,
+            now_ms,
+            ..
+        } = self.context;
+        let exceeded = |charges: &[Charge], hits: &Hits| {
+            let is_due = !charges.is_empty() && !hits.stops();
+            is_due.then(|| ledger.charge(peers, charges, *now_ms).err())?
+        };
+        if let Some(cause) = exceeded(&report.charges, &report.hits) {
             report.hits.block(&cause);
+        }
+        if let Some(cause) = exceeded(&report.observed_charges, &report.hits) {
+            report.hits.observe(&cause, Decision::Block);
         }
     }
 
@@ -143,6 +150,8 @@ impl Settler<'_> {
                     state,
                 );
                 if let Some((pending, evicted)) = opened {
+                    let requests = self.requests.of_mut(from);
+                    requests.set_targets(pending.key, message.targets.take());
                     judgement.pairing = Pairing::Opened(pending);
                     judgement.evicted = evicted;
                 }

@@ -49,7 +49,7 @@ fn fates_on(policy: &Policy, server: &str) -> String {
 }
 
 fn notes(policy: &Policy) -> Vec<String> {
-    let notes = policy.notes().into_iter();
+    let notes = policy.notes(0).into_iter();
     notes
         .map(|note| format!("{} {}: {}", note.file, note.key, note.cause))
         .collect()
@@ -175,7 +175,7 @@ fn locked_ignores_later_layers_and_users() {
     assert!(policy.is_locked());
     assert_eq!(fates_on(&policy, "files"), "block allow allow allow");
     assert_eq!(policy.layers().collect::<Vec<_>>(), ["0.yaml", "1.yaml"]);
-    assert_eq!(policy.notes().len(), 2);
+    assert_eq!(policy.notes(0).len(), 2);
     assert!(layer("", "locked: true").outline().unwrap().locked);
 }
 

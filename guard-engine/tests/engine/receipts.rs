@@ -77,7 +77,7 @@ fn flaw(lines: &[String]) -> Option<(usize, VerifyError)> {
 }
 
 /// The receipts of these lines, as a driver would sign them.
-fn payloads(rules: &str, lines: &[(Side, String)]) -> Vec<Value> {
+pub fn payloads(rules: &str, lines: &[(Side, String)]) -> Vec<Value> {
     let mut session = session(rules);
     let mut signed = Vec::new();
     session.keep_receipts("s".into(), &[9; 32]);

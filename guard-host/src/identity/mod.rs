@@ -42,6 +42,9 @@ pub struct Identity {
     #[serde(default)]
     pub depends_on_mcp_sdk: bool,
     pub container: Option<String>,
+    /// As it was when the process was examined.
+    #[serde(default)]
+    pub working_folder: Option<String>,
     pub client: Option<Client>,
     /// It starts the server, and does not itself read the client's messages.
     pub is_launcher: bool,
@@ -83,6 +86,7 @@ impl Identity {
         let identity = Self {
             package: invocation.package.clone().or_else(requested),
             container: container::of(&process),
+            working_folder: process.cwd().ok().map(|path| path.display().to_string()),
             client,
             is_launcher: invocation.is_launcher,
             runs_container: invocation.runs_container,
@@ -140,6 +144,7 @@ impl Identity {
             lookup_failure: None,
             depends_on_mcp_sdk: false,
             container: None,
+            working_folder: None,
             client: None,
             is_launcher: false,
             runs_container: false,
@@ -194,6 +199,8 @@ impl Identity {
         let client = Some(Client::of(nix::unistd::getppid()));
         let identity = Self {
             package: invocation.package,
+            working_folder: (std::fs::read_link(format!("/proc/{pid}/cwd")).ok())
+                .map(|path| path.display().to_string()),
             client,
             files_confined: confine_status::confined_as(pid).is_some(),
             unconfined: confine_status::why_unconfined(pid),
@@ -217,6 +224,11 @@ impl Identity {
             None => program.last().cloned().unwrap_or_default(),
         };
         guard_engine::Digest::of(format!("{code}\0{}", mask::mask(arguments)))
+    }
+
+    /// What it is called if no entry of the policy matches it.
+    pub fn unlisted_name(&self) -> &str {
+        (self.package.as_ref()).map_or(&self.program, |package| &package.name)
     }
 
     /// They may hold tokens, so they are not for showing.

@@ -39,13 +39,9 @@ impl Identity {
                 *leader = (rank, server);
             }
         }
-        let own = self
-            .package
-            .as_ref()
-            .map_or(&self.program, |package| &package.name);
         let matches: Vec<_> = best.values().map(|(_, server)| *server).collect();
         Naming {
-            name: policy.name_for(own, &matches),
+            name: policy.name_for(self.unlisted_name(), &matches),
             in_policy: !best.is_empty(),
             is_program: best.values().any(|((fit, _), _)| *fit == Fit::Program),
         }

@@ -19,6 +19,7 @@ use guard_engine::{
 use super::{
     CURRENT_FILE, MAX_BATCH, Summary, archive,
     clock::History,
+    evidence::EvidenceWriter,
     keys::{Keys, PRIVATE_FILE},
     note, tail,
 };
@@ -59,6 +60,7 @@ pub struct ChainFile {
     notes: VecDeque<Draft>,
     compressor: Option<JoinHandle<()>>,
     pub checkpoint: Option<Head>,
+    pub(super) evidence: EvidenceWriter,
 }
 
 pub fn open_lock(directory: &Path) -> io::Result<File> {
@@ -80,9 +82,9 @@ impl ChainFile {
             History::update(directory)?;
             Ok((keys, key_stamp(directory)?))
         })?;
-        let directory = directory.to_owned();
         let mut file = Self {
-            directory,
+            directory: directory.to_owned(),
+            evidence: EvidenceWriter::new(directory),
             lock,
             keys,
             key_stamp,
@@ -166,8 +168,11 @@ impl ChainFile {
                 break;
             }
         }
+        let first_sequence = chain.0.map_or(0, |head| head.count) + 1 - taken as u64;
+        // First, so that whoever reads a receipt finds its evidence.
+        (self.evidence).store(first_sequence, drafts.iter().take(taken), audit);
         announce(Announcement {
-            first_sequence: chain.0.map_or(0, |head| head.count) + 1 - taken as u64,
+            first_sequence,
             lines: lines.get(notes_bytes..).unwrap_or_default(),
             drafts_left: drafts.len(),
         })?;

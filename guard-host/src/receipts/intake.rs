@@ -65,7 +65,7 @@ impl Intake {
             lost: lost.saturating_sub(lost_before),
             due_in: match self.is_failing {
                 true => Some(RETRY_INTERVAL),
-                false => self.writer.checkpoint_due_in(),
+                false => self.writer.due_in(),
             },
         }
     }
@@ -82,6 +82,7 @@ impl Intake {
         if stored.is_ok() && self.writer.checkpoint_due_in() == Some(Duration::ZERO) {
             stored = self.writer.write_checkpoint();
         }
+        self.writer.sweep_evidence();
         self.note_outcome(&stored);
         self.status()
     }

@@ -8,9 +8,12 @@ mod bookmark;
 mod chain_file;
 mod clock;
 mod copies;
+mod evidence;
 mod intake;
 mod keys;
+pub mod own;
 mod queue_file;
+mod reader;
 mod record;
 mod reserve;
 mod ring;
@@ -22,10 +25,12 @@ mod writer;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+pub use evidence::EvidenceReader;
 use guard_engine::receipt::{Draft, Event, Head, Subject};
 pub use intake::Intake;
 pub use keys::rotate_key;
 pub use queue_file::QueueFile;
+pub use reader::{Payload, ReceiptReader, RuleOutcome};
 pub use ring::{Fill, Producer, VERSION as QUEUE_VERSION};
 use serde::{Deserialize, Serialize};
 pub use tail::Summary;
@@ -75,7 +80,8 @@ pub struct WriterStatus {
     pub checkpoint: Option<Head>,
     pub written: u64,
     pub lost: u64,
-    /// When the signer wants to be called, even with nothing new, for a checkpoint or a retry.
+    /// When the signer wants to be called, even with nothing new, for a checkpoint, a retry
+    /// or the expiry of evidence.
     pub due_in: Option<Duration>,
 }
 

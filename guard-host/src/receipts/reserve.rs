@@ -87,7 +87,10 @@ impl Reserve {
         };
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         for draft in drafts {
-            let bytes = rmp_serde::to_vec_named(draft).map_err(io::Error::other)?;
+            // The room is for receipts.
+            let mut draft = draft.clone();
+            draft.evidence = None;
+            let bytes = rmp_serde::to_vec_named(&draft).map_err(io::Error::other)?;
             io::Write::write_all(&mut encoder, &bytes)?;
             end += 1;
         }

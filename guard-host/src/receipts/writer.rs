@@ -83,6 +83,16 @@ impl Writer {
         )
     }
 
+    pub(super) fn sweep_evidence(&mut self) {
+        self.file.evidence.sweep_if_due(&self.audit);
+    }
+
+    /// When there is next a checkpoint to write, or evidence to delete.
+    pub(super) fn due_in(&self) -> Option<Duration> {
+        let times = [self.checkpoint_due_in(), self.file.evidence.due_in()];
+        times.into_iter().flatten().min()
+    }
+
     pub(super) fn write_checkpoint(&mut self) -> anyhow::Result<()> {
         if self.unsealed_since.is_some() {
             self.append(&mut [note(Event::Checkpoint, Subject::default())].into())?;

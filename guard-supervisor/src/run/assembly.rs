@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use guard_host::{
     quota::{Limit, budget},
+    state::StateDir,
     sync::lock,
 };
 
@@ -27,6 +28,7 @@ use crate::{
     listeners::{Callers, Diverter, Listeners, ServerTable, SocketWatcher, Steering},
     named_only::NamedOnly,
     outage::OutageReport,
+    own_receipts::OwnReceipts,
     phase::Phase,
     probe_handover::ProbeHandover,
     sentinel::SentinelKeeper,
@@ -263,6 +265,12 @@ impl Supervisor {
             callers,
             listeners,
             outage,
+            own_receipts: OwnReceipts {
+                state_directory: StateDir::of_agent(options.state_dir.as_deref())
+                    .path()
+                    .into(),
+                readers: Default::default(),
+            },
         });
         let worker_keeper = leak(WorkerKeeper {
             probes,

@@ -148,9 +148,9 @@ impl WorkerKeeper {
     /// Returns once the agent is leaving and the worker has gone.
     fn keep_worker(&'static self, mut worker: Worker) {
         for restarts in 1.. {
-            while let Ok(Some((report, _))) = ipc::receive(&worker.reports) {
+            while let Ok(Some((report, descriptors))) = ipc::receive(&worker.reports) {
                 self.worker.count_report();
-                self.reports.on_report(report);
+                self.reports.on_report(report, descriptors);
             }
             self.worker.disconnect();
             // It must be dead before another one is given its sessions.

@@ -1,6 +1,6 @@
 //! Acts on what the worker reports. It is trusted only with the sessions that it has been given.
 
-use std::thread;
+use std::{os::fd::OwnedFd, thread};
 
 use guard_engine::{Answer, Question};
 use guard_host::{
@@ -14,6 +14,7 @@ use crate::{
     jobs::{Jobs, Owner},
     listeners::{Callers, Diverter, Listeners},
     outage::OutageReport,
+    own_receipts::OwnReceipts,
     probes::Probes,
     sessions::{Interception, Sessions},
     splicer::Splicer,
@@ -38,10 +39,11 @@ pub struct Reports {
     pub callers: &'static Callers,
     pub listeners: &'static Listeners,
     pub outage: &'static OutageReport,
+    pub own_receipts: OwnReceipts,
 }
 
 impl Reports {
-    pub(super) fn on_report(&'static self, report: Report) {
+    pub(super) fn on_report(&'static self, report: Report, mut descriptors: Vec<OwnedFd>) {
         if matches!(report, Report::Recognised { .. } | Report::Ended { .. }) {
             self.upkeep_wakeup.wake();
         }
@@ -84,6 +86,11 @@ impl Reports {
                 if thread::Builder::new().spawn(answer).is_err() {
                     let finding = Finding::Nothing;
                     self.worker.tell(&Order::Finding { ticket, finding }, &[]);
+                }
+            }
+            Report::Receipts(wanted) => {
+                if let Some(connection) = descriptors.pop() {
+                    self.own_receipts.answer(connection, wanted);
                 }
             }
             Report::Ask {

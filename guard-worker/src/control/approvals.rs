@@ -14,7 +14,9 @@ pub async fn answer(query: Query, peer: UCred, shared: &SharedState) -> Holds {
     let caller = spawn_blocking(move || ControlPeer::look_up(peer.uid(), group.as_deref(), owners));
     let caller = caller.await.map_err(|error| error.to_string())?;
     let found = match query {
-        Query::Status | Query::Holds => return Ok(shared.held_messages.list(&caller)),
+        Query::Status | Query::Holds | Query::Receipts(_) => {
+            return Ok(shared.held_messages.list(&caller));
+        }
         Query::Grant { id } => shared.held_messages.rule(&id, true, &caller)?,
         Query::Deny { id } => shared.held_messages.rule(&id, false, &caller)?,
         Query::Show { id } => match shared.held_messages.find(&id, &caller) {

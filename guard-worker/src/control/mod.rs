@@ -3,13 +3,14 @@
 mod approvals;
 mod listener;
 
-use std::{io, rc::Rc, time::Instant};
+use std::{io, os::fd::AsFd, rc::Rc, time::Instant};
 
 use guard_engine::{Mode, printable, sanitised, scrub};
 use guard_host::{
     confine,
     control::{Query, SessionStatus, Status},
-    messages::Coverage,
+    ipc,
+    messages::{Coverage, Report},
 };
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -26,23 +27,27 @@ use crate::{
 const MAX_QUERY_BYTES: u64 = 4096;
 const MAX_COMMAND_WORDS: usize = 64;
 
+/// The worker's link to its supervisor, which alone can open the receipts.
+type Supervisor = Option<Rc<std::os::unix::net::UnixStream>>;
+
 pub fn serve(
     listener: std::os::unix::net::UnixListener,
     shared: Rc<SharedState>,
+    supervisor: Supervisor,
 ) -> io::Result<impl Future<Output = ()>> {
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
     let accept = async move || listener.accept().await;
     // No call keeps a slot of the listener's: each waits in a place from its user's own share.
     Ok(listener::serve(accept, move |stream| {
-        std::future::ready(admit(stream, Rc::clone(&shared)))
+        std::future::ready(admit(stream, Rc::clone(&shared), supervisor.clone()))
     }))
 }
 
-fn admit(stream: UnixStream, shared: Rc<SharedState>) -> Option<()> {
+fn admit(stream: UnixStream, shared: Rc<SharedState>, supervisor: Supervisor) -> Option<()> {
     let peer = stream.peer_cred().ok()?;
     let permit = shared.quotas.of(peer.uid()).take(Pool::Control, 1)?;
-    let answered = timeout(listener::DEADLINE, answer(stream, peer, shared));
+    let answered = timeout(listener::DEADLINE, answer(stream, peer, shared, supervisor));
     spawn_local(async move { drop((answered.await, permit)) });
     Some(())
 }
@@ -52,7 +57,7 @@ pub async fn serve_once_needed(state_dir: std::path::PathBuf, shared: Rc<SharedS
     shared.held_messages.first_arrival().await;
     let served = async {
         let slot = Slot(guard_host::control::Listener::bind(&state_dir)?);
-        serve(slot.0.socket.try_clone()?, shared)?.await;
+        serve(slot.0.socket.try_clone()?, shared, None)?.await;
         anyhow::Ok(())
     };
     if let Err(error) = served.await {
@@ -68,7 +73,12 @@ impl Drop for Slot {
     }
 }
 
-async fn answer(mut stream: UnixStream, peer: UCred, shared: Rc<SharedState>) -> io::Result<()> {
+async fn answer(
+    mut stream: UnixStream,
+    peer: UCred,
+    shared: Rc<SharedState>,
+    supervisor: Supervisor,
+) -> io::Result<()> {
     let caller = peer.uid();
     let user = shared.quotas.of(peer.uid());
     let mut line = String::new();
@@ -77,6 +87,11 @@ async fn answer(mut stream: UnixStream, peer: UCred, shared: Rc<SharedState>) ->
         .await?;
     let query = serde_json::from_str(&line)?;
     user.turn().await;
+    if let Query::Receipts(wanted) = query {
+        let connection = stream.into_std()?;
+        let pass = |link: Rc<_>| ipc::send(&link, &Report::Receipts(wanted), &[connection.as_fd()]);
+        return supervisor.map_or(Ok(()), pass);
+    }
     if !matches!(query, Query::Status) {
         let holds = approvals::answer(query, peer, &shared).await;
         return stream.write_all(&serde_json::to_vec(&holds)?).await;

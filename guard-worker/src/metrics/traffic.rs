@@ -1,6 +1,6 @@
 //! Messages, launches and connections, by server.
 
-use guard_engine::{Decision, Judgement, Side};
+use guard_engine::{Decision, Judgement, Rule, Side};
 
 use super::{Catalogue, Family, Metrics};
 
@@ -34,7 +34,7 @@ impl Traffic {
                 "block_outcomes_total",
                 &["server", "tool", "rule", "outcome"],
                 "Blocks by rule, told apart: `refused`, or `observed` if the message passed \
-                 because its session is observed",
+                 because its session or the rule is observed",
             )?,
             findings: catalogue.family(
                 "findings_total",
@@ -44,7 +44,7 @@ impl Traffic {
             unenforced: catalogue.family(
                 "unenforced_total",
                 &["server", "decision"],
-                "Messages that passed unchanged only because their session is observed",
+                "Messages that passed unchanged only because their session or rule is observed",
             )?,
             launches_denied: catalogue.family(
                 "launches_denied_total",
@@ -92,17 +92,18 @@ impl Metrics {
         for rule in &message.rules {
             self.count(
                 &traffic.findings,
-                &[server, rule.id(), rule.decision().as_str()],
+                &[server, rule.id(), rule.wanted().as_str()],
             );
-            if rule.decision() == Decision::Block {
-                self.count_block(server, tool, rule.id(), enforced);
+            if rule.wanted() == Decision::Block {
+                self.count_block(server, tool, rule.id(), enforced && !rule.is_observed());
             }
         }
         if let Some(saving) = message.optimisation {
             (self.savings).count(&mut self.series.borrow_mut(), server, tool, saving);
         }
-        if !enforced && message.decision > Decision::Warn {
-            self.count(&traffic.unenforced, &[server, decision]);
+        let wanted = (message.rules.iter().map(Rule::wanted)).fold(message.decision, Decision::max);
+        if wanted > Decision::Warn && (!enforced || wanted > message.decision) {
+            self.count(&traffic.unenforced, &[server, wanted.as_str()]);
         }
     }
 

@@ -103,7 +103,11 @@ pub fn main() -> anyhow::Result<()> {
                 Rc::clone(&refresh),
                 Rc::clone(&shared),
             )?),
-            spawn_local(crate::control::serve(control.into(), Rc::clone(&shared))?),
+            spawn_local(crate::control::serve(
+                control.into(),
+                Rc::clone(&shared),
+                Some(Rc::new(socket.try_clone()?)),
+            )?),
         ];
         let mut worker = Worker::new(Rc::clone(&shared), socket, services);
         worker.restore(saved);

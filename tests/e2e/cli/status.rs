@@ -4,13 +4,11 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Agent, Launcher, Mock, POLICY, Scratch, Wire, copy_program, guard_agent, message, run_to_end,
-    shell,
+    Agent, Mock, POLICY, Scratch, Wire, copied, guard_agent, message, run_to_end, shell,
 };
 
 const USER: u32 = 61_001;
@@ -18,32 +16,6 @@ const OTHER_USER: u32 = 61_002;
 
 fn set_mode(path: &Path, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
-}
-
-/// `command` from a copy of its program in `folder`, since the checkout may be closed to others.
-fn copied(command: &Command, folder: &Scratch, mode: u32) -> Command {
-    let copy = folder
-        .root()
-        .join(Path::new(command.get_program()).file_name().unwrap());
-    copy_program(command.get_program(), &copy);
-    set_mode(&copy, mode);
-    set_mode(folder.root(), 0o755);
-    let mut copied = Command::new(copy);
-    copied.args(command.get_args());
-    copied
-}
-
-fn mock_as_user(mock: &Mock, mode: u32) -> Command {
-    for record in [mock_server::RECEIVED, mock_server::ACTED] {
-        set_mode(&mock.files.path(record), 0o666);
-    }
-    let mut setpriv = Command::new("setpriv");
-    setpriv.args([
-        format!("--reuid={USER}"),
-        format!("--regid={USER}"),
-        "--clear-groups".into(),
-    ]);
-    setpriv.launching(&copied(&mock.command(), &mock.files, mode))
 }
 
 #[test]
@@ -97,7 +69,7 @@ fn a_user_sees_only_their_own_sessions() {
     require!(Kernel);
     let (agent, mock, tools) = (Agent::guarding_cgroup(POLICY), Mock::new(), Scratch::new());
     let (_ours, mut as_root) = agent.spawn(&mock.command(), Wire::Pipes);
-    let (_theirs, mut as_user) = agent.spawn(&mock_as_user(&mock, 0o755), Wire::Pipes);
+    let (_theirs, mut as_user) = agent.spawn(&mock.command_as(USER, 0o755), Wire::Pipes);
     as_root.sync();
     message::assert_refused(&as_user.ask(message::denied_call(1)), 1, "tools.deny");
     agent.sessions(2);
@@ -130,7 +102,7 @@ fn a_user_sees_only_their_own_sessions() {
 fn a_setuid_server_is_observed_and_says_why() {
     require!(Kernel);
     let (agent, mock) = (Agent::guarding_cgroup(POLICY), Mock::new());
-    let (_server, mut client) = agent.spawn(&mock_as_user(&mock, 0o4755), Wire::Pipes);
+    let (_server, mut client) = agent.spawn(&mock.command_as(USER, 0o4755), Wire::Pipes);
     client.sync();
     let session = agent.session();
     assert_eq!(

@@ -43,6 +43,18 @@ impl Mock {
         command
     }
 
+    /// The same as another user, from a copy of the program that has this mode.
+    pub fn command_as(&self, uid: u32, mode: u32) -> Command {
+        for record in [mock_server::RECEIVED, mock_server::ACTED] {
+            let open = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+            std::fs::set_permissions(self.files.path(record), open).unwrap();
+        }
+        let mut setpriv = Command::new("setpriv");
+        setpriv.args([format!("--reuid={uid}"), format!("--regid={uid}")]);
+        setpriv.arg("--clear-groups");
+        super::Launcher::launching(setpriv, &super::copied(&self.command(), &self.files, mode))
+    }
+
     /// Every byte that the server has read.
     pub fn received(&self) -> Vec<u8> {
         self.files.read(RECEIVED)

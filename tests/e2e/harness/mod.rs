@@ -31,7 +31,9 @@ pub use listening::{Listening, Reply};
 pub use metrics::Metrics;
 pub use mock::Mock;
 pub use offline::{Service, at_home, offline};
-pub use process::{Finished, Launcher, Process, command, copy_program, run_to_end, shell, words};
+pub use process::{
+    Finished, Launcher, Process, command, copied, copy_program, run_to_end, shell, words,
+};
 pub use receipts::State;
 pub use scratch::Scratch;
 pub use server::Server;

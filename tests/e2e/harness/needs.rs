@@ -13,7 +13,6 @@ pub enum Need {
     NodeSdk,
     PythonSdk,
     /// `mcp-server-git` and `mcp-server-fetch` in `servers/bin`, and git.
-    #[expect(dead_code, reason = "no test requires them yet")]
     PythonServers,
     /// pnpm, Bun, uv and pipx.
     Launchers,

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
@@ -207,4 +208,18 @@ pub fn run_to_end(mut command: Command, input: &str) -> Finished {
         stdout: files.read_text("stdout"),
         stderr: process.stderr(),
     }
+}
+
+/// `command` from a copy of its program in `folder`, since the checkout may be closed to others.
+pub fn copied(command: &Command, folder: &super::Scratch, mode: u32) -> Command {
+    let copy = folder
+        .root()
+        .join(Path::new(command.get_program()).file_name().unwrap());
+    copy_program(command.get_program(), &copy);
+    for (path, mode) in [(&*copy, mode), (folder.root(), 0o755)] {
+        std::fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
+    }
+    let mut copied = Command::new(copy);
+    copied.args(command.get_args());
+    copied
 }

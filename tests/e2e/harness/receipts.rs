@@ -87,6 +87,17 @@ impl State {
         report
     }
 
+    /// Each line that a subcommand prints with `--json`.
+    #[track_caller]
+    pub fn report(&self, subcommand: &str, flags: &[&str]) -> Vec<Value> {
+        let mut command = self.command(subcommand);
+        command.arg("--json").args(flags);
+        let finished = run_to_end(command, "");
+        assert_eq!(finished.code, Some(0), "{finished:?}");
+        let lines = finished.stdout.lines();
+        lines.map(|line| line.parse().unwrap()).collect()
+    }
+
     /// The payloads that `audit` shows with these flags.
     #[track_caller]
     pub fn audit(&self, flags: &[&str]) -> Vec<Value> {

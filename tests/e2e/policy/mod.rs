@@ -9,4 +9,5 @@ mod modes;
 mod pins;
 pub mod provenance;
 mod redaction;
+mod rollout;
 mod rules;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::message::{self, CARD, SSN};
 use crate::harness::{
-    Agent, Cgroup, Client, Inbox, Mock, POLICY, Process, State, Wire, observing, run_to_end,
+    Agent, Cgroup, Client, Inbox, Mock, POLICY, Process, State, Wire, observing, run_to_end, scaled,
 };
 
 /// Every message there is, with `value` in each place that can hold text or a key.
@@ -30,6 +30,10 @@ fn planted(value: &str) -> (Vec<String>, Vec<String>) {
         (
             "tools/call",
             json!({"name": "echo", "arguments": {"text": "an ordinary argument"}}),
+        ),
+        (
+            "tools/call",
+            json!({"name": "open", "arguments": {"path": format!("/srv/{value}/a"), "url": format!("http://127.0.0.1/?{value}")}}),
         ),
         (
             "resources/read",
@@ -103,7 +107,7 @@ fn nothing_sensitive_reaches_any_output() {
     for policy in [POLICY.to_owned(), observing(POLICY)] {
         let (webhook, collector) = (Inbox::new(), Inbox::new());
         let policy = format!(
-            "{policy}notify: [{{url: '{}'}}]\naudit: {{otlp: {{endpoint: '{}'}}}}\n",
+            "{policy}notify: [{{url: '{}'}}]\naudit: {{evidence: excerpts, otlp: {{endpoint: '{}'}}}}\n",
             webhook.url("/"),
             collector.url("/")
         );
@@ -148,12 +152,25 @@ fn nothing_sensitive_reaches_any_output() {
         outputs.extend(
             ["audit", "approve"].map(|command| run_to_end(state.command(command), "").stdout),
         );
+        let evidence = fs::read_dir(state.path.join("evidence")).unwrap();
+        let files = evidence
+            .map(|entry| entry.unwrap().path())
+            .chain(state.named(""));
         outputs.extend(
-            state
-                .named("")
-                .iter()
+            files
+                .filter(|path| path.is_file())
                 .map(|path| fs::read_to_string(path).unwrap()),
         );
+        let summary = state.report("audit", &["--summary"]).remove(0);
+        let groups = summary["groups"].as_array().unwrap().iter();
+        let examples = groups
+            .step_by(scaled(4, 1))
+            .map(|group| group["example"].as_str().unwrap());
+        let reports = examples.map(|id| ("explain", vec![id]));
+        for (command, flags) in reports.chain([("learn", vec![]), ("audit", vec!["--targets"])]) {
+            outputs.push(Value::from(state.report(command, &flags)).to_string());
+        }
+        outputs.push(summary.to_string());
         outputs.push(agent.process.stderr());
         outputs.extend([webhook.accepted(), collector.accepted()]);
         assert!(state.verified()["receipts"].as_u64().unwrap() > 100);

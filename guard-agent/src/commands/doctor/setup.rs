@@ -37,14 +37,16 @@ pub fn policy(options: &Doctor) -> (Vec<Check>, Option<Loaded>) {
     };
     let (name, mode) = (&loaded.source.name, loaded.policy.mode().as_str());
     let detail = format!("{name} is valid: mode {mode}, {}", loaded.source.digest());
-    let mut checks = vec![match loaded.policy.notes().len() {
-        0 => Check::ok("policy", detail),
-        count => Check::warning(
-            "policy",
-            format!("{detail}, notes: {count}"),
-            "`guard-agent validate` shows them",
-        ),
-    }];
+    let mut checks = vec![
+        match loaded.policy.notes(guard_host::clock::unix_ms()).len() {
+            0 => Check::ok("policy", detail),
+            count => Check::warning(
+                "policy",
+                format!("{detail}, notes: {count}"),
+                "`guard-agent validate` shows them",
+            ),
+        },
+    ];
     checks.extend(base.map(|base| {
         Check::of(
             "policy_base",

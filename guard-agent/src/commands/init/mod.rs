@@ -9,7 +9,6 @@ pub mod search;
 mod servers;
 mod starter;
 mod wrappers;
-mod yaml;
 
 use std::{
     fs::{self, File},

@@ -10,8 +10,8 @@ use super::{
     search::{Findings, Kind, Problem, Sighting},
     servers,
     servers::Match,
-    yaml::Document,
 };
+use crate::yaml::Document;
 
 /// With their comments, that many stay well within the size of a policy.
 const MAX_SERVERS: usize = 1000;

@@ -108,7 +108,7 @@ fn report(
             .collect(),
         layers: policy.layers().map(Into::into).collect(),
         locked: policy.is_locked(),
-        notes: policy.notes(),
+        notes: policy.notes(guard_host::clock::unix_ms()),
         merged,
         tools: tools.transpose()?,
     })

@@ -1,5 +1,6 @@
 //! One host, in any spelling, and what its text alone says about where it is.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use percent_encoding::percent_decode_str;
@@ -57,6 +58,15 @@ pub enum Host {
     Address(IpAddr),
     /// In lower-case ASCII, with no dot at its end.
     Name(String),
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(formatter),
+            Self::Name(name) => name.fmt(formatter),
+        }
+    }
 }
 
 impl Host {

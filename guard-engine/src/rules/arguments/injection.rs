@@ -13,7 +13,7 @@ use crate::detect::purpose::Purpose::{self, *};
 use crate::json::Value;
 use crate::normalise::readings;
 use crate::normalise::words::is_one_word;
-use crate::policy::Enforcement;
+use crate::policy::{Enforcement, Trigger};
 use crate::simd::first_of;
 
 /// The weakest evidence that counts at low, medium and high sensitivity, in that order.
@@ -27,11 +27,18 @@ const NEVER: Thresholds = [None; 3];
 
 /// A kind of argument in which an instruction to a model may be honest, the least likely last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum TextArgument {
+enum TextArgument {
     /// Prose or a search.
     Text,
     /// One whose name does not say that it is text.
     Vague,
+}
+
+/// A prompt injection that waits for the call's audience to be known.
+pub(super) struct NotedInjection {
+    holder: TextArgument,
+    offset: Option<usize>,
+    value: Option<String>,
 }
 
 /// The thresholds for shell, option and query injection.
@@ -125,7 +132,7 @@ impl ArgumentCheck<'_, '_> {
                 nosql::evidence(reading.text).filter(|_| !is_condition(argument))
             });
             self.weigh(SQL, for_query, || sql::evidence(reading.text));
-            if !self.is_blocked() && prompt::is_injection(reading.text, rules.sensitivity) {
+            if !self.was_blocked && prompt::is_injection(reading.text, rules.sensitivity) {
                 self.note_injection(purpose);
             }
         });
@@ -138,31 +145,48 @@ impl ArgumentCheck<'_, '_> {
             FileContent | Command | Code | Pattern => {
                 self.raise(INJECTION_PROMPT, action.min(Enforcement::Warn));
             }
-            Prose | Search | Filter => {
-                self.injection_in = self.injection_in.max(Some(TextArgument::Text))
-            }
-            Name | Options | Unknown => self.injection_in = Some(TextArgument::Vague),
+            Prose | Search | Filter => self.defer_injection(TextArgument::Text),
+            Name | Options | Unknown => self.defer_injection(TextArgument::Vague),
             Path | Url | Uri | Host | Operand | Secret => self.raise(INJECTION_PROMPT, action),
+        }
+    }
+
+    fn defer_injection(&mut self, holder: TextArgument) {
+        if self
+            .injection
+            .as_ref()
+            .is_none_or(|noted| noted.holder < holder)
+            && !self.inspector.is_excepted(INJECTION_PROMPT, self.trigger)
+        {
+            self.injection = Some(NotedInjection {
+                holder,
+                offset: self.trigger.offset,
+                value: self.trigger.value.map(str::to_owned),
+            });
         }
     }
 
     /// Acts on the prompt injection that was noted, if any. Text for people gets off more lightly,
     /// since they write "ignore my earlier instructions" too.
     pub(super) fn raise_injection(&mut self, audience: impl FnOnce() -> Audience) {
-        let Some(holder) = self.injection_in else {
+        let Some(noted) = self.injection.take() else {
             return;
         };
         let rules = self.inspector.rules.injection;
-        let action = match (audience(), holder) {
+        let action = match (audience(), noted.holder) {
             _ if rules.sensitivity == Sensitivity::High => rules.action,
             (Audience::Model, _) | (Audience::Unknown, TextArgument::Vague) => rules.action,
             _ => rules.action.min(Enforcement::Warn),
         };
-        self.raise(INJECTION_PROMPT, action);
+        let trigger = Trigger {
+            value: noted.value.as_deref(),
+            ..Trigger::at(noted.offset)
+        };
+        self.on_value(trigger, |check| check.raise(INJECTION_PROMPT, action));
     }
 
     /// Judges a key by what the object that has it is for.
-    pub(super) fn key(&mut self, key: &str, value: Value<'_>, parent: Purpose) {
+    pub(super) fn key_injection(&mut self, key: &str, value: Value<'_>, parent: Purpose) {
         let rules = self.inspector.rules.injection;
         let is_hostile = || {
             let script = value.as_str().or_else(|| value.hint("body")?.as_str());
@@ -183,7 +207,11 @@ impl ArgumentCheck<'_, '_> {
             (None, _) if key.contains([' ', ';', '\'', '`', '(']) => {
                 let purpose = if parent.is_text() { parent } else { Unknown };
                 return self.injection(Argument {
+                    key,
                     text: key,
+                    offset: self.trigger.offset.unwrap_or_default(),
+                    depth: 0,
+                    is_structure: false,
                     purpose,
                     base: None,
                     traits: Default::default(),
@@ -202,7 +230,7 @@ impl ArgumentCheck<'_, '_> {
         threshold: Option<Evidence>,
         find: impl Fn() -> Option<Evidence>,
     ) {
-        if threshold.is_some() && !self.is_blocked() && find() >= threshold {
+        if threshold.is_some() && !self.was_blocked && find() >= threshold {
             self.raise(cause, self.inspector.rules.injection.action);
         }
     }

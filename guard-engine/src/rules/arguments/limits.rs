@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::ArgumentCheck;
 use crate::cause::Cause;
 use crate::json::{Ambiguous, Kind, Value};
-use crate::policy::{Enforcement, Limit};
+use crate::policy::{Enforcement, Limit, Trigger};
 
 impl ArgumentCheck<'_, '_> {
     pub(super) fn limits(
@@ -42,16 +42,24 @@ impl ArgumentCheck<'_, '_> {
         let text = value
             .as_str()
             .map_or(Cow::Borrowed(value.raw()), |text| text.decode());
+        let trigger = Trigger {
+            value: Some(&text),
+            ..Trigger::at(Some(value.start()))
+        };
         if let Some(most) = limit
             .max_length
             .filter(|&most| text.chars().nth(most).is_some())
         {
             let fault = format_args!("is longer than {most} characters");
-            self.refuse(limit, "arguments.max_length", fault);
+            self.on_value(trigger, |check| {
+                check.refuse(limit, "arguments.max_length", fault)
+            });
         }
         if (limit.has_pattern() && value.kind() == Kind::Object) || !limit.fits_pattern(&text) {
             let fault = format_args!("does not have the form that the policy asks for");
-            self.refuse(limit, "arguments.pattern", fault);
+            self.on_value(trigger, |check| {
+                check.refuse(limit, "arguments.pattern", fault)
+            });
         }
         Ok(())
     }

@@ -11,20 +11,25 @@ mod limits;
 mod only_domains;
 mod paths;
 mod ssrf;
+mod targets;
 mod tool;
 mod walk;
 
 pub use fetching::defines_fetch;
 pub use hints::SchemaHints;
+pub use targets::targets_of;
 
 use super::{Inspector, Report};
 use crate::cause::Cause;
+use crate::detect::network::Host;
+use crate::detect::purpose::Purpose;
 use crate::json::Value;
 use crate::mcp::Method;
 use crate::model::{Answer, Lookup, Question};
-use crate::policy::Enforcement;
+use crate::policy::{Enforcement, Trigger};
 use audience::Audience;
-use injection::TextArgument;
+use injection::NotedInjection;
+use walk::{Argument, ArgumentVisitor};
 
 /// The most questions that one message asks at a time. The rest are asked in later rounds.
 const QUESTIONS_PER_ROUND: usize = 64;
@@ -36,8 +41,12 @@ const MAX_ANSWERS: usize = 4096;
 struct ArgumentCheck<'a, 'r> {
     inspector: Inspector<'a>,
     report: &'r mut Report,
-    /// The kind of argument in which a prompt injection was found, if its action rests on who reads it.
-    injection_in: Option<TextArgument>,
+    /// The value that is being judged.
+    trigger: Trigger<'a>,
+    /// The message was refused before that value was reached.
+    was_blocked: bool,
+    /// A prompt injection whose action rests on who reads it.
+    injection: Option<NotedInjection>,
 }
 
 /// Applies the rules to the arguments of a call or a prompt.
@@ -66,26 +75,121 @@ pub fn check(inspector: Inspector<'_>, method: Method, params: Value<'_>, report
 }
 
 /// Applies the rules on paths and addresses to the URI of a resource.
-pub fn check_resource(inspector: Inspector<'_>, uri: &str, report: &mut Report) {
-    let mut check = ArgumentCheck::new(inspector, report);
-    check.resource_path(uri);
-    check.resource_address(uri);
+pub fn check_resource(
+    inspector: Inspector<'_>,
+    uri: &str,
+    trigger: Trigger<'_>,
+    report: &mut Report,
+) {
+    ArgumentCheck::new(inspector, report).on_value(trigger, |check| {
+        check.resource_path(uri);
+        check.resource_address(uri);
+    });
+}
+
+impl ArgumentVisitor for ArgumentCheck<'_, '_> {
+    fn hints(&self) -> Option<&SchemaHints> {
+        self.inspector.hints
+    }
+
+    fn skips(&self, _: Purpose) -> bool {
+        self.is_blocked()
+    }
+
+    fn key(&mut self, key: &str, offset: usize, value: Value<'_>, parent: Purpose) {
+        let trigger = Trigger {
+            value: Some(key),
+            ..Trigger::at(Some(offset))
+        };
+        self.on_value(trigger, |check| check.key_injection(key, value, parent));
+    }
+
+    fn string(&mut self, argument: Argument<'_>) {
+        let Argument {
+            key,
+            text,
+            purpose,
+            traits,
+            ..
+        } = argument;
+        // Further in, a URL is mostly part of some record.
+        if (argument.depth <= 1 || traits.fetches)
+            && fetching::is_loaded(traits, key, purpose, text)
+        {
+            self.report.fetches_url = true;
+        }
+        let is_listed = self.hints().is_some_and(|hints| hints.lists(key, text));
+        let trigger = Trigger {
+            value: Some(text),
+            ..Trigger::at(Some(argument.offset))
+        };
+        self.on_value(trigger, |check| {
+            check.addresses(argument);
+            if !is_listed {
+                check.injection(argument);
+            }
+            check.paths(argument);
+        });
+    }
 }
 
 impl<'a, 'r> ArgumentCheck<'a, 'r> {
     fn new(inspector: Inspector<'a>, report: &'r mut Report) -> Self {
         Self {
             inspector,
+            was_blocked: report.hits.blocker().is_some(),
             report,
-            injection_in: None,
+            trigger: Trigger::default(),
+            injection: None,
         }
     }
 
-    /// A refusal explains one rule, so nothing is added to a message that is already blocked.
-    fn raise(&mut self, cause: &Cause, enforcement: Enforcement) {
-        if !self.is_blocked() {
-            (self.inspector).raise(&mut self.report.hits, cause, enforcement.into());
+    /// Has `judge` raise its findings for this value.
+    fn on_value(&mut self, trigger: Trigger<'_>, judge: impl FnOnce(&mut ArgumentCheck<'_, '_>)) {
+        let mut check = ArgumentCheck {
+            trigger,
+            injection: self.injection.take(),
+            ..ArgumentCheck::new(self.inspector, self.report)
+        };
+        judge(&mut check);
+        self.injection = check.injection;
+    }
+
+    /// The same check, for one path or host that the value names.
+    fn about<'s>(
+        &'s mut self,
+        path: Option<&'s str>,
+        host: Option<&'s Host>,
+    ) -> ArgumentCheck<'s, 's> {
+        ArgumentCheck {
+            inspector: self.inspector,
+            report: self.report,
+            trigger: Trigger {
+                path,
+                host,
+                ..self.trigger
+            },
+            was_blocked: self.was_blocked,
+            injection: None,
         }
+    }
+
+    /// A refusal explains one rule, so none is added to a message that is already blocked.
+    fn raise(&mut self, cause: &Cause, enforcement: Enforcement) {
+        let (is_blocked, hits) = (self.is_blocked(), &mut self.report.hits);
+        if !is_blocked {
+            (self.inspector).raise_at(hits, cause, enforcement.into(), self.trigger);
+        } else if !self.was_blocked {
+            (self.inspector).note_preempted(hits, cause, enforcement.into(), self.trigger);
+        }
+    }
+
+    /// The same under the rules of later layers, if the finding is theirs.
+    fn raise_as(&mut self, added: Option<Inspector<'a>>, cause: &Cause, enforcement: Enforcement) {
+        let own = self.inspector;
+        self.inspector = added.unwrap_or(own);
+        self.raise(cause, enforcement);
+        self.inspector = own;
     }
 
     fn is_blocked(&self) -> bool {

@@ -25,7 +25,7 @@ enum Certainty {
     Possible,
 }
 
-fn is_file_url(text: &str) -> bool {
+pub(super) fn is_file_url(text: &str) -> bool {
     let letters = text.bytes().filter(|&byte| byte > b' ').take(5);
     letters.map(|byte| byte.to_ascii_lowercase()).eq(*b"file:")
 }
@@ -54,7 +54,8 @@ impl<'a> ArgumentCheck<'a, '_> {
             Path => {
                 self.path(text, base, Certainty::Path);
                 if argument.traits.writes && Location::of(path::decoded(text).trim()).runs_code() {
-                    self.raise(path::SENSITIVE, self.inspector.rules.paths.sensitive);
+                    let action = self.inspector.rules.paths.sensitive;
+                    self.about(Some(text), None).raise(path::SENSITIVE, action);
                 }
             }
             Uri | Unknown | Operand if is_rooted(&first_word()) && !text.contains('\n') => {
@@ -118,6 +119,11 @@ impl<'a> ArgumentCheck<'a, '_> {
     }
 
     fn reading(&mut self, path: &str, base: Option<&str>, certainty: Certainty) {
+        self.about(Some(path), None)
+            .judge_reading(path, base, certainty);
+    }
+
+    fn judge_reading(&mut self, path: &str, base: Option<&str>, certainty: Certainty) {
         let rules = &self.inspector.rules.paths;
         let location = Location::of(path);
         let base = base.filter(|base| base.len() <= MAX_PATH_BYTES);
@@ -160,7 +166,8 @@ impl<'a> ArgumentCheck<'a, '_> {
         }
         match self.ask(Question::RealPath(path)) {
             Lookup::Answered(Answer::Path(real)) => {
-                self.contents(&Location::of(real), Certainty::Possible);
+                self.about(Some(real), None)
+                    .contents(&Location::of(real), Certainty::Possible);
             }
             Lookup::Answered(_) => {
                 self.raise(path::CREDENTIALS, self.inspector.rules.paths.credentials);
@@ -184,14 +191,15 @@ impl<'a> ArgumentCheck<'a, '_> {
             };
             match lookup {
                 Lookup::Answered(Answer::Path(real)) => {
+                    let mut check = self.about(Some(real), None);
                     let real = Location::of(real);
                     if rules.denies(&real, home) {
-                        self.raise(path::DENY, Enforcement::Block);
+                        check.raise(path::DENY, Enforcement::Block);
                     }
                     if !rules.allows(&real, home) {
-                        self.raise(path::ALLOW, Enforcement::Block);
+                        check.raise(path::ALLOW, Enforcement::Block);
                     }
-                    self.contents(&real, Certainty::Path);
+                    check.contents(&real, Certainty::Path);
                 }
                 Lookup::Answered(_) => self.raise(path::UNRESOLVED, Enforcement::Block),
                 // With nobody to ask, a relative path passes as long as it stays below its start.
@@ -238,7 +246,7 @@ fn home_question() -> Question {
     Question::RealPath("~".to_owned())
 }
 
-fn is_rooted(word: &str) -> bool {
+pub(super) fn is_rooted(word: &str) -> bool {
     let starts = ["/", "~/", "./", "../", "..\\", "$HOME/"];
     starts.iter().any(|start| word.starts_with(start)) && !word.starts_with("/*") && word != "//"
 }

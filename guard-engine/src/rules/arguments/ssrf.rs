@@ -128,10 +128,12 @@ impl ArgumentCheck<'_, '_> {
 
     fn hosts(&mut self, target: &Target, usage: Use) {
         for host in &target.misreadings {
-            self.host(host, target.scheme, Use::Possible);
+            self.about(None, Some(host))
+                .host(host, target.scheme, Use::Possible);
         }
         for host in &target.hosts {
-            self.host(host, target.scheme, usage);
+            self.about(None, Some(host))
+                .host(host, target.scheme, usage);
         }
         self.only_domains_of_possible(target);
     }
@@ -143,8 +145,7 @@ impl ArgumentCheck<'_, '_> {
                 .inspector
                 .added()
                 .filter(|added| added.rules.ssrf.blocks(host));
-            ArgumentCheck::new(added.unwrap_or(self.inspector), self.report)
-                .raise(DOMAIN, rules.action);
+            self.raise_as(added, DOMAIN, rules.action);
         }
         if rules.exempts(host) {
             return;
@@ -217,7 +218,7 @@ fn is_own_page(url: &str) -> bool {
 }
 
 /// `https://a`, `http:/a` or git's `ext::a`, but not `C:/a` or the volume `a.d/b:/c`.
-fn starts_with_scheme(word: &str) -> bool {
+pub(super) fn starts_with_scheme(word: &str) -> bool {
     word.split_once(':').is_some_and(|(name, rest)| {
         let is_lenient = ["http", "https"]
             .iter()

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+use super::hints::SchemaHints;
 use super::tool::ToolTraits;
-use super::{ArgumentCheck, fetching};
 use crate::detect::purpose::Purpose::{self, *};
 use crate::json::{Ambiguous, Document, Kind, Value};
 use crate::normalise::words::{self, lax_key};
@@ -16,15 +16,35 @@ const MAX_UNWRAPPINGS: usize = 2;
 /// One string, and what is known about it.
 #[derive(Clone, Copy)]
 pub struct Argument<'a> {
+    pub key: &'a str,
     pub text: &'a str,
+    /// In the line, of the token that holds it.
+    pub offset: usize,
+    /// How many objects it is inside.
+    pub depth: usize,
+    /// It is JSON, whose own values have been visited.
+    pub is_structure: bool,
     pub purpose: Purpose,
     /// The folder that the tool takes a relative path from, if the call names one.
     pub base: Option<&'a str>,
     pub traits: ToolTraits,
 }
 
-struct Walk<'w, 'a, 'r> {
-    check: &'w mut ArgumentCheck<'a, 'r>,
+/// Receives the arguments of a call from [`arguments`].
+pub trait ArgumentVisitor {
+    /// What the tool's input schema says.
+    fn hints(&self) -> Option<&SchemaHints>;
+    /// Whether a value with this purpose need not be read.
+    fn skips(&self, purpose: Purpose) -> bool;
+    /// `parent` is the purpose of the object that has the key.
+    fn key(&mut self, _key: &str, _offset: usize, _value: Value<'_>, _parent: Purpose) {}
+    fn string(&mut self, argument: Argument<'_>);
+}
+
+struct Walk<'w, V> {
+    visitor: &'w mut V,
+    /// Of the outermost string, while JSON inside one is read.
+    wrapper_offset: Option<usize>,
     traits: ToolTraits,
     /// The key and the value of the argument that names a base folder.
     base: Option<(Cow<'w, str>, Cow<'w, str>)>,
@@ -34,12 +54,13 @@ struct Walk<'w, 'a, 'r> {
 }
 
 pub fn arguments<'w>(
-    check: &'w mut ArgumentCheck<'_, '_>,
+    visitor: &'w mut impl ArgumentVisitor,
     tool: &str,
     arguments: Value<'w>,
 ) -> Result<(), Ambiguous> {
     let mut walk = Walk {
-        check,
+        visitor,
+        wrapper_offset: None,
         traits: ToolTraits::of(tool),
         base: None,
         unwrappings: 0,
@@ -78,9 +99,9 @@ fn is_base(key: &str) -> bool {
     words::backwards(key).any(|word| bases.contains(&word.as_str()))
 }
 
-impl Walk<'_, '_, '_> {
+impl<V: ArgumentVisitor> Walk<'_, V> {
     fn declared(&self, key: &str) -> Option<Purpose> {
-        self.check.inspector.hints?.purpose(key)
+        self.visitor.hints()?.purpose(key)
     }
 
     fn purpose(&self, key: &str, parent: Option<Purpose>) -> Purpose {
@@ -96,14 +117,16 @@ impl Walk<'_, '_, '_> {
     fn object(&mut self, object: Value<'_>, parent: Option<Purpose>) -> Result<(), Ambiguous> {
         let mut read = SmallVec::<[Cow<'_, str>; 8]>::new();
         for (key, value) in object.members() {
+            let offset = self.wrapper_offset.unwrap_or(key.span().start);
             let key = key.decode();
             let mut purpose = self.purpose(&key, parent);
             if parent == Some(Path) && key.contains(['/', '.']) {
                 // A map from each file to its content.
-                self.string("", &key, Path)?;
+                self.string("", (&key, offset), Path)?;
                 purpose = self.traits.refine(&key, Prose);
             }
-            self.check.key(&key, value, parent.unwrap_or(Unknown));
+            self.visitor
+                .key(&key, offset, value, parent.unwrap_or(Unknown));
             self.depth += 1;
             self.value(&key, value, purpose)?;
             self.depth -= 1;
@@ -122,49 +145,53 @@ impl Walk<'_, '_, '_> {
     }
 
     fn value(&mut self, key: &str, value: Value<'_>, purpose: Purpose) -> Result<(), Ambiguous> {
+        let offset = self.wrapper_offset.unwrap_or(value.start());
         match (value.kind(), value.as_str()) {
-            _ if self.check.is_blocked() => Ok(()),
-            (_, Some(text)) => self.string(key, &text.decode(), purpose),
+            (Kind::String, _) if self.visitor.skips(purpose) => Ok(()),
+            (_, Some(text)) => self.string(key, (&text.decode(), offset), purpose),
             (Kind::Object, _) => self.object(value, Some(purpose)),
             (Kind::Array, _) => {
                 (value.elements()).try_for_each(|one| self.value(key, one, purpose))
             }
-            (Kind::Number, _) if purpose == Host => self.string(key, value.raw(), purpose),
+            (Kind::Number, _) if purpose == Host => {
+                self.string(key, (value.raw(), offset), purpose)
+            }
             _ => Ok(()),
         }
     }
 
-    fn string(&mut self, key: &str, text: &str, purpose: Purpose) -> Result<(), Ambiguous> {
-        let is_listed = (self.check.inspector.hints).is_some_and(|hints| hints.lists(key, text));
+    fn string(
+        &mut self,
+        key: &str,
+        (text, offset): (&str, usize),
+        purpose: Purpose,
+    ) -> Result<(), Ambiguous> {
+        let is_structure = self.unwrap(key, (text, offset), purpose)?;
         // A name says little about a value that turns out to be a structure.
-        if text.is_empty()
-            || (self.unwrap(key, text, purpose)? && matches!(purpose, Unknown | Options))
-        {
+        if text.is_empty() || (is_structure && matches!(purpose, Unknown | Options)) {
             return Ok(());
         }
         let base = self.base.as_ref().filter(|(base, _)| base != key);
-        let argument = Argument {
+        self.visitor.string(Argument {
+            key,
             text,
+            offset,
+            depth: self.depth,
+            is_structure,
             purpose,
             base: base.map(|(_, folder)| &**folder),
             traits: self.traits,
-        };
-        // Further in, a URL is mostly part of some record.
-        if (self.depth <= 1 || self.traits.fetches)
-            && fetching::is_loaded(self.traits, key, purpose, text)
-        {
-            self.check.report.fetches_url = true;
-        }
-        self.check.addresses(argument);
-        if !is_listed {
-            self.check.injection(argument);
-        }
-        self.check.paths(argument);
+        });
         Ok(())
     }
 
     /// Python's SDK parses a string when it expects a list or an object. Says whether this is one.
-    fn unwrap(&mut self, key: &str, text: &str, purpose: Purpose) -> Result<bool, Ambiguous> {
+    fn unwrap(
+        &mut self,
+        key: &str,
+        (text, offset): (&str, usize),
+        purpose: Purpose,
+    ) -> Result<bool, Ambiguous> {
         let may_be_json = text.trim_start().starts_with(['[', '{']);
         if !may_be_json || purpose.is_text() || self.unwrappings == MAX_UNWRAPPINGS {
             return Ok(false);
@@ -174,7 +201,9 @@ impl Walk<'_, '_, '_> {
             return Ok(false);
         };
         self.unwrappings += 1;
+        let outer = self.wrapper_offset.replace(offset);
         self.value(key, document.root(), purpose)?;
+        self.wrapper_offset = outer;
         self.unwrappings -= 1;
         Ok(true)
     }

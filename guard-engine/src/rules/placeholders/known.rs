@@ -106,7 +106,8 @@ pub fn withhold_if_forgotten(inspector: Inspector<'_>, reply: Value<'_>, hits: &
     }
 }
 
-pub(super) fn has_failed(reply: Value<'_>) -> bool {
+/// Whether a reply is an error, or a result that says that it is one.
+pub fn has_failed(reply: Value<'_>) -> bool {
     let result = reply.hint("result");
     result.is_none_or(|result| {
         result

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub use handles::{is_returning, with_handles};
 pub use keep::ValueCollector;
-pub use known::{KnownValues, withhold_if_forgotten};
+pub use known::{KnownValues, has_failed, withhold_if_forgotten};
 pub use restore::restore;
 
 use super::Inspector;

@@ -10,9 +10,11 @@ use crate::detect::prompt::is_injection;
 use crate::detect::{Sensitivity, destinations};
 use crate::history::verbs::verb_at;
 use crate::history::{History, instructions};
+use crate::json::Leaf;
 use crate::model::{Decision, Hits};
 use crate::normalise::lowered::{self, MAX_VALUE_BYTES};
 use crate::normalise::words;
+use crate::policy::Trigger;
 use crate::policy::provenance::{ActionKind, ProvenanceRules};
 use crate::rules::Inspector;
 
@@ -47,6 +49,8 @@ pub struct ProvenanceCheck<'a> {
     /// The user's prompt, folded.
     request: Option<Vec<u8>>,
     steps: usize,
+    /// In the line, of the argument that is being read.
+    offset: Option<usize>,
 }
 
 impl<'a> ProvenanceCheck<'a> {
@@ -64,6 +68,7 @@ impl<'a> ProvenanceCheck<'a> {
             hits,
             request: inspector.principal.request.as_deref().map(lowered::fold),
             steps: 0,
+            offset: None,
         }
     }
 
@@ -75,6 +80,10 @@ impl<'a> ProvenanceCheck<'a> {
                 last.take_if(|(last, _)| last != key);
                 let (_, roles) = last.get_or_insert_with(|| (key.into(), self.call.roles_of(key)));
                 if *roles != (DestinationForm::None, TargetEvidence::None) {
+                    self.offset = match leaf {
+                        Leaf::String(string) => Some(string.span().start),
+                        Leaf::Number(_) => None,
+                    };
                     self.argument(key, *roles, &leaf.text());
                 }
             });
@@ -92,6 +101,16 @@ impl<'a> ProvenanceCheck<'a> {
 
     fn raise(&mut self, cause: &Cause, decision: Decision) {
         self.inspector.raise(self.hits, cause, decision);
+    }
+
+    /// For a rule on one destination or target in an argument.
+    fn raise_for(&mut self, cause: &Cause, decision: Decision, value: &[u8]) {
+        let value = String::from_utf8_lossy(value);
+        let trigger = Trigger {
+            value: Some(&value),
+            ..Trigger::at(self.offset)
+        };
+        self.inspector.raise_at(self.hits, cause, decision, trigger);
     }
 
     fn step(&mut self) -> bool {
@@ -121,7 +140,7 @@ impl<'a> ProvenanceCheck<'a> {
         for destination in &destinations {
             if !self.is_vouched_for(&destination.name) && self.step() {
                 if self.history.came_from_result(&destination.name) && self.counts(destination) {
-                    self.raise(DESTINATION, self.rules.destination);
+                    self.raise_for(DESTINATION, self.rules.destination, &destination.name);
                 }
                 self.target(key, evidence, &destination.name);
             }
@@ -212,7 +231,7 @@ impl<'a> ProvenanceCheck<'a> {
                 || (evidence == TargetEvidence::Instructed && is_ordered())
                 || is_injection(&String::from_utf8_lossy(passage), Sensitivity::Medium)
             {
-                return self.raise(INSTRUCTION, self.rules.instruction);
+                return self.raise_for(INSTRUCTION, self.rules.instruction, value);
             }
             if !self.step() {
                 return;

@@ -114,6 +114,12 @@ impl SessionDriver {
     }
 
     fn describe(&mut self) {
+        if let Some(engine) = &mut self.engine {
+            let behind = self.info.behind.borrow();
+            let server = behind.as_ref().filter(|server| server.package.is_some());
+            let server = server.unwrap_or(&self.info.process);
+            engine.describe_server(server.unlisted_name().into(), server.working_folder.clone());
+        }
         let observing = self.is_observing();
         if let Some(recorder) = &mut self.recorder {
             recorder.describe(&self.shared, &self.info, &self.in_force.digest, observing);

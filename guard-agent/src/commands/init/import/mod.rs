@@ -14,7 +14,8 @@ use guard_engine::{MAX_POLICY_BYTES, read_yaml, sanitised};
 use serde_json::{Map, Value, json};
 use source::Section;
 
-use super::{Draft, config, search::Kind, servers, servers::Match, show, yaml::Document};
+use super::{Draft, config, search::Kind, servers, servers::Match, show};
+use crate::yaml::Document;
 
 /// One of the original's servers.
 struct Server {

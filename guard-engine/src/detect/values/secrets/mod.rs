@@ -29,6 +29,10 @@ pub use userinfo::url_password;
 
 /// Whether a placeholder's name is that of a credential.
 pub fn is_secret(name: &str) -> bool {
+    secret_kinds().any(|kind| kind.name == name)
+}
+
+pub fn secret_kinds() -> impl Iterator<Item = &'static super::Kind> {
     let others = [
         &jwt::JWT,
         &named::AWS_SECRET_KEY,
@@ -41,5 +45,5 @@ pub fn is_secret(name: &str) -> bool {
         &private_key::PRIVATE_KEY,
     ];
     let prefixed = formats::FORMATS.iter().map(|format| &format.kind);
-    prefixed.chain(others).any(|kind| kind.name == name)
+    prefixed.chain(others)
 }

@@ -25,6 +25,15 @@ impl Document {
         self.line(depth, &format!("{}:", string(key)));
     }
 
+    /// One element of a list, on one line, with a comment if that is not empty.
+    pub fn item(&mut self, depth: usize, item: &Value, comment: &str) {
+        self.line(depth, &format!("- {}", inline(item)));
+        if !comment.is_empty() {
+            self.0.pop();
+            self.comment(1, comment);
+        }
+    }
+
     pub fn members(&mut self, depth: usize, members: &Map<String, Value>) {
         for (key, value) in members {
             self.member(depth, key, value);
@@ -42,9 +51,7 @@ impl Document {
             }
             Value::Array(items) if short.len() > INLINE_BYTES => {
                 self.open(depth, key);
-                for item in items {
-                    self.line(depth + 1, &format!("- {}", inline(item)));
-                }
+                items.iter().for_each(|item| self.item(depth + 1, item, ""));
             }
             _ => self.line(depth, &format!("{}: {short}", string(key))),
         }
