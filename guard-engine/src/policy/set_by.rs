@@ -151,6 +151,7 @@ impl RuleUse<'_> {
             }
             "paths.deny" => rules.paths.denies(&Location::of(target?), home),
             "paths.allow" => !rules.paths.allows(&Location::of(target?), home),
+            "ssrf.only_domains" => !rules.ssrf.admits(target.and_then(Host::parse).as_ref()),
             "ssrf.domain" => rules.ssrf.blocks(&Host::parse(target?)?),
             _ => return None,
         })

@@ -177,6 +177,7 @@ fn an_argument_that_the_tool_does_not_have_earns_no_exception() {
             send("post", "hr.corp.example"),
             send("post", "a.hr.corp.example").refused("pii.ssn", 2),
             send("post", r"evil.example\@hr.corp.example").refused("pii.ssn", 2),
+            send("post", "hr.corp.example;.evil.example").refused("pii.ssn", 2),
             send("mail", "hr.corp.example").refused("pii.ssn", 2),
         ],
     );

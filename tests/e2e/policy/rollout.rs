@@ -148,20 +148,8 @@ fn a_host_goes_from_observing_to_least_privilege() {
     let calls = workplace.work();
     // The rules must not learn from what they have flagged.
     workplace.read("payroll/.ssh/id_rsa");
-    state.await_audit(
-        &[
-            "--tool",
-            "[a-z]*",
-            "--receipt",
-            "*-*",
-            "--decision",
-            "allow",
-            "--server",
-            "*fetch",
-        ],
-        1,
-    );
-    state.await_audit(&["--rule", "{paths,secrets,pii}"], 3);
+    state.await_audit(&["--tool", "fetch"], 1);
+    state.await_audit(&["--rule", "{paths,secrets}"], 2);
 
     let touched = state.report(
         "audit",

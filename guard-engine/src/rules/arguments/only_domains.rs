@@ -51,8 +51,8 @@ impl ArgumentCheck<'_, '_> {
     fn require_listed(&mut self, host: Option<&Host>) {
         if !self.inspector.rules.ssrf.admits(host) {
             let added = (self.inspector.added()).filter(|added| !added.rules.ssrf.admits(host));
-            ArgumentCheck::new(added.unwrap_or(self.inspector), self.report)
-                .raise(ONLY_DOMAINS, Enforcement::Block);
+            self.about(None, host)
+                .raise_as(added, ONLY_DOMAINS, Enforcement::Block);
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::hints::SchemaHints;
 use super::walk::{self, Argument, ArgumentVisitor};
 use super::{command, paths, ssrf};
-use crate::detect::network::{Scheme, Target};
+use crate::detect::network::{Host, Scheme, Target};
 use crate::detect::path::{Location, Root, decoded};
 use crate::detect::purpose::Purpose::{self, *};
 use crate::json::Value;
@@ -68,7 +68,7 @@ impl ArgumentVisitor for Collector<'_> {
             _ if paths::is_file_url(text) => self.resource(text),
             Url | Purpose::Host => self.hosts(text),
             Uri if is_url() && Target::of(text).scheme != Scheme::Network => self.resource(text),
-            Uri | Path | Operand | Unknown if is_url() => self.hosts(text),
+            Uri | Path | Operand | Unknown | Name | Options if is_url() => self.hosts(text),
             Path => self.path(text, argument.base),
             Uri | Operand | Unknown if paths::is_rooted(text) && !text.contains('\n') => {
                 self.path(text, argument.base);
@@ -113,7 +113,7 @@ impl Collector<'_> {
 
     fn hosts(&mut self, url: &str) {
         let target = Target::of(url);
-        self.targets.is_open_ended |= target.hosts.is_empty() || !target.misreadings.is_empty();
+        self.targets.is_open_ended |= is_ambiguous(url, &target);
         for host in target.hosts {
             self.add(CallTarget::Host(host.to_string()));
         }
@@ -127,7 +127,7 @@ impl Collector<'_> {
             self.targets.is_open_ended |= crate::detect::path::uri_climbs(uri);
             (UriReadings::of(uri).paths.iter()).for_each(|path| self.path(path, None));
         } else {
-            self.targets.is_open_ended |= Target::of(uri).hosts.len() > 1;
+            self.targets.is_open_ended |= is_ambiguous(uri, &Target::of(uri));
             self.add(CallTarget::Resource(without_user(uri)));
         }
     }
@@ -144,6 +144,19 @@ impl Collector<'_> {
             self.targets.has_more = true;
         }
     }
+}
+
+/// Whether some client could take a URL to a host that is not among the target's.
+fn is_ambiguous(url: &str, target: &Target) -> bool {
+    // A lax client stops at the `;` of `docs.rs;.evil.example`, and a strict one does not.
+    let strict = url::Url::parse(url).ok();
+    let strict = strict
+        .as_ref()
+        .and_then(url::Url::host_str)
+        .map(Host::parse);
+    target.hosts.len() != 1
+        || !target.misreadings.is_empty()
+        || strict.is_some_and(|host| host.as_ref() != target.hosts.first())
 }
 
 /// Without the name and password that may stand before the host.
