@@ -38,7 +38,8 @@ defaults:
 
   # A server's own connections to cloud metadata and link-local addresses: allow, warn or block.
   # auto blocks them for a server that fetches URLs for its caller, and warns of any other's.
-  confine: {metadata: auto}
+  # ipc: whether a server with `read` or `write` may signal other processes, or reach their abstract sockets.
+  confine: {metadata: auto, ipc: block}
 
   # Whether a server may send its own prompts to the client's model.
   sampling: block

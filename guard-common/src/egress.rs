@@ -18,8 +18,10 @@ pub struct EgressGroup {
     pub enforcing: u32,
     /// The second in which `reported` was counted.
     pub second: u64,
-    /// Connections, and programs.
-    pub reported: [u32; 2],
+    /// Connections, programs and refused files.
+    pub reported: [u32; 3],
+    /// Nonzero if its files are confined, so that those which it is refused are reported.
+    pub confines_files: u32,
 }
 
 codes! {
@@ -56,6 +58,8 @@ codes! {
         METADATA = 1,
         UNLISTED = 2,
         PROGRAM = 3,
+        /// The record is the start of a [`crate::FileEvent`].
+        FILE = 4,
     }
 }
 

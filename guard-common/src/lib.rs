@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod egress;
+mod files;
 mod layout;
 mod prefilter;
 mod records;
@@ -14,6 +15,7 @@ pub mod x86_64;
 pub use egress::{
     Effect, EgressEvent, EgressEventKind, EgressGroup, EgressRule, MAX_EGRESS_GROUPS, MAX_RULES,
 };
+pub use files::{FileAction, FileEvent, NAME_BYTES, PATH_BYTES, PathArgument};
 pub use layout::{Field, Layout};
 pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
 pub use records::{

@@ -1,6 +1,6 @@
 //! Syscall numbers and saved-register offsets of x86-64, the one CPU that is supported.
 
-use crate::{Flow, Shape, Syscall, UserMemory};
+use crate::{FileAction, Flow, PathArgument, Shape, Syscall, UserMemory};
 
 /// Byte offsets in `struct pt_regs`, which is ABI.
 pub mod saved {
@@ -13,6 +13,8 @@ pub mod saved {
 
 /// The code segment of 64-bit programs. 32-bit ones number their syscalls differently.
 pub const NATIVE_CODE_SEGMENT: u16 = 0x33;
+
+pub const AT_FDCWD: i32 = -100;
 
 const READ: u64 = 0;
 const WRITE: u64 = 1;
@@ -80,4 +82,81 @@ pub const fn transfer(call: &Syscall, flow: Flow) -> Option<(u32, Shape)> {
         _ => return None,
     };
     Some((descriptor as u32, shape))
+}
+
+/// The path that a syscall acts on. For a rename, that is the new one.
+#[inline(always)]
+pub fn path_argument(
+    number: u64,
+    [first, second, third, fourth]: [u64; 4],
+    memory: &impl UserMemory,
+) -> Option<PathArgument> {
+    const OPEN: u64 = 2;
+    const CONNECT: u64 = 42;
+    const EXECVE: u64 = 59;
+    const TRUNCATE: u64 = 76;
+    const RENAME: u64 = 82;
+    const MKDIR: u64 = 83;
+    const RMDIR: u64 = 84;
+    const CREAT: u64 = 85;
+    const LINK: u64 = 86;
+    const UNLINK: u64 = 87;
+    const SYMLINK: u64 = 88;
+    const MKNOD: u64 = 133;
+    const OPENAT: u64 = 257;
+    const MKDIRAT: u64 = 258;
+    const MKNODAT: u64 = 259;
+    const UNLINKAT: u64 = 263;
+    const RENAMEAT: u64 = 264;
+    const LINKAT: u64 = 265;
+    const SYMLINKAT: u64 = 266;
+    const RENAMEAT2: u64 = 316;
+    const EXECVEAT: u64 = 322;
+    const OPENAT2: u64 = 437;
+    const AF_UNIX: u16 = 1;
+    let here = AT_FDCWD as u64;
+    // A socket's path follows the two bytes of its family.
+    let socket_path = || {
+        let [family, _] = memory.two_words(second)?;
+        (family as u16 == AF_UNIX).then_some(second.wrapping_add(2))
+    };
+    let (action, folder, address) = match number {
+        OPEN => (opening(second), here, first),
+        OPENAT => (opening(third), first, second),
+        OPENAT2 => (opening(memory.two_words(third)?[0]), first, second),
+        EXECVE => (FileAction::RUN, here, first),
+        EXECVEAT => (FileAction::RUN, first, second),
+        TRUNCATE => (FileAction::WRITE, here, first),
+        CREAT | MKDIR | MKNOD => (FileAction::CREATE, here, first),
+        MKDIRAT | MKNODAT => (FileAction::CREATE, first, second),
+        LINK | SYMLINK => (FileAction::CREATE, here, second),
+        SYMLINKAT => (FileAction::CREATE, second, third),
+        LINKAT => (FileAction::CREATE, third, fourth),
+        RENAME => (FileAction::MOVE, here, second),
+        RENAMEAT | RENAMEAT2 => (FileAction::MOVE, third, fourth),
+        UNLINK | RMDIR => (FileAction::REMOVE, here, first),
+        UNLINKAT => (FileAction::REMOVE, first, second),
+        BIND => (FileAction::CREATE, here, socket_path()?),
+        CONNECT => (FileAction::CONNECT, here, socket_path()?),
+        _ => return None,
+    };
+    Some(PathArgument {
+        action,
+        folder: folder as i32,
+        address,
+    })
+}
+
+#[inline(always)]
+const fn opening(flags: u64) -> FileAction {
+    const O_CREAT: u64 = 0o100;
+    // O_WRONLY, O_RDWR and O_TRUNC.
+    const CHANGING: u64 = 0o1 | 0o2 | 0o1000;
+    if flags & O_CREAT != 0 {
+        FileAction::CREATE
+    } else if flags & CHANGING != 0 {
+        FileAction::WRITE
+    } else {
+        FileAction::READ
+    }
 }

@@ -28,6 +28,8 @@ const REPORTS_PER_SECOND: u32 = 200;
 /// Past that, this many more are reported of programs that are not among the recent ones.
 const NEW_PROGRAMS_PER_SECOND: u32 = 200;
 const RECENT_SECONDS: u64 = 60;
+/// Python tries to cache each module that it imports, and that must not hide what comes next.
+const FILE_REPORTS_PER_SECOND: u32 = 2000;
 
 /// Each process's group, by pid.
 #[btf_map]
@@ -208,7 +210,7 @@ fn turn_second(group: &mut EgressGroup) -> u64 {
     // SAFETY: the helper has no precondition.
     let second = unsafe { bpf_ktime_get_ns() } / 1_000_000_000;
     if group.second != second {
-        (group.second, group.reported) = (second, [0; 2]);
+        (group.second, group.reported) = (second, [0; 3]);
     }
     second
 }
@@ -243,6 +245,28 @@ fn tell_of_program(group: &mut EgressGroup, event: &EgressEvent) {
         // After a failure its next start is reported too.
         let _ = RECENT_PROGRAMS.insert(key, second, BPF_ANY.into());
     }
+}
+
+/// The current process's group, if its files are confined and it may report one more.
+///
+/// These reports only help to debug, so they get half of the ring and their loss raises no alarm.
+#[inline(always)]
+pub fn admit_file_report() -> Option<u32> {
+    let id = group_of(kernel::current_pid())?;
+    let group = group_by_id(id).filter(|group| group.confines_files != 0)?;
+    turn_second(group);
+    let [.., files] = &mut group.reported;
+    if *files >= FILE_REPORTS_PER_SECOND || maps::is_half_full(&EGRESS_EVENTS) {
+        return None;
+    }
+    *files += 1;
+    Some(id)
+}
+
+#[inline(always)]
+pub fn send_file_report(record: &[u8]) {
+    // It fails only if the ring has filled since the report was admitted.
+    let _ = EGRESS_EVENTS.output_untyped::<[u8]>(record, 0);
 }
 
 #[inline(always)]

@@ -42,7 +42,7 @@ const S_IFIFO: u16 = 0o010_000;
 const S_IFSOCK: u16 = 0o140_000;
 
 #[inline(always)]
-fn member(base: u64, field: Field) -> u64 {
+pub fn member(base: u64, field: Field) -> u64 {
     // SAFETY: `Layout` has an element for each field. The read is volatile because the loader
     // replaces the zeros that the compiler sees.
     base + u64::from(unsafe { LAYOUT.as_ptr().add(field as usize).read_volatile() })
@@ -55,7 +55,7 @@ fn load<T: Pod>(address: u64) -> T {
 }
 
 #[inline(always)]
-fn read<T: Pod>(base: u64, field: Field) -> T {
+pub fn read<T: Pod>(base: u64, field: Field) -> T {
     load(member(base, field))
 }
 
@@ -124,7 +124,7 @@ impl Task {
     }
 
     #[inline(always)]
-    fn file(self, descriptor: u32) -> u64 {
+    pub fn file(self, descriptor: u32) -> u64 {
         let table: u64 = read(read(self.0, Field::TaskFiles), Field::FilesTable);
         if descriptor >= read(table, Field::TableSize) {
             return 0;

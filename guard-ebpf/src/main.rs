@@ -13,12 +13,14 @@ mod accounts;
 mod ancestry;
 mod connections;
 mod egress;
+mod files;
 mod first_frame;
 mod kernel;
 mod launch;
 mod listeners;
 mod locate;
 mod maps;
+mod paths;
 mod report;
 mod steer;
 mod tap;
@@ -28,6 +30,8 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use guard_common::{State, x86_64};
 
 use crate::kernel::{SavedRegisters, Socket, Task};
+
+const EACCES: i64 = 13;
 
 #[btf_tracepoint(function = "sched_process_exec")]
 fn on_exec(_: BtfTracePointContext) -> i32 {
@@ -68,6 +72,15 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
     let registers = SavedRegisters::of_sys_exit(&context);
     let result: i64 = context.arg(1);
     let number = registers.number();
+    if result == -EACCES {
+        if maps::in_scope()
+            && let Some(call) = registers.syscall(result as u64)
+        {
+            let [first, second, third, fourth] = call.args;
+            files::report_file(number, first, second, third, fourth);
+        }
+        return 0;
+    }
     let moved_bytes = result > 0 && x86_64::moves_bytes(number);
     if !(moved_bytes || (result >= 0 && x86_64::serves(number))) || !maps::in_scope() {
         return 0;

@@ -1,9 +1,9 @@
 //! The maps, and safe access to them.
 
 use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC,
+    bindings::{BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA},
     btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LpmTrie, PerCpuArray, RingBuf},
-    helpers::bpf_ktime_get_ns,
+    helpers::{bpf_ktime_get_ns, bpf_ringbuf_query},
     macros::btf_map,
 };
 use guard_common::{
@@ -26,7 +26,7 @@ pub static NEEDLES: LpmTrie<Needle, ExecStop, 4096> = LpmTrie::new();
 #[btf_map]
 pub static EVENTS: RingBuf<Event, EVENTS_BYTES> = RingBuf::new();
 
-pub const EVENTS_BYTES: usize = 512 * 1024;
+const EVENTS_BYTES: usize = 512 * 1024;
 
 /// A slot, so that the supervisor can swap in a ring of the size that the mode needs.
 #[btf_map]
@@ -91,6 +91,13 @@ pub fn have_counters_read() {
     if let Some(record) = COUNTED.reserve(0) {
         record.submit(0);
     }
+}
+
+#[inline(always)]
+pub fn is_half_full<T, const BYTES: usize>(ring: &'static RingBuf<T, BYTES>) -> bool {
+    let ring = core::ptr::from_ref(ring).cast_mut().cast();
+    // SAFETY: the address of a map's static stands for the map, and this one is a ring.
+    unsafe { bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) > BYTES as u64 / 2 }
 }
 
 #[inline(always)]

@@ -1,11 +1,7 @@
 //! Stops a process and tells the supervisor.
 
-use aya_ebpf::{
-    bindings::BPF_RB_AVAIL_DATA,
-    helpers::{
-        bpf_get_current_comm, bpf_get_current_uid_gid, bpf_ktime_get_ns, bpf_ringbuf_query,
-        bpf_send_signal_thread,
-    },
+use aya_ebpf::helpers::{
+    bpf_get_current_comm, bpf_get_current_uid_gid, bpf_ktime_get_ns, bpf_send_signal_thread,
 };
 use aya_log_ebpf::warn;
 use guard_common::{
@@ -15,7 +11,7 @@ use guard_common::{
 use crate::{
     ancestry,
     kernel::Task,
-    maps::{self, EVENTS, EVENTS_BYTES},
+    maps::{self, EVENTS, is_half_full},
 };
 
 const SIGSTOP: u32 = 19;
@@ -64,7 +60,7 @@ unsafe extern "C" fn report_process(
     let source = ancestry::source_of(task, process);
     let mut restraint = restraint(task, moment, source, process.role);
     // A process that goes on can report again at once, so those get only half of the ring.
-    if restraint != Restraint::STOPPED && is_ring_half_full() {
+    if restraint != Restraint::STOPPED && is_half_full(&EVENTS) {
         return ring_full(pid);
     }
     let Some(mut record) = EVENTS.reserve(0) else {
@@ -117,13 +113,6 @@ fn restraint(task: Task, moment: Moment, source: Source, role: Role) -> Restrain
     } else {
         Restraint::STOPPED
     }
-}
-
-#[inline(always)]
-fn is_ring_half_full() -> bool {
-    let ring = (&raw const EVENTS).cast_mut().cast();
-    // SAFETY: the address of a map's static stands for the map, and this one is a ring.
-    unsafe { bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) > EVENTS_BYTES as u64 / 2 }
 }
 
 // Logging is long and full of branches. These two are exported so that the verifier checks each

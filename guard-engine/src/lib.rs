@@ -94,8 +94,10 @@ pub use mcp::{
 pub use model::*;
 pub use placeholder::TagKey;
 pub use policy::*;
-pub use sanitise::{printable, sanitised, scrub, visible};
-pub use session::{EgressRefusal, Environment, MAX_ID_BYTES, MAX_PENDING, Session};
+pub use sanitise::{holds_secret, printable, sanitised, scrub, visible};
+pub use session::{
+    EgressRefusal, Environment, MAX_ID_BYTES, MAX_PENDING, Session, mentions_denial,
+};
 pub use snapshot::Snapshot;
 
 /// What the fuzz targets check below the public interface. It may change in any release.

@@ -65,6 +65,11 @@ pub(crate) fn without_secrets(text: &str) -> String {
     without_values(text, &[], Purpose::Approval)
 }
 
+/// Whether the text has a credential, or personal data other than a way to contact someone.
+pub fn holds_secret(text: &str) -> bool {
+    without_secrets(text) != text
+}
+
 /// Like [`printable`], but never cut.
 pub fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

@@ -113,6 +113,34 @@ pub struct SessionStatus {
     /// Why its files are not confined, though the policy says that they should be.
     #[serde(default)]
     pub unconfined: Option<String>,
+    /// The latest paths that the kernel has refused it, oldest first.
+    #[serde(default)]
+    pub refused_files: Vec<RefusedFile>,
+}
+
+/// A path that a confined server could not use, and what would let it.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RefusedFile {
+    /// A verb, such as `read` or `create`.
+    pub action: String,
+    pub path: String,
+    /// `confine.read` or `confine.write`.
+    pub key: String,
+    /// What to list under that key. None for a place that holds credentials.
+    pub grant: Option<String>,
+}
+
+impl std::fmt::Display for RefusedFile {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "could not {} {}", self.action, self.path)?;
+        match &self.grant {
+            Some(grant) if *grant == self.path => {
+                write!(formatter, ": list it under {} to allow that", self.key)
+            }
+            Some(grant) => write!(formatter, ": list {grant} under {} to allow that", self.key),
+            None => write!(formatter, ", where credentials are kept"),
+        }
+    }
 }
 
 /// Goes through a descriptor, since a socket's path may have only 107 bytes.

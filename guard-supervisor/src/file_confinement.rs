@@ -180,11 +180,22 @@ fn restrict(
     // Seized first, so that nobody's SIGCONT lets it run while its paths are looked up.
     let seized = seized.insert(Seized::after_stop(target.pid, target.pid)?);
     let environment = process::environment(target.pid, confine::reads_variable)?;
-    let mut plan = Plan::new(grants, identity.words().into(), identity.uid, environment);
+    let name = &candidate.naming.name;
+    let mut plan = Plan::new(
+        name,
+        grants,
+        identity.words().into(),
+        identity.uid,
+        environment,
+    );
     plan.executable = fs::read_link(format!("/proc/{}/exe", target.pid)).ok();
     let rulesets =
         lookup::rulesets(target.pid, plan).context("its paths could not be looked up")?;
-    rulesets.warn_of_omissions(&candidate.naming.name);
+    rulesets.warn_of_omissions(name);
+    // It must be confined even if it then lacks a temporary folder.
+    if let Err(error) = splice::set_variables(seized, &rulesets.variables) {
+        log::warn!("cannot set the environment of {}: {error}", sanitised(name));
+    }
     Ok(splice::restrict(seized, &*target.pidfd, &rulesets.layers)?)
 }
 

@@ -24,6 +24,11 @@ pub fn install_node_packages() -> Result<PathBuf> {
     install_with_npm("node", &files)
 }
 
+pub fn install_memory_server() -> Result<PathBuf> {
+    let files = ["memory/package.json", "memory/package-lock.json"];
+    install_with_npm("memory", &files)
+}
+
 pub fn install_ai_clients() -> Result<PathBuf> {
     let files = ["clients/package.json", "clients/package-lock.json"];
     install_with_npm("clients", &files)

@@ -45,6 +45,9 @@ pub fn run(options: &cli::Status) -> anyhow::Result<ExitCode> {
                 "the files of {server} (process {pid}) are not confined: {reason}"
             )?;
         }
+        for file in &session.refused_files {
+            writeln!(out, "{} (process {}) {file}", session.server, session.pid)?;
+        }
     }
     let errors = status.sessions.iter();
     let errors = errors.filter_map(|it| Some((&it.user, it.policy_error.as_ref()?)));

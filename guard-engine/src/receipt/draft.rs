@@ -33,6 +33,8 @@ pub enum Event {
     Connection,
     /// A server started a program.
     Program,
+    /// A server whose files are confined was refused one.
+    File,
 }
 
 impl Event {
@@ -54,6 +56,7 @@ impl Event {
             Self::Access => "<access>",
             Self::Connection => "<connection>",
             Self::Program => "<program>",
+            Self::File => "<file>",
         }
     }
 }

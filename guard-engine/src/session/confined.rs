@@ -16,6 +16,11 @@ const ASK_OWNER: &str = "Do not try another way to it. If it is needed, tell the
 /// How programs word EACCES.
 const DENIALS: [&str; 3] = ["EACCES", "ermission denied", "PermissionError"];
 
+/// Whether the text has one of the usual wordings of `EACCES`.
+pub fn mentions_denial(text: &[u8]) -> bool {
+    (DENIALS.iter()).any(|denial| memmem::find(text, denial.as_bytes()).is_some())
+}
+
 /// Why the kernel refused a server a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EgressRefusal {
@@ -38,6 +43,8 @@ impl EgressRefusal {
 pub struct KernelRefusals {
     /// The latest refusal, and the key of the last request before it.
     refusal: Option<(EgressRefusal, u64)>,
+    /// The key of the last request before the kernel last refused a file.
+    pub file_refusal: Option<u64>,
     /// The kernel keeps the server to the files that the policy lists.
     pub has_files: bool,
     /// The driver knows that the server fetches URLs.
@@ -83,15 +90,10 @@ impl KernelRefusals {
                 why.rule(),
                 "guard-agent refused the server a connection to an address that the policy does not list",
             ),
-            None if DENIALS
-                .iter()
-                .any(|denial| memmem::find(line, denial.as_bytes()).is_some()) =>
-            {
-                (
-                    "confine.read, confine.write",
-                    "guard-agent keeps this server to the files that the policy lists, which is the likely cause",
-                )
-            }
+            None if self.file_refusal.is_some_and(|last| key <= last) || mentions_denial(line) => (
+                "confine.read, confine.write",
+                "guard-agent keeps this server to the files that the policy lists, which is the likely cause",
+            ),
             None => return,
         };
         let contact = crate::mcp::refusal::contact_line(context.policy.contact());

@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use confined::EgressRefusal;
+pub use confined::{EgressRefusal, mentions_denial};
 pub use context::Environment;
 pub use pending::{MAX_ID_BYTES, MAX_PENDING};
 
@@ -187,6 +187,11 @@ impl Session {
     pub fn note_refused_connection(&mut self, why: EgressRefusal) {
         let last_key = self.pipeline.requests.last_key;
         self.pipeline.confined.note_refusal(why, last_key);
+    }
+
+    /// The kernel has refused the server a file, which may be why a pending call fails.
+    pub fn note_refused_file(&mut self) {
+        self.pipeline.confined.file_refusal = Some(self.pipeline.requests.last_key);
     }
 
     /// Forgets a request that was allowed, but that the driver did not forward after all.

@@ -30,6 +30,7 @@ fn later_layers_narrow_what_the_first_allows() {
             "write": [[], ["~/out"]],
             "connect": ["10.1.0.0/16:443-500", "127.0.0.1/32:80"],
             "metadata": "auto",
+            "ipc": "block",
         })
     );
     assert!(policy.may_confine("s") && !policy.may_confine("other"));
@@ -102,6 +103,30 @@ fn only_the_failure_of_a_call_that_was_under_way_is_explained() {
         failed_result(5, "EACCES: permission denied"),
     ));
     assert!(told.to_string().contains("confine.read"), "{told}");
+
+    // The kernel's report explains a failure in any words, but only of the calls under way.
+    check_in(&mut session, [client(call(6, "read", json!({})))]);
+    session.note_refused_file();
+    check_in(&mut session, [client(call(7, "read", json!({})))]);
+    check_in(&mut session, [server(failed_result(7, "it failed"))]);
+    let reply = failed_result(6, "it failed");
+    let told = sent_on(&say(&mut session, Side::Server, reply));
+    assert!(told.to_string().contains("confine.read"), "{told}");
+}
+
+#[test]
+fn only_the_first_layer_can_allow_ipc() {
+    for (first, later, expected) in [
+        ("read: [/a]", "ipc: allow", true),
+        ("read: [/a], ipc: allow", "read: [/b]", false),
+        ("read: [/a], ipc: allow", "ipc: block", true),
+        ("", "read: [/b], ipc: allow", true),
+    ] {
+        let policy = Policy::stack(&confining(first), &[confining(later)]).unwrap();
+        let files = policy.confinement("s", "", &[]).files;
+        let blocks = files.iter().any(|grant| grant.blocks_ipc);
+        assert_eq!(blocks, expected, "{first}, then {later}");
+    }
 }
 
 #[test]

@@ -15,6 +15,12 @@ const SHARED_IN_HOME: &str = ". .cache .config .local/share Desktop Documents Do
 const CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker .password-store .netrc .npmrc \
     .pypirc .git-credentials .env gcloud keyrings";
 
+/// Whether the path is, or lies in, one of the usual places for credentials.
+pub fn is_for_credentials(path: &Path) -> bool {
+    let is_secret = |name| CREDENTIALS.split_whitespace().any(|known| name == known);
+    path.iter().any(is_secret) || path.ends_with("git/credentials")
+}
+
 /// The folders that are too broad to be granted as a server's own.
 pub struct Limits {
     /// Folders that hold much else besides any one server.
@@ -36,15 +42,18 @@ impl Limits {
         }
     }
 
+    pub fn is_writable(&self, real: &Path) -> bool {
+        self.writable.iter().any(|folder| real.starts_with(folder))
+    }
+
     /// Where `path` leads, unless that is too much to grant.
     pub fn narrow(&self, path: &Path) -> Option<PathBuf> {
         let real = resolve(&self.working_folder.absolute(path).ok()?, &self.writable).ok()?;
-        let is_secret = |name| CREDENTIALS.split_whitespace().any(|it| name == it);
         let is_wide = self.commons.iter().any(|common| common.starts_with(&real))
             || real.parent() == Some(Path::new("/home"))
             || fs::metadata(&real).ok()?.mode() & libc::S_ISVTX != 0
             || real.join(".ssh").exists()
-            || real.iter().any(is_secret);
+            || is_for_credentials(&real);
         (!is_wide).then_some(real)
     }
 }

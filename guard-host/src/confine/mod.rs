@@ -4,9 +4,11 @@
 //! `wrap` or `gateway` of their own.
 
 mod breadth;
+mod git;
 mod needs;
 pub mod status;
 mod system;
+mod temporary;
 
 use std::{
     collections::BTreeMap,
@@ -16,6 +18,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use breadth::is_for_credentials;
 use guard_engine::{FileGrant, printable};
 pub use needs::reads_variable;
 use nix::unistd::{Uid, User};
@@ -39,6 +42,9 @@ const WRITE: u64 = !MAKE_DEVICES;
 /// The kernel refuses any other right in a rule for what is not a folder.
 const FILE_RIGHTS: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV | RESOLVE_UNIX;
 
+/// Node refuses to start with it, so mcp-server-fetch reads HTML in Python.
+const NO_NODE: (&str, &str) = ("NODE_OPTIONS", "--disabled-by-guard-agent");
+
 pub const NO_LANDLOCK: &str = "the kernel has no Landlock";
 pub const IN_CONTAINER: &str = "a container runtime starts it";
 pub const NOT_AT_START: &str = "it was not caught at its start";
@@ -46,6 +52,7 @@ pub const NOT_AT_START: &str = "it was not caught at its start";
 /// A server that is about to start, and what the policy grants it.
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
+    server: String,
     grants: Vec<FileGrant>,
     words: Vec<String>,
     /// What the kernel has loaded, which the first word need not name.
@@ -60,12 +67,15 @@ pub struct Plan {
 /// One ruleset for each layer of the policy.
 pub struct Rulesets {
     pub layers: Vec<OwnedFd>,
-    /// The listed paths that grant nothing, each with the cause.
+    /// The paths that the server may expect and does not get, each with the cause.
     pub left_out: Vec<String>,
+    /// To be set in the server's environment.
+    pub variables: Vec<(String, String)>,
 }
 
 impl Plan {
     pub fn new(
+        server: &str,
         grants: Vec<FileGrant>,
         words: Vec<String>,
         uid: u32,
@@ -77,6 +87,7 @@ impl Plan {
             .filter(|(name, value)| reads_variable(name) && !value.is_empty());
         let account = User::from_uid(Uid::from_raw(uid)).ok().flatten();
         Self {
+            server: server.into(),
             grants,
             words,
             executable: None,
@@ -93,10 +104,29 @@ impl Plan {
         let writable: Vec<_> = writable
             .filter_map(|path| fs::canonicalize(self.listed(path).ok()?).ok())
             .collect();
-        let needed = [system::paths(), needs::of(self, &writable)].concat();
+        let own = needs::of(self, &writable);
+        let needed = [system::paths(), own.paths].concat();
+        for (path, why) in own.withheld {
+            if !self.lists(&path, |grant| &grant.read) {
+                left_out.push(format!("{}: {why}", path.display()));
+            }
+        }
+        let temporary = self.temporary_folder(&writable).unwrap_or_else(|error| {
+            left_out.push(format!("a temporary folder: {error}"));
+            None
+        });
+        let folder = (temporary.as_ref()).and_then(|(path, _)| Some(("TMPDIR", path.to_str()?)));
+        let variables = (folder
+            .into_iter()
+            .chain(own.would_install.then_some(NO_NODE)))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
         let mut layers = Vec::new();
         for grant in &self.grants {
-            let ruleset = landlock::create_ruleset(handled)?;
+            let ruleset = landlock::create_ruleset(handled, grant.blocks_ipc)?;
+            if let Some((_, folder)) = &temporary {
+                landlock::allow(ruleset.as_fd(), folder.as_fd(), WRITE & handled)?;
+            }
             for (path, rights) in &needed {
                 // No host has them all.
                 let _ = allow(&ruleset, path, rights & handled);
@@ -111,7 +141,29 @@ impl Plan {
             }
             layers.push(ruleset);
         }
-        Ok(Rulesets { layers, left_out })
+        Ok(Rulesets {
+            layers,
+            left_out,
+            variables,
+        })
+    }
+
+    /// `None` if the policy lets the server write to the shared one.
+    fn temporary_folder(&self, writable: &[PathBuf]) -> io::Result<Option<(PathBuf, OwnedFd)>> {
+        let shared = self.expand(self.variable("TMPDIR").unwrap_or("/tmp"))?;
+        if self.lists(&fs::canonicalize(&shared)?, |grant| &grant.write) {
+            return Ok(None);
+        }
+        temporary::open(&resolve(&shared, writable)?, &self.server).map(Some)
+    }
+
+    /// Whether one key covers a real path in every layer.
+    fn lists(&self, real: &Path, key: fn(&FileGrant) -> &Vec<String>) -> bool {
+        let covers = |path: &String| {
+            let listed = self.listed(path).and_then(fs::canonicalize);
+            listed.is_ok_and(|listed| real.starts_with(listed))
+        };
+        (self.grants.iter()).all(|grant| key(grant).iter().any(covers))
     }
 
     fn variable(&self, name: &str) -> Option<&str> {

@@ -6,7 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Plan, READ, WRITE, breadth::Limits};
+use guard_engine::FileGrant;
+
+use super::{Plan, READ, WRITE, breadth::Limits, git};
 use crate::{
     program::{
         invocation::{Code, Invocation, is_shell},
@@ -27,10 +29,19 @@ const OTHER_VARIABLES: &str = "HOME PATH TMPDIR UV_PYTHON UV_CACHE_DIR npm_confi
 
 pub fn reads_variable(name: &str) -> bool {
     let mut names = FILE_VARIABLES.split(' ').chain(OTHER_VARIABLES.split(' '));
-    CODE_VARIABLES.contains(&name) || names.any(|it| it == name)
+    CODE_VARIABLES.contains(&name) || git::VARIABLES.contains(&name) || names.any(|it| it == name)
 }
 
-pub fn of(plan: &Plan, writable: &[PathBuf]) -> Vec<(PathBuf, u64)> {
+/// What a server gets without the policy's listing it.
+pub struct Needed {
+    pub paths: Vec<(PathBuf, u64)>,
+    /// What it would get but for the reason given.
+    pub withheld: Vec<(PathBuf, &'static str)>,
+    /// It is mcp-server-fetch, and its HTML reader would run `npm install` in its own package.
+    pub would_install: bool,
+}
+
+pub fn of(plan: &Plan, writable: &[PathBuf]) -> Needed {
     let mut needs = Needs {
         plan,
         limits: Limits::of(plan, writable),
@@ -38,7 +49,7 @@ pub fn of(plan: &Plan, writable: &[PathBuf]) -> Vec<(PathBuf, u64)> {
         visited: BTreeSet::new(),
     };
     plan.executable.iter().for_each(|it| needs.program(it));
-    needs.command(plan.words.clone());
+    let invocation = needs.command(plan.words.clone());
     let entries = |name| plan.variable(name).into_iter().flat_map(|it| it.split(':'));
     (FILE_VARIABLES.split(' ').flat_map(entries)).for_each(|it| needs.read(it));
     (CODE_VARIABLES.into_iter().flat_map(entries)).for_each(|it| needs.contents(it.as_ref()));
@@ -49,7 +60,31 @@ pub fn of(plan: &Plan, writable: &[PathBuf]) -> Vec<(PathBuf, u64)> {
             needs.add(&root, READ_DIR);
         }
     }
-    needs.found.into_iter().collect()
+    // A program that finds Node on its PATH does not expect to be refused it.
+    (needs.on_path("node").iter()).for_each(|node| needs.interpreter(node));
+    let has_paths = |grant: &FileGrant| !grant.read.is_empty() || !grant.write.is_empty();
+    // With no path of its own it has no repository either.
+    let may_use_git = plan.grants.iter().all(has_paths);
+    let withheld = if may_use_git { needs.git() } else { Vec::new() };
+    let has_reader = |site: &PathBuf| site.join("readabilipy/javascript/node_modules").exists();
+    Needed {
+        would_install: is_fetch_server(&invocation) && !needs.visited.iter().any(has_reader),
+        paths: needs.found.into_iter().collect(),
+        withheld,
+    }
+}
+
+fn is_fetch_server(invocation: &Invocation) -> bool {
+    const NAME: &str = "mcp-server-fetch";
+    match &invocation.code {
+        Some(Code::PythonScript(script)) => Path::new(script).ends_with(NAME),
+        Some(Code::PythonModule { module, .. }) => module.replace('_', "-") == NAME,
+        Some(Code::NodeScript(_)) => false,
+        None => {
+            let is_named = (invocation.package.iter()).any(|package| package.name == NAME);
+            is_named && invocation.program.starts_with("uv")
+        }
+    }
 }
 
 struct Needs<'a> {
@@ -85,7 +120,8 @@ impl Needs<'_> {
         std::path::absolute(candidates.find(|it| it.is_file())?).ok()
     }
 
-    fn command(&mut self, mut words: Vec<String>) {
+    /// Returns what the words come to run.
+    fn command(&mut self, mut words: Vec<String>) -> Invocation {
         for _ in 0..MAX_HOPS {
             let Some(program) = words.first().and_then(|it| self.on_path(it)) else {
                 break;
@@ -122,6 +158,23 @@ impl Needs<'_> {
             None if invocation.is_launcher => self.launcher(&invocation.program),
             None => {}
         }
+        invocation
+    }
+
+    /// Git and its settings. Returns those that are withheld.
+    fn git(&mut self) -> Vec<(PathBuf, &'static str)> {
+        let program = self
+            .on_path("git")
+            .and_then(|path| self.limits.narrow(&path));
+        let bin = (program.as_deref().and_then(Path::parent)).filter(|bin| bin.ends_with("bin"));
+        let prefix = bin.and_then(Path::parent);
+        let parts = ["bin/git", "lib", "libexec/git-core", "share/git-core"];
+        if let Some(prefix) = prefix {
+            parts.iter().for_each(|part| self.read(prefix.join(part)));
+        }
+        let settings = git::settings(self.plan, &self.limits, prefix);
+        settings.harmless.iter().for_each(|file| self.read(file));
+        settings.withheld
     }
 
     /// For a program that is yet to choose what it runs.

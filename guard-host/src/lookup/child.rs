@@ -31,11 +31,18 @@ pub fn serve() -> anyhow::Result<()> {
         Query::NameServers => Found::NameServers(name_servers::read(rest.first().map(AsFd::as_fd))),
         Query::Rulesets(mut plan) => {
             plan.working_folder = folder;
-            let Rulesets { layers, left_out } = plan.rulesets()?;
+            let Rulesets {
+                layers,
+                left_out,
+                variables,
+            } = plan.rulesets()?;
             for layer in layers {
                 ipc::send(&socket, &Found::Ruleset, &[layer.as_fd()])?;
             }
-            Found::RulesetsEnd { left_out }
+            Found::RulesetsEnd {
+                left_out,
+                variables,
+            }
         }
     };
     Ok(ipc::send(&socket, &found, &[])?)

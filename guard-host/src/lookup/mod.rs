@@ -69,6 +69,7 @@ enum Found {
     Ruleset,
     RulesetsEnd {
         left_out: Vec<String>,
+        variables: Vec<(String, String)>,
     },
     NameServers(NameServers),
 }
@@ -85,7 +86,17 @@ impl ipc::Message for Found {
 /// Builds the plan's rulesets in the view of process `pid`.
 pub fn rulesets(pid: Pid, plan: Plan) -> anyhow::Result<Rulesets> {
     match ask(pid, Query::Rulesets(plan), RULESETS_DEADLINE, None)? {
-        (Found::RulesetsEnd { left_out }, layers) => Ok(Rulesets { layers, left_out }),
+        (
+            Found::RulesetsEnd {
+                left_out,
+                variables,
+            },
+            layers,
+        ) => Ok(Rulesets {
+            layers,
+            left_out,
+            variables,
+        }),
         _ => bail!(WRONG_ANSWER),
     }
 }

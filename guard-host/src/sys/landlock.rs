@@ -21,14 +21,21 @@ pub const TRUNCATE: u64 = 1 << 14;
 pub const IOCTL_DEV: u64 = 1 << 15;
 pub const RESOLVE_UNIX: u64 = 1 << 16;
 pub const RULE_PATH_BENEATH: u64 = 1;
+const SCOPE_ABSTRACT_UNIX_SOCKET: u64 = 1;
+const SCOPE_SIGNAL: u64 = 1 << 1;
+const FIRST_ABI_WITH_SCOPES: i64 = 6;
 
-/// Every right over files that this kernel can withhold.
-pub fn handled_rights() -> io::Result<u64> {
+fn abi() -> io::Result<i64> {
     const ASK_VERSION: u64 = 1;
     // SAFETY: with this flag the kernel reads no memory.
     let version =
         unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_u64, 0_u64, ASK_VERSION) };
-    let count = match Errno::result(version)? {
+    Ok(Errno::result(version)?)
+}
+
+/// Every right over files that this kernel can withhold.
+pub fn handled_rights() -> io::Result<u64> {
+    let count = match abi()? {
         ..=1 => 13,
         2 => 14,
         3..=4 => 15,
@@ -38,9 +45,18 @@ pub fn handled_rights() -> io::Result<u64> {
     Ok((1 << count) - 1)
 }
 
-pub fn create_ruleset(handled: u64) -> io::Result<OwnedFd> {
-    let (attributes, size) = (&raw const handled, size_of_val(&handled));
-    // SAFETY: the kernel reads `size` bytes, the first field of `landlock_ruleset_attr`.
+/// With `blocks_ipc`, signals and abstract Unix sockets stay within the ruleset's processes, if the
+/// kernel can see to that.
+pub fn create_ruleset(handled: u64, blocks_ipc: bool) -> io::Result<OwnedFd> {
+    let scoped = if blocks_ipc && abi()? >= FIRST_ABI_WITH_SCOPES {
+        SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL
+    } else {
+        0
+    };
+    // Files, TCP ports and scopes. A kernel accepts fields that it does not know if they are zero.
+    let fields = [handled, 0, scoped];
+    let (attributes, size) = (fields.as_ptr(), size_of_val(&fields));
+    // SAFETY: the kernel reads `size` bytes, the first fields of `landlock_ruleset_attr`.
     let made = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, attributes, size, 0_u64) };
     let number = Errno::result(made)? as i32;
     // SAFETY: it returns a new descriptor, which nothing else owns.

@@ -315,6 +315,9 @@ impl Egress {
         let entry = guard_common::EgressGroup {
             list: group.list,
             enforcing: enforcing.into(),
+            confines_files: (group.servers.iter())
+                .any(|server| server.identity.files_confined)
+                .into(),
             ..Zeroable::zeroed()
         };
         maps.groups.set(id, entry)

@@ -7,6 +7,7 @@
 #[cfg_attr(not(target_arch = "x86_64"), path = "other_cpu.rs")]
 mod cpu;
 mod descriptors;
+mod environment;
 mod freezer;
 mod inject;
 mod memory;
@@ -22,6 +23,7 @@ use std::io;
 
 pub use cpu::SUPPORTED as CPU_SUPPORTED;
 pub use descriptors::{Descriptor, Descriptors, Kind};
+pub use environment::set_variables;
 pub use freezer::{is_frozen, stop_waiting_for_thaws};
 pub use memory::Memory;
 use nix::errno::Errno;

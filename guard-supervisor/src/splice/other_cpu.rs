@@ -42,6 +42,10 @@ impl Registers {
         self
     }
 
+    pub fn with_stack_pointer(self, _: u64) -> Self {
+        self
+    }
+
     pub fn calling(self, _: u64, _: u64, _: [u64; 6]) -> Self {
         self
     }

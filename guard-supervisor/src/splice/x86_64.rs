@@ -85,6 +85,11 @@ impl Registers {
         self
     }
 
+    pub fn with_stack_pointer(mut self, sp: u64) -> Self {
+        self.0.rsp = sp;
+        self
+    }
+
     /// Poised to make a syscall with the instruction at `ip`.
     pub fn calling(mut self, ip: u64, number: u64, args: [u64; 6]) -> Self {
         let Self(saved) = &mut self;

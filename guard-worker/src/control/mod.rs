@@ -100,7 +100,7 @@ async fn answer(
     let mut sessions = Vec::new();
     for info in (shared.inventory.listed()).filter(|info| caller == 0 || info.process.uid == caller)
     {
-        sessions.push(describe(&info, &shared));
+        sessions.push(describe(&info, caller, &shared));
         user.charge(start.elapsed());
         user.turn().await;
         start = Instant::now();
@@ -114,7 +114,7 @@ async fn answer(
     stream.write_all(&serde_json::to_vec(&status)?).await
 }
 
-fn describe(info: &SessionInfo, shared: &SharedState) -> SessionStatus {
+fn describe(info: &SessionInfo, caller: u32, shared: &SharedState) -> SessionStatus {
     let outer = &info.process;
     let behind = info.behind.borrow();
     let (mode, coverage) = (info.mode(), info.coverage());
@@ -128,6 +128,7 @@ fn describe(info: &SessionInfo, shared: &SharedState) -> SessionStatus {
         && !(file_grants(shared, outer, &info.naming.borrow().name)).is_empty();
     let cause = server.unconfined.as_ref().or(outer.unconfined.as_ref());
     SessionStatus {
+        refused_files: shared.egress.refused_files(server.pid, caller),
         files_confined: server.files_confined,
         unconfined: is_owed.then(|| printable(cause.map_or(confine::NOT_AT_START, |cause| cause))),
         server: sanitised(&info.naming.borrow().name),

@@ -1,4 +1,4 @@
-//! Ties the connections and programs that the kernel reports to the calls in flight.
+//! Ties the connections, programs and refused files that the kernel reports to the calls in flight.
 
 use std::{
     cell::{Cell, RefCell},
@@ -18,10 +18,14 @@ use guard_engine::{
     receipt::{Event, Subject},
     sanitised,
 };
-use guard_host::{identity::Identity, messages::Coverage, receipts::note};
+use guard_host::{control::RefusedFile, identity::Identity, messages::Coverage, receipts::note};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{SessionInfo, SharedState, egress_window::Window};
+use super::{
+    SessionInfo, SharedState,
+    egress_window::Window,
+    refused_files::{NamedFiles, Refusal, RefusedFiles, ReportedFiles},
+};
 use crate::readiness::Readable;
 
 const WINDOW: Duration = Duration::from_secs(60);
@@ -37,6 +41,10 @@ pub struct Calls {
     pub subject: RefCell<Option<Arc<Subject>>>,
     /// The engine has yet to hear of it.
     pub refusal: Cell<Option<EgressRefusal>>,
+    /// The same for a file.
+    pub lacked_file: Cell<bool>,
+    pub named_files: RefCell<NamedFiles>,
+    pub reported_files: RefCell<ReportedFiles>,
 }
 
 /// A server with its descendants, whose connections and programs the kernel reports as one.
@@ -45,6 +53,25 @@ struct EgressGroup {
     servers: Vec<Identity>,
     since: Instant,
     window: Window,
+    files: RefusedFiles,
+}
+
+/// One record of the ring.
+struct Report {
+    event: EgressEvent,
+    file: Option<Refusal>,
+}
+
+impl Report {
+    fn parse(record: &[u8]) -> Option<Self> {
+        let start = record.get(..size_of::<EgressEvent>())?;
+        let event: EgressEvent = bytemuck::try_pod_read_unaligned(start).ok()?;
+        let file = match event.kind {
+            EgressEventKind::FILE => Some(Refusal::parse(record)?),
+            _ => None,
+        };
+        Some(Self { event, file })
+    }
 }
 
 /// Reads the connections and programs that the kernel reports, and records each under the server
@@ -55,7 +82,7 @@ pub struct EgressEvents {
     ring: RefCell<Option<RingBuf<MapData>>>,
     groups: RefCell<HashMap<u32, EgressGroup>>,
     /// Events that have left the ring, each with the time at which it did.
-    waiting: RefCell<Vec<(Instant, EgressEvent)>>,
+    waiting: RefCell<Vec<(Instant, Report)>>,
     /// Wakes the reader when a frame has drained the ring, which the kernel then does not.
     taken: Notify,
 }
@@ -107,8 +134,32 @@ impl EgressEvents {
             servers: Vec::new(),
             since: Instant::now(),
             window: Window::default(),
+            files: RefusedFiles::default(),
         });
         group.servers = servers;
+    }
+
+    /// Whether the probes report to this process, as they do only under `run`.
+    pub(super) fn has_probes(&self) -> bool {
+        self.ring.borrow().is_some()
+    }
+
+    /// What the server with this pid has been refused. Its callers share it, so only its own user
+    /// and root are told.
+    pub fn refused_files(&self, pid: i32, asker: u32) -> Vec<RefusedFile> {
+        let groups = self.groups.borrow();
+        let is_root =
+            |group: &EgressGroup, pid| group.servers.last().is_some_and(|root| root.pid == pid);
+        // A script that starts the server is confined too, in a group of its own.
+        let chain = groups.values().filter(|group| is_root(group, pid));
+        let chain = chain.flat_map(|group| &group.servers);
+        let pids = Vec::from_iter(
+            chain
+                .filter(|server| [0, server.uid].contains(&asker))
+                .map(|server| server.pid),
+        );
+        let own = (groups.values()).filter(|group| pids.iter().any(|pid| is_root(group, *pid)));
+        own.flat_map(|group| group.files.list()).collect()
     }
 
     /// Records the events whose calls are known. `replying` is a session whose server's frame is
@@ -122,14 +173,13 @@ impl EgressEvents {
             && let Some(record) = ring.next()
         {
             self.taken.notify_one();
-            if let Ok(event) = bytemuck::try_pod_read_unaligned(&record) {
-                waiting.push((Instant::now(), event));
-            }
+            waiting.extend(Report::parse(&record).map(|report| (Instant::now(), report)));
         }
         let mut groups = self.groups.borrow_mut();
         // Every frame comes this way, so a group's sessions are looked for once.
         let mut known = HashMap::new();
-        waiting.retain(|(since, event)| {
+        waiting.retain(|(since, report)| {
+            let event = &report.event;
             let is_due = since.elapsed() >= TIMEOUT;
             let Some(group) = groups.get_mut(&event.group) else {
                 return !is_due;
@@ -145,7 +195,7 @@ impl EgressEvents {
             };
             let waits = !is_due && sessions.iter().any(lags) && !sessions.iter().any(is_replying);
             if !waits {
-                group.attribute(shared, sessions, event);
+                group.attribute(shared, sessions, report);
             }
             waits
         });
@@ -154,10 +204,10 @@ impl EgressEvents {
     /// Records all that is pending, as the worker stops.
     pub fn flush(&self, shared: &SharedState) {
         self.drain(shared, None);
-        for (_, event) in self.waiting.take() {
-            if let Some(group) = self.groups.borrow_mut().get_mut(&event.group) {
+        for (_, report) in self.waiting.take() {
+            if let Some(group) = self.groups.borrow_mut().get_mut(&report.event.group) {
                 let sessions = group.sessions(shared);
-                group.attribute(shared, &sessions, &event);
+                group.attribute(shared, &sessions, &report);
             }
         }
         self.close_windows(shared, Duration::ZERO);
@@ -191,7 +241,7 @@ impl EgressGroup {
         &mut self,
         shared: &SharedState,
         sessions: &[Rc<SessionInfo>],
-        event: &EgressEvent,
+        Report { event, file }: &Report,
     ) {
         if self.window.is_empty() {
             self.since = Instant::now();
@@ -212,11 +262,14 @@ impl EgressGroup {
             (&[only], _) | ([], [only]) => Some(only),
             _ => None,
         };
+        let tool = tools.first().filter(|_| tools.len() == 1).cloned();
+        if let Some(refusal) = file {
+            return self.record_file(shared, sessions, session, tool, refusal);
+        }
         let server = match sessions.first() {
             Some(info) => info.naming.borrow().name.clone(),
             None => self.name(shared),
         };
-        let tool = tools.first().filter(|_| tools.len() == 1).cloned();
         let label = tool.as_deref().unwrap_or_default();
         let why = match event.kind {
             EgressEventKind::PROGRAM => None,
@@ -260,6 +313,37 @@ impl EgressGroup {
             let names = Vec::from_iter(tools.iter().take(16).map(|tool| sanitised(tool)));
             detail = format!("{detail}, during calls of {}", names.join(", "));
         }
+        (draft.tool, draft.detail) = (tool, Some(detail));
+        shared.record(draft);
+    }
+
+    fn record_file(
+        &mut self,
+        shared: &SharedState,
+        sessions: &[Rc<SessionInfo>],
+        session: Option<&Rc<SessionInfo>>,
+        tool: Option<Arc<str>>,
+        refusal: &Refusal,
+    ) {
+        self.files.note(refusal);
+        if refusal.is_routine() {
+            return;
+        }
+        (sessions.iter()).for_each(|info| info.calls.lacked_file.set(true));
+        if !self.window.admits_file(refusal) {
+            return;
+        }
+        // Users can read their own receipts, and the path may stem from another caller.
+        let owner = self.servers.last().map(|server| server.uid);
+        let session = session.filter(|info| Some(info.process.uid) == owner);
+        let subject = session.and_then(|info| info.calls.subject.borrow().clone());
+        let mut subject = subject.map_or_else(|| self.subject(shared), Arc::unwrap_or_clone);
+        // Landlock stays in force whatever the mode has become.
+        subject.mode = Some(Mode::Enforce.as_str().into());
+        let mut draft = (note(Event::File, subject).under_rule(refusal.key())).denied();
+        let detail = refusal.detail(|path| {
+            (sessions.iter()).any(|info| info.calls.named_files.borrow().include(path))
+        });
         (draft.tool, draft.detail) = (tool, Some(detail));
         shared.record(draft);
     }

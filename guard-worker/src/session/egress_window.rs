@@ -1,11 +1,13 @@
-//! Bounds the receipts for one server's connections and programs in a minute.
+//! Bounds the receipts for one server's connections, programs and refused files in a minute.
 
 use std::collections::HashSet;
 
 use guard_common::{EgressEvent, EgressEventKind};
 use guard_engine::receipt::Event;
 
-/// For connections and programs apart.
+use super::refused_files::Refusal;
+
+/// For connections, programs and files apart.
 const MAX_RECEIPTS: u32 = 60;
 /// Past those, a program still gets a receipt for its first start, up to this many names.
 const MAX_NAMES: usize = 240;
@@ -20,11 +22,24 @@ pub struct Window {
     /// Starts without a receipt: of those programs, and of others.
     repeated: u32,
     unnamed: u32,
+    /// The refused paths that have a receipt, and the count of refusals of others.
+    files: HashSet<Refusal>,
+    other_files: u32,
 }
 
 impl Window {
     pub fn is_empty(&self) -> bool {
-        self.connections == 0 && self.programs == 0
+        self.connections == 0 && self.programs == 0 && self.files.is_empty()
+    }
+
+    /// Counts a refused path, and says whether it gets a receipt. Each gets at most one.
+    pub fn admits_file(&mut self, refusal: &Refusal) -> bool {
+        if self.files.len() < MAX_RECEIPTS as usize {
+            return self.files.insert(refusal.clone());
+        }
+        let is_other = !self.files.contains(refusal);
+        self.other_files = self.other_files.saturating_add(is_other.into());
+        false
     }
 
     /// Counts an event, and says whether it gets a receipt of its own.
@@ -64,6 +79,11 @@ impl Window {
                 Event::Program,
                 "further starts of the same programs",
                 self.repeated,
+            ),
+            (
+                Event::File,
+                "further refused files, with no receipts of their own",
+                self.other_files,
             ),
         ];
         let counted = all.into_iter().filter(|(_, _, count)| *count > 0);

@@ -106,9 +106,16 @@ fn restrict(
     let environment = env::vars_os()
         .filter(|_| inherits == Inherits::All)
         .chain(set.filter_map(|(name, value)| Some((name.into(), value?.into()))));
-    let rulesets =
-        Plan::new(grants, identity.words().into(), identity.uid, environment).rulesets()?;
+    let rulesets = Plan::new(
+        server,
+        grants,
+        identity.words().into(),
+        identity.uid,
+        environment,
+    )
+    .rulesets()?;
     rulesets.warn_of_omissions(server);
+    command.envs(rulesets.variables);
     landlock::restrict_before_exec(command.as_std_mut(), rulesets.layers);
     Ok(())
 }

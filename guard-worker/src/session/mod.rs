@@ -11,6 +11,7 @@ mod moment;
 mod policies;
 mod rate_log;
 mod recorder;
+mod refused_files;
 mod reload;
 mod snapshot;
 mod sniffing;

@@ -1,6 +1,7 @@
 //! `confine.read` and `confine.write`, with real runtimes, launchers and servers.
 
 mod in_any_kernel;
+mod usual_servers;
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::harness::message::{self, text_of};
 use crate::harness::needs::{checkout, installed};
-use crate::harness::{Agent, Client, Scratch, Service, Wire, at_home, command, offline};
+use crate::harness::{Agent, Client, Scratch, Service, State, Wire, at_home, command, offline};
 
 const CONFINE: &str = "confine: {read: ['~/docs'], write: [work]}";
 const KEY: &str = "made for this test";
@@ -85,6 +86,22 @@ fn check_filesystem_server(mut server: Command, at_the_top: bool) {
     let session = agent.session();
     assert_eq!(session["files_confined"], true, "{session}");
     assert_eq!(session["coverage"], "enforced");
+
+    // `status` has the path, which no receipt may have, since it was an argument.
+    assert!(
+        session["refused_files"]
+            .to_string()
+            .contains("/private/diary"),
+        "{session}"
+    );
+    let state = State::at(agent.state_dir());
+    let read = state.await_audit(&["--tool", "read_text_file", "--rule", "confine.read"], 1);
+    assert_eq!(read[0]["detail"], "could not read a path that a call named");
+    let receipts = json!(state.audit(&[])).to_string();
+    assert!(
+        !receipts.contains("diary") && !receipts.contains("fresh"),
+        "{receipts}"
+    );
 }
 
 #[test]

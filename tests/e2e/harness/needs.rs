@@ -14,6 +14,7 @@ pub enum Need {
     PythonSdk,
     /// `mcp-server-git` and `mcp-server-fetch` in `servers/bin`, and git.
     PythonServers,
+    MemoryServer,
     /// pnpm, Bun, uv and pipx.
     Launchers,
     AiClients,
@@ -61,6 +62,7 @@ impl Need {
             Self::PythonServers if !is_installed("servers") || !is_on_path("git") => {
                 Some("the git and fetch servers, and git")
             }
+            Self::MemoryServer if !is_installed("memory") => Some("the memory server"),
             Self::Launchers if !is_installed("node") || !is_installed("launchers") => {
                 Some("the package launchers")
             }

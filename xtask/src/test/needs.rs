@@ -16,6 +16,7 @@ const INSTALLS: &[(&str, Install)] = &[
     ("NodeSdk", fixtures::install_node_packages),
     ("PythonSdk", fixtures::install_python_packages),
     ("PythonServers", fixtures::install_python_servers),
+    ("MemoryServer", fixtures::install_memory_server),
     ("Launchers", fixtures::install_node_packages),
     ("Launchers", fixtures::install_python_launchers),
     ("Conformance", fixtures::install_conformance_suite),

@@ -23,6 +23,8 @@ const USUAL: &[&str] = &[
     "http::tap::a_unix_socket",
     "confinement::landlock::in_any_kernel::a_server_keeps",
     "confinement::landlock::in_any_kernel::paths_are_resolved",
+    "confinement::landlock::in_any_kernel::refusals::each_refused",
+    "confinement::landlock::in_any_kernel::refusals::signals",
     "kernel::launch::a_denied_server_never_runs",
     "http::steering::a_named_server",
     "kernel::tap::nothing_is_stopped",

@@ -31,6 +31,16 @@ pub(super) struct ConfineSource {
     /// For its connections to cloud metadata and link-local addresses. `auto` is `block` for a
     /// server that fetches URLs for its caller, and `warn` for any other.
     metadata: Option<MetadataAction>,
+    /// For its signals to other processes and its connections to their abstract Unix sockets. It
+    /// applies along with `read` or `write`, from Linux 6.12.
+    ipc: Option<IpcAction>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum IpcAction {
+    Allow,
+    Block,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -48,6 +58,9 @@ enum MetadataAction {
 pub struct FileGrant {
     pub read: Vec<String>,
     pub write: Vec<String>,
+    /// Signals and abstract Unix sockets reach only the server and its descendants.
+    #[serde(default)]
+    pub blocks_ipc: bool,
 }
 
 /// A network and a range of ports. An IPv4-mapped address is always in its IPv4 form.
@@ -70,6 +83,9 @@ pub struct Confinement {
     fetcher_metadata: Decision,
     /// Metadata addresses that `connect` names, in every layer that has a rule on metadata.
     exempt: Vec<Destination>,
+    /// Copied into each of `files`, since a layer may set it without listing a path.
+    #[serde(default)]
+    blocks_ipc: bool,
 }
 
 impl Default for Confinement {
@@ -77,6 +93,7 @@ impl Default for Confinement {
         Self {
             metadata: Decision::Warn,
             fetcher_metadata: Decision::Block,
+            blocks_ipc: true,
             ..Self::LOOSEST
         }
     }
@@ -89,6 +106,7 @@ impl Confinement {
         metadata: Decision::Allow,
         fetcher_metadata: Decision::Allow,
         exempt: Vec::new(),
+        blocks_ipc: false,
     };
 
     pub(super) fn overlay(&mut self, source: &ConfineSource) -> Result<(), Fault> {
@@ -98,6 +116,7 @@ impl Confinement {
             grant.write = entries(source.write.as_ref(), path)?.unwrap_or(grant.write);
             self.files.push(grant);
         }
+        self.set_ipc((source.ipc).map_or(self.blocks_ipc, |ipc| ipc == IpcAction::Block));
         self.connect =
             entries(source.connect.as_ref(), Destination::parse)?.or(self.connect.take());
         let listed = self.connect.iter().flatten();
@@ -115,6 +134,11 @@ impl Confinement {
         Ok(())
     }
 
+    fn set_ipc(&mut self, blocks_ipc: bool) {
+        self.blocks_ipc = blocks_ipc;
+        (self.files.iter_mut()).for_each(|grant| grant.blocks_ipc = blocks_ipc);
+    }
+
     /// Whether a server that fetches URLs has other rules than the rest.
     fn singles_out_fetchers(&self) -> bool {
         self.fetcher_metadata != self.metadata
@@ -130,10 +154,12 @@ impl Confinement {
 
     pub fn tighten(&mut self, later: &Self) {
         for grant in &later.files {
-            if !self.files.contains(grant) {
+            let is_same = |own: &FileGrant| own.read == grant.read && own.write == grant.write;
+            if !self.files.iter().any(is_same) {
                 self.files.push(grant.clone());
             }
         }
+        self.set_ipc(self.blocks_ipc || later.blocks_ipc);
         self.exempt = match (self.metadata, later.metadata) {
             (_, Decision::Allow) => std::mem::take(&mut self.exempt),
             (Decision::Allow, _) => later.exempt.clone(),
@@ -155,6 +181,7 @@ impl Confinement {
             "write": Vec::from_iter(self.files.iter().map(|grant| &grant.write)),
             "connect": connect,
             "metadata": if self.singles_out_fetchers() { "auto" } else { self.metadata.as_str() },
+            "ipc": if self.blocks_ipc { "block" } else { "allow" },
         })
     }
 }

@@ -8,6 +8,7 @@
 //! 3. Poll the [`Holds`]. Once one has its ruling, take it out and judge its [`Hold::resumption`].
 
 mod approval;
+mod files;
 mod hold;
 mod holds;
 mod inspection;
@@ -302,6 +303,7 @@ impl SessionDriver {
             }
         };
         self.shared.log_rates();
+        self.follow_files(from, frame);
         let tools = self.engine()?.tools_in_flight();
         self.info.calls.tools.replace(tools);
         self.shared.pins.borrow_mut().keep(&verdict.pins);
@@ -324,22 +326,19 @@ impl SessionDriver {
 
     /// Takes up a new policy or a new name.
     fn catch_up(&mut self) -> Result<(), EngineLost> {
+        let are_files_confined = self.are_files_confined();
         let engine = self.engine.as_mut().ok_or(EngineLost)?;
-
-        let behind = self
-            .info
-            .behind
-            .borrow()
-            .as_ref()
-            .map(|server| server.files_confined);
         engine.set_environment(guard_engine::Environment {
             instance: self.info.instance.get(),
             is_observing: self.observing,
             is_inner: self.position.is_inner(),
-            are_files_confined: self.info.process.files_confined || behind == Some(true),
+            are_files_confined,
         });
         if let Some(why) = self.info.calls.refusal.take() {
             engine.note_refused_connection(why);
+        }
+        if self.info.calls.lacked_file.take() {
+            engine.note_refused_file();
         }
         let newest = self.shared.policies.of_user(self.info.process.uid);
         let is_current = Arc::ptr_eq(&self.in_force.policy, &newest.policy);

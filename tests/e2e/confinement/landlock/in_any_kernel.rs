@@ -1,5 +1,7 @@
 //! What needs only a shell and the mock, and so runs in the test guest too.
 
+mod refusals;
+
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::ExitStatusExt;
