@@ -8,6 +8,9 @@ mode: enforce
 # When a server cannot be put behind the relay: observe it, refuse to let a new one start, or kill it.
 on_failure: refuse
 
+# When a connection to a named remote host cannot be decrypted: pass it with a gap, or refuse it.
+remote: {untrusted: pass}
+
 # These rules apply to every server, listed or not.
 defaults:
   # Each direction takes allow, warn, redact, hold or block.

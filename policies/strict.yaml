@@ -6,6 +6,9 @@ mode: enforce
 # A server that cannot be put behind the relay does not run.
 on_failure: kill
 
+# Nor is a named remote host reached undecrypted. Run `guard-agent trust install` first.
+remote: {untrusted: refuse}
+
 # No call runs before its receipt is on disk.
 audit: {sync: true, on_error: refuse}
 

@@ -89,6 +89,12 @@ pub struct SessionStatus {
     /// The policy's mode for this server and user. `coverage` says whether it is achieved.
     #[serde(default)]
     pub mode: Option<String>,
+    /// `stdio`, `http` or `https`.
+    #[serde(default)]
+    pub transport: Option<String>,
+    /// For a bridge, that of the server behind it.
+    #[serde(default)]
+    pub url: Option<String>,
     pub coverage: String,
     pub reason: Option<String>,
     pub pid: i32,

@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod child;
+pub mod client_configs;
 pub mod clock;
 pub mod confine;
 pub mod control;
@@ -26,4 +27,5 @@ pub mod socket_owner;
 pub mod state;
 pub mod sync;
 pub mod sys;
+pub mod trust;
 pub mod wakeup;

@@ -86,6 +86,8 @@ pub enum Command {
     Receipts,
     #[command(name = "__client-configs", hide = true)]
     ClientConfigs,
+    #[command(name = "__remote-hosts", hide = true)]
+    RemoteHosts,
     #[command(name = "__stand-in", hide = true)]
     StandIn,
 }

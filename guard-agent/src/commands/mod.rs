@@ -57,6 +57,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Lookup => guard_host::lookup::serve().map(|()| ExitCode::SUCCESS),
         Command::Receipts => guard_host::receipts::own::serve().map(|()| ExitCode::SUCCESS),
         Command::ClientConfigs => init::search::serve().map(|()| ExitCode::SUCCESS),
+        Command::RemoteHosts => init::search::remote_hosts::serve().map(|()| ExitCode::SUCCESS),
         Command::StandIn => doctor::stand_in::serve().map(|()| ExitCode::SUCCESS),
     };
     match result {

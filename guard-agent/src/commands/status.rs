@@ -75,7 +75,8 @@ fn row(session: &SessionStatus) -> [String; HEADINGS.len()] {
                     .server_info
                     .as_ref()
                     .map(|info| format!("says {info}")),
-            ),
+            )
+            + &note(&session.url),
         or_dash(&session.package_version),
         session.user.clone() + &note(&container),
         or_dash(&session.client),

@@ -16,6 +16,7 @@ use crate::model::Mode;
 pub(super) struct Settings {
     pub mode: Mode,
     pub on_failure: OnFailure,
+    pub untrusted: super::Untrusted,
     pub contact: Option<String>,
     pub audit: Audit,
     pub approvals: Approvals,
@@ -72,6 +73,7 @@ impl Policy {
         Settings {
             mode: self.mode,
             on_failure: self.on_failure,
+            untrusted: self.untrusted,
             contact: self.contact.clone(),
             audit: self.audit.clone(),
             approvals: self.approvals.clone(),
@@ -93,6 +95,7 @@ impl Settings {
         json!({
             "mode": self.mode,
             "on_failure": self.on_failure,
+            "remote": {"untrusted": self.untrusted},
             "contact": self.contact,
             "audit": {
                 "sync": audit.sync,

@@ -19,9 +19,17 @@ impl ProcessPolicy {
 
     /// Whether the server is enforced for some user.
     pub fn may_enforce(&self, server: &str) -> bool {
+        self.may_have_mode(server, Mode::Enforce)
+    }
+
+    pub(super) fn may_observe(&self, server: &str) -> bool {
+        self.may_have_mode(server, Mode::Observe)
+    }
+
+    fn may_have_mode(&self, server: &str, mode: Mode) -> bool {
         let roles = self.later_tiers.iter().map(|tier| tier.role());
         let mut only_roles = roles.filter(Option::is_some).chain([None]);
-        only_roles.any(|only| self.mode_with(server, |role| Some(role) == only) == Mode::Enforce)
+        only_roles.any(|only| self.mode_with(server, |role| Some(role) == only) == mode)
     }
 
     /// Whether the host, a server or a role has this mode.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::Fault;
 use super::source::Section;
 use super::typed::Spanned;
-use super::{ProcessPolicy, Selector};
+use super::{ProcessPolicy, Selector, UrlPattern};
 
 const AND: &str = " + ";
 
@@ -30,6 +30,11 @@ impl ServerPolicy {
         self.selector.as_ref()
     }
 
+    /// Its `match.url`.
+    pub fn url(&self) -> Option<&UrlPattern> {
+        self.selector()?.url.as_ref()
+    }
+
     /// The place of the first layer that has it, from 0.
     pub fn layer(&self) -> usize {
         self.layer
@@ -43,6 +48,10 @@ pub fn own_name(name: &str) -> &str {
 
 pub(super) fn parts(name: &str) -> impl Iterator<Item = &str> {
     name.split(AND)
+}
+
+pub(super) fn joined(parts: &[&str]) -> String {
+    parts.join(AND)
 }
 
 impl ProcessPolicy {

@@ -20,6 +20,7 @@ use crate::model::Mode;
 pub struct ProcessPolicy {
     pub(super) mode: Mode,
     pub(super) on_failure: OnFailure,
+    pub(super) untrusted: super::Untrusted,
     pub(super) contact: Option<String>,
     pub(super) audit: Audit,
     pub(super) sinks: Vec<super::Sink>,
@@ -176,7 +177,11 @@ impl ProcessPolicy {
         held.flat_map(move |tier| tier.chosen(server))
     }
 
-    fn launch_with(&self, server: &str, has_role: impl Fn(&str) -> bool + Copy) -> Launch {
+    pub(super) fn launch_with(
+        &self,
+        server: &str,
+        has_role: impl Fn(&str) -> bool + Copy,
+    ) -> Launch {
         let later = self.later_entries(server, has_role);
         (later.map(|entry| entry.launch)).fold(self.first_tier.own(server).launch, Launch::max)
     }

@@ -1,10 +1,11 @@
-//! A server's `match`: which processes the entry is for.
+//! A server's `match`: which processes or URLs the entry is for.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::error::Fault;
 use super::patterns::{Case, Patterns};
+use super::remote::UrlPattern;
 use super::typed::Spanned;
 use super::versions::VersionRange;
 
@@ -17,23 +18,28 @@ pub(super) struct SelectorSource {
     version: Option<Spanned<String>>,
     /// A glob on the whole command line.
     command: Option<Spanned<String>>,
+    /// A remote server's URL, in place of the other keys. `*` may be the host's first label, and
+    /// anywhere in the path.
+    url: Option<Spanned<String>>,
 }
 
-/// A server's `match`: the package or command line by which its process is known.
+/// A server's `match`: the package or command line by which its process is known, or its URL.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Selector {
     /// The name of an npm or PyPI package.
     pub package: Option<String>,
     /// A glob on the whole command line, as typed.
     pub command: Option<String>,
+    /// If it is set, nothing else is.
+    pub url: Option<UrlPattern>,
     command_glob: Option<Patterns>,
     versions: Option<VersionRange>,
 }
 
 impl PartialEq for Selector {
     fn eq(&self, other: &Self) -> bool {
-        (&self.package, &self.command, &self.versions)
-            == (&other.package, &other.command, &other.versions)
+        (&self.package, &self.command, &self.versions, &self.url)
+            == (&other.package, &other.command, &other.versions, &other.url)
     }
 }
 
@@ -43,9 +49,19 @@ impl Selector {
             package,
             version,
             command,
+            url,
         } = &source.value;
-        if package.is_none() && command.is_none() {
-            return Err(Fault::at(source, "`match` needs `package` or `command`"));
+        let is_for_process = package.is_some() || command.is_some();
+        if !is_for_process && url.is_none() {
+            return Err(Fault::at(
+                source,
+                "`match` needs `package`, `command` or `url`",
+            ));
+        }
+        if let Some(url) = url.as_ref().filter(|_| is_for_process) {
+            let cause =
+                "`url` goes alone: it also matches a bridge, such as mcp-remote, to that URL";
+            return Err(Fault::at(url, cause));
         }
         if let Some(package) = package.as_ref().filter(|name| name.value.trim().is_empty()) {
             return Err(Fault::at(package, "the package's name is empty"));
@@ -67,6 +83,7 @@ impl Selector {
         Ok(Self {
             package: package.as_ref().map(|name| name.value.clone()),
             command: command.as_ref().map(|glob| glob.value.clone()),
+            url: url.as_ref().map(UrlPattern::compile).transpose()?,
             command_glob: glob.transpose()?,
             versions: versions.transpose()?,
         })

@@ -42,6 +42,8 @@ pub(super) struct PolicySource {
     pub mode: Option<Spanned<Mode>>,
     /// What happens to a server that cannot be put behind the relay.
     pub on_failure: Option<Spanned<OnFailure>>,
+    /// Clients' own connections to remote servers.
+    pub remote: Option<Spanned<super::remote::RemoteSource>>,
     /// Whom to ask about a refusal, such as a URL or a channel. Each refusal shows it.
     pub contact: Option<Spanned<String>>,
     /// How receipts are kept.
@@ -92,6 +94,10 @@ impl PolicySource {
         })
     }
 
+    pub fn untrusted(&self) -> Option<super::Untrusted> {
+        self.remote.as_ref()?.value.untrusted
+    }
+
     pub fn is_locked(&self) -> bool {
         self.locked.as_ref().is_some_and(|locked| locked.value)
     }
@@ -101,13 +107,13 @@ impl PolicySource {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Section {
-    /// Which processes a server's entry is for. Without it, the package or program of that name.
+    /// Which processes or URLs a server's entry is for. Without it, the package or program of that name.
     #[serde(rename = "match")]
     pub selector: Option<Spanned<SelectorSource>>,
     /// Under a server, its mode, in place of a role's or the host's. Only the first layer may say
     /// `observe`.
     pub mode: Option<Spanned<Mode>>,
-    /// Whether the server may run at all.
+    /// Whether the server may run at all, or be connected to if it is remote.
     pub launch: Option<Launch>,
     /// Rules that are recorded and not acted on, by globs on their ids. Only the first layer's count.
     pub observe: Option<Vec<Spanned<String>>>,

@@ -84,6 +84,7 @@ impl Policy {
                     .unwrap_or_default(),
                 on_failure: (source.on_failure.as_ref().map(|given| given.value))
                     .unwrap_or_default(),
+                untrusted: source.untrusted().unwrap_or_default(),
                 audit,
                 sinks: Vec::new(),
                 contact: super::contact::compile(source.contact.as_ref())?,
@@ -156,6 +157,10 @@ impl Policy {
         if let Some(on_failure) = &source.on_failure {
             wanted.on_failure = on_failure.value;
             self.processes.on_failure = self.on_failure.max(on_failure.value);
+        }
+        if let Some(untrusted) = source.untrusted() {
+            wanted.untrusted = untrusted;
+            self.processes.untrusted = self.untrusted.max(untrusted);
         }
         if let Some(contact) = super::contact::compile(source.contact.as_ref())? {
             wanted.contact = Some(contact.clone());

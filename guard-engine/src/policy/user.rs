@@ -35,6 +35,7 @@ pub(super) fn check(source: &PolicySource) -> Result<(), Fault> {
         .filter_map(|section| section.mode.as_ref());
     refuse("mode", source.mode.as_ref().or_else(|| modes.next()))?;
     refuse("on_failure", source.on_failure.as_ref())?;
+    refuse("remote", source.remote.as_ref())?;
     refuse("contact", source.contact.as_ref())?;
     refuse("gateway", source.gateway.as_ref())?;
     refuse("audit", source.audit.as_ref())?;

@@ -15,7 +15,7 @@ pub fn layer(name: &str, keys: &str) -> Layer {
     Layer::new(name, format!("{{version: 1, {keys}}}").as_bytes())
 }
 
-fn try_stack(layers: &[&str]) -> Result<Policy, String> {
+pub fn try_stack(layers: &[&str]) -> Result<Policy, String> {
     let layers = layers.iter().enumerate();
     let layers: Vec<_> = layers
         .map(|(at, keys)| layer(&format!("{at}.yaml"), keys))
@@ -24,7 +24,7 @@ fn try_stack(layers: &[&str]) -> Result<Policy, String> {
 }
 
 #[track_caller]
-fn stack(layers: &[&str]) -> Policy {
+pub fn stack(layers: &[&str]) -> Policy {
     try_stack(layers).unwrap()
 }
 
@@ -44,11 +44,11 @@ fn fates(mut session: Session) -> String {
         .join(" ")
 }
 
-fn fates_on(policy: &Policy, server: &str) -> String {
+pub fn fates_on(policy: &Policy, server: &str) -> String {
     fates(open(policy, server, "ada", &[]))
 }
 
-fn notes(policy: &Policy) -> Vec<String> {
+pub fn notes(policy: &Policy) -> Vec<String> {
     let notes = policy.notes(0).into_iter();
     notes
         .map(|note| format!("{} {}: {}", note.file, note.key, note.cause))

@@ -42,6 +42,7 @@ mod rate_limits;
 mod receipts;
 mod recognition;
 mod refusals;
+mod remote;
 mod resources;
 mod restart;
 mod revisions;

@@ -182,7 +182,7 @@ fn a_mistake_is_reported_with_its_place_and_cause() {
         ),
         (
             b"version: 1\nservers:\n  a: {match: {}}",
-            "3:14: `match` needs `package` or `command`",
+            "3:14: `match` needs `package`, `command` or `url`",
         ),
         (
             b"version: 1\ndefaults:\n  match: {package: a}",

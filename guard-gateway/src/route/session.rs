@@ -26,6 +26,7 @@ use crate::{
     protocol,
     protocol::{LEVEL_KEY, answering, failure, for_caller, is_id, severity},
     task,
+    upstream::url_of,
     upstream::{Pool, ServerRequests, UpstreamConnection, UpstreamSession, judge_and_send},
 };
 
@@ -81,7 +82,10 @@ impl Session {
             .flat_map(|gateway| &gateway.upstreams);
         let upstreams = Vec::from_iter(configs.map(|config| {
             let (shared, caller) = (&self.pool.shared, &self.downstream.caller);
-            let is_denied = denies_launch(shared, &config.name, &caller.user, &caller.groups);
+            let (user, groups) = (&caller.user, &caller.groups);
+            let url = policy.url_patterns().next().and_then(|_| url_of(config));
+            let name = policy.name_for_declared(&config.name, url.as_ref(), user, groups);
+            let is_denied = denies_launch(shared, &name, user, groups);
             let kept = (old.iter())
                 .position(|upstream| upstream.config == *config && upstream.is_denied == is_denied);
             if let Some(index) = kept {

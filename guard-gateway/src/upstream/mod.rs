@@ -25,4 +25,4 @@ pub use request::{RequestEvent, UpstreamRequest, judge_and_send, lost};
 pub use server_requests::{
     ANSWER_TIMEOUT, MAX_QUESTIONS, ServerRequests, answer_upstream, is_input,
 };
-pub use session::UpstreamSession;
+pub use session::{UpstreamSession, url_of};

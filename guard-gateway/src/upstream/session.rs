@@ -8,8 +8,13 @@ use std::{
     time::Duration,
 };
 
-use guard_engine::{Era, Refusal, Upstream, UpstreamTransport, mcp::error::INTERNAL_ERROR};
-use guard_host::identity::{Client, Identity};
+use guard_engine::{
+    Era, Refusal, RemoteUrl, Upstream, UpstreamTransport, mcp::error::INTERNAL_ERROR,
+};
+use guard_host::{
+    identity::{Client, Identity},
+    program::bridge,
+};
 use guard_worker::{
     resolver,
     session::{AsyncDriver, SessionDriver, SessionInfo, refuse_launch},
@@ -69,6 +74,14 @@ enum State {
     Ended,
 }
 
+/// The upstream's URL, or the one that its command is a bridge to.
+pub fn url_of(config: &Upstream) -> Option<RemoteUrl> {
+    match &config.reach {
+        UpstreamTransport::Command(words) => bridge::url(words, None),
+        UpstreamTransport::Url { url, .. } => RemoteUrl::parse(url),
+    }
+}
+
 fn identity(pid: Pid, config: &Upstream, caller: &Caller) -> Identity {
     let words: Vec<OsString> = match &config.reach {
         UpstreamTransport::Command(words) => words.iter().map(Into::into).collect(),
@@ -78,6 +91,9 @@ fn identity(pid: Pid, config: &Upstream, caller: &Caller) -> Identity {
         }
     };
     let mut identity = Identity::wrapped(pid, &words);
+    if let UpstreamTransport::Url { url, .. } = &config.reach {
+        identity.remote = RemoteUrl::parse(url);
+    }
     (identity.user, identity.groups) = (caller.user.clone(), caller.groups.clone());
     identity.client = caller.pid.map(|pid| Client {
         uid: caller.uid,

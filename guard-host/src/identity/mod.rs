@@ -1,17 +1,20 @@
 //! Who a server is, from the kernel and procfs. Nothing here comes from its messages.
 
 mod client;
-mod command_line;
+pub(crate) mod command_line;
 mod container;
 pub mod groups;
 pub mod mask;
 mod naming;
+mod remote;
 pub mod subordinate;
 
 pub use client::Client;
+use guard_engine::RemoteUrl;
 pub use naming::Naming;
 use nix::unistd::{Pid, Uid, User};
 use procfs::process::Process;
+pub use remote::shown_url;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -56,6 +59,9 @@ pub struct Identity {
     pub files_confined: bool,
     /// Why it does not, though the policy has some for it.
     pub unconfined: Option<String>,
+    /// It is no process, but the server at this URL. See [`Self::of_remote`].
+    #[serde(default)]
+    pub remote: Option<RemoteUrl>,
     /// May hold tokens: see [`Self::masked_command`].
     words: Vec<String>,
     /// Which words say what runs, as opposed to what it is given.
@@ -151,6 +157,7 @@ impl Identity {
             is_setuid: false,
             files_confined: false,
             unconfined: None,
+            remote: None,
             words: vec![program.into()],
             program_words: vec![0],
             launchers: Vec::new(),

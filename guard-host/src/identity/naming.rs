@@ -26,9 +26,15 @@ enum Fit {
 
 impl Identity {
     /// Of each layer, the entry that fits best; among equals one that denies the launch, then the
-    /// first.
+    /// one for its URL, then the first.
     pub fn name_under(&self, policy: &ProcessPolicy) -> Naming {
+        let url = policy.url_patterns().next().and_then(|_| self.url());
+        let by_url = url.map(|url| policy.entries_for_url(&url, &self.user, &self.groups));
         let mut best = BTreeMap::new();
+        for server in by_url.unwrap_or_default() {
+            let rank = (Fit::Program, self.is_denied(policy, server.name()));
+            best.insert(server.layer(), (rank, server));
+        }
         for server in policy.servers() {
             let denies = self.is_denied(policy, server.name());
             let Some(rank) = self.fit(server, denies).map(|fit| (fit, denies)) else {
@@ -86,6 +92,9 @@ impl Identity {
             let is_called = self.program == server.name() || package == Some(server.name());
             return is_called.then_some(Fit::Program);
         };
+        if self.remote.is_some() {
+            return None;
+        }
         let by_package = match &selector.package {
             Some(_) => Some(
                 self.package_fits(selector, denies)
@@ -272,6 +281,28 @@ servers:
                 counts,
                 "{entry}"
             );
+        }
+    }
+
+    #[test]
+    fn a_bridge_goes_by_its_url_unless_the_bridge_itself_is_denied() {
+        let policy = "
+version: 1
+servers:
+  bridge: {match: {package: mcp-remote}}
+  unsafe-bridge: {match: {package: mcp-remote, version: '<0.1.16'}, launch: deny}
+  tracker: {match: {url: 'https://a.example/*'}}
+";
+        for (command, expected) in [
+            ("npx mcp-remote@0.2.0 https://a.example/mcp", "tracker"),
+            ("npx mcp-remote@0.2.0 https://b.example/mcp", "bridge"),
+            (
+                "npx mcp-remote@0.1.0 https://a.example/mcp",
+                "unsafe-bridge",
+            ),
+            ("curl https://a.example/mcp", "curl"),
+        ] {
+            assert_eq!(name_in(&[policy], command, None).0, expected);
         }
     }
 

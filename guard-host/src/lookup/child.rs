@@ -1,6 +1,10 @@
 //! The look-up child: it takes on a server's root, folder and ids, and answers one query.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+    time::SystemTime,
+};
 
 use anyhow::bail;
 use nix::unistd::{Gid, Uid};
@@ -14,6 +18,8 @@ use crate::{
     program::{WorkingFolder, package_files},
     sys::Credentials,
 };
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub fn serve() -> anyhow::Result<()> {
     let socket = child::parent()?;
@@ -29,6 +35,7 @@ pub fn serve() -> anyhow::Result<()> {
         }
         Query::RealPath(path, home) => Found::RealPath(real_path::answer(&path, home, folder)),
         Query::NameServers => Found::NameServers(name_servers::read(rest.first().map(AsFd::as_fd))),
+        Query::FileWithText(path, text) => Found::FileWithText(file_with_text(&path, &text)),
         Query::Rulesets(mut plan) => {
             plan.working_folder = folder;
             let Rulesets {
@@ -46,6 +53,13 @@ pub fn serve() -> anyhow::Result<()> {
         }
     };
     Ok(ipc::send(&socket, &found, &[])?)
+}
+
+fn file_with_text(path: &Path, text: &str) -> Option<SystemTime> {
+    let squeezed = |text: &str| String::from_iter(text.split_ascii_whitespace());
+    let content = package_files::read_text(path, MAX_FILE_BYTES).ok()?;
+    let changed = path.metadata().ok()?.modified().ok()?;
+    (squeezed(&content).contains(&squeezed(text))).then_some(changed)
 }
 
 fn become_server(

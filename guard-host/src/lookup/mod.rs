@@ -9,9 +9,9 @@ pub mod real_path;
 use std::{
     ffi::OsStr,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    path::PathBuf,
+    path::{Path, PathBuf},
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{anyhow, bail};
@@ -59,6 +59,7 @@ enum Query {
     Rulesets(Plan),
     /// It may come with an inotify instance that is to watch the file.
     NameServers,
+    FileWithText(PathBuf, String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,6 +73,7 @@ enum Found {
         variables: Vec<(String, String)>,
     },
     NameServers(NameServers),
+    FileWithText(Option<SystemTime>),
 }
 
 impl ipc::Message for Task {
@@ -170,6 +172,20 @@ pub fn answer_for(pid: Pid, question: Question) -> Answer {
 pub fn name_servers(pid: Pid, inotify: Option<BorrowedFd<'_>>) -> anyhow::Result<NameServers> {
     match ask(pid, Query::NameServers, DEADLINE, inotify)?.0 {
         Found::NameServers(found) => Ok(found),
+        _ => bail!(WRONG_ANSWER),
+    }
+}
+
+/// When the file that process `pid` has at `path` last changed, if it holds `text`. White space
+/// does not count.
+pub(crate) fn file_with_text(
+    pid: Pid,
+    path: &Path,
+    text: &str,
+) -> anyhow::Result<Option<SystemTime>> {
+    let query = Query::FileWithText(path.into(), text.into());
+    match ask(pid, query, PACKAGE_DEADLINE, None)?.0 {
+        Found::FileWithText(changed) => Ok(changed),
         _ => bail!(WRONG_ANSWER),
     }
 }

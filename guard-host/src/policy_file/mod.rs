@@ -25,7 +25,7 @@ pub use remote::FetchFailure;
 use serde::{Deserialize, Serialize};
 pub use user_child::{TRIAL_STACK_BYTES, UserPolicyPath};
 pub use users::{UserFiles, UserPolicy, UserPolicySink};
-use watch::Watch;
+pub(crate) use watch::Watch;
 
 use crate::state::StateDir;
 

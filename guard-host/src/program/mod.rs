@@ -1,5 +1,6 @@
 //! What a command line runs: its program, its launcher and its installed package.
 
+pub mod bridge;
 pub mod invocation;
 pub mod package_files;
 mod sdk;

@@ -243,7 +243,7 @@ pub fn read_start(path: &Path, max_bytes: u64) -> Option<String> {
     read_text(path, max_bytes).ok()
 }
 
-fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
+pub(crate) fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
     // Opening a FIFO would otherwise wait for a writer.
     let file = File::options()
         .read(true)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aya::maps::{LpmTrie, MapData, MapError, lpm_trie::Key};
 use guard_common::{ExecStop, NEEDLE_BYTES, Needle};
 use guard_engine::{ProcessPolicy, ServerPolicy};
-use guard_host::sys::Plain;
+use guard_host::{program::bridge, sys::Plain};
 
 /// Anything shorter would hold most of the programs on a host.
 const MIN_BYTES: usize = 4;
@@ -115,6 +115,7 @@ fn literals(server: &ServerPolicy) -> Vec<&str> {
         return package_literals(server.name());
     };
     match (&selector.package, &selector.command) {
+        _ if selector.url.is_some() => bridge::NAMES.into(),
         (Some(package), _) => package_literals(package),
         (None, glob) => glob
             .as_deref()

@@ -9,6 +9,7 @@ use guard_engine::{Mode, printable, sanitised, scrub};
 use guard_host::{
     confine,
     control::{Query, SessionStatus, Status},
+    identity::shown_url,
     ipc,
     messages::{Coverage, Report},
 };
@@ -133,6 +134,8 @@ fn describe(info: &SessionInfo, caller: u32, shared: &SharedState) -> SessionSta
         unconfined: is_owed.then(|| printable(cause.map_or(confine::NOT_AT_START, |cause| cause))),
         server: sanitised(&info.naming.borrow().name),
         mode: Some(mode.as_str().into()),
+        transport: Some(info.transport().into()),
+        url: info.url().as_ref().map(shown_url),
         coverage: coverage.label().into(),
         reason: coverage.reason().map(Into::into),
         pid: server.pid,

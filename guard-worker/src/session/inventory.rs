@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use guard_engine::{Digest, Mode, Policy};
+use guard_engine::{Digest, Mode, Policy, RemoteUrl, Scheme};
 use guard_host::{
     identity::{Identity, Naming},
     messages::Coverage,
@@ -26,8 +26,11 @@ pub struct SessionInfo {
     pub naming: RefCell<Naming>,
     /// The host policy's mode for that name and this user. No user's own file can change it.
     mode: Cell<Mode>,
-    /// The name was given on the command line, so no policy changes it.
-    is_declared: bool,
+    /// The name that `wrap` or the gateway was given. Only an entry for its URL changes it.
+    declared: Option<String>,
+    is_over_http: bool,
+    /// What the client of a listening server has called it. No rule reads it.
+    pub(crate) called_url: RefCell<Option<RemoteUrl>>,
     /// What it shares provenance under, where that is not its client's process.
     pub(super) client: Option<String>,
     /// What its tools are pinned under.
@@ -55,7 +58,9 @@ impl SessionInfo {
             behind: RefCell::default(),
             naming: RefCell::new(naming),
             mode: Cell::default(),
-            is_declared: false,
+            declared: None,
+            is_over_http: false,
+            called_url: RefCell::default(),
             client: None,
             best_coverage: coverage,
             listed: Cell::new(false),
@@ -77,7 +82,7 @@ impl SessionInfo {
             is_program: true,
         };
         Self {
-            is_declared: true,
+            declared: Some(name.into()),
             ..Self::new(process, naming, Coverage::Enforced)
         }
     }
@@ -87,6 +92,27 @@ impl SessionInfo {
             client: Some(client.into()),
             ..self
         }
+    }
+
+    pub fn over_http(self) -> Self {
+        Self {
+            is_over_http: true,
+            ..self
+        }
+    }
+
+    /// `stdio`, `http` or `https`.
+    pub fn transport(&self) -> &'static str {
+        let remote = self.process.remote.as_ref().map(RemoteUrl::scheme);
+        let scheme = remote.or(self.is_over_http.then_some(Scheme::Http));
+        scheme.map_or("stdio", Scheme::as_str)
+    }
+
+    /// The server's own URL, or that of the server which it is a bridge to.
+    pub fn url(&self) -> Option<RemoteUrl> {
+        (self.process.url())
+            .or_else(|| self.behind.borrow().as_ref()?.url())
+            .or_else(|| self.called_url.borrow().clone())
     }
 
     pub fn mode(&self) -> Mode {
@@ -100,13 +126,17 @@ impl SessionInfo {
         }
     }
 
+    /// A declared name has yet to meet the policy, so this settles it first.
     pub(super) fn choose_mode(&self, policy: &Policy) {
+        if let Some(declared) = &self.declared {
+            self.naming.borrow_mut().name = self.process.name_as_declared(policy, declared);
+        }
         (self.mode).set(self.process.mode_as(policy, &self.naming.borrow().name));
     }
 
     /// Takes the name that the policy gives it now, and the mode that goes with that.
     pub(super) fn rename(&self, policy: &Policy) {
-        if !self.is_declared {
+        if self.declared.is_none() {
             self.naming.replace(self.name_under(policy));
         }
         self.choose_mode(policy);

@@ -34,8 +34,9 @@ pub fn denies_launch(shared: &SharedState, server: &str, user: &str, groups: &[S
 pub fn refuse_launch(
     shared: &SharedState,
     identity: &Identity,
-    server: &str,
+    declared: &str,
 ) -> Result<(), Box<Refusal>> {
+    let server = &identity.name_as_declared(&shared.policy(), declared);
     if denies_launch(shared, server, &identity.user, &identity.groups) {
         let draft = note(Event::Launch, shared.subject_of(identity, server));
         shared.record(draft.denied().under_rule("launch.deny"));
@@ -60,13 +61,14 @@ pub fn file_grants(shared: &SharedState, identity: &Identity, server: &str) -> V
 /// The outer error is `on_failure`'s refusal to start it unconfined.
 pub fn spawn_confined(
     shared: &SharedState,
-    server: &str,
+    declared: &str,
     command: &mut Command,
     inherits: Inherits,
 ) -> anyhow::Result<io::Result<Child>> {
     let given = command.as_std();
     let words = [given.get_program()].into_iter().chain(given.get_args());
     let identity = Identity::wrapped(Pid::this(), &Vec::from_iter(words.map(OsString::from)));
+    let server = &identity.name_as_declared(&shared.policy(), declared);
     let grants = file_grants(shared, &identity, server);
     if grants.is_empty() {
         return Ok(command.spawn());

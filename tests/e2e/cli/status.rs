@@ -33,6 +33,7 @@ fn a_session_shows_who_it_is_and_what_it_has_done() {
         "server": Mock::NAME, "coverage": "enforced", "reason": null, "user": "root", "uid": 0,
         "pid": server.pid().as_raw_pid(), "client_pid": std::process::id(),
         "server_info": "mock 1.0.0", "messages": 3, "blocked": 1,
+        "transport": "stdio", "url": null,
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&session[key], value, "{key}");

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::harness::editor::{self, EOF, EXIT, Editor, Launch, SIGTERM, TOKEN};
+use crate::harness::message::assert_refused;
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
     Agent, Cgroup, Launcher, POLICY, Scratch, Service, at_home, command, run_to_end, scaled, shell,
@@ -161,7 +162,21 @@ fn mcp_remote() {
         scripts: &[EOF, SIGTERM],
         editor: &|script, _| remote.beside(&at_home(&home, &editor::command(script, &bridge))),
     };
-    launch.check(&Agent::guarding_cgroup(POLICY), |session| {
+    let agent = Agent::guarding_cgroup(POLICY);
+    launch.check(&agent, |session| {
         assert!(session["command"].as_str().unwrap().contains(&url));
+        assert_eq!([&session["transport"], &session["url"]], ["stdio", &url]);
     });
+
+    let start = |rules: &str| {
+        let entry = format!("{{match: {{url: '{}/*'}}, {rules}}}", remote.url);
+        agent.reload_and_wait(&format!("version: 1\nservers: {{tracker: {entry}}}\n"));
+        Editor::start(agent.scope().enter(&(launch.editor)(EOF, agent.scope())))
+    };
+    let mut editor = start("tools: {deny: [secret]}");
+    assert_refused(&editor.seen["secret"], 2, "tools.deny");
+    assert_eq!(agent.session()["server"], "tracker");
+    editor.finish();
+    let refusal = start("launch: deny").seen["initialize"].to_string();
+    assert!(refusal.contains("launch.deny"), "{refusal}");
 }

@@ -7,6 +7,7 @@ mod economy;
 mod failures;
 mod resumption;
 mod routing;
+mod urls;
 
 use std::process::Command;
 

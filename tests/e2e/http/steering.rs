@@ -56,7 +56,13 @@ fn a_named_server_is_guarded_from_its_first_connection_on_every_address() {
         }
         assert_eq!(port.mock.acted(), vec!["echo"; hosts.len()]);
         // The tap would list the relay's own connections as a second session.
-        assert_eq!(agent.session()["coverage"], "enforced");
+        let session = agent.session();
+        assert_eq!(
+            [&session["coverage"], &session["transport"]],
+            ["enforced", "http"]
+        );
+        let url = session["url"].as_str().unwrap();
+        assert!(url.starts_with("http://") && url.ends_with("/mcp"), "{url}");
     }
     agent.sessions(0);
 }

@@ -14,15 +14,6 @@ const GEMINI: &str = "Gemini CLI";
 const VS_CODE: &str = "VS Code";
 const WINDSURF: &str = "Windsurf";
 
-/// The caller's variables that move a configuration, or find a program.
-pub const VARIABLES: [&str; 5] = [
-    "CLAUDE_CONFIG_DIR",
-    "CODEX_HOME",
-    "GEMINI_CLI_HOME",
-    "XDG_CONFIG_HOME",
-    "PATH",
-];
-
 const IN_HOME: [(&str, &str); 4] = [
     (CURSOR, ".cursor/mcp.json"),
     (WINDSURF, ".codeium/windsurf/mcp_config.json"),

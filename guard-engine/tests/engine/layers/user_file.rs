@@ -26,6 +26,7 @@ fn a_user_s_file_holds_rules_only_and_is_bounded() {
     for (keys, words) in [
         ("mode: enforce".into(), "remove `mode`"),
         ("on_failure: kill".into(), "remove `on_failure`"),
+        ("remote: {untrusted: pass}".into(), "remove `remote`"),
         ("extends: base.yaml".into(), "remove `extends`"),
         ("locked: true".into(), "remove `locked`"),
         ("audit: {sync: true}".into(), "remove `audit`"),

@@ -11,7 +11,7 @@ use std::{
 
 use bytes::Bytes;
 use guard_engine::{
-    Frame, Recognition,
+    Frame, Recognition, RemoteUrl,
     http::{SESSION_ID, has_mcp_header, is_for_mcp, route},
     is_initialize, is_json_message, is_reply,
     receipt::Event,
@@ -20,7 +20,7 @@ use guard_engine::{
 use guard_host::{identity::Identity, messages::Coverage, receipts::note};
 use hyper::{
     HeaderMap, Method, StatusCode, Uri,
-    header::{ACCEPT, HeaderValue},
+    header::{ACCEPT, HOST, HeaderValue},
     http::{request, response},
 };
 use serde::{Deserialize, Serialize};
@@ -157,11 +157,12 @@ impl HttpServerState {
                 .and_then(Frame::bytes)
                 .is_some_and(|line| is_initialize(line)) =>
             {
-                return self.open(identity);
+                return self.open(identity, head);
             }
             None => client_key(identity),
         };
-        let session = known(key.clone()).unwrap_or_else(|| self.keep(self.open(identity), key));
+        let session =
+            known(key.clone()).unwrap_or_else(|| self.keep(self.open(identity, head), key));
         session.last_used.set(Instant::now());
         session
     }
@@ -229,7 +230,7 @@ impl HttpServerState {
             .unwrap_or_default();
         let uri: Uri = format!("{}{query}", url.path()).parse().ok()?;
         self.add_route(route(uri.path()));
-        let session = self.open(identity);
+        let session = self.open(identity, stream);
         let key = endpoint_key(&uri);
         session.endpoint.replace(Some((uri, sender)));
         self.sessions
@@ -254,8 +255,10 @@ impl HttpServerState {
             .for_each(|tell| tell());
     }
 
-    fn open(&self, identity: &Identity) -> Rc<HttpSession> {
-        self.open_with(identity, SessionDriver::new)
+    fn open(&self, identity: &Identity, head: &request::Parts) -> Rc<HttpSession> {
+        let session = self.open_with(&identity.at_path(head.uri.path()), SessionDriver::new);
+        session.driver.info.called_url.replace(called_url(head));
+        session
     }
 
     fn open_with(
@@ -264,7 +267,7 @@ impl HttpServerState {
         make_driver: impl FnOnce(Rc<SharedState>, SessionInfo) -> SessionDriver,
     ) -> Rc<HttpSession> {
         let naming = identity.name_under(&self.shared.policy());
-        let info = SessionInfo::new(identity.clone(), naming, self.coverage.clone());
+        let info = SessionInfo::new(identity.clone(), naming, self.coverage.clone()).over_http();
         let mut driver = make_driver(Rc::clone(&self.shared), info);
         driver.set_observing(self.coverage != Coverage::Enforced);
         Rc::new(HttpSession {
@@ -326,6 +329,11 @@ pub fn accepts_events(headers: &HeaderMap) -> bool {
         .into_iter()
         .flat_map(HeaderValue::to_str);
     values.any(|value| value.to_ascii_lowercase().contains("text/event-stream"))
+}
+
+fn called_url(head: &request::Parts) -> Option<RemoteUrl> {
+    let host = head.headers.get(HOST)?.to_str().ok()?;
+    Some(RemoteUrl::parse(&format!("http://{host}"))?.with_path(head.uri.path()))
 }
 
 fn session_key(id: &HeaderValue) -> Key {

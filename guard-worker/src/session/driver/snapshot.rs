@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use guard_engine::{Digest, EgressRefusal, Session, Snapshot};
+use guard_engine::{Digest, EgressRefusal, RemoteUrl, Session, Snapshot};
 use guard_host::identity::Identity;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,7 @@ pub struct SavedDriver {
     observing: bool,
     key: Option<u64>,
     behind: Option<Identity>,
+    called_url: Option<RemoteUrl>,
     instance: Digest,
     listed: bool,
     started: Moment,
@@ -58,6 +59,7 @@ impl SessionDriver {
             observing: self.observing,
             key: Some(info.key),
             behind: info.behind.borrow().clone(),
+            called_url: info.called_url.borrow().clone(),
             instance: info.instance.get(),
             listed: info.listed.get(),
             started: Moment::of(info.started),
@@ -82,6 +84,7 @@ impl SessionDriver {
             info.instance.set(saved.instance);
             info.rename(&shared.policy());
         }
+        info.called_url.replace(saved.called_url);
         info.listed.set(saved.listed);
         info.messages.set(saved.messages);
         info.blocked.set(saved.blocked);

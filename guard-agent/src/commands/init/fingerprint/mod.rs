@@ -9,7 +9,10 @@ pub use disk::Disk;
 use guard_engine::sanitised;
 use guard_host::{
     identity::mask::mask,
-    program::invocation::{Code, Invocation, file_name, has, is_shell},
+    program::{
+        bridge,
+        invocation::{Code, Invocation, file_name, has, is_shell},
+    },
 };
 use serde::{Deserialize, Serialize};
 
@@ -33,8 +36,6 @@ const TOOLS: [(&str, usize); 11] = [
     ("codex", 1),
 ];
 const TOOL_OPTIONS: &str = "-e --env -p -i -o -l -u --user -w -f -n -C --prefix --dir --cwd";
-/// Each stands for the remote server that it is given.
-const BRIDGES: &str = "mcp-remote mcp-proxy supergateway";
 const MAX_GLOB_BYTES: usize = 1024;
 
 /// What identifies a server's code: its package, or else its program.
@@ -81,7 +82,7 @@ impl Fingerprint {
 
     pub fn is_bridge(&self) -> bool {
         let (Subject::Package(text) | Subject::Program(text)) = &self.subject;
-        has(BRIDGES, file_name(text))
+        bridge::NAMES.contains(&file_name(text))
     }
 
     /// `own` are the words from the server's program to the last that says what it runs.

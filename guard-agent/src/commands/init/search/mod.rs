@@ -3,6 +3,7 @@
 //! Only names and fingerprints come back, so the parent never holds a secret of theirs.
 
 mod reader;
+pub mod remote_hosts;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +16,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use guard_engine::OAuth;
-use guard_host::{child, ipc, ipc::Message, program::package_files::children};
+use guard_host::{child, client_configs, ipc, ipc::Message, program::package_files::children};
 use guard_supervisor::command::sudo_id;
 use nix::unistd::{Uid, User, geteuid};
 pub use reader::serve;
@@ -24,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     config::Reach,
     fingerprint::{Disk, Fingerprint},
-    glob, locations, show,
+    glob, show,
 };
 use crate::cli::Init;
 
@@ -168,7 +169,7 @@ fn callers_task(options: &Init) -> anyhow::Result<Task> {
     if projects.is_empty() {
         projects.push(env::current_dir().context("cannot find the working folder")?);
     }
-    let variables = locations::VARIABLES.iter();
+    let variables = client_configs::VARIABLES.iter().chain(&["PATH"]);
     let variables = variables.filter_map(|it| Some((it.to_string(), env::var(it).ok()?)));
     Ok(Task {
         uid,

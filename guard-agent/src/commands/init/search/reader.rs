@@ -29,6 +29,18 @@ pub fn serve() -> anyhow::Result<()> {
     if let Some(uid) = task.uid {
         groups::become_user(Uid::from_raw(uid))?;
     }
+    let see = |location: &_, name: &str, reach| {
+        send(&socket, News::Saw(sighting(&task, location, name, reach)))
+    };
+    read_all(&task, |news| send(&socket, news), see)
+}
+
+/// Gives each configured server to `see`, and all other news to `tell`.
+pub(super) fn read_all(
+    task: &Task,
+    tell: impl Fn(News) -> anyhow::Result<()>,
+    mut see: impl FnMut(&Location, &str, Reach) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let mut queue = VecDeque::from_iter(task.configs.iter().cloned().map(locations::named));
     queue.extend(
         task.home
@@ -55,7 +67,7 @@ pub fn serve() -> anyhow::Result<()> {
         if !seen.insert(location.path.clone()) {
             continue;
         }
-        tell(&socket, News::Looking(file.to_string()))?;
+        tell(News::Looking(file.to_string()))?;
         // What a user may not look for is not their configuration, unless it is in their home.
         let is_own = task
             .home
@@ -65,12 +77,12 @@ pub fn serve() -> anyhow::Result<()> {
         if !is_named && (is_absent(&location.path) || is_closed()) {
             continue;
         }
-        tell(&socket, News::Read(file.to_string()))?;
+        tell(News::Read(file.to_string()))?;
         let config = match config::read(&location.path) {
             Ok(config) => config,
-            Err(fault) if is_named => return tell(&socket, News::Failed(problem(fault))),
+            Err(fault) if is_named => return tell(News::Failed(problem(fault))),
             Err(fault) => {
-                tell(&socket, News::Met(problem(fault)))?;
+                tell(News::Met(problem(fault)))?;
                 continue;
             }
         };
@@ -79,14 +91,14 @@ pub fn serve() -> anyhow::Result<()> {
             let cause = format!(
                 "this user's remaining files were not read: they have more than {MAX_SIGHTINGS} servers or {MAX_FILES} files"
             );
-            tell(&socket, News::Met(problem(Fault { line: None, cause })))?;
+            tell(News::Met(problem(Fault { line: None, cause })))?;
             break;
         }
         for fault in config.faults {
-            tell(&socket, News::Met(problem(fault)))?;
+            tell(News::Met(problem(fault)))?;
         }
         for (name, reach) in config.servers {
-            tell(&socket, News::Saw(sighting(&task, &location, &name, reach)))?;
+            see(&location, &name, reach)?;
         }
         queue.extend(
             config
@@ -95,10 +107,10 @@ pub fn serve() -> anyhow::Result<()> {
                 .flat_map(|it| locations::of_project(it)),
         );
     }
-    tell(&socket, News::Done)
+    tell(News::Done)
 }
 
-fn tell(socket: &UnixStream, news: News) -> anyhow::Result<()> {
+fn send(socket: &UnixStream, news: News) -> anyhow::Result<()> {
     Ok(ipc::send(socket, &news, &[])?)
 }
 
