@@ -63,7 +63,7 @@ fn a_contact_is_one_short_line_from_the_first_layer_that_has_one() {
         Some("the second layer's")
     );
     let policy = with_contact("Zoë in #mcp-help").unwrap();
-    assert_eq!(policy.notes()[0].key, "contact");
+    assert_eq!(policy.notes(0)[0].key, "contact");
     assert!(
         policy
             .with_user_layer(&layer("own.yaml", "contact: me"))
