@@ -60,6 +60,8 @@ codes! {
         PROGRAM = 3,
         /// The record is the start of a [`crate::FileEvent`].
         FILE = 4,
+        /// While it is observed, it has connected to a destination that is allowed and new.
+        ALLOWED = 5,
     }
 }
 

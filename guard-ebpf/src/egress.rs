@@ -28,6 +28,9 @@ const REPORTS_PER_SECOND: u32 = 200;
 /// Past that, this many more are reported of programs that are not among the recent ones.
 const NEW_PROGRAMS_PER_SECOND: u32 = 200;
 const RECENT_SECONDS: u64 = 60;
+/// An allowed destination is reported this often, and leaves most of each second to refusals.
+const DESTINATION_SECONDS: u64 = 3600;
+const DESTINATIONS_PER_SECOND: u32 = 20;
 /// Python tries to cache each module that it imports, and that must not hide what comes next.
 const FILE_REPORTS_PER_SECOND: u32 = 2000;
 
@@ -55,6 +58,10 @@ static EGRESS_EVENTS: RingBuf<EgressEvent, { 256 * 1024 }> = RingBuf::new();
 /// The second in which each program was last reported, by its group and its name.
 #[btf_map]
 static RECENT_PROGRAMS: LruHashMap<[u32; 5], u64, 4096> = LruHashMap::new();
+
+/// The same for each allowed destination, by its group, address and port.
+#[btf_map]
+static RECENT_DESTINATIONS: LruHashMap<[u32; 6], u64, 4096> = LruHashMap::new();
 
 macro_rules! get {
     ($pointer:expr, $($member:tt)*) => {
@@ -179,8 +186,15 @@ fn decide(event: &mut EgressEvent, is_attempt: bool) {
         }
         last == Effect::NOTE
     });
+    event.group = id;
+    let is_enforced = group.enforcing != 0 && maps::enforcing();
     event.kind = match last {
-        Effect::ALLOW if !is_noted => return,
+        Effect::ALLOW if !is_noted => {
+            if is_attempt && !is_enforced && event.port != NAME_SERVER_PORT {
+                tell_of_destination(group, event);
+            }
+            return;
+        }
         Effect::ALLOW => EgressEventKind::NOTED,
         Effect::REFUSE => EgressEventKind::METADATA,
         _ => EgressEventKind::UNLISTED,
@@ -188,8 +202,7 @@ fn decide(event: &mut EgressEvent, is_attempt: bool) {
     if event.port == NAME_SERVER_PORT {
         maps::request_upkeep(UpkeepReason::NAME_SERVERS);
     }
-    event.group = id;
-    event.was_refused = (last != Effect::ALLOW && group.enforcing != 0 && maps::enforcing()).into();
+    event.was_refused = (last != Effect::ALLOW && is_enforced).into();
     if is_attempt {
         turn_second(group);
         tell(&mut group.reported[0], REPORTS_PER_SECOND, event);
@@ -224,6 +237,27 @@ fn tell(reported: &mut u32, most: u32, event: &EgressEvent) -> bool {
         maps::count(Counter::LOST_EGRESS_EVENTS, 1);
     }
     is_told
+}
+
+/// For learning a policy. One that finds no room is no loss, and is tried again at its next use.
+#[inline(always)]
+fn tell_of_destination(group: &mut EgressGroup, event: &mut EgressEvent) {
+    let second = turn_second(group);
+    let [a, b, c, d] = event.object;
+    let key = [event.group, a, b, c, d, event.port.into()];
+    // SAFETY: the map is preallocated, so the value stays valid memory even if it is evicted.
+    let is_recent = |last: *const u64| second < unsafe { *last } + DESTINATION_SECONDS;
+    if group.reported[0] >= DESTINATIONS_PER_SECOND
+        || RECENT_DESTINATIONS.get_ptr(key).is_some_and(is_recent)
+        || maps::is_half_full(&EGRESS_EVENTS)
+    {
+        return;
+    }
+    event.kind = EgressEventKind::ALLOWED;
+    if EGRESS_EVENTS.output(&*event, 0).is_ok() {
+        group.reported[0] += 1;
+        let _ = RECENT_DESTINATIONS.insert(key, second, BPF_ANY.into());
+    }
 }
 
 /// A script starts the same few programs hundreds of times a second, which is no news and no loss.

@@ -26,6 +26,9 @@ pub struct Evidence {
     /// The server's, if a target is a relative path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub working_folder: Option<String>,
+    /// For one of the server's own connections.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destination: Option<std::net::SocketAddr>,
     /// For a reply, the id of its request's receipt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,

@@ -14,7 +14,7 @@ use std::{
 use aya::maps::{Map, MapData, RingBuf};
 use guard_common::{EgressEvent, EgressEventKind};
 use guard_engine::{
-    EgressRefusal, Mode,
+    EgressRefusal, Evidence, EvidenceLevel, Mode,
     receipt::{Event, Subject},
     sanitised,
 };
@@ -266,6 +266,9 @@ impl EgressGroup {
         if let Some(refusal) = file {
             return self.record_file(shared, sessions, session, tool, refusal);
         }
+        if event.kind == EgressEventKind::ALLOWED {
+            return self.record_destination(shared, event);
+        }
         let server = match sessions.first() {
             Some(info) => info.naming.borrow().name.clone(),
             None => self.name(shared),
@@ -314,6 +317,22 @@ impl EgressGroup {
             detail = format!("{detail}, during calls of {}", names.join(", "));
         }
         (draft.tool, draft.detail) = (tool, Some(detail));
+        shared.record(draft);
+    }
+
+    /// The address may stem from a call's argument, so it goes into the evidence.
+    fn record_destination(&mut self, shared: &SharedState, event: &EgressEvent) {
+        if shared.policy().audit().evidence == EvidenceLevel::Off || !self.window.admits(event) {
+            return;
+        }
+        let evidence = Evidence {
+            version: Evidence::VERSION,
+            salt: format!("{:016x}", getrandom::u64().unwrap_or_default()),
+            destination: Some(destination(event)),
+            ..Evidence::default()
+        };
+        let mut draft = note(Event::Connection, self.subject(shared)).saying("a new destination");
+        draft.evidence = serde_json::to_string(&evidence).ok();
         shared.record(draft);
     }
 
@@ -381,7 +400,11 @@ fn describe(event: &EgressEvent) -> String {
         let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
         return format!("started {}", sanitised(&String::from_utf8_lossy(name)));
     }
-    let address = SocketAddr::new(Ipv6Addr::from(bytes).to_canonical(), event.port);
     let protocol = if event.is_datagram == 0 { "TCP" } else { "UDP" };
-    format!("{protocol} to {address}")
+    format!("{protocol} to {}", destination(event))
+}
+
+fn destination(event: &EgressEvent) -> SocketAddr {
+    let address = Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(event.object));
+    SocketAddr::new(address.to_canonical(), event.port)
 }

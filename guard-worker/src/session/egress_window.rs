@@ -16,6 +16,8 @@ const MAX_NAMES: usize = 240;
 #[derive(Default)]
 pub struct Window {
     connections: u32,
+    /// Those that are allowed, and reported only for learning.
+    destinations: u32,
     programs: u32,
     /// The programs that have a receipt.
     names: HashSet<[u32; 4]>,
@@ -29,7 +31,10 @@ pub struct Window {
 
 impl Window {
     pub fn is_empty(&self) -> bool {
-        self.connections == 0 && self.programs == 0 && self.files.is_empty()
+        self.connections == 0
+            && self.destinations == 0
+            && self.programs == 0
+            && self.files.is_empty()
     }
 
     /// Counts a refused path, and says whether it gets a receipt. Each gets at most one.
@@ -44,6 +49,10 @@ impl Window {
 
     /// Counts an event, and says whether it gets a receipt of its own.
     pub fn admits(&mut self, event: &EgressEvent) -> bool {
+        if event.kind == EgressEventKind::ALLOWED {
+            self.destinations = self.destinations.saturating_add(1);
+            return self.destinations <= MAX_RECEIPTS;
+        }
         if event.kind != EgressEventKind::PROGRAM {
             self.connections = self.connections.saturating_add(1);
             return self.connections <= MAX_RECEIPTS;
@@ -65,6 +74,11 @@ impl Window {
     pub fn summaries(self) -> impl Iterator<Item = (Event, String)> {
         let connections = self.connections.saturating_sub(MAX_RECEIPTS);
         let all = [
+            (
+                Event::Connection,
+                "further new destinations",
+                self.destinations.saturating_sub(MAX_RECEIPTS),
+            ),
             (
                 Event::Gap,
                 "further connections, with no receipts of their own",

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 pub struct Site {
-    address: SocketAddr,
+    pub address: SocketAddr,
     response: Arc<Mutex<Vec<u8>>>,
 }
 

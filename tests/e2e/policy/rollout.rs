@@ -145,11 +145,19 @@ fn a_host_goes_from_observing_to_least_privilege() {
     let agent = Agent::guarding_cgroup(&format!("{BASE}mode: observe\n"));
     let state = State::at(agent.state_dir());
     let mut workplace = Workplace::open(&agent);
-    let calls = workplace.work();
+    // An agent that only observes learns of a server's connections a moment after its start.
+    let (mut days, mut calls) = (0, 0);
+    eventually(|| {
+        (days, calls) = (days + 1, calls + workplace.work());
+        let seen = state.audit(&["--tool", "<connection>"]);
+        (!seen.is_empty())
+            .then_some(())
+            .ok_or("no connection is on record".into())
+    });
     // The rules must not learn from what they have flagged.
     workplace.read("payroll/.ssh/id_rsa");
-    state.await_audit(&["--tool", "fetch"], 1);
-    state.await_audit(&["--rule", "{paths,secrets}"], 2);
+    state.await_audit(&["--tool", "fetch"], days);
+    state.await_audit(&["--rule", "{paths,secrets}"], days + 1);
 
     let touched = state.report(
         "audit",
@@ -182,7 +190,11 @@ fn a_host_goes_from_observing_to_least_privilege() {
 
     let learnt = run_to_end(state.command("learn"), "").stdout;
     assert!(
-        learnt.contains("- git_log  # used 1 time by 1 user"),
+        learnt.contains(&format!("- git_log  # used {days} time")),
+        "{learnt}"
+    );
+    assert!(
+        learnt.contains(&format!("- \"{}\"", workplace.site.address)),
         "{learnt}"
     );
     fs::create_dir(agent.files.path("policy.d")).unwrap();

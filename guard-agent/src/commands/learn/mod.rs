@@ -67,7 +67,7 @@ pub fn run(options: &Learn) -> anyhow::Result<ExitCode> {
                 && filter.admits(receipt)
                 && let Some(usage) = servers.of(receipt)
             {
-                usage.add_connection(receipt);
+                usage.add_connection(receipt, entry.evidence());
             }
             Ok(())
         })?;

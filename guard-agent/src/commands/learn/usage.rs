@@ -149,6 +149,15 @@ impl Usage {
         }
     }
 
+    /// For the receipt of one of the server's own connections.
+    pub fn add_connection(&mut self, receipt: &Payload<'_>, evidence: Option<Evidence>) {
+        if receipt.rules.is_empty() {
+            let user = receipt.user.as_deref().unwrap_or_default();
+            let address = evidence.and_then(|evidence| evidence.destination);
+            self.connections.add(address, user, MAX_NAMES);
+        }
+    }
+
     fn add_time(&mut self, user: &str, time: SystemTime) {
         let is_old = |earlier: &mut SystemTime| {
             (time.duration_since(*earlier)).is_ok_and(|age| age >= Duration::from_secs(60))
@@ -157,15 +166,5 @@ impl Usage {
         while times.pop_front_if(is_old).is_some() {}
         times.push_back(time);
         self.peak_per_minute = self.peak_per_minute.max(times.len());
-    }
-
-    /// For the receipt of one of the server's own connections.
-    pub fn add_connection(&mut self, receipt: &Payload<'_>) {
-        let detail = receipt.detail.as_deref().unwrap_or_default();
-        let address = (detail.split([' ', ',']).nth(2)).and_then(|word| word.parse().ok());
-        if receipt.rules.is_empty() {
-            let user = receipt.user.as_deref().unwrap_or_default();
-            self.connections.add(address, user, MAX_NAMES);
-        }
     }
 }
