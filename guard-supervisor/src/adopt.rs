@@ -19,7 +19,7 @@ use crate::{
     probes::Probes,
     scope::Scope,
     sessions,
-    sessions::{Interception, Sessions},
+    sessions::{Interception, Session, Sessions},
     splice,
     splice::{Descriptor, Descriptors, Error, Kind, Result, Seized},
     splicer::Splicer,
@@ -61,10 +61,19 @@ impl Adopter {
 
     /// Splices the sessions that were tapped only because their mode was observe, if it is no longer.
     pub fn enforce_on_tapped(&'static self) {
-        let observed = (self.sessions).sessions_under(&self.policy.get(), |session, needs_relay| {
-            needs_relay && matches!(&session.interception, Interception::Tap(tapping) if tapping.coverage == Coverage::observe_mode())
-        });
-        for (id, pid) in observed {
+        let is_due = |session: &Session, needs_relay| needs_relay && is_only_observed(session);
+        self.upgrade_each(self.sessions.sessions_under(&self.policy.get(), is_due));
+    }
+
+    /// The same for the wrappers of a server that has just been spliced.
+    pub fn enforce_on_wrappers_of(&'static self, server: &Identity) {
+        let is_due =
+            |session: &Session| is_only_observed(session) && session.identity.may_feed(server);
+        self.upgrade_each(self.sessions.sessions_where(is_due));
+    }
+
+    fn upgrade_each(&'static self, sessions: Vec<(u64, Pid)>) {
+        for (id, pid) in sessions {
             self.jobs
                 .run(Some(pid), move || log_failure(pid, self.upgrade(id)));
         }
@@ -245,4 +254,8 @@ fn find_streams(process: &Target, table: &Descriptors) -> Option<(u64, u64)> {
     let mut foreign = table.open.iter().filter(|_| is_python).filter(is_foreign);
     let (input, output) = (foreign.next()?, foreign.next()?);
     (input.reads() && output.writes()).then_some((input.inode, output.inode))
+}
+
+fn is_only_observed(session: &Session) -> bool {
+    matches!(&session.interception, Interception::Tap(tapping) if tapping.coverage == Coverage::observe_mode())
 }

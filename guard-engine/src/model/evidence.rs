@@ -17,6 +17,9 @@ pub struct Evidence {
     /// A reply has those of its request.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<CallTarget>,
+    /// Those that its other arguments mention, and `ssrf.only_domains` would judge.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_hosts: Vec<String>,
     /// The call named more targets than are kept.
     #[serde(skip_serializing_if = "is_false")]
     pub has_more_targets: bool,
@@ -70,7 +73,8 @@ impl CallTarget {
     }
 }
 
-/// One thing that one rule found in a message.
+/// One thing that one rule found in a message. A rule that found it after another had refused the
+/// message is not in the receipt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FindingEvidence {
     pub rule: String,
@@ -92,9 +96,6 @@ pub struct FindingEvidence {
     /// A later layer has added the rule, so no exception lifts it.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_final: bool,
-    /// Another rule had refused the same value, so this one is not in the receipt.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub is_preempted: bool,
     /// The rule found more in the message than is kept.
     #[serde(default, skip_serializing_if = "is_false")]
     pub has_more: bool,
@@ -128,7 +129,6 @@ pub(crate) struct RawFinding {
     pub tool: Option<String>,
     pub target: Option<CallTarget>,
     pub fingerprint: Option<String>,
-    pub is_preempted: bool,
     pub has_more: bool,
 }
 

@@ -37,7 +37,6 @@ pub(crate) use placeholders::{RESTORED, has_failed};
 pub use schema::OutputSchema;
 
 use crate::cause;
-use crate::detect::values::HandleNames;
 use crate::json::Value;
 use crate::ledger::{Charge, Ledger};
 use crate::mcp::{Body, Method};
@@ -79,7 +78,6 @@ pub struct Inspector<'a> {
     pub output_schema: &'a OutputSchema,
     /// What the input schema of the tool that is called says about its arguments.
     pub hints: Option<&'a SchemaHints>,
-    pub handle_names: &'a HandleNames,
 }
 
 /// What the rules say about one message.
@@ -96,6 +94,8 @@ pub struct Report {
     pub observed_charges: Vec<Charge>,
     /// Empty unless evidence is kept.
     pub detected: DetectedValues,
+    /// The hosts that `ssrf.only_domains` judges, with or without a list. The same applies.
+    pub judged_hosts: Vec<crate::detect::network::Host>,
     /// The tools that it lists.
     pub listed_definitions: Vec<pins::ListedDefinition>,
     /// The same, with those that were hidden as poisoned.

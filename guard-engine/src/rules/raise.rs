@@ -25,7 +25,7 @@ impl<'a> Inspector<'a> {
         if decision == Decision::Allow || self.is_excepted(cause, trigger) {
             return Decision::Allow;
         }
-        self.note_finding(hits, cause, decision, trigger, false);
+        self.note_finding(hits, cause, decision, trigger);
         if self.rules.observed.has(&cause.id) {
             hits.observe(cause, decision);
             return Decision::Allow;
@@ -34,8 +34,7 @@ impl<'a> Inspector<'a> {
         decision
     }
 
-    /// Keeps as evidence a finding on a value that another rule has refused, so that one exception
-    /// can cover both.
+    /// Keeps as evidence a finding in a message that has been refused already.
     pub(super) fn note_preempted(
         self,
         hits: &mut Hits,
@@ -44,7 +43,7 @@ impl<'a> Inspector<'a> {
         trigger: Trigger<'_>,
     ) {
         if decision > Decision::Warn && self.acts_on(cause, trigger) {
-            self.note_finding(hits, cause, decision, trigger, true);
+            self.note_finding(hits, cause, decision, trigger);
         }
     }
 
@@ -54,7 +53,6 @@ impl<'a> Inspector<'a> {
         cause: &Cause,
         decision: Decision,
         trigger: Trigger<'_>,
-        is_preempted: bool,
     ) {
         if self.evidence == EvidenceLevel::Off {
             return;
@@ -69,7 +67,6 @@ impl<'a> Inspector<'a> {
             target: (path.map(|path| CallTarget::Path(path.into())))
                 .or_else(|| Some(CallTarget::Host(trigger.host?.to_string()))),
             fingerprint: (trigger.value).map(|value| self.ledger.tag_key().fingerprint(value)),
-            is_preempted,
             has_more: false,
         });
     }

@@ -70,34 +70,35 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
         return;
     }
     // An exception, or `observe`, leaves the limits that later layers add.
-    let judge_of = |cause| {
-        let added = inspector
-            .added()
-            .filter(|_| !inspector.acts_on(cause, Trigger::default()));
-        added.unwrap_or(inspector)
+    let judges_of = |cause| {
+        let added = (inspector.added()).filter(|_| !inspector.acts_on(cause, Trigger::default()));
+        added.into_iter().chain([inspector])
     };
     let name = params
         .filter(|_| method == Method::CallTool)
         .and_then(|params| params.hint("name"));
     if let Some(name) = name.and_then(Value::as_str).map(|name| name.decode()) {
-        let judge = judge_of(TOOL);
-        let mut rates = judge.rules.rate_limit.of_tool(&name).peekable();
-        if rates.peek().is_some() {
-            judge.charge(report, Scope::Tool(&name_key(&name)), rates);
+        for judge in judges_of(TOOL) {
+            let mut rates = judge.rules.rate_limit.of_tool(&name).peekable();
+            if rates.peek().is_some() {
+                judge.charge(report, Scope::Tool(&name_key(&name)), rates);
+            }
         }
     }
-    let judge = judge_of(SERVER);
-    judge.charge(
-        report,
-        Scope::Server,
-        judge.rules.rate_limit.server.0.iter().copied(),
-    );
-    let judge = judge_of(USER);
-    judge.charge(
-        report,
-        Scope::User,
-        judge.rules.rate_limit.user.0.iter().copied(),
-    );
+    for judge in judges_of(SERVER) {
+        judge.charge(
+            report,
+            Scope::Server,
+            judge.rules.rate_limit.server.0.iter().copied(),
+        );
+    }
+    for judge in judges_of(USER) {
+        judge.charge(
+            report,
+            Scope::User,
+            judge.rules.rate_limit.user.0.iter().copied(),
+        );
+    }
 }
 
 impl Inspector<'_> {
@@ -107,17 +108,18 @@ impl Inspector<'_> {
         scope: Scope<'_>,
         rates: impl Iterator<Item = Rate>,
     ) {
-        let charges = match self.rules.observed.has(&scope.cause().id) {
-            true => &mut report.observed_charges,
-            false => &mut report.charges,
+        let (charges, enforced) = match self.rules.observed.has(&scope.cause().id) {
+            true => (&mut report.observed_charges, &*report.charges),
+            false => (&mut report.charges, &[][..]),
         };
         let earlier = charges.len();
         for rate in rates.filter(|_| !self.is_excepted(scope.cause(), Trigger::default())) {
             let bucket = scope.bucket(own_name(&self.peers.server), rate);
-            // Two patterns may give one tool the same rate.
+            // Two patterns may give one tool the same rate, and a later layer's is in both sets.
             if charges
                 .iter()
                 .skip(earlier)
+                .chain(enforced)
                 .all(|charge| charge.bucket != bucket)
             {
                 charges.push(Charge {

@@ -22,7 +22,8 @@ pub struct ValueCheck<'a> {
 impl<'a> ValueCheck<'a> {
     pub fn note_detected(&mut self, finding: &Finding<'_>, reading: &Reading<'_>) {
         if let Some(detected) = &mut self.detected {
-            detected.add(reading.text.get(finding.span.clone()).unwrap_or_default());
+            let value = reading.text.get(finding.span.clone()).unwrap_or_default();
+            detected.add(value, self.inspector.targets);
             // Its encoded form is masked only where a text gives it away by itself.
             detected.is_incomplete |=
                 !reading.is_original() && reading.is_new(finding.span.clone());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::copies::Copies;
-use super::placeholders::{KnownValues, is_returning, with_handles};
+use super::placeholders::{KnownValues, is_returning};
 use super::value_check::ValueCheck;
 use super::{DetectedValues, Inspector};
 use crate::detect::values::{
@@ -122,8 +122,7 @@ impl<'a> Values<'a> {
         let with_name =
             |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
         let text = placeholder::masked(reading.text);
-        let known = with_handles(inspector, labels());
-        values::scan(&text, known, custom, &mut |finding| {
+        values::scan(&text, labels(), custom, &mut |finding| {
             let source_start = || reading.source(finding.span.clone()).start;
             if reading.is_original() && finding.certainty == Certainty::Exempt {
                 self.exempt.insert(finding.span.start);
@@ -313,6 +312,5 @@ fn labels<'t>(text: &Text<'t>) -> Labels<'t> {
         outer_key: keys.next().unwrap_or_default(),
         site: text.site(),
         is_parameter: text.region == Region::Argument && text.path.upwards().nth(1).is_none(),
-        handle_names: None,
     }
 }

@@ -214,7 +214,6 @@ impl Assessor<'_> {
                 hidden_tools: &self.knowledge.hidden_tools,
                 now_ms: self.context.now_ms,
                 hints: self.knowledge.inputs.hints(assessment.tool.as_ref()),
-                handle_names: &self.knowledge.inputs.handle_names,
                 output_schema: self
                     .knowledge
                     .catalogue

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::{Tool, digest_of};
-use crate::detect::values::HandleNames;
 use crate::json::Value;
 use crate::rules::{SchemaHints, defines_fetch};
 
@@ -23,7 +22,6 @@ pub struct InputSchemas {
     entries: usize,
     /// Some tool fetches URLs for its caller.
     pub has_fetch: bool,
-    pub handle_names: HandleNames,
 }
 
 impl InputSchemas {
@@ -41,12 +39,10 @@ impl InputSchemas {
             if let Some(old) = self.tools.remove(&name) {
                 self.entries -= old.entries() + TOOL_COST;
             }
-            let schema = tool.hint("inputSchema");
-            let parameters = schema.and_then(|schema| schema.hint("properties"));
-            for (parameter, _) in parameters.into_iter().flat_map(Value::members) {
-                self.handle_names.learn(&parameter.decode());
-            }
-            let hints = schema.map(SchemaHints::of).unwrap_or_default();
+            let hints = tool
+                .hint("inputSchema")
+                .map(SchemaHints::of)
+                .unwrap_or_default();
             let entries = self.entries + hints.entries() + TOOL_COST;
             if hints.entries() > 0 && entries <= MAX_ENTRIES {
                 self.entries = entries;

@@ -78,7 +78,7 @@ impl Receipts {
                 salt: self.salt(&stub.id),
                 ..evidence::of_message(context, from, message)
             };
-            stub.evidence = serde_json::to_string(&evidence).ok();
+            stub.evidence = evidence::bounded_line(evidence);
             if let (Role::Request { .. }, Some(targets)) = (&message.role, &mut message.targets) {
                 Arc::make_mut(targets).receipt = Some(stub.id.clone());
             }

@@ -95,6 +95,15 @@ fn it_is_bounded_and_says_what_it_has_left_out() {
     let paths = Vec::from_iter((0..400).map(|n| format!("/srv/{n}")));
     let many = of_call("", "read", json!({"paths": paths}));
     assert!(many.has_more_targets && many.targets.len() == 256);
+    let escaped = Vec::from_iter((0..16).map(|n| format!("/{n}/{}/.env", "\u{1}".repeat(3900))));
+    let verdict = say(
+        &mut recording(""),
+        Side::Client,
+        call(1, "read", json!({"path": "/a", "paths": escaped})),
+    );
+    assert!(
+        line_of(&verdict).is_some_and(|line| line.len() <= 32 << 10 && line.contains("\"/a\""))
+    );
     let addresses = Vec::from_iter((0..40).map(|n| format!("a{n}@fastmail.com")));
     let findings = of_call("", "send", json!({"to": addresses})).findings;
     assert!(findings.len() == 16 && findings[15].has_more);
@@ -283,4 +292,26 @@ defaults:
             found.rule
         );
     }
+}
+
+#[test]
+fn a_crowd_of_values_neither_uncovers_one_nor_hides_a_target() {
+    let addresses = Vec::from_iter((0..260).map(|n| format!("a{n}@fastmail.com")));
+    let paths = [
+        "/srv/Xk39vLq0Zt77bb",
+        "/data/jane.roe@acme-corp.com/a",
+        "/srv/icon@2x.png",
+    ];
+    let arguments = json!({"content": addresses, "password": "Xk39vLq0Zt77bb", "paths": paths});
+    let expected = ["/srv/[REDACTED]", "/data/[REDACTED]/a", "/srv/icon@2x.png"];
+    assert_eq!(texts(&of_call("", "save", arguments)), expected);
+}
+
+#[test]
+fn every_host_that_a_list_would_judge_is_kept() {
+    let arguments =
+        json!({"url": "https://a.example/web/https://b.example/", "remote": "git@c.example:d.git"});
+    let evidence = of_call("", "fetch", arguments);
+    assert_eq!(texts(&evidence), ["a.example"]);
+    assert_eq!(evidence.other_hosts, ["b.example", "c.example"]);
 }

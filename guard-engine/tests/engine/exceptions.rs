@@ -127,6 +127,8 @@ fn a_path_covers_a_result_only_if_the_call_names_nothing_else() {
         (json!({"path": "/srv/tests/fixtures/%2e%2e/a"}), false),
         (json!({"path": inside, "command": "cat people.txt"}), false),
         (json!({"path": inside, "url": "https://a.example"}), false),
+        (json!({"path": inside, "pattern": "../../**"}), false),
+        (json!({"path": inside, "to": "someone"}), false),
         (json!({}), false),
     ] {
         assert_eq!(
@@ -178,6 +180,7 @@ fn an_argument_that_the_tool_does_not_have_earns_no_exception() {
             send("post", "a.hr.corp.example").refused("pii.ssn", 2),
             send("post", r"evil.example\@hr.corp.example").refused("pii.ssn", 2),
             send("post", "hr.corp.example;.evil.example").refused("pii.ssn", 2),
+            send("post", "hr.corp.example/r?u=https://evil.example").refused("pii.ssn", 2),
             send("mail", "hr.corp.example").refused("pii.ssn", 2),
         ],
     );

@@ -50,6 +50,27 @@ fn an_observed_limit_counts_and_refuses_nothing() {
 }
 
 #[test]
+fn an_observed_limit_counts_beside_a_later_layers() {
+    let first = Layer::new(
+        "a",
+        b"{version: 1, defaults: {observe: [rate_limit], rate_limit: {server: 1/min}}}",
+    );
+    let later = Layer::new(
+        "b",
+        b"{version: 1, defaults: {rate_limit: {server: 2/min}}}",
+    );
+    let next = |id| client(call(id, "a", json!({})));
+    check_in(
+        &mut open(&Policy::stack(&first, &[later]).unwrap(), "any", "ada", &[]),
+        [
+            next(1),
+            next(2).warned("rate_limit.server"),
+            next(3).refused("rate_limit.server", 3),
+        ],
+    );
+}
+
+#[test]
 fn no_glob_lets_a_placeholder_reach_a_file() {
     let mut session = session("observe: ['pii.p*', secrets]");
     let shown = say(&mut session, Side::Server, text_result(9, SSN));

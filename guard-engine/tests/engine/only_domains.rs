@@ -47,6 +47,8 @@ fn every_other_host_is_refused_however_it_is_written() {
         "other.example/x",
         "//other.example",
         "intranet:8080",
+        r"/\other.example/a",
+        "/\t/other.example/a",
         "https://sub.docs.rs",
         "https://corp.example",
         "https://docs.rs.other.example",
@@ -66,6 +68,7 @@ fn every_other_host_is_refused_however_it_is_written() {
     let others = [
         ("run", "command", "curl https://other.example/x"),
         ("connect", "host", "other.example"),
+        ("git_clone", "repo", "git@other.example:a/b.git"),
     ];
     check_refused(ONLY, RULE, calls(&others));
     check(ONLY, [denied(reading("https://other.example/a"), RULE)]);

@@ -45,6 +45,9 @@ pub struct Notice {
     pub receipt: String,
     /// For a message that waits, how to rule on it.
     pub approval: Option<String>,
+    /// For a block, whose it was.
+    #[serde(default)]
+    pub blocked_user: Option<String>,
 }
 
 impl Receipt {
@@ -106,6 +109,9 @@ impl Receipt {
             count: 1,
             time_ms: issued.unwrap_or_default().as_millis() as u64,
             receipt: (self.receipt_id.clone()).unwrap_or_else(|| self.sequence.to_string()),
+            blocked_user: (event != NotifyEvent::Gap
+                && (event == NotifyEvent::Block || is_observed))
+                .then(|| self.user.clone().unwrap_or_default()),
             approval: (event == NotifyEvent::Hold && !is_observed)
                 .then(|| self.approval(state_dir)),
         }

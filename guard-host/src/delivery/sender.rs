@@ -94,19 +94,10 @@ impl Sender {
     }
 
     pub fn post(&self, post: &Post, progress: &File) -> anyhow::Result<Outcome> {
-        const INTERVAL: Timespec = Timespec {
-            tv_sec: 0,
-            tv_nsec: 100_000_000,
-        };
         ipc::send(&self.socket, post, &[progress.as_fd()]).context("the sender has ended")?;
-        let start = Instant::now();
-        let mut answer = [PollFd::new(&self.socket, PollFlags::IN)];
-        while rustix::io::retry_on_intr(|| poll(&mut answer, Some(&INTERVAL)))? == 0 {
-            ensure!(start.elapsed() < 2 * DEADLINE, "the sender does not answer");
-            // During a restart the last probes may stop it at its exec, and nobody continues it.
-            let _ = kill(Pid::from_raw(self.process.id() as i32), Signal::SIGCONT);
-        }
-        Ok(child::receive(&self.socket)?.0)
+        self.socket.set_read_timeout(Some(2 * DEADLINE))?;
+        let answer = child::receive(&self.socket);
+        Ok(answer.context("the sender does not answer")?.0)
     }
 }
 

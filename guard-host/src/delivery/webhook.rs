@@ -1,5 +1,7 @@
 //! A webhook's queue of notices: what enters it, what is dropped, and what the next post holds.
 
+use std::collections::BTreeMap;
+
 use std::{collections::BTreeSet, io, path::Path};
 
 use guard_engine::NotifyEvent;
@@ -51,7 +53,8 @@ pub fn take_in(
     Ok(())
 }
 
-/// A flood of blocks cannot push out a hold, for which somebody is waiting.
+/// A flood of blocks pushes out its own user's. Gaps go after all blocks, and holds last, since
+/// somebody is waiting for those.
 fn enqueue(progress: &mut Progress, new: Notice, tally: &mut Tally) {
     let queue = &mut progress.queue;
     let is_same = |old: &&mut Notice| {
@@ -64,7 +67,20 @@ fn enqueue(progress: &mut Progress, new: Notice, tally: &mut Tally) {
         None => queue.push(new),
     }
     if queue.len() > MAX_QUEUED {
-        let oldest = queue.iter().position(|notice| notice.approval.is_none());
+        let mut counts = BTreeMap::<_, usize>::new();
+        for user in queue
+            .iter()
+            .filter_map(|notice| notice.blocked_user.as_ref())
+        {
+            *counts.entry(user).or_default() += 1;
+        }
+        let busiest = counts
+            .into_iter()
+            .max_by_key(|(_, count)| *count)
+            .map(|(user, _)| user);
+        let goes =
+            |notice: &Notice| notice.approval.is_none() && notice.blocked_user.as_ref() == busiest;
+        let oldest = queue.iter().position(goes);
         let dropped = queue.remove(oldest.unwrap_or(0));
         note_drops(progress, tally, DropReason::Overflow, dropped.count);
     }

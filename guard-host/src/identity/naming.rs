@@ -41,7 +41,9 @@ impl Identity {
                 continue;
             };
             let leader = best.entry(server.layer()).or_insert((rank, server));
-            if rank > leader.0 {
+            // A denial that is only observed must not take a process from an entry that is enforced.
+            let mode_of = |server: &ServerPolicy| self.mode_as(policy, server.name());
+            if rank.0 > leader.0.0 || (rank > leader.0 && mode_of(server) >= mode_of(leader.1)) {
                 *leader = (rank, server);
             }
         }
@@ -226,6 +228,14 @@ servers:
         assert_eq!(installed(None), "old-time");
         assert_eq!(name("uvx mcp-server-time", None).0, "time");
         assert_eq!(name("uvx mcp-server-time==2025.9.25", None).0, "old-time");
+    }
+
+    #[test]
+    fn an_observed_denial_does_not_outrank_an_enforced_entry() {
+        let first = "{version: 1, servers: {files: {match: {command: '/opt/*'}}, \
+                     trial: {match: {command: '/opt/*'}, mode: observe}}}";
+        let later = "{version: 1, servers: {trial: {launch: deny}}}";
+        assert_eq!(name_in(&[first, later], "/opt/a", None).0, "files");
     }
 
     #[test]

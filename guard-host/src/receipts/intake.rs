@@ -97,6 +97,11 @@ impl Intake {
         }
     }
 
+    /// Whether the ring has drafts that are neither in the chain nor in the reserve, nor counted.
+    pub fn has_unsigned(&self) -> bool {
+        (self.ring.fill()).is_ok_and(|fill| self.bookmark.progress.position < fill.end)
+    }
+
     /// The last thing that a process does. `has_successor` says that another will read the ring.
     pub fn close(&mut self, last_words: Vec<Draft>, has_successor: bool) -> anyhow::Result<()> {
         let mut fill = self.ring.fill()?;
@@ -202,8 +207,10 @@ impl Intake {
         let progress = &self.bookmark.progress;
         let lost_before = progress.no_room.saturating_add(progress.dropped);
         let mut lost = lost_before.saturating_sub(progress.lost_reported);
+        let mut has_kept = false;
         let mut keep = |drafts: &VecDeque<Draft>| {
             let is_kept = (reserve.as_mut()).is_ok_and(|reserve| reserve.keep(drafts).is_ok());
+            has_kept |= is_kept;
             lost = lost.saturating_add(if is_kept { 0 } else { drafts.len() as u64 });
         };
         let mut position = progress.position;
@@ -219,6 +226,11 @@ impl Intake {
             kept.failing_since_ms = kept.failing_since_ms.or(progress.failing_since_ms);
             reserve.sync()
         });
+        // Whoever finds a copy of the ring must not sign what the reserve has, or has counted.
+        if noted.is_ok() || has_kept {
+            self.bookmark.progress.position = position;
+            let _ = self.bookmark.save();
+        }
         let name = self.reserve_name();
         noted.with_context(|| format!("{name} cannot note the receipts that are lost: {lost}"))?;
         Ok(lost)

@@ -17,7 +17,11 @@ pub fn encode(draft: &Draft, record: &mut Vec<u8>) {
     record.clear();
     record.resize(PREFIX_BYTES, 0);
     if rmp_serde::encode::write_named(record, draft).is_err() || record.len() > MAX_BYTES {
-        return encode(&gap("a receipt was too large to queue; lost: 1"), record);
+        let mut smaller = draft.clone();
+        if smaller.evidence.take().is_none() {
+            smaller = gap("a receipt was too large to queue; lost: 1");
+        }
+        return encode(&smaller, record);
     }
     let len = (record.len() - PREFIX_BYTES) as u32;
     record.splice(..WITHDRAWN_AT, len.to_le_bytes());

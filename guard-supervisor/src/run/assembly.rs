@@ -251,6 +251,7 @@ impl Supervisor {
             last_outage: Default::default(),
         });
         let reports = leak(Reports {
+            adopter,
             probes,
             jobs,
             worker,

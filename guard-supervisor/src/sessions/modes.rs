@@ -27,11 +27,11 @@ impl Sessions {
     }
 }
 
-/// An observed server behind an enforced wrapper is spliced too. Only then can the worker join the
+/// If a server or its wrapper is enforced, both are spliced. Only then can the worker join the
 /// two sessions, and give the wrapper's the name and mode of the server.
 fn needs_relay(table: &HashMap<u64, Session>, policy: &ProcessPolicy, server: &Identity) -> bool {
     let others = table.values().map(|session| &session.identity);
-    let wrappers = others.filter(|other| other.may_feed(server));
-    let mut chain = [server].into_iter().chain(wrappers);
+    let neighbours = others.filter(|other| other.may_feed(server) || server.may_feed(other));
+    let mut chain = [server].into_iter().chain(neighbours);
     policy.uses_mode(Mode::Enforce) && chain.any(|link| link.mode_under(policy) == Mode::Enforce)
 }

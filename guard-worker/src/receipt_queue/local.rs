@@ -52,8 +52,9 @@ impl LocalWriter {
     pub fn finish(self) -> anyhow::Result<()> {
         let _ = self.pump.join();
         let closed = lock(&self.intake).close(Vec::new(), false);
-        // Even after a failure, since its drafts are then in the reserve or counted.
-        let removed = self.queue_path.map_or(Ok(()), fs::remove_file);
+        // The next process signs what only this file still has.
+        let is_needed = closed.is_err() && lock(&self.intake).has_unsigned();
+        let removed = (self.queue_path.filter(|_| !is_needed)).map_or(Ok(()), fs::remove_file);
         closed.and(removed.context("cannot remove the file of queued receipts"))
     }
 }

@@ -138,6 +138,23 @@ fn an_observed_server_is_observed_behind_a_copying_wrapper() {
 }
 
 #[test]
+fn an_enforced_server_and_its_copying_wrapper_become_one_session_on_a_host_that_observes() {
+    require!(Kernel, NodeSdk);
+    let agent = Agent::guarding_cgroup(&policy("observe", &server_mode("enforce")));
+    let (mock, mut copier) = (Mock::new(), Command::new("node"));
+    copier.arg(checkout("tests/fixtures/copier.mjs"));
+    let mut seat = Seat::new(&agent, &copier.launching(&mock.command()));
+    crate::harness::eventually(|| {
+        assert!(is_refused(seat.client.ask(message::denied_call(1))));
+        seat.client.sync();
+        let status = State::at(agent.state_dir()).report("status", &[]).remove(0);
+        let sessions = status["sessions"].as_array().unwrap();
+        let is_joined = sessions.len() == 1 && sessions[0]["mode"] == "enforce";
+        is_joined.then_some(()).ok_or(status.to_string())
+    });
+}
+
+#[test]
 fn a_port_is_steered_for_a_role_and_each_caller_has_their_own_mode() {
     require!(Kernel);
     let with = |role: &str| {

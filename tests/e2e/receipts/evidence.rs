@@ -132,6 +132,16 @@ fn an_explained_exception_lifts_its_case_and_no_other() {
             vec![read("ada", "../../.aws/credentials")],
             vec![read("ada", "../../.ssh/id_rsa")],
         ),
+        (
+            call(
+                "read",
+                json!({"paths": ["/a/.ssh/id_rsa", "/b/.ssh/id_rsa"]}),
+            ),
+            call(
+                "read",
+                json!({"paths": ["/a/.ssh/id_rsa", "/c/.ssh/id_rsa"]}),
+            ),
+        ),
         (fetch("http://169.254.7.7/a"), fetch("http://169.254.7.8/a")),
         (
             call("find", json!({"name": "a' OR 1=1 --; $(id)"})),

@@ -31,10 +31,11 @@ pub fn narrowest(receipt: &Payload<'_>, evidence: Option<&Evidence>) -> Vec<Valu
     let acted = receipt
         .outcomes()
         .map(|outcome| (outcome.rule, outcome.action));
-    let preempted = findings.iter().filter(|finding| finding.is_preempted);
+    let is_listed = |id: &str| receipt.rules.iter().any(|rule| **rule == *id);
+    let preempted = findings.iter().filter(|finding| !is_listed(&finding.rule));
     let mut proposals: Vec<Proposal<'_>> = Vec::new();
     for (rule, action) in acted.chain(preempted.map(|finding| (&*finding.rule, finding.action))) {
-        if !is_relaxed_by_default(rule) {
+        if !is_relaxed_by_default(rule) || proposals.iter().any(|old| old.rules.contains(rule)) {
             continue;
         }
         let found: Vec<_> = findings
@@ -76,12 +77,9 @@ pub fn narrowest(receipt: &Payload<'_>, evidence: Option<&Evidence>) -> Vec<Valu
 /// By the paths or hosts that the rule has judged. Unlike a fingerprint, they hold on every host.
 fn by_place(rule: &str, found: &[&FindingEvidence]) -> Option<Narrowing> {
     let places = found.iter().map(|finding| finding.target.as_ref());
-    let mut narrowing = by_targets(places.collect::<Option<Vec<_>>>()?)?;
-    // A folder's entry covers all that is below it.
-    if matches!(rule, "paths.allow" | "paths.deny") {
-        narrowing.fingerprints = by_value(found)?.fingerprints;
-    }
-    Some(narrowing)
+    // A folder's entry would cover all that is below it, and not where a link leads.
+    by_targets(places.collect::<Option<Vec<_>>>()?)
+        .filter(|_| !matches!(rule, "paths.allow" | "paths.deny"))
 }
 
 fn by_value(found: &[&FindingEvidence]) -> Option<Narrowing> {
@@ -97,8 +95,15 @@ fn by_value(found: &[&FindingEvidence]) -> Option<Narrowing> {
 fn by_call(rule: &str, evidence: Option<&Evidence>) -> Option<Narrowing> {
     let evidence =
         evidence.filter(|evidence| !evidence.is_open_ended && !evidence.has_more_targets)?;
-    // A limit on calls is not about this one.
-    by_targets(&evidence.targets).filter(|_| !rule.starts_with("rate_limit."))
+    // These are about the tool, and some also take it out of a list, which has no targets.
+    let of_tool = [
+        "pins.",
+        "poisoning.",
+        "rate_limit.",
+        "tools.allow",
+        "tools.deny",
+    ];
+    by_targets(&evidence.targets).filter(|_| !of_tool.iter().any(|start| rule.starts_with(start)))
 }
 
 fn by_targets<'a>(targets: impl IntoIterator<Item = &'a CallTarget>) -> Option<Narrowing> {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
 };
 
@@ -37,12 +38,13 @@ pub fn place(written: &str, working_folder: Option<&str>, user: &str) -> Option<
     for component in whole.components() {
         match component {
             Component::ParentDir => path.pop().then_some(())?,
-            Component::Normal(name) if !name.to_str().is_some_and(is_whole) => break,
             other => path.push(other),
         }
     }
     // A policy reads a backslash as a slash.
-    let is_usable = (path.has_root() || path.starts_with("~")) && !written.contains(['\\', '\0']);
+    let is_usable = path.to_str().is_some_and(is_whole)
+        && (path.has_root() || path.starts_with("~"))
+        && !written.contains(['\\', '\0']);
     is_usable.then(|| PathUse {
         home: path.starts_with(&home).then_some(home),
         path,
@@ -63,17 +65,15 @@ pub fn cover(paths: &BTreeMap<PathUse, Support>, is_local: bool) -> BTreeMap<Pat
         let found = path.metadata().ok().filter(|_| is_local && path.has_root());
         // Where that is in doubt the path itself is listed, which covers it either way.
         let is_file = found.map_or(path.extension().is_some(), |found| found.is_file());
-        let folder = (path.parent().filter(|parent| is_file && !is_broad(parent))).unwrap_or(path);
         // A list is applied to where a path leads, too.
-        let real = folder
-            .canonicalize()
-            .ok()
-            .filter(|real| is_local && folder.has_root() && real != folder);
-        for folder in [folder.into()].into_iter().chain(real) {
+        let real = real_path(path).filter(|real| is_local && path.has_root() && real != path);
+        for path in [path].into_iter().chain(&real) {
+            let folder =
+                (path.parent().filter(|parent| is_file && !is_broad(parent))).unwrap_or(path);
             let in_home = home
                 .as_ref()
                 .and_then(|home| folder.strip_prefix(home).ok());
-            let entry = in_home.map_or(folder.clone(), |below| Path::new("~").join(below));
+            let entry = in_home.map_or(folder.into(), |below| Path::new("~").join(below));
             folders
                 .entry(entry.components().collect())
                 .or_default()
@@ -92,4 +92,25 @@ pub fn cover(paths: &BTreeMap<PathUse, Support>, is_local: bool) -> BTreeMap<Pat
             .merge(&support);
     }
     cover
+}
+
+/// `None` if a link on the way belongs to another user, who could have repointed it since the call.
+fn real_path(path: &Path) -> Option<PathBuf> {
+    const MAX_LINKS: usize = 8;
+    let trusted = [0, nix::unistd::getuid().as_raw()];
+    let mut rest = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Some(link) = rest.ancestors().filter(|above| above.is_symlink()).last() else {
+            return rest.canonicalize().ok();
+        };
+        trusted
+            .contains(&link.symlink_metadata().ok()?.uid())
+            .then_some(())?;
+        let target = link.parent()?.join(link.read_link().ok()?);
+        rest = target
+            .join(rest.strip_prefix(link).ok()?)
+            .components()
+            .collect();
+    }
+    None
 }

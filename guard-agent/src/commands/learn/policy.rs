@@ -93,7 +93,7 @@ fn write_lists(text: &mut Document, usage: &Usage) {
         let calls = plural(usage.without_evidence, "call");
         text.comment(
             2,
-            &format!("The paths and hosts of {calls} are not on record."),
+            &format!("For {calls}, neither the targets nor what became of the reply is on record."),
         );
     }
     let cover = folders::cover(&usage.paths.entries, !usage.is_in_container);

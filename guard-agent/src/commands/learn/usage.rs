@@ -131,6 +131,10 @@ impl Usage {
     }
 
     fn add_targets(&mut self, evidence: &Evidence, user: &str) {
+        for host in &evidence.other_hosts {
+            self.hosts
+                .add(is_whole(host).then(|| host.clone()), user, MAX_NAMES);
+        }
         for target in &evidence.targets {
             let host = match target {
                 CallTarget::Path(path) => {

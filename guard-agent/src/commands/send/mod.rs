@@ -27,7 +27,7 @@ use tokio::sync::mpsc::{self, UnboundedSender};
 
 use super::fetch::client_for;
 
-/// How long a request may go on once the parent has gone. systemd's restart waits for this.
+/// How long a request may go on once the parent has gone.
 const ORPHAN_GRACE: Duration = Duration::from_secs(1);
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 const MAX_CAUSE_CHARS: usize = 300;

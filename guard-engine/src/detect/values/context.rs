@@ -2,7 +2,6 @@
 
 use std::iter;
 
-use super::HandleNames;
 use crate::layout::Site;
 use crate::simd::byte;
 
@@ -60,8 +59,6 @@ pub struct Labels<'a> {
     pub site: Option<Site<'a>>,
     /// Whether it is one of a tool's own parameters, and not data inside one.
     pub is_parameter: bool,
-    /// What the server expects back, if the text is its own answer and not a file or a page.
-    pub handle_names: Option<&'a HandleNames>,
 }
 
 /// What the words near a number say that it is.

@@ -132,7 +132,7 @@ impl ArgumentCheck<'_, '_> {
                 nosql::evidence(reading.text).filter(|_| !is_condition(argument))
             });
             self.weigh(SQL, for_query, || sql::evidence(reading.text));
-            if !self.was_blocked && prompt::is_injection(reading.text, rules.sensitivity) {
+            if !self.is_done() && prompt::is_injection(reading.text, rules.sensitivity) {
                 self.note_injection(purpose);
             }
         });
@@ -230,7 +230,7 @@ impl ArgumentCheck<'_, '_> {
         threshold: Option<Evidence>,
         find: impl Fn() -> Option<Evidence>,
     ) {
-        if threshold.is_some() && !self.was_blocked && find() >= threshold {
+        if threshold.is_some() && !self.is_done() && find() >= threshold {
             self.raise(cause, self.inspector.rules.injection.action);
         }
     }

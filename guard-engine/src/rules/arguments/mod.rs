@@ -26,7 +26,7 @@ use crate::detect::purpose::Purpose;
 use crate::json::Value;
 use crate::mcp::Method;
 use crate::model::{Answer, Lookup, Question};
-use crate::policy::{Enforcement, Trigger};
+use crate::policy::{Enforcement, EvidenceLevel, Trigger};
 use audience::Audience;
 use injection::NotedInjection;
 use walk::{Argument, ArgumentVisitor};
@@ -43,8 +43,6 @@ struct ArgumentCheck<'a, 'r> {
     report: &'r mut Report,
     /// The value that is being judged.
     trigger: Trigger<'a>,
-    /// The message was refused before that value was reached.
-    was_blocked: bool,
     /// A prompt injection whose action rests on who reads it.
     injection: Option<NotedInjection>,
 }
@@ -93,7 +91,7 @@ impl ArgumentVisitor for ArgumentCheck<'_, '_> {
     }
 
     fn skips(&self, _: Purpose) -> bool {
-        self.is_blocked()
+        self.is_done()
     }
 
     fn key(&mut self, key: &str, offset: usize, value: Value<'_>, parent: Purpose) {
@@ -137,7 +135,6 @@ impl<'a, 'r> ArgumentCheck<'a, 'r> {
     fn new(inspector: Inspector<'a>, report: &'r mut Report) -> Self {
         Self {
             inspector,
-            was_blocked: report.hits.blocker().is_some(),
             report,
             trigger: Trigger::default(),
             injection: None,
@@ -169,7 +166,6 @@ impl<'a, 'r> ArgumentCheck<'a, 'r> {
                 host,
                 ..self.trigger
             },
-            was_blocked: self.was_blocked,
             injection: None,
         }
     }
@@ -179,7 +175,7 @@ impl<'a, 'r> ArgumentCheck<'a, 'r> {
         let (is_blocked, hits) = (self.is_blocked(), &mut self.report.hits);
         if !is_blocked {
             (self.inspector).raise_at(hits, cause, enforcement.into(), self.trigger);
-        } else if !self.was_blocked {
+        } else {
             (self.inspector).note_preempted(hits, cause, enforcement.into(), self.trigger);
         }
     }
@@ -190,6 +186,11 @@ impl<'a, 'r> ArgumentCheck<'a, 'r> {
         self.inspector = added.unwrap_or(own);
         self.raise(cause, enforcement);
         self.inspector = own;
+    }
+
+    /// Evidence has what the rules find after a refusal too, so that one exception can cover all.
+    fn is_done(&self) -> bool {
+        self.inspector.evidence == EvidenceLevel::Off && self.is_blocked()
     }
 
     fn is_blocked(&self) -> bool {

@@ -30,6 +30,9 @@ impl ArgumentCheck<'_, '_> {
         let Argument { text, purpose, .. } = argument;
         let is_url = || starts_with_scheme(&decoded(first_word(text).0));
         let is_all_url = || is_one_word(text) && is_url();
+        if matches!(purpose, Name | Operand | Path | Unknown) {
+            self.only_domains_of_remote(text);
+        }
         match purpose {
             // A page that the agent has made. The rules on paths still judge its file.
             Url | Uri if argument.traits.browses && is_own_page(text) => self.own_page(text),

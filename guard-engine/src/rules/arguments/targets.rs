@@ -6,6 +6,7 @@ use super::{command, paths, ssrf};
 use crate::detect::network::{Host, Scheme, Target};
 use crate::detect::path::{Location, Root, decoded};
 use crate::detect::purpose::Purpose::{self, *};
+use crate::detect::purpose::names_recipient;
 use crate::json::Value;
 use crate::mcp::Method;
 use crate::model::{CallTarget, CallTargets};
@@ -54,7 +55,7 @@ impl ArgumentVisitor for Collector<'_> {
     }
 
     fn skips(&self, purpose: Purpose) -> bool {
-        self.targets.has_more || matches!(purpose, Prose | FileContent | Pattern | Search | Secret)
+        self.targets.has_more || matches!(purpose, FileContent | Secret)
     }
 
     fn string(&mut self, argument: Argument<'_>) {
@@ -62,7 +63,8 @@ impl ArgumentVisitor for Collector<'_> {
         let count = self.targets.list.len();
         let is_url = || is_one_word(text) && ssrf::starts_with_scheme(text);
         match purpose {
-            _ if argument.is_structure => {}
+            _ if argument.is_structure => return,
+            Prose | Pattern | Search => {}
             Code => self.targets.is_open_ended = true,
             Command => self.command(text),
             _ if paths::is_file_url(text) => self.resource(text),
@@ -75,6 +77,7 @@ impl ArgumentVisitor for Collector<'_> {
             }
             _ => {}
         }
+        self.targets.is_open_ended |= may_lead_elsewhere(argument, self.hints);
         // A server ignores an argument that it does not know, so one can be added for show.
         let is_unknown = |hints: &SchemaHints| hints.purpose(argument.key).is_none();
         if self.targets.list.len() > count && self.hints.is_some_and(is_unknown) {
@@ -144,6 +147,26 @@ impl Collector<'_> {
             self.targets.has_more = true;
         }
     }
+}
+
+/// Whether an argument has a climb, a second URL or a recipient, none of which is a target.
+fn may_lead_elsewhere(argument: Argument<'_>, hints: Option<&SchemaHints>) -> bool {
+    let Argument {
+        key,
+        text,
+        purpose,
+        traits,
+        ..
+    } = argument;
+    if matches!(purpose, Prose | Search) {
+        return traits.fetches && text.contains("://");
+    }
+    let plain = decoded(text);
+    let own_urls = usize::from(is_one_word(text) && ssrf::starts_with_scheme(text));
+    plain.split(['/', '\\']).any(|segment| segment == "..")
+        || plain.matches("://").count() > own_urls
+        || (purpose != Path
+            && (names_recipient(key) || hints.is_some_and(|hints| hints.is_recipient(key))))
 }
 
 /// Whether some client could take a URL to a host that is not among the target's.

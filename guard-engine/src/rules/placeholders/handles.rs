@@ -1,7 +1,6 @@
 //! Values that go back to the server that they came from, and so leak to nobody.
 
-use crate::detect::values::{Class, Finding, Labels};
-use crate::model::Side;
+use crate::detect::values::{Class, Finding};
 use crate::normalise::words::ends_in;
 use crate::rules::Inspector;
 
@@ -11,16 +10,6 @@ const HANDLE_KEYS: &[&str] = &["cursor", "handle", "id", "jwt", "state", "ticket
 /// Whether the whole of this argument may be a token that the server has issued.
 pub fn takes_handle(inspector: Inspector<'_>, key: &str) -> bool {
     inspector.access.is_some_and(|access| access.asks_server) && ends_in(key, HANDLE_KEYS)
-}
-
-/// A text's labels, with the names of the server's handles if it is the server's own answer.
-pub fn with_handles<'a>(inspector: Inspector<'a>, labels: Labels<'a>) -> Labels<'a> {
-    let is_own =
-        inspector.from == Side::Server && inspector.access.is_some_and(|access| access.asks_server);
-    Labels {
-        handle_names: is_own.then_some(inspector.handle_names),
-        ..labels
-    }
 }
 
 /// Whether the server that a request is for has itself shown this value to this user.

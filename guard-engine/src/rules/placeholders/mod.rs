@@ -13,7 +13,7 @@ mod scope;
 
 use std::sync::Arc;
 
-pub use handles::{is_returning, with_handles};
+pub use handles::is_returning;
 pub use keep::ValueCollector;
 pub use known::{KnownValues, has_failed, withhold_if_forgotten};
 pub use restore::restore;

@@ -38,7 +38,7 @@ pub fn of(
     );
     let in_read =
         |span: &Range<usize>| span.start.saturating_sub(read.start)..span.end - read.start;
-    let own = finding.span.as_ref().map(in_read);
+    let own = finding.span.iter().map(in_read).collect();
     let masked = masker.mask_part(text.get(read.clone())?, in_read(&shown), own);
     let mark = |is_cut| if is_cut { "…" } else { "" };
     Some([mark(shown.start > 0), &masked, mark(shown.end < text.len())].concat())

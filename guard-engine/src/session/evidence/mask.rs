@@ -23,6 +23,8 @@ pub struct Masker<'a> {
     pub reach: usize,
     /// Every value that the detectors found in the message is known.
     pub is_complete: bool,
+    /// The message has too many values, so only its targets are surely masked.
+    pub has_overflowed: bool,
 }
 
 impl<'a> Masker<'a> {
@@ -36,7 +38,9 @@ impl<'a> Masker<'a> {
             .filter(|values| !values.is_empty())
             .map(build);
         Self {
-            is_complete: !detected.is_incomplete && searcher.as_ref().is_none_or(Result::is_ok),
+            has_overflowed: detected.has_overflowed,
+            is_complete: !(detected.is_incomplete || detected.has_overflowed)
+                && searcher.as_ref().is_none_or(Result::is_ok),
             detected: searcher.and_then(Result::ok),
             custom,
             reach: detected.values.iter().map(String::len).max().unwrap_or(0),
@@ -44,11 +48,15 @@ impl<'a> Masker<'a> {
     }
 
     pub fn mask(&self, text: &str) -> String {
-        self.mask_part(text, 0..text.len(), None)
+        self.mask_part(text, 0..text.len(), Vec::new())
     }
 
     pub fn mask_target(&self, target: &mut CallTarget) {
-        *target.text_mut() = self.mask(target.text());
+        let text = target.text();
+        // A detector takes what stands between slashes for a part of something longer.
+        let segments = text.replace('/', "\n");
+        let spans = value_spans(&segments, self.custom).collect();
+        *target.text_mut() = self.mask_part(text, 0..text.len(), spans);
     }
 
     /// For a key or a tool's name. It is also cut short.
@@ -58,7 +66,7 @@ impl<'a> Masker<'a> {
     }
 
     /// A part of a text. The rest is read for the values that reach into it.
-    pub fn mask_part(&self, text: &str, part: Range<usize>, known: Option<Range<usize>>) -> String {
+    pub fn mask_part(&self, text: &str, part: Range<usize>, known: Vec<Range<usize>>) -> String {
         let spans = value_spans(text, self.custom).chain(known);
         masked(text, part, spans.chain(self.detected_spans(text)).collect())
     }

@@ -20,7 +20,11 @@ pub fn of_message(context: &Context, from: Side, message: &mut Assessment<'_>) -
     let masker = Masker::new(&detected, context.rules.values.custom_types());
     let is_reply = matches!(message.role, Role::Reply { .. });
     if !is_reply && let Some(targets) = &mut message.targets {
-        (Arc::make_mut(targets).list.iter_mut()).for_each(|target| masker.mask_target(target));
+        let targets = Arc::make_mut(targets);
+        if detected.may_lack_one_in_targets {
+            (targets.list, targets.has_more) = (Vec::new(), true);
+        }
+        (targets.list.iter_mut()).for_each(|target| masker.mask_target(target));
     }
     // The targets of a request that had no receipt were never masked.
     message
@@ -38,10 +42,41 @@ pub fn of_message(context: &Context, from: Side, message: &mut Assessment<'_>) -
         evidence.is_open_ended = targets.is_open_ended;
         evidence.request.clone_from(&targets.receipt);
     }
+    let hosts = message
+        .report
+        .judged_hosts
+        .iter()
+        .map(|host| masker.mask(&host.to_string()));
+    let is_other = |host: &String| evidence.targets.iter().all(|target| target.text() != host);
+    evidence.other_hosts = hosts
+        .filter(|host| !masker.has_overflowed && is_other(host))
+        .collect();
     if evidence.targets.iter().any(is_relative) {
         evidence.working_folder = (context.working_folder.as_deref()).map(|path| masker.mask(path));
     }
     evidence
+}
+
+/// The evidence in JSON. Escapes can make texts six times as long, so the least needed may go.
+pub fn bounded_line(mut evidence: Evidence) -> Option<String> {
+    const MAX_BYTES: usize = 32 << 10;
+    let line = |evidence: &Evidence| {
+        serde_json::to_string(evidence)
+            .ok()
+            .filter(|line| line.len() <= MAX_BYTES)
+    };
+    let mut kept = line(&evidence);
+    if kept.is_none() {
+        (evidence.findings.iter_mut())
+            .for_each(|finding| (finding.target, finding.excerpt) = (None, None));
+        kept = line(&evidence);
+    }
+    while kept.is_none() && !evidence.targets.is_empty() {
+        evidence.targets.truncate(evidence.targets.len() / 2);
+        evidence.has_more_targets = true;
+        kept = line(&evidence);
+    }
+    kept
 }
 
 fn is_relative(target: &CallTarget) -> bool {
@@ -84,7 +119,7 @@ fn findings(
                     context.rules.injection.sensitivity,
                 )
             });
-        let mut target = finding.target;
+        let mut target = finding.target.filter(|_| !masker.has_overflowed);
         target
             .iter_mut()
             .for_each(|target| masker.mask_target(target));
@@ -99,7 +134,6 @@ fn findings(
             excerpt,
             set_by,
             is_final,
-            is_preempted: finding.is_preempted,
             has_more: finding.has_more,
         }
     };
@@ -121,7 +155,6 @@ fn with_every_rule(message: &mut Assessment<'_>) -> Vec<RawFinding> {
                 tool: message.tool.as_ref().map(|tool| tool.label.to_string()),
                 target: None,
                 fingerprint: None,
-                is_preempted: false,
                 has_more: false,
             });
         }

@@ -45,6 +45,10 @@ fn descend<'a>(
     offsets = offsets
         .split_at(offsets.partition_point(|&at| at <= value.start()))
         .1;
+    // Below the protocol's own keys, one could be a value that is not known.
+    if masker.has_overflowed && pointer.matches('/').count() >= 2 {
+        return;
+    }
     let members = value.members().map(|(key, member)| (Some(key), member));
     let children = members.chain(value.elements().map(|element| (None, element)));
     for (index, (key, child)) in children.enumerate() {

@@ -180,29 +180,20 @@ fn an_unknown_token_is_a_handle_only_as_a_tools_own_parameter() {
 }
 
 #[test]
-fn a_token_that_the_servers_tools_ask_for_is_a_handle_in_its_own_answers() {
+fn an_unknown_token_in_a_result_is_hidden_and_still_works_as_a_handle() {
     let value = Generator(7).fill("@{a32}");
-    let properties = json!({"gizmo_token": {}, "api_token": {}});
-    let tools = json!({"tools": [{"name": "finish", "inputSchema": {"properties": properties}}]});
-    let decision = |arguments: Value, answer: Value| {
-        let session = &mut session(BUILT_IN);
-        say(session, Side::Client, request(1, "tools/list", json!({})));
-        say(session, Side::Server, result(1, tools.clone()));
-        say(session, Side::Client, call(2, "get", arguments));
-        say(session, Side::Server, result(2, answer)).decision
+    let forwarded = |verdict: guard_engine::Verdict| match verdict.forward {
+        guard_engine::Forward::Replaced(line) => serde_json::from_slice::<Value>(&line).unwrap(),
+        other => panic!("{other:?}"),
     };
-    let issued = json!({"gizmoToken": value}).to_string();
-    for text in [&issued, &format!("Call finish with gizmo_token: {value}")] {
-        for answer in carriers(text) {
-            assert_eq!(decision(json!({}), answer), Decision::Allow, "{text}");
-        }
-    }
-    let from_file = decision(json!({"path": "/w/a.json"}), as_text(&issued));
-    assert_eq!(from_file, Decision::Redact);
-    for other in ["widget_token", "api_token"] {
-        let answer = as_text(&json!({other: value}).to_string());
-        assert_eq!(decision(json!({}), answer), Decision::Redact, "{other}");
-    }
+    let session = &mut session(BUILT_IN);
+    say(session, Side::Client, call(1, "begin", json!({})));
+    let answer = json!({"content": [], "structuredContent": {"gizmo_token": value}});
+    let shown = forwarded(say(session, Side::Server, result(1, answer)));
+    let arguments = shown["result"]["structuredContent"].clone();
+    assert!(!arguments.to_string().contains(&value));
+    let sent = forwarded(say(session, Side::Client, call(2, "finish", arguments)));
+    assert_eq!(sent["params"]["arguments"]["gizmo_token"], value);
 }
 
 #[test]

@@ -215,7 +215,7 @@ formats! {
     // Customers, payments and shops
     "salesforce_token", "a Salesforce token":
         "5Aep861" Dotted 60..=255 => "00D{a12,15}!{t60,255}";
-    "hubspot_token", "a HubSpot token": "pat-na1- pat-na2- pat-eu1- pat-ap1-" UrlSafe 36..=36;
+    "hubspot_token", "a HubSpot token": "pat-na1- pat-na2- pat-na3- pat-eu1- pat-ap1-" UrlSafe 36..=36;
     "stripe_key", "a Stripe key":
         "sk_live_ rk_live_ sk_test_ rk_test_ sk_prod_ rk_prod_" Alphanumeric 20..=255,
         "whsec_" Dotted 30..=80;

@@ -9,7 +9,6 @@ mod jwt;
 mod links;
 mod named;
 mod names;
-mod parameters;
 mod prefixed;
 mod private_key;
 mod public;
@@ -22,7 +21,6 @@ mod userinfo;
 
 pub use heads::starts_like_token;
 pub use names::could_name_password;
-pub use parameters::HandleNames;
 pub use private_key::armoured;
 pub use tokens::Tokens;
 pub use userinfo::url_password;

@@ -72,11 +72,9 @@ fn at(site: Site<'_>, labels: Labels<'_>) -> Role {
     let is_field = labels
         .site
         .is_some_and(|field| field.text().as_ptr() == site.text().as_ptr());
-    let is_expected_back = || (labels.handle_names).is_some_and(|names| names.has(name.text));
     match meaning {
         Meaning::Holder => in_record(site, name),
         Meaning::OtherToken if is_field && labels.is_parameter => Role::Shareable,
-        Meaning::OtherToken if is_expected_back() => Role::Shareable,
         Meaning::Token if is_among_handles(site, name) => Role::Shareable,
         Meaning::Token if is_for_paging(site, name) => Role::Shareable,
         Meaning::Token if byte(site.value(), 8) == b'-' && is_beside_service(site, name) => {
