@@ -6,7 +6,10 @@
 use std::{fs, thread, time::Duration};
 
 use guard_common::{Flow, State};
-use guard_host::messages::{Coverage, Handover, Presumption, Tapping};
+use guard_host::{
+    identity::Identity,
+    messages::{Coverage, Handover, Presumption, Tapping},
+};
 use nix::unistd::Pid;
 
 use crate::{

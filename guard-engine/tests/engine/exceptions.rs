@@ -273,6 +273,7 @@ fn one_that_does_nothing_is_noted() {
 }
 
 #[test]
+#[expect(clippy::disallowed_methods, reason = "it reads the engine's source")]
 fn every_rule_that_the_source_declares_is_known_to_validate() {
     fn sources(path: &std::path::Path) -> String {
         let Ok(entries) = std::fs::read_dir(path) else {

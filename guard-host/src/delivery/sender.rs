@@ -7,15 +7,10 @@ use std::{
         unix::net::UnixStream,
     },
     process::{Child, Stdio},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use anyhow::{Context, ensure};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
 use super::progress;

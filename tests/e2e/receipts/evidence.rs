@@ -262,7 +262,7 @@ fn each_user_reads_their_own_through_the_control_socket_and_nobody_elses() {
         let id_of = |uid: u32| {
             let receipt = receipts
                 .iter()
-                .find(|receipt| receipt["user"] == uid.to_string());
+                .find(|receipt| receipt["user"] == *uid.to_string());
             receipt.unwrap()["receipt_id"].as_str().unwrap()
         };
         for words in [&["audit", "--targets"][..], &["explain", id_of(uid)]] {
