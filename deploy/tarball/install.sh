@@ -9,7 +9,7 @@ usr/local/bin/guard-agent validate >/dev/null
 # `install` makes a new file, so a running agent keeps its own.
 find usr -type f | while read -r file; do
     mode=644
-    [ "$file" != usr/local/bin/guard-agent ] || mode=755
+    case $file in usr/local/bin/* | */uninstall.sh) mode=755 ;; esac
     install -D -m $mode "$file" "/$file"
 done
 find etc -type f | while read -r file; do

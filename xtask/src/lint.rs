@@ -9,12 +9,13 @@ use crate::shell::{Run, cargo, root};
 use crate::{fixtures, layers, probes};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
-const SHELL_SCRIPTS: [&str; 8] = [
+const SHELL_SCRIPTS: [&str; 9] = [
     ".ci/run",
     "deploy/debian/postinst",
     "deploy/debian/postrm",
     "deploy/debian/prerm",
     "deploy/tarball/install.sh",
+    "deploy/tarball/uninstall.sh",
     "tests/fixtures/released/write.sh",
     "xtask/src/vm/init.sh",
     "xtask/src/vm/package.sh",

@@ -7,6 +7,7 @@ mod init;
 mod manual;
 mod record;
 mod run;
+mod trust;
 mod validate;
 
 use std::{
@@ -23,6 +24,7 @@ pub use init::Init;
 pub use manual::Manual;
 pub use record::{Audit, Explain, Filters, Learn};
 pub use run::Run;
+pub use trust::{Trust, TrustAction};
 pub use validate::Validate;
 
 /// Guards every MCP server on a Linux host, with no change to any client's configuration.
@@ -62,6 +64,8 @@ pub enum Command {
     Explain(Explain),
     /// Print a least-privilege policy, learnt from the receipts and their evidence
     Learn(Learn),
+    /// Make, list or remove the roots that let the agent decrypt named remote servers
+    Trust(Trust),
     /// Replace the key that signs receipts
     RotateKey(RotateKey),
     /// Bundle a policy with its files and sign it, for hosts to extend

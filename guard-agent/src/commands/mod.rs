@@ -16,6 +16,7 @@ mod sign_policy;
 mod standalone;
 mod status;
 mod stdio;
+mod trust;
 mod validate;
 mod verify;
 mod wrap;
@@ -45,6 +46,7 @@ pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Audit(options) => audit::run(&options),
         Command::Explain(options) => explain::run(&options),
         Command::Learn(options) => learn::run(&options),
+        Command::Trust(options) => trust::run(&options),
         Command::RotateKey(options) => rotate_key::run(&options),
         Command::SignPolicy(options) => sign_policy::run(&options),
         Command::Manual(options) => manual::run(&options),

@@ -21,7 +21,7 @@ use std::{
 pub use client::{Distrust, Since};
 pub use follow::{follow, renew};
 use nix::unistd::Pid;
-pub use roots::{Root, Roots, RootsEditor};
+pub use roots::{Root, Roots, RootsEditor, list_path};
 use serde::{Deserialize, Serialize};
 
 use crate::sync::lock;

@@ -52,7 +52,7 @@ fn folder(state_dir: &Path) -> PathBuf {
     state_dir.join("trust")
 }
 
-pub(super) fn list_path(state_dir: &Path) -> PathBuf {
+pub fn list_path(state_dir: &Path) -> PathBuf {
     folder(state_dir).join("roots.json")
 }
 

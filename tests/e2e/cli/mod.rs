@@ -8,5 +8,6 @@ mod prerequisites;
 mod reference;
 mod replay;
 mod status;
+mod trust;
 mod usage;
 mod validate;

@@ -191,4 +191,6 @@ fn tarball(server: &mut Server) {
     sh("systemctl stop guard-agent");
     assert_eq!(property("Result"), "success");
     assert!(!server.is_spliced());
+    sh("/usr/local/share/guard-agent/uninstall.sh");
+    assert_eq!(sh("find /usr/local /etc/systemd -name '*guard-agent*'"), "");
 }

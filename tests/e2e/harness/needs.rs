@@ -26,6 +26,8 @@ pub enum Need {
     /// zsh, fish and jq.
     Shells,
     Strace,
+    /// `openssl` and Debian's `update-ca-certificates`.
+    TrustTools,
     Prometheus,
     /// OpenTelemetry's protobuf definitions, for `otlp/bin/python`.
     Otlp,
@@ -77,6 +79,9 @@ impl Need {
                 Some("zsh, fish and jq")
             }
             Self::Strace if !is_on_path("strace") => Some("strace"),
+            Self::TrustTools if !Path::new("/usr/sbin/update-ca-certificates").exists() => {
+                Some("Debian's ca-certificates")
+            }
             Self::Prometheus if !is_installed("prometheus") => Some("Prometheus"),
             Self::Otlp if !is_installed("otlp") => Some("OpenTelemetry's definitions"),
             Self::GrafanaSchema if !is_installed("grafana") => Some("Grafana's schema"),

@@ -91,6 +91,10 @@ pub fn tarball(binary: &Path, out: &Path, packing: Packing) -> Result<PathBuf> {
     let tree = Tree::new(scratch.path().join(&name), "usr/local");
     tree.fill(binary)?;
     tree.copy("deploy/tarball/install.sh", "install.sh")?;
+    tree.copy(
+        "deploy/tarball/uninstall.sh",
+        "usr/local/share/guard-agent/uninstall.sh",
+    )?;
     tree.copy("LICENSE-APACHE", &tree.doc("LICENSE-APACHE"))?;
     tree.set_modes()?;
     let archive = out.join(match packing {

@@ -7,6 +7,7 @@ mod sandboxes;
 mod setup;
 mod splice;
 pub mod stand_in;
+mod trust;
 mod upstreams;
 
 use std::{
@@ -34,6 +35,7 @@ pub fn run(options: &Doctor) -> anyhow::Result<ExitCode> {
         setup::state(options),
         setup::account(),
         setup::agent(options),
+        trust::check(options, policy.as_ref().map(|loaded| &*loaded.policy)),
     ]);
     if let Some(policy) = policy {
         checks.extend(upstreams::checks(policy, options.upstream_timeout)?);

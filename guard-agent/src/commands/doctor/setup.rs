@@ -175,7 +175,7 @@ pub fn agent(options: &Doctor) -> Check {
     }
 }
 
-fn is_denied(error: &anyhow::Error) -> bool {
+pub fn is_denied(error: &anyhow::Error) -> bool {
     let cause = error.root_cause();
     let kind = (cause.downcast_ref().map(io::Error::kind))
         .or(cause.downcast_ref().map(|it: &Errno| it.kind()));

@@ -52,12 +52,15 @@ impl ProcessPolicy {
         exact.map(UrlPattern::origin).collect()
     }
 
-    /// The names that `trust install` makes roots for. A host that is denied to everyone is
-    /// refused unread, so it needs none.
+    /// The names that `trust install` makes roots for. A host whose every path is denied to
+    /// everyone is refused unread, so it needs none.
     pub fn hosts_to_inspect(&self) -> BTreeSet<&str> {
         let is_reachable = |origin: &&RemoteUrl| {
             let name = self.name_for_url(origin, "", &[]);
-            self.launch_with(&name, |_| false) == Launch::Allow || self.may_observe(&name)
+            let mut matching = self.url_patterns().filter(|url| url.matches(origin));
+            self.launch_with(&name, |_| false) == Launch::Allow
+                || self.may_observe(&name)
+                || !matching.any(UrlPattern::is_for_whole_host)
         };
         let inspectable = self.url_patterns().filter(|url| url.is_inspectable());
         let origins = inspectable.map(UrlPattern::origin).filter(is_reachable);
