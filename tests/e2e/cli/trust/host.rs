@@ -53,7 +53,7 @@ impl Host {
         let host = Self::bare();
         host.0.write("etc/ca-certificates.conf", "# None.\n");
         (host.0).write("local/share/ca-certificates/corp.crt", some_root());
-        host.sh("mkdir -p /etc/ssl/certs && update-ca-certificates");
+        host.sh("umask 022 && mkdir -p /etc/ssl/certs && update-ca-certificates");
         host
     }
 
