@@ -76,7 +76,8 @@ fn update_gauges(shared: &SharedState) {
     metrics.held.set(shared.held_messages.count() as i64);
     metrics.set_sessions(shared.inventory.listed().map(|info| {
         let server = info.naming.borrow().name.clone();
-        (server, info.coverage().label())
+        let transport = info.remote_url().map(|_| info.transport());
+        (server, info.coverage().label(), transport)
     }));
 }
 

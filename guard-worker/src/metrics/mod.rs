@@ -41,6 +41,7 @@ pub struct Metrics {
     pub gateway_key_fetches: IntCounterVec,
     pub held: IntGauge,
     sessions: IntGaugeVec,
+    remote_sessions: IntGaugeVec,
     mode: IntGaugeVec,
     pub decision_seconds: Histogram,
     pub lost_bytes: IntCounter,
@@ -98,6 +99,11 @@ impl Metrics {
                 "sessions",
                 &["server", "coverage"],
                 "Live sessions: `enforced`, `observed` or `missed`",
+            )?,
+            remote_sessions: gauges(
+                "remote_sessions",
+                &["server", "transport", "coverage"],
+                "The live sessions of servers at a URL: `https`, `http`, or `stdio` for a bridge",
             )?,
             mode: gauges("mode", &["mode"], "1 for the policy's mode")?,
             decision_seconds: catalogue.histogram(
@@ -199,14 +205,18 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&families)
     }
 
-    /// Takes each live session's server and coverage. A server that has been seen keeps its rows,
-    /// at zero.
-    pub(crate) fn set_sessions(&self, sessions: impl Iterator<Item = (String, &'static str)>) {
+    /// Takes each live session's server, its coverage and, if the server is remote, its transport. A
+    /// server that has been seen keeps its rows of `sessions`, at zero.
+    pub(crate) fn set_sessions(
+        &self,
+        sessions: impl Iterator<Item = (String, &'static str, Option<&'static str>)>,
+    ) {
         let mut series = self.series.borrow_mut();
         series.reconsider();
         let mut labels = HashMap::new();
         self.sessions.reset();
-        for (name, coverage) in sessions {
+        self.remote_sessions.reset();
+        for (name, coverage, transport) in sessions {
             let server = labels
                 .entry(name)
                 .or_insert_with_key(|name| series.label_of(name));
@@ -214,6 +224,10 @@ impl Metrics {
             self.sessions
                 .with_label_values(&[&**server, coverage])
                 .inc();
+            if let Some(transport) = transport {
+                let values = [&**server, transport, coverage];
+                self.remote_sessions.with_label_values(&values).inc();
+            }
         }
         for server in series.server_labels() {
             for coverage in Coverage::LABELS {

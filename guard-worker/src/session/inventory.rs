@@ -108,11 +108,13 @@ impl SessionInfo {
         scheme.map_or("stdio", Scheme::as_str)
     }
 
-    /// The server's own URL, or that of the server which it is a bridge to.
+    /// A remote server's URL, or that of the server which this one is a bridge to.
+    pub fn remote_url(&self) -> Option<RemoteUrl> {
+        (self.process.url()).or_else(|| self.behind.borrow().as_ref()?.url())
+    }
+
     pub fn url(&self) -> Option<RemoteUrl> {
-        (self.process.url())
-            .or_else(|| self.behind.borrow().as_ref()?.url())
-            .or_else(|| self.called_url.borrow().clone())
+        (self.remote_url()).or_else(|| self.called_url.borrow().clone())
     }
 
     pub fn mode(&self) -> Mode {

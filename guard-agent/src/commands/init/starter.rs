@@ -162,7 +162,7 @@ fn others(sightings: &[Sighting]) -> Vec<Other> {
             Kind::Remote(origin) => (
                 "remote",
                 origin,
-                "not guarded, as the client connects to it directly. Make it an upstream of `guard-agent gateway`, or have the client start `npx mcp-remote URL`",
+                "not guarded, as the client connects to it directly. Give it an entry with `match: {url: URL}` and run `guard-agent trust install`, or make it an upstream of `guard-agent gateway`",
             ),
         };
         let other = others

@@ -122,13 +122,19 @@ fn call(client: &mut Client, tool: &str, times: usize) {
     }
 }
 
+/// The mock's command, under another program's name.
+fn renamed(mock: &Mock, name: &str) -> Command {
+    let (original, program) = (mock.command(), mock.files.path(name));
+    copy_program(original.get_program(), &program);
+    let mut renamed = Command::new(program);
+    renamed.args(original.get_args());
+    renamed
+}
+
 /// Where it is not killed, it is counted once it speaks.
 fn launch_banned_server(agent: &Agent, survives: bool) {
     let mock = Mock::new();
-    let (original, program) = (mock.command(), mock.files.path("banned"));
-    copy_program(original.get_program(), &program);
-    let mut banned = Command::new(program);
-    let (_server, mut client) = agent.spawn(banned.args(original.get_args()), Wire::Pipes);
+    let (_server, mut client) = agent.spawn(&renamed(&mock, "banned"), Wire::Pipes);
     if survives {
         call(&mut client, "echo", 1);
     }
@@ -225,6 +231,17 @@ fn a_rollout_to_three_hosts_shows_in_every_panel() {
     launch_banned_server(&third.agent, true);
     shows("Launches killed", &[], &["1"]);
     shows("Would-be kills", &[], &["1"]);
+    let mock = Mock::new();
+    let mut bridge = renamed(&mock, "supergateway");
+    bridge.args(["--sse", "https://mcp.example.test/sse"]);
+    let (_bridge, mut bridged) = second.agent.spawn(&bridge, Wire::Pipes);
+    call(&mut bridged, "echo", 1);
+    let labels = ["server", "transport", "coverage"];
+    shows(
+        "Remote servers",
+        &labels,
+        &["supergateway stdio enforced 1"],
+    );
     assert_every_query_has_data(&prometheus);
     prometheus.await_value(
         "count(ALERTS{alertname='GuardAgentBlocked', alertstate='firing'})",
