@@ -200,3 +200,15 @@ fn a_declared_name_keeps_its_own_entry_but_escapes_no_denial() {
         assert_eq!(found, name);
     }
 }
+
+#[test]
+fn a_denial_that_is_only_observed_takes_no_server_from_an_enforced_entry() {
+    let policy = stack(&["servers: {own: {},
+        trial: {match: {url: 'https://a.example'}, launch: deny, mode: observe},
+        twin: {match: {url: 'https://b.example'}, launch: deny, mode: observe},
+        real: {match: {url: 'https://b.example'}}}"]);
+    let tried = url("https://a.example/mcp");
+    let name = policy.name_for_declared("own", Some(&tried), "ada", &[]);
+    assert_eq!(name, "own");
+    assert_eq!(name_of(&policy, &url("https://b.example/mcp")), "real");
+}

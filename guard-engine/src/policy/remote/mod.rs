@@ -79,8 +79,8 @@ impl ProcessPolicy {
         self.name_for(&url.authority(), &self.entries_for_url(url, user, groups))
     }
 
-    /// Of each layer, the narrowest entry that matches; among equals one that denies the launch,
-    /// then the first.
+    /// Of each layer, the narrowest entry that matches; among equals one that is enforced, then one
+    /// that denies the launch, then the first.
     ///
     /// A connection whose path is not known gets an entry that denies only if every entry that its
     /// requests could fall under does.
@@ -95,7 +95,8 @@ impl ProcessPolicy {
             .filter_map(|server| Some((server, server.url().filter(|own| own.matches(url))?)))
             .collect();
         matches.sort_by_cached_key(|(server, pattern)| {
-            let rank = (pattern.narrowness(), denies(server));
+            let mode = self.mode_for(server.name(), user, groups);
+            let rank = (pattern.narrowness(), mode, denies(server));
             (server.layer(), Reverse(rank))
         });
         let layers = matches.chunk_by(|(one, _), (other, _)| one.layer() == other.layer());
@@ -129,8 +130,14 @@ impl ProcessPolicy {
         let (first, later): (Vec<_>, Vec<_>) =
             (entries.into_iter()).partition(|server| server.layer() == 0);
         let has_own_entry = self.first_tier.entry(declared).is_some();
+        // A denial that is only observed must not take a server from an entry that is enforced.
+        let own_mode = self.mode_for(declared, user, groups);
+        let outranks = |server: &ServerPolicy| {
+            self.denies(server, user, groups)
+                && self.mode_for(server.name(), user, groups) >= own_mode
+        };
         let leader = (first.first())
-            .filter(|server| !has_own_entry || self.denies(server, user, groups))
+            .filter(|server| !has_own_entry || outranks(server))
             .map_or(declared, |server| server.name());
         let is_listed_later = self
             .later_tiers
