@@ -12,6 +12,7 @@ mod latency;
 mod memory;
 mod peers;
 mod receipts;
+mod remote;
 mod report;
 mod soak;
 mod start;
@@ -68,6 +69,7 @@ enum Measure {
     Throughput,
     Neighbour,
     Receipts,
+    Remote,
 }
 
 fn main() -> Result<()> {
@@ -97,6 +99,7 @@ impl Measure {
             Self::Memory => memory::idle(bench),
             Self::Throughput => throughput::busy_sessions(bench),
             Self::Neighbour => latency::beside_huge_frames(bench),
+            Self::Remote => remote::added(bench),
             Self::Receipts => receipts::sign_and_verify(bench),
         }
     }

@@ -42,6 +42,9 @@ pub enum Peer {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    /// Time calls to an HTTPS origin on loopback
+    #[command(hide = true)]
+    Https { host: String, port: u16 },
     /// For each line of input, do a piece of work and print the nanoseconds that it took
     #[command(hide = true)]
     Time {
@@ -74,6 +77,7 @@ impl Peer {
                 fs::write(cgroup.join("cgroup.procs"), "0")?;
                 Err(from_words(&command)?.exec().into())
             }
+            Self::Https { host, port } => crate::remote::peers::call(&host, port),
             Self::Time { command } => io::stdin()
                 .lines()
                 .try_for_each(|work| time(&work?, &command)),

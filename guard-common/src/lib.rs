@@ -5,6 +5,7 @@
 
 mod egress;
 mod files;
+mod hello;
 mod layout;
 mod prefilter;
 mod records;
@@ -16,6 +17,7 @@ pub use egress::{
     Effect, EgressEvent, EgressEventKind, EgressGroup, EgressRule, MAX_EGRESS_GROUPS, MAX_RULES,
 };
 pub use files::{FileAction, FileEvent, NAME_BYTES, PATH_BYTES, PathArgument};
+pub use hello::{Caller, Destination, HELLO_VERSION, Hello, HelloReader, HostKey, Passage};
 pub use layout::{Field, Layout};
 pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
 pub use records::{

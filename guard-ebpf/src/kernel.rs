@@ -4,6 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::{
     Global,
+    bindings::bpf_sock,
     helpers::{
         bpf_get_current_pid_tgid, bpf_get_current_task, bpf_loop, bpf_probe_read_kernel,
         bpf_probe_read_user, generated,
@@ -246,6 +247,12 @@ impl Socket {
     #[inline(always)]
     pub fn at(address: u64) -> Self {
         Self(address)
+    }
+
+    /// The verifier allows no arithmetic on such a pointer, so it is read back as a number.
+    #[inline(always)]
+    pub fn of_packet(socket: *mut bpf_sock) -> Self {
+        Self(load(&raw const socket as u64))
     }
 
     /// 0 if no process holds it.

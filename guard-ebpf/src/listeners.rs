@@ -3,10 +3,11 @@
 use aya_ebpf::{
     bindings::BPF_ANY,
     btf_maps::{HashMap, LruHashMap},
+    helpers::{bpf_get_current_comm, bpf_get_current_uid_gid},
     macros::btf_map,
 };
 use bytemuck::Zeroable;
-use guard_common::{Change, Counter, MAX_LISTENERS, Moment, SocketEvent, State, Syscall};
+use guard_common::{Caller, Change, Counter, MAX_LISTENERS, Moment, SocketEvent, State, Syscall};
 
 use crate::{
     connections::{self, SOCKET_EVENTS},
@@ -26,12 +27,18 @@ static LISTENING: HashMap<u64, u32, MAX_LISTENERS> = HashMap::new();
 
 /// The process in scope that connected each socket.
 #[btf_map]
-static CALLERS: LruHashMap<u64, u32, 4096> = LruHashMap::new();
+static CALLERS: LruHashMap<u64, Caller, 4096> = LruHashMap::new();
 
 #[inline(always)]
 pub fn is_live(inode: u64) -> bool {
     // SAFETY: the map is preallocated, so the value stays valid memory even if it is deleted.
     (LISTENING.get_ptr(inode)).is_some_and(|live| unsafe { *live } != 0)
+}
+
+#[inline(always)]
+pub fn caller(inode: u64) -> Option<&'static Caller> {
+    // SAFETY: as in `is_live`.
+    CALLERS.get_ptr(inode).map(|caller| unsafe { &*caller })
 }
 
 #[inline(always)]
@@ -47,7 +54,12 @@ pub fn change_state(socket: Socket, old: u32, new: u32) {
         }
     } else if new == SYN_SENT {
         if maps::in_scope() {
-            let _ = CALLERS.insert(socket.inode(), kernel::current_pid(), BPF_ANY.into());
+            let caller = Caller {
+                pid: kernel::current_pid(),
+                uid: bpf_get_current_uid_gid() as u32,
+                name: bpf_get_current_comm().unwrap_or_default(),
+            };
+            let _ = CALLERS.insert(socket.inode(), caller, BPF_ANY.into());
         }
     } else if matches!(new, FIN_WAIT1 | LAST_ACK | CLOSE) && connections::forget(socket.inode()) {
         tell(Change::ENDING, 0, 0);

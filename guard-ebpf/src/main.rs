@@ -1,5 +1,5 @@
 //! The probes: BTF tracepoints that find servers, stop them and tap them, and the programs
-//! for steering and egress.
+//! for steering, egress and remote servers.
 //!
 //! Nothing of a process is read before it has passed the scope test.
 
@@ -15,6 +15,7 @@ mod connections;
 mod egress;
 mod files;
 mod first_frame;
+mod hellos;
 mod kernel;
 mod launch;
 mod listeners;

@@ -23,6 +23,14 @@ use crate::{
     quota::ChildPermit,
 };
 
+/// Whether this process has started `pid` with [`own_subcommand`].
+pub fn is_own(pid: nix::unistd::Pid) -> bool {
+    let is_child =
+        crate::process::stat(pid).is_ok_and(|stat| stat.ppid as u32 == std::process::id());
+    let words = || std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    is_child && words().starts_with(b"guard-agent\0__")
+}
+
 /// A process of the agent's own. Its own group keeps the terminal's signals from it.
 ///
 /// The probes know it by how its command line starts, and never stop it.

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
 
 use guard_common::Flow;
@@ -36,7 +36,7 @@ pub fn reopen(shared: BorrowedFd<'_>, flow: Flow) -> io::Result<OwnedFd> {
 }
 
 /// Whether `poll` reports `event` on the descriptor right now.
-pub fn is_signalled(descriptor: &OwnedFd, event: PollFlags) -> bool {
+pub fn is_signalled(descriptor: &impl AsFd, event: PollFlags) -> bool {
     let mut watched = [PollFd::new(descriptor, event)];
     let _ = poll(&mut watched, Some(&Timespec::default()));
     watched

@@ -9,6 +9,7 @@ use crate::{
     identity::Identity,
     ipc::Message,
     policy_file::{FetchFailure, PolicySource, UserPolicy},
+    trust::HostCertificate,
 };
 
 /// From the supervisor to the worker.
@@ -83,6 +84,17 @@ pub enum Order {
         identity: Box<Identity>,
         reason: String,
     },
+    /// With it comes the relay's end of a client's connection to a remote server.
+    Inspect(Inspection),
+    /// With it comes the client's pidfd, unless that has exited. It replaces any with the same id.
+    MissedRemote {
+        usage: u64,
+        missed: MissedRemote,
+    },
+    RemoteRefused {
+        identity: Box<Identity>,
+        refusal: RemoteRefusal,
+    },
     /// The answer to a [`Report::Query`].
     Finding {
         ticket: u64,
@@ -125,6 +137,40 @@ pub enum Order {
     },
 }
 
+/// A connection to a remote server that the relay is to decrypt.
+#[derive(Serialize, Deserialize)]
+pub struct Inspection {
+    /// The same for every connection to one host and port.
+    pub server: u64,
+    /// Names it in [`Query::Origin`] and in reports.
+    pub route: u64,
+    pub host: String,
+    pub identity: Box<Identity>,
+    pub certificate: HostCertificate,
+    /// It starts with a `CONNECT`, and its address is a proxy's.
+    pub is_proxied: bool,
+    pub is_enforced: bool,
+    /// If the relay cannot decrypt it after all, it passes with a gap.
+    pub may_pass_unread: bool,
+}
+
+/// A client's use of a remote server, whose traffic is not read.
+#[derive(Serialize, Deserialize)]
+pub struct MissedRemote {
+    pub identity: Box<Identity>,
+    pub reason: String,
+    /// The administrator has asked for this host to be inspected.
+    pub is_gap: bool,
+}
+
+/// Why the supervisor has reset a connection to a remote server.
+#[derive(Serialize, Deserialize)]
+pub enum RemoteRefusal {
+    Denied,
+    /// It could not be inspected, for this reason.
+    Unread(String),
+}
+
 /// What the worker does when the link closes depends on who can give its sessions to the next one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FdHolderKind {
@@ -165,7 +211,7 @@ pub enum Reply {
 }
 
 /// What only root can find out or do for a listening server.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Query {
     Caller {
         from: SocketAddr,
@@ -174,6 +220,10 @@ pub enum Query {
     /// A connection to the server that is not steered.
     Connection(SocketAddr),
     Fact(Question),
+    /// A connection to where an inspected client had connected.
+    Origin {
+        route: u64,
+    },
 }
 
 /// The supervisor's answer to a [`Query`].
@@ -324,6 +374,18 @@ pub enum Report {
     },
     /// A user asks for their own receipts. It comes with their connection to the control socket.
     Receipts(crate::receipts::own::Wanted),
+    /// An inspected client has accepted the relay's certificate, or has hung up on it.
+    Handshake {
+        route: u64,
+        is_accepted: bool,
+    },
+    RouteEnded {
+        route: u64,
+    },
+    /// That of an [`Order::MissedRemote`].
+    ClientExited {
+        usage: u64,
+    },
 }
 
 impl Message for Order {

@@ -5,7 +5,7 @@
 //! | The kernel and other processes | `probes`, `splice`, `scope`, `target`, `stops`, `jobs` |
 //! | What outlives a supervisor | `store`, `sentinel`, `inherited`, `signer`, `probe_handover` |
 //! | What is known of servers | `candidate`, `egress`, `user_policies`, `sessions`, `listeners` |
-//! | What is done to them | `splicer`, `unsplice`, `file_confinement`, `failure` |
+//! | What is done to them | `splicer`, `unsplice`, `file_confinement`, `failure`, `remotes` |
 //! | When it is done | `intercept`, `adopt`, `named_only`, `worker` |
 //! | Start, reload and exit | `run`, whose `assembly.rs` shows which part uses which |
 
@@ -31,6 +31,7 @@ mod policy;
 pub mod preflight;
 mod probe_handover;
 pub mod probes;
+mod remotes;
 mod run;
 pub mod scope;
 pub mod sentinel;

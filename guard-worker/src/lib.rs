@@ -10,6 +10,7 @@
 //! | [`receipt_queue`], [`resolver`] | Receipts on their way to the signer; answers to the engine's questions |
 //! | [`session`] | Drives the engine for one session, whatever its transport |
 //! | [`stdio`], [`http`] | The relays, which read from peers and write what a verdict has cleared |
+//! | `remote` | TLS on both sides of the HTTP relay, for remote servers |
 //! | `tap`, [`control`], [`metrics_server`] | Judges the kernel's copies of traffic; answers `status`, `approve` and scrapes |
 //! | [`run`] | The worker's main loop, under the supervisor's orders |
 
@@ -21,6 +22,7 @@ pub mod metrics_server;
 mod quota;
 mod readiness;
 pub mod receipt_queue;
+mod remote;
 pub mod resolver;
 pub mod run;
 pub mod runtime;

@@ -17,5 +17,6 @@ mod http;
 mod kernel;
 mod policy;
 mod receipts;
+mod remote;
 mod restart;
 mod stdio;

@@ -65,8 +65,8 @@ fn scripts() -> Result<()> {
             .arg(fixtures::source_dir())
             .run()?;
     }
-    let conformance = fs::read_dir(fixtures::source_dir().join("conformance"))?;
-    for entry in fs::read_dir(fixtures::source_dir())?.chain(conformance) {
+    let listing = |folder| fs::read_dir(fixtures::source_dir().join(folder));
+    for entry in (listing("")?.chain(listing("conformance")?)).chain(listing("remote")?) {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "mjs") {
             let checked = Command::new("node").arg("--check").arg(&path).run();

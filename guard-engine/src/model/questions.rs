@@ -47,6 +47,8 @@ pub enum Answer {
     Each(Vec<Answer>),
     /// The driver has done what it can.
     Done,
+    /// Only another host could tell, as for a remote server's files.
+    Unknowable,
 }
 
 /// What a driver has found out for one frame: its answers, and how any wait has ended.
@@ -117,6 +119,7 @@ impl Answers {
 
     pub(crate) fn lookup(&self, question: &Question) -> Lookup<'_> {
         match self.answers.get(question) {
+            Some(Answer::Unknowable) => Lookup::Offline,
             Some(answer) => Lookup::Answered(answer),
             None if self.offline => Lookup::Offline,
             None => Lookup::Unasked,

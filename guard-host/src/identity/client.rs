@@ -38,6 +38,11 @@ impl Client {
         }
     }
 
+    /// The server that the process stands for, if it is a bridge such as mcp-remote.
+    pub fn bridged_url(pid: Pid) -> Option<guard_engine::RemoteUrl> {
+        crate::program::bridge::url(&command_line::of(pid), None)
+    }
+
     /// A caller of which no process is known.
     pub fn unseen(label: &str) -> Self {
         Self {

@@ -268,7 +268,9 @@ impl Identity {
     /// Whether it may be copying its client's messages to `server`: as that one's client, or into a
     /// container.
     pub fn may_feed(&self, server: &Self) -> bool {
-        (server.client.as_ref()).is_some_and(|client| client.pid == self.pid)
+        // A remote server has its client's pid.
+        let is_its_client = |client: &Client| client.pid == self.pid && self.remote.is_none();
+        server.client.as_ref().is_some_and(is_its_client)
             || (self.runs_container && server.container.is_some())
     }
 

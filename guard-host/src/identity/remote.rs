@@ -29,6 +29,10 @@ impl Identity {
         identity
     }
 
+    pub fn remote_host(&self) -> Option<&str> {
+        self.remote.as_ref().map(RemoteUrl::host)
+    }
+
     /// Its own, or the one that it is a bridge to. To show it, use [`shown_url`].
     pub fn url(&self) -> Option<RemoteUrl> {
         let package = self.package.as_ref().map(|package| package.name.as_str());

@@ -73,6 +73,8 @@ impl Quota {
     pub const NETNS_SLOTS: Self = Self::new(2, usize::MAX, guard_common::NETNS_SLOTS as usize - 1);
     /// Servers whose connections are confined.
     pub const EGRESS_GROUPS: Self = Self::new(16, usize::MAX, guard_common::MAX_EGRESS_GROUPS);
+    /// Pairs of a client process and a remote host. Each takes a descriptor.
+    pub const REMOTE_USAGES: Self = Self::new(16, 256, 1024);
     pub const CONTROL: Self = Self::new(2, 32, 256);
 
     const fn new(modest: usize, each: usize, all: usize) -> Self {

@@ -13,6 +13,7 @@ pub mod ptrace;
 pub mod recorded_send;
 mod shared_memory;
 pub mod socket_filter;
+pub mod tcp;
 mod ticker;
 
 use std::{

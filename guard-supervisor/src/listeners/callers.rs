@@ -68,6 +68,7 @@ impl Callers {
                 let socket = self.dial(id, plain(to)).inspect_err(failed).ok()?;
                 (Finding::Connection, Some(socket))
             }
+            Query::Origin { .. } => return None,
             Query::Fact(question) => {
                 let target = lock(self.servers).all.get(&id)?.target.clone();
                 let pid = (!target.has_exited()).then_some(target.pid)?;
@@ -78,8 +79,8 @@ impl Callers {
 
     pub(super) fn caller(&self, net: &Network, from: SocketAddr, to: SocketAddr) -> Option<Caller> {
         let owner = net.owner(from, to)?;
-        let pid = self.probes.sockets.callers.get(owner.inode);
-        Some((owner.uid, pid.map(|pid| Pid::from_raw(pid as i32))))
+        let seen = self.probes.sockets.callers.get(owner.inode);
+        Some((owner.uid, seen.map(|seen| Pid::from_raw(seen.pid as i32))))
     }
 
     /// The server's identity as one caller's session has it. The worker has that user's policy.

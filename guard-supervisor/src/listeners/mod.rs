@@ -21,6 +21,7 @@ pub use diversion::Diverter;
 use guard_common::Interest;
 use guard_engine::{Mode, ProcessPolicy};
 use guard_host::{identity::Identity, messages::Order, sync::lock, wakeup::Wakeup};
+pub use network::{Network, family};
 pub use steering::Steering;
 use steering::{NetnsSlots, RelayListener};
 pub use table::ServerTable;

@@ -3,6 +3,7 @@
 pub mod btf;
 mod egress;
 mod entries;
+mod hellos;
 mod inherited;
 mod needles;
 mod roles;
@@ -34,6 +35,7 @@ use guard_host::{
     sync::lock,
     sys::{Plain, bpf},
 };
+pub use hellos::HelloMaps;
 pub use inherited::InheritedProbes;
 pub use needles::reach_every_server;
 pub use roles::SUSPENDING_PARENTS;
@@ -80,6 +82,7 @@ pub struct Probes {
     pub followed: Table<u32, u64>,
     pub sockets: sockets::Sockets,
     pub egress: EgressMaps,
+    pub hellos: HelloMaps,
     pub counters: OwnedFd,
     /// The ring that says when to read them.
     pub counted: OwnedFd,
@@ -123,6 +126,7 @@ impl Probes {
             counted: descriptor(&ebpf, "COUNTED")?,
             sockets: sockets::Sockets::take(&mut ebpf)?,
             egress: EgressMaps::take(&mut ebpf)?,
+            hellos: HelloMaps::take(&mut ebpf)?,
             processes: Table::take(&mut ebpf, "PROCESSES")?,
             settings: Mutex::new(take(&mut ebpf, "SETTINGS")?),
             needles: Mutex::new(take(&mut ebpf, "NEEDLES")?),

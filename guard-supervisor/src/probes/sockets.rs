@@ -13,7 +13,7 @@ use aya::{
 };
 use aya_obj::generated::{BPF_EXIST, BPF_NOEXIST, bpf_attach_type::BPF_SK_LOOKUP};
 use bytemuck::Zeroable;
-use guard_common::{Connection, Listener, Phase, Route, SlotAddress, SocketEvent};
+use guard_common::{Caller, Connection, Listener, Phase, Route, SlotAddress, SocketEvent};
 use guard_host::{sync::lock, sys::bpf};
 use nix::unistd::Pid;
 
@@ -26,7 +26,7 @@ pub struct Sockets {
     pub relayed: Table<SlotAddress, u32>,
     pub listening: Table<u64, u32>,
     pub listeners: Table<u64, Listener>,
-    pub callers: Table<u64, u32>,
+    pub callers: Table<u64, Caller>,
     connections: Table<u64, Connection>,
     serving: Table<u32, u32>,
     relays: Mutex<SockHash<MapData, u64>>,

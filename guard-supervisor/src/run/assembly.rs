@@ -1,7 +1,8 @@
 //! Builds the supervisor's parts. Each names the others that it uses, and those come before it.
 //!
 //! Locks are taken in this order: the phase's `leaving`, `named_only`, `tap_ring`, `policy`,
-//! `sessions`, `user_policies`, `servers`, `egress`, the sentinel, `store`, `deliveries`, `worker`.
+//! `sessions`, `user_policies`, `servers`, `egress`, the remotes' usages, the sentinel, `store`,
+//! `deliveries`, `worker`.
 
 use std::sync::Mutex;
 
@@ -31,6 +32,7 @@ use crate::{
     own_receipts::OwnReceipts,
     phase::Phase,
     probe_handover::ProbeHandover,
+    remotes::{HeldHosts, Hook, Remotes, Routes, Usages},
     sentinel::SentinelKeeper,
     sessions::Sessions,
     splicer::Splicer,
@@ -195,6 +197,40 @@ impl Supervisor {
             callers,
             listeners,
         });
+        let remotes = leak(Remotes {
+            scope,
+            probes,
+            jobs,
+            worker,
+            policy,
+            sessions,
+            user_policies,
+            hook: Hook {
+                scope,
+                probes,
+                store,
+                signer,
+                link: Default::default(),
+            },
+            held_hosts: HeldHosts {
+                probes,
+                installed: Default::default(),
+            },
+            configured: Default::default(),
+            usages: Usages {
+                store,
+                worker,
+                all: Default::default(),
+            },
+            routes: Routes {
+                probes,
+                worker,
+                open: Default::default(),
+            },
+            state_dir: resources.state_dir,
+            trust: Default::default(),
+            is_leaving: Default::default(),
+        });
         let named_only = leak(NamedOnly {
             scope,
             probes,
@@ -265,6 +301,7 @@ impl Supervisor {
             diverter,
             callers,
             listeners,
+            remotes,
             outage,
             own_receipts: OwnReceipts {
                 state_directory: StateDir::of_agent(options.state_dir.as_deref())
@@ -287,6 +324,7 @@ impl Supervisor {
             sessions,
             tap_ring,
             listeners,
+            remotes,
             reports,
             deliveries,
             pins: resources.pins,
@@ -341,6 +379,7 @@ impl Supervisor {
             tap_ring,
             unsplicer,
             listeners,
+            remotes,
             named_only,
             adopter,
             interceptor,
@@ -364,6 +403,7 @@ impl Supervisor {
             unsplicer,
             file_confinement,
             listeners,
+            remotes,
             socket_watcher,
             adopter,
             probe_handover,
@@ -395,6 +435,7 @@ impl Supervisor {
             splicer,
             unsplicer,
             listeners,
+            remotes,
             probe_handover,
             interceptor,
             worker_keeper,

@@ -26,6 +26,7 @@ use crate::{
     phase::Phase,
     policy::PolicyInForce,
     probes::Probes,
+    remotes::Remotes,
     sessions::Sessions,
     signer::Signer,
     store::Store,
@@ -52,6 +53,7 @@ pub struct Reloads {
     pub tap_ring: &'static TapRing,
     pub unsplicer: &'static Unsplicer,
     pub listeners: &'static Listeners,
+    pub remotes: &'static Remotes,
     pub named_only: &'static NamedOnly,
     pub adopter: &'static Adopter,
     pub interceptor: &'static Interceptor,
@@ -110,6 +112,7 @@ impl Reloads {
             log::error!("{error:#}");
         }
         self.listeners.reconsider_servers(Some(self.policy.get()));
+        self.remotes.reconsider();
         self.interceptor.finish_interceptions();
         if self.policy.get().uses_mode(Mode::Enforce) {
             self.adopter.enforce_on_tapped();
@@ -129,6 +132,7 @@ impl Reloads {
     pub fn refresh_users(&'static self) {
         let mut users = self.listeners.lock().users();
         users.extend(self.sessions.lock().values().map(|it| it.identity.uid));
+        users.extend(self.remotes.usages.users());
         for uid in users {
             let _ = std::thread::Builder::new().spawn(move || self.user_policies.refresh_user(uid));
         }
@@ -163,6 +167,7 @@ impl UserPolicySink for &'static Reloads {
             .sessions_where(|session| session.identity.uid == uid))
         .is_empty()
             || self.listeners.lock().users().contains(&uid)
+            || self.remotes.usages.users().contains(&uid)
     }
 
     fn deliver(&self, uid: u32, policy: &UserPolicy) {

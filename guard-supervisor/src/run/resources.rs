@@ -1,6 +1,6 @@
 //! Opens what a supervisor needs, or takes it over from the last one.
 
-use std::{fs::File, os::fd::AsFd, sync::Arc};
+use std::{fs::File, os::fd::AsFd, path::PathBuf, sync::Arc};
 
 use guard_engine::{ProcessPolicy, TagKey};
 use guard_host::{
@@ -33,6 +33,7 @@ pub struct Resources {
     /// Opened for the worker, and never read here.
     pub pins: File,
     pub tag_key: TagKey,
+    pub state_dir: PathBuf,
     pub upkeep_wakeup: Wakeup,
     pub sweep_wakeup: Wakeup,
 }
@@ -82,6 +83,7 @@ impl Resources {
             policy: PolicyInForce::new(policy, loader.has_failed()),
             pins,
             tag_key,
+            state_dir: state.path().into(),
             upkeep_wakeup,
             sweep_wakeup,
         })

@@ -21,6 +21,7 @@ use crate::{
     probe_handover,
     probe_handover::ProbeHandover,
     probes::Probes,
+    remotes::Remotes,
     scope::Scope,
     sentinel::Sentinel,
     sessions::{Session, Sessions, StoredSession},
@@ -54,6 +55,7 @@ pub struct Shutdown {
     pub splicer: &'static Splicer,
     pub unsplicer: &'static Unsplicer,
     pub listeners: &'static Listeners,
+    pub remotes: &'static Remotes,
     pub probe_handover: &'static ProbeHandover,
     pub interceptor: &'static Interceptor,
     pub worker_keeper: &'static WorkerKeeper,
@@ -90,6 +92,7 @@ impl Shutdown {
         self.splicer.retries.close();
         self.probe_handover.hand_over_probes(|| {
             splice::stop_waiting_for_thaws();
+            self.remotes.hand_over();
             self.listeners.stop_watching();
             self.interceptor.finish_interceptions();
         });
@@ -131,6 +134,7 @@ impl Shutdown {
         if let Err(error) = self.probes.enforce(None) {
             log::error!("cannot configure the probes: {error}");
         }
+        self.remotes.stop();
         self.listeners.reconsider_servers(None);
         self.listeners.stop_watching();
         self.interceptor.finish_interceptions();

@@ -18,6 +18,7 @@ use crate::{
     preflight,
     probe_handover::{ProbeHandover, continue_held},
     probes::Probes,
+    remotes::Remotes,
     scope::Scope,
     sentinel::{Sentinel, SentinelKeeper},
     sessions::Sessions,
@@ -51,6 +52,7 @@ pub struct Start {
     pub unsplicer: &'static Unsplicer,
     pub file_confinement: &'static FileConfinement,
     pub listeners: &'static Listeners,
+    pub remotes: &'static Remotes,
     pub socket_watcher: &'static SocketWatcher,
     pub adopter: &'static Adopter,
     pub probe_handover: &'static ProbeHandover,
@@ -102,6 +104,8 @@ impl Start {
             }
         })?;
         spawn("guard-retry", || self.splicer.keep_retrying())?;
+        self.remotes.start()?;
+        spawn("guard-hellos", || self.remotes.follow_hellos())?;
         self.reloads.refresh_users();
         self.unsplicer.release_observed();
         self.adopter.adopt_running();

@@ -30,6 +30,7 @@ use crate::{
     phase::Phase,
     policy::PolicyInForce,
     probes::Probes,
+    remotes::Remotes,
     sentinel::Sentinel,
     sessions::Sessions,
     signer::Signer,
@@ -66,6 +67,7 @@ pub struct WorkerKeeper {
     pub sessions: &'static Sessions,
     pub tap_ring: &'static TapRing,
     pub listeners: &'static Listeners,
+    pub remotes: &'static Remotes,
     pub reports: &'static Reports,
     pub deliveries: &'static Deliveries,
     /// Opened for the worker, and never read here.
@@ -132,6 +134,7 @@ impl WorkerKeeper {
         }
         self.listeners.hand_over_servers(&mut servers);
         self.egress.hand_over_groups();
+        self.remotes.usages.hand_over();
         self.deliveries.report_to(|status| {
             self.worker.tell(&Order::Delivery(status), &[]);
         });
@@ -153,6 +156,7 @@ impl WorkerKeeper {
                 self.reports.on_report(report, descriptors);
             }
             self.worker.disconnect();
+            self.remotes.routes.clear();
             // It must be dead before another one is given its sessions.
             let status = worker.process.kill().and_then(|()| worker.process.wait());
             if self.phase.is_finished() {

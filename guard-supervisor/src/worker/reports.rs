@@ -4,7 +4,7 @@ use std::{os::fd::OwnedFd, thread};
 
 use guard_engine::{Answer, Question};
 use guard_host::{
-    messages::{Finding, Order, Presumption, Reply, Report},
+    messages::{Finding, Order, Presumption, Query, Reply, Report},
     wakeup::Wakeup,
 };
 
@@ -17,6 +17,7 @@ use crate::{
     outage::OutageReport,
     own_receipts::OwnReceipts,
     probes::Probes,
+    remotes::Remotes,
     sessions::{Interception, Sessions},
     splicer::Splicer,
     tap_ring::TapRing,
@@ -40,6 +41,7 @@ pub struct Reports {
     pub diverter: &'static Diverter,
     pub callers: &'static Callers,
     pub listeners: &'static Listeners,
+    pub remotes: &'static Remotes,
     pub outage: &'static OutageReport,
     pub own_receipts: OwnReceipts,
 }
@@ -84,7 +86,10 @@ impl Reports {
                 query,
             } => {
                 // Not a job, since a reload waits until none runs, and callers need never stop coming.
-                let answer = move || self.callers.answer_query(server, ticket, query);
+                let answer = move || match query {
+                    Query::Origin { route } => self.remotes.routes.answer_dial(route, ticket),
+                    query => self.callers.answer_query(server, ticket, query),
+                };
                 if thread::Builder::new().spawn(answer).is_err() {
                     let finding = Finding::Nothing;
                     self.worker.tell(&Order::Finding { ticket, finding }, &[]);
@@ -95,6 +100,13 @@ impl Reports {
                     self.own_receipts.answer(connection, wanted);
                 }
             }
+            Report::Handshake { route, is_accepted } => {
+                if let Some(route) = self.remotes.routes.get(route) {
+                    self.remotes.usages.note_handshake(route.usage, is_accepted);
+                }
+            }
+            Report::RouteEnded { route } => self.remotes.routes.remove(route),
+            Report::ClientExited { usage } => self.remotes.usages.on_client_exit(usage),
             Report::Ask {
                 session,
                 uid,

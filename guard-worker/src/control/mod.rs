@@ -126,6 +126,7 @@ fn describe(info: &SessionInfo, caller: u32, shared: &SharedState) -> SessionSta
     let server = behind.as_ref().unwrap_or(outer);
     let package = server.package.as_ref().or(outer.package.as_ref());
     let is_owed = !server.files_confined
+        && server.remote.is_none()
         && !(file_grants(shared, outer, &info.naming.borrow().name)).is_empty();
     let cause = server.unconfined.as_ref().or(outer.unconfined.as_ref());
     SessionStatus {

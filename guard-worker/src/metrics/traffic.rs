@@ -49,7 +49,7 @@ impl Traffic {
             launches_denied: catalogue.family(
                 "launches_denied_total",
                 &["server", "outcome"],
-                "Starts of a denied server: `killed` or `observed`",
+                "Starts of a denied server, or connections to one: `killed` or `observed`",
             )?,
             splice_failures: catalogue.family(
                 "splice_failures_total",
@@ -107,7 +107,7 @@ impl Metrics {
         }
     }
 
-    fn count_block(&self, server: &str, tool: &str, rule: &str, enforced: bool) {
+    pub(crate) fn count_block(&self, server: &str, tool: &str, rule: &str, enforced: bool) {
         let outcome = if enforced { "refused" } else { "observed" };
         self.count(&self.traffic.blocked, &[server, tool, rule]);
         self.count(&self.traffic.block_outcomes, &[server, tool, rule, outcome]);

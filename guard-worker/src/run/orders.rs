@@ -7,7 +7,7 @@ use guard_engine::{Answer, Question, Recognition, RequestIds};
 use guard_host::{
     identity::Identity,
     ipc,
-    messages::{Coverage, Finding, Handover, Order, Reply, Report, Request},
+    messages::{Coverage, Finding, Handover, Order, RemoteRefusal, Reply, Report, Request},
     policy_file::{Loaded, Update},
 };
 use tokio::task::spawn_local;
@@ -15,7 +15,10 @@ use tokio::task::spawn_local;
 use super::{Worker, expect, records, restart::FdBackup, tap};
 use crate::{
     resolver,
-    session::{SessionDriver, SessionInfo, SniffingFramer, apply_host_policy, apply_user_policy},
+    session::{
+        SessionDriver, SessionInfo, SniffingFramer, UNTRUSTED_RULE, apply_host_policy,
+        apply_user_policy, record_denied_remote, record_remote_refusal,
+    },
     stdio::{Command, Ends, Relay, Spliced, StagingPipe},
 };
 
@@ -97,6 +100,20 @@ impl Worker {
                     watcher,
                 });
             }
+            Order::Inspect(inspection) => {
+                self.servers
+                    .inspect(inspection, descriptors.into_iter().next());
+            }
+            Order::MissedRemote { usage, missed } => {
+                self.servers
+                    .list_missed(usage, missed, descriptors.into_iter().next());
+            }
+            Order::RemoteRefused { identity, refusal } => match refusal {
+                RemoteRefusal::Denied => record_denied_remote(&self.shared, &identity),
+                RemoteRefusal::Unread(why) => {
+                    record_remote_refusal(&self.shared, &identity, UNTRUSTED_RULE, &why)
+                }
+            },
             Order::Finding { ticket, finding } => {
                 self.servers
                     .deliver(ticket, finding, descriptors.into_iter().next());

@@ -29,6 +29,8 @@ const READABLE: &[&str] = &[
     "/run/systemd/resolve",
     "/run/NetworkManager",
     "/run/resolvconf",
+    // The system's roots, where /etc has only a link to them.
+    "/var/lib/ca-certificates",
     // Accounts.
     "/run/systemd/userdb",
     "/run/userdb",

@@ -13,6 +13,7 @@ mod rate_log;
 mod recorder;
 mod refused_files;
 mod reload;
+mod remote;
 mod snapshot;
 mod sniffing;
 mod state;
@@ -28,5 +29,8 @@ pub(crate) use moment::Moment;
 pub use recorder::new_session_id;
 pub(crate) use reload::{apply_host_policy, apply_user_policy};
 pub use reload::{follow_policy, record_policy_load};
+pub(crate) use remote::{
+    UNTRUSTED_RULE, list_missed_remote, record_denied_remote, record_remote_refusal,
+};
 pub(crate) use sniffing::{Expect, Piece, SniffingFramer};
 pub use state::SharedState;

@@ -1,5 +1,7 @@
 //! Claude Code, Gemini CLI and Codex, with no account and no network.
 
+mod remote;
+
 use std::fs;
 use std::process::Command;
 
@@ -34,17 +36,34 @@ impl App {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
+        offline(&at_home(&self.home, &self.program(arguments)))
+    }
+
+    fn program(&self, arguments: &[&str]) -> Command {
         let program = match self.name {
             // The package's own command is put in place by an install script.
             "claude" => "@anthropic-ai/claude-code-linux-x64/claude".into(),
             name => format!(".bin/{name}"),
         };
         let mut command = Command::new(installed("clients/node_modules").join(program));
-        offline(&at_home(&self.home, command.args(arguments)))
+        command.args(arguments);
+        command
     }
 
     fn folder(&self) -> &str {
         self.home.root().to_str().unwrap()
+    }
+
+    /// Claude Code and Gemini CLI connect to no server from any other.
+    fn trust_folder(&self) {
+        if self.name == "claude" {
+            let mut settings: Value = self.home.read_text(".claude.json").parse().unwrap();
+            settings["projects"][self.folder()]["hasTrustDialogAccepted"] = true.into();
+            self.home.write(".claude.json", settings.to_string());
+        } else {
+            let trusted = json!({self.folder(): "TRUST_FOLDER"});
+            (self.home).write(".gemini/trustedFolders.json", trusted.to_string());
+        }
     }
 
     /// Runs the client once with its server unnamed and once with it named. `start` has it connect,
@@ -85,9 +104,7 @@ fn assert_reports_connected(mut process: Process, mut output: Client) {
 fn claude_code() {
     require!(Kernel, Offline, NodeSdk, AiClients);
     let app = App::configured("claude", &["mcp", "add", "-s", "user", "fs", "--"]);
-    let mut settings: Value = serde_json::from_slice(&app.home.read(".claude.json")).unwrap();
-    settings["projects"][app.folder()]["hasTrustDialogAccepted"] = true.into();
-    app.home.write(".claude.json", settings.to_string());
+    app.trust_folder();
     app.check(
         &["mcp", "list"],
         Client::close_input,
@@ -100,9 +117,7 @@ fn claude_code() {
 fn gemini_cli() {
     require!(Kernel, Offline, NodeSdk, AiClients);
     let app = App::configured("gemini", &["mcp", "add", "-s", "user", "fs"]);
-    let trusted = json!({app.folder(): "TRUST_FOLDER"});
-    app.home
-        .write(".gemini/trustedFolders.json", trusted.to_string());
+    app.trust_folder();
     app.check(
         &["mcp", "list"],
         Client::close_input,

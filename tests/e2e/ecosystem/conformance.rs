@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
+use crate::harness::internet::Internet;
 use crate::harness::needs::installed;
 use crate::harness::{Agent, Listening, Process, Scratch, guard_agent, run_to_end};
 
@@ -33,6 +34,7 @@ struct Check {
 }
 
 type Checks = BTreeSet<Check>;
+type Launch<'a> = &'a dyn Fn(Command) -> Command;
 
 static DIRECT: LazyLock<[Checks; 2]> = LazyLock::new(|| {
     let server = Listening::start(server());
@@ -52,6 +54,11 @@ fn server() -> Command {
 }
 
 fn run_suite(url: &str, selection: &[&str]) -> Checks {
+    run_suite_by(&|suite| suite, url, selection)
+}
+
+/// `launch` says where the suite runs.
+fn run_suite_by(launch: Launch, url: &str, selection: &[&str]) -> Checks {
     let newer = Some(installed("conformance/runtime/bin/node")).filter(|node| node.exists());
     let (mut suite, results) = (Command::new(newer.unwrap_or("node".into())), Scratch::new());
     suite.arg(installed("conformance/node_modules/.bin/conformance"));
@@ -66,7 +73,7 @@ fn run_suite(url: &str, selection: &[&str]) -> Checks {
         .args(selection)
         .arg("--output-dir")
         .arg(results.root());
-    let finished = run_to_end(suite, "");
+    let finished = run_to_end(launch(suite), "");
     let mut checks = Checks::new();
     for folder in fs::read_dir(results.root()).unwrap() {
         let name = folder.unwrap().file_name().into_string().unwrap();
@@ -99,7 +106,7 @@ fn run_suite(url: &str, selection: &[&str]) -> Checks {
 }
 
 #[track_caller]
-fn assert_same_as_direct(url: &str, mended: &[&str]) {
+fn assert_same_as_direct(launch: Launch, url: &str, mended: &[&str]) {
     for (revision, direct) in REVISIONS.iter().zip(&*DIRECT) {
         let expect = |mut check: Check| {
             if mended.contains(&&*check.id.0) {
@@ -110,7 +117,7 @@ fn assert_same_as_direct(url: &str, mended: &[&str]) {
         };
         let direct = Checks::from_iter(direct.iter().cloned().map(expect));
         let differences = || -> BTreeSet<String> {
-            let guarded = run_suite(url, &["--requirements", revision]);
+            let guarded = run_suite_by(launch, url, &["--requirements", revision]);
             let changed = direct.symmetric_difference(&guarded);
             let run = |check: &Check| {
                 if direct.contains(check) {
@@ -144,7 +151,7 @@ fn the_relay_changes_no_result() {
     require!(Kernel, Conformance);
     let agent = Agent::guarding_cgroup(&format!("{SAMPLING_ALLOWED}{SERVER_NAMED}"));
     let server = Listening::steered(&agent, &server());
-    assert_same_as_direct(&server.url, &[]);
+    assert_same_as_direct(&|suite| suite, &server.url, &[]);
     assert!(
         agent
             .metrics()
@@ -155,6 +162,22 @@ fn the_relay_changes_no_result() {
     // The suite does notice when the relay acts.
     agent.reload_and_wait(&format!("version: 1\n{SERVER_NAMED}"));
     assert!(!passes(&server.url, "tools-call-sampling"));
+}
+
+#[test]
+#[ignore = "only with --full"]
+fn the_tls_relay_changes_no_result() {
+    require!(Kernel, Offline, NodeSdk, Conformance);
+    // The server answers to no other name.
+    const URL: &str = "https://localhost:8443";
+    let (internet, home) = (Internet::start(), Scratch::new());
+    let server = Listening::start(internet.inside(&server()));
+    (internet.files).write("behind", server.url.rsplit(':').next().unwrap());
+    let named = format!("servers: {{sample: {{match: {{url: '{URL}/*'}}}}}}\n");
+    let agent = internet.trusted_agent(&format!("{SAMPLING_ALLOWED}{named}"));
+    assert_same_as_direct(&|suite| internet.logged_in(&agent, &home, &suite), URL, &[]);
+    let metrics = agent.metrics();
+    assert!(metrics.count("messages_total", &[("server", "sample")]) > 400);
 }
 
 struct Gateway {
@@ -198,6 +221,7 @@ impl Gateway {
 fn the_gateway_changes_only_names() {
     require!(Conformance);
     assert_same_as_direct(
+        &|suite| suite,
         &Gateway::start(&[("test", "test_"), ("json", "json_")]).url,
         &MENDED_BY_GATEWAY,
     );

@@ -5,6 +5,7 @@ mod cgroup;
 mod client;
 pub mod editor;
 mod inbox;
+pub mod internet;
 mod listening;
 pub mod message;
 mod metrics;

@@ -28,6 +28,7 @@ const USUAL: &[&str] = &[
     "kernel::launch::a_denied_server_never_runs",
     "http::steering::a_named_server",
     "kernel::tap::nothing_is_stopped",
+    "remote::kernel::",
     "restart::worker::a_killed_supervisor",
 ];
 

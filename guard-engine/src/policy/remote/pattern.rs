@@ -103,7 +103,7 @@ impl UrlPattern {
             && (url.path()).is_none_or(|path| self.matches_path(&route(path)))
     }
 
-    pub(super) fn is_for_whole_host(&self) -> bool {
+    pub fn is_for_whole_host(&self) -> bool {
         self.path == "*"
     }
 

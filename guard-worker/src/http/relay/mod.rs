@@ -3,6 +3,7 @@
 mod events;
 mod exchange;
 mod passing;
+mod remote;
 mod request;
 mod response;
 mod shutdown;
@@ -20,8 +21,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 pub use shutdown::{Shutdown, ShutdownWatch};
 use sniffing::FirstBytes;
 use tokio::{net::TcpStream, sync::Semaphore};
-pub use upstream::Connector;
-use upstream::Upstream;
+pub use upstream::{Connector, Transport, Upstream};
 
 use super::{BodyQuota, HttpServerState, OutgoingBody};
 
@@ -33,7 +33,7 @@ const MAX_OWN_POSTS: usize = 32;
 const MAX_HEADERS: usize = 256;
 
 /// What the requests of one connection share.
-struct RelayedConnection {
+pub struct RelayedConnection {
     state: Rc<HttpServerState>,
     identity: Rc<Identity>,
     quota: BodyQuota,
@@ -81,36 +81,56 @@ pub async fn carry(
             return;
         }
     }
-    let connection = Rc::new(RelayedConnection {
-        state,
-        identity: Rc::new(identity),
-        quota,
-        upstream: Upstream::new(connect, server).await,
-        answers: Arc::new(Semaphore::new(MAX_OWN_POSTS)),
-        shutdown,
-    });
-    let service = service_fn(|request| {
-        let connection = Rc::clone(&connection);
-        async move { Ok::<_, Infallible>(answer(connection, request).await) }
-    });
-    let serving = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_TIMEOUT)
-        .max_headers(MAX_HEADERS)
-        .preserve_header_case(true)
-        .auto_date_header(false)
-        .serve_connection(TokioIo::new(client), service)
-        .with_upgrades();
-    tokio::pin!(serving);
-    tokio::select! {
-        // A request that has arrived is read before the connection is taken for idle.
-        biased;
-        _ = &mut serving => return,
-        () = retire => {}
-        () = connection.shutdown.lingered() => {}
+    let upstream = Upstream::local(connect, server).await;
+    RelayedConnection::new(state, identity, quota, upstream, shutdown)
+        .serve(client, retire)
+        .await;
+}
+
+impl RelayedConnection {
+    pub fn new(
+        state: Rc<HttpServerState>,
+        identity: Identity,
+        quota: BodyQuota,
+        upstream: Upstream,
+        shutdown: ShutdownWatch,
+    ) -> Self {
+        Self {
+            state,
+            identity: Rc::new(identity),
+            quota,
+            upstream,
+            answers: Arc::new(Semaphore::new(MAX_OWN_POSTS)),
+            shutdown,
+        }
     }
-    serving.as_mut().graceful_shutdown();
-    let _ = serving.await;
+
+    /// Answers the client's requests, as [`carry`] says.
+    pub async fn serve(self, client: impl Transport, retire: impl Future<Output = ()>) {
+        let connection = Rc::new(self);
+        let service = service_fn(|request| {
+            let connection = Rc::clone(&connection);
+            async move { Ok::<_, Infallible>(answer(connection, request).await) }
+        });
+        let serving = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_headers(MAX_HEADERS)
+            .preserve_header_case(true)
+            .auto_date_header(false)
+            .serve_connection(TokioIo::new(client), service)
+            .with_upgrades();
+        tokio::pin!(serving);
+        tokio::select! {
+            // A request that has arrived is read before the connection is taken for idle.
+            biased;
+            _ = &mut serving => return,
+            () = retire => {}
+            () = connection.shutdown.lingered() => {}
+        }
+        serving.as_mut().graceful_shutdown();
+        let _ = serving.await;
+    }
 }
 
 async fn answer(
@@ -121,7 +141,10 @@ async fn answer(
         return connection.shutdown.redirect(request).await;
     }
     let response = request::answer(Rc::clone(&connection), request).await;
-    if connection.shutdown.has_begun() {
+    // A remote host may have moved, and its client looks the name up again for a new connection.
+    let may_have_moved =
+        connection.identity.remote.is_some() && response.status() == StatusCode::BAD_GATEWAY;
+    if connection.shutdown.has_begun() || may_have_moved {
         shutdown::closing(response)
     } else {
         response

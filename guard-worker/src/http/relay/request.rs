@@ -92,6 +92,10 @@ async fn route(
     request: Request<Incoming>,
 ) -> Result<Response<OutgoingBody>, Refusal> {
     let (mut head, body) = request.into_parts();
+    if connection.is_misdirected(&head) {
+        let why = "it is for another host than its connection";
+        return Err(Refusal::new(StatusCode::MISDIRECTED_REQUEST, why));
+    }
     prepare(&mut head.headers)?;
     let expects_mcp = connection.state.expects_mcp_body(&head);
     let mut body = BodyReader::new(body, &connection.quota, BODY_TIMEOUT);
@@ -114,10 +118,12 @@ async fn route(
     let mut inflated = connection.quota.reserve();
     inflated.resize(message.len().saturating_sub(sent.len()))?;
     let frame = Frame::Line(message.clone());
+    let session = (connection.state).session_for(&connection.identity, &head, Some(&frame));
+    if let Some(refusal) = connection.refuse_if_denied(&session) {
+        return Ok(refusal);
+    }
     let exchange = Exchange {
-        session: connection
-            .state
-            .session_for(&connection.identity, &head, Some(&frame)),
+        session,
         connection,
         head: Rc::new(head),
         message,

@@ -8,20 +8,28 @@ use hyper::{
     client::conn::http1::{Builder, SendRequest},
 };
 use hyper_util::rt::TokioIo;
-use tokio::{net::TcpStream, time::Instant};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::Instant,
+};
 
 use super::{MAX_HEADERS, RelayedConnection};
 use crate::http::OutgoingBody;
 
-/// Under any server's keep-alive, so that no request crosses the server's close on the wire.
-const REUSE_WITHIN: Duration = Duration::from_secs(1);
+/// A TCP connection, with or without TLS.
+pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Transport for T {}
 
 /// Opens a connection to the address that the caller asked for.
-pub type Connector = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = io::Result<TcpStream>>>>>;
+pub type Connector<T = TcpStream> = Rc<dyn Fn() -> Pin<Box<dyn Future<Output = io::Result<T>>>>>;
 
 /// Sends requests to the server, over the last connection if that is still fresh.
 pub struct Upstream {
-    connect: Connector,
+    connect: Connector<Box<dyn Transport>>,
+    /// Under the server's keep-alive, so that no request crosses the server's close on the wire.
+    reuse_within: Duration,
     last: Cell<Option<(SendRequest<OutgoingBody>, Instant)>>,
 }
 
@@ -35,7 +43,7 @@ pub enum Unanswered {
 }
 
 impl RelayedConnection {
-    pub async fn send(
+    pub(super) async fn send(
         &self,
         request: Request<OutgoingBody>,
     ) -> Result<Response<Incoming>, Unanswered> {
@@ -54,9 +62,30 @@ impl RelayedConnection {
 }
 
 impl Upstream {
-    pub async fn new(connect: Connector, first: TcpStream) -> Self {
+    /// For a server on this host, to which a new connection costs little.
+    pub(super) async fn local(connect: Connector, first: TcpStream) -> Self {
+        let connect: Connector<Box<dyn Transport>> = Rc::new(move || {
+            let connecting = connect();
+            Box::pin(async {
+                let stream = connecting.await?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream) as _)
+            })
+        });
+        Self::new(connect, Box::new(first), Duration::from_secs(1)).await
+    }
+
+    pub async fn new(
+        connect: Connector<Box<dyn Transport>>,
+        first: Box<dyn Transport>,
+        reuse_within: Duration,
+    ) -> Self {
         let last = Cell::new(start(first).await.ok().zip(Some(Instant::now())));
-        Self { connect, last }
+        Self {
+            connect,
+            reuse_within,
+            last,
+        }
     }
 
     /// The last connection is used again if it is idle and fresh. Only a failure to connect is
@@ -66,7 +95,7 @@ impl Upstream {
         tokio::task::yield_now().await;
         if let Some((mut sender, last_used)) = self.last.take()
             && sender.is_ready()
-            && last_used.elapsed() < REUSE_WITHIN
+            && last_used.elapsed() < self.reuse_within
         {
             match sender.try_send_request(request).await {
                 Ok(response) => {
@@ -87,8 +116,7 @@ impl Upstream {
     }
 }
 
-async fn start(stream: TcpStream) -> io::Result<SendRequest<OutgoingBody>> {
-    stream.set_nodelay(true)?;
+async fn start(stream: Box<dyn Transport>) -> io::Result<SendRequest<OutgoingBody>> {
     let mut builder = Builder::new();
     builder.preserve_header_case(true).max_headers(MAX_HEADERS);
     let (sender, connection) = builder

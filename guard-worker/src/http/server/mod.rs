@@ -5,13 +5,14 @@ mod snapshot;
 use std::{
     cell::{Cell, RefCell},
     collections::{HashMap, HashSet},
+    future::ready,
     rc::{Rc, Weak},
     time::Duration,
 };
 
 use bytes::Bytes;
 use guard_engine::{
-    Frame, Recognition, RemoteUrl,
+    Answer, Frame, Question, Recognition, RemoteUrl,
     http::{SESSION_ID, has_mcp_header, is_for_mcp, route},
     is_initialize, is_json_message, is_reply,
     receipt::Event,
@@ -44,6 +45,8 @@ enum Key {
     Endpoint(String),
     /// With no sessions on the wire, one client process stands for one.
     Client(Option<i32>),
+    /// The same on one route of a remote host, each of which may be another server.
+    ClientOfRoute(Option<i32>, String),
 }
 
 /// One MCP session of an HTTP server. It may span many connections.
@@ -102,7 +105,7 @@ impl HttpServerState {
         (self.sessions.borrow().values()).for_each(|session| session.driver.interrupt_holds());
     }
 
-    pub(super) fn note_gap(&self, identity: &Identity, words: &str) {
+    pub(crate) fn note_gap(&self, identity: &Identity, words: &str) {
         let name = identity.name_under(&self.shared.policy()).name;
         (self.shared)
             .record(note(Event::Gap, self.shared.subject_of(identity, &name)).saying(words));
@@ -159,7 +162,7 @@ impl HttpServerState {
             {
                 return self.open(identity, head);
             }
-            None => client_key(identity),
+            None => client_key(identity, head),
         };
         let session =
             known(key.clone()).unwrap_or_else(|| self.keep(self.open(identity, head), key));
@@ -178,7 +181,7 @@ impl HttpServerState {
         let is_named = session.key.borrow().is_some();
         match response.headers.get(SESSION_ID) {
             Some(id) if !is_named => drop(self.keep(Rc::clone(session), session_key(id))),
-            None if !is_named => drop(self.keep(Rc::clone(session), client_key(identity))),
+            None if !is_named => drop(self.keep(Rc::clone(session), client_key(identity, request))),
             _ => {}
         }
         // A 404 from some other path says nothing of the session, whose memory must last.
@@ -270,8 +273,12 @@ impl HttpServerState {
         let info = SessionInfo::new(identity.clone(), naming, self.coverage.clone()).over_http();
         let mut driver = make_driver(Rc::clone(&self.shared), info);
         driver.set_observing(self.coverage != Coverage::Enforced);
+        let resolver = match identity.remote {
+            Some(_) => for_remote(Rc::clone(&self.resolver)),
+            None => Rc::clone(&self.resolver),
+        };
         Rc::new(HttpSession {
-            driver: AsyncDriver::new(driver, Rc::clone(&self.resolver)),
+            driver: AsyncDriver::new(driver, resolver),
             endpoint: RefCell::default(),
             uid: identity.uid,
             key: RefCell::default(),
@@ -340,8 +347,21 @@ fn session_key(id: &HeaderValue) -> Key {
     Key::Session(Bytes::copy_from_slice(id.as_bytes()))
 }
 
-fn client_key(identity: &Identity) -> Key {
-    Key::Client(identity.client.as_ref().map(|client| client.pid))
+fn client_key(identity: &Identity, head: &request::Parts) -> Key {
+    let pid = identity.client.as_ref().map(|client| client.pid);
+    match identity.remote {
+        Some(_) => Key::ClientOfRoute(pid, route(head.uri.path())),
+        None => Key::Client(pid),
+    }
+}
+
+/// A remote server's files and connections are on another host.
+fn for_remote(local: Resolver) -> Resolver {
+    Rc::new(move |question, asker| match question {
+        _ if question.resolves_names() => local(question, asker),
+        Question::FetcherConfined => Box::pin(ready(Answer::Done)),
+        _ => Box::pin(ready(Answer::Unknowable)),
+    })
 }
 
 fn endpoint_key(uri: &Uri) -> Key {

@@ -1,5 +1,6 @@
 //! The listening servers: carries their steered connections, and makes watchers for the tapped.
 
+mod remote;
 mod snapshot;
 
 use std::{
@@ -28,6 +29,7 @@ use tokio::{
 use crate::{
     http::{BodyQuota, HttpServerState, Watcher, relay},
     quota::Pool,
+    remote::OriginRoots,
     resolver,
     session::{Resolver, SharedState},
 };
@@ -57,6 +59,9 @@ pub struct Servers {
     asked: RefCell<HashMap<u64, oneshot::Sender<Found>>>,
     next_ticket: Cell<u64>,
     shutdown: relay::Shutdown,
+    /// The tasks that list remote servers whose traffic is not read.
+    missed: RefCell<HashMap<u64, JoinHandle<()>>>,
+    origin_roots: Rc<OriginRoots>,
 }
 
 impl Server {
@@ -81,6 +86,8 @@ impl Servers {
             all: RefCell::default(),
             asked: RefCell::default(),
             shutdown: relay::Shutdown::default(),
+            missed: RefCell::default(),
+            origin_roots: Rc::default(),
             // The answer to a dead worker's query may reach this one.
             next_ticket: Cell::new(u64::from(std::process::id()) << 32),
         })
@@ -204,12 +211,12 @@ impl Servers {
         })
     }
 
-    fn connector(self: &Rc<Self>, id: u64, to: SocketAddr) -> relay::Connector {
+    fn connector(self: &Rc<Self>, id: u64, query: Query) -> relay::Connector {
         let servers = Rc::clone(self);
         Rc::new(move || {
-            let servers = Rc::clone(&servers);
+            let (servers, query) = (Rc::clone(&servers), query.clone());
             Box::pin(async move {
-                let (_, socket) = servers.ask(id, Query::Connection(to)).await;
+                let (_, socket) = servers.ask(id, query).await;
                 if socket.is_none() {
                     servers.await_news().await;
                 }
@@ -255,7 +262,7 @@ impl Servers {
         let user = self.shared.quotas.of(identity.uid);
         let _permit = user.take(Pool::Connections, 1)?;
         let mut retirement = self.all.borrow().get(&id)?.retirement.subscribe();
-        let connect = self.connector(id, to);
+        let connect = self.connector(id, Query::Connection(to));
         let state = self.state(id, Coverage::Enforced);
         let retire = async { drop(retirement.changed().await) };
         relay::carry(
