@@ -47,6 +47,9 @@ defaults:
   # Whether a server may send its own prompts to the client's model.
   sampling: block
 
+  # A link that is not safe for the user to open; a form that asks them for a credential.
+  elicitation: {urls: block, secrets: block}
+
   # A tool whose definition has changed since it was first seen: allow, warn, hold or block.
   pins: warn
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::prose;
+use super::{apps, prose};
 use crate::json::{Document, Value, text_of};
 
 const MAX_BYTES: usize = 4 << 20;
@@ -41,6 +41,11 @@ impl Tool {
         let has_header =
             |tool: Value<'_>| Some(super::schema::has_header(tool.hint("inputSchema")?));
         self.json.contains("x-mcp-header") && self.read(has_header) == Some(true)
+    }
+
+    /// Whether one of the tests in [`apps`] holds for it.
+    pub fn is(&self, test: fn(Value<'_>) -> bool) -> bool {
+        self.json.contains("_meta") && self.read(|tool| Some(test(tool))) == Some(true)
     }
 
     pub fn summary(&self) -> String {
@@ -86,11 +91,28 @@ impl ToolList {
         &self.tools
     }
 
+    /// The tool of this name, if the model may know of it.
+    pub fn get_for_model(&self, name: &str) -> Option<&Tool> {
+        self.get(name)
+            .filter(|tool| !tool.is(apps::is_hidden_from_model))
+    }
+
+    /// The tools that wrappers stand in for.
+    pub fn wrapped(&self) -> impl Iterator<Item = &Tool> {
+        self.tools
+            .iter()
+            .filter(|tool| !tool.is(apps::is_part_of_app))
+    }
+
     /// The names that are most like a wrong one, as words for a model.
     pub fn suggestions(&self, wrong: &str) -> String {
         let short = |name: &str| name.chars().take(64).collect::<String>().to_lowercase();
         let wrong = short(wrong);
-        let scored = self.tools.iter().map(|tool| {
+        let known = self
+            .tools
+            .iter()
+            .filter(|tool| !tool.is(apps::is_hidden_from_model));
+        let scored = known.map(|tool| {
             (
                 strsim::jaro_winkler(&wrong, &short(&tool.name)),
                 &*tool.name,
@@ -99,7 +121,7 @@ impl ToolList {
         let mut scored: Vec<_> = scored.collect();
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));
         let names = scored.iter().take(MAX_SUGGESTIONS).map(|(_, name)| *name);
-        if self.tools.is_empty() {
+        if scored.is_empty() {
             "This server offers no tool.".into()
         } else {
             format!(

@@ -1,5 +1,6 @@
 //! Makes tool definitions smaller. It knows nothing of sessions or rules.
 
+pub mod apps;
 mod fit;
 mod listing;
 mod prose;

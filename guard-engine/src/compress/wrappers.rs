@@ -1,6 +1,6 @@
 //! The guard's own tools, which stand in for a server's.
 
-use super::{Tool, ToolList};
+use super::{Tool, ToolList, apps};
 use crate::json::{edited, quoted};
 
 pub const LIST: &str = "mcp__list_tools";
@@ -29,17 +29,24 @@ fn definition(name: &str, description: &str, schema: &str) -> String {
 
 /// A server with no tools needs no wrappers.
 pub fn definitions(listing: &ToolList, can_list: bool) -> Vec<String> {
-    if listing.tools().is_empty() {
+    if listing.wrapped().next().is_none() {
         return Vec::new();
     }
-    let names = Vec::from_iter(listing.tools().iter().map(|tool| &*tool.name)).join(" ");
+    let names = Vec::from_iter(listing.wrapped().map(|tool| &*tool.name)).join(" ");
     let list = definition(LIST, "Say what each tool does", r#"{"type":"object"}"#);
     let describe = definition(
         DESCRIBE,
         &format!("Get the description and schema of one of: {names}"),
         NAMING,
     );
-    let invoke = definition(INVOKE, "Call a tool. Get its schema first", INVOKING);
+    let mut invoke = definition(INVOKE, "Call a tool. Get its schema first", INVOKING);
+    // A view must not reach through the wrapper what the client would refuse it.
+    if (listing.tools().iter()).any(|tool| tool.is(apps::is_hidden_from_views)) {
+        invoke.insert_str(
+            invoke.len() - 1,
+            r#","_meta":{"ui":{"visibility":["model"]}}"#,
+        );
+    }
     (can_list.then_some(list).into_iter())
         .chain([describe, invoke])
         .collect()
@@ -53,7 +60,7 @@ pub fn lazy_definition() -> String {
 /// The answer to [`LIST`].
 pub fn overview(listing: &ToolList) -> String {
     let line = |tool: &Tool| format!("{}: {}", tool.name, tool.summary());
-    Vec::from_iter(listing.tools().iter().map(line)).join("\n")
+    Vec::from_iter(listing.wrapped().map(line)).join("\n")
 }
 
 /// The answer to [`DESCRIBE`]: all that a model needs to call the tool, unshortened.

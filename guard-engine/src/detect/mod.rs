@@ -1,6 +1,7 @@
 //! The detectors. Each reads decoded text, in time linear in its length.
 
 pub mod destinations;
+pub mod form;
 pub mod injection;
 pub mod network;
 pub mod path;

@@ -38,6 +38,9 @@ methods! {
     ListResources = "resources/list",
     ListTemplates = "resources/templates/list",
     ReadResource = "resources/read",
+    ReadDirectory = "resources/directory/read",
+    ListSkills = "skills/list",
+    GetSkill = "skills/get",
     Subscribe = "resources/subscribe",
     Unsubscribe = "resources/unsubscribe",
     Listen = "subscriptions/listen",
@@ -89,7 +92,13 @@ impl Method {
 
     /// Whether only a client sends it.
     pub fn is_for_servers(self) -> bool {
-        let families = ["tools/", "resources/", "prompts/", "subscriptions/"];
+        let families = [
+            "tools/",
+            "resources/",
+            "prompts/",
+            "skills/",
+            "subscriptions/",
+        ];
         matches!(
             self,
             Self::Initialize | Self::Initialized | Self::Discover | Self::Complete | Self::SetLevel

@@ -139,7 +139,8 @@ impl Listener for Search {
             signs.has_method = true;
             signs.server_method |= !method.is_for_servers();
             match method {
-                Method::Other => {}
+                // The protocols of some coding agents have a `skills/list` too.
+                Method::Other | Method::ListSkills => {}
                 Method::Initialize => signs.initialize = true,
                 method if method.is_generic() => signs.generic_method = true,
                 _ => signs.own_method = true,

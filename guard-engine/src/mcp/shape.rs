@@ -14,6 +14,8 @@ pub enum Region {
     Structured,
     /// An entry of a list, with its schemas.
     Definition,
+    /// The address of an elicitation or of a resource, which only works whole.
+    Link,
     Other,
 }
 
@@ -24,6 +26,9 @@ pub enum List {
     Resources,
     Templates,
     Prompts,
+    Skills,
+    /// Content blocks, a resource's contents, or the turns of a conversation.
+    Blocks,
 }
 
 /// What is expected at a place in a message. An array's elements have the array's shape.
@@ -33,6 +38,9 @@ pub(super) enum Shape {
     Params,
     Result,
     Error,
+    ErrorData,
+    /// What a subscription is for.
+    Filter,
     Meta,
     Task,
     /// A content block, a resource's contents, or a turn of a conversation.
@@ -44,6 +52,8 @@ pub(super) enum Shape {
     Entry(List),
     /// A string or number that peers hand back or compare, and that no model reads.
     Opaque,
+    /// An array of those.
+    OpaqueList,
     /// A number that the protocol defines.
     Quantity,
     /// Base64, if the block round it is an image or a sound.
@@ -74,11 +84,19 @@ impl Shape {
             (Self::Params, "inputResponses") => Self::InputResponses,
             (Self::Params, "tools") => Self::Content(Region::Definition),
 
+            (Self::Params, "url") | (Self::Block, "uri") => Self::Content(Region::Link),
+            (Self::Params, "notifications") => Self::Filter,
+            (Self::Filter, "taskIds") => Self::OpaqueList,
+            (Self::Error, "data") => Self::ErrorData,
+            (Self::ErrorData, "elicitations") => Self::Params,
+
             (Self::Result, "nextCursor") => Self::Opaque,
             (Self::Result, "tools") => Self::Entry(List::Tools),
             (Self::Result, "resources") => Self::Entry(List::Resources),
             (Self::Result, "resourceTemplates") => Self::Entry(List::Templates),
             (Self::Result, "prompts") => Self::Entry(List::Prompts),
+            (Self::Result, "skills" | "skill") => Self::Entry(List::Skills),
+            (Self::Entry(List::Skills), "resources") => Self::Entry(List::Resources),
             (Self::Result, "content" | "contents") => Self::Block,
             (Self::Result | Self::Block, "structuredContent") => Self::Content(Region::Structured),
 
@@ -128,6 +146,18 @@ impl Shape {
 
     /// Whether a repeated key here could make a peer act on something else than the guard saw.
     pub fn needs_distinct_keys(self) -> bool {
-        !matches!(self, Self::Content(region) if region != Region::Argument)
+        match self {
+            Self::Content(region) => region == Region::Argument,
+            other => other != Self::ErrorData,
+        }
+    }
+
+    /// The list whose entries have this shape.
+    pub fn list(self) -> Option<List> {
+        match self {
+            Self::Entry(list) => Some(list),
+            Self::Block => Some(List::Blocks),
+            _ => None,
+        }
     }
 }

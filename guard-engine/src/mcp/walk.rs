@@ -79,6 +79,10 @@ pub trait Visitor {
     fn text(&mut self, text: &Text<'_>);
     /// Whether an entry stays in its list. One that goes is not walked.
     fn keeps(&mut self, list: List, entry: Value<'_>) -> bool;
+    /// Judges what would be an entry, but stands where it cannot be taken out.
+    fn admit(&mut self, list: List, entry: Value<'_>);
+    /// Judges a tool's `structuredContent` as a whole.
+    fn admit_structured(&mut self, content: Value<'_>);
     /// The bytes that go with an entry: itself and one comma.
     fn remove(&mut self, span: Range<usize>);
 }
@@ -159,10 +163,23 @@ impl<V: Visitor> Walk<'_, V> {
                 path: *path,
                 layout: self.layout,
             });
+            let is_alone = shape == Shape::Result && value.kind() == Kind::Object;
+            let is_answer = || name == "content" && object.hint("action").is_some();
             let inner = match shape.member(&name) {
                 Shape::Media if *is_media => Shape::Base64,
+                // The keys of a filled-in form are the server's own.
+                Shape::Block if is_alone && is_answer() => Shape::Content(Region::Other),
                 inner => inner,
             };
+            match inner.list() {
+                Some(list @ (List::Skills | List::Blocks)) if is_alone => {
+                    self.visitor.admit(list, value);
+                }
+                _ if inner != shape && inner.region() == Region::Structured => {
+                    self.visitor.admit_structured(value);
+                }
+                _ => {}
+            }
             // Paths in these regions start at their root, as the tool's schemas do.
             let is_root = inner != shape
                 && matches!(inner, Shape::Content(Region::Argument | Region::Structured));
@@ -181,12 +198,13 @@ impl<V: Visitor> Walk<'_, V> {
         let shape = match shape {
             // Only a scalar is exempt.
             Shape::Opaque | Shape::Quantity | Shape::Base64 => Shape::Content(Region::Other),
+            Shape::OpaqueList => Shape::Opaque,
             _ => shape,
         };
         let mut at = array.start() + 1;
         let mut kept = 0;
         while let Some(element) = array.element_after(at) {
-            if let Shape::Entry(list) = shape
+            if let Some(list) = shape.list()
                 && !self.visitor.keeps(list, element)
             {
                 let end = element.end();

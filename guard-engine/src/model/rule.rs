@@ -106,6 +106,21 @@ impl Hits {
         }
     }
 
+    /// Has each rule that would take a part out refuse the whole message.
+    pub fn refuse_whole(&mut self) {
+        let of_rules = self.rules.iter_mut().map(|rule| &mut rule.decision);
+        let of_findings = self
+            .findings
+            .0
+            .iter_mut()
+            .map(|finding| &mut finding.decision);
+        for decision in of_rules.chain(of_findings) {
+            if *decision == Decision::Redact {
+                *decision = Decision::Block;
+            }
+        }
+    }
+
     /// Blocks for `cause`, unless a rule has. One about the tool's name gets its advice.
     pub fn object(&mut self, cause: &Cause) {
         match self

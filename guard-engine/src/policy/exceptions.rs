@@ -1,7 +1,6 @@
 //! `exceptions`: where a rule does not apply, and until when.
 
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,7 +14,7 @@ use super::patterns::{Case, Patterns};
 use super::rule_patterns::RulePattern;
 use super::ssrf::{Hosts, Subdomains};
 use super::typed::Spanned;
-use super::units::DAY;
+use super::units::expiry_ms;
 use crate::detect::network::Host;
 use crate::detect::path::Location;
 use crate::model::{CallTarget, CallTargets, Peers, Principal};
@@ -251,19 +250,4 @@ fn check_fingerprints(entries: Vec<Spanned<String>>) -> Result<Vec<String>, Faul
         return Err(Fault::at(wrong, cause));
     }
     Ok(entries.into_iter().map(|entry| entry.value).collect())
-}
-
-/// A date alone lasts to the end of that day, in UTC.
-fn expiry_ms(source: &Spanned<String>) -> Result<u64, Fault> {
-    let end_of_day = || {
-        humantime::parse_rfc3339(&format!("{}T00:00:00Z", source.value)).map(|start| start + DAY)
-    };
-    let time = humantime::parse_rfc3339(&source.value)
-        .or_else(|_| end_of_day())
-        .ok();
-    let since_epoch = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    let cause = "expected a date such as 2027-01-31, or a time such as 2027-01-31T18:00:00Z";
-    since_epoch
-        .map(|since| since.as_millis() as u64)
-        .ok_or_else(|| Fault::at(source, cause))
 }

@@ -171,6 +171,7 @@ impl Rules {
                 "max_tokens": sampling.max_tokens,
                 "rate": rates(&sampling.rate),
             },
+            "elicitation": self.elicitation,
             "rate_limit": {
                 "user": rates(&self.rate_limit.user),
                 "server": rates(&self.rate_limit.server),

@@ -16,7 +16,7 @@ use crate::sanitise::printable;
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListSource {
-    /// One value a line. Blank lines, and those that start with `#`, are skipped.
+    /// One value a line. Blank lines, `#` comments, quotes round a value and a final comma are skipped.
     pub file: Option<Spanned<String>>,
     values: Option<Vec<String>>,
 }
@@ -45,11 +45,15 @@ impl Lists {
                 return Err(Fault::at(name, "a list needs `file`, `values` or both"));
             }
             let text = source.file.as_ref().map(|path| layer.file(path));
-            let lines = text.transpose()?.unwrap_or_default().split(['\n', '\r']);
-            let lines = lines.map(str::trim);
-            let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
-            let values = source.values.iter().flatten().cloned();
-            let list = values.chain(lines.map(str::to_owned)).collect();
+            let mut list = BTreeSet::from_iter(source.values.iter().flatten().cloned());
+            let lines = text.transpose()?.unwrap_or_default().lines();
+            for (index, line) in lines.flat_map(|line| line.split('\r')).enumerate() {
+                let value = value_in(line).map_err(|cause| {
+                    let at = source.file.as_ref().unwrap_or(name);
+                    Fault::at(at, format!("line {} of this list {cause}", index + 1))
+                })?;
+                list.extend(value.map(str::to_owned));
+            }
             self.named.insert(name.value.clone(), Arc::new(list));
         }
         Ok(())
@@ -70,4 +74,31 @@ impl Lists {
             }
         })
     }
+}
+
+/// The value on one line of a list's file. Inside quotes, every character is part of it.
+fn value_in(line: &str) -> Result<Option<&str>, &'static str> {
+    let line = line.trim();
+    let quotes = [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')];
+    let quoted =
+        (quotes.iter()).find_map(|&(open, close)| line.strip_prefix(open)?.split_once(close));
+    let value = match quoted {
+        Some((value, rest)) if bare(rest).is_empty() => value,
+        Some((_, rest)) if bare(rest).starts_with(',') => {
+            return Err("has several values: put each on a line of its own");
+        }
+        None if line.starts_with(['"', '“']) => return Err("has a quote that is not closed"),
+        _ => bare(line),
+    };
+    Ok(Some(value).filter(|value| !value.is_empty()))
+}
+
+/// Without a comment and a final comma. A `#` inside a word, as in a URL, starts no comment.
+fn bare(text: &str) -> &str {
+    let starts_comment = |before: &&str| {
+        before.is_empty() || before.ends_with(|c: char| c.is_whitespace() || c == ',')
+    };
+    let mut before_marks = text.match_indices('#').filter_map(|(at, _)| text.get(..at));
+    let text = before_marks.find(starts_comment).unwrap_or(text).trim();
+    text.strip_suffix(',').unwrap_or(text).trim_end()
 }

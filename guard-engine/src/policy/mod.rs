@@ -9,6 +9,7 @@ mod choice;
 mod compression;
 mod confine;
 mod contact;
+mod elicitation;
 mod error;
 mod exception_notes;
 mod exceptions;

@@ -13,6 +13,7 @@ const FAMILIES: &[(&str, &str)] = &[
         "cedar",
         "fact_batch fact_lost fact_undeclared input_size input_value no_permit",
     ),
+    ("elicitation", "secrets urls"),
     ("injection", "nosql option prompt shell sql"),
     (
         "paths",

@@ -8,6 +8,7 @@ use super::arguments::ArgumentLimits;
 use super::cache::CacheRules;
 use super::cedar::CedarRules;
 use super::compression::Compression;
+use super::elicitation::ElicitationRules;
 use super::error::Fault;
 use super::facts::FactRules;
 use super::injection::InjectionRules;
@@ -108,6 +109,7 @@ pub struct Rules {
     pub resources: ResourceLists,
     pub rate_limit: RateLimits,
     pub sampling: Sampling,
+    pub elicitation: ElicitationRules,
     pub pins: Pins,
     pub test_values: TestValues,
     pub injection: InjectionRules,
@@ -170,6 +172,7 @@ impl Rules {
         if let Some(sampling) = &section.sampling {
             rules.sampling.overlay(sampling);
         }
+        rules.elicitation.overlay(section.elicitation);
         rules.pins = section.pins.map_or(rules.pins, Pins);
         rules.test_values = section.test_values.unwrap_or(rules.test_values);
         rules.injection.overlay(section.injection);

@@ -129,7 +129,9 @@ pub(super) struct Section {
     pub rate_limit: Option<RateLimitSource>,
     /// Whether the server may send its own prompts to the client's model.
     pub sampling: Option<SamplingSource>,
-    /// For a tool whose definition has changed since it was first seen.
+    /// What the server may ask the user to open or to type.
+    pub elicitation: Option<super::elicitation::ElicitationSource>,
+    /// For a tool or skill whose definition has changed since it was first seen.
     pub pins: Option<super::Enforcement>,
     /// Whether published test cards, sample SSNs and example keys count as real.
     pub test_values: Option<TestValues>,

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use super::elicitation::ElicitationRules;
 use super::error::Fault;
 use super::injection::InjectionRules;
 use super::layer::LayerScope;
@@ -25,6 +26,7 @@ impl Rules {
                 action: Permission::Allow,
                 ..Sampling::default()
             },
+            elicitation: ElicitationRules::LOOSEST,
             pins: Pins(Enforcement::Allow),
             injection: InjectionRules::LOOSEST,
             ssrf: SsrfRules::loosest(),
@@ -43,6 +45,7 @@ impl Rules {
         let Self {
             launch,
             sampling,
+            elicitation,
             pins,
             test_values,
             injection,
@@ -70,6 +73,7 @@ impl Rules {
         } = later;
         self.launch = self.launch.max(*launch);
         self.sampling.tighten(sampling);
+        self.elicitation.tighten(*elicitation);
         self.pins.0 = self.pins.0.max(pins.0);
         self.test_values = self.test_values.max(*test_values);
         self.injection.tighten(*injection);

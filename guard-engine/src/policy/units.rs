@@ -1,7 +1,10 @@
 //! Sizes and times, as a policy writes them.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::error::Fault;
+use super::typed::Spanned;
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// The start of a range that leaves out only zero.
@@ -13,6 +16,18 @@ const MIN_SIZE: u64 = 4 << 10;
 pub(super) fn time(text: &str, range: RangeInclusive<Duration>) -> Option<Duration> {
     let time = humantime::parse_duration(text).ok()?;
     range.contains(&time).then_some(time)
+}
+
+/// The Unix time at which something `expires`. A date alone means the end of that day, in UTC.
+pub(super) fn expiry_ms(source: &Spanned<String>) -> Result<u64, Fault> {
+    let start_of_day = || humantime::parse_rfc3339(&format!("{}T00:00:00Z", source.value));
+    let time = humantime::parse_rfc3339_weak(&source.value)
+        .or_else(|_| start_of_day().map(|start| start + DAY));
+    let since_epoch = time
+        .ok()
+        .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let cause = "expected a date such as 2027-01-31, or a time in UTC such as 2027-01-31T18:00:00Z";
+    (since_epoch.map(|since| since.as_millis() as u64)).ok_or_else(|| Fault::at(source, cause))
 }
 
 /// The bytes in a size such as `64MiB`, if it is not too small.

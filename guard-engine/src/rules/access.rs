@@ -1,10 +1,10 @@
 //! The tool and resource lists, applied to requests and to the entries of a server's lists.
 
-use super::{Inspector, Report, arguments};
+use super::{Inspector, Report, arguments, mentions};
 use crate::cause::{self, Cause};
 use crate::json::{Kind, Value};
 use crate::mcp::{Body, List, Method};
-use crate::model::{Answer, Decision, Hits, Lookup, Question};
+use crate::model::{Answer, Decision, Hits, Lookup, Question, Side};
 use crate::policy::{Rules, Trigger, UriReadings};
 
 /// The most paths that one message can have resolved.
@@ -27,13 +27,7 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
     };
     if let Some(added) = inspector.added() {
         check_as(added, report);
-        if let Body::Request {
-            method,
-            params: Some(params),
-        } = body
-        {
-            arguments::check(added, method, params, report);
-        }
+        arguments::check(added, body, report);
     }
     check_as(inspector, report);
 }
@@ -67,20 +61,22 @@ fn check_body(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> 
             refuse(inspector, hits, rules.tools.refusals(&name), trigger);
             Ok(())
         }
-        Method::ReadResource | Method::Subscribe => {
-            check_resource(inspector, field(params, "uri")?, report)
+        Method::ReadResource | Method::ReadDirectory | Method::GetSkill | Method::Subscribe => {
+            check_resource(inspector, field(params, "uri")?, report);
+            Ok(())
         }
         Method::Listen => {
             let filter = field(params, "notifications")?;
             match field(filter, "resourceSubscriptions")? {
                 Some(uris) if uris.kind() == Kind::Array => uris
                     .elements()
-                    .try_for_each(|uri| check_resource(inspector, Some(uri), report)),
+                    .for_each(|uri| check_resource(inspector, Some(uri), report)),
                 Some(uri) if uri.kind() != Kind::Null => {
                     check_resource(inspector, Some(uri), report)
                 }
-                _ => Ok(()),
+                _ => {}
             }
+            Ok(())
         }
         // This URI is a template, so there is no file to resolve.
         Method::Complete => {
@@ -92,7 +88,37 @@ fn check_body(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) -> 
             }
             Ok(())
         }
+        Method::Other | Method::ResourceUpdated => {
+            if let Some(params) = params {
+                mentions::uris_in("", params, &mut |uri, is_named| {
+                    check_mention(inspector, uri, is_named, report);
+                });
+            }
+            Ok(())
+        }
         _ => Ok(()),
+    }
+}
+
+/// Judges a URI that a method is not known to read. Unless its key calls it a URI it may be any
+/// link, so it need not be on an allow list.
+fn check_mention(inspector: Inspector<'_>, uri: Value<'_>, is_named: bool, report: &mut Report) {
+    let lists = &inspector.rules.resources;
+    if is_named && inspector.from == Side::Client {
+        check_resource(inspector, Some(uri), report);
+    } else if !lists.is_empty() {
+        let causes = match readings_of(Some(uri)) {
+            Ok(readings) => lists.refusals(&readings).collect(),
+            Err(cause) => vec![cause],
+        };
+        let counts = |found: &&Cause| is_named || found.id != cause::RESOURCES_ALLOW.id;
+        let trigger = Trigger::at(Some(uri.start()));
+        refuse(
+            inspector,
+            &mut report.hits,
+            causes.into_iter().filter(counts),
+            trigger,
+        );
     }
 }
 
@@ -111,12 +137,15 @@ pub fn shows(inspector: Inspector<'_>, list: List, entry: Value<'_>, hits: &mut 
                 .filter(|_| list == List::Tools)
                 .map(|name| name.decode());
             let tool = name.as_deref();
-            let uri = entry
-                .hint("uri")
-                .and_then(Value::as_str)
-                .map(|uri| uri.decode());
+            let uri = (entry
+                .hint("resource")
+                .filter(|_| list == List::Blocks)
+                .unwrap_or(entry))
+            .hint("uri")
+            .and_then(Value::as_str)
+            .map(|uri| uri.decode());
             let trigger = Trigger {
-                value: uri.as_deref().filter(|_| list == List::Resources),
+                value: uri.as_deref().filter(|_| list != List::Tools),
                 ..Trigger::at(Some(entry.start()))
             };
             Inspector { tool, ..judge }.raise_at(hits, cause, Decision::Redact, trigger)
@@ -130,6 +159,13 @@ fn refusals_of(rules: &Rules, list: List, entry: Value<'_>) -> Vec<&'static Caus
         let readings = readings_of(field(Some(entry), key)?)?;
         Ok(rules.resources.refusals(&readings).collect())
     };
+    let of_block = || {
+        let mut causes = Vec::new();
+        for uri in mentions::in_block(entry)? {
+            causes.extend(rules.resources.refusals(&readings_of(Some(uri))?));
+        }
+        Ok(causes)
+    };
     let of_name = || {
         let name = field(Some(entry), "name")?.and_then(Value::as_str);
         let name = name.ok_or(cause::FRAME_MALFORMED)?.decode();
@@ -137,7 +173,8 @@ fn refusals_of(rules: &Rules, list: List, entry: Value<'_>) -> Vec<&'static Caus
     };
     let outcome: Outcome<_> = match list {
         List::Tools if !rules.tools.is_empty() => of_name(),
-        List::Resources if !rules.resources.is_empty() => of_uri("uri"),
+        List::Blocks if !rules.resources.is_empty() => of_block(),
+        List::Resources | List::Skills if !rules.resources.is_empty() => of_uri("uri"),
         List::Templates if !rules.resources.is_empty() => of_uri("uriTemplate"),
         _ => Ok(Vec::new()),
     };
@@ -155,6 +192,9 @@ fn check_list_keys(rules: &Rules, result: Option<Value<'_>>) -> Outcome {
     {
         result.fields(["tools", "resources", "resourceTemplates"])?;
     }
+    if let Some(result) = result.filter(|_| !rules.resources.is_empty()) {
+        result.fields(["skills", "skill", "content", "contents", "messages"])?;
+    }
     Ok(())
 }
 
@@ -167,11 +207,7 @@ fn readings_of(uri: Option<Value<'_>>) -> Outcome<UriReadings> {
 }
 
 /// Applies the lists, and then the rules on paths and addresses.
-fn check_resource(
-    inspector: Inspector<'_>,
-    uri: Option<Value<'_>>,
-    report: &mut Report,
-) -> Outcome {
+fn check_resource(inspector: Inspector<'_>, uri: Option<Value<'_>>, report: &mut Report) {
     let text = uri.and_then(Value::as_str).map(|uri| uri.decode());
     let trigger = Trigger {
         offset: uri.map(Value::start),
@@ -185,7 +221,6 @@ fn check_resource(
     if let Some(text) = text.as_deref().filter(|_| !is_refused) {
         arguments::check_resource(inspector, text, trigger, report);
     }
-    Ok(())
 }
 
 /// Judges a URI by its text and then by where its symlinks lead. Says whether it has refused it.

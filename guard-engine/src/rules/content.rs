@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::definitions::{Definitions, ListedTool};
 use super::placeholders::{KnownValues, ValueChanges, ValueCollector};
 use super::redact::Redactor;
+use super::skills::Skills;
 use super::values::{SecondPass, Values};
-use super::{DetectedValues, Inspector, access};
+use super::{DetectedValues, Inspector, access, mentions};
 use crate::cause;
 use crate::history::Extracted;
 use crate::json::Value;
@@ -20,6 +21,7 @@ pub struct Content {
     pub hits: Hits,
     pub rewritten: Option<Vec<u8>>,
     pub listings: Vec<ListedTool>,
+    pub skills: Skills,
     pub extracted: Extracted,
     pub value_changes: ValueChanges,
     pub questions: Vec<Question>,
@@ -34,6 +36,7 @@ pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>)
         let mut scan = Scan {
             inspector,
             definitions: Definitions::new(message),
+            skills: Skills::default(),
             hits: Hits::default(),
             extracted: Extracted::default(),
             values: Values::new(inspector, known, second_pass),
@@ -64,6 +67,7 @@ pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>)
             detected: scan.values.take_detected(),
             has_placeholder: scan.has_placeholder,
             listings: scan.definitions.listings,
+            skills: scan.skills,
             rewritten: scan.redactor.finish(),
         };
         (content, second_pass)
@@ -93,10 +97,23 @@ struct Scan<'a> {
     collector: Option<ValueCollector<'a>>,
     has_placeholder: bool,
     definitions: Definitions<'a>,
+    skills: Skills,
     extracted: Extracted,
 }
 
 impl Scan<'_> {
+    /// Whether the client may have an entry.
+    fn shows(&mut self, list: List, entry: Value<'_>, hits: &mut Hits) -> bool {
+        let inspector = self.inspector;
+        match list {
+            List::Blocks | List::Skills if inspector.from == Side::Client => true,
+            _ if !access::shows(inspector, list, entry, hits) => false,
+            List::Blocks => true,
+            List::Skills => (self.skills).keeps(inspector, &mut self.definitions, entry, hits),
+            _ => self.definitions.keeps(inspector, list, entry, hits),
+        }
+    }
+
     /// Shows one reading of one text to every detector.
     #[inline]
     fn read(&mut self, text: &Text<'_>, reading: &Reading<'_>) {
@@ -136,8 +153,25 @@ impl Visitor for Scan<'_> {
     }
 
     fn keeps(&mut self, list: List, entry: Value<'_>) -> bool {
-        access::shows(self.inspector, list, entry, &mut self.hits)
-            && (self.definitions).keeps(self.inspector, list, entry, &mut self.hits)
+        let mut hits = std::mem::take(&mut self.hits);
+        let is_shown = self.shows(list, entry, &mut hits);
+        self.hits = hits;
+        is_shown
+    }
+
+    fn admit(&mut self, list: List, entry: Value<'_>) {
+        let mut hits = Hits::default();
+        if !self.shows(list, entry, &mut hits) {
+            hits.refuse_whole();
+        }
+        self.hits.extend(hits);
+    }
+
+    /// A resource cannot be cut out of it, since the rest might no longer fit the tool's schema.
+    fn admit_structured(&mut self, content: Value<'_>) {
+        if !self.inspector.rules.resources.is_empty() {
+            mentions::blocks_in(content, &mut |block| self.admit(List::Blocks, block));
+        }
     }
 
     fn remove(&mut self, span: Range<usize>) {

@@ -80,6 +80,21 @@ impl<'a> Definitions<'a> {
             }));
         hidden_for.is_none()
     }
+
+    /// The cause for which a skill has to go. Like `instructions`, it may say when to use what.
+    pub fn hides_skill(
+        &mut self,
+        inspector: Inspector<'_>,
+        entry: Value<'_>,
+        hits: &mut Hits,
+    ) -> Option<&'static Cause> {
+        if inspector.rules.poisoning.action == Enforcement::Allow {
+            return None;
+        }
+        let find = || OtherServers::of(inspector, self.message);
+        let found = examine_instructions(entry, self.other_servers.get_or_insert_with(find))?;
+        raise(inspector, found, entry, hits)
+    }
 }
 
 /// Refuses a call to a hidden tool, and takes poisoned `instructions` out of a result.

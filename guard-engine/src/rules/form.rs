@@ -26,7 +26,11 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
 fn check_request(method: Method, params: Option<Value<'_>>) -> Result<(), &'static Cause> {
     let subject = match method {
         Method::CallTool | Method::GetPrompt => "name",
-        Method::ReadResource | Method::Subscribe | Method::Unsubscribe => "uri",
+        Method::ReadResource
+        | Method::ReadDirectory
+        | Method::GetSkill
+        | Method::Subscribe
+        | Method::Unsubscribe => "uri",
         _ => return Ok(()),
     };
     let [subject, arguments] = params

@@ -32,13 +32,24 @@ impl HiddenTools {
 
     /// Learns from one page. A name that it gives both a clean and a poisoned definition is hidden.
     pub fn learn(&mut self, page: &[ListedTool]) {
-        for listing in page {
-            self.causes.remove(&listing.name);
+        self.learn_names(
+            page.iter()
+                .map(|listing| (listing.name, listing.hidden_for)),
+        );
+    }
+
+    /// The same for anything that has a name, such as a skill.
+    pub fn learn_names(
+        &mut self,
+        page: impl Iterator<Item = (Digest, Option<&'static Cause>)> + Clone,
+    ) {
+        for (name, _) in page.clone() {
+            self.causes.remove(&name);
         }
-        for listing in page {
-            match listing.hidden_for.map(Cow::Borrowed) {
+        for (name, hidden_for) in page {
+            match hidden_for.map(Cow::Borrowed) {
                 Some(cause) if self.causes.len() >= MAX_HIDDEN => self.overflow = Some(cause),
-                Some(cause) => drop(self.causes.insert(listing.name, cause)),
+                Some(cause) => drop(self.causes.insert(name, cause)),
                 None => {}
             }
         }

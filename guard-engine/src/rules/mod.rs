@@ -8,8 +8,11 @@ mod copies;
 mod cut;
 mod definitions;
 mod detected;
+mod elicitation;
 mod form;
 mod hidden;
+mod input_requests;
+mod mentions;
 mod passed;
 mod pins;
 mod placeholders;
@@ -18,9 +21,11 @@ mod raise;
 mod rate_limit;
 mod redact;
 mod results;
+mod retries;
 mod sampling;
 mod schema;
 mod shadowing;
+mod skills;
 mod targets;
 mod value_check;
 mod values;
@@ -34,6 +39,7 @@ pub use hidden::HiddenTools;
 pub use passed::PassedMessage;
 pub use pins::ChangedTools;
 pub(crate) use placeholders::{RESTORED, has_failed};
+pub use retries::Retries;
 pub use schema::OutputSchema;
 
 use crate::cause;
@@ -100,6 +106,9 @@ pub struct Report {
     pub listed_definitions: Vec<pins::ListedDefinition>,
     /// The same, with those that were hidden as poisoned.
     pub listings: Vec<ListedTool>,
+    pub skills: Vec<skills::ListedSkill>,
+    /// Set for a call that a retry could continue.
+    pub admitted: Option<retries::AdmittedCall>,
     /// What the client's history learns from it, if it passes.
     pub extracted: crate::history::Extracted,
     /// It has the server fetch a URL of the caller's choice.
@@ -115,6 +124,8 @@ impl Inspector<'_> {
         let mut report = Report {
             rewritten: content.rewritten,
             listings: content.listings,
+            skills: content.skills.listed,
+            listed_definitions: content.skills.pinned,
             value_changes: content.value_changes,
             questions: content.questions,
             extracted: content.extracted,
@@ -127,13 +138,9 @@ impl Inspector<'_> {
         // Access comes first among the hits, since a refusal explains the first one.
         access::check(self, body, &mut report);
         form::check(self, body, &mut report);
-        if let Body::Request {
-            method,
-            params: Some(params),
-        } = body
-        {
-            arguments::check(self, method, params, &mut report);
-        }
+        arguments::check(self, body, &mut report);
+        skills::check(self, body, &mut report);
+        elicitation::check(self, message, body, &mut report);
         definitions::check(self, message, body, part.clone(), &mut report);
         sampling::check(self, message, body, part.clone(), &mut report);
         report.hits.extend(content.hits);

@@ -23,7 +23,7 @@ causes! {
 }
 
 /// Past this a session's further tools are not pinned.
-const MAX_TOOLS: usize = 4096;
+pub(super) const MAX_TOOLS: usize = 4096;
 /// The digest covers all of a definition. This much of it is kept, to show what changed.
 const MAX_SHOWN_BYTES: usize = 32 << 10;
 
@@ -37,12 +37,26 @@ pub struct ListedDefinition {
     name: Digest,
     pin: Digest,
     definition: Digest,
-    is_changed: bool,
+    pub is_changed: bool,
     /// Present if the ledger has yet to hear of this definition.
     pub record: Option<PinRecord>,
 }
 
 impl ChangedTools {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether what was listed under this name has changed, and has not been accepted since.
+    pub(super) fn has(&self, inspector: Inspector<'_>, name: Digest) -> bool {
+        self.0.get(&name).is_some_and(|&(pin, definition)| {
+            (inspector
+                .ledger
+                .pin_status(inspector.peers, pin, definition))
+            .is_changed
+        })
+    }
+
     pub fn learn(&mut self, listed: &ListedDefinition) {
         if listed.is_changed && self.0.len() < MAX_TOOLS {
             self.0.insert(listed.name, (listed.pin, listed.definition));
@@ -70,15 +84,10 @@ pub fn check(
             method: Method::CallTool,
             params,
         } if !inspector.changed_tools.0.is_empty() => {
-            let listed = params
+            let name = params
                 .and_then(name_of)
-                .and_then(|name| inspector.changed_tools.0.get(&Digest::of(name_key(&name))));
-            if listed.is_some_and(|&(pin, definition)| {
-                inspector
-                    .ledger
-                    .pin_status(inspector.peers, pin, definition)
-                    .is_changed
-            }) {
+                .map(|name| Digest::of(name_key(&name)));
+            if name.is_some_and(|name| inspector.changed_tools.has(inspector, name)) {
                 inspector.raise(&mut report.hits, CHANGED, decision);
             }
         }
@@ -110,13 +119,7 @@ fn check_list(
         .filter(|listing| listing.hidden_for.is_some());
     let poisoned: HashSet<_> = poisoned.map(|listing| listing.name).collect();
     let entries = result.hint("tools").into_iter().flat_map(Value::elements);
-    let server = LazyCell::new(|| {
-        let name = crate::policy::own_name(&inspector.peers.server);
-        (
-            sanitised(name),
-            Digest::of(format!("{}{name}", inspector.instance)),
-        )
-    });
+    let server = LazyCell::new(|| server_of(inspector));
     for entry in entries
         .filter(|entry| access::hides(inspector.rules, List::Tools, *entry).is_none())
         .take(MAX_TOOLS)
@@ -150,7 +153,16 @@ fn check_list(
     hidden
 }
 
-fn sight(
+/// The server's name as it is shown, and the digest that tells it from others.
+pub(super) fn server_of(inspector: Inspector<'_>) -> (String, Digest) {
+    let name = crate::policy::own_name(&inspector.peers.server);
+    (
+        sanitised(name),
+        Digest::of(format!("{}{name}", inspector.instance)),
+    )
+}
+
+pub(super) fn sight(
     inspector: Inspector<'_>,
     (server, instance): &(String, Digest),
     name: &str,
@@ -204,7 +216,7 @@ fn spans_of(message: Value<'_>, names: &HashSet<String>) -> Option<Vec<Range<usi
 }
 
 /// The same text whatever the order of keys, the spacing and the escapes.
-fn write_canonical(value: Value<'_>, out: &mut String) {
+pub(super) fn write_canonical(value: Value<'_>, out: &mut String) {
     let write_string = |text: &Cow<'_, str>, out: &mut String| match text {
         // It was written without escapes, so it needs none.
         Cow::Borrowed(text) => out.extend(["\"", text, "\""]),

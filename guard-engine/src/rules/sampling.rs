@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::rate_limit::Scope;
-use super::{Inspector, Report, cut};
+use super::{Inspector, Report, cut, input_requests};
 use crate::cause::{ASK_OWNER, causes};
 use crate::json::{Ambiguous, Value, lax_eq};
 use crate::mcp::{Body, Method};
@@ -35,7 +35,10 @@ pub fn check(
     let checked = match (method, contents) {
         (Some(Method::CreateMessage), params) => check_request(inspector, params, report),
         (_, Some(contents)) if inspector.from == Side::Server => {
-            check_embedded(inspector, contents, report)
+            input_requests::embedded(contents, &mut |method, params| match method {
+                Method::CreateMessage => check_request(inspector, params, report),
+                _ => Ok(()),
+            })
         }
         _ => Ok(()),
     };
@@ -85,32 +88,6 @@ fn check_request(
     }
     inspector.charge(report, Scope::Sampling, sampling.rate.0.iter().copied());
     Ok(())
-}
-
-/// From 2026-07-28 the request comes inside a result, or inside a task in a result or notification.
-fn check_embedded(
-    inspector: Inspector<'_>,
-    holder: Value<'_>,
-    report: &mut Report,
-) -> Result<(), Ambiguous> {
-    let [requests, task, tasks, result] =
-        holder.fields(["inputRequests", "task", "tasks", "result"])?;
-    for (_, request) in requests.into_iter().flat_map(Value::members) {
-        let [method, params] = request.fields(["method", "params"])?;
-        let method = method
-            .and_then(Value::as_str)
-            .map(|name| Method::parse(&name.decode()));
-        if method == Some(Method::CreateMessage) {
-            check_request(inspector, params, report)?;
-        }
-    }
-    let inner = task
-        .into_iter()
-        .chain(result)
-        .chain(tasks.into_iter().flat_map(Value::elements));
-    inner
-        .into_iter()
-        .try_for_each(|inner| check_embedded(inspector, inner, report))
 }
 
 /// The spans of the members by which a request tells the server that the client can sample.

@@ -14,6 +14,8 @@ impl Inspector<'_> {
                 method @ (Method::CallTool
                 | Method::GetPrompt
                 | Method::ReadResource
+                | Method::ReadDirectory
+                | Method::GetSkill
                 | Method::Subscribe),
             params: Some(params),
         } = body

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::copies::Copies;
-use super::placeholders::{KnownValues, is_returning};
+use super::placeholders::{KnownValues, is_part_of_link, is_returning};
 use super::value_check::ValueCheck;
 use super::{DetectedValues, Inspector};
 use crate::detect::values::{
@@ -151,7 +151,12 @@ impl<'a> Values<'a> {
             {
                 return;
             }
-            if let Some(kind) = self.check.redacts(&finding, Some(reading), region, hits) {
+            let is_kept = region == Region::Link
+                && inspector.from == Side::Server
+                && is_part_of_link(&finding, reading.text);
+            if !is_kept
+                && let Some(kind) = self.check.redacts(&finding, Some(reading), region, hits)
+            {
                 let span = reading.source(finding.span);
                 self.redactions.push(Redaction { kind, span });
             } else if may_be_issued

@@ -219,7 +219,7 @@ impl Assessor<'_> {
                     .catalogue
                     .output_schema(assessment.tool.as_ref()),
             };
-            (assessment.report, assessment.targets) = match inspector.find_targets(body) {
+            let (mut report, targets) = match inspector.find_targets(body) {
                 Ok(Some(targets)) => {
                     let inspector = Inspector {
                         targets: &targets,
@@ -232,7 +232,7 @@ impl Assessor<'_> {
                 }
                 Ok(None) => (
                     inspector.inspect(message, body, part),
-                    assessment.targets.take(),
+                    assessment.targets.clone(),
                 ),
                 Err(questions) => (
                     Report {
@@ -242,6 +242,14 @@ impl Assessor<'_> {
                     None,
                 ),
             };
+            if let Body::Request {
+                method,
+                params: Some(params),
+            } = body
+            {
+                (self.knowledge.retries).recognise(inspector, method, params, &mut report);
+            }
+            (assessment.report, assessment.targets) = (report, targets);
         }
         if let Some(ruling) = &answers.ruling {
             assessment.report.hits.apply(ruling);

@@ -5,7 +5,7 @@ use super::catalogue::Catalogue;
 use super::inputs::InputSchemas;
 use crate::json::Value;
 use crate::mcp::Method;
-use crate::rules::{ChangedTools, HiddenTools, cedar, provenance};
+use crate::rules::{ChangedTools, HiddenTools, Retries, cedar, provenance};
 use crate::sanitise::sanitised;
 
 /// The state that rules read. Only a settled message changes it.
@@ -17,6 +17,7 @@ pub struct Knowledge {
     pub inputs: InputSchemas,
     pub changed_tools: ChangedTools,
     pub hidden_tools: HiddenTools,
+    pub retries: Retries,
     /// The name and version that the server gives itself.
     pub server_info: Option<String>,
 }

@@ -11,6 +11,7 @@ use super::pending::PendingState;
 use super::receipts::Receipts;
 use super::{holding, placeholders};
 use crate::ledger::Charge;
+use crate::mcp::Method;
 use crate::model::{Decision, Forward, Hits, Judgement, Pairing, PinRecord, Side, Verdict};
 use crate::rules::{ListedTool, PassedMessage, Report};
 
@@ -95,10 +96,17 @@ impl Settler<'_> {
 
     fn pin(&mut self, message: &mut Assessment<'_>, records: &mut Vec<PinRecord>) {
         let is_unwanted = matches!(message.role, Role::Reply { request: Some((_, was)), .. } if was != PendingState::Forwarded);
-        if is_unwanted || message.report.hits.stops() {
+        let is_stopped = message.report.hits.stops();
+        // A skill that comes alone is refused with its reply, and its change must still be on record.
+        if is_unwanted || (is_stopped && message.method != Method::GetSkill) {
             return;
         }
-        for listed in message.report.listed_definitions.drain(..) {
+        let skills = message.report.skills.iter();
+        let skills = skills.filter(|skill| !is_stopped || skill.hidden_for.is_some());
+        (self.knowledge.hidden_tools)
+            .learn_names(skills.map(|skill| (skill.name, skill.hidden_for)));
+        let definitions = message.report.listed_definitions.drain(..);
+        for listed in definitions.filter(|listed| !is_stopped || listed.is_changed) {
             self.knowledge.changed_tools.learn(&listed);
             records.extend(
                 listed
@@ -152,6 +160,9 @@ impl Settler<'_> {
                 if let Some((pending, evicted)) = opened {
                     let requests = self.requests.of_mut(from);
                     requests.set_targets(pending.key, message.targets.take());
+                    if let Some(call) = message.report.admitted.take().filter(|_| !is_blocked) {
+                        self.knowledge.retries.begin(pending.key, call);
+                    }
                     judgement.pairing = Pairing::Opened(pending);
                     judgement.evicted = evicted;
                 }
@@ -181,6 +192,8 @@ impl Settler<'_> {
                     self.knowledge.learn_result(&message, result);
                 }
                 if let Some((key, _)) = request.filter(|_| !is_held) {
+                    let passed = result.filter(|_| !is_blocked);
+                    self.knowledge.retries.end(key, passed, self.context.now_ms);
                     judgement.pairing = self.requests.close(from.opposite(), key);
                 }
             }

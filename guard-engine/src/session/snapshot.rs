@@ -31,6 +31,7 @@ impl Session {
             .with("input schemas", &knowledge.inputs)
             .with("changed tools", &knowledge.changed_tools)
             .with("hidden tools", &knowledge.hidden_tools)
+            .with("retries", &knowledge.retries)
             .with("compression", &self.optimiser)
             .with("confinement", confined)
             .with("server info", &knowledge.server_info)
@@ -54,6 +55,7 @@ impl Session {
             tools,
             &knowledge.inputs,
             &knowledge.cedar,
+            &knowledge.retries,
             &self.optimiser,
         ))
     }
@@ -87,6 +89,7 @@ impl Session {
         snapshot.put_back("input schemas", &mut knowledge.inputs);
         snapshot.put_back("changed tools", &mut knowledge.changed_tools);
         snapshot.put_back("hidden tools", &mut knowledge.hidden_tools);
+        snapshot.put_back("retries", &mut knowledge.retries);
         snapshot.put_back("compression", &mut self.optimiser);
         snapshot.put_back("confinement", confined);
         snapshot.put_back("server info", &mut knowledge.server_info);

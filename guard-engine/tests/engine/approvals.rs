@@ -15,7 +15,7 @@ fn deploy(id: u32) -> String {
 }
 
 #[track_caller]
-fn hold(session: &mut Session, from: Side, line: &str) -> Verdict {
+pub fn hold(session: &mut Session, from: Side, line: &str) -> Verdict {
     let verdict = say(session, from, line);
     assert_eq!(verdict.decision, Decision::Hold, "{verdict:?}");
     assert_eq!(verdict.reply, None);
@@ -33,7 +33,7 @@ fn rule(session: &mut Session, from: Side, verdict: &Verdict, ruling: Ruling) ->
     verdict_of(session.judge(from, &line, 0, &facts))
 }
 
-fn grant(session: &mut Session, from: Side, verdict: &Verdict) -> Verdict {
+pub fn grant(session: &mut Session, from: Side, verdict: &Verdict) -> Verdict {
     let rules = verdict.messages[verdict.held[0].index].rules.clone();
     rule(session, from, verdict, Ruling::Granted(rules))
 }

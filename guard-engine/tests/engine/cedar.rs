@@ -20,7 +20,7 @@ pub fn layer(name: &str, keys: &str, rules: &str) -> Layer {
     )
 }
 
-fn with_file(name: &str, yaml: &str, rules: &str) -> Layer {
+pub fn with_file(name: &str, yaml: &str, rules: &str) -> Layer {
     let mut layer = Layer::new(name, format!("version: 1\n{yaml}").as_bytes());
     layer.files.insert("r.cedar".into(), Ok(rules.into()));
     layer

@@ -124,6 +124,14 @@ pub fn ids(verdict: &Verdict) -> Vec<&str> {
     rules.map(|rule| rule.id()).collect()
 }
 
+/// What becomes of one line, as `block tools.deny`.
+pub fn fate(session: &mut Session, from: Side, line: impl AsRef<[u8]>) -> String {
+    let verdict = say(session, from, line);
+    [&[verdict.decision.as_str()][..], &ids(&verdict)]
+        .concat()
+        .join(" ")
+}
+
 /// What one side must receive.
 #[derive(Debug)]
 pub enum Gets {

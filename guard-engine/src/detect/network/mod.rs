@@ -2,10 +2,12 @@
 
 mod address;
 mod host;
+mod link;
 mod target;
 
 pub use address::{Zone, metadata_networks};
 pub use host::{Host, MAX_NAME_BYTES};
+pub use link::safe_link_host;
 pub use target::{Scheme, Target, embedded};
 
 use crate::cause::{ASK_OWNER, Cause, causes};

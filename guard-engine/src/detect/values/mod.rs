@@ -19,7 +19,7 @@ use std::ops::Range;
 pub use context::{Labels, WINDOW_BYTES};
 pub use kind::{Class, CustomType, Kind, PERSONAL};
 pub use scan::{MIN_VALUE_BYTES, scan};
-pub use secrets::{is_secret, secret_kinds};
+pub use secrets::{Meaning, is_secret, meaning, secret_kinds};
 pub use split::{AdjacentFields, Field, Split, embedded_fields};
 
 /// How sure a detector is that a finding is a real sensitive value.

@@ -1,7 +1,5 @@
 //! Who may call the gateway, and from where.
 
-use std::time::UNIX_EPOCH;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Host, Url};
@@ -10,6 +8,7 @@ use super::{GatewayLimits, GatewaySource, OAuth};
 use crate::model::Digest;
 use crate::policy::error::Fault;
 use crate::policy::typed::Spanned;
+use crate::policy::units::expiry_ms;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +19,7 @@ pub(super) struct ApiKeySource {
     sha256: Spanned<String>,
     /// Groups, which `roles` can select on.
     groups: Option<Vec<String>>,
-    /// When the key stops working, in UTC: `2030-01-31` or `2030-01-31T12:00:00Z`.
+    /// When the key stops working, in UTC: after the day `2030-01-31`, or at `2030-01-31T12:00:00Z`.
     expires: Option<Spanned<String>>,
 }
 
@@ -136,20 +135,10 @@ fn api_keys(sources: &[ApiKeySource]) -> Result<Vec<ApiKey>, Fault> {
             user: source.user.value.clone(),
             sha256,
             groups: source.groups.clone().unwrap_or_default(),
-            expires: source.expires.as_ref().map(moment).transpose()?,
+            expires: (source.expires.as_ref().map(expiry_ms).transpose()?).map(|ms| ms / 1000),
         })
     };
     sources.iter().map(compile).collect()
-}
-
-fn moment(text: &Spanned<String>) -> Result<u64, Fault> {
-    let time = humantime::parse_rfc3339_weak(&text.value)
-        .or_else(|_| humantime::parse_rfc3339(&format!("{}T00:00:00Z", text.value)));
-    let since = time
-        .ok()
-        .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    let cause = "expected a time in UTC, such as `2030-01-31` or `2030-01-31T12:00:00Z`";
-    Ok(since.ok_or_else(|| Fault::at(text, cause))?.as_secs())
 }
 
 fn tls_files(source: &TlsSource) -> Result<TlsFiles, Fault> {

@@ -17,6 +17,21 @@ impl ArgumentCheck<'_, '_> {
         limits.try_for_each(|limit| self.limit(limit, Some(&limit.name), arguments))
     }
 
+    /// The same for a form that the user has filled in, which need not have every argument.
+    pub(super) fn limits_of_answer(
+        &mut self,
+        tool: &str,
+        answer: Value<'_>,
+    ) -> Result<(), Ambiguous> {
+        for limit in self.inspector.rules.arguments.of_tool(tool.trim()) {
+            let first_key = limit.name.split('.').next().unwrap_or_default();
+            if answer.field(first_key)?.is_some() {
+                self.limit(limit, Some(&limit.name), Some(answer))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Follows the `keys` that are left down from `value`, through every element of any array.
     fn limit(
         &mut self,

@@ -10,6 +10,7 @@ mod injection;
 mod limits;
 mod only_domains;
 mod paths;
+mod requests;
 mod ssrf;
 mod targets;
 mod tool;
@@ -17,6 +18,7 @@ mod walk;
 
 pub use fetching::defines_fetch;
 pub use hints::SchemaHints;
+pub use requests::check;
 pub use targets::targets_of;
 
 use super::{Inspector, Report};
@@ -24,10 +26,8 @@ use crate::cause::Cause;
 use crate::detect::network::Host;
 use crate::detect::purpose::Purpose;
 use crate::json::Value;
-use crate::mcp::Method;
 use crate::model::{Answer, Lookup, Question};
 use crate::policy::{Enforcement, EvidenceLevel, Trigger};
-use audience::Audience;
 use injection::NotedInjection;
 use walk::{Argument, ArgumentVisitor};
 
@@ -45,31 +45,7 @@ struct ArgumentCheck<'a, 'r> {
     trigger: Trigger<'a>,
     /// A prompt injection whose action rests on who reads it.
     injection: Option<NotedInjection>,
-}
-
-/// Applies the rules to the arguments of a call or a prompt.
-pub fn check(inspector: Inspector<'_>, method: Method, params: Value<'_>, report: &mut Report) {
-    if !matches!(method, Method::CallTool | Method::GetPrompt) {
-        return;
-    }
-    let mut check = ArgumentCheck::new(inspector, report);
-    let outcome = params
-        .fields(["name", "arguments"])
-        .and_then(|[name, arguments]| {
-            let name = name.and_then(Value::as_str).map(|name| name.decode());
-            let name = name.unwrap_or_default();
-            if method == Method::CallTool {
-                check.limits(&name, arguments)?;
-            }
-            arguments.map_or(Ok(()), |arguments| {
-                walk::arguments(&mut check, &name, arguments)?;
-                check.raise_injection(|| Audience::of(inspector, method, &name, arguments));
-                Ok(())
-            })
-        });
-    if let Err(ambiguous) = outcome {
-        check.raise(ambiguous.into(), Enforcement::Block);
-    }
+    seeks_injection: bool,
 }
 
 /// Applies the rules on paths and addresses to the URI of a resource.
@@ -99,7 +75,9 @@ impl ArgumentVisitor for ArgumentCheck<'_, '_> {
             value: Some(key),
             ..Trigger::at(Some(offset))
         };
-        self.on_value(trigger, |check| check.key_injection(key, value, parent));
+        if self.seeks_injection {
+            self.on_value(trigger, |check| check.key_injection(key, value, parent));
+        }
     }
 
     fn string(&mut self, argument: Argument<'_>) {
@@ -116,14 +94,15 @@ impl ArgumentVisitor for ArgumentCheck<'_, '_> {
         {
             self.report.fetches_url = true;
         }
-        let is_listed = self.hints().is_some_and(|hints| hints.lists(key, text));
+        let may_inject =
+            self.seeks_injection && !self.hints().is_some_and(|hints| hints.lists(key, text));
         let trigger = Trigger {
             value: Some(text),
             ..Trigger::at(Some(argument.offset))
         };
         self.on_value(trigger, |check| {
             check.addresses(argument);
-            if !is_listed {
+            if may_inject {
                 check.injection(argument);
             }
             check.paths(argument);
@@ -138,6 +117,7 @@ impl<'a, 'r> ArgumentCheck<'a, 'r> {
             report,
             trigger: Trigger::default(),
             injection: None,
+            seeks_injection: true,
         }
     }
 
@@ -167,6 +147,7 @@ impl<'a, 'r> ArgumentCheck<'a, 'r> {
                 ..self.trigger
             },
             injection: None,
+            seeks_injection: self.seeks_injection,
         }
     }
 

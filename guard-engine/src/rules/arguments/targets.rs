@@ -12,6 +12,7 @@ use crate::mcp::Method;
 use crate::model::{CallTarget, CallTargets};
 use crate::normalise::words::is_one_word;
 use crate::policy::UriReadings;
+use crate::rules::input_requests;
 
 const MAX_TARGETS: usize = 256;
 const MAX_TOTAL_BYTES: usize = 16 << 10;
@@ -35,10 +36,14 @@ pub fn targets_of(method: Method, params: Value<'_>, hints: Option<&SchemaHints>
                 collector.targets.is_open_ended = true;
             }
         }
-        Method::ReadResource | Method::Subscribe => {
+        Method::ReadResource | Method::ReadDirectory | Method::GetSkill | Method::Subscribe => {
             text("uri").inspect(|uri| collector.resource(uri));
         }
         _ => {}
+    }
+    collector.hints = None;
+    for answer in input_requests::answers(params).unwrap_or_default() {
+        collector.targets.is_open_ended |= walk::arguments(&mut collector, "", answer).is_err();
     }
     collector.targets
 }

@@ -58,14 +58,7 @@ pub fn arguments<'w>(
     tool: &str,
     arguments: Value<'w>,
 ) -> Result<(), Ambiguous> {
-    let mut walk = Walk {
-        visitor,
-        wrapper_offset: None,
-        traits: ToolTraits::of(tool),
-        base: None,
-        unwrappings: 0,
-        depth: 0,
-    };
+    let mut walk = Walk::new(visitor, tool);
     if arguments.kind() != Kind::Object {
         return walk.value("", arguments, Unknown);
     }
@@ -92,6 +85,17 @@ pub fn arguments<'w>(
     walk.object(arguments, None)
 }
 
+/// Visits one argument that comes without a tool.
+pub fn argument(
+    visitor: &mut impl ArgumentVisitor,
+    key: &str,
+    value: Value<'_>,
+) -> Result<(), Ambiguous> {
+    let mut walk = Walk::new(visitor, "");
+    walk.depth = 1;
+    walk.value(key, value, walk.purpose(key, None))
+}
+
 fn is_base(key: &str) -> bool {
     let bases = [
         "base", "cwd", "project", "repo", "root", "workdir", "working",
@@ -99,7 +103,18 @@ fn is_base(key: &str) -> bool {
     words::backwards(key).any(|word| bases.contains(&word.as_str()))
 }
 
-impl<V: ArgumentVisitor> Walk<'_, V> {
+impl<'w, V: ArgumentVisitor> Walk<'w, V> {
+    fn new(visitor: &'w mut V, tool: &str) -> Self {
+        Self {
+            visitor,
+            wrapper_offset: None,
+            traits: ToolTraits::of(tool),
+            base: None,
+            unwrappings: 0,
+            depth: 0,
+        }
+    }
+
     fn declared(&self, key: &str) -> Option<Purpose> {
         self.visitor.hints()?.purpose(key)
     }

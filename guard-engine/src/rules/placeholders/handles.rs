@@ -1,7 +1,7 @@
 //! Values that go back to the server that they came from, and so leak to nobody.
 
-use crate::detect::values::{Class, Finding};
-use crate::normalise::words::ends_in;
+use crate::detect::values::{Class, Finding, WINDOW_BYTES};
+use crate::normalise::words::{ends_in, has_any};
 use crate::rules::Inspector;
 
 /// The last words of arguments that take a handle.
@@ -10,6 +10,24 @@ const HANDLE_KEYS: &[&str] = &["cursor", "handle", "id", "jwt", "state", "ticket
 /// Whether the whole of this argument may be a token that the server has issued.
 pub fn takes_handle(inspector: Inspector<'_>, key: &str) -> bool {
     inspector.access.is_some_and(|access| access.asks_server) && ends_in(key, HANDLE_KEYS)
+}
+
+/// Words of the parameters that hold a standing credential, which no link needs.
+const STANDING: &[&str] = &[
+    "access", "api", "apikey", "bearer", "password", "private", "refresh", "secret",
+];
+
+/// Whether a value in a link is the server's own token for one step or one resource.
+pub fn is_part_of_link(finding: &Finding<'_>, link: &str) -> bool {
+    let start = link.floor_char_boundary(finding.span.start.saturating_sub(WINDOW_BYTES));
+    let before = link.get(start..finding.span.start).unwrap_or_default();
+    let parameter = before
+        .rsplit(['?', '&', '#', '/'])
+        .next()
+        .unwrap_or_default();
+    finding.kind.class == Class::Secret
+        && matches!(&*finding.kind.name, "jwt" | "generic")
+        && !has_any(parameter, STANDING)
 }
 
 /// Whether the server that a request is for has itself shown this value to this user.

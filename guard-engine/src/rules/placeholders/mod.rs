@@ -13,7 +13,7 @@ mod scope;
 
 use std::sync::Arc;
 
-pub use handles::is_returning;
+pub use handles::{is_part_of_link, is_returning};
 pub use keep::ValueCollector;
 pub use known::{KnownValues, has_failed, withhold_if_forgotten};
 pub use restore::restore;

@@ -134,8 +134,8 @@ pub fn applies(context: &Context, has_run: bool) -> bool {
 /// Empties every cache of this server, unless the messages are of kinds that change nothing.
 pub fn note_changes<'a>(context: &Context, messages: impl IntoIterator<Item = &'a Judgement>) {
     use Method::{
-        Discover, Initialize, Initialized, ListPrompts, ListResources, ListTemplates, ListTools,
-        Log, Ping, Progress,
+        Discover, Initialize, Initialized, ListPrompts, ListResources, ListSkills, ListTemplates,
+        ListTools, Log, Ping, Progress,
     };
     let harmless = [
         Discover,
@@ -143,6 +143,7 @@ pub fn note_changes<'a>(context: &Context, messages: impl IntoIterator<Item = &'
         Initialized,
         ListPrompts,
         ListResources,
+        ListSkills,
         ListTemplates,
         ListTools,
         Log,

@@ -160,7 +160,11 @@ impl Planner<'_> {
         // A list that a change overtook is still the best there is, once it has been waited for.
         let listing = match self.answers.awaited {
             Some(_) => self.optimiser.listing(),
-            None => current.map(|known| &known.listing),
+            // A replay cannot fetch the new list, and what the old one hid stays hidden.
+            None => (current.map(|known| &known.listing)).or(self
+                .optimiser
+                .listing()
+                .filter(|old| old.get(&name).is_some() && old.get_for_model(&name).is_none())),
         };
         match (request.tool, listing) {
             (Some(INVOKE), _) => invoke(request, source, &name, input, listing),
@@ -168,7 +172,8 @@ impl Planner<'_> {
                 "The server has not listed its tools yet: ask for the list first.",
                 true,
             ),
-            (Some(DESCRIBE | DESCRIBE_LAZILY), Some(listing)) => match listing.get(&name) {
+            (Some(DESCRIBE | DESCRIBE_LAZILY), Some(listing)) => match listing.get_for_model(&name)
+            {
                 Some(tool) => request.say(&wrappers::description(tool), false),
                 None => request.say(
                     &format!("There is no such tool. {}", listing.suggestions(&name)),
@@ -233,7 +238,7 @@ fn invoke(
 }
 
 fn objection(listing: &ToolList, name: &str, input: Option<Value<'_>>) -> Option<Cause> {
-    let Some(tool) = listing.get(name) else {
+    let Some(tool) = listing.get_for_model(name) else {
         return Some(Cause {
             id: "compression.unknown_tool".into(),
             reason: "the server offers no such tool".into(),

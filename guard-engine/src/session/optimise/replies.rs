@@ -8,7 +8,7 @@ use super::{
     CompleteList, Optimiser, WatchedCall, has_wrappers, is_wrapping, messages_of, note_changes,
     parse,
 };
-use crate::compress::{self, ToolList, wrappers};
+use crate::compress::{self, ToolList, apps, wrappers};
 use crate::json::{Document, Kind, Value, array, text_of, with_member};
 use crate::mcp::error::INVALID_PARAMS;
 use crate::mcp::{Frame, Method, RawId};
@@ -169,10 +169,12 @@ fn compress_page(
 pub fn whole_list(listing: &ToolList, rules: &Rules) -> String {
     let level = rules.compression.level();
     let is_wrapped = is_wrapping(level) && !has_wrappers(listing);
-    let kept = listing
-        .tools()
-        .iter()
-        .filter(|tool| !is_wrapped || rules.compression.keeps(&tool.name) || tool.has_header());
+    let kept = listing.tools().iter().filter(|tool| {
+        !is_wrapped
+            || rules.compression.keeps(&tool.name)
+            || tool.has_header()
+            || tool.is(apps::is_part_of_app)
+    });
     let own = is_wrapped.then(|| wrappers::definitions(listing, level == Level::Light));
     array(
         kept.map(|tool| tool.json.clone())
@@ -190,6 +192,8 @@ fn page<'a>(
     let compression = &rules.compression;
     let smaller = |(index, tool): (usize, Value<'_>)| match compression.level() {
         _ if text_of(tool, "name").is_none_or(|name| compression.keeps(&name)) => tool.raw().into(),
+        // It costs the model nothing, and a view may need its schemas.
+        _ if apps::is_hidden_from_model(tool) => tool.raw().into(),
         Level::Maximum => compress::signed(tool),
         Level::Lazy if before.saturating_add(index) < compression.budget() => tool.raw().into(),
         Level::Lazy => compress::stub(tool),

@@ -20,7 +20,7 @@ mod tokens;
 mod userinfo;
 
 pub use heads::starts_like_token;
-pub use names::could_name_password;
+pub use names::{Meaning, could_name_password, meaning};
 pub use private_key::armoured;
 pub use tokens::Tokens;
 pub use userinfo::url_password;
