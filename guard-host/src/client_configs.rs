@@ -25,10 +25,14 @@ const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_HOSTS: usize = 256;
 
 /// The variables that move a client's configuration.
-pub const VARIABLES: [&str; 4] = [
+pub const VARIABLES: [&str; 8] = [
     "CLAUDE_CONFIG_DIR",
+    "CLINE_DATA_DIR",
+    "CLINE_DIR",
     "CODEX_HOME",
+    "COPILOT_HOME",
     "GEMINI_CLI_HOME",
+    "OPENCODE_CONFIG",
     "XDG_CONFIG_HOME",
 ];
 

@@ -140,13 +140,10 @@ fn argument_rules_reach_answers_and_completions() {
 
 #[test]
 fn an_answer_meets_its_tool_s_limits_and_has_no_exempt_field() {
-    let rules = "arguments: [{tool: pay, name: to, required: true, max_length: 3}]";
+    let rules = "arguments: [{tool: pay, name: to, required: true, max_length: 3}], pii: {badge: {pattern: '7777[0-9]{4}'}}";
     for (content, expected) in [
         (json!({"to": "long"}), "block arguments.max_length"),
-        (
-            json!({"size": CARD.parse::<u64>().unwrap()}),
-            "block pii.credit_card",
-        ),
+        (json!({"size": 77771234}), "block pii.badge"),
         (json!({"note": "thanks"}), "allow"),
     ] {
         let answers = json!({"q": {"action": "accept", "content": content}});

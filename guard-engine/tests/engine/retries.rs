@@ -9,7 +9,7 @@ use crate::harness::*;
 const ONCE: &str = "rate_limit: {tools: {refund: 1/min}}";
 
 fn first() -> String {
-    call(1, "refund", json!({"order": "7"}))
+    call(1, "refund", json!({"note": "7"}))
 }
 
 fn ask(session: &mut Session, id: u32, state: &str) {
@@ -19,7 +19,7 @@ fn ask(session: &mut Session, id: u32, state: &str) {
 
 fn retry(id: u32, order: &str, state: &str, content: Value) -> String {
     let answers = json!({"q": {"action": "accept", "content": content}});
-    let params = json!({"name": "refund", "arguments": {"order": order}, "requestState": state, "inputResponses": answers});
+    let params = json!({"name": "refund", "arguments": {"note": order}, "requestState": state, "inputResponses": answers});
     request(id, "tools/call", params)
 }
 
@@ -85,7 +85,7 @@ fn an_approval_does_not_cover_what_is_new_in_the_answer() {
     let held = hold(
         &mut session,
         Side::Client,
-        &call(1, "refund", json!({"order": SSN})),
+        &call(1, "refund", json!({"note": SSN})),
     );
     grant(&mut session, Side::Client, &held);
     ask(&mut session, 1, "s");

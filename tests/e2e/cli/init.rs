@@ -59,7 +59,17 @@ fn every_clients_files_are_found_and_none_is_changed() {
     const SETTINGS: &str = r#"{"mcp": {"servers": @}, /* more */ "editor.tabSize": 2}"#;
     const CODEX: &str =
         "model = 'x' # a comment\n[mcp_servers.NAME]\ncommand = 'npx'\nargs = ['NAME',]";
+    const CONTINUE: &str = "mcpServers:\r\n  - name: NAME\r\n    command: npx\r\n    args: [NAME]";
     let home = Scratch::new();
+    let installed = json!({"plugins": {"c@market": [{"installPath": home.path("plugin")}]}});
+    home.write(
+        ".claude/plugins/installed_plugins.json",
+        installed.to_string(),
+    );
+    home.write(
+        "plugin/.claude-plugin/plugin.json",
+        r#"{"mcpServers": "./servers.json"}"#,
+    );
     let projects = json!({"projects": {home.path("app").to_str().unwrap(): {"mcpServers": "@"}}});
     let projects = projects.to_string().replace("\"@\"", "@");
     let files = [
@@ -89,6 +99,41 @@ fn every_clients_files_are_found_and_none_is_changed() {
         (".codex/config.toml", CODEX),
         ("codex/config.toml", CODEX),
         ("app/.codex/config.toml", CODEX),
+        (".codex/work.config.toml", CODEX),
+        (".copilot/mcp-config.json", PLAIN),
+        ("copilot/mcp-config.json", PLAIN),
+        (".kiro/settings/mcp.json", PLAIN),
+        ("app/.kiro/settings/mcp.json", PLAIN),
+        (".cline/data/settings/cline_mcp_settings.json", PLAIN),
+        (
+            ".config/Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",
+            PLAIN,
+        ),
+        (".config/zed/settings.json", r#"{"context_servers": @}"#),
+        (
+            "app/.zed/settings.json",
+            r#"{"context_servers": {"NAME": {"command": {"path": "npx", "args": ["NAME"]}}}}"#,
+        ),
+        (
+            ".config/opencode/opencode.json",
+            r#"{"mcp": {"NAME": {"command": ["npx", "NAME"]}}}"#,
+        ),
+        (
+            "app/opencode.jsonc",
+            r#"{"mcp": {"servers": {"NAME": {"command": ["npx", "NAME"]}}}}"#,
+        ),
+        (
+            ".config/goose/config.yaml",
+            "extensions:\n  own: {type: builtin}\n  NAME: {cmd: npx, args: [NAME]}",
+        ),
+        (".continue/config.yaml", CONTINUE),
+        ("app/.continue/mcpServers/a.yaml", CONTINUE),
+        (".claude/plugins/cache/market/a/1.0/.mcp.json", "@"),
+        (
+            ".claude/plugins/cache/market/b/1.0/.claude-plugin/plugin.json",
+            PLAIN,
+        ),
+        ("plugin/servers.json", PLAIN),
     ];
     let expected = Vec::from_iter((0..files.len()).map(|it| format!("s{it:02}")));
     let texts = files.iter().zip(&expected).map(|((path, shape), name)| {
@@ -107,6 +152,7 @@ fn every_clients_files_are_found_and_none_is_changed() {
     let moved = [
         ("CLAUDE_CONFIG_DIR", "claude"),
         ("CODEX_HOME", "codex"),
+        ("COPILOT_HOME", "copilot"),
         ("XDG_CONFIG_HOME", "xdg"),
     ];
     let found = parsed(run_to_end(command(&home, &["--json"], &moved), ""));
@@ -345,5 +391,22 @@ fn the_policy_names_each_server_as_it_really_runs() {
         client.close_input();
         process.wait();
         agent.sessions(0);
+    }
+}
+
+#[test]
+fn a_file_that_is_not_understood_is_a_problem() {
+    for (text, cause) in [
+        (r#"{"tools": {"a": {"command": "npx"}}}"#, "no known client"),
+        (r#"{"tools": {"a": {"run": "npx"}}}"#, "no list of servers"),
+        (
+            r#"{"context_servers": {"a": {"settings": {}}}}"#,
+            "an extension",
+        ),
+    ] {
+        let home = Scratch::new();
+        let file = home.write("other.json", text);
+        let found = parsed(init(&home, &["--json", "--config", file.to_str().unwrap()]));
+        assert!(found["problems"].to_string().contains(cause), "{found}");
     }
 }

@@ -107,3 +107,19 @@ fn a_missing_file_exits_2() {
     assert_eq!(run.code, Some(2), "{run:?}");
     assert!(run.stderr.contains("recording.jsonl"), "{run:?}");
 }
+
+#[test]
+fn a_server_s_rules_apply_in_any_case_of_its_name() {
+    let files = Scratch::new();
+    let policy = "version: 1\nservers: {Files: {tools: {deny: [write_file]}}, db: {}, DB: {}}";
+    let mut command = guard_agent("replay");
+    command
+        .arg("--policy")
+        .arg(files.write("policy.yaml", policy));
+    let call = record("client", &message::denied_call(1));
+    let recording = [" FILES", "other", "db", "Db"].map(|name| call.replace("files", name));
+    assert_eq!(
+        run_to_end(command, &recording.concat()).stdout,
+        "1: block tools.deny\n2: allow\n3: allow\n4: error: `server` could be any of `db`, `DB`\n"
+    );
+}

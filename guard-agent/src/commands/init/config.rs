@@ -7,24 +7,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use guard_engine::sanitised;
+use guard_engine::{read_yaml, sanitised};
 use jsonc_parser::{ParseOptions, common::Ranged};
 use serde_json::Value;
+
+use super::entries::{self, Entry};
 
 /// Claude Code keeps its history in the same file.
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_FAULTS: usize = 16;
-/// Where the clients have their servers, by name. `projects.*.mcpServers` is another place.
-const TABLES: [&[&str]; 8] = [
-    &["mcpServers"],
-    &["mcp_servers"],
-    &["servers"],
-    &["mcp", "servers"],
-    &["mcp.servers"],
-    &["settings", "mcp", "servers"],
-    &["settings", "mcp.servers"],
-    &["customizations", "vscode", "mcp", "servers"],
-];
 
 /// How a client reaches a server: it starts a command, or calls a URL.
 pub enum Reach {
@@ -44,6 +35,10 @@ pub struct Config {
     pub servers: Vec<(String, Reach)>,
     /// The folders in which the client has been used.
     pub projects: Vec<PathBuf>,
+    /// The folders of the plugins that it lists.
+    pub plugins: Vec<PathBuf>,
+    /// The files in which a plugin's manifest has its servers, from the plugin's folder.
+    pub includes: Vec<PathBuf>,
     /// The entries that had to be left out.
     pub faults: Vec<Fault>,
 }
@@ -53,82 +48,67 @@ fn fault(line: Option<usize>, cause: impl ToString) -> Fault {
     Fault { line, cause }
 }
 
-pub fn read(path: &Path) -> Result<Config, Fault> {
+/// `is_named` if the user has said that the file holds servers.
+pub fn read(path: &Path, is_named: bool) -> Result<Config, Fault> {
     let text = text_of(path)?;
-    let is_toml = path.extension().is_some_and(|it| it == "toml");
-    let root = if is_toml { toml(&text)? } else { json(&text)? };
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    let extension = name.rsplit('.').next().unwrap_or_default();
+    let root = match extension {
+        "toml" => toml(&text)?,
+        "yaml" | "yml" => yaml(&text)?,
+        _ => json(&text)?,
+    };
     if !root.is_object() && !root.is_null() {
         return Err(fault(Some(1), "expected an object"));
     }
-    let projects = root.get("projects").and_then(Value::as_object);
-    let projects = Vec::from_iter(projects.into_iter().flat_map(|it| it.keys()));
-    let of_projects = projects.iter().map(|it| vec!["projects", it, "mcpServers"]);
     let mut config = Config::default();
-    let mut note = |keys: &[&str], cause: &str| {
-        if config.faults.len() < MAX_FAULTS {
-            let name = sanitised(keys.last().unwrap_or(&""));
-            let line = start_of(&text, is_toml, keys).map(|at| line_at(text.as_bytes(), at));
-            config
-                .faults
-                .push(fault(line, format!("`{name}` is left out: {cause}")));
-        }
-    };
-    for keys in TABLES.map(Vec::from).into_iter().chain(of_projects) {
-        let table = match keys.iter().try_fold(&root, |value, key| value.get(key)) {
-            None | Some(Value::Null) => continue,
-            Some(Value::Object(table)) => table,
-            Some(_) => {
-                note(&keys, "expected servers by name");
-                continue;
+    let is_for_servers = is_named || name.contains("mcp");
+    let entries = entries::of(&root, is_for_servers);
+    if is_for_servers && entries.is_none() {
+        config.faults.push(fault(
+            None,
+            "it has no list of servers in a form that is known",
+        ));
+    }
+    for Entry { keys, name, reach } in entries.unwrap_or_default() {
+        match reach {
+            Ok(reach) => config.servers.extend(reach.map(|reach| (name, reach))),
+            Err(cause) if config.faults.len() < MAX_FAULTS => {
+                let start = start_of(&text, extension == "toml", &keys);
+                let line = start.map(|at| line_at(text.as_bytes(), at));
+                let cause = format!("`{}` is left out: {cause}", sanitised(&name));
+                config.faults.push(fault(line, cause));
             }
-        };
-        for (name, entry) in table {
-            match reach(entry) {
-                Ok(reach) => config.servers.extend(reach.map(|it| (name.clone(), it))),
-                Err(cause) => note(&[&keys[..], &[name]].concat(), cause),
-            }
+            Err(_) => {}
         }
     }
-    let folders = projects.into_iter().map(PathBuf::from);
-    config.projects = folders.filter(|it| it.is_absolute()).collect();
+    let members = |key| {
+        root.get(key)
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten()
+    };
+    let folders = members("projects").map(|(folder, _)| PathBuf::from(folder));
+    config.projects = folders.filter(|folder| folder.is_absolute()).collect();
+    let installed = members("plugins").flat_map(|(_, plugin)| entries::one_or_more(plugin));
+    let folders = installed.filter_map(|plugin| plugin.get("installPath")?.as_str());
+    config.plugins = folders
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_absolute())
+        .collect();
+    let included = root
+        .get("mcpServers")
+        .into_iter()
+        .flat_map(entries::one_or_more);
+    config.includes = included
+        .filter_map(entries::included_file)
+        .map(PathBuf::from)
+        .collect();
     Ok(config)
-}
-
-/// `None` for an entry that only switches another file's server on or off.
-pub fn reach(entry: &Value) -> Result<Option<Reach>, &'static str> {
-    let given = |key: &str| entry.get(key).filter(|it| !it.is_null() && *it != "");
-    let word = |value: &Value| match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    };
-    if let Some(command) = given("command") {
-        let mut words = split(command.as_str().ok_or("`command` must be a text")?);
-        if let Some(arguments) = given("args") {
-            let arguments = arguments
-                .as_array()
-                .and_then(|it| it.iter().map(word).collect());
-            words.extend::<Vec<_>>(arguments.ok_or("`args` must be a list of texts")?);
-        }
-        return Ok(Some(Reach::Command(words)));
-    }
-    let is_switch = given("enabled").is_some() || given("disabled").is_some_and(|it| it == true);
-    match ["url", "httpUrl", "serverUrl"].into_iter().find_map(given) {
-        Some(url) => Ok(Some(Reach::Url(
-            url.as_str().ok_or("its URL must be a text")?.into(),
-        ))),
-        None if is_switch => Ok(None),
-        None => Err("it has neither `command` nor `url`"),
-    }
-}
-
-/// Some clients take a whole command line. A path may have spaces too.
-fn split(command: &str) -> Vec<String> {
-    let command = command.trim();
-    let first = command.split(' ').next().unwrap_or_default();
-    let is_line = !first.contains('/') || !Path::new(command).is_file();
-    let words = shlex::split(command).filter(|_| is_line && first != command);
-    words.unwrap_or_else(|| vec![command.into()])
 }
 
 fn text_of(path: &Path) -> Result<String, Fault> {
@@ -171,6 +151,17 @@ fn json_options() -> ParseOptions {
 fn json(text: &str) -> Result<Value, Fault> {
     jsonc_parser::parse_to_serde_value(text, &json_options())
         .map_err(|error| syntax(text, error.range().start, &error.kind().to_string()))
+}
+
+/// The parser's own words could quote a value.
+fn yaml(text: &str) -> Result<Value, Fault> {
+    read_yaml("", text.as_bytes()).map_err(|error| {
+        let line = usize::try_from(error.line()).ok();
+        fault(
+            line,
+            "this is not valid YAML, or the file is too large or too deeply nested",
+        )
+    })
 }
 
 fn toml(text: &str) -> Result<Value, Fault> {

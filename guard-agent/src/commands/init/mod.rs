@@ -1,6 +1,7 @@
 //! `guard-agent init`: writes a policy from clients' configurations, or from another guard's file.
 
 mod config;
+mod entries;
 mod fingerprint;
 mod glob;
 mod import;

@@ -1,6 +1,6 @@
 //! Finds a server's own command behind the shells and runners that start it.
 
-use guard_host::program::invocation::{file_name, has, is_shell};
+use guard_host::program::invocation::{UV_OPTIONS, file_name, has, is_shell};
 
 /// A program, the subcommand by which it runs another, and its options with a value.
 const RUNNERS: [(&str, &str, &str); 15] = [
@@ -11,7 +11,7 @@ const RUNNERS: [(&str, &str, &str); 15] = [
     ("nice", "", "-n"),
     ("nohup", "", ""),
     ("stdbuf", "", "-i -o -e"),
-    ("uv", "run", UV),
+    ("uv", "run", UV_OPTIONS),
     ("poetry", "run", "-C --directory -P --project"),
     ("pdm", "run", "-p --project"),
     ("pipenv", "run", ""),
@@ -20,9 +20,6 @@ const RUNNERS: [(&str, &str, &str); 15] = [
     ("asdf", "exec", ""),
     ("pnpm", "exec", "-C --dir -F --filter"),
 ];
-const UV: &str = "--directory --project --with -w --with-editable --with-requirements -p --python \
-    --env-file --extra --group --package --index --index-url --default-index --extra-index-url \
-    --cache-dir --config-file";
 /// What follows their `--` is a command.
 const SEPARATING: &str = "guard-agent mise op doppler dotenv dotenvx infisical aws-vault";
 const MAX_NESTING: usize = 8;

@@ -94,11 +94,11 @@ impl Player {
             } else {
                 0
             };
-        let key = (record.session.clone(), record.server.clone());
+        let key = (record.session.clone(), self.server_name(&record.server)?);
         let (session, subject) = match self.sessions.get_mut(&key) {
             Some(known) => known,
             None => {
-                let new = self.open(record);
+                let new = self.open(record, &key.1);
                 self.sessions.entry(key).or_insert(new)
             }
         };
@@ -133,10 +133,22 @@ impl Player {
         Ok(outcome)
     }
 
-    fn open(&self, record: &Record) -> (Session, Arc<Subject>) {
+    /// The policy's spelling of a server's name, which a recording may have in another case or padded.
+    fn server_name(&self, recorded: &str) -> Result<String, String> {
+        let folded = |name: &str| name.trim().to_lowercase();
+        let names = self.policy.servers().map(|server| server.name());
+        let alike = Vec::from_iter(names.filter(|name| folded(name) == folded(recorded)));
+        match alike[..] {
+            [only] => Ok(only.into()),
+            _ if alike.is_empty() || alike.contains(&recorded) => Ok(recorded.into()),
+            _ => Err(format!("`server` could be any of `{}`", alike.join("`, `"))),
+        }
+    }
+
+    fn open(&self, record: &Record, server: &str) -> (Session, Arc<Subject>) {
         let client = record.client.as_ref().unwrap_or(&record.session);
         let peers = Peers {
-            server: record.server.clone(),
+            server: server.into(),
             user: record.user.clone(),
             client: client.clone(),
         };
@@ -148,7 +160,7 @@ impl Player {
         let id = format!("replay-{}", new_session_id());
         session.keep_receipts(id.clone(), &queue.digest_key);
         let user = Some(guard_engine::printable(&record.user));
-        let [client, server] = [client, &record.server].map(|name| Some(sanitised(name)));
+        let [client, server] = [client, server].map(|name| Some(sanitised(name)));
         (
             session,
             Arc::new(Subject {

@@ -1,52 +1,41 @@
 //! The image that `docker run` or the like has been asked for.
 
-use super::{Invocation, Package, Words, has};
+use super::tables::{CONTAINER_RUN, CONTAINER_RUNTIME};
+use super::{Invocation, Package, Words};
 
-/// `docker run` has far fewer options without a value than with one.
-const CONTAINER_SWITCHES: &str = "--rm --init --interactive --tty --detach --privileged --quiet \
-    --read-only --publish-all --no-healthcheck --sig-proxy --no-hosts --replace --rootfs --debug \
-    --oom-kill-disable --env-host --remote --rmi --tls --tlsverify";
+/// Docker Hub, where an image with no registry is.
+const DEFAULT_REGISTRIES: [&str; 3] = ["docker.io/", "index.docker.io/", "registry-1.docker.io/"];
 
 impl Invocation {
     pub(super) fn parse_container(&mut self, rest: &mut Words<'_>) {
-        let mut operand = || {
-            while let Some((index, word)) = rest.next() {
-                let Some(letters) = word.strip_prefix('-') else {
-                    return Some((index, word));
-                };
-                let switches = letters.chars().all(|letter| "ditPqD".contains(letter));
-                let attached =
-                    word.contains('=') || (!letters.starts_with('-') && letters.len() > 1);
-                if !switches && !attached && !has(CONTAINER_SWITCHES, word) {
-                    rest.next();
-                }
+        let mut takes = |name| CONTAINER_RUNTIME.subcommand(rest, name).is_some();
+        takes("container");
+        let is_run = takes("run");
+        self.runs_container = is_run || takes("exec");
+        if !is_run {
+            return;
+        }
+        match CONTAINER_RUN.scan(rest).sure_operand() {
+            Some((index, image)) => {
+                self.program_words.push(index);
+                self.package = Some(image_package(image));
             }
-            None
-        };
-        let command = operand().and_then(|found| {
-            if found.1 == "container" {
-                operand()
-            } else {
-                Some(found)
-            }
-        });
-        self.runs_container = command.is_some_and(|(_, word)| word == "run" || word == "exec");
-        if let Some((index, image)) =
-            operand().filter(|_| command.is_some_and(|(_, word)| word == "run"))
-        {
-            self.program_words.push(index);
-            self.package = Some(image_package(image));
+            None => self.is_unknown = true,
         }
     }
 }
 
 fn image_package(image: &str) -> Package {
+    let image = image.strip_prefix("docker://").unwrap_or(image);
     let image = image.split_once('@').map_or(image, |(name, _digest)| name);
     let (name, tag) = match image.rsplit_once(':') {
         Some((name, tag)) if !tag.contains('/') => (name, Some(tag.into())),
         _ => (image, None),
     };
-    let name = name.strip_prefix("docker.io/").unwrap_or(name);
+    let name = (DEFAULT_REGISTRIES
+        .iter()
+        .find_map(|registry| name.strip_prefix(registry)))
+    .unwrap_or(name);
     Package {
         name: name.strip_prefix("library/").unwrap_or(name).into(),
         version: tag,

@@ -1,10 +1,13 @@
-//! The script or module that Node, Python or a shell has been given.
+//! The script or module that Node, Bun, Deno, Python or a shell has been given.
 
-use super::{Code, Invocation, Words, has, next_operand, program_of};
+use super::launchers::spec_package;
+use super::options::Scanned;
+use super::tables::{BUN, DENO, NODE};
+use super::{Code, Invocation, Task, Words, file_name, has, program_of};
 
-// Options that take the next word as their value.
-const NODE: &str = "-r --require --import --loader --experimental-loader -C --conditions --env-file \
-    --title --preload --cwd --config";
+/// With one of these, the code is on the command line.
+const INLINE: &str = "-e --eval -p --print";
+/// Its options that take the next word as their value.
 const PYTHON: &str = "-W -X --check-hash-based-pycs";
 
 impl Invocation {
@@ -13,20 +16,65 @@ impl Invocation {
         self.program_words.push(index);
     }
 
+    fn runs_script(&mut self, index: usize, script: &str) {
+        self.runs(index, script);
+        self.code = Some(Code::NodeScript(script.into()));
+    }
+
+    fn runs_task(&mut self, word: usize, options: [&Scanned<'_>; 2]) {
+        let mut folders = options
+            .into_iter()
+            .flat_map(|scanned| scanned.values_of("--cwd"));
+        let folder = folders.next_back().map(|(_, folder)| folder.into());
+        self.task = Some(Task { word, folder });
+    }
+
     pub(super) fn parse_node(&mut self, rest: &mut Words<'_>) {
-        let is_inline = |word: &str| matches!(word, "-e" | "--eval" | "-p" | "--print");
-        let inline = rest
-            .clone()
-            .map(|(_, word)| word)
-            .take_while(|word| word.starts_with('-'))
-            .any(|word| is_inline(word));
-        let mut script = next_operand(rest, NODE);
-        if script.is_some_and(|(_, word)| word == "run") {
-            script = next_operand(rest, NODE);
+        let scanned = NODE.scan(rest);
+        if let Some((index, script)) = scanned.operand
+            && scanned.values_of(INLINE).is_empty()
+        {
+            self.runs_script(index, script);
         }
-        if let Some((index, script)) = script.filter(|_| !inline) {
-            self.runs(index, script);
-            self.code = Some(Code::NodeScript(script.clone()));
+    }
+
+    pub(super) fn parse_bun(&mut self, rest: &mut Words<'_>) {
+        let before = BUN.subcommand(rest, "run");
+        let scanned = BUN.scan(rest);
+        match scanned.operand {
+            Some(_) if !scanned.values_of(INLINE).is_empty() => {}
+            Some((index, script)) if is_file(script) => self.runs_script(index, script),
+            Some((index, _)) => {
+                self.runs_task(index, [before.as_ref().unwrap_or(&scanned), &scanned])
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn parse_deno(&mut self, rest: &mut Words<'_>) {
+        let mut known = ["run", "serve", "x", "task"].into_iter();
+        let command = known.find_map(|name| Some((name, DENO.subcommand(rest, name)?)));
+        let scanned = DENO.scan(rest);
+        let Some((index, operand)) = scanned.operand else {
+            return;
+        };
+        let is_package = operand.starts_with("npm:") || operand.starts_with("jsr:");
+        match &command {
+            Some(("task", before)) => self.runs_task(index, [before, &scanned]),
+            Some(("x", _)) if !operand.contains("://") => {
+                self.asks_for(&scanned.values_of("-p --package"), scanned.operand);
+            }
+            _ if is_package => {
+                self.program_words.push(index);
+                self.package = spec_package(operand);
+            }
+            _ if is_file(operand) => self.runs_script(index, operand),
+            // `deno run` falls back on a task of that name.
+            Some((_, before)) => self.runs_task(index, [before, &scanned]),
+            None => {}
+        }
+        if let Some(package) = &self.package {
+            self.program = file_name(&package.name).into();
         }
     }
 
@@ -72,4 +120,9 @@ impl Invocation {
             self.runs(index, script);
         }
     }
+}
+
+/// A bare word is the name of a task or a subcommand.
+fn is_file(operand: &str) -> bool {
+    operand.contains(['/', '.'])
 }

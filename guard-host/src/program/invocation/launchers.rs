@@ -1,85 +1,105 @@
 //! The package that npx, uvx or the like has been asked for.
 
-use super::{Invocation, Package, Words, has, next_operand};
+use super::options::Options;
+use super::tables::{BUNX, NPM, NPX, PIPX, PNPM, UV, YARN};
+use super::{Invocation, Package, Words, file_name, has};
 
-// Options that take the next word as their value.
-const NODE_LAUNCHER: &str = "-p --package -c --call --registry --cache --prefix -w --workspace \
-    --loglevel --userconfig -C --dir --allow-build --store-dir";
-const PYTHON_LAUNCHER: &str = "--from --spec --with -w --with-editable --with-requirements -p \
-    --python -i --index --index-url --default-index --extra-index-url -f --find-links --directory \
-    --project --cache-dir --env-file --pip-args -c --constraints --exclude-newer --backend";
-
-/// A launcher's name, the subcommands that make it run a package, and its options with a value.
-const LAUNCHERS: [(&str, &[&str], &str); 13] = [
-    ("npx", &[""], NODE_LAUNCHER),
-    ("npm", &["exec", "x"], NODE_LAUNCHER),
-    ("pnpx", &[""], NODE_LAUNCHER),
-    ("pnpm", &["dlx"], NODE_LAUNCHER),
-    ("pnx", &[""], NODE_LAUNCHER),
-    ("pn", &["dlx"], NODE_LAUNCHER),
-    ("yarn", &["dlx"], NODE_LAUNCHER),
-    ("bunx", &[""], NODE_LAUNCHER),
-    ("bun", &["x"], NODE_LAUNCHER),
-    ("uvx", &[""], PYTHON_LAUNCHER),
-    ("uv", &["tool run", "tool uvx"], PYTHON_LAUNCHER),
-    ("pipx", &["run"], PYTHON_LAUNCHER),
-    ("corepack", &["pnpm dlx", "yarn dlx"], NODE_LAUNCHER),
+/// A launcher's name, the subcommands that make it run a package, its options, and those of them
+/// that name the package.
+const LAUNCHERS: [(&str, &[&str], Options, &str); 13] = [
+    ("npx", &[""], NPX, "-p --package"),
+    ("npm", &["exec", "x"], NPM, "--package"),
+    ("pnpx", &[""], PNPM, "-p --package"),
+    ("pnpm", &["dlx"], PNPM, "-p --package"),
+    ("pnx", &[""], PNPM, "-p --package"),
+    ("pn", &["dlx"], PNPM, "-p --package"),
+    ("yarn", &["dlx"], YARN, "-p --package"),
+    ("bunx", &[""], BUNX, "-p --package"),
+    ("bun", &["x"], BUNX, "-p --package"),
+    ("uvx", &[""], UV, "--from"),
+    ("uv", &["tool run", "tool uvx"], UV, "--from"),
+    ("pipx", &["run"], PIPX, "--spec"),
+    ("corepack", &["pnpm dlx", "yarn dlx"], PNPM, "-p --package"),
 ];
+
+/// Packages that are installed beside a server to run it.
+const RUNTIMES: &str = "node npm bun deno typescript";
 
 impl Invocation {
     /// Recognises `self.program` as a package launcher whose arguments are `rest`.
     pub(super) fn parse_launcher(&mut self, rest: Words<'_>) -> bool {
         let name = self.program.strip_suffix("-cli").unwrap_or(&self.program);
-        let Some((_, subcommands, options)) = LAUNCHERS.iter().find(|(known, ..)| *known == name)
+        let Some((_, subcommands, options, naming)) =
+            LAUNCHERS.iter().find(|(known, ..)| *known == name)
         else {
             return false;
         };
         let after_subcommand = subcommands.iter().find_map(|subcommand| {
-            let mut rest = rest.clone();
-            let mut parts = subcommand.split_whitespace();
-            parts
-                .all(|part| next_operand(&mut rest, options).is_some_and(|(_, word)| word == part))
-                .then_some(rest)
+            let (mut rest, mut named) = (rest.clone(), Vec::new());
+            for part in subcommand.split_whitespace() {
+                named.extend(options.subcommand(&mut rest, part)?.values_of(naming));
+            }
+            Some((rest, named))
         });
         if name == "bun" && after_subcommand.is_none() {
             return false;
         }
         (self.is_launcher, self.code) = (true, None);
-        if let Some((index, command)) =
-            after_subcommand.and_then(|mut rest| next_operand(&mut rest, options))
-        {
-            let package_options = if *options == NODE_LAUNCHER {
-                "-p --package"
-            } else {
-                "--from --spec"
-            };
-            let named = option_value(rest.take_while(|(at, _)| *at < index), package_options);
-            self.program_words
-                .extend([index].into_iter().chain(named.map(|(at, _)| at)));
-            self.package = spec_package(named.map_or(command, |(_, spec)| spec));
+        if let Some((mut rest, mut named)) = after_subcommand {
+            let scanned = options.scan(&mut rest);
+            named.extend(scanned.values_of(naming));
+            self.asks_for(&named, scanned.sure_operand());
         }
         true
     }
-}
 
-fn option_value<'a>(
-    mut words: impl Iterator<Item = (usize, &'a String)>,
-    names: &str,
-) -> Option<(usize, &'a str)> {
-    loop {
-        let (index, word) = words.next()?;
-        match word.split_once('=') {
-            Some((name, value)) if has(names, name) => return Some((index, value)),
-            None if has(names, word) => {
-                return words.next().map(|(index, value)| (index, value.as_str()));
-            }
-            _ => {}
+    /// Chooses between the packages that options have `named`, or else takes the command's own.
+    pub(super) fn asks_for(&mut self, named: &[(usize, &str)], command: Option<(usize, &String)>) {
+        let command = command.map(|(index, command)| (index, command.as_str()));
+        let name_of = |spec| {
+            spec_package(spec)
+                .map(|package| package.name)
+                .unwrap_or_default()
+        };
+        let is_command = |(_, spec): &&(usize, &str)| {
+            command.is_some_and(|(_, command)| file_name(&name_of(spec)) == command)
+        };
+        let others = Vec::from_iter(
+            named
+                .iter()
+                .filter(|(_, spec)| !has(RUNTIMES, &name_of(spec))),
+        );
+        let chosen = match (named, &others[..]) {
+            ([], _) => command,
+            ([only], _) => Some(*only),
+            (_, [only]) => Some(**only),
+            _ => named.iter().find(is_command).copied(),
+        };
+        self.is_unknown = chosen.is_none();
+        if let Some((index, spec)) = chosen {
+            self.program_words.extend(command.map(|(index, _)| index));
+            self.program_words
+                .extend((!named.is_empty()).then_some(index));
+            self.package = spec_package(spec);
         }
     }
 }
 
-/// `name`, `name@1.2.3`, `@scope/name@latest`, `name[extra]==1.2.3` or `name>=1`.
-fn spec_package(spec: &str) -> Option<Package> {
+/// `name`, `name@1.2.3`, `@scope/name@latest`, `name[extra]==1.2.3`, `name>=1`, or one of those after
+/// `npm:`, `jsr:` or `alias@npm:`.
+pub(super) fn spec_package(spec: &str) -> Option<Package> {
+    let in_registry = (spec.strip_prefix("npm:").or(spec.strip_prefix("jsr:")))
+        .or(spec.split_once("@npm:").map(|(_, real)| real));
+    // There, what follows the name and the version is a file of the package.
+    let spec = in_registry.map_or(spec, |spec| {
+        let mut slashes = spec
+            .match_indices('/')
+            .skip(usize::from(spec.starts_with('@')));
+        slashes
+            .next()
+            .and_then(|(end, _)| spec.get(..end))
+            .unwrap_or(spec)
+    });
     if spec.contains(':') || spec.starts_with(['.', '/', '~']) {
         return None;
     }

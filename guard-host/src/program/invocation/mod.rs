@@ -3,6 +3,8 @@
 mod containers;
 mod interpreters;
 mod launchers;
+mod options;
+mod tables;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +28,22 @@ pub struct Invocation {
     pub package: Option<Package>,
     pub is_launcher: bool,
     pub runs_container: bool,
+    /// An option that is not known here, or several packages, leave open what it runs.
+    pub is_unknown: bool,
+    pub task: Option<Task>,
 }
+
+/// A command that a project's manifest defines, as in `bun run start`.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Task {
+    /// The position of its name.
+    pub word: usize,
+    /// The project, if the command line gives it.
+    pub folder: Option<String>,
+}
+
+/// The options of `uv run` that take the next word.
+pub const UV_OPTIONS: &str = tables::UV.with_value;
 
 /// The words of a command line, with their positions.
 type Words<'a> = std::iter::Enumerate<std::slice::Iter<'a, String>>;
@@ -46,7 +63,9 @@ impl Invocation {
             return found;
         }
         match file_name(first).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
-            "node" | "nodejs" | "bun" | "deno" => found.parse_node(&mut rest),
+            "node" | "nodejs" => found.parse_node(&mut rest),
+            "bun" => found.parse_bun(&mut rest),
+            "deno" => found.parse_deno(&mut rest),
             "python" | "pypy" => found.parse_python(first, &mut rest),
             "docker" | "podman" | "nerdctl" => found.parse_container(&mut rest),
             _ if is_shell(first) => found.parse_shell(&mut rest),
@@ -71,16 +90,6 @@ pub fn is_shell(program: &str) -> bool {
 
 pub fn has(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|known| known == word)
-}
-
-fn next_operand<'a>(rest: &mut Words<'a>, options_with_value: &str) -> Option<(usize, &'a String)> {
-    loop {
-        match rest.next()? {
-            (_, word) if has(options_with_value, word) => drop(rest.next()),
-            (_, word) if word.starts_with('-') => {}
-            operand => return Some(operand),
-        }
-    }
 }
 
 pub fn file_name(path: &str) -> &str {

@@ -63,6 +63,49 @@ fn launchers_give_the_package_that_they_were_asked_for() {
 }
 
 #[test]
+fn no_option_or_value_is_taken_for_the_package() {
+    for command in [
+        "uvx --prerelease allow srv",
+        "uvx -qp 3.12 --link-mode copy --no-build-package x --no-cache srv",
+        "uv --config-file a.toml tool run --constraint c.txt srv",
+        "uvx --new-option --offline srv",
+        "uvx --new-option=a srv",
+        "pipx run --cooldown 3 --fetch-python missing srv",
+        "npx --before 2026-01-01 -y srv",
+        "npx -y -p node@22 -p srv run-it",
+        "npx -p helper -p srv@1 srv",
+        "npx -p srv -c run-it",
+        "npx other@npm:srv@1",
+        "npm exec -p srv",
+        "pnpm --package srv dlx --reporter silent run-it",
+        "pnpm dlx -c srv",
+        "bun --bun x --registry https://a.example srv",
+        "deno x -A srv",
+        "deno run -r --env-file -c deno.json npm:srv@1/bin/cli.js",
+        "deno -A jsr:srv",
+        "docker run -ie TOKEN srv",
+        "docker run -itv /a:/b -eA=b --use-api-socket index.docker.io/library/srv",
+        "docker --new-option value run --net host srv",
+        "podman run --http-proxy --read-only-tmpfs --unsetenv-all --no-hostname docker://srv",
+    ] {
+        assert_eq!(parse(command).package.unwrap().name, "srv", "{command}");
+    }
+}
+
+#[test]
+fn what_could_be_a_value_is_unknown() {
+    for command in [
+        "uvx --new-option a srv",
+        "npx -Z a srv",
+        "npx -p a -p b run-it",
+        "docker run --new-option a srv",
+    ] {
+        let found = parse(command);
+        assert!(found.is_unknown && found.package.is_none(), "{command}");
+    }
+}
+
+#[test]
 fn other_commands_ask_for_none() {
     for command in [
         "npm install server",
@@ -93,6 +136,18 @@ fn interpreters_give_their_script_or_module() {
             Some(Code::NodeScript("server.ts".into())),
         ),
         ("node -e code", "node", None),
+        (
+            "node --disable-warning X --expose-gc a.js",
+            "a",
+            Some(Code::NodeScript("a.js".into())),
+        ),
+        (
+            "deno serve --port 80 -c d.json -r a.ts",
+            "a",
+            Some(Code::NodeScript("a.ts".into())),
+        ),
+        ("bun run start", "bun", None),
+        ("deno task start", "deno", None),
         ("python3 -X utf8 -um a.b", "a.b", Some(module.clone())),
         ("python3 -ma.b", "a.b", Some(module)),
         (

@@ -171,6 +171,22 @@ fn landmark(previous: &str, word: &str) -> Option<String> {
 /// What runs, and the last word that says so.
 fn subject(words: &[String], disk: Option<&Disk>) -> Option<(Subject, usize)> {
     let (first, invocation) = (words.first()?, Invocation::parse(words));
+    if invocation.is_unknown {
+        return None;
+    }
+    if let Some(task) = &invocation.task {
+        // Every project has a `start`, so only its folder tells whose it is.
+        let folder = glob::path(task.folder.as_ref()?.trim_end_matches(['/', UNKNOWN]))?;
+        let name = glob::path(words.get(task.word)?)?;
+        let (runner, folder) = (
+            glob::escape(file_name(first)),
+            folder.trim_start_matches('*'),
+        );
+        return Some((
+            Subject::Program(format!("**/{runner} *{folder}{{ ,/* , * }}{name}")),
+            task.word,
+        ));
+    }
     let at = invocation.program_words.iter().copied().max()?;
     let asked = invocation.package.as_ref().map(|it| it.name.as_str());
     let name = asked.unwrap_or(file_name(first));

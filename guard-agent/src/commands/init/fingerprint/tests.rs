@@ -60,6 +60,16 @@ fn a_program_is_matched_as_it_runs_and_a_stranger_is_not() {
             "python -m other",
         ],
         [
+            "uv run --prerelease allow s.py",
+            "/a/bin/python s.py",
+            "python allow",
+        ],
+        [
+            "bun run --cwd /opt/plug start",
+            "/bin/bun run --cwd /opt/plug start",
+            "bun run --cwd /opt/plugin start",
+        ],
+        [
             "npx tsx ./src/i.ts",
             "node --import x /a/src/i.ts",
             "node /a/i.ts",
@@ -158,6 +168,8 @@ fn a_command_that_names_nothing_has_no_fingerprint() {
         "npx ${PACKAGE}",
         "${SERVER} a",
         "sh",
+        "bun run start",
+        "docker run --new-option a img",
         "env",
     ] {
         assert_eq!(of(command), None, "{command}");

@@ -14,7 +14,7 @@ use guard_engine::{MAX_POLICY_BYTES, read_yaml, sanitised};
 use serde_json::{Map, Value, json};
 use source::Section;
 
-use super::{Draft, config, search::Kind, servers, servers::Match, show};
+use super::{Draft, entries, search::Kind, servers, servers::Match, show};
 use crate::yaml::Document;
 
 /// One of the original's servers.
@@ -68,7 +68,7 @@ fn server(
     conversion: &mut Conversion,
 ) -> anyhow::Result<Server> {
     let reach = ["command", "args", "url"].map(|key| (key.into(), section.take(key).into()));
-    let reach = config::reach(&Value::Object(reach.into_iter().collect()));
+    let reach = entries::reach(&Value::Object(reach.into_iter().collect()));
     let reach = reach.map_err(|cause| anyhow::anyhow!("`{}`: {cause}", section.path()))?;
     let kind = reach.map_or(Kind::Process(None), |it| Kind::of(it, |_| None, None));
     // The command or the URL says as much.

@@ -78,7 +78,7 @@ pub(super) fn read_all(
             continue;
         }
         tell(News::Read(file.to_string()))?;
-        let config = match config::read(&location.path) {
+        let config = match config::read(&location.path, is_named) {
             Ok(config) => config,
             Err(fault) if is_named => return tell(News::Failed(problem(fault))),
             Err(fault) => {
@@ -87,7 +87,10 @@ pub(super) fn read_all(
             }
         };
         count += config.servers.len();
-        if count > MAX_SIGHTINGS || seen.len() + config.projects.len() > MAX_FILES {
+        if count > MAX_SIGHTINGS
+            || seen.len() + config.projects.len() + config.plugins.len() + config.includes.len()
+                > MAX_FILES
+        {
             let cause = format!(
                 "this user's remaining files were not read: they have more than {MAX_SIGHTINGS} servers or {MAX_FILES} files"
             );
@@ -100,6 +103,13 @@ pub(super) fn read_all(
         for (name, reach) in config.servers {
             see(&location, &name, reach)?;
         }
+        queue.extend(
+            config
+                .plugins
+                .iter()
+                .flat_map(|folder| locations::of_plugin(folder)),
+        );
+        queue.extend(config.includes.iter().map(|file| location.including(file)));
         queue.extend(
             config
                 .projects
@@ -124,6 +134,7 @@ fn sighting(task: &Task, location: &Location, name: &str, reach: Reach) -> Sight
         "workspaceFolder" | "extensionPath" | "CLAUDE_PROJECT_DIR" => {
             Some(format!("{UNKNOWN}/{}", folder?.file_name()?.to_str()?))
         }
+        "CLAUDE_PLUGIN_ROOT" => Some(locations::plugin_root(folder?)?),
         _ => None,
     };
     let disk = Disk {
