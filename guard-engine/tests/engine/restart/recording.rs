@@ -89,6 +89,23 @@ pub fn recording() -> Vec<Event> {
         (1, Client, call(4, "poll", none())),
         (1, Client, call(5, "poll", none())),
         (1, Client, call(6, "poll", none())),
+        (
+            1,
+            Server,
+            result(
+                5,
+                json!({"resultType": "input_required", "requestState": "s"}),
+            ),
+        ),
+        (
+            1,
+            Client,
+            request(
+                9,
+                "tools/call",
+                json!({"name": "poll", "arguments": {}, "requestState": "s"}),
+            ),
+        ),
         (1, Client, call(7, "erase", none())),
         (1, Server, text_result(7, "kim@near.example")),
         (
