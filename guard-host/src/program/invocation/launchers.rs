@@ -56,7 +56,7 @@ impl Invocation {
     /// Chooses between the packages that options have `named`, or else takes the command's own.
     pub(super) fn asks_for(&mut self, named: &[(usize, &str)], command: Option<(usize, &String)>) {
         let command = command.map(|(index, command)| (index, command.as_str()));
-        let name_of = |spec| {
+        let name_of = |spec: &str| {
             spec_package(spec)
                 .map(|package| package.name)
                 .unwrap_or_default()
