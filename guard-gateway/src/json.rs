@@ -180,6 +180,20 @@ impl Object {
         }
     }
 
+    /// Changes each object in a member that is an array.
+    pub fn edit_each(&mut self, key: &str, change: impl Fn(&mut Self)) {
+        let Some(items) = self.get(key).and_then(elements) else {
+            return;
+        };
+        let changed = items.into_iter().map(|json| {
+            Self::parse(&json).map_or(json, |mut item| {
+                change(&mut item);
+                item.to_bytes()
+            })
+        });
+        self.set(key, array(changed));
+    }
+
     pub fn with(mut self, key: &str, value: impl Into<Bytes>) -> Self {
         self.set(key, value);
         self

@@ -7,11 +7,12 @@
 //! |---|---|
 //! | `json`, `lines`, `task`, `caller` | Editable messages, lines on a pipe, owned tasks, a caller's identity |
 //! | `protocol`, [`front`] | MCP's constants and replies; the listener, which authenticates callers |
-//! | `mirror`, `downstream` | The headers that repeat a body; the caller's side of a session |
+//! | `mirror`, `downstream`, `backlog` | The headers that repeat a body; the caller's side of a session; requests that wait their turn |
 //! | `upstream` | Connections to the servers, and every message to or from them |
 //! | `route` | Callers' sessions, and which upstream each request is for |
 //! | [`endpoint`], [`stdio`], [`trial`] | The gateway over HTTP, over its standard streams, and for `doctor` |
 
+mod backlog;
 mod caller;
 mod downstream;
 pub mod endpoint;

@@ -39,8 +39,31 @@ pub fn mirrors_in(schema: Object) -> Vec<Mirror> {
     mirrors
 }
 
-/// Each header, and what the body says that it should be.
-fn expected(message: &Object, mirrors: &[Mirror]) -> Vec<(HeaderName, Option<String>)> {
+/// What the body says that a header should be.
+enum Expected {
+    Text(String),
+    /// A number or a boolean, as it is written.
+    Literal(String),
+}
+
+impl Expected {
+    fn text(&self) -> &str {
+        let (Self::Text(text) | Self::Literal(text)) = self;
+        text
+    }
+
+    /// 1 and 1.0 are the same number, and two different names.
+    fn matches(&self, given: &str) -> bool {
+        match self {
+            Self::Text(text) => text == given,
+            Self::Literal(text) => {
+                text.strip_suffix(".0").unwrap_or(text) == given.strip_suffix(".0").unwrap_or(given)
+            }
+        }
+    }
+}
+
+fn expected(message: &Object, mirrors: &[Mirror]) -> Vec<(HeaderName, Option<Expected>)> {
     let method = message.text("method");
     let params = message.object("params");
     let name = match method.as_deref() {
@@ -50,17 +73,29 @@ fn expected(message: &Object, mirrors: &[Mirror]) -> Vec<(HeaderName, Option<Str
         _ => None,
     };
     let mut headers = vec![
-        (VERSION_HEADER, params.object("_meta").text(VERSION_KEY)),
-        (HeaderName::from_static("mcp-method"), method),
+        (
+            VERSION_HEADER,
+            params.object("_meta").text(VERSION_KEY).map(Expected::Text),
+        ),
+        (
+            HeaderName::from_static("mcp-method"),
+            method.map(Expected::Text),
+        ),
     ];
-    headers.extend(name.map(|name| (HeaderName::from_static("mcp-name"), Some(name))));
+    headers.extend(name.map(|name| {
+        (
+            HeaderName::from_static("mcp-name"),
+            Some(Expected::Text(name)),
+        )
+    }));
     for Mirror { path, header } in mirrors {
         let value = path.split_last().and_then(|(last, parents)| {
             let holder =
                 (parents.iter()).fold(params.object("arguments"), |holder, key| holder.object(key));
             let json = holder.get(last)?;
             let is_scalar = !matches!(json.first(), Some(b'{' | b'['));
-            (holder.text(last)).or_else(|| is_scalar.then(|| String::from_utf8_lossy(json).into()))
+            let literal = || Expected::Literal(String::from_utf8_lossy(json).into());
+            (holder.text(last).map(Expected::Text)).or_else(|| is_scalar.then(literal))
         });
         headers.push((header.clone(), value));
     }
@@ -69,16 +104,19 @@ fn expected(message: &Object, mirrors: &[Mirror]) -> Vec<(HeaderName, Option<Str
 
 pub fn headers_for(message: &Object, mirrors: &[Mirror]) -> HeaderMap {
     (expected(message, mirrors).into_iter())
-        .filter_map(|(name, value)| Some((name, header_of(&value?)?)))
+        .filter_map(|(name, value)| Some((name, header_of(value?.text())?)))
         .collect()
 }
 
 pub fn check(headers: &HeaderMap, message: &Object, mirrors: &[Mirror]) -> Replied<()> {
-    let plain = |text: &str| text.strip_suffix(".0").unwrap_or(text).to_owned();
     for (name, value) in expected(message, mirrors) {
-        let given =
-            (headers.get_all(&name).iter()).map(|header| text_of(header).as_deref().map(plain));
-        if !given.eq(value.as_deref().map(|text| Some(plain(text)))) {
+        let given = Vec::from_iter(headers.get_all(&name));
+        let agrees = match (&value, given.as_slice()) {
+            (Some(value), [header]) => text_of(header).is_some_and(|text| value.matches(&text)),
+            (None, []) => true,
+            _ => false,
+        };
+        if !agrees {
             let text = format!("the {name} header does not match the request's body");
             return Err(failure(HEADER_MISMATCH, &text));
         }

@@ -24,6 +24,10 @@ pub const LEVEL_KEY: &str = "io.modelcontextprotocol/logLevel";
 pub const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 pub const RELATED_TASK_KEY: &str = "io.modelcontextprotocol/related-task";
 
+pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
+pub const SKILLS_EXTENSION: &str = "io.modelcontextprotocol/skills";
+pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+
 const MAX_BATCH: usize = 1024;
 
 /// For each kind of list: its capability, its notification, and its key in a listener's filter.
@@ -69,6 +73,14 @@ pub fn takes_input(method: &str) -> bool {
         method,
         "tools/call" | "prompts/get" | "resources/read" | "tasks/result"
     )
+}
+
+/// Takes tasks out of either side's capabilities. The two kinds of revision have different ones.
+pub fn remove_tasks(capabilities: &mut Object) {
+    capabilities.remove("tasks");
+    capabilities.edit("extensions", |extensions| {
+        extensions.remove(TASKS_EXTENSION)
+    });
 }
 
 pub fn own_info() -> Bytes {
@@ -167,8 +179,8 @@ pub fn check_version(version: &str) -> Replied<()> {
 /// Adds what a stateless caller needs of every result.
 pub fn complete_result(method: &str, result: &mut Object) {
     result.set_default("resultType", raw("complete"));
-    let is_cacheable =
-        method.ends_with("/list") || matches!(method, "resources/read" | "server/discover");
+    let is_cacheable = method.ends_with("/list")
+        || matches!(method, "resources/read" | "skills/get" | "server/discover");
     if is_cacheable && result.text("resultType").as_deref() == Some("complete") {
         result.set_default("ttlMs", "0");
         // The policy may give each caller another answer.

@@ -8,23 +8,26 @@ use tokio::{
     net::unix::pipe,
     sync::mpsc,
     task::{JoinSet, spawn_local},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use crate::{
     Gateway,
+    backlog::{Backlog, Incoming},
     caller::Caller,
     downstream::{QUEUED_MESSAGES, Sink},
     json::Object,
     lines::{Lines, write_lines},
     protocol,
     protocol::{Replied, answering, failure, for_caller},
-    route::{Answer, Session},
+    route::{Answer, MAX_REQUESTS, Session},
     task::Task,
 };
 
 /// How long the replies that are owed may take after the end of the input.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// The rest of what a session may run is left for notifications.
+const MAX_AT_ONCE: usize = MAX_REQUESTS / 2;
 
 /// The one client on the gateway's standard input.
 struct Client<'a> {
@@ -35,6 +38,9 @@ struct Client<'a> {
     handshake: Option<(String, Task)>,
     /// The session of its last request, which is where a cancellation goes.
     last: Option<Rc<Session>>,
+    replies: JoinSet<()>,
+    /// Apart from the replies, since nobody waits for these at the end.
+    subscriptions: JoinSet<()>,
 }
 
 pub async fn serve(gateway: &Gateway, caller: Caller, input: pipe::Receiver, output: pipe::Sender) {
@@ -46,36 +52,42 @@ pub async fn serve(gateway: &Gateway, caller: Caller, input: pipe::Receiver, out
         sink,
         handshake: None,
         last: None,
+        replies: JoinSet::new(),
+        subscriptions: JoinSet::new(),
     };
     let mut input = Lines::new(input);
-    let mut replies = JoinSet::new();
-    loop {
-        let frame = tokio::select! {
-            frame = input.next() => frame,
+    let mut backlog = Backlog::default();
+    let mut is_open = true;
+    while is_open || !backlog.is_empty() {
+        tokio::select! {
+            frame = input.next(), if is_open && !backlog.is_full() => match frame.map(Incoming::new) {
+                Some(line) if line.requests > 0 => backlog.push(line),
+                Some(line) => {
+                    if let Some(notice) = &line.message
+                        && line.method().as_deref() == Some("notifications/cancelled")
+                    {
+                        backlog.cancel(notice);
+                    }
+                    client.start(line).await;
+                }
+                None => is_open = false,
+            },
+            Some(_) = client.replies.join_next() => {}
+            Some(_) = client.subscriptions.join_next() => {}
+            () = sleep(DRAIN_TIMEOUT), if !backlog.is_empty() => if !is_open { break },
             _ = &mut writer => return,
-        };
-        let Some(frame) = frame else { break };
-        let message = frame.bytes().and_then(Object::parse);
-        let method = message.as_ref().and_then(|message| message.text("method"));
-        let taken = match (frame.bytes(), message) {
-            (_, Some(message)) => client
-                .take(message.clone())
-                .map_err(|reply| answering(&message, reply)),
-            (Some(line), None) => client.take_other(line),
-            (None, None) => Err(failure(UNINSPECTABLE, "the message is larger than 64 MiB")),
-        };
-        match taken {
-            Err(reply) => drop(client.sink.send(for_caller(&reply)).await),
-            // It has no reply to wait for.
-            Ok(_) if method.as_deref() == Some("subscriptions/listen") => {}
-            Ok(Some(answer)) => drop(replies.spawn_local(pass_on(answer, client.sink.clone()))),
-            Ok(None) => {}
         }
-        while replies.try_join_next().is_some() {}
+        while let Some(line) = backlog.pop_if(|requests| client.has_room_for(requests)) {
+            client.start(line).await;
+        }
         // A client that does not read is not read either.
         drop(client.sink.reserve().await);
     }
-    let _ = timeout(DRAIN_TIMEOUT, replies.join_all()).await;
+    let _ = timeout(
+        DRAIN_TIMEOUT,
+        std::mem::take(&mut client.replies).join_all(),
+    )
+    .await;
     drop(client);
     gateway.shut_down().await;
     let _ = timeout(DRAIN_TIMEOUT, writer).await;
@@ -88,6 +100,35 @@ async fn pass_on(answer: Answer, sink: Sink) {
 }
 
 impl Client<'_> {
+    fn has_room_for(&self, requests: usize) -> bool {
+        let session = self.last.as_ref();
+        let running = session.map_or(0, |session| session.requests_under_way());
+        let running = running.max(self.replies.len());
+        // A batch may be larger than the usual share.
+        running + requests <= MAX_AT_ONCE || self.replies.is_empty()
+    }
+
+    async fn start(&mut self, line: Incoming) {
+        let is_subscription = line.method().as_deref() == Some("subscriptions/listen");
+        let taken = match (line.frame.bytes(), line.message) {
+            (_, Some(message)) => {
+                (self.take(message.clone())).map_err(|reply| answering(&message, reply))
+            }
+            (Some(line), None) => self.take_other(line),
+            (None, None) => Err(failure(UNINSPECTABLE, "the message is larger than 64 MiB")),
+        };
+        let owed = if is_subscription {
+            &mut self.subscriptions
+        } else {
+            &mut self.replies
+        };
+        match taken {
+            Err(reply) => drop(self.sink.send(for_caller(&reply)).await),
+            Ok(Some(answer)) => drop(owed.spawn_local(pass_on(answer, self.sink.clone()))),
+            Ok(None) => {}
+        }
+    }
+
     fn take(&mut self, message: Object) -> Replied<Option<Answer>> {
         let session = if !message.has("id") || !message.has("method") {
             self.last.clone()

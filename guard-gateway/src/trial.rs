@@ -3,18 +3,19 @@
 use std::{rc::Rc, time::Duration};
 
 use guard_engine::{Era, Upstream, printable, scrub};
+use guard_host::state::StateDir;
 use guard_worker::session::SharedState;
 use tokio::{sync::Mutex, time::timeout};
 
 use crate::{
     caller::Caller,
     downstream::Downstream,
-    json::{Object, raw},
+    json::Object,
     protocol::message,
     task,
     upstream::{
         Pool, ServerRequests, Transport, UpstreamSession, UpstreamSlot, connect,
-        lists::{MAX_PAGES, TOOLS},
+        lists::{MAX_PAGES, TOOLS, read_page_on},
     },
 };
 
@@ -34,7 +35,10 @@ pub async fn try_upstreams(
     configs: &[Upstream],
     deadline: Duration,
 ) -> Vec<Outcome> {
-    let pool = Pool::new(shared);
+    let state_dir = StateDir::of_caller(None)
+        .ok()
+        .map(|state| state.path().into());
+    let pool = Pool::new(shared, state_dir);
     let (downstream, _unsent) = Downstream::new(caller, Era::Handshake, Object::default(), || {
         pool.next_serial()
     });
@@ -88,17 +92,18 @@ async fn count_tools(
         return Ok(0);
     }
     let mut count = 0;
-    let mut params = Object::default();
+    let mut cursor = None;
     for _ in 0..MAX_PAGES {
-        let page = upstream.query(&connection, message(TOOLS.method, params));
+        let request = message(TOOLS.method, Object::default());
+        let page = read_page_on(upstream, &connection, &TOOLS, request, cursor);
         let page = page.await.map_err(|reply| {
             let text = reply.object("error").text("message").unwrap_or_default();
             format!("it did not list its tools: {}", printable(&scrub(&text)))
         })?;
         count += page.list("tools").len();
-        match page.text("nextCursor") {
-            Some(cursor) => params = Object::default().with("cursor", raw(cursor)),
-            None => return Ok(count),
+        cursor = page.text("nextCursor");
+        if cursor.is_none() {
+            return Ok(count);
         }
     }
     Err(format!("its list of tools has more than {MAX_PAGES} pages"))

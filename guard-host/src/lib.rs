@@ -12,6 +12,7 @@ pub mod exit_status;
 pub mod first_request;
 pub mod identity;
 pub mod ipc;
+pub mod isolate;
 pub mod key_file;
 pub mod logging;
 pub mod lookup;

@@ -4,7 +4,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`runtime`], `readiness`, `sandbox` | The one thread that runs sessions, and what its process may do |
+//! | [`runtime`], `readiness`, [`sandbox`] | The one thread that runs sessions, and what its process may do |
 //! | [`metrics`], `approvals` | Counters; the held messages, and who may rule on them |
 //! | `quota` | Each user's share of memory, time and threads |
 //! | [`receipt_queue`], [`resolver`] | Receipts on their way to the signer; answers to the engine's questions |
@@ -26,7 +26,7 @@ mod remote;
 pub mod resolver;
 pub mod run;
 pub mod runtime;
-mod sandbox;
+pub mod sandbox;
 pub mod session;
 pub mod stdio;
 mod tap;

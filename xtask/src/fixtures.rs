@@ -29,6 +29,10 @@ pub fn install_memory_server() -> Result<PathBuf> {
     install_with_npm("memory", &files)
 }
 
+pub fn install_app_servers() -> Result<PathBuf> {
+    install_with_npm("apps", &["apps/package.json", "apps/package-lock.json"])
+}
+
 pub fn install_ai_clients() -> Result<PathBuf> {
     let files = ["clients/package.json", "clients/package-lock.json"];
     install_with_npm("clients", &files)

@@ -7,7 +7,7 @@ use guard_gateway as gateway;
 use guard_gateway::{Caller, Gateway, Limits, endpoint, front::Front};
 use guard_host::{control, policy_file::Loader, state::StateDir};
 use guard_worker::{
-    runtime,
+    runtime, sandbox,
     session::{SharedState, follow_policy},
 };
 use tokio::{
@@ -37,7 +37,9 @@ async fn serve(
         processes: options.max_processes as usize,
         idle: options.idle_session,
     };
-    let gateway = Gateway::new(Rc::clone(&shared), limits)?;
+    let state = StateDir::of_caller(options.state.state_dir.as_deref());
+    let state_dir = state.as_ref().ok().map(|state| state.path().into());
+    let gateway = Gateway::new(Rc::clone(&shared), limits, state_dir)?;
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
@@ -50,7 +52,6 @@ async fn serve(
         }
     });
     standalone::serve_metrics(options.metrics.address, &shared)?;
-    let state = StateDir::of_caller(options.state.state_dir.as_deref());
     let control = match state.and_then(|state| control::Listener::bind(state.path())) {
         Ok(control) => {
             spawn_local(guard_worker::control::serve(
@@ -66,20 +67,13 @@ async fn serve(
         }
     };
     let served = async {
-        let front = options
-            .listen
-            .as_ref()
-            .map(|address| Front::bind(address, &shared))
-            .transpose()?;
-        shared.metrics.ready.set(true);
-        match front {
-            Some(front) => {
-                front
-                    .serve(Rc::clone(&shared), endpoint::handler(Rc::clone(&gateway)))
-                    .await
-            }
-            None => serve_stdio(&gateway).await,
-        }
+        let Some(address) = &options.listen else {
+            return serve_stdio(&gateway, &shared).await;
+        };
+        let front = Front::bind(address, &shared)?;
+        begin(&shared)?;
+        let handler = endpoint::handler(Rc::clone(&gateway));
+        front.serve(Rc::clone(&shared), handler).await
     };
     let result = tokio::select! {
         result = served => result,
@@ -89,11 +83,18 @@ async fn serve(
     };
     shared.metrics.ready.set(false);
     gateway.shut_down().await;
-    control.iter().for_each(control::Listener::remove);
+    sandbox::outside(move || control.iter().for_each(control::Listener::remove));
     result.map(|()| ExitCode::SUCCESS)
 }
 
-async fn serve_stdio(gateway: &Gateway) -> anyhow::Result<()> {
+/// Nothing has been awaited before this, so the runtime has no thread yet that the sandbox would miss.
+fn begin(shared: &SharedState) -> anyhow::Result<()> {
+    sandbox::enter_as_gateway()?;
+    shared.metrics.ready.set(true);
+    Ok(())
+}
+
+async fn serve_stdio(gateway: &Gateway, shared: &SharedState) -> anyhow::Result<()> {
     let (input, _) = stdio::through_pipe(io::stdin().as_fd(), Flow::READ)?;
     let (output, copier) = stdio::through_pipe(io::stdout().as_fd(), Flow::WRITE)?;
     guard_host::descriptor::release_stdio()?;
@@ -101,7 +102,9 @@ async fn serve_stdio(gateway: &Gateway) -> anyhow::Result<()> {
         pipe::Receiver::from_owned_fd(input)?,
         pipe::Sender::from_owned_fd(output)?,
     );
-    gateway::stdio::serve(gateway, Caller::own("stdio"), input, output).await;
+    let caller = Caller::own("stdio");
+    begin(shared)?;
+    gateway::stdio::serve(gateway, caller, input, output).await;
     let _ = tokio::task::spawn_blocking(|| copier.join()).await;
     Ok(())
 }

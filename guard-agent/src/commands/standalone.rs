@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
     process::ExitCode,
     rc::Rc,
+    sync::Arc,
 };
 
 use guard_engine::{Audit, OnAuditError, TagKey};
@@ -19,6 +20,7 @@ use guard_host::{
 use guard_worker::{
     metrics_server,
     receipt_queue::LocalWriter,
+    sandbox::outside,
     session::{SharedState, record_policy_load},
 };
 use tokio::task::spawn_local;
@@ -36,7 +38,7 @@ pub fn run(
     let host = loader.in_force();
     let (pins, tag_key, writer) = open_state(given, host.policy.audit())?;
     let state = StateDir::of_caller(given).ok().filter(|_| writer.is_some());
-    let deliveries = state.map(|state| Rc::new(Deliveries::start(&state, host.policy.sinks())));
+    let deliveries = state.map(|state| Arc::new(Deliveries::start(&state, host.policy.sinks())));
     if deliveries.is_none() && !host.policy.sinks().is_empty() {
         log::warn!("with no receipts, nothing is sent to webhooks or collectors");
     }
@@ -45,10 +47,12 @@ pub fn run(
     shared.deliveries.replace(deliveries.clone());
     record_policy_load(&shared);
     let result = work(shared, loader);
-    if let Some(Err(error)) = local.map(LocalWriter::finish) {
-        log::error!("{error:#}");
-    }
-    deliveries.inspect(|deliveries| deliveries.finish());
+    outside(move || {
+        if let Some(Err(error)) = local.map(LocalWriter::finish) {
+            log::error!("{error:#}");
+        }
+        deliveries.inspect(|deliveries| deliveries.finish());
+    });
     result
 }
 

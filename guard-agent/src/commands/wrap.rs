@@ -80,7 +80,7 @@ async fn wrap(options: &Wrap, shared: Rc<SharedState>, loader: Loader) -> anyhow
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     shared.await_own_policy().await;
-    let mut child = match spawn_confined(&shared, &options.server, &mut command, Inherits::All)? {
+    let mut child = match spawn_confined(&shared, &options.server, command, Inherits::All)? {
         Ok(child) => child,
         Err(error) => return Ok(guard_host::exit_status::failed_start(program, &error)),
     };

@@ -20,7 +20,7 @@ use crate::{
     json::{Object, raw},
     protocol::{
         CAPABILITIES_KEY, CLIENT_KEY, LAST_HANDSHAKE, LEVEL_KEY, STATELESS, VERSION_KEY, own_info,
-        severity,
+        remove_tasks, severity,
     },
 };
 
@@ -90,7 +90,9 @@ impl Downstream {
         };
         hello.set_default("capabilities", "{}");
         hello.set_default("clientInfo", own_info());
-        if era != self.era || !self.has_one_upstream.get() {
+        if era != self.era {
+            hello.edit("capabilities", remove_tasks);
+        } else if !self.has_one_upstream.get() {
             // With it, one upstream could read what the caller did for another.
             hello.edit("capabilities", |offered| offered.remove("tasks"));
         }

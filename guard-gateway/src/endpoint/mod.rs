@@ -143,10 +143,9 @@ async fn post(
         mirror::check(headers, &message, &[]).map_err(bad)?;
         protocol::check_version(&version).map_err(bad)?;
         let session = gateway.for_stateless(caller, &meta).map_err(full)?;
-        let name = message.object("params").text("name");
-        if let Some((upstream, tool)) =
-            name.and_then(|name| names::resolve(&session.upstreams(), &name))
-        {
+        let name = message.object("params").text("name").unwrap_or_default();
+        if let Some((upstream, tool)) = names::resolve(&session.upstreams(), &name) {
+            let tool = upstream.uncut_tool(&name).unwrap_or(tool);
             mirror::check(headers, &message, &upstream.mirrors_of(&message, &tool)).map_err(bad)?;
         }
         session

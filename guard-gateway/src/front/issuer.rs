@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use guard_engine::{OAuth, printable};
 use guard_host::policy_file::fetch::fetch;
-use guard_worker::session::SharedState;
+use guard_worker::{sandbox::outside, session::SharedState};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey};
 use reqwest::Url;
 use serde_json::Value;
@@ -136,7 +136,8 @@ impl Cache {
 async fn on_a_thread((issuer, jwks_url): (String, Option<Url>)) -> anyhow::Result<Vec<Key>> {
     let (sender, keys) = oneshot::channel();
     let find = move || keys_at(&jwks_url.map_or_else(|| discover(&issuer), Ok)?);
-    (thread::Builder::new().name("guard-jwks".into())).spawn(|| drop(sender.send(find())))?;
+    let thread = thread::Builder::new().name("guard-jwks".into());
+    outside(|| thread.spawn(|| drop(sender.send(find()))))?;
     keys.await?
 }
 

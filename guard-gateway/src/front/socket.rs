@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use guard_worker::sandbox::outside;
 use rustix::{fs::Mode, process::umask};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -102,7 +103,8 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         if let Self::Unix(_, path) = self {
-            let _ = fs::remove_file(path);
+            let path = path.clone();
+            let _ = outside(|| fs::remove_file(path));
         }
     }
 }

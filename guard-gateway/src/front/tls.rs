@@ -4,6 +4,7 @@ use std::{cell::RefCell, fs, io::Read, sync::Arc};
 
 use anyhow::{Context, ensure};
 use guard_engine::{Digest, TlsFiles, printable};
+use guard_worker::sandbox::outside;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -62,7 +63,11 @@ impl Tls {
 
 impl Pem {
     fn read(files: &TlsFiles) -> anyhow::Result<Self> {
-        let read = |path| read(path).with_context(|| format!("cannot read {}", printable(path)));
+        let read = |path: &str| {
+            let owned = path.to_owned();
+            outside(move || read(&owned))
+                .with_context(|| format!("cannot read {}", printable(path)))
+        };
         Ok(Self {
             chain: read(&files.certificate)?,
             key: read(&files.key)?,

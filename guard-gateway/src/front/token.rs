@@ -18,6 +18,7 @@ use crate::caller::Caller;
 struct Header {
     alg: String,
     kid: Option<String>,
+    typ: Option<String>,
     crit: Option<Value>,
 }
 
@@ -47,7 +48,20 @@ pub async fn verify(token: &str, oauth: &OAuth, issuer: &Issuer) -> Result<Grant
         }
         result => result?,
     };
+    if !is_access_token(&header, &claims) {
+        return Err(Reason::Claims);
+    }
     grant(&claims, oauth)
+}
+
+/// Many issuers give an access token no type of its own (RFC 9068), so only a token that is marked
+/// as something else is refused. A logout token need have no type, but always has `events`.
+fn is_access_token(header: &Header, claims: &Value) -> bool {
+    let kind = header.typ.as_deref().unwrap_or_default();
+    let kind = kind.trim().to_ascii_lowercase();
+    let kind = kind.strip_prefix("application/").unwrap_or(&kind);
+    let is_event = claims.get("events").is_some_and(Value::is_object);
+    (kind == "at+jwt" || !kind.contains('+')) && !is_event
 }
 
 fn header(token: &str) -> Option<Header> {
@@ -121,11 +135,12 @@ fn grant(claims: &Value, oauth: &OAuth) -> Result<Grant, Reason> {
         return Err(Reason::Scope);
     }
     // A role may exist to restrict, so groups that are kept elsewhere are not read as none.
-    if claims
-        .get("_claim_names")
-        .and_then(|names| names.get(&oauth.groups_claim))
-        .is_some()
-    {
+    let is_elsewhere =
+        (claims.get("_claim_names")).is_some_and(|names| names.get(&oauth.groups_claim).is_some());
+    // Entra says this in place of `groups` when they would not fit.
+    let is_left_out = oauth.groups_claim == "groups"
+        && (claims.get("hasgroups")).is_some_and(|flag| flag == true || flag == "true");
+    if is_elsewhere || is_left_out {
         return Err(Reason::Claims);
     }
     let groups = strings(claim(claims, &oauth.groups_claim))?;

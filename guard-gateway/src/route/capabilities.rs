@@ -7,7 +7,11 @@ use serde_json::json;
 use super::session::Session;
 use crate::{
     json::{Object, raw},
-    protocol::{CHANGES, STATELESS, own_info},
+    protocol::{
+        APPS_EXTENSION, CHANGES, SKILLS_EXTENSION, STATELESS, TASKS_EXTENSION, own_info,
+        remove_tasks,
+    },
+    upstream::names,
 };
 
 const MAX_CAPABILITY_DEPTH: usize = 8;
@@ -15,6 +19,8 @@ const MAX_CAPABILITY_DEPTH: usize = 8;
 /// The result of `initialize` or `server/discover`.
 pub async fn introduce(session: &Rc<Session>) -> Object {
     let connections = session.connections().await;
+    let upstreams = session.upstreams();
+    let fallback = names::fallback(&upstreams);
     let mut capabilities = Object::default();
     let mut instructions = Vec::new();
     for (upstream, server_hello) in connections
@@ -23,9 +29,10 @@ pub async fn introduce(session: &Rc<Session>) -> Object {
     {
         let mut offered = server_hello.capabilities.clone();
         if server_hello.era != session.downstream.era {
-            // The two kinds of revision have different tasks, which are not translated.
-            offered.remove("tasks");
-            offered.remove("extensions");
+            remove_tasks(&mut offered);
+        }
+        if !fallback.is_some_and(|fallback| Rc::ptr_eq(fallback, upstream)) {
+            offered.edit("extensions", keep_routed);
         }
         unite(&mut capabilities, &offered, MAX_CAPABILITY_DEPTH);
         instructions.extend(server_hello.instructions.iter().map(|text| {
@@ -61,6 +68,15 @@ pub async fn introduce(session: &Rc<Session>) -> Object {
         result.set("instructions", raw(instructions.join("\n\n")));
     }
     result.with("capabilities", capabilities)
+}
+
+/// The methods of any other extension would not reach this upstream.
+fn keep_routed(extensions: &mut Object) {
+    for (name, _) in extensions.clone().members() {
+        if ![APPS_EXTENSION, SKILLS_EXTENSION, TASKS_EXTENSION].contains(&name) {
+            extensions.remove(name);
+        }
+    }
 }
 
 fn unite(all: &mut Object, more: &Object, depth: usize) {

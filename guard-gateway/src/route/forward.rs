@@ -14,9 +14,7 @@ use crate::{
     protocol::{Replied, failure, message, result_of, success},
     upstream::{
         RequestEvent, UpstreamConnection, UpstreamRequest, UpstreamSession, answer_upstream,
-        is_input,
-        lists::{TOOLS, read_whole_list},
-        lost,
+        expired, is_input, lists::learn_tools, lost,
     },
 };
 
@@ -31,10 +29,8 @@ pub async fn forward(
 ) -> Replied {
     let connection = upstream.connection().await?;
     let method = request.text("method").unwrap_or_default();
-    if method == "tools/call" && connection.mirrors() && !upstream.catalogue.borrow().has_all_tools
-    {
-        read_whole_list(upstream, &TOOLS).await;
-        upstream.catalogue.borrow_mut().has_all_tools = true;
+    if method == "tools/call" && connection.mirrors() {
+        learn_tools(upstream).await;
     }
     let request = upstream.adapt(&connection, request);
     let reply = match (session.downstream.era, connection.is_stateless()) {
@@ -159,7 +155,8 @@ async fn call_or_resume(
             RequestEvent::Reply(reply) => return Ok(reply),
             RequestEvent::Lost(reason) => return Err(lost(connection, &reason)),
             RequestEvent::Question(question) => return session.parked.park(in_flight, question),
-            RequestEvent::Acknowledged => {}
+            RequestEvent::Expired => return Err(expired(connection)),
+            RequestEvent::Acknowledged(_) => {}
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     upstream::{
         UpstreamSession,
         lists::{List, read_page},
-        names,
+        names, uris,
     },
 };
 
@@ -103,10 +103,26 @@ fn present(
     mut item: Object,
 ) -> Option<Object> {
     let name = item.text(list.key)?;
-    if list.capability == "resources" {
-        return Some(item);
-    }
-    let exposed = names::expose(&upstream.config, &name);
+    let exposed = match list.items {
+        "resources" if uris::is_view(&name) => {
+            if upstream.needs_alias(upstreams, &name) {
+                upstream.alias(&mut item, "uri");
+            }
+            return Some(item);
+        }
+        "resources" | "resourceTemplates" => return Some(item),
+        "skills" => {
+            if upstream.needs_alias(upstreams, uris::skill_folder(&name)) {
+                upstream.alias_all(&mut item);
+            }
+            return Some(item);
+        }
+        "tools" => {
+            item.edit("_meta", |meta| upstream.expose_views(upstreams, meta));
+            names::expose_tool(&upstream.config, &name)
+        }
+        _ => names::expose(&upstream.config, &name),
+    };
     let (owner, _) = names::resolve(upstreams, &exposed)?;
     if !Rc::ptr_eq(&owner, upstream) {
         let own = &upstream.config.name;

@@ -9,6 +9,8 @@ mod resources;
 mod session;
 mod sessions;
 mod subscriptions;
+mod task_watches;
+mod tools;
 
-pub use session::{Answer, Session};
+pub use session::{Answer, MAX_REQUESTS, Session};
 pub use sessions::{Gateway, Limits};

@@ -2,16 +2,16 @@
 
 use std::rc::Rc;
 
-use guard_engine::{Era, Mode, mcp::error::INVALID_PARAMS, printable, receipt::Event};
-use guard_host::receipts::note;
+use guard_engine::{Era, mcp::error::INVALID_PARAMS};
 
 use super::{
     capabilities::introduce,
     forward::forward,
     lists::merge_lists,
-    resources::owner_of,
+    resources::{forward_by_uri, owner_of},
     session::Session,
     subscriptions::{listen, subscribe, unsubscribe},
+    tools::owner_of_tool,
 };
 use crate::{
     downstream::Recipient,
@@ -53,9 +53,11 @@ pub async fn route(
         | "resources/subscribe"
         | "resources/unsubscribe"
         | "subscriptions/listen" => return Err(unknown_method()),
-        "tools/call" => owner_of_tool(session, &upstreams, &mut params)?,
+        "tools/call" => owner_of_tool(session, &mut params).await?,
         "prompts/get" => unprefix(&upstreams, &mut params, "name", "prompt")?,
-        "resources/read" => owner_of(session, &params).await?,
+        "resources/read" | "resources/directory/read" | "skills/get" => {
+            return forward_by_uri(session, request, recipient).await;
+        }
         "completion/complete" => {
             let mut reference = params.object("ref");
             if reference.text("type").as_deref() == Some("ref/prompt") {
@@ -88,30 +90,6 @@ pub async fn route(
     upstream.restore_tasks(&mut params);
     request.set_object("params", params);
     forward(session, &upstream, request, recipient).await
-}
-
-/// A call that no engine will see gets its receipt here.
-fn owner_of_tool(
-    session: &Session,
-    upstreams: &[Rc<UpstreamSession>],
-    params: &mut Object,
-) -> Replied<Rc<UpstreamSession>> {
-    let owner = unprefix(upstreams, params, "name", "tool");
-    let (rule, server) = match &owner {
-        Ok(upstream) if upstream.is_denied => ("launch.deny", Some(upstream.config.name.clone())),
-        Ok(_) => return owner,
-        Err(_) => ("gateway.unknown_tool", None),
-    };
-    let mut subject = session.pool.shared.policy_subject();
-    (subject.user, subject.server) = (Some(printable(&session.downstream.caller.user)), server);
-    // It is refused in observe mode too.
-    subject.mode = Some(Mode::Enforce.as_str().into());
-    let draft = note(Event::Message, subject).denied().under_rule(rule);
-    session.pool.shared.record(match params.text("name") {
-        Some(name) => draft.about_tool(&name),
-        None => draft,
-    });
-    owner
 }
 
 async fn set_level(session: &Rc<Session>, params: &Object) -> Replied {

@@ -1,4 +1,5 @@
-//! Whose a resource is. URIs are not renamed, since results and other resources refer to them.
+//! Whose a resource is. Results and other resources refer to URIs, so only those of views and
+//! skills are ever renamed, and only if they collide.
 
 use std::rc::Rc;
 
@@ -7,17 +8,71 @@ use guard_engine::{
     mcp::error::{INVALID_PARAMS, RESOURCE_NOT_FOUND},
 };
 
-use super::session::Session;
+use super::{forward::forward, session::Session, tools::learn_all_tools};
 use crate::{
+    downstream::Recipient,
     json::{Object, raw},
-    protocol::{Replied, failure, failure_with},
+    protocol::{Replied, SKILLS_EXTENSION, failure, failure_with},
     task,
     upstream::{
         Claim, UpstreamSession,
-        lists::{RESOURCES, TEMPLATES, read_whole_list},
-        names,
+        lists::{RESOURCES, SKILLS, TEMPLATES, read_whole_list},
+        names, uris,
     },
 };
+
+/// Sends on a request that is about one URI: that of a resource, a folder or a skill.
+pub async fn forward_by_uri(
+    session: &Rc<Session>,
+    mut request: Object,
+    recipient: Recipient,
+) -> Replied {
+    let params = request.object("params");
+    let uri = params.text("uri").unwrap_or_default();
+    if let Some((upstream, own)) = uris::resolve_alias(&session.upstreams(), &uri) {
+        request.edit("params", |params| params.set("uri", raw(own)));
+        let mut reply = forward(session, &upstream, request, recipient).await?;
+        reply.edit("result", |result| upstream.alias_all(result));
+        return Ok(reply);
+    }
+    let owner = owner_of(session, &params).await;
+    let is_listed = |owner: &Rc<UpstreamSession>| {
+        let claim = owner.catalogue.borrow().claim(&uri);
+        claim.is_some_and(|claim| claim <= Claim::Listed)
+    };
+    if request.text("method").as_deref() == Some("skills/get")
+        && !owner.as_ref().is_ok_and(is_listed)
+        && let Some(reply) = find_skill(session, &uri, &request, &recipient).await
+    {
+        return Ok(reply);
+    }
+    let owner = owner?;
+    request.edit("params", |params| owner.restore_tasks(params));
+    forward(session, &owner, request, recipient).await
+}
+
+/// A server must answer for a skill that it does not list, so each that has skills is asked in turn.
+async fn find_skill(
+    session: &Rc<Session>,
+    uri: &str,
+    request: &Object,
+    recipient: &Recipient,
+) -> Option<Object> {
+    let mut first_refusal = None;
+    for (upstream, connection) in session.connections().await {
+        if connection.capability(SKILLS_EXTENSION).is_none() {
+            continue;
+        }
+        let reply = forward(session, &upstream, request.clone(), recipient.clone()).await;
+        let reply = reply.unwrap_or_else(|reply| reply);
+        if reply.has("result") {
+            (upstream.catalogue.borrow_mut().shown).insert(uris::skill_folder(uri).into());
+            return Some(reply);
+        }
+        first_refusal.get_or_insert(reply);
+    }
+    first_refusal
+}
 
 /// The upstream for `holder`'s `uri`. Between equal claims, the policy's order decides.
 pub async fn owner_of(session: &Rc<Session>, holder: &Object) -> Replied<Rc<UpstreamSession>> {
@@ -27,6 +82,9 @@ pub async fn owner_of(session: &Rc<Session>, holder: &Object) -> Replied<Rc<Upst
     let mut upstreams = session.upstreams();
     if let [only] = &*upstreams {
         return Ok(Rc::clone(only));
+    }
+    if uris::is_view(&uri) {
+        learn_all_tools(&upstreams).await;
     }
     let best = |upstreams: &[Rc<UpstreamSession>]| {
         let claims = upstreams
@@ -43,6 +101,7 @@ pub async fn owner_of(session: &Rc<Session>, holder: &Object) -> Replied<Rc<Upst
     task::all(stale.cloned().map(|upstream| async move {
         read_whole_list(&upstream, &RESOURCES).await;
         read_whole_list(&upstream, &TEMPLATES).await;
+        read_whole_list(&upstream, &SKILLS).await;
         upstream.catalogue.borrow_mut().has_all_resources = upstream.connection_now().is_some();
     }))
     .await;

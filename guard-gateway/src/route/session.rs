@@ -30,7 +30,7 @@ use crate::{
     upstream::{Pool, ServerRequests, UpstreamConnection, UpstreamSession, judge_and_send},
 };
 
-const MAX_REQUESTS: usize = 1024;
+pub const MAX_REQUESTS: usize = 1024;
 
 /// The reply to a request or a batch. A cancelled request has none.
 pub type Answer = JoinHandle<Option<Cleared>>;

@@ -1,6 +1,6 @@
 //! All the sessions: whose each is, how many a caller may have, and when one expires.
 
-use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
+use std::{cell::RefCell, collections::HashMap, path::PathBuf, rc::Rc, time::Duration};
 
 use anyhow::Context;
 use guard_engine::{Era, UpstreamTransport, mcp::error::INTERNAL_ERROR};
@@ -11,7 +11,9 @@ use super::session::Session;
 use crate::{
     caller::Caller,
     json::{Object, raw},
-    protocol::{CAPABILITIES_KEY, CLIENT_KEY, HANDSHAKES, LAST_HANDSHAKE, Replied, failure},
+    protocol::{
+        APPS_EXTENSION, CAPABILITIES_KEY, CLIENT_KEY, HANDSHAKES, LAST_HANDSHAKE, Replied, failure,
+    },
     upstream::{Pool, random_token, value_of},
 };
 
@@ -30,7 +32,7 @@ pub struct Limits {
 enum Name {
     Id(String),
     /// Stateless requests share a session if they offer the same, since a handshake fixes that.
-    Capabilities([bool; 3]),
+    Capabilities([bool; 4]),
 }
 
 /// Every caller's sessions, and the upstream processes that they share.
@@ -43,7 +45,11 @@ pub struct Gateway {
 
 impl Gateway {
     /// Fails if there is no upstream, or a secret is missing.
-    pub fn new(shared: Rc<SharedState>, limits: Limits) -> anyhow::Result<Rc<Self>> {
+    pub fn new(
+        shared: Rc<SharedState>,
+        limits: Limits,
+        state_dir: Option<PathBuf>,
+    ) -> anyhow::Result<Rc<Self>> {
         let policy = shared.policy();
         let gateway = policy
             .gateway()
@@ -57,7 +63,7 @@ impl Gateway {
             }
         }
         Ok(Rc::new(Self {
-            pool: Pool::new(shared),
+            pool: Pool::new(shared, state_dir),
             limits,
             sessions: RefCell::default(),
         }))
@@ -101,8 +107,12 @@ impl Gateway {
 
     pub(crate) fn for_stateless(&self, caller: &Caller, meta: &Object) -> Replied<Rc<Session>> {
         let offered = meta.object(CAPABILITIES_KEY);
-        let name =
-            Name::Capabilities(["sampling", "elicitation", "roots"].map(|name| offered.has(name)));
+        let name = Name::Capabilities([
+            offered.has("sampling"),
+            offered.has("elicitation"),
+            offered.has("roots"),
+            offered.object("extensions").has(APPS_EXTENSION),
+        ]);
         if let Some(session) = self.get(caller, name.clone()) {
             return Ok(session);
         }

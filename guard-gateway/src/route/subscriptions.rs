@@ -5,11 +5,15 @@ use std::rc::Rc;
 use guard_engine::mcp::error::INVALID_PARAMS;
 use tokio::task::spawn_local;
 
-use super::{resources::owner_of, session::Session};
+use super::{
+    resources::owner_of,
+    session::Session,
+    task_watches::{TASKS_KEY, TaskWatches},
+};
 use crate::{
     downstream::{Listener, Recipient},
     json::{Object, raw},
-    protocol::{CHANGES, Replied, failure, message, success},
+    protocol::{CHANGES, Replied, SUBSCRIPTION_KEY, failure, for_caller, message, success},
     upstream::{
         UpstreamSession,
         watches::{MAX_WATCHED, RESOURCES_KEY, about, unwatch, watch},
@@ -83,18 +87,31 @@ pub async fn listen(session: &Rc<Session>, request: &Object, recipient: Recipien
     if !uris.is_empty() {
         filter.set(RESOURCES_KEY, raw(uris.clone()));
     }
+    let mut tasks = TaskWatches::open(session, &request.object("params")).await;
+    if !tasks.granted.is_empty() {
+        filter.set(TASKS_KEY, raw(tasks.granted.clone()));
+    }
     let params = Object::default().with("notifications", filter.clone());
     let id = request.get("id").cloned().unwrap_or_default();
     let listener = Listener {
         serial,
-        id,
+        id: id.clone(),
         filter,
         uris,
-        sink: recipient.sink,
+        sink: recipient.sink.clone(),
     };
     listener.send(message("notifications/subscriptions/acknowledged", params));
     session.downstream.listeners.borrow_mut().push(listener);
-    std::future::pending().await
+    if tasks.granted.is_empty() {
+        return std::future::pending().await;
+    }
+    while let Some(mut notice) = tasks.next().await {
+        notice.edit_meta(|meta| meta.set(SUBSCRIPTION_KEY, id.clone()));
+        let _ = recipient.sink.send(for_caller(&notice)).await;
+    }
+    // The caller would otherwise wait for news that cannot come.
+    let meta = Object::default().with(SUBSCRIPTION_KEY, id);
+    Ok(success(Object::default().with("_meta", meta)))
 }
 
 impl Drop for Listening {

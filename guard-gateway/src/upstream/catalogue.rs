@@ -1,10 +1,21 @@
-//! What routing has learnt about one upstream: its resources, its tasks and its tools' headers.
+//! What routing has learnt about one upstream: its resources, skills, tasks and tools.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
+};
 
-use crate::{downstream::Recipient, json::Object, mirror::Mirror};
+use guard_engine::Digest;
+
+use super::uris;
+use crate::{
+    downstream::Recipient,
+    json::Object,
+    mirror::{Mirror, mirrors_in},
+};
 
 const MAX_REMEMBERED_BYTES: usize = 4 << 20;
+const MAX_MIRRORED_TOOLS: usize = 4096;
 
 /// What routing has learnt from the upstream.
 #[derive(Default)]
@@ -13,17 +24,29 @@ pub struct Catalogue {
     pub templates: BoundedSet,
     /// The resources that its results have pointed to.
     pub links: BoundedSet,
+    /// The views that its tools name and the folders of its skills. No list of resources need have them.
+    pub declared: BoundedSet,
+    /// Those of them that the caller has been shown as this upstream's, under their own URIs.
+    pub shown: BoundedSet,
     pub has_all_resources: bool,
     pub tasks: BoundedSet,
     /// A task's progress comes after the reply to the request that made it.
     pub task_recipients: BTreeMap<u64, Recipient>,
     pub mirrors: HashMap<String, Vec<Mirror>>,
+    pub tools: BoundedSet,
+    /// The tools that a view may not call.
+    pub model_only_tools: BoundedSet,
+    pub has_views: bool,
     pub has_all_tools: bool,
+    /// For each method that lists, a digest of the names on its first page.
+    pub first_pages: HashMap<&'static str, Digest>,
 }
 
 /// The grounds on which an upstream gets a URI, best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
+    /// With the length of the view's URI or the skill's folder, since skills can nest.
+    Shown(Reverse<usize>),
     Listed,
     Template,
     Linked,
@@ -43,14 +66,40 @@ impl Catalogue {
         }
     }
 
+    pub fn note_tool(&mut self, name: String, tool: &Object) {
+        let mirrors = mirrors_in(tool.object("inputSchema"));
+        self.mirrors.remove(&name);
+        if !mirrors.is_empty() && self.mirrors.len() < MAX_MIRRORED_TOOLS {
+            self.mirrors.insert(name.clone(), mirrors);
+        }
+        let meta = tool.object("_meta");
+        for view in uris::views_in(&meta) {
+            self.has_views = true;
+            self.declared.insert(view);
+        }
+        let visibility: Option<Vec<String>> = meta.object("ui").read("visibility");
+        if visibility.is_some_and(|callers| callers.iter().all(|caller| caller != "app")) {
+            self.model_only_tools.insert(name.clone());
+        }
+        self.tools.insert(name);
+    }
+
     pub fn note_change(&mut self, method: &str) {
         self.has_all_resources &= method != "notifications/resources/list_changed";
-        self.has_all_tools &= method != "notifications/tools/list_changed";
+        if method == "notifications/tools/list_changed" {
+            self.has_all_tools = false;
+            (self.tools, self.model_only_tools) = Default::default();
+        }
     }
 
     pub fn claim(&self, uri: &str) -> Option<Claim> {
         let has_scheme = |other: &String| other.split(':').next() == uri.split(':').next();
-        if self.resources.contains(uri) || self.templates.contains(uri) {
+        if let Some(root) = self.shown.root_of(uri) {
+            Some(Claim::Shown(Reverse(root.len())))
+        } else if self.resources.contains(uri)
+            || self.templates.contains(uri)
+            || self.declared.root_of(uri).is_some()
+        {
             Some(Claim::Listed)
         } else if self.templates.iter().any(|template| fits(template, uri)) {
             Some(Claim::Template)
@@ -61,6 +110,7 @@ impl Catalogue {
                 .resources
                 .iter()
                 .chain(self.templates.iter())
+                .chain(self.declared.iter())
                 .any(has_scheme))
             .then_some(Claim::Scheme)
         }
@@ -90,6 +140,13 @@ pub struct BoundedSet {
 }
 
 impl BoundedSet {
+    /// The longest member that is `uri` or a folder above it.
+    pub fn root_of<'a>(&self, uri: &'a str) -> Option<&'a str> {
+        const MAX_DEPTH: usize = 64;
+        let parent = |uri: &&'a str| uri.rsplit_once('/').map(|(parent, _)| parent);
+        (std::iter::successors(Some(uri), parent).take(MAX_DEPTH)).find(|root| self.contains(*root))
+    }
+
     pub fn insert(&mut self, name: String) {
         if self.bytes > MAX_REMEMBERED_BYTES {
             *self = Self::default();

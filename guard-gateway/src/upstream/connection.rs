@@ -25,6 +25,7 @@ use super::{
 use crate::{json::Object, task::Task};
 
 const QUEUED_LINES: usize = 16;
+const EXPIRED: &str = "it has ended the session";
 
 /// One running process or remote session, with the requests that it has yet to answer.
 /// A shared upstream has one for all callers.
@@ -36,6 +37,8 @@ pub struct UpstreamConnection {
     pub pending: RefCell<BTreeMap<u64, PendingReply>>,
     members: RefCell<Vec<Weak<UpstreamSession>>>,
     pub last_heard: Cell<Instant>,
+    /// Whether it has been offered for callers' requests.
+    pub was_up: Cell<bool>,
     end: watch::Sender<Option<String>>,
 }
 
@@ -62,15 +65,16 @@ impl UpstreamConnection {
                 pending: RefCell::default(),
                 members: RefCell::default(),
                 last_heard: Cell::new(Instant::now()),
+                was_up: Cell::new(false),
                 end: watch::Sender::new(None),
             })
         };
         let running = pool.running.subscribe();
         match &config.reach {
             UpstreamTransport::Command(words) => {
-                let process = child::spawn(&pool.shared, config, words)?;
+                let process = child::spawn(pool, config, words)?;
                 let (sender, lines) = mpsc::channel(QUEUED_LINES);
-                let connection = over(Transport::Child(process.1, sender));
+                let connection = over(Transport::Child(process.group, sender));
                 spawn_local(child::supervise(
                     Rc::clone(&connection),
                     process,
@@ -97,8 +101,10 @@ impl UpstreamConnection {
         self.is_stateless() && matches!(self.transport, Transport::Remote(_))
     }
 
+    /// A capability or an extension, whose names cannot be alike.
     pub fn capability(&self, name: &str) -> Option<Object> {
-        self.server_hello.get()?.capabilities.get_object(name)
+        let offered = &self.server_hello.get()?.capabilities;
+        (offered.get_object(name)).or_else(|| offered.object("extensions").get_object(name))
     }
 
     pub fn join(&self, upstream: &Rc<UpstreamSession>) {
@@ -177,6 +183,22 @@ impl UpstreamConnection {
                 self.finish(id, RequestEvent::Lost(reason.into()));
             }
         }
+    }
+
+    /// The server does not know the session, and so has not run `request`. Each other request under
+    /// way has a response of its own to come, which says whether it ran.
+    pub fn expire(&self, request: Option<u64>) {
+        if self.end_reason().is_none() {
+            self.end.send_replace(Some(EXPIRED.into()));
+        }
+        let pending = self.pending.borrow();
+        if let Some(pending) = request.and_then(|id| pending.get(&id)) {
+            let _ = pending.events.try_send(RequestEvent::Expired);
+        }
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.end.borrow().as_deref() == Some(EXPIRED)
     }
 
     pub fn end_reason(&self) -> Option<String> {

@@ -17,8 +17,6 @@ use crate::{
     protocol::{LAST_HANDSHAKE, Replied, STATELESS, message, result_of},
 };
 
-/// A launcher may have to download the server first.
-const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A server of an older revision may ignore `server/discover`.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -65,10 +63,11 @@ async fn open(
         })?;
     connection.join(upstream);
     slot.connection = Some(Rc::clone(&connection));
-    let handshake = (Era::Handshake, START_TIMEOUT);
-    let discovery = (Era::Stateless, START_TIMEOUT);
+    let start_timeout = upstream.config.start_timeout;
+    let handshake = (Era::Handshake, start_timeout);
+    let discovery = (Era::Stateless, start_timeout);
     let attempts = match upstream.config.era {
-        Some(era) => vec![(era, START_TIMEOUT)],
+        Some(era) => vec![(era, start_timeout)],
         None if upstream.downstream.era == Era::Handshake || slot.skips_discovery => {
             vec![handshake, discovery]
         }
@@ -85,7 +84,7 @@ async fn open(
                 slot.skips_discovery |= era == Era::Stateless;
                 return Err(reason);
             }
-            (Err(reply), None) if time_limit == START_TIMEOUT => {
+            (Err(reply), None) if time_limit == start_timeout => {
                 let text = reply.object("error").text("message").unwrap_or_default();
                 let last_error = printable(&guard_engine::scrub(&text));
                 log::info!("upstream {name}, {era:?}: {last_error}");

@@ -194,7 +194,9 @@ impl UpstreamConnection {
                 }
             }
             "notifications/subscriptions/acknowledged" => {
-                let _ = events.map(|events| events.try_send(RequestEvent::Acknowledged));
+                let granted =
+                    RequestEvent::Acknowledged(message.object("params").object("notifications"));
+                let _ = events.map(|events| events.try_send(granted));
             }
             "notifications/cancelled" => server_requests.withdraw_question(self, &message),
             "notifications/message" => {

@@ -1,17 +1,16 @@
-//! Reads an upstream's lists of tools, prompts, resources and tasks.
+//! Reads an upstream's lists of tools, prompts, resources, skills and tasks.
 
 use std::rc::Rc;
 
-use super::session::UpstreamSession;
+use guard_engine::Digest;
+
+use super::{connection::UpstreamConnection, session::UpstreamSession, uris};
 use crate::{
     json::{Object, raw},
-    mirror::mirrors_in,
-    protocol::{Replied, message},
+    protocol::{Replied, SKILLS_EXTENSION, message},
 };
 
 pub const MAX_PAGES: usize = 64;
-
-const MAX_MIRRORED_TOOLS: usize = 4096;
 
 /// One kind of list that MCP has, such as that of tools.
 pub struct List {
@@ -47,10 +46,13 @@ pub const TEMPLATES: List = list(
     "uriTemplate",
 );
 
-pub const LISTS: [&List; 5] = [
+pub const SKILLS: List = list("skills/list", SKILLS_EXTENSION, "skills", "uri");
+
+pub const LISTS: [&List; 6] = [
     &TOOLS,
     &RESOURCES,
     &TEMPLATES,
+    &SKILLS,
     &list("prompts/list", "prompts", "prompts", "name"),
     &list("tasks/list", "tasks", "tasks", "taskId"),
 ];
@@ -59,33 +61,92 @@ pub const LISTS: [&List; 5] = [
 pub async fn read_page(
     upstream: &Rc<UpstreamSession>,
     list: &List,
-    mut request: Object,
+    request: Object,
     cursor: Option<String>,
 ) -> Option<Replied> {
     let connection = upstream.connection_soon().await?;
     connection.capability(list.capability)?;
+    Some(read_page_on(upstream, &connection, list, request, cursor).await)
+}
+
+/// The page has a `nextCursor` only if that leads on.
+pub async fn read_page_on(
+    upstream: &Rc<UpstreamSession>,
+    connection: &Rc<UpstreamConnection>,
+    list: &List,
+    request: Object,
+    cursor: Option<String>,
+) -> Replied {
+    let mut page = fetch(
+        upstream,
+        connection,
+        list,
+        request.clone(),
+        cursor.as_deref(),
+    )
+    .await?;
+    let next = page.text("nextCursor");
+    let leads_on = match next.as_deref() {
+        _ if next == cursor => false,
+        // To MCP it is a cursor like any other, but many servers mean the end. They then refuse it,
+        // or start over.
+        Some("") => {
+            let ahead = fetch(upstream, connection, list, request, Some("")).await;
+            ahead.is_ok_and(|ahead| !ahead.list(list.items).is_empty())
+        }
+        next => next.is_some(),
+    };
+    if !leads_on {
+        page.remove("nextCursor");
+    }
+    Ok(page)
+}
+
+/// A later page that is the first one again comes back empty, and ends the list.
+async fn fetch(
+    upstream: &Rc<UpstreamSession>,
+    connection: &Rc<UpstreamConnection>,
+    list: &List,
+    mut request: Object,
+    cursor: Option<&str>,
+) -> Replied {
     request.edit("params", |params| match cursor {
         Some(cursor) => params.set("cursor", raw(cursor)),
         None => params.remove("cursor"),
     });
-    let page = upstream.query(&connection, request).await;
+    let mut page = upstream.query(connection, request).await?;
     let mut catalogue = upstream.catalogue.borrow_mut();
-    for item in page.iter().flat_map(|page| page.list(list.items)) {
-        let item = Object::parse(&item).unwrap_or_default();
-        match (list.items, item.text(list.key)) {
-            ("resources", Some(uri)) => catalogue.resources.insert(uri),
-            ("resourceTemplates", Some(template)) => catalogue.templates.insert(template),
-            ("tools", Some(name)) => {
-                let mirrors = mirrors_in(item.object("inputSchema"));
-                catalogue.mirrors.remove(&name);
-                if !mirrors.is_empty() && catalogue.mirrors.len() < MAX_MIRRORED_TOOLS {
-                    catalogue.mirrors.insert(name, mirrors);
-                }
-            }
+    let mut names = Vec::new();
+    for item in page.list(list.items).iter().filter_map(Object::parse) {
+        let Some(name) = item.text(list.key) else {
+            continue;
+        };
+        names.push(name.clone());
+        match list.items {
+            "resources" => catalogue.resources.insert(name),
+            "resourceTemplates" => catalogue.templates.insert(name),
+            "skills" => catalogue.declared.insert(uris::skill_folder(&name).into()),
+            "tools" => catalogue.note_tool(name, &item),
             _ => {}
         }
     }
-    Some(page)
+    names.sort();
+    let digest = Digest::of(names.join("\n"));
+    if cursor.is_none() {
+        catalogue.first_pages.insert(list.method, digest);
+    } else if !names.is_empty() && catalogue.first_pages.get(list.method) == Some(&digest) {
+        page.set(list.items, "[]");
+        page.remove("nextCursor");
+    }
+    Ok(page)
+}
+
+/// Reads the list of tools, unless it is known.
+pub async fn learn_tools(upstream: &Rc<UpstreamSession>) {
+    if !upstream.catalogue.borrow().has_all_tools {
+        read_whole_list(upstream, &TOOLS).await;
+        upstream.catalogue.borrow_mut().has_all_tools = upstream.connection_now().is_some();
+    }
 }
 
 /// For what routing learns from it.

@@ -6,22 +6,26 @@
 mod catalogue;
 mod child;
 mod connection;
+mod cookies;
 mod handshake;
 mod inbound;
+mod isolation;
 pub mod lists;
 pub mod names;
+mod origin;
 mod pool;
 mod remote;
 mod request;
 mod server_requests;
 mod session;
+pub mod uris;
 pub mod watches;
 
 pub use catalogue::Claim;
 pub use connection::{Transport, UpstreamConnection};
 pub use handshake::connect;
 pub use pool::{Pool, UpstreamSlot, random_token, value_of};
-pub use request::{RequestEvent, UpstreamRequest, judge_and_send, lost};
+pub use request::{RequestEvent, UpstreamRequest, expired, judge_and_send, lost};
 pub use server_requests::{
     ANSWER_TIMEOUT, MAX_QUESTIONS, ServerRequests, answer_upstream, is_input,
 };

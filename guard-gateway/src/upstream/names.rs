@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use guard_engine::Upstream;
+use guard_engine::{Digest, Upstream};
 
 use super::session::UpstreamSession;
 use crate::{
@@ -10,12 +10,27 @@ use crate::{
     protocol::RELATED_TASK_KEY,
 };
 
+/// The longest name of a tool that every client accepts.
+pub const MAX_TOOL_NAME: usize = 64;
+const DIGEST_DIGITS: usize = 8;
+
 pub fn expose(config: &Upstream, name: &str) -> String {
     if config.is_prefixed {
         format!("{}_{name}", config.name)
     } else {
         name.into()
     }
+}
+
+/// A name that its prefix makes too long is cut, and ends with a digest of the whole.
+pub fn expose_tool(config: &Upstream, name: &str) -> String {
+    let exposed = expose(config, name);
+    if !config.is_prefixed || exposed.chars().count() <= MAX_TOOL_NAME {
+        return exposed;
+    }
+    let start = exposed.chars().take(MAX_TOOL_NAME - DIGEST_DIGITS - 1);
+    let digest = Digest::of(name).to_string();
+    String::from_iter(start.chain(['_']).chain(digest.chars().take(DIGEST_DIGITS)))
 }
 
 fn strip<'a>(config: &Upstream, exposed: &'a str) -> Option<&'a str> {
@@ -60,6 +75,14 @@ fn rename_tasks(body: &mut Object, is_task: bool, rename: &impl Fn(&str) -> Opti
 }
 
 impl UpstreamSession {
+    /// The listed tool whose name was cut to `exposed`.
+    pub fn uncut_tool(&self, exposed: &str) -> Option<String> {
+        (exposed.chars().count() == MAX_TOOL_NAME).then_some(())?;
+        let catalogue = self.catalogue.borrow();
+        let mut tools = catalogue.tools.iter();
+        (tools.find(|tool| expose_tool(&self.config, tool) == exposed)).cloned()
+    }
+
     /// For what goes to the caller, who may then ask about those tasks.
     pub fn expose_tasks(&self, method: &str, body: &mut Object) {
         let is_task = method.starts_with("tasks/") || method.starts_with("notifications/tasks");

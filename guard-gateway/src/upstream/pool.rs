@@ -5,20 +5,21 @@ use std::{
     collections::HashMap,
     fs::File,
     io::Read,
+    path::PathBuf,
     rc::{Rc, Weak},
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use guard_engine::{SecretSource, Setting, Upstream};
-use guard_worker::session::SharedState;
+use guard_worker::{sandbox::outside, session::SharedState};
 use reqwest::{Certificate, Client, redirect};
 use tokio::{
     sync::{Mutex, watch},
     time::{Instant, timeout},
 };
 
-use super::connection::UpstreamConnection;
+use super::{connection::UpstreamConnection, isolation::Isolation};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +28,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// What all callers' sessions draw on to reach their upstreams.
 pub struct Pool {
     pub shared: Rc<SharedState>,
+    pub isolation: Isolation,
     slots: RefCell<Vec<(Upstream, Weak<Mutex<UpstreamSlot>>)>>,
     /// By the certificates that they trust, where those are not the system's.
     clients: RefCell<HashMap<Option<String>, Client>>,
@@ -53,9 +55,10 @@ impl Drop for UpstreamSlot {
 }
 
 impl Pool {
-    pub fn new(shared: Rc<SharedState>) -> Rc<Self> {
+    pub fn new(shared: Rc<SharedState>, state_dir: Option<PathBuf>) -> Rc<Self> {
         Rc::new(Self {
             shared,
+            isolation: Isolation::new(state_dir),
             slots: RefCell::default(),
             clients: RefCell::default(),
             last_serial: Cell::new(0),
@@ -89,7 +92,8 @@ impl Pool {
         self.last_serial.get()
     }
 
-    /// It takes no proxy and no redirect, since either would get the upstream's credentials.
+    /// It takes no proxy and follows no redirect itself, since either could get the upstream's
+    /// credentials.
     pub fn client(&self, url: &str, ca_file: Option<&str>) -> anyhow::Result<Client> {
         let trusted = if url.starts_with("https:") {
             ca_file.map(read_file).transpose()?
@@ -108,21 +112,24 @@ impl Pool {
         if let Some(pem) = &trusted {
             client = client.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?);
         }
-        let client = client.build()?;
+        // It reads the system's certificates.
+        let client = outside(|| client.build())?;
         self.clients.borrow_mut().insert(trusted, client.clone());
         Ok(client)
     }
 }
 
 fn read_file(path: &str) -> anyhow::Result<String> {
-    let read = || {
+    let owned = path.to_owned();
+    let read = move || {
+        let path = &owned;
         ensure!(std::fs::metadata(path)?.is_file(), "it is not a file");
         let mut text = String::new();
         (File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_string(&mut text)?;
         ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is over 1 MiB");
         Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
     };
-    read().with_context(|| format!("cannot read {path}"))
+    outside(read).with_context(|| format!("cannot read {path}"))
 }
 
 pub fn value_of(setting: &Setting) -> anyhow::Result<String> {

@@ -15,7 +15,7 @@ use hyper::{
 use reqwest::{Client, RequestBuilder, Response};
 use tokio::{sync::watch, time::sleep};
 
-use super::{connection::UpstreamConnection, pool::value_of};
+use super::{connection::UpstreamConnection, cookies::Cookies, origin, pool::value_of};
 use crate::mirror::VERSION_HEADER;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -27,6 +27,7 @@ pub struct Remote {
     client: Client,
     url: String,
     headers: RefCell<HeaderMap>,
+    cookies: RefCell<Cookies>,
     /// Why the last connection failed. It is not for callers.
     pub last_error: RefCell<Option<String>>,
 }
@@ -64,6 +65,7 @@ impl Remote {
             client,
             url: url.into(),
             headers: RefCell::new(headers),
+            cookies: RefCell::default(),
             last_error: RefCell::default(),
         }))
     }
@@ -79,12 +81,16 @@ impl Remote {
             .header(ACCEPT, "application/json, text/event-stream")
     }
 
+    async fn execute(&self, request: RequestBuilder) -> reqwest::Result<Response> {
+        origin::execute(&self.client, &self.cookies, request.build()?).await
+    }
+
     async fn send(
         &self,
         connection: &UpstreamConnection,
         request: RequestBuilder,
     ) -> anyhow::Result<Response> {
-        let response = request.send().await.map_err(|error| {
+        let response = self.execute(request).await.map_err(|error| {
             if error.is_connect() {
                 connection.close("it cannot be reached");
             }
@@ -94,6 +100,11 @@ impl Remote {
                 .replace(Some(error.root_cause().to_string()));
             anyhow::anyhow!("the connection to it failed")
         })?;
+        if response.status().is_redirection() {
+            let cause = "a redirect is followed only if it is a 307 or 308 within the same origin";
+            log::warn!("upstream {}: {cause}", connection.config.name);
+            self.last_error.replace(Some(cause.into()));
+        }
         Ok(response)
     }
 
@@ -109,11 +120,12 @@ impl Remote {
         let post = post
             .header(CONTENT_TYPE, "application/json")
             .body(line.into_bytes());
+        let has_session = self.has_session();
         let mut response = self.send(connection, post).await?;
         let status = response.status();
-        let has_session = self.has_session();
         if status == StatusCode::NOT_FOUND && has_session {
-            connection.close("it has ended the session");
+            connection.expire(request);
+            return Ok(());
         }
         if let Some(id) = response
             .headers()
@@ -133,7 +145,8 @@ impl Remote {
             }
             // The reference server says this, and not 404, of a session that it has lost.
             if status == StatusCode::BAD_REQUEST && has_session && connection.awaits(request) {
-                connection.close("it no longer accepts the session");
+                connection.expire(Some(request));
+                return Ok(());
             }
             bail!("it answered {status} with no reply");
         }
@@ -176,7 +189,7 @@ impl Remote {
                     let _ = read_events(connection, response, None, &mut resume_point).await;
                 }
                 Ok(response) if has_worked && matches!(response.status().as_u16(), 400 | 404) => {
-                    return connection.close("it has ended the session");
+                    return connection.expire(None);
                 }
                 Ok(_) if !has_worked => return,
                 _ => {}
@@ -194,7 +207,7 @@ impl Remote {
         connection.closed().await;
         if self.has_session() {
             let delete = self.request(Method::DELETE).timeout(DELETE_TIMEOUT);
-            let _ = delete.send().await;
+            let _ = self.execute(delete).await;
         }
     }
 }

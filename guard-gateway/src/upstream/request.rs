@@ -15,10 +15,13 @@ use hyper::HeaderMap;
 use tokio::{
     sync::mpsc,
     task::spawn_local,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
-use super::{connection::UpstreamConnection, session::UpstreamSession};
+use super::{
+    connection::{Transport, UpstreamConnection},
+    session::UpstreamSession,
+};
 use crate::{
     downstream::Recipient,
     json::{Object, raw},
@@ -34,7 +37,10 @@ pub enum RequestEvent {
     Reply(Object),
     /// A request of the upstream's, for a caller that can only be asked in a result.
     Question(Object),
-    Acknowledged,
+    /// With the notifications that a subscription is to bring.
+    Acknowledged(Object),
+    /// The session had ended, so the request has not run.
+    Expired,
     Lost(String),
 }
 
@@ -62,6 +68,8 @@ pub struct UpstreamRequest {
     opened: Vec<Pending>,
     is_cancellable: bool,
     post: Option<Task>,
+    /// What to send once more, in a new session, if this one turns out to have expired.
+    retry: Option<(Weak<UpstreamSession>, Cleared)>,
 }
 
 /// Waits for the ruling on a held message. Nothing passes if the wait is called off.
@@ -98,6 +106,12 @@ pub fn lost(connection: &UpstreamConnection, reason: &str) -> Object {
     let name = &connection.config.name;
     let text =
         format!("upstream {name} gave no reply: {reason}. The request may or may not have run.");
+    failure(INTERNAL_ERROR, &text)
+}
+
+pub fn expired(connection: &UpstreamConnection) -> Object {
+    let name = &connection.config.name;
+    let text = format!("upstream {name} has ended the session. The request did not run.");
     failure(INTERNAL_ERROR, &text)
 }
 
@@ -180,6 +194,7 @@ impl UpstreamRequest {
         let time_limit = upstream.config.list_timeout;
         match spawn_local(async move { in_flight.next(time_limit).await }).await {
             Ok(RequestEvent::Lost(reason)) => Err(upstream.unavailable(&reason)),
+            Ok(RequestEvent::Expired) => Err(expired(connection)),
             _ => Ok(()),
         }
     }
@@ -202,6 +217,7 @@ impl UpstreamRequest {
             opened: dispatch.opened,
             is_cancellable: false,
             post: None,
+            retry: None,
         };
         let method = request.text("method").unwrap_or_default();
         let Delivery {
@@ -214,7 +230,14 @@ impl UpstreamRequest {
             let reply = reply.and_then(|reply| Object::parse(reply.as_bytes()));
             return Err(reply.unwrap_or_else(unjudged));
         };
-        if let Some(reason) = connection.end_reason() {
+        // The requests that set a session up are made afresh for the next.
+        if connection.was_up.get() && matches!(connection.transport, Transport::Remote(_)) {
+            in_flight.retry = Some((Rc::downgrade(upstream), line.clone()));
+        }
+        if let Some(reason) = connection
+            .end_reason()
+            .filter(|_| !connection.has_expired())
+        {
             return Err(upstream.unavailable(&reason));
         }
         let pending = PendingReply {
@@ -228,6 +251,10 @@ impl UpstreamRequest {
             last_sign: Instant::now(),
         };
         connection.pending.borrow_mut().insert(id, pending);
+        if connection.has_expired() {
+            connection.expire(Some(id));
+            return Ok(in_flight);
+        }
         let mirrored = (connection.mirrors() || method == "server/discover").then(|| {
             // From the line as the engine left it, so that a redacted value is in no header.
             if is_original {
@@ -266,6 +293,11 @@ impl UpstreamRequest {
             };
             let since = last_sign().unwrap_or_else(Instant::now);
             match timeout_at(since + time_limit, self.events.recv()).await {
+                Ok(Some(RequestEvent::Expired)) => {
+                    if !matches!(timeout(time_limit, self.send_again()).await, Ok(Some(()))) {
+                        return RequestEvent::Expired;
+                    }
+                }
                 Ok(Some(event)) => {
                     if let RequestEvent::Reply(_) = event {
                         self.opened.clear();
@@ -277,6 +309,19 @@ impl UpstreamRequest {
                 Err(_) => {}
             }
         }
+    }
+
+    /// The engine has cleared the line already, so the call is counted, approved and recorded once.
+    async fn send_again(&mut self) -> Option<()> {
+        let (upstream, line) = self.retry.take()?;
+        let connection = upstream.upgrade()?.connection().await.ok();
+        let connection = connection.filter(|connection| !connection.is_stateless())?;
+        let mut pending = self.connection.pending.borrow_mut().remove(&self.id)?;
+        pending.last_sign = Instant::now();
+        connection.pending.borrow_mut().insert(self.id, pending);
+        self.connection = connection;
+        self.post = (self.connection.send(line, HeaderMap::new(), Some(self.id))).await;
+        Some(())
     }
 
     /// An upstream that is silent, and has no other work to explain that, is hung.
@@ -299,7 +344,8 @@ impl UpstreamRequest {
             match self.next(time_limit).await {
                 RequestEvent::Reply(reply) => return reply,
                 RequestEvent::Lost(reason) => return lost(&self.connection, &reason),
-                RequestEvent::Question(_) | RequestEvent::Acknowledged => {}
+                RequestEvent::Expired => return expired(&self.connection),
+                RequestEvent::Question(_) | RequestEvent::Acknowledged(_) => {}
             }
         }
     }

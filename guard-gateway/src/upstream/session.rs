@@ -17,6 +17,7 @@ use guard_host::{
 };
 use guard_worker::{
     resolver,
+    sandbox::outside,
     session::{AsyncDriver, SessionDriver, SessionInfo, refuse_launch},
 };
 use nix::unistd::Pid;
@@ -90,14 +91,14 @@ fn identity(pid: Pid, config: &Upstream, caller: &Caller) -> Identity {
             vec![url.split('/').nth(2).unwrap_or_default().into()]
         }
     };
-    let mut identity = Identity::wrapped(pid, &words);
+    let mut identity = outside(move || Identity::wrapped(pid, &words));
     if let UpstreamTransport::Url { url, .. } = &config.reach {
         identity.remote = RemoteUrl::parse(url);
     }
     (identity.user, identity.groups) = (caller.user.clone(), caller.groups.clone());
     identity.client = caller.pid.map(|pid| Client {
         uid: caller.uid,
-        ..Client::of(Pid::from_raw(pid))
+        ..outside(move || Client::of(Pid::from_raw(pid)))
     });
     identity
 }
@@ -166,12 +167,18 @@ impl UpstreamSession {
                         self.driver.info.behind.replace(Some(behind));
                     }
                     let _changes = restore(self, &connection).await;
+                    let up_since = Instant::now();
+                    connection.was_up.set(true);
                     self.state.send_replace(State::Up(Rc::clone(&connection)));
                     if is_late || started.elapsed() >= self.config.list_timeout {
                         self.downstream.announce_changes();
                     }
                     connection.closed().await;
-                    if started.elapsed() >= STEADY && connection.last_heard.get() > started {
+                    let last_heard = connection.last_heard.get();
+                    // A server may end sessions as often as it likes, and is no less healthy for it.
+                    if (started.elapsed() >= STEADY && last_heard > started)
+                        || (connection.has_expired() && last_heard > up_since)
+                    {
                         back_off = FIRST_BACK_OFF;
                     }
                     connection.end_reason().unwrap_or_default()

@@ -7,10 +7,11 @@ use serde_json::json;
 
 use super::{
     connection::UpstreamConnection,
-    request::{RequestEvent, UpstreamRequest, lost},
+    request::{RequestEvent, UpstreamRequest, expired, lost},
     session::UpstreamSession,
 };
 use crate::{
+    downstream::Recipient,
     json::{Object, raw},
     protocol::{CHANGES, Replied, failure, message},
 };
@@ -65,17 +66,26 @@ async fn listen_to(
         "subscriptions/listen",
         Object::default().with("notifications", filter),
     );
-    let mut in_flight = UpstreamRequest::start(
-        upstream,
-        connection,
-        upstream.adapt(connection, request),
-        None,
-    )
-    .await?;
+    Ok(open_subscription(upstream, connection, request, None)
+        .await?
+        .0)
+}
+
+/// Sends a `subscriptions/listen`, and also gives what the upstream agrees to send.
+pub async fn open_subscription(
+    upstream: &Rc<UpstreamSession>,
+    connection: &Rc<UpstreamConnection>,
+    request: Object,
+    recipient: Option<Recipient>,
+) -> Replied<(UpstreamRequest, Object)> {
+    let request = upstream.adapt(connection, request);
+    let mut in_flight = UpstreamRequest::start(upstream, connection, request, recipient).await?;
     match in_flight.next(upstream.config.list_timeout).await {
         RequestEvent::Reply(reply) => Err(reply),
         RequestEvent::Lost(reason) => Err(lost(connection, &reason)),
-        RequestEvent::Acknowledged | RequestEvent::Question(_) => Ok(in_flight),
+        RequestEvent::Expired => Err(expired(connection)),
+        RequestEvent::Acknowledged(granted) => Ok((in_flight, granted)),
+        RequestEvent::Question(_) => Ok((in_flight, Object::default())),
     }
 }
 

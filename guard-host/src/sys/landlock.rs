@@ -17,6 +17,7 @@ pub const WRITE_FILE: u64 = 1 << 1;
 pub const READ_FILE: u64 = 1 << 2;
 pub const READ_DIR: u64 = 1 << 3;
 pub const MAKE_DEVICES: u64 = 1 << 6 | 1 << 11;
+pub const REFER: u64 = 1 << 13;
 pub const TRUNCATE: u64 = 1 << 14;
 pub const IOCTL_DEV: u64 = 1 << 15;
 pub const RESOLVE_UNIX: u64 = 1 << 16;
@@ -80,6 +81,13 @@ pub fn allow(ruleset: BorrowedFd<'_>, beneath: BorrowedFd<'_>, rights: u64) -> i
     Ok(Errno::result(added).map(drop)?)
 }
 
+pub(super) fn restrict_self(ruleset: BorrowedFd<'_>) -> io::Result<()> {
+    let ruleset = libc::c_long::from(ruleset.as_raw_fd());
+    // SAFETY: this call takes no pointer.
+    let restricted = unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset, 0_u64) };
+    Ok(Errno::result(restricted).map(drop)?)
+}
+
 /// Puts `command` under the rulesets, to which it adds its own folder in `/proc`.
 pub fn restrict_before_exec(command: &mut Command, rulesets: Vec<OwnedFd>) {
     let restrict = move || -> io::Result<()> {
@@ -89,11 +97,7 @@ pub fn restrict_before_exec(command: &mut Command, rulesets: Vec<OwnedFd>) {
             if let Ok(own) = &own {
                 allow(ruleset.as_fd(), own.as_fd(), READ_FILE | READ_DIR)?;
             }
-            let ruleset = libc::c_long::from(ruleset.as_raw_fd());
-            // SAFETY: this call takes no pointer.
-            Errno::result(unsafe {
-                libc::syscall(libc::SYS_landlock_restrict_self, ruleset, 0_u64)
-            })?;
+            restrict_self(ruleset.as_fd())?;
         }
         Ok(())
     };

@@ -9,6 +9,7 @@ pub mod bpf;
 pub mod cgroup;
 mod inherited;
 pub mod landlock;
+pub mod namespace;
 pub mod ptrace;
 pub mod recorded_send;
 mod shared_memory;

@@ -77,6 +77,8 @@ impl OutgoingBody {
         let (sender, body) = Self::channel();
         let mut response = body.typed("text/event-stream");
         (response.headers_mut()).insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        // nginx would otherwise hold events back until its buffer is full.
+        (response.headers_mut()).insert("x-accel-buffering", HeaderValue::from_static("no"));
         (sender, response)
     }
 

@@ -10,6 +10,8 @@ use landlock::{
     RulesetCreatedAttr, RulesetStatus, Scope, path_beneath_rules,
 };
 
+use super::Role;
+
 /// A kernel enforces as much of it as it knows. Later ones can close Unix sockets by path, but
 /// name services make their sockets' folders anew as they restart, and a rule would not follow.
 const LEVEL: ABI = ABI::V6;
@@ -52,21 +54,26 @@ const MAX_LINKS: usize = 8;
 const PORTS: [u16; 3] = [53, 389, 636];
 
 /// False if the kernel has no Landlock.
-pub fn restrict() -> anyhow::Result<bool> {
+pub fn restrict(role: Role) -> anyhow::Result<bool> {
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
     let linked = LINKED
         .iter()
         .filter_map(|link| folder_behind(Path::new(link)));
     let folders = READABLE.iter().map(PathBuf::from).chain(linked);
-    let own = PathFd::new("/proc/self")?;
+    let (own, network) = match role {
+        Role::Worker => ("/proc/self", AccessNet::from_all(LEVEL)),
+        // A reload may name an upstream on any port.
+        Role::Gateway => ("/proc", AccessNet::BindTcp.into()),
+    };
+    let own = PathFd::new(own)?;
     let mut ruleset = Ruleset::default()
         .handle_access(AccessFs::from_all(LEVEL))?
-        .handle_access(AccessNet::from_all(LEVEL))?
+        .handle_access(network)?
         .scope(Scope::from_all(LEVEL))?
         .create()?
         .add_rules(path_beneath_rules(folders, read))?
         .add_rule(PathBeneath::new(&own, read))?;
-    for port in PORTS {
+    for port in PORTS.into_iter().filter(|_| role == Role::Worker) {
         ruleset = ruleset.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
     }
     let status = ruleset.restrict_self()?;

@@ -1,6 +1,7 @@
-//! What the worker may still do once it has dropped its privileges.
+//! What the code that handles messages may still do, in the worker and in the gateway.
 
 mod files;
+mod outside;
 #[cfg(all(
     target_endian = "little",
     any(
@@ -19,7 +20,7 @@ mod syscalls;
     )
 )))]
 mod syscalls {
-    pub fn restrict() -> anyhow::Result<bool> {
+    pub fn restrict(_: super::Role) -> anyhow::Result<bool> {
         Ok(false)
     }
 }
@@ -29,13 +30,34 @@ mod tests;
 
 use anyhow::Context;
 
+pub use outside::outside;
+
+/// Whose sandbox it is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Worker,
+    /// It also connects to upstreams, reaps them, and asks the kernel who its callers are.
+    Gateway,
+}
+
 /// Must come before any thread starts: Landlock binds only the caller and those that it makes.
 pub fn enter() -> anyhow::Result<()> {
-    if !files::restrict().context("Landlock")? {
-        log::warn!("this kernel has no Landlock, so the worker can read all that its user can");
+    restrict(Role::Worker, "the worker")
+}
+
+/// Binds the calling thread and those that it makes. Older threads, such as the one that signs
+/// receipts, go on as they were, and [`outside`] does what the gateway no longer can.
+pub fn enter_as_gateway() -> anyhow::Result<()> {
+    outside::start()?;
+    restrict(Role::Gateway, "the gateway")
+}
+
+fn restrict(role: Role, name: &str) -> anyhow::Result<()> {
+    if !files::restrict(role).context("Landlock")? {
+        log::warn!("this kernel has no Landlock, so {name} can read all that its user can");
     }
-    if !syscalls::restrict().context("seccomp")? {
-        log::warn!("this kernel or CPU has no seccomp filter, so the worker can make any syscall");
+    if !syscalls::restrict(role).context("seccomp")? {
+        log::warn!("this kernel or CPU has no seccomp filter, so {name} can make any syscall");
     }
     Ok(())
 }

@@ -8,6 +8,8 @@ use seccompiler::{
     SeccompFilter, SeccompRule,
 };
 
+use super::Role;
+
 /// The kernel caches the answer for these, so they do not run the filter.
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
@@ -52,12 +54,17 @@ const BPF_MAP_LOOKUP_ELEM: u64 = 1;
 const BPF_OBJ_GET_INFO_BY_FD: u64 = 15;
 
 /// False if the kernel has no seccomp filters.
-pub fn restrict() -> anyhow::Result<bool> {
+pub fn restrict(role: Role) -> anyhow::Result<bool> {
     // libc takes this errno for an older kernel, and tries an older call: `clone` for `clone3`.
     let refusal = SeccompAction::Errno(ENOSYS as u32);
     let cpu = std::env::consts::ARCH.try_into()?;
-    let filter = SeccompFilter::new(rules()?, refusal, SeccompAction::Allow, cpu)?;
-    match seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?) {
+    let filter = SeccompFilter::new(rules(role)?, refusal, SeccompAction::Allow, cpu)?;
+    let program = BpfProgram::try_from(filter)?;
+    let applied = match role {
+        Role::Worker => seccompiler::apply_filter_all_threads(&program),
+        Role::Gateway => seccompiler::apply_filter(&program),
+    };
+    match applied {
         Err(seccompiler::Error::Seccomp(error))
             if matches!(error.raw_os_error(), Some(ENOSYS | EINVAL)) =>
         {
@@ -67,7 +74,7 @@ pub fn restrict() -> anyhow::Result<bool> {
     }
 }
 
-fn rules() -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
+fn rules(role: Role) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
     let int =
         |index, test, value| SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value);
     let is = |index, value| int(index, SeccompCmpOp::Eq, value);
@@ -84,6 +91,10 @@ fn rules() -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
     let mut sockets = one_of(0, &[AF_UNIX, AF_INET, AF_INET6].map(|family| family as u64))?;
     let routes = vec![is(0, AF_NETLINK as u64)?, is(2, NETLINK_ROUTE as u64)?];
     sockets.push(SeccompRule::new(routes)?);
+    if role == Role::Gateway {
+        let owners = vec![is(0, AF_NETLINK as u64)?, is(2, NETLINK_SOCK_DIAG as u64)?];
+        sockets.push(SeccompRule::new(owners)?);
+    }
     let no_new_limit = SeccompCondition::new(2, SeccompCmpArgLen::Qword, SeccompCmpOp::Eq, 0)?;
     let own_limit = SeccompRule::new(vec![is(0, 0)?, no_new_limit])?;
     let requests = [FIONBIO, FIONREAD, FIOCLEX, TIOCOUTQ].map(|request| u64::from(request as u32));
@@ -99,11 +110,14 @@ fn rules() -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
         (SYS_prlimit64, vec![own_limit]),
         (SYS_ioctl, one_of(1, &requests)?),
         (SYS_prctl, one_of(0, &names)?),
-        (
+    ];
+    let own = match role {
+        Role::Worker => vec![(
             SYS_bpf,
             one_of(0, &[BPF_MAP_LOOKUP_ELEM, BPF_OBJ_GET_INFO_BY_FD])?,
-        ),
-    ];
+        )],
+        Role::Gateway => vec![(SYS_wait4, Vec::new()), (SYS_waitid, Vec::new())],
+    };
     let whole = ALLOWED.iter().chain(OLDER).map(|&call| (call, Vec::new()));
-    Ok(whole.chain(narrowed).collect())
+    Ok(whole.chain(narrowed).chain(own).collect())
 }

@@ -12,9 +12,13 @@ use guard_host::{
     sys::landlock,
 };
 use nix::unistd::Pid;
-use tokio::process::{Child, Command};
+use tokio::{
+    process::{Child, Command},
+    runtime::Handle,
+};
 
 use super::SharedState;
+use crate::sandbox::outside;
 
 /// Which variables a command passes on, besides those set on it.
 #[derive(PartialEq, Eq)]
@@ -62,18 +66,24 @@ pub fn file_grants(shared: &SharedState, identity: &Identity, server: &str) -> V
 pub fn spawn_confined(
     shared: &SharedState,
     declared: &str,
-    command: &mut Command,
+    command: Command,
     inherits: Inherits,
 ) -> anyhow::Result<io::Result<Child>> {
     let given = command.as_std();
     let words = [given.get_program()].into_iter().chain(given.get_args());
-    let identity = Identity::wrapped(Pid::this(), &Vec::from_iter(words.map(OsString::from)));
+    let words = Vec::from_iter(words.map(OsString::from));
+    let identity = outside(move || Identity::wrapped(Pid::this(), &words));
     let server = &identity.name_as_declared(&shared.policy(), declared);
     let grants = file_grants(shared, &identity, server);
     if grants.is_empty() {
-        return Ok(command.spawn());
+        return Ok(spawn(command));
     }
-    let failure = restrict(command, inherits, &identity, grants, server).err();
+    let name = server.to_owned();
+    let (command, identity, failure) = outside(move || {
+        let mut command = command;
+        let failure = restrict(&mut command, inherits, &identity, grants, &name).err();
+        (command, identity, failure)
+    });
     if let Some(reason) = &failure {
         let refuse = shared.policy().on_failure() == OnFailure::Kill;
         let outcome = if refuse {
@@ -86,13 +96,21 @@ pub fn spawn_confined(
         ensure!(!refuse, "{}: {words}", sanitised(server));
         log::warn!("{}: {words}", sanitised(server));
     }
-    Ok(command.spawn().inspect(|child| {
+    Ok(spawn(command).inspect(|child| {
         let pid = Pid::from_raw(child.id().unwrap_or_default() as i32);
         match failure {
             Some(reason) => confine_status::note_unconfined(pid, &format!("{reason:#}")),
             None => confine_status::note_confined(pid, server),
         }
     }))
+}
+
+fn spawn(mut command: Command) -> io::Result<Child> {
+    let runtime = Handle::current();
+    outside(move || {
+        let _entered = runtime.enter();
+        command.spawn()
+    })
 }
 
 fn restrict(

@@ -20,6 +20,7 @@ use nix::unistd::Pid;
 use tokio::sync::{mpsc, mpsc::UnboundedSender};
 
 use super::SharedState;
+use crate::sandbox::outside;
 
 enum Change {
     Host(Update),
@@ -99,8 +100,9 @@ fn take_up(shared: &SharedState, change: Change) {
 pub fn apply_host_policy(shared: &SharedState, update: Update) {
     match update {
         Update::Loaded(host) => {
-            if let Some(deliveries) = &*shared.deliveries.borrow() {
-                deliveries.configure(host.policy.sinks());
+            if let Some(deliveries) = shared.deliveries.borrow().clone() {
+                let sinks = host.policy.sinks().to_vec();
+                outside(move || deliveries.configure(&sinks));
             }
             shared.inventory.rename_all(&host.policy);
             shared.policies.set_host(host);

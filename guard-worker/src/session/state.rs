@@ -30,7 +30,7 @@ pub struct SharedState {
     /// Absent only under a `wrap` that has nowhere to keep them.
     pub receipts: Option<ReceiptQueue>,
     /// Under `run` they are the supervisor's.
-    pub deliveries: RefCell<Option<Rc<Deliveries>>>,
+    pub deliveries: RefCell<Option<Arc<Deliveries>>>,
     pub(super) ledger: Ledger,
     /// Only a worker has one.
     rate_log: RefCell<Option<RateLog>>,
@@ -86,6 +86,11 @@ impl SharedState {
     /// The host's policy, without any user's layer.
     pub fn policy(&self) -> Arc<Policy> {
         self.policies.host().policy
+    }
+
+    /// The file that the host's policy was read from.
+    pub fn policy_path(&self) -> String {
+        self.policies.loaded().source.name.clone()
     }
 
     /// Waits until the policy of the user who runs this process is in force.

@@ -1,5 +1,6 @@
 //! Other people's programs: SDKs, clients, launchers, containers, Prometheus and systemd.
 
+mod apps;
 mod clients;
 mod conformance;
 mod containers;

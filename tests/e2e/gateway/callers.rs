@@ -185,3 +185,22 @@ fn an_upstream_gets_its_own_secrets_and_nothing_of_the_callers() {
         .2;
     assert_eq!(shown(&reply)["isStateless"], true);
 }
+
+#[test]
+fn a_stream_is_not_to_be_buffered_and_a_mirrored_name_must_match_exactly() {
+    require!(NodeSdk);
+    let gateway = Listening::start(&with_keys(json!({"a": upstream("a", "handshake")})), &[]);
+    let headers = format!("{}Accept: text/event-stream\r\n", gateway.open("ada"));
+    let mut response = String::new();
+    let mut stream = gateway.begin("POST", "ada", &headers, &call(1, "a_show", json!({})));
+    stream.read_to_string(&mut response).unwrap();
+    assert!(response.contains("x-accel-buffering: no\r\n"), "{response}");
+
+    let body = request(1, "tools/call", stateless(json!({"name": "a_v1.0"})));
+    for (name, status) in [("a_v1.0", 200), ("a_v1", 400)] {
+        let headers = format!(
+            "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: {name}\r\n"
+        );
+        assert_eq!(gateway.send("POST", "ada", &headers, &body).0, status);
+    }
+}

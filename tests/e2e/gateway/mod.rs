@@ -4,7 +4,11 @@ mod access;
 mod callers;
 mod clients;
 mod economy;
+mod extensions;
 mod failures;
+mod isolation;
+mod load;
+mod remote;
 mod resumption;
 mod routing;
 mod urls;
@@ -73,7 +77,11 @@ struct Caller {
 impl Caller {
     fn start(era: &str, policy: &str) -> Self {
         let state = State::new(policy);
-        let mut gateway = command(&state);
+        let gateway = command(&state);
+        Self::of(era, gateway, state)
+    }
+
+    fn of(era: &str, mut gateway: Command, state: State) -> Self {
         gateway.arg("--stdio");
         let (process, mut client) = Client::spawn(gateway, Wire::Pipes);
         let is_stateless = era == "stateless";

@@ -15,6 +15,8 @@ pub enum Need {
     /// `mcp-server-git` and `mcp-server-fetch` in `servers/bin`, and git.
     PythonServers,
     MemoryServer,
+    /// Official examples of the Apps extension.
+    AppServers,
     /// pnpm, Bun, uv and pipx.
     Launchers,
     AiClients,
@@ -65,6 +67,7 @@ impl Need {
                 Some("the git and fetch servers, and git")
             }
             Self::MemoryServer if !is_installed("memory") => Some("the memory server"),
+            Self::AppServers if !is_installed("apps") => Some("the Apps example servers"),
             Self::Launchers if !is_installed("node") || !is_installed("launchers") => {
                 Some("the package launchers")
             }

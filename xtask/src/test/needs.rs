@@ -17,6 +17,7 @@ const INSTALLS: &[(&str, Install)] = &[
     ("PythonSdk", fixtures::install_python_packages),
     ("PythonServers", fixtures::install_python_servers),
     ("MemoryServer", fixtures::install_memory_server),
+    ("AppServers", fixtures::install_app_servers),
     ("Launchers", fixtures::install_node_packages),
     ("Launchers", fixtures::install_python_launchers),
     ("Conformance", fixtures::install_conformance_suite),

@@ -31,6 +31,9 @@ pub(super) struct UpstreamSource {
     env: Option<Named<Option<SettingSource>>>,
     /// Whether all callers use one process. The default is one for each session.
     shared: Option<bool>,
+    /// With false, the command can read the gateway's keys and the other upstreams' credentials.
+    /// The default is `true`.
+    isolate: Option<bool>,
     /// A Streamable HTTP server.
     url: Option<Spanned<String>>,
     /// The headers that are sent to the URL. None of a caller's is.
@@ -41,6 +44,8 @@ pub(super) struct UpstreamSource {
     prefix: Option<bool>,
     /// The revisions to speak to it. The default is the caller's, or else the other kind.
     protocol: Option<Era>,
+    /// How long it may take to start and answer the handshake. The default is 600.
+    start_timeout_seconds: Option<Spanned<u64>>,
     /// How long a list waits for it. The default is 10.
     list_timeout_seconds: Option<Spanned<u64>>,
     /// How long any other request may go with no reply or progress. The default is 600.
@@ -87,8 +92,10 @@ pub struct Upstream {
     /// Its variables or its headers.
     pub settings: Vec<Setting>,
     pub is_shared: bool,
+    pub is_isolated: bool,
     pub is_prefixed: bool,
     pub era: Option<Era>,
+    pub start_timeout: Duration,
     pub list_timeout: Duration,
     pub call_timeout: Duration,
 }
@@ -146,8 +153,10 @@ impl Upstream {
             settings: settings.collect::<Result<_, _>>()?,
             reach,
             is_shared: source.shared == Some(true),
+            is_isolated: source.isolate != Some(false),
             is_prefixed: source.is_prefixed(),
             era: source.protocol,
+            start_timeout: timeout(source.start_timeout_seconds.as_ref(), 600)?,
             list_timeout: timeout(source.list_timeout_seconds.as_ref(), 10)?,
             call_timeout: timeout(source.call_timeout_seconds.as_ref(), 600)?,
         })
@@ -177,6 +186,8 @@ impl UpstreamTransport {
             (None, Some(url)) => {
                 let fits = source.env.is_none() && source.shared.is_none();
                 require(fits, name, "`env` and `shared` go with `command`")?;
+                let fits = source.isolate.is_none();
+                require(fits, name, "`isolate` goes with `command`")?;
                 let parsed = url::Url::parse(&url.value).ok();
                 let parsed = parsed.filter(|url| matches!(url.scheme(), "http" | "https"));
                 let parsed =

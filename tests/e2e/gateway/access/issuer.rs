@@ -69,10 +69,14 @@ impl Signer {
     }
 
     pub fn sign(&self, claims: &Value) -> String {
+        self.sign_as("JWT", claims)
+    }
+
+    pub fn sign_as(&self, kind: &str, claims: &Value) -> String {
         let random = SystemRandom::new();
         match self {
             Self::Ec(id, pair) => {
-                let text = unsigned(json!({"alg": "ES256", "kid": id}), claims);
+                let text = unsigned(json!({"alg": "ES256", "kid": id, "typ": kind}), claims);
                 format!(
                     "{text}.{}",
                     encode(pair.sign(&random, text.as_bytes()).unwrap())

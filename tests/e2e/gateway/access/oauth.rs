@@ -1,11 +1,15 @@
 //! OAuth tokens, against a key server on loopback.
 
+use std::fs::{Permissions, set_permissions};
+use std::os::unix::fs::PermissionsExt;
+
 use aws_lc_rs::hmac;
 use serde_json::{Value, json};
 
 use super::issuer::{AUDIENCE, Issuer, Signer, encode, now, unsigned};
 use super::rig::{KEY, Rig, bearer, hello, keyed};
-use crate::harness::eventually;
+use crate::gateway::remote::deployed;
+use crate::harness::{Scratch, eventually};
 
 #[test]
 fn every_bad_token_gets_401_a_receipt_and_a_count() {
@@ -16,7 +20,10 @@ fn every_bad_token_gets_401_a_receipt_and_a_count() {
     let with = |changes| ec.sign(&issuer.claims(changes));
     let good = [
         rsa.sign(&sound),
-        with(json!({"aud": ["other", AUDIENCE], "nbf": now()})),
+        ec.sign_as(
+            "application/AT+JWT",
+            &issuer.claims(json!({"aud": ["other", AUDIENCE], "nbf": now()})),
+        ),
     ];
     for token in &good {
         assert_eq!(rig.send(hello(&bearer(token))).status, 200);
@@ -76,6 +83,10 @@ fn every_bad_token_gets_401_a_receipt_and_a_count() {
                 with(json!({"sub": ""})),
                 with(json!({"groups": [{"name": "interns"}]})),
                 with(json!({"_claim_names": {"groups": "elsewhere"}})),
+                with(json!({"hasgroups": true})),
+                with(json!({"events": {"http://schemas.openid.net/event/backchannel-logout": {}}})),
+                ec.sign_as("logout+jwt", &sound),
+                ec.sign_as("application/oauth-id-jag+jwt", &sound),
             ],
         ),
     ];
@@ -230,4 +241,25 @@ fn a_stream_ends_with_its_token() {
         (reply.status == 200).then_some(()).ok_or(reply.text)
     });
     assert_eq!(rig.assert_refusals("lapsed", 1)[0]["user"], "sso:ada");
+}
+
+#[test]
+fn an_https_issuer_needs_a_trusted_certificate() {
+    require!(NodeSdk);
+    let (files, signer) = (Scratch::new(), Signer::ec("one"));
+    // The child that fetches keys runs as another user.
+    set_permissions(files.root(), Permissions::from_mode(0o755)).unwrap();
+    let (_server, url) = deployed(Some(&files));
+    let metadata = json!({"issuer": url, "jwks_uri": format!("{url}/keys")});
+    files.write("openid-configuration", metadata.to_string());
+    files.write("keys", json!({"keys": [signer.jwk()]}).to_string());
+    let token =
+        signer.sign(&json!({"iss": url, "aud": AUDIENCE, "sub": "ada", "exp": now() + 600}));
+    let section = json!({"oauth": {"issuer": url, "audience": AUDIENCE}});
+
+    let trusting = Rig::adjusted("127.0.0.1:0", section.clone(), |gateway| {
+        gateway.env("SSL_CERT_FILE", files.path("chain.pem"));
+    });
+    assert_eq!(trusting.send(hello(&bearer(&token))).status, 200);
+    assert_eq!(Rig::new(section).send(hello(&bearer(&token))).status, 503);
 }

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use guard_engine::Digest;
@@ -105,12 +105,17 @@ impl Rig {
     }
 
     pub fn listening(address: &str, section: Value) -> Self {
+        Self::adjusted(address, section, |_| {})
+    }
+
+    pub fn adjusted(address: &str, section: Value, adjust: impl FnOnce(&mut Command)) -> Self {
         let mock = Mock::new();
         let state = State::new(&policy(&mock, section));
         let mut command = state.command("gateway");
         command.arg("--policy").arg(state.files.path("policy.yaml"));
         command.args(["--metrics", "127.0.0.1:0", "--listen", address]);
         command.stdin(Stdio::null());
+        adjust(&mut command);
         let rig = Self {
             process: Process::spawn(command),
             state,
