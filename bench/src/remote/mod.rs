@@ -56,7 +56,9 @@ pub fn added(bench: &Bench) -> Result<()> {
 
 fn measure(bench: &Bench) -> Result<()> {
     let origin = rcgen::generate_simple_self_signed([NAMED.into(), OTHER.into()])?;
-    fs::write(format!("{ROOTS_FOLDER}/origin.crt"), origin.cert.pem())?;
+    // Removed first, in case it is a link that leads out of the private /etc.
+    fs::remove_file(peers::BUNDLE)?;
+    fs::write(peers::BUNDLE, origin.cert.pem())?;
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let port = listener.local_addr()?.port();
     thread::spawn(move || peers::serve(&listener, &origin));

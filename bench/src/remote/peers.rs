@@ -18,7 +18,7 @@ use tokio_rustls::rustls::{
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, pem::PemObject},
 };
 
-const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+pub const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 pub fn serve(listener: &TcpListener, origin: &CertifiedKey<KeyPair>) -> Result<()> {
     let key = PrivatePkcs8KeyDer::from(origin.signing_key.serialize_der());
