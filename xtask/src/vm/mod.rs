@@ -26,6 +26,9 @@ pub struct Options {
     /// Boot this x86-64 kernel image in place of Debian's; can be repeated
     #[arg(long, value_name = "PATH")]
     kernel: Vec<PathBuf>,
+    /// Boot only the oldest of Debian's kernels
+    #[arg(long, conflicts_with = "kernel")]
+    oldest: bool,
     /// Add to the kernel command line, whose NAME=VALUE words also reach the tests' environment
     #[arg(long, value_name = "WORDS", default_value = "")]
     append: String,
@@ -41,7 +44,9 @@ pub struct Options {
 }
 
 pub fn test(options: Options) -> Result<()> {
-    let kernels = if options.kernel.is_empty() {
+    let kernels = if options.oldest {
+        vec![kernel::oldest()?]
+    } else if options.kernel.is_empty() {
         kernel::debian_images()?
     } else {
         options.kernel
