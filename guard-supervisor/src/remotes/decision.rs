@@ -6,7 +6,7 @@ use std::{
 };
 
 use guard_common::{Hello, Passage};
-use guard_engine::{Mode, ProcessPolicy, RemoteUrl, Untrusted};
+use guard_engine::{Mode, ProcessPolicy, RemoteUrl, ServerPolicy, Untrusted};
 use guard_host::{
     identity::{Client, Identity},
     messages::{Inspection, MissedRemote, Order, RemoteRefusal},
@@ -29,6 +29,8 @@ struct Connection<'a> {
     policy: Arc<ProcessPolicy>,
     is_named: bool,
     is_enforced: bool,
+    /// The host is enforced, or else one of its paths is.
+    is_partly_enforced: bool,
     /// Every entry that its requests could fall under denies the launch.
     is_denied: bool,
 }
@@ -49,7 +51,7 @@ impl Connection<'_> {
 
     fn may_pass_unread(&self) -> bool {
         let needs_reading = self.is_named && self.policy.untrusted() == Untrusted::Refuse;
-        !(self.is_enforced && (self.is_denied || needs_reading))
+        !((self.is_enforced && self.is_denied) || (self.is_partly_enforced && needs_reading))
     }
 
     /// If only some paths are denied, the relay can let the others pass.
@@ -154,9 +156,16 @@ impl Remotes {
         let identity = Identity::of_remote(url.clone(), pid, uid).called_by(uid, seen);
         let policy = self.policy.get();
         let name = identity.name_under(&policy).name;
+        let enforces = |name: &str| identity.mode_as(&policy, name) == Mode::Enforce;
+        let is_enforced_path = |entry: &ServerPolicy| {
+            (entry.url())
+                .is_some_and(|pattern| !pattern.is_for_whole_host() && pattern.matches(&url))
+                && enforces(entry.name())
+        };
         Connection {
+            is_partly_enforced: enforces(&name) || policy.servers().any(is_enforced_path),
             is_named: policy.names_url(&url),
-            is_enforced: identity.mode_as(&policy, &name) == Mode::Enforce,
+            is_enforced: enforces(&name),
             is_denied: identity.is_denied(&policy, &name),
             hello,
             url,
@@ -217,6 +226,9 @@ impl Remotes {
         if *is_leaving {
             return Err(Obstacle::Leaving);
         }
+        if self.worker.progress().is_none() {
+            return Err(failed("the worker is not running"));
+        }
         let unsteered = |error| failed(&format!("its connection could not be steered: {error}"));
         let route =
             Route::of(&socket.socket, uid, usage).map_err(|error| unsteered(error.into()))?;
@@ -229,7 +241,7 @@ impl Remotes {
             identity: Box::new(connection.identity.clone()),
             certificate: inspected.certificate.clone(),
             is_proxied: hello.reader.is_proxied != 0,
-            is_enforced: connection.is_enforced,
+            is_enforced: connection.is_partly_enforced,
             may_pass_unread: connection.may_pass_unread(),
         };
         if !(self.worker).tell(&Order::Inspect(inspection), &[relayed.as_fd()]) {

@@ -5,6 +5,7 @@ use std::{
     collections::{HashMap, VecDeque},
     os::fd::AsFd,
     sync::Mutex,
+    time::{Duration, Instant},
 };
 
 use guard_common::{Hello, Passage};
@@ -45,9 +46,21 @@ pub struct Usage {
     /// Why some of its connections are not read.
     missed: Option<String>,
     /// What it has made of the relay's certificate.
-    has_accepted: Option<bool>,
+    handshakes: Handshakes,
     passed: VecDeque<Hello>,
 }
+
+/// A cancelled request looks like a refusal of the certificate, so one failure proves nothing.
+#[derive(Clone, Copy)]
+enum Handshakes {
+    None,
+    Accepted,
+    FailedOnce(Instant),
+    FailedAgain,
+}
+
+/// For this long after a first failure, a client's connections pass unread.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// The usages of the live clients.
 pub struct Usages {
@@ -112,7 +125,13 @@ impl Usages {
     /// A client that has once accepted the certificate has some other reason to hang up.
     pub fn note_handshake(&self, id: u64, is_accepted: bool) {
         if let Some(usage) = lock(&self.all).get_mut(&id) {
-            usage.has_accepted = usage.has_accepted.max(Some(is_accepted));
+            usage.handshakes = match (is_accepted, usage.handshakes) {
+                (true, _) | (_, Handshakes::Accepted) => Handshakes::Accepted,
+                (_, Handshakes::None) => Handshakes::FailedOnce(Instant::now()),
+                // Several connections may fail together, for one cause.
+                (_, once @ Handshakes::FailedOnce(at)) if at.elapsed() < RETRY_AFTER => once,
+                _ => Handshakes::FailedAgain,
+            };
         }
     }
 
@@ -121,7 +140,11 @@ impl Usages {
     }
 
     pub(super) fn has_refused_certificate(&self, id: u64) -> bool {
-        (lock(&self.all).get(&id)).is_some_and(|usage| usage.has_accepted == Some(false))
+        (lock(&self.all).get(&id)).is_some_and(|usage| match usage.handshakes {
+            Handshakes::FailedOnce(at) => at.elapsed() < RETRY_AFTER,
+            Handshakes::FailedAgain => true,
+            Handshakes::None | Handshakes::Accepted => false,
+        })
     }
 
     pub(super) fn passed_connections(&self) -> Vec<Hello> {
@@ -165,7 +188,7 @@ impl Usage {
             client,
             identity,
             missed,
-            has_accepted: None,
+            handshakes: Handshakes::None,
             passed: VecDeque::new(),
         }
     }

@@ -153,7 +153,7 @@ impl HttpServerState {
     ) -> Rc<HttpSession> {
         let known = |key: Key| self.sessions.borrow().get(&(identity.uid, key)).cloned();
         let key = match head.headers.get(SESSION_ID) {
-            Some(id) => session_key(id),
+            Some(id) => session_key(id, identity, head),
             None if known(endpoint_key(&head.uri)).is_some() => endpoint_key(&head.uri),
             // The response says what it is called.
             None if frame
@@ -180,7 +180,9 @@ impl HttpServerState {
     ) {
         let is_named = session.key.borrow().is_some();
         match response.headers.get(SESSION_ID) {
-            Some(id) if !is_named => drop(self.keep(Rc::clone(session), session_key(id))),
+            Some(id) if !is_named => {
+                drop(self.keep(Rc::clone(session), session_key(id, identity, request)))
+            }
             None if !is_named => drop(self.keep(Rc::clone(session), client_key(identity, request))),
             _ => {}
         }
@@ -208,7 +210,7 @@ impl HttpServerState {
         let has_ended =
             request.method == Method::DELETE && status.is_success() && self.knows_route(request);
         if let Some(id) = request.headers.get(SESSION_ID).filter(|_| has_ended) {
-            let key = (identity.uid, session_key(id));
+            let key = (identity.uid, session_key(id, identity, request));
             let session = self.sessions.borrow().get(&key).cloned();
             session.iter().for_each(|session| self.end(session));
         }
@@ -343,8 +345,14 @@ fn called_url(head: &request::Parts) -> Option<RemoteUrl> {
     Some(RemoteUrl::parse(&format!("http://{host}"))?.with_path(head.uri.path()))
 }
 
-fn session_key(id: &HeaderValue) -> Key {
-    Key::Session(Bytes::copy_from_slice(id.as_bytes()))
+fn session_key(id: &HeaderValue, identity: &Identity, head: &request::Parts) -> Key {
+    let mut key = id.as_bytes().to_vec();
+    // Each path of a remote host may have rules of its own, and an id must not carry them over.
+    if identity.remote.is_some() {
+        key.push(b'\n');
+        key.extend(route(head.uri.path()).bytes());
+    }
+    Key::Session(key.into())
 }
 
 fn client_key(identity: &Identity, head: &request::Parts) -> Key {
