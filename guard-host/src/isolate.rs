@@ -107,6 +107,10 @@ fn warn_of_limits(has_landlock: bool, has_namespaces: bool) {
             "this kernel gives no namespace, so an upstream cannot open what is made, after its \
              start, in a folder above the gateway's state, policy or secrets"
         ),
+        (false, true) if rustix::process::geteuid().is_root() => log::warn!(
+            "this kernel's Landlock is missing or too old, so root's upstreams can read each \
+             other's credentials: run the gateway as another user"
+        ),
         (_, true) => {}
     }
 }

@@ -95,6 +95,7 @@ fn sense_of(phrase: &[String]) -> Sense {
         |count: usize| (phrase.get(phrase.len().saturating_sub(count)..)).map(|end| end.join("_"));
     let ends_in = |list| (1..=3).filter_map(ending).any(|end| has(list, &end));
     match meaning(ending(MAX_OBJECT_WORDS).unwrap_or_default().as_bytes()) {
+        _ if ends_in("key") && phrase.iter().any(|word| word == "public") => Sense::Other,
         _ if ends_in(CODES) => Sense::Code,
         _ if ends_in(AMBIGUOUS) => Sense::Pin,
         Meaning::Password if ends_in("pass") => Sense::Token,

@@ -98,13 +98,16 @@ fn free_fields(
             field
                 .hint("enum")
                 .is_some_and(|list| list.elements().next().is_some())
-                || options
-                    .is_some_and(|list| list.elements().all(|one| one.hint("const").is_some()))
+                || options.is_some_and(|list| {
+                    list.elements().next().is_some()
+                        && list.elements().all(|one| one.hint("const").is_some())
+                })
         };
         match kind.map(Value::raw) {
             Some(r#""boolean""#) => {}
             Some(r#""object""#) => free_fields(field, visit)?,
-            _ if is_choice(items.unwrap_or(field)) => {}
+            Some(r#""array""#) if items.is_some_and(is_choice) => {}
+            _ if is_choice(field) => {}
             _ => visit(&key.decode(), field),
         }
     }

@@ -14,6 +14,8 @@ use crate::model::{Decision, Digest, Rule, Ruling, Side};
 const MAX_CALLS: usize = 1024;
 /// So that a server cannot keep one approval alive for ever.
 const MAX_ROUNDS: u8 = 16;
+/// A person may take a working day to answer. After that, an approval is stale.
+const MAX_WAIT_MS: u64 = 8 * 60 * 60 * 1000;
 
 /// The params that say what a request does.
 const SUBJECT: [&str; 3] = ["name", "uri", "arguments"];
@@ -35,8 +37,8 @@ pub struct AdmittedCall {
 pub struct Retries {
     /// Each with its request's key.
     running: VecDeque<(u64, AdmittedCall)>,
-    /// Those whose server has asked for input.
-    awaited: VecDeque<AdmittedCall>,
+    /// Those whose server has asked for input, each with the time.
+    awaited: VecDeque<(u64, AdmittedCall)>,
 }
 
 impl Retries {
@@ -68,11 +70,12 @@ impl Retries {
             state: state_of(params),
         };
         let has_input = call.state.is_some() || params.hint("inputResponses").is_some();
-        if let Some(earlier) = self
-            .awaited
-            .iter()
-            .rfind(|earlier| has_input && earlier.is(&call))
-        {
+        let earlier = self.awaited.iter().rfind(|(since_ms, earlier)| {
+            has_input
+                && earlier.is(&call)
+                && inspector.now_ms.saturating_sub(*since_ms) <= MAX_WAIT_MS
+        });
+        if let Some((_, earlier)) = earlier {
             report.charges.clear();
             report.observed_charges.clear();
             report
@@ -87,14 +90,14 @@ impl Retries {
     /// Notes a call that has been forwarded. One request for input is good for one retry.
     pub fn begin(&mut self, key: u64, call: AdmittedCall) {
         let mut awaited = self.awaited.iter();
-        if let Some(at) = awaited.rposition(|earlier| call.round > 0 && earlier.is(&call)) {
+        if let Some(at) = awaited.rposition(|(_, earlier)| call.round > 0 && earlier.is(&call)) {
             self.awaited.remove(at);
         }
         push(&mut self.running, (key, call));
     }
 
     /// Notes the reply to a request. `result` is `None` unless the client gets one.
-    pub fn end(&mut self, key: u64, result: Option<Value<'_>>) {
+    pub fn end(&mut self, key: u64, result: Option<Value<'_>>, now_ms: u64) {
         let at = self.running.iter().position(|(running, _)| *running == key);
         if let Some((_, call)) = at.and_then(|at| self.running.remove(at))
             && let Some(result) = result
@@ -102,7 +105,7 @@ impl Retries {
             && call.round < MAX_ROUNDS
         {
             let state = state_of(result);
-            push(&mut self.awaited, AdmittedCall { state, ..call });
+            push(&mut self.awaited, (now_ms, AdmittedCall { state, ..call }));
         }
     }
 }
@@ -113,7 +116,7 @@ impl AdmittedCall {
     }
 }
 
-fn push<T>(calls: &mut VecDeque<T>, call: T) {
+fn push(calls: &mut VecDeque<(u64, AdmittedCall)>, call: (u64, AdmittedCall)) {
     if calls.len() >= MAX_CALLS {
         calls.pop_front();
     }

@@ -193,7 +193,7 @@ impl Settler<'_> {
                 }
                 if let Some((key, _)) = request.filter(|_| !is_held) {
                     let passed = result.filter(|_| !is_blocked);
-                    self.knowledge.retries.end(key, passed);
+                    self.knowledge.retries.end(key, passed, self.context.now_ms);
                     judgement.pairing = self.requests.close(from.opposite(), key);
                 }
             }

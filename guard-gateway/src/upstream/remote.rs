@@ -143,8 +143,17 @@ impl Remote {
             if status.is_success() || guard_engine::is_reply(&body) {
                 connection.receive(frame_of(&body), Some(request)).await;
             }
-            // The reference server says this, and not 404, of a session that it has lost.
-            if status == StatusCode::BAD_REQUEST && has_session && connection.awaits(request) {
+            // The reference server says this, and not 404, of a session that it has lost. After any
+            // other 400 the request may have run.
+            let is_lost = || {
+                let words = String::from_utf8_lossy(&body).to_lowercase();
+                words.contains("session") || words.contains("not initialized")
+            };
+            if status == StatusCode::BAD_REQUEST
+                && has_session
+                && connection.awaits(request)
+                && is_lost()
+            {
                 connection.expire(Some(request));
                 return Ok(());
             }

@@ -74,7 +74,11 @@ pub fn holds_credential(text: &str) -> bool {
         let is_given = !value.is_empty() && !value.starts_with('!') && key != "askpass";
         let echoes_one = (value.split("password=").skip(1))
             .any(|rest| rest.starts_with(|first| !"$`%".contains(first)));
-        echoes_one || is_given && SECRET_KEYS.iter().any(|ending| key.ends_with(ending))
+        // A proxy needs no scheme.
+        let has_proxy_login = key.ends_with("proxy") && has_login(&format!("://{value}"));
+        echoes_one
+            || has_proxy_login
+            || is_given && SECRET_KEYS.iter().any(|ending| key.ends_with(ending))
     };
     // These name a public key, or say how to get a credential.
     let is_about_one = |line: &&str| {
