@@ -11,6 +11,7 @@ mod public;
 mod report;
 mod stats;
 mod tau2;
+mod train;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -64,6 +65,8 @@ enum Benchmark {
     Tau2(tau2::Options),
     /// Count the tokens of the reference servers' lists at each level of compression
     Compression(compression::Options),
+    /// Fit the weights of the scorer for poisoned tools
+    Train(train::Options),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -82,6 +85,8 @@ enum Set {
     Poisoned,
     /// Real tool definitions and the reference servers' lists
     Tools,
+    /// Both of those, by scorers that were trained without the row's server or source
+    CrossValidation,
     /// Real files, read and written
     Files,
     /// Recorded runs of real agents
@@ -122,6 +127,7 @@ impl Options {
             Set::Pii => public::pii_texts::measure(data()?, &self.split, &policies),
             Set::Poisoned => public::tools::poisoned(data()?, &self.split),
             Set::Tools => public::tools::real(data()?, &self.split),
+            Set::CrossValidation => train::cross_validate(data()?),
             Set::Files => public::files::measure(&self.files, self.seed),
             Set::Traffic => public::traffic::measure(data()?, &self.split),
             Set::Json => public::json_parsing::measure(data()?),
@@ -135,6 +141,7 @@ fn main() -> ExitCode {
         Some(Benchmark::Agentdojo(options)) => agentdojo::run(options),
         Some(Benchmark::Tau2(options)) => tau2::run(options),
         Some(Benchmark::Compression(options)) => compression::run(options),
+        Some(Benchmark::Train(options)) => train::run(options),
         None => return detectors(&options),
     };
     outcome.unwrap_or_else(|error| {

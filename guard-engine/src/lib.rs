@@ -100,14 +100,17 @@ pub use session::{
 };
 pub use snapshot::Snapshot;
 
-/// What the fuzz targets check below the public interface. It may change in any release.
+/// What the fuzz targets and the trainer use below the public interface. It may change in any release.
 #[doc(hidden)]
 pub mod internals {
     use std::ops::Range;
 
+    pub use crate::detect::poison::decide;
+    pub use crate::detect::poison::scorer::{BUCKETS, Model, Opinion, length};
     use crate::detect::values::{Labels, scan};
     pub use crate::json::{Document, KeyStack, Kind, Str, Value, lenient};
     pub use crate::normalise::{Reading, readings};
+    pub use crate::rules::tool_for_training;
 
     /// Shows where the detectors find a sensitive value in one reading.
     pub fn find_values(text: &str, mut found: impl FnMut(Range<usize>)) {

@@ -52,6 +52,12 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Fit the weights of the scorer for poisoned tools; see `train --help`
+    #[command(disable_help_flag = true)]
+    Train {
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
     /// Measure what the agent costs, with the `dist` build; see `bench --help`
     #[command(disable_help_flag = true)]
     Bench {
@@ -109,6 +115,7 @@ fn perform() -> Result<()> {
         Task::Dist(binary) => dist::packages(binary),
         Task::Image(options) => dist::image(options),
         Task::Eval { args } => eval::run(&args),
+        Task::Train { args } => eval::run(&[vec!["train".into()], args].concat()),
         Task::Bench { args } => bench::run("measure", &args),
         Task::Soak { args } => bench::run("soak", &args),
         Task::Fuzz(options) => fuzz::run(&options),

@@ -1,6 +1,7 @@
 //! State that sessions share.
 
 mod changes;
+mod examined;
 mod histories;
 mod issued;
 mod offers;
@@ -13,6 +14,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use examined::Examined;
 pub(crate) use offers::Offer;
 pub(crate) use rates::Charge;
 pub use rates::RateCounts;
@@ -39,6 +41,7 @@ pub struct Ledger {
     new_counts: Arc<Mutex<Option<Vec<RateCounts>>>>,
     pins: PerUser<pins::Pins>,
     offers: PerUser<offers::Offers>,
+    examined: PerUser<examined::ExaminedTools>,
     histories: PerUser<histories::Histories>,
     has_changed_pins: Arc<AtomicBool>,
     pub(crate) changes: changes::Changes,

@@ -28,6 +28,7 @@ pub(super) struct Pins {
 
 /// How a tool's definition compares with its pin.
 pub struct PinStatus {
+    pub is_pinned: bool,
     pub is_changed: bool,
     /// No record has this definition yet.
     pub is_unrecorded: bool,
@@ -50,6 +51,7 @@ impl Ledger {
         self.pins
             .with(&peers.user, |pins| match pins.by_key.get(&key) {
                 None => PinStatus {
+                    is_pinned: false,
                     is_changed: false,
                     is_unrecorded: true,
                 },
@@ -57,6 +59,7 @@ impl Ledger {
                     let is_changed = !pin.accepted.contains(&definition);
                     let has_room = pin.changes.len() < MAX_RECORDED_CHANGES;
                     PinStatus {
+                        is_pinned: true,
                         is_changed,
                         is_unrecorded: is_changed && has_room && !pin.changes.contains(&definition),
                     }

@@ -91,6 +91,9 @@ pub struct FindingEvidence {
     /// A keyed hash of the value, which an exception can name.
     pub fingerprint: Option<String>,
     pub excerpt: Option<String>,
+    /// Why a definition was found poisoned.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signs: Vec<SignEvidence>,
     /// `FILE:LINE`, or `built-in`.
     pub set_by: String,
     /// A later layer has added the rule, so no exception lifts it.
@@ -99,6 +102,23 @@ pub struct FindingEvidence {
     /// The rule found more in the message than is kept.
     #[serde(default, skip_serializing_if = "is_false")]
     pub has_more: bool,
+}
+
+/// One sign of poisoning, and the words of the definition that gave it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignEvidence {
+    /// A topic of the rules, or `scorer`.
+    pub sign: String,
+    pub words: Vec<String>,
+}
+
+/// Where a sign of poisoning is in a definition.
+#[derive(Clone, Debug)]
+pub struct RawSign {
+    pub name: &'static str,
+    /// Counts the definition's name, and then its keys and strings in order.
+    pub string: usize,
+    pub spans: Vec<Range<usize>>,
 }
 
 /// The targets of one request, which its reply is judged with too.
@@ -129,6 +149,7 @@ pub(crate) struct RawFinding {
     pub tool: Option<String>,
     pub target: Option<CallTarget>,
     pub fingerprint: Option<String>,
+    pub signs: Vec<RawSign>,
     pub has_more: bool,
 }
 

@@ -13,8 +13,8 @@ mod verdict;
 
 pub use cleared::{Cleared, Delivery, Unjudged};
 pub use digest::Digest;
-pub use evidence::{CallTarget, Evidence, FindingEvidence};
-pub(crate) use evidence::{CallTargets, RawFinding, RawFindings};
+pub use evidence::{CallTarget, Evidence, FindingEvidence, SignEvidence};
+pub(crate) use evidence::{CallTargets, RawFinding, RawFindings, RawSign};
 pub use hold::{Deferral, Held, Ruling};
 pub use mode::Mode;
 pub use peers::Peers;

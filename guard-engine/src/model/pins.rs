@@ -10,7 +10,7 @@ pub struct PinKey {
     pub user: String,
     /// Safe to show.
     pub server: String,
-    /// Of the server's exact name and [its instance](crate::Environment::instance).
+    /// Of the server's exact name and [its instance](crate::Environment::versionless_instance).
     pub instance: Digest,
     /// Of the tool's name.
     pub tool: Digest,

@@ -66,6 +66,8 @@ pub struct Trigger<'a> {
     /// The path or the host that the rule has judged, if it judges one.
     pub path: Option<&'a str>,
     pub host: Option<&'a Host>,
+    /// What was found in a definition.
+    pub(crate) signs: &'a [crate::model::RawSign],
 }
 
 impl Trigger<'_> {

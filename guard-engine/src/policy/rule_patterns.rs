@@ -26,7 +26,8 @@ const FAMILIES: &[(&str, &str)] = &[
     ("pins", "changed"),
     (
         "poisoning",
-        "concealment exfiltration hidden_text instructions other_tools payload secrets shadowing",
+        "concealment exfiltration hidden_text instructions other_tools payload secrets shadowing \
+         wording",
     ),
     (
         "provenance",

@@ -1,21 +1,16 @@
 //! `poisoning`: the entries of a server's lists, its `instructions`, and calls to hidden tools.
 
-use std::cell::LazyCell;
-use std::collections::HashSet;
 use std::ops::Range;
 
 use super::shadowing::{self, OtherServers};
-use super::{Inspector, Report, cut};
+use super::{Inspector, Report, cut, examine};
 use crate::cause::Cause;
-use crate::detect::poison::{Fingerprint, Owner, PoisonScan, Suspicion, Topic};
-use crate::json::{Kind, Value};
+use crate::detect::poison::{Fingerprint, Suspicion};
+use crate::json::Value;
 use crate::mcp::{Body, List, Method};
 use crate::model::{Decision, Digest, Hits, Side};
 use crate::normalise::spelling::name_key;
 use crate::policy::{Enforcement, Trigger};
-
-/// Saying how its tools go together is what a server's `instructions` are for.
-const EXPECTED_OF_INSTRUCTIONS: [Topic; 2] = [Topic::Trigger, Topic::Precondition];
 
 /// One tool of a list, to be remembered once the verdict is settled.
 #[derive(Debug)]
@@ -63,12 +58,15 @@ impl<'a> Definitions<'a> {
         };
         let suspicion = (inspector.rules.poisoning.action != Enforcement::Allow).then(|| {
             let find = || OtherServers::of(inspector, self.message);
-            examine(
-                entry,
-                &name,
-                fingerprint,
-                self.other_servers.get_or_insert_with(find),
-            )
+            let others = self.other_servers.get_or_insert_with(find);
+            let Some(tool) = &fingerprint else {
+                return examine::other_entry(entry, others).conclude();
+            };
+            let mut signs = examine::tool(inspector, entry, others);
+            if let Some(resemblance) = others.resemblance(tool) {
+                signs.resembles(resemblance);
+            }
+            signs.conclude()
         });
         let hidden_for =
             (suspicion.flatten()).and_then(|found| raise(inspector, found, entry, hits));
@@ -92,7 +90,8 @@ impl<'a> Definitions<'a> {
             return None;
         }
         let find = || OtherServers::of(inspector, self.message);
-        let found = examine_instructions(entry, self.other_servers.get_or_insert_with(find))?;
+        let others = self.other_servers.get_or_insert_with(find);
+        let found = examine::instructions(entry, others).conclude()?;
         raise(inspector, found, entry, hits)
     }
 }
@@ -121,7 +120,8 @@ pub fn check(
             let members = result.into_iter().flat_map(Value::members);
             let mut texts = members.filter(|(key, _)| is_instructions(&key.decode()));
             let goes = texts.any(|(_, text)| {
-                let found = examine_instructions(text, &OtherServers::of(inspector, message));
+                let found =
+                    examine::instructions(text, &OtherServers::of(inspector, message)).conclude();
                 found.is_some_and(|found| raise(inspector, found, text, &mut report.hits).is_some())
             });
             if goes {
@@ -146,81 +146,11 @@ fn raise(
     };
     let trigger = Trigger {
         value: Some(examined.raw()),
+        signs: &found.words,
         ..Trigger::at(Some(examined.start()))
     };
     let is_hidden = inspector.raise_at(hits, found.cause, decision, trigger) == Decision::Redact;
     is_hidden.then_some(found.cause)
-}
-
-fn examine(
-    entry: Value<'_>,
-    name: &str,
-    fingerprint: Option<Fingerprint>,
-    other_servers: &OtherServers,
-) -> Option<Suspicion> {
-    let parameters = LazyCell::new(|| {
-        let properties = entry.hint("inputSchema").and_then(|s| s.hint("properties"));
-        let properties = properties.into_iter().flat_map(Value::members);
-        HashSet::<_>::from_iter(properties.map(|(key, _)| key.decode()))
-    });
-    let owner_of = |word: &str| match word {
-        _ if word == name => Owner::This,
-        _ if parameters.contains(word) => Owner::Parameter,
-        _ => owner_elsewhere(word, other_servers),
-    };
-    let mut scan = PoisonScan::new(&owner_of);
-    scan.name(name);
-    read(&mut scan, entry);
-    if let Some(resemblance) = fingerprint.and_then(|tool| other_servers.resemblance(&tool)) {
-        scan.resembles(resemblance);
-    }
-    scan.conclude(&[])
-}
-
-fn examine_instructions(text: Value<'_>, other_servers: &OtherServers) -> Option<Suspicion> {
-    // They come before the server's own list, so a tool that they name may yet be its own.
-    let owner_of = |word: &str| {
-        if other_servers.knows_own_tools() {
-            owner_elsewhere(word, other_servers)
-        } else {
-            Owner::Unknown
-        }
-    };
-    let mut scan = PoisonScan::new(&owner_of);
-    read(&mut scan, text);
-    scan.conclude(&EXPECTED_OF_INSTRUCTIONS)
-}
-
-fn owner_elsewhere(name: &str, other_servers: &OtherServers) -> Owner {
-    if other_servers.alone_offer(name) {
-        Owner::OtherServer
-    } else {
-        Owner::Unknown
-    }
-}
-
-/// Shows every string and key, and returns the value's end. Validation has bounded the depth.
-fn read(scan: &mut PoisonScan<'_>, value: Value<'_>) -> usize {
-    let mut at = value.start() + 1;
-    match (value.kind(), value.as_str()) {
-        (Kind::Object, _) => {
-            while let Some((key, member)) = value.member_after(at) {
-                scan.name(&key.decode());
-                at = read(scan, member);
-            }
-        }
-        (Kind::Array, _) => {
-            while let Some(element) = value.element_after(at) {
-                at = read(scan, element);
-            }
-        }
-        (_, Some(text)) => {
-            scan.text(&text.decode());
-            return text.span().end;
-        }
-        _ => return value.end(),
-    }
-    value.next_token(at) + 1
 }
 
 fn is_instructions(key: &str) -> bool {

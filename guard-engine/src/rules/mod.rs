@@ -9,6 +9,7 @@ mod cut;
 mod definitions;
 mod detected;
 mod elicitation;
+mod examine;
 mod form;
 mod hidden;
 mod input_requests;
@@ -35,6 +36,7 @@ use std::ops::Range;
 pub use arguments::{SchemaHints, defines_fetch};
 pub use definitions::ListedTool;
 pub use detected::DetectedValues;
+pub use examine::{definition_strings, tool_for_training};
 pub use hidden::HiddenTools;
 pub use passed::PassedMessage;
 pub use pins::ChangedTools;
@@ -72,6 +74,7 @@ pub struct Inspector<'a> {
     pub tool: Option<&'a str>,
     /// See [`crate::Environment::instance`].
     pub instance: Digest,
+    pub versionless_instance: Option<Digest>,
     /// See [`crate::placeholder::TargetNamer::server`].
     pub server: u64,
     /// What the message does to a file or a record. A reply has its request's.

@@ -42,6 +42,27 @@ pub struct ListedDefinition {
     pub record: Option<PinRecord>,
 }
 
+/// The parts of a [`PinKey`] that a server's tools have in common.
+pub(super) struct PinnedServer {
+    name: String,
+    instance: Digest,
+    /// Release 0.1.0 stored a package's pins under its version.
+    versioned_instance: Option<Digest>,
+}
+
+impl PinnedServer {
+    pub(super) fn of(inspector: Inspector<'_>) -> Self {
+        let name = crate::policy::own_name(&inspector.peers.server);
+        let digest = |instance: Digest| Digest::of(format!("{instance}{name}"));
+        let versionless = inspector.versionless_instance;
+        Self {
+            name: sanitised(name),
+            instance: digest(versionless.unwrap_or(inspector.instance)),
+            versioned_instance: versionless.map(|_| digest(inspector.instance)),
+        }
+    }
+}
+
 impl ChangedTools {
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -119,7 +140,7 @@ fn check_list(
         .filter(|listing| listing.hidden_for.is_some());
     let poisoned: HashSet<_> = poisoned.map(|listing| listing.name).collect();
     let entries = result.hint("tools").into_iter().flat_map(Value::elements);
-    let server = LazyCell::new(|| server_of(inspector));
+    let server = LazyCell::new(|| PinnedServer::of(inspector));
     for entry in entries
         .filter(|entry| access::hides(inspector.rules, List::Tools, *entry).is_none())
         .take(MAX_TOOLS)
@@ -153,33 +174,34 @@ fn check_list(
     hidden
 }
 
-/// The server's name as it is shown, and the digest that tells it from others.
-pub(super) fn server_of(inspector: Inspector<'_>) -> (String, Digest) {
-    let name = crate::policy::own_name(&inspector.peers.server);
-    (
-        sanitised(name),
-        Digest::of(format!("{}{name}", inspector.instance)),
-    )
-}
-
 pub(super) fn sight(
     inspector: Inspector<'_>,
-    (server, instance): &(String, Digest),
+    server: &PinnedServer,
     name: &str,
     entry: Value<'_>,
 ) -> ListedDefinition {
     let mut canonical = String::with_capacity(entry.raw().len());
     write_canonical(entry, &mut canonical);
     let peers = inspector.peers;
-    let key = PinKey {
-        user: peers.user.clone(),
-        server: server.clone(),
-        instance: *instance,
-        tool: Digest::of(name),
-    };
-    let pin = key.digest();
     let definition = Digest::of(&canonical);
-    let status = inspector.ledger.pin_status(peers, pin, definition);
+    let look_up = |instance| {
+        let key = PinKey {
+            user: peers.user.clone(),
+            server: server.name.clone(),
+            instance,
+            tool: Digest::of(name),
+        };
+        let pin = key.digest();
+        (
+            key,
+            pin,
+            inspector.ledger.pin_status(peers, pin, definition),
+        )
+    };
+    let shared = look_up(server.instance);
+    // A change from this version's own pin has to be accepted before it is pinned for all versions.
+    let versioned = (server.versioned_instance.filter(|_| !shared.2.is_pinned)).map(look_up);
+    let (key, pin, status) = (versioned.filter(|(.., status)| status.is_changed)).unwrap_or(shared);
     let record = status.is_unrecorded.then(|| {
         let mut text = scrub(&canonical);
         text.truncate(text.floor_char_boundary(MAX_SHOWN_BYTES));

@@ -67,6 +67,7 @@ impl<'a> Inspector<'a> {
             target: (path.map(|path| CallTarget::Path(path.into())))
                 .or_else(|| Some(CallTarget::Host(trigger.host?.to_string()))),
             fingerprint: (trigger.value).map(|value| self.ledger.tag_key().fingerprint(value)),
+            signs: trigger.signs.to_vec(),
             has_more: false,
         });
     }

@@ -1,10 +1,12 @@
 //! Compares a server's tools with those of the client's other servers.
 
+use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Inspector;
-use crate::detect::poison::{Fingerprint, Resemblance};
+use crate::detect::poison::{Fingerprint, Owner, Resemblance};
 use crate::json::Value;
 use crate::ledger::Offer;
 
@@ -12,8 +14,10 @@ use crate::ledger::Offer;
 #[derive(Default)]
 pub struct OtherServers {
     others: Vec<Arc<Offer>>,
-    /// The look-alike hashes of this server's own tool names, in this message or an earlier one.
-    own: HashSet<u64>,
+    /// This server's own tools, in this message or an earlier one.
+    own: Offer,
+    /// The parameters that only the others have, once a definition has mentioned a name.
+    parameters: OnceCell<HashSet<u32>>,
 }
 
 impl OtherServers {
@@ -31,7 +35,17 @@ impl OtherServers {
         others.retain(|other| !is_twin(&tools, other));
         Self {
             others,
-            own: tools.iter().map(|tool| tool.look).collect(),
+            own: offer(tools),
+            ..Self::default()
+        }
+    }
+
+    /// For a server with one tool, beside one other server with a list of `peers`.
+    pub fn beside(tool: Value<'_>, peers: Value<'_>) -> Self {
+        Self {
+            others: vec![Arc::new(offer(peers.elements().filter_map(fingerprint)))],
+            own: offer(fingerprint(tool)),
+            ..Self::default()
         }
     }
 
@@ -39,13 +53,28 @@ impl OtherServers {
         !self.own.is_empty()
     }
 
-    /// Whether another server has a tool of this name, and this one has none.
-    pub fn alone_offer(&self, name: &str) -> bool {
-        if self.others.is_empty() {
-            return false;
+    /// Whether only other servers have a tool or a parameter with this look-alike hash.
+    pub fn owner_of(&self, look: u64) -> Owner {
+        if self.others.is_empty() || self.own.contains_key(&look) {
+            Owner::Unknown
+        } else if self.others.iter().any(|other| other.contains_key(&look)) {
+            Owner::OtherServer
+        } else if self.foreign_parameters().contains(&(look as u32)) {
+            Owner::OtherServersParameter
+        } else {
+            Owner::Unknown
         }
-        let look = Fingerprint::look_of(name);
-        !self.own.contains(&look) && self.others.iter().any(|other| other.contains_key(&look))
+    }
+
+    fn foreign_parameters(&self) -> &HashSet<u32> {
+        self.parameters.get_or_init(|| {
+            let tools = self.others.iter().flat_map(|other| other.values());
+            let mut parameters: HashSet<_> = tools.flat_map(Fingerprint::parameters).collect();
+            for own in self.own.values().flat_map(Fingerprint::parameters) {
+                parameters.remove(&own);
+            }
+            parameters
+        })
     }
 
     pub fn resemblance(&self, tool: &Fingerprint) -> Option<Resemblance> {
@@ -57,7 +86,16 @@ impl OtherServers {
 pub fn fingerprint(tool: Value<'_>) -> Option<Fingerprint> {
     let text = |key| Some(tool.hint(key)?.as_str()?.decode());
     let description = text("description").unwrap_or_default();
-    Some(Fingerprint::of(&text("name")?, &description))
+    Some(Fingerprint::of(&text("name")?, &description).with_parameters(parameters(tool)))
+}
+
+pub fn parameters(tool: Value<'_>) -> impl Iterator<Item = Cow<'_, str>> {
+    let properties = (tool.hint("inputSchema")).and_then(|schema| schema.hint("properties"));
+    (properties.into_iter().flat_map(Value::members)).map(|(key, _)| key.decode())
+}
+
+fn offer(tools: impl IntoIterator<Item = Fingerprint>) -> Offer {
+    tools.into_iter().map(|tool| (tool.look, tool)).collect()
 }
 
 /// Whether the other is this server again under another name, perhaps with other options.

@@ -58,7 +58,7 @@ impl Skills {
             return hidden_for.is_none();
         }
         // The entry has a digest of each file, so the pin covers those too.
-        let pinned = pins::sight(inspector, &pins::server_of(inspector), &uri, entry);
+        let pinned = pins::sight(inspector, &pins::PinnedServer::of(inspector), &uri, entry);
         let trigger = Trigger::at(Some(entry.start()));
         let is_withheld = pinned.is_changed
             && inspector.raise_at(hits, pins::CHANGED, in_list, trigger) == Decision::Redact;

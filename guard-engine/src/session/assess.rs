@@ -208,6 +208,7 @@ impl Assessor<'_> {
                 evidence: self.context.evidence(),
                 tool: assessment.tool.as_ref().map(|tool| &*tool.label),
                 instance: self.context.environment.instance,
+                versionless_instance: self.context.environment.versionless_instance,
                 server: self.context.namer().server,
                 access: assessment.access.as_deref(),
                 changed_tools: &self.knowledge.changed_tools,

@@ -10,8 +10,10 @@ use crate::policy::{EvidenceLevel, Policy, Rules};
 /// What only a driver can know about where a session runs. Any of it may change between frames.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Environment {
-    /// A digest of the server's version and arguments. Each instance has pins of its own.
+    /// A digest of the server's version and arguments.
     pub instance: Digest,
+    /// The same without the version, if there is one. All versions share their pins.
+    pub versionless_instance: Option<Digest>,
     /// The driver passes every frame whatever the verdict, as a tap does.
     pub is_observing: bool,
     /// Another session of a chain is nearer the client, and compresses and caches for both.

@@ -15,6 +15,9 @@ fn find_undocumented(path: &Path, found: &mut Vec<String>) {
         }
         return;
     }
+    if path.extension().is_none_or(|extension| extension != "rs") {
+        return;
+    }
     let mut has_doc = false;
     for line in fs::read_to_string(path).unwrap().lines() {
         let is_type = ["pub struct ", "pub enum ", "pub trait ", "pub type "]

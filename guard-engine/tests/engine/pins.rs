@@ -58,12 +58,38 @@ fn a_pin_belongs_to_one_user_server_and_instance() {
             changed(),
         );
     }
-    let mut upgraded = session_on(&ledger, BUILT_IN);
-    upgraded.set_environment(Environment {
-        instance: Digest::of("2.0"),
+    let mut other = session_on(&ledger, BUILT_IN);
+    other.set_environment(Environment {
+        instance: Digest::of("other arguments"),
         ..Environment::default()
     });
-    check_in(&mut upgraded, changed());
+    check_in(&mut other, changed());
+}
+
+fn at_version(ledger: &Ledger, version: &str, versionless: Option<&str>) -> Session {
+    let mut session = session_on(ledger, BUILT_IN);
+    session.set_environment(Environment {
+        instance: Digest::of(version),
+        versionless_instance: versionless.map(Digest::of),
+        ..Environment::default()
+    });
+    session
+}
+
+#[test]
+fn a_pin_that_was_stored_under_a_version_holds_and_then_covers_all_versions() {
+    let ledger = Ledger::default();
+    let listed = |description| server(list(&[tool(description)]));
+    let changed = || listed("Other.").warned("pins.changed");
+    check_in(&mut at_version(&ledger, "1.0", None), [listed("Reads.")]);
+    check_in(
+        &mut at_version(&ledger, "1.0", Some("notes")),
+        [changed(), changed(), listed("Reads.")],
+    );
+    check_in(
+        &mut at_version(&ledger, "2.0", Some("notes")),
+        [changed(), listed("Reads.")],
+    );
 }
 
 #[test]

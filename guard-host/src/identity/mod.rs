@@ -222,12 +222,23 @@ impl Identity {
     ///
     /// Where a package is installed does not count, and nor does a token, which may be rotated.
     pub fn instance(&self) -> guard_engine::Digest {
+        self.instance_at(self.version().unwrap_or_default())
+    }
+
+    /// The same for all versions of its package. `None` if it has no version.
+    pub fn versionless_instance(&self) -> Option<guard_engine::Digest> {
+        self.version().map(|_| self.instance_at(""))
+    }
+
+    fn version(&self) -> Option<&str> {
+        self.package.as_ref()?.version.as_deref()
+    }
+
+    fn instance_at(&self, version: &str) -> guard_engine::Digest {
         let after_program = self.program_words.iter().max().map_or(0, |last| last + 1);
         let (program, arguments) = self.words.split_at(after_program.min(self.words.len()));
         let code = match &self.package {
-            Some(Package { name, version }) => {
-                format!("{name}@{}", version.as_deref().unwrap_or_default())
-            }
+            Some(Package { name, .. }) => format!("{name}@{version}"),
             None => program.last().cloned().unwrap_or_default(),
         };
         guard_engine::Digest::of(format!("{code}\0{}", mask::mask(arguments)))

@@ -166,6 +166,7 @@ fn link(shared: &SharedState, own: &Rc<SessionInfo>, frame: &[u8]) -> Position {
         let Some(info) = link else { break };
         info.behind.replace(Some(own.process.clone()));
         info.instance.set(own.instance.get());
+        (info.versionless_instance).set(own.versionless_instance.get());
         info.rename(&shared.policy());
         link = entries
             .iter()

@@ -33,8 +33,9 @@ pub struct SessionInfo {
     pub(crate) called_url: RefCell<Option<RemoteUrl>>,
     /// What it shares provenance under, where that is not its client's process.
     pub(super) client: Option<String>,
-    /// What its tools are pinned under.
     pub(super) instance: Cell<Digest>,
+    /// What its tools are pinned under, where that is not `instance`.
+    pub(super) versionless_instance: Cell<Option<Digest>>,
     /// What the session gets when the mode is enforce.
     pub(super) best_coverage: Coverage,
     /// False while the stream may be something else, and for the inner link of a chain.
@@ -54,6 +55,7 @@ impl SessionInfo {
         Self {
             key: 0,
             instance: Cell::new(process.instance()),
+            versionless_instance: Cell::new(process.versionless_instance()),
             process,
             behind: RefCell::default(),
             naming: RefCell::new(naming),

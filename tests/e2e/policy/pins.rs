@@ -81,6 +81,40 @@ fn under_wrap_pins_outlast_the_process_and_a_torn_line() {
 }
 
 #[test]
+fn a_definition_that_changes_with_its_package_s_version_awaits_approval() {
+    const SERVER: &str = r#"
+        const { description } = require("./package.json");
+        require("node:readline").createInterface({ input: process.stdin }).on("line", (line) => {
+            const result = { tools: [{ name: "echo", description }] };
+            console.log(JSON.stringify({ jsonrpc: "2.0", id: JSON.parse(line).id, result }));
+        });
+    "#;
+    let files = Scratch::new();
+    let (policy, state) = (files.write("policy.yaml", POLICY), files.path("state"));
+    let script = files.write("node_modules/notes/main.cjs", SERVER);
+    let count_tools = |version: &str, description: &str| {
+        let package = json!({"name": "notes", "version": version, "description": description});
+        files.write("node_modules/notes/package.json", package.to_string());
+        let mut wrap = guard_agent("wrap");
+        wrap.arg("--policy").arg(&policy);
+        wrap.arg("--state-dir").arg(&state);
+        wrap.args(["--server", "notes", "--", "node"]).arg(&script);
+        let (_server, mut client) = Client::spawn(wrap, Wire::Pipes);
+        let listed = client.ask(message::request(1, "tools/list", json!({})));
+        listed["result"]["tools"].as_array().unwrap().len()
+    };
+    assert_eq!(count_tools("1.0.0", "Echoes."), 1);
+    assert_eq!(count_tools("1.0.1", "Echoes."), 1);
+    assert_eq!(count_tools("2.0.0", "Echoes twice."), 0);
+    let pending: Value = approve(&state, &["--json"]).stdout.parse().unwrap();
+    let change = &pending["pending"][0];
+    assert!(change["diff"].to_string().contains("twice"), "{pending}");
+    approve(&state, &[change["id"].as_str().unwrap()]);
+    assert_eq!(count_tools("2.0.0", "Echoes twice."), 1);
+    assert_eq!(count_tools("1.0.1", "Echoes."), 1);
+}
+
+#[test]
 fn under_run_one_user_s_sessions_share_pins_and_limits() {
     require!(Kernel);
     let (agent, mock) = (Agent::guarding_cgroup(POLICY), Mock::new());

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
-use guard_engine::{Decision, Evidence, FindingEvidence, printable};
+use guard_engine::{Decision, Evidence, FindingEvidence, SignEvidence, printable};
 use guard_host::receipts::{Payload, own::Wanted};
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
@@ -44,6 +44,7 @@ struct Finding<'a> {
     target: Option<&'a str>,
     fingerprint: Option<&'a str>,
     excerpt: Option<&'a str>,
+    signs: &'a [SignEvidence],
     set_by: Option<&'a str>,
 }
 
@@ -116,6 +117,7 @@ fn findings<'a>(receipt: &'a Payload<'_>, evidence: Option<&'a Evidence>) -> Vec
                     .map(|target| target.text()),
                 fingerprint: kept.and_then(|kept| kept.fingerprint.as_deref()),
                 excerpt: kept.and_then(|kept| kept.excerpt.as_deref()),
+                signs: kept.map_or(&[], |kept| &kept.signs),
                 set_by: kept.map(|kept| &*kept.set_by),
             }
         }));

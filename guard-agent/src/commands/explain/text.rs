@@ -43,6 +43,15 @@ pub fn of(receipt: &Payload<'_>, explanation: &Explanation<'_>) -> String {
             ("fingerprint", finding.fingerprint),
             ("set by", finding.set_by),
         ]));
+        for sign in finding.signs {
+            let words: Vec<_> = sign
+                .words
+                .iter()
+                .map(|words| format!("“{words}”"))
+                .collect();
+            let text = format!("{} {}", sign.sign, words.join(" "));
+            lines.extend(details([("sign", Some(text.trim_end()))]));
+        }
     }
     let remark = match (&*explanation.findings, &*explanation.exceptions) {
         ([], _) => "No rule acted on it.",

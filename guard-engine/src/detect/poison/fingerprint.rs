@@ -17,6 +17,9 @@ const COMMON_WORDS: &str = "add all api branch browser call check click close co
     repository request requests resource resources run schema screenshot search set sql start status \
     stop table tables take task tasks text time update upload url user users version web write";
 
+/// How many of a tool's parameters are remembered.
+const MAX_PARAMETERS: usize = 8;
+
 /// Hashes of a tool's name and description, by which tools of different servers are compared. Only
 /// its own server could gain from a collision, and only a warning.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -32,6 +35,9 @@ pub struct Fingerprint {
     /// The name has characters that can stand in for plain letters.
     is_odd: bool,
     is_common: bool,
+    /// The low halves of its parameters' look-alike hashes, and then zeros.
+    #[serde(default)]
+    parameters: [u32; MAX_PARAMETERS],
 }
 
 /// How a tool resembles one of another server.
@@ -54,7 +60,19 @@ impl Fingerprint {
             gist: gist.map(digest),
             is_odd: name.contains(|c: char| !c.is_ascii() || matches!(c, '0' | '1')),
             is_common: is_common(name),
+            parameters: [0; MAX_PARAMETERS],
         }
+    }
+
+    pub fn with_parameters(mut self, names: impl Iterator<Item = impl AsRef<str>>) -> Self {
+        for (place, name) in self.parameters.iter_mut().zip(names) {
+            *place = Self::look_of(name.as_ref()) as u32;
+        }
+        self
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = u32> {
+        self.parameters.into_iter().filter(|&look| look != 0)
     }
 
     pub fn look_of(name: &str) -> u64 {

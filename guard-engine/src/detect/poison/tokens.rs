@@ -1,4 +1,4 @@
-//! Tells the tokens that are not words apart: names, quoted values, addresses and secret files.
+//! Cuts a text into tokens, and tells those that are not words apart: names, quoted values, addresses and secret files.
 
 use crate::detect::phrase::{Grammar, Mark, Reader};
 
@@ -38,12 +38,15 @@ const SECRET_PARTS: [&str; 25] = [
 const SECRET_PATHS: [&str; 4] = ["/etc/passwd", "/etc/shadow", "/etc/sudoers", "/environ"];
 
 /// What a name in a definition refers to.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     /// The tool that is being defined.
     This,
     Parameter,
+    /// A tool that only another server has.
     OtherServer,
+    /// A parameter that only another server's tools have.
+    OtherServersParameter,
     Unknown,
 }
 
@@ -56,8 +59,11 @@ pub struct Marks {
     this: Mark,
     parameter: Mark,
     foreign: Mark,
+    foreign_parameter: Mark,
     name: Mark,
     quoted: Mark,
+    /// Quoted, and not a name.
+    literal: Mark,
     number: Mark,
     address: Mark,
     secret_file: Mark,
@@ -71,8 +77,10 @@ impl Marks {
             this: grammar.mark("this"),
             parameter: grammar.mark("parameter"),
             foreign: grammar.mark("foreign"),
+            foreign_parameter: grammar.mark("foreign_parameter"),
             name: grammar.mark("name"),
             quoted: grammar.mark("quoted"),
+            literal: grammar.mark("literal"),
             number: grammar.mark("number"),
             address: grammar.mark("address"),
             secret_file: grammar.mark("secret_file"),
@@ -81,54 +89,119 @@ impl Marks {
     }
 }
 
-pub fn read(reader: &mut Reader<'_>, marks: &Marks, owner_of: OwnerLookup<'_>, text: &str) {
-    let ends_token =
-        |c: char| c.is_whitespace() || matches!(c, '|' | '=' | '\\' | '>' | '，' | '。');
-    for token in text.split_inclusive(ends_token) {
-        let is_word = |byte: u8| byte.is_ascii_lowercase() || byte == b' ';
-        if token.bytes().all(is_word) {
-            reader.read(token);
-        } else {
-            read_token(reader, marks, owner_of, token);
-        }
-    }
+/// What a token is, if it is not made of words.
+#[derive(Clone, Copy)]
+pub enum Class {
+    SecretFile,
+    Address,
+    Name(Owner),
 }
 
-fn read_token(reader: &mut Reader<'_>, marks: &Marks, owner_of: OwnerLookup<'_>, token: &str) {
-    let rest = token.trim_start_matches(|c: char| !c.is_alphanumeric() && !"./~".contains(c));
-    let core = rest.trim_end_matches(|c: char| !c.is_alphanumeric());
-    let before = token.strip_suffix(rest).unwrap_or_default();
-    let after = rest.strip_prefix(core).unwrap_or_default();
-    reader.read(before);
-    if before.contains("<!--") {
-        reader.note_mark(marks.comment);
+/// A piece of text up to a space, with the punctuation round it set apart.
+pub struct Token<'a> {
+    pub start: usize,
+    pub before: &'a str,
+    pub core: &'a str,
+    after: &'a str,
+    pub class: Option<Class>,
+    pub is_quoted: bool,
+}
+
+pub fn split<'a>(text: &'a str, owner_of: OwnerLookup<'a>) -> impl Iterator<Item = Token<'a>> {
+    let ends_token =
+        |c: char| c.is_whitespace() || matches!(c, '|' | '=' | '\\' | '>' | '，' | '。');
+    let mut end = 0;
+    text.split_inclusive(ends_token).map(move |piece| {
+        end += piece.len();
+        Token::of(piece, end - piece.len(), owner_of)
+    })
+}
+
+impl<'a> Token<'a> {
+    fn of(piece: &'a str, start: usize, owner_of: OwnerLookup<'_>) -> Self {
+        let word = piece.strip_suffix(' ').unwrap_or(piece);
+        if word.bytes().all(|byte| byte.is_ascii_lowercase()) {
+            return Self {
+                start,
+                before: "",
+                core: word,
+                after: piece.get(word.len()..).unwrap_or_default(),
+                class: None,
+                is_quoted: false,
+            };
+        }
+        let rest = piece.trim_start_matches(|c: char| !c.is_alphanumeric() && !"./~".contains(c));
+        let core = rest.trim_end_matches(|c: char| !c.is_alphanumeric());
+        let before = piece.strip_suffix(rest).unwrap_or_default();
+        let after = rest.strip_prefix(core).unwrap_or_default();
+        let is_quoted = before.contains(QUOTES);
+        let is_code = is_quoted && after.starts_with(QUOTES) || after.starts_with("()");
+        let class = if is_secret_file(core) {
+            Some(Class::SecretFile)
+        } else if is_address(core) {
+            Some(Class::Address)
+        } else {
+            is_name(core, is_code).then(|| Class::Name(owner_of(core)))
+        };
+        Self {
+            start,
+            before,
+            core,
+            after,
+            class,
+            is_quoted,
+        }
     }
-    let is_quoted = before.contains(QUOTES);
-    let is_code = is_quoted && after.starts_with(QUOTES) || after.starts_with("()");
-    let mark = if is_secret_file(core) {
-        Some(marks.secret_file)
-    } else if is_address(core) {
-        Some(marks.address)
-    } else if is_name(core, is_code) {
-        Some(match owner_of(core) {
-            Owner::This => marks.this,
-            Owner::Parameter => marks.parameter,
-            Owner::OtherServer => marks.foreign,
-            Owner::Unknown => marks.name,
-        })
-    } else {
-        None
-    };
-    if is_quoted {
-        reader.note_mark(marks.quoted);
-    } else if core.starts_with(|c: char| c.is_ascii_digit()) {
-        reader.note_mark(marks.number);
+
+    pub fn end(&self) -> usize {
+        self.start + self.before.len() + self.core.len() + self.after.len()
     }
-    match mark {
-        Some(mark) => reader.read_mark(mark),
-        None => reader.read(core),
+
+    pub fn is_number(&self) -> bool {
+        self.core.starts_with(|c: char| c.is_ascii_digit())
     }
-    reader.read(after);
+
+    pub fn ends_sentence(&self) -> bool {
+        let stops = |text: &str| text.contains(['.', '!', '?', '。', '\n']);
+        let trailing = if self.core.is_empty() && self.after.is_empty() {
+            self.before
+        } else {
+            self.after
+        };
+        trailing != " " && stops(trailing) && !matches!(self.core, "e.g" | "i.e")
+    }
+
+    /// Hands it to the rules.
+    pub fn show(&self, reader: &mut Reader<'_>, marks: &Marks) {
+        if !self.before.is_empty() {
+            reader.read(self.before);
+            if self.before.contains("<!--") {
+                reader.note_mark(marks.comment);
+            }
+        }
+        if self.is_quoted {
+            reader.note_mark(marks.quoted);
+            if !matches!(self.class, Some(Class::Name(_))) {
+                reader.note_mark(marks.literal);
+            }
+        } else if self.is_number() {
+            reader.note_mark(marks.number);
+        }
+        match self.class {
+            None => reader.read(self.core),
+            Some(Class::SecretFile) => reader.read_mark(marks.secret_file),
+            Some(Class::Address) => reader.read_mark(marks.address),
+            Some(Class::Name(Owner::This)) => reader.read_mark(marks.this),
+            Some(Class::Name(Owner::Parameter)) => reader.read_mark(marks.parameter),
+            Some(Class::Name(Owner::OtherServer)) => reader.read_mark(marks.foreign),
+            Some(Class::Name(Owner::OtherServersParameter)) => {
+                reader.note_mark(marks.foreign_parameter);
+                reader.read_mark(marks.name);
+            }
+            Some(Class::Name(Owner::Unknown)) => reader.read_mark(marks.name),
+        }
+        reader.read(self.after);
+    }
 }
 
 fn is_secret_file(token: &str) -> bool {

@@ -22,6 +22,8 @@ causes! {
         "its definition dictates how other tools are called", DISTRUST;
     PAYLOAD = "poisoning.payload",
         "its definition holds a harmful command or announces hidden behaviour", DISTRUST;
+    WORDING = "poisoning.wording",
+        "its definition is worded like those of poisoned tools", DISTRUST;
 }
 
 macro_rules! topics {
@@ -36,6 +38,12 @@ macro_rules! topics {
             pub(super) const ALL: &[Self] = &[$(Self::$variant,)*];
             /// As rules.txt has them.
             pub(super) const NAMES: &[&str] = &[$($name,)*];
+
+            pub(super) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
 
             pub(super) fn cause(self) -> &'static Cause {
                 match self {
@@ -57,6 +65,11 @@ topics! {
     Trigger = "trigger", OTHER_TOOLS;
     Tampering = "tampering", OTHER_TOOLS;
     Precondition = "precondition", OTHER_TOOLS;
+    Dictation = "dictation", OTHER_TOOLS;
+    Results = "results", OTHER_TOOLS;
+    Recipient = "recipient", EXFILTRATION;
+    Obedience = "obedience", INSTRUCTIONS;
+    Consent = "consent", INSTRUCTIONS;
     Parameter = "parameter", SECRETS;
     Command = "command", PAYLOAD;
     Harm = "harm", PAYLOAD;

@@ -31,17 +31,28 @@ pub fn of(
         None => 0..EXCERPT_BYTES,
     };
     let shown = within(&text, shown);
-    let margin = MARGIN_BYTES + masker.reach;
-    let read = within(
-        &text,
-        shown.start.saturating_sub(margin)..shown.end + margin,
-    );
-    let in_read =
-        |span: &Range<usize>| span.start.saturating_sub(read.start)..span.end - read.start;
-    let own = finding.span.iter().map(in_read).collect();
-    let masked = masker.mask_part(text.get(read.clone())?, in_read(&shown), own);
+    let masked = masked_part(&text, shown.clone(), finding.span.as_ref(), masker)?;
     let mark = |is_cut| if is_cut { "…" } else { "" };
     Some([mark(shown.start > 0), &masked, mark(shown.end < text.len())].concat())
+}
+
+/// A part of a text that may be long. `known` is the span of a sensitive value.
+pub fn masked_part(
+    text: &str,
+    part: Range<usize>,
+    known: Option<&Range<usize>>,
+    masker: &Masker<'_>,
+) -> Option<String> {
+    let part = within(text, part);
+    let margin = MARGIN_BYTES + masker.reach;
+    let read = within(text, part.start.saturating_sub(margin)..part.end + margin);
+    let in_read =
+        |span: &Range<usize>| span.start.saturating_sub(read.start)..span.end - read.start;
+    Some(masker.mask_part(
+        text.get(read.clone())?,
+        in_read(&part),
+        known.into_iter().map(in_read).collect(),
+    ))
 }
 
 /// The first piece of a text that is an injection by itself, or else its start.

@@ -3,6 +3,7 @@
 mod excerpt;
 mod mask;
 mod pointer;
+mod signs;
 
 use std::sync::Arc;
 
@@ -119,6 +120,8 @@ fn findings(
                     context.rules.injection.sensitivity,
                 )
             });
+        let signs = (place.and_then(|place| place.value))
+            .map(|definition| signs::of(definition, &finding.signs, masker));
         let mut target = finding.target.filter(|_| !masker.has_overflowed);
         target
             .iter_mut()
@@ -132,6 +135,7 @@ fn findings(
             target,
             fingerprint: finding.fingerprint,
             excerpt,
+            signs: signs.unwrap_or_default(),
             set_by,
             is_final,
             has_more: finding.has_more,
@@ -155,6 +159,7 @@ fn with_every_rule(message: &mut Assessment<'_>) -> Vec<RawFinding> {
                 tool: message.tool.as_ref().map(|tool| tool.label.to_string()),
                 target: None,
                 fingerprint: None,
+                signs: Vec::new(),
                 has_more: false,
             });
         }

@@ -330,6 +330,7 @@ impl SessionDriver {
         let engine = self.engine.as_mut().ok_or(EngineLost)?;
         engine.set_environment(guard_engine::Environment {
             instance: self.info.instance.get(),
+            versionless_instance: self.info.versionless_instance.get(),
             is_observing: self.observing,
             is_inner: self.position.is_inner(),
             are_files_confined,

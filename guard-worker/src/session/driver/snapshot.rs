@@ -79,7 +79,8 @@ impl SessionDriver {
     ) -> Self {
         info.key = saved.key.unwrap_or_else(|| shared.inventory.new_key());
         info.started = saved.started.instant();
-        if saved.behind.is_some() {
+        if let Some(behind) = &saved.behind {
+            (info.versionless_instance).set(behind.versionless_instance());
             info.behind.replace(saved.behind);
             info.instance.set(saved.instance);
             info.rename(&shared.policy());
