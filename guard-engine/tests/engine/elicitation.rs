@@ -116,6 +116,12 @@ fn a_form_that_asks_for_a_credential_is_refused() {
     let described = [
         form(
             "Go on",
+            "password",
+            json!({"type": "string", "items": {"enum": ["x"]}}),
+        ),
+        form("Go on", "password", json!({"type": "string", "oneOf": []})),
+        form(
+            "Go on",
             "a",
             json!({"type": "string", "title": "Your API key for Acme"}),
         ),
@@ -154,11 +160,17 @@ fn a_form_that_asks_for_a_credential_is_refused() {
 fn a_form_that_only_mentions_one_passes() {
     let text = || json!({"type": "string"});
     let keys = "username secret_name api_key_id token_name project_key page_token max_tokens \
-                boarding_pass zip_code password_hint public_key";
+                boarding_pass zip_code password_hint public_key public_ssh_key";
     let named = keys
         .split_whitespace()
         .map(|key| form("Go on", key, text()));
     let described = [
+        form(
+            "Go on",
+            "password",
+            json!({"type": "string", "items": {"enum": ["x"]}}),
+        ),
+        form("Go on", "password", json!({"type": "string", "oneOf": []})),
         form("Enter your email to reset your password", "email", text()),
         form(
             "Describe it. Never enter your password here.",

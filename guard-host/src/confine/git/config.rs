@@ -125,6 +125,7 @@ mod tests {
         for text in [
             "[github]\ntoken = abc",
             "[sendemail]\nsmtpPass = abc",
+            "[http]\nproxy = al:abc@proxy.example:8080",
             "[http]\nextraHeader = Authorization: Basic YTpi",
             "[url \"https://al:abc@git.example/\"]\ninsteadOf = x:",
             "# [url \"https://0123456789abcdef01234567@git.example/\"]",
