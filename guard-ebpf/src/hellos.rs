@@ -25,7 +25,7 @@ const MAX_HELLO_BYTES: u64 = (1 << 14) + 5;
 const MAX_STEPS: u64 = 1024;
 const RING_BYTES: usize = 256 * 1024;
 
-/// By the socket's cookie. One that is evicted while it is held is read and reported again.
+/// By the socket's cookie. One that is evicted while held is read again, unless it came in pieces.
 #[btf_map]
 static HELLOS: LruHashMap<u64, Hello, 2048> = LruHashMap::new();
 
@@ -34,8 +34,7 @@ static HELLOS: LruHashMap<u64, Hello, 2048> = LruHashMap::new();
 static BLANK_HELLO: Array<Hello, 1> = Array::new();
 
 #[btf_map]
-static HELD_HOSTS: HashMap<HostKey, u32, 16_384, { BPF_F_NO_PREALLOC as usize }> =
-    HashMap::new();
+static HELD_HOSTS: HashMap<HostKey, u32, 16_384, { BPF_F_NO_PREALLOC as usize }> = HashMap::new();
 
 /// Non-zero if every host that is called `mcp.*` is held.
 #[btf_map]
