@@ -8,6 +8,7 @@ mod client;
 mod corpus;
 mod detectors;
 mod exchange;
+mod https;
 mod latency;
 mod memory;
 mod peers;

@@ -77,7 +77,7 @@ impl Peer {
                 fs::write(cgroup.join("cgroup.procs"), "0")?;
                 Err(from_words(&command)?.exec().into())
             }
-            Self::Https { host, port } => crate::remote::peers::call(&host, port),
+            Self::Https { host, port } => crate::https::call(&host, port),
             Self::Time { command } => io::stdin()
                 .lines()
                 .try_for_each(|work| time(&work?, &command)),

@@ -254,7 +254,7 @@ fn tell_of_destination(group: &mut EgressGroup, event: &mut EgressEvent) {
         return;
     }
     event.kind = EgressEventKind::ALLOWED;
-    if EGRESS_EVENTS.output(&*event, 0).is_ok() {
+    if EGRESS_EVENTS.output(*event, 0).is_ok() {
         group.reported[0] += 1;
         let _ = RECENT_DESTINATIONS.insert(key, second, BPF_ANY.into());
     }

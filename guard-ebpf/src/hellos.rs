@@ -1,6 +1,11 @@
 //! Reports the host that each outgoing TLS connection is for, and withholds the ClientHello of
 //! those on which the supervisor may act. TCP keeps a withheld segment queued, and tries it again.
 
+#![expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a copy would not fit the stack"
+)]
+
 use aya_ebpf::{
     bindings::{__sk_buff, BPF_ANY, BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA, bpf_sock},
     btf_maps::{Array, HashMap, LruHashMap, RingBuf},

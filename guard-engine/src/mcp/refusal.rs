@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 
 use super::error::{self, DENIED, RATE_LIMITED, UNINSPECTABLE};
 use super::{Method, PartialFrame, RawId, reply};
-use crate::cause::{Cause, LAUNCH_DENY};
-use crate::sanitise::sanitised;
+use crate::cause::Cause;
 
 /// Where a failed result has the data that an error has under `data`. A client would check
 /// `structuredContent` against the tool's output schema.
@@ -43,12 +42,6 @@ impl Refusal {
         }
     }
 
-    /// For a server under `launch: deny`.
-    pub fn of_launch(server: &str) -> Self {
-        let action = format!("did not let the server {} start", sanitised(server));
-        Self::of_cause(LAUNCH_DENY, &action, "Nothing was run.")
-    }
-
     /// For a request that was not forwarded.
     pub(crate) fn of_request(cause: &Cause) -> Self {
         let outcome = "It was not forwarded and did not run.";
@@ -68,7 +61,7 @@ impl Refusal {
         Self::uninspectable(words.into())
     }
 
-    fn of_cause(cause: &Cause, action: &str, outcome: &str) -> Self {
+    pub(crate) fn of_cause(cause: &Cause, action: &str, outcome: &str) -> Self {
         let Cause { id, reason, advice } = cause;
         Self {
             code: match id.split_once('.') {

@@ -20,6 +20,7 @@ mod form;
 mod gateway;
 mod injection;
 mod key_lines;
+mod launch;
 mod layer;
 mod listed;
 mod lists;

@@ -1,7 +1,5 @@
 //! What the TLS relay adds to a call and to a connection, in a private network with a private /etc.
 
-pub mod peers;
-
 use std::{
     fs,
     io::{BufRead, BufReader, Lines, Write},
@@ -16,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     Bench,
     agent::{Agent, wait_until},
+    https,
     report::{Samples, Target, heading, row},
 };
 
@@ -57,11 +56,11 @@ pub fn added(bench: &Bench) -> Result<()> {
 fn measure(bench: &Bench) -> Result<()> {
     let origin = rcgen::generate_simple_self_signed([NAMED.into(), OTHER.into()])?;
     // Removed first, in case it is a link that leads out of the private /etc.
-    fs::remove_file(peers::BUNDLE)?;
-    fs::write(peers::BUNDLE, origin.cert.pem())?;
+    fs::remove_file(https::BUNDLE)?;
+    fs::write(https::BUNDLE, origin.cert.pem())?;
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let port = listener.local_addr()?.port();
-    thread::spawn(move || peers::serve(&listener, &origin));
+    thread::spawn(move || https::serve(&listener, &origin));
     let url = format!("https://{NAMED}:{port}/*");
     let policy = format!("version: 1\nservers: {{named: {{match: {{url: '{url}'}}}}}}\n");
     let agent = Agent::start(bench, &policy, &[])?;
