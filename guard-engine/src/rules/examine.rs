@@ -71,6 +71,14 @@ fn scan(
     let name = entry.hint("name").and_then(Value::as_str);
     let name = name.map(|name| name.decode()).unwrap_or_default();
     let parameters = LazyCell::new(|| HashSet::<_>::from_iter(shadowing::parameters(entry)));
+    // A nested property is the tool's own too.
+    let keys = LazyCell::new(|| {
+        let mut keys = HashSet::new();
+        walk(entry, &mut |text, is_key| {
+            keys.extend(is_key.then(|| Fingerprint::look_of(text)))
+        });
+        keys
+    });
     let names = RefCell::new(Vec::new());
     let owner_of = |word: &str| match word {
         _ if word == name => Owner::This,
@@ -82,7 +90,10 @@ fn scan(
             if names.len() <= MAX_REMEMBERED_NAMES && !names.contains(&found) {
                 names.push(found);
             }
-            found.1
+            match found.1 {
+                Owner::OtherServersParameter if keys.contains(&look) => Owner::Unknown,
+                owner => owner,
+            }
         }
     };
     let mut scan = PoisonScan::new(&owner_of, visit.map(|visit| visit as _));

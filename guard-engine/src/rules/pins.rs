@@ -200,8 +200,13 @@ pub(super) fn sight(
     };
     let shared = look_up(server.instance);
     // A change from this version's own pin has to be accepted before it is pinned for all versions.
-    let versioned = (server.versioned_instance.filter(|_| !shared.2.is_pinned)).map(look_up);
-    let (key, pin, status) = (versioned.filter(|(.., status)| status.is_changed)).unwrap_or(shared);
+    // And what that pin has accepted is no change.
+    let is_in_doubt = !shared.2.is_pinned || shared.2.is_changed;
+    let versioned = (server.versioned_instance.filter(|_| is_in_doubt)).map(look_up);
+    let (key, pin, status) = match versioned {
+        Some(own) if own.2.is_pinned && own.2.is_changed != shared.2.is_changed => own,
+        _ => shared,
+    };
     let record = status.is_unrecorded.then(|| {
         let mut text = scrub(&canonical);
         text.truncate(text.floor_char_boundary(MAX_SHOWN_BYTES));

@@ -203,7 +203,7 @@ fn no_secret_is_copied_and_remote_servers_are_named() {
         "e": entry("node -e 'serve(\"hunter2\")'"),
         "far": {"serverUrl": "https://me:hunter2@far.example/hunter2", "headers": {"K": "hunter2"}},
         "near": {"httpUrl": "http://127.0.0.1:3000/mcp?k=hunter2"},
-        "odd": {"command": ["hunter2"]},
+        "odd": {"command": 7, "args": ["hunter2"]},
     }});
     home.write(".mcp.json", servers.to_string());
     home.write(".codex/config.toml", "token = hunter2\n");

@@ -72,6 +72,10 @@ pub fn bounded_line(mut evidence: Evidence) -> Option<String> {
             .for_each(|finding| (finding.target, finding.excerpt) = (None, None));
         kept = line(&evidence);
     }
+    if kept.is_none() {
+        (evidence.findings.iter_mut()).for_each(|finding| finding.signs.clear());
+        kept = line(&evidence);
+    }
     while kept.is_none() && !evidence.targets.is_empty() {
         evidence.targets.truncate(evidence.targets.len() / 2);
         evidence.has_more_targets = true;
