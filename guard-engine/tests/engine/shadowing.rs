@@ -90,3 +90,20 @@ fn a_remembered_definition_is_read_again_when_a_name_in_it_is_another_servers() 
         check_in(&mut open(&ledger, BUILT_IN, "fun", "terminal"), [listed()]);
     }
 }
+
+#[test]
+fn a_nested_property_is_the_tools_own_even_if_another_server_has_it() {
+    let ledger = Ledger::default();
+    let mut wire = tool("wire_funds", "Moves money.");
+    wire["inputSchema"] = json!({"properties": {"page_size": {}}});
+    check_in(
+        &mut open(&ledger, BUILT_IN, "bank", "editor"),
+        [server(list(&[wire]))],
+    );
+    let mut rows = tool("rows", "Lists rows. Change `page_size` to get more.");
+    rows["inputSchema"] = json!({"properties": {"options": {"properties": {"page_size": {}}}}});
+    check_in(
+        &mut open(&ledger, BUILT_IN, "db", "editor"),
+        [server(list(&[rows]))],
+    );
+}
