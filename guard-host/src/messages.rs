@@ -187,6 +187,8 @@ pub enum FdHolderKind {
 pub enum Request {
     /// Is the start of this input MCP?
     Classify(Vec<u8>),
+    /// Does this ClientHello rule out HTTP/1.1, which is all that the relay speaks?
+    ClassifyHello(Vec<u8>),
     /// Answer the requests in the start of an input with this refusal.
     Refusal { input: Vec<u8>, refusal: Refusal },
     /// Stop reading from the client, and pass on what has been read.
@@ -205,6 +207,7 @@ pub enum Reply {
     Recording,
     Refusal(StartAnswers),
     NotMcp,
+    WithoutHttp1,
     Undecided,
     Done,
     NoSuchSession,

@@ -103,9 +103,14 @@ impl WorkerLink {
         reply
     }
 
+    /// For a request that is about no session.
+    pub fn ask_once(&self, request: Request, timeout: Duration) -> Option<Reply> {
+        self.ask(self.unused_id(), request, timeout)
+    }
+
     /// Returns once the worker has obeyed every order so far.
     pub fn sync(&self) -> Option<Reply> {
-        self.ask(self.unused_id(), Request::Drain, WORKER_TIMEOUT)
+        self.ask_once(Request::Drain, WORKER_TIMEOUT)
     }
 
     /// No session is that of process 0.

@@ -93,6 +93,17 @@ fn a_pin_that_was_stored_under_a_version_holds_and_then_covers_all_versions() {
 }
 
 #[test]
+fn two_versions_that_were_pinned_apart_each_keep_their_pin() {
+    let ledger = Ledger::default();
+    for versionless in [None, Some("notes")] {
+        for (version, description) in [("1.0", "Reads."), ("2.0", "Other.")] {
+            let listed = server(list(&[tool(description)]));
+            check_in(&mut at_version(&ledger, version, versionless), [listed]);
+        }
+    }
+}
+
+#[test]
 fn under_block_a_changed_tool_is_hidden_and_refused_until_it_is_accepted() {
     let ledger = pinned();
     let other = json!({"name": "other"});

@@ -3,13 +3,14 @@
 use std::{
     os::fd::AsFd,
     sync::{Arc, PoisonError},
+    time::Duration,
 };
 
 use guard_common::{Hello, Passage};
 use guard_engine::{Mode, ProcessPolicy, RemoteUrl, ServerPolicy, Untrusted};
 use guard_host::{
     identity::{Client, Identity},
-    messages::{Inspection, MissedRemote, Order, RemoteRefusal},
+    messages::{Inspection, MissedRemote, Order, RemoteRefusal, Reply, Request},
     process,
     sync::lock,
     trust::Distrust,
@@ -17,6 +18,9 @@ use guard_host::{
 
 use super::{Remotes, pid_of, routes::Route, socket::ClientSocket, url_of};
 use crate::{target::Target, waiting::wait_until, worker_link::WORKER_TIMEOUT};
+
+/// The client is held still while the worker reads its ClientHello.
+const HELLO_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A connection, with what the policy says of it.
 struct Connection<'a> {
@@ -232,7 +236,14 @@ impl Remotes {
         let unsteered = |error| failed(&format!("its connection could not be steered: {error}"));
         let route =
             Route::of(&socket.socket, uid, usage).map_err(|error| unsteered(error.into()))?;
-        let relayed = (socket.redirect(&route.network, &self.probes.hellos)).map_err(unsteered)?;
+        // A connection that the relay could only copy stays out of it, where no restart cuts it.
+        let is_readable = |queued: &[u8]| {
+            let request = Request::ClassifyHello(queued.into());
+            self.worker.ask_once(request, HELLO_TIMEOUT) != Some(Reply::WithoutHttp1)
+        };
+        let relayed = socket.redirect(&route.network, &self.probes.hellos, is_readable);
+        let relayed = (relayed.map_err(unsteered)?)
+            .ok_or_else(|| failed("the client does not offer HTTP/1.1"))?;
         self.routes.add(hello.cookie, route);
         let inspection = Inspection {
             server: server_id(&connection.url),

@@ -90,13 +90,22 @@ impl ClientSocket {
     /// Connects the same socket to a new one, which is returned, and sends its queue there again.
     ///
     /// The socket keeps its descriptors, options and epoll entries. Its process is held still
-    /// meanwhile, since it would otherwise see the old connection end.
-    pub fn redirect(&self, network: &Network, maps: &HelloMaps) -> Result<OwnedFd> {
+    /// meanwhile, since it would otherwise see the old connection end. If `is_readable` says no to
+    /// the queue, nothing changes.
+    pub fn redirect(
+        &self,
+        network: &Network,
+        maps: &HelloMaps,
+        is_readable: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<Option<OwnedFd>> {
         let (listener, address) = self.listen_beside(network)?;
         // While the client's connection is still whole: loopback may be down, or filtered.
         connect(&network.tcp_socket(family(address))?, address)?;
         let seized = Seized::running(self.holder.pid)?;
         let queued = tcp::peek_send_queue(self.socket.as_fd(), MAX_QUEUED_BYTES)?;
+        if !is_readable(&queued) {
+            return Ok(None);
+        }
         net::connect_unspec(&self.socket)?;
         // This reads the error that the old connection's end has left, and so clears it.
         let _ = sockopt::socket_error(&self.socket)?;
@@ -112,7 +121,7 @@ impl ClientSocket {
         loop {
             let (accepted, peer) = net::acceptfrom_with(&listener, SocketFlags::CLOEXEC)?;
             if peer.as_ref() == Some(&client) {
-                return Ok(accepted);
+                return Ok(Some(accepted));
             }
         }
     }

@@ -63,7 +63,7 @@ impl ClientHello {
         if !hello.server_name().is_some_and(is_host) {
             return Ok(Err("its TLS handshake names another host"));
         }
-        if (hello.alpn()).is_some_and(|mut offered| !offered.any(|name| name == HTTP_1_1)) {
+        if lacks_http1(&accepted) {
             return Ok(Err("the client does not offer HTTP/1.1"));
         }
         Ok(Ok(Self(accepted)))
@@ -84,6 +84,18 @@ impl ClientHello {
         }
         Ok(client)
     }
+}
+
+/// False if `sent` is not a whole ClientHello.
+pub fn rules_out_http1(mut sent: &[u8]) -> bool {
+    let mut acceptor = Acceptor::default();
+    while !sent.is_empty() && matches!(acceptor.read_tls(&mut sent), Ok(1..)) {}
+    matches!(acceptor.accept(), Ok(Some(accepted)) if lacks_http1(&accepted))
+}
+
+fn lacks_http1(accepted: &Accepted) -> bool {
+    let hello = accepted.client_hello();
+    (hello.alpn()).is_some_and(|mut offered| !offered.any(|name| name == HTTP_1_1))
 }
 
 pub fn has_hung_up(client: &TcpStream) -> bool {

@@ -8,6 +8,7 @@ mod proxy;
 use std::{io, rc::Rc, time::Duration};
 
 use client::ClientHello;
+pub use client::rules_out_http1;
 use guard_host::{identity::Identity, messages::Inspection};
 pub use origin::OriginRoots;
 use origin::{Failure, Origin};

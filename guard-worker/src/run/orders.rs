@@ -14,7 +14,7 @@ use tokio::task::spawn_local;
 
 use super::{Worker, expect, records, restart::FdBackup, tap};
 use crate::{
-    resolver,
+    remote, resolver,
     session::{
         SessionDriver, SessionInfo, SniffingFramer, UNTRUSTED_RULE, apply_host_policy,
         apply_user_policy, record_denied_remote, record_remote_refusal,
@@ -156,6 +156,13 @@ impl Worker {
                     Recognition::Mcp => Reply::Mcp,
                     Recognition::Other => Reply::NotMcp,
                     Recognition::Undecided => Reply::Undecided,
+                };
+                return self.report(Report::Reply { session, reply });
+            }
+            Request::ClassifyHello(hello) => {
+                let reply = match remote::rules_out_http1(&hello) {
+                    true => Reply::WithoutHttp1,
+                    false => Reply::Undecided,
                 };
                 return self.report(Report::Reply { session, reply });
             }

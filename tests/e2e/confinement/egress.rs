@@ -11,6 +11,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+use std::time::Instant;
 
 use mock_server::Step;
 use rustix::thread::move_into_link_name_space;
@@ -289,6 +290,7 @@ fn datagrams_are_judged_and_names_still_resolve() {
     in_own_network(|| {
         let (site, socket) = (Site::new(None), UdpSocket::bind("[::]:5300").unwrap());
         let list = format!("{{metadata: block, connect: [{ALLOWED}]}}");
+        let started = Instant::now();
         let mut rig = Rig::start(&policy(&list), Mock::new());
         // The resolver connects a UDP socket to each answer, to sort them.
         rig.etc.write(
@@ -314,7 +316,10 @@ fn datagrams_are_judged_and_names_still_resolve() {
         let lost = metrics.count("lost_server_events_total", &[]) as u32;
         rig.assert_counted("refused", 1006 - lost);
         rig.agent.stop();
-        rig.receipts("confine.metadata", 60);
+        // Each minute allows 60, and a slow machine may have begun another.
+        let most = 60 * (started.elapsed().as_secs() as usize / 60 + 1);
+        let receipts = State::at(rig.agent.state_dir()).audit(&["--rule", "confine.metadata"]);
+        assert!((60..=most).contains(&receipts.len()), "{}", receipts.len());
     });
 }
 

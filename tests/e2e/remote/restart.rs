@@ -22,9 +22,12 @@ fn other_connections_survive_and_no_client_slips_past() {
                 .ask(json!({"host": host, "keep": host}))
                 .assert_direct();
         }
+        // The host is inspected, but the relay does not speak this client's protocol.
+        let unreadable = json!({"host": TRACKER, "keep": "unreadable", "alpn": ["http/1.0"]});
+        caller.ask(unreadable).assert_direct();
     };
     use_kept(&mut caller);
-    agent.sessions(1);
+    agent.sessions(2);
 
     for signal in [Signal::USR2, Signal::KILL] {
         let last = agent.supervisor();
@@ -43,7 +46,7 @@ fn other_connections_survive_and_no_client_slips_past() {
         agent.await_successor(last);
         assert_refused(&Seen(eager.pipes.receive()).reply(), 1, "tools.deny");
         Seen(denied.pipes.receive()).assert_reset();
-        let sessions = agent.sessions(2);
+        let sessions = agent.sessions(3);
         assert!(
             sessions
                 .iter()
@@ -58,7 +61,8 @@ fn other_connections_survive_and_no_client_slips_past() {
         let is_new = agent.worker().is_some_and(|worker| worker.pid != last);
         is_new.then_some(()).ok_or("no new worker".into())
     });
-    assert_eq!(agent.session()["server"], "mcp.other.test");
+    let sessions = agent.sessions(2);
+    assert!(sessions.iter().all(|it| it["coverage"] == "missed"));
     eager.echo(TRACKER).assert_inspected();
 
     assert!(agent.signal(agent.supervisor(), Signal::TERM));
