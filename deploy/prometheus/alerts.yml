@@ -51,11 +51,23 @@ groups:
   - name: guard-agent-coverage
     rules:
       - alert: GuardAgentSessionsMissed
-        expr: sum by (job, instance) (mcp_guard_sessions{coverage="missed"}) > 0
+        # Remote servers are unread until an administrator consents, so they have an alert of their own.
+        expr: |-
+          sum by (job, instance) (
+            mcp_guard_sessions{coverage="missed"}
+            or -mcp_guard_remote_sessions{coverage="missed", transport="https"}
+          ) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has sessions that the agent cannot read"
+          description: "`guard-agent status` gives the reason for each."
+      - alert: GuardAgentRemoteUninspected
+        expr: sum by (job, instance) (mcp_guard_remote_sessions{coverage="missed", transport="https"}) > 0
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} has clients of remote servers that the agent does not inspect"
           description: "`guard-agent status` gives the reason for each."
       - alert: GuardAgentSessionsUnenforced
         expr: |-

@@ -125,6 +125,21 @@ tests:
         eval_time: 1h
         exp_samples:
           - {labels: '{alertname="GuardAgentSessionsMissed",job="guard-agent",instance="bad"}', value: 1}
+  - name: GuardAgentRemoteUninspected
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'mcp_guard_sessions{job="guard-agent",instance="bad",server="linear",coverage="missed"}'
+        values: 2x60
+      - series: 'mcp_guard_remote_sessions{job="guard-agent",instance="bad",server="linear",transport="https",coverage="missed"}'
+        values: 2x60
+      - series: 'mcp_guard_remote_sessions{job="guard-agent",instance="good",server="linear",transport="https",coverage="enforced"}'
+        values: 1x60
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="GuardAgentRemoteUninspected",job="guard-agent",instance="bad"}', value: 1}
   - name: GuardAgentSessionsUnenforced
     interval: 1m
     input_series:

@@ -142,8 +142,9 @@ pub struct Replay {
     pub json: bool,
     #[command(flatten)]
     pub policy: PolicyFlag,
-    #[command(flatten)]
-    pub state: StateFlag,
+    /// Write receipts and pins here [default: nothing is kept]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -58,7 +58,7 @@ pub(super) struct PolicySource {
     pub lists: Option<Named<ListSource>>,
     /// Rules for every server, listed or not.
     pub defaults: Option<Section>,
-    /// Rules for one server, by name. Of two that match one process, the first wins.
+    /// Rules for one server, by name. Of two that match one process, the first wins, unless the other denies its launch.
     pub servers: Option<Named<Section>>,
     /// Stricter rules for some users and groups, by the role's name.
     pub roles: Option<Named<RoleSource>>,

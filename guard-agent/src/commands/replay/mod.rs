@@ -28,7 +28,6 @@ const MAX_LINE_BYTES: u64 = 4 * MAX_FRAME_BYTES as u64;
 
 pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
     let kept_in = options
-        .state
         .state_dir
         .as_deref()
         .map(|path| StateDir::of_agent(Some(path)));
@@ -44,11 +43,11 @@ pub fn run(options: &Replay) -> anyhow::Result<ExitCode> {
         }
         None => Box::new(io::stdin()),
     };
-    let tag_key = match options.state.state_dir.as_deref() {
+    let tag_key = match options.state_dir.as_deref() {
         Some(path) => tag_key::load_or_create(&StateDir::of_agent(Some(path)))?,
         None => tag_key::random()?,
     };
-    let state = options.state.state_dir.as_deref().map(|path| {
+    let state = options.state_dir.as_deref().map(|path| {
         let state = StateDir::of_agent(Some(path));
         let (local, queue) =
             LocalWriter::start(Writer::open(&state, policy.audit().clone(), false)?)?;

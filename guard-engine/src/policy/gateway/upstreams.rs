@@ -62,13 +62,14 @@ enum SettingSource {
     Text(String),
     Number(i64),
     Flag(bool),
-    /// From the gateway's environment, after `prefix`.
     Env {
+        /// The value is that of this variable in the gateway's environment.
         env: String,
+        /// Text that goes before the value of `env` or `file`, such as `Bearer `.
         prefix: Option<String>,
     },
-    /// From the file at this absolute path, after `prefix`.
     File {
+        /// The value is in the file at this absolute path.
         file: String,
         prefix: Option<String>,
     },

@@ -1,5 +1,6 @@
 //! Makes redaction reversible: keeps what a reply loses, and puts it back into a later write.
 
+mod edit_plan;
 mod edits;
 mod exposure;
 mod handles;
@@ -9,6 +10,7 @@ mod leftovers;
 mod lines;
 mod pattern;
 mod restore;
+mod rewrite;
 mod scope;
 
 use std::sync::Arc;
@@ -25,6 +27,9 @@ use crate::detect::values::{Class, Kind};
 use crate::ledger::SourceUpdate;
 use crate::model::{Answer, Lookup, Question};
 use crate::placeholder::{Source, Target, TargetNamer};
+
+/// How many targets one call may have looked up.
+const MAX_TARGETS: usize = 1024;
 
 causes! {
     UNKNOWN = "secrets.placeholder",

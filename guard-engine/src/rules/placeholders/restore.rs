@@ -2,41 +2,32 @@
 //!
 //! Every other rule has judged the call as the client wrote it, with its placeholders.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::edits::{self, Edit, Interpretation, Simulation};
+use super::edit_plan::{EditPlan, Halves};
+use super::edits;
 use super::exposure::Occurrences;
 use super::handles::takes_handle;
 use super::leftovers::{self, stands_for_value};
 use super::lines::Lines;
-use super::scope::{self, Half, Scope, Written};
-use super::{LOOKS_REDACTED, MISPLACED, Refusal, UNKNOWN};
+use super::rewrite::Rewrite;
+use super::scope::{self, Scope, Written};
+use super::{LOOKS_REDACTED, MAX_TARGETS, MISPLACED, Refusal, UNKNOWN};
 use crate::detect::purpose::Purpose;
 use crate::detect::values::{self, Labels};
-use crate::json::{Document, Kind, Rewriter, Str, Value};
-use crate::ledger::SourceUpdate;
+use crate::json::{Document, Kind, Str, Value};
 use crate::model::{Decision, Question};
 use crate::normalise::words::ends_in;
-use crate::placeholder::{self, AccessKind, Filled, MAX_ADDED_BYTES, Source, View, ViewOrigin};
+use crate::placeholder::{self, AccessKind, Filled, Source, ViewOrigin};
 use crate::rules::{Inspector, Report};
-
-/// How many targets one call may have looked up.
-const MAX_TARGETS: usize = 1024;
 
 /// How many of its texts may be compared with what was read, which a bare copy of a value needs.
 const MAX_COMPARISONS: usize = 256;
-
-/// How many ways there may be to pair the halves of one edit.
-const MAX_PAIRINGS: usize = 16;
-
-/// With their ids.
-type Sources = Rc<[(u64, Arc<Source>)]>;
 
 /// `has_placeholder` says that an argument has something of that form, in any encoding.
 pub fn restore(
@@ -83,7 +74,7 @@ pub fn restore(
     let mut restored = None;
     match outcome {
         _ if !walk.questions.is_empty() => report.questions.append(&mut walk.questions),
-        Ok(()) => restored = walk.finish(message.line(), part, report),
+        Ok(()) => restored = walk.rewrite.finish(message.line(), part, report),
         Err(refusal) => {
             inspector.raise(&mut report.hits, &refusal.into_cause(), Decision::Block);
             report.value_changes.needs_fresh_read = true;
@@ -110,20 +101,10 @@ struct Walk<'a> {
     just_made: HashSet<String>,
     /// By spelling.
     targets: HashMap<u64, Rc<Written>>,
-    /// The sources that were read at an edit's paths, by those paths.
-    namesakes: HashMap<Vec<String>, Sources>,
-    /// Each with the target, if its values are put back.
-    simulations: Vec<(Simulation, Option<Rc<Written>>)>,
-    /// How much more text edits may be copied and tried on.
-    budget: usize,
+    plan: EditPlan,
     lines: Lines,
-    /// Spans of the line, and what goes there.
-    replacements: Vec<(Range<usize>, String)>,
-    added_bytes: usize,
     comparisons: usize,
-    restored: BTreeSet<String>,
-    sources: BTreeSet<u64>,
-    source_updates: Vec<SourceUpdate>,
+    rewrite: Rewrite<'a>,
     questions: Vec<Question>,
 }
 
@@ -135,16 +116,10 @@ impl<'a> Walk<'a> {
             writes: false,
             just_made: HashSet::new(),
             targets: HashMap::new(),
-            namesakes: HashMap::new(),
-            simulations: Vec::new(),
-            budget: edits::BUDGET_BYTES,
+            plan: EditPlan::new(),
             lines: Lines::default(),
-            replacements: Vec::new(),
-            added_bytes: 0,
             comparisons: 0,
-            restored: BTreeSet::new(),
-            sources: BTreeSet::new(),
-            source_updates: Vec::new(),
+            rewrite: Rewrite::new(inspector),
             questions: Vec::new(),
         }
     }
@@ -173,8 +148,19 @@ impl<'a> Walk<'a> {
         if let Some((old, new)) = halves {
             self.edit(old, new, &scope)?;
         }
-        if !old_halves.is_empty() && !new_halves.is_empty() {
-            self.plan_simulations((&old_halves, &new_halves), halves, &scope)?;
+        let Inspector { ledger, peers, .. } = self.inspector;
+        if !old_halves.is_empty() && !new_halves.is_empty() && ledger.has_sources(peers) {
+            if scope.locator.lacks_path {
+                return Err(Refusal::too_large());
+            }
+            let written = self.written(&scope);
+            let others = (self.plan).sources_at(self.inspector, &scope, &mut self.questions)?;
+            let halves = Halves {
+                old: &old_halves,
+                new: &new_halves,
+                restored: halves,
+            };
+            self.plan.add(&halves, &scope, written.as_ref(), &others)?;
         }
         let is_half = |at| {
             halves.is_some_and(|(old, new)| [old, new].iter().any(|half| half.span().start == at))
@@ -264,13 +250,14 @@ impl<'a> Walk<'a> {
         match decoded {
             Some(_) => {
                 let Range { start, end } = string.span();
-                self.replace(start + 1..end - 1, STANDARD.encode(&filled.text))?;
-                self.note_restored(&filled, *id);
+                self.rewrite
+                    .replace(start + 1..end - 1, STANDARD.encode(&filled.text))?;
+                self.rewrite.note_restored(&filled, *id);
             }
-            None => self.put_back(string, &filled, *id)?,
+            None => self.rewrite.put_back(string, &filled, *id)?,
         }
         if written.target.is_file && !scope.is_dry_run && !is_patch {
-            self.note_view(written, plain);
+            self.rewrite.note_view(written, plain);
         }
         Ok(())
     }
@@ -331,7 +318,7 @@ impl<'a> Walk<'a> {
             };
             Occurrences::of(self.inspector, &filled, labels).check(&filled, Vec::new)?;
         }
-        self.put_back(string, &filled, id).map(|()| true)
+        self.rewrite.put_back(string, &filled, id).map(|()| true)
     }
 
     fn edit(&mut self, old: Str<'_>, new: Str<'_>, scope: &Scope<'_>) -> Result<(), Refusal> {
@@ -345,105 +332,7 @@ impl<'a> Walk<'a> {
             };
             let filled = Filled::new(&text, source).ok_or_else(Refusal::too_large)?;
             self.refuse_leftovers(&filled.text, written.as_deref(), true)?;
-            self.put_back(half, &filled, *id)?;
-        }
-        Ok(())
-    }
-
-    /// The sources that an edit may change: its target's, and any other that was read at its path.
-    fn edited_sources(&mut self, scope: &Scope<'_>) -> Result<Sources, Refusal> {
-        let paths: Vec<_> = scope.locator.paths().collect();
-        if let Some(sources) = self.namesakes.get(&paths) {
-            return Ok(sources.clone());
-        }
-        let count = self.namesakes.keys().map(Vec::len).sum::<usize>();
-        if count + paths.len() > MAX_TARGETS {
-            return Err(Refusal::too_large());
-        }
-        let inspector = self.inspector;
-        let places = (paths.iter()).flat_map(|path| inspector.places_of(path, &mut self.questions));
-        let places: Vec<_> = places.collect();
-        let sources = Sources::from(inspector.ledger.sources_at(inspector.peers, &places));
-        self.namesakes.insert(paths, sources.clone());
-        Ok(sources)
-    }
-
-    /// A server ignores what it does not know, so an edit is tried in each way that it can be read.
-    fn plan_simulations(
-        &mut self,
-        (old_halves, new_halves): (&[Half<'_>], &[Half<'_>]),
-        restored: Option<(Str<'_>, Str<'_>)>,
-        scope: &Scope<'_>,
-    ) -> Result<(), Refusal> {
-        if !self.inspector.ledger.has_sources(self.inspector.peers) {
-            return Ok(());
-        } else if scope.locator.lacks_path {
-            return Err(Refusal::too_large());
-        }
-        let written = self.written(scope);
-        let own = written.as_ref().and_then(|written| written.source.as_ref());
-        let is_own = |id: u64| own.is_some_and(|(own, _)| *own == id);
-        let others = self.edited_sources(scope)?;
-        let others = others.iter().filter(|(id, _)| !is_own(*id));
-        let sources: Vec<_> = own.into_iter().chain(others).collect();
-        if sources.is_empty() {
-            return Ok(());
-        } else if old_halves.len() * new_halves.len() > MAX_PAIRINGS {
-            return Err(Refusal::too_large());
-        }
-        let cuts = sources.iter().map(|(_, source)| source.cuts()).sum();
-        for (old, new) in
-            (old_halves.iter()).flat_map(|old| new_halves.iter().map(move |new| (old, new)))
-        {
-            let edit = Edit {
-                old: old.text.decode().replace("\r\n", "\n"),
-                new: new.text.decode().replace("\r\n", "\n"),
-                everywhere: scope.replaces_all,
-                is_dry_run: scope.is_dry_run,
-            };
-            let may_be_regex = scope.is_regex || old.is_pattern();
-            edits::refuse_guess(&edit, may_be_regex, cuts)?;
-            let is_restored = restored
-                .is_some_and(|(a, b)| (a.span(), b.span()) == (old.text.span(), new.text.span()));
-            for (id, source) in &sources {
-                for is_regex in std::iter::once(false).chain(may_be_regex.then_some(true)) {
-                    let reading = Interpretation {
-                        id: *id,
-                        keys: [old.key.to_string(), new.key.to_string()],
-                        is_regex,
-                        is_restored: is_restored && is_own(*id),
-                    };
-                    self.add_edit(reading, source, &edit, written.as_ref())?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn add_edit(
-        &mut self,
-        reading: Interpretation,
-        source: &Arc<Source>,
-        edit: &Edit,
-        written: Option<&Rc<Written>>,
-    ) -> Result<(), Refusal> {
-        let cost = size_of::<Edit>() + edit.old.len() + edit.new.len() + self.simulations.len();
-        self.budget = (self.budget.checked_sub(cost)).ok_or_else(Refusal::too_large)?;
-        match self
-            .simulations
-            .iter_mut()
-            .find(|(planned, _)| planned.reading == reading)
-        {
-            Some((simulation, _)) => simulation.edits.push(edit.clone()),
-            None => {
-                let written = written.filter(|_| reading.is_restored).cloned();
-                let simulation = Simulation {
-                    reading,
-                    source: source.clone(),
-                    edits: vec![edit.clone()],
-                };
-                self.simulations.push((simulation, written));
-            }
+            self.rewrite.put_back(half, &filled, *id)?;
         }
         Ok(())
     }
@@ -453,17 +342,17 @@ impl<'a> Walk<'a> {
         if !self.questions.is_empty() {
             return Ok(());
         }
-        for (simulation, written) in std::mem::take(&mut self.simulations) {
-            self.sources.insert(simulation.reading.id);
+        for (simulation, written) in std::mem::take(&mut self.plan.simulations) {
+            self.rewrite.note_source(simulation.reading.id);
             let outcome = edits::simulate(
                 self.inspector,
                 &simulation,
                 &mut self.lines,
-                &mut self.budget,
+                &mut self.plan.budget,
             )?;
             let is_dry_run = simulation.edits.iter().any(|edit| edit.is_dry_run);
             if let Some((written, text)) = written.zip(outcome).filter(|_| !is_dry_run) {
-                self.note_view(&written, &text);
+                self.rewrite.note_view(&written, &text);
             }
         }
         Ok(())
@@ -501,64 +390,6 @@ impl<'a> Walk<'a> {
         refusal
             .filter(|_| self.questions.is_empty())
             .map_or(Ok(()), Err)
-    }
-
-    /// Replaces each placeholder alone, so that the rest of the string keeps its bytes.
-    fn put_back(&mut self, string: Str<'_>, filled: &Filled<'_>, id: u64) -> Result<(), Refusal> {
-        let mut offsets = string.offsets();
-        for value in &filled.values {
-            let span = offsets.locate(value.replaced.start)..offsets.locate(value.replaced.end);
-            self.replace(span, filled.escaped_value_of(value))?;
-        }
-        self.note_restored(filled, id);
-        Ok(())
-    }
-
-    fn replace(&mut self, span: Range<usize>, with: String) -> Result<(), Refusal> {
-        self.added_bytes += with.len().saturating_sub(span.len());
-        self.replacements.push((span, with));
-        (self.added_bytes <= MAX_ADDED_BYTES)
-            .then_some(())
-            .ok_or_else(Refusal::too_large)
-    }
-
-    /// The type is the guard's own, since the client could have changed it.
-    fn note_restored(&mut self, filled: &Filled<'_>, id: u64) {
-        let tagger = self.inspector.namer().tagger;
-        for value in &filled.values {
-            self.restored
-                .insert(tagger.placeholder(&value.secret.kind, &value.secret.text));
-            self.sources.insert(id);
-        }
-    }
-
-    fn note_view(&mut self, written: &Written, text: &str) {
-        if self.source_updates.len() >= MAX_TARGETS {
-            return;
-        }
-        let mut source = Source::default();
-        source.add_view(View::new(ViewOrigin::Written, text));
-        self.source_updates
-            .extend(written.source.as_ref().map(|(id, _)| SourceUpdate {
-                id: *id,
-                spelling: written.target.spelling(self.inspector.namer().tagger),
-                source,
-                is_whole: false,
-            }));
-    }
-
-    /// Returns the call with its values, if it has any.
-    fn finish(mut self, line: &[u8], part: Range<usize>, report: &mut Report) -> Option<Vec<u8>> {
-        report.value_changes.source_updates = self.source_updates;
-        report.value_changes.restored = self.restored.into_iter().collect();
-        report.value_changes.sources = self.sources.into_iter().collect();
-        self.replacements
-            .sort_unstable_by_key(|(span, _)| span.start);
-        let mut rewriter = Rewriter::new(line, part);
-        for (span, with) in self.replacements {
-            rewriter.replace(span, &with);
-        }
-        rewriter.finish()
     }
 }
 
