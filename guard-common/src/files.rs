@@ -45,3 +45,20 @@ pub struct FileEvent {
     /// innermost first. Each ends in NUL.
     pub text: [u8; 2 * PATH_BYTES],
 }
+
+impl FileAction {
+    /// What an open with these flags does.
+    #[inline(always)]
+    pub(crate) const fn of_open(flags: u64) -> Self {
+        const O_CREAT: u64 = 0o100;
+        // O_WRONLY, O_RDWR and O_TRUNC.
+        const CHANGING: u64 = 0o1 | 0o2 | 0o1000;
+        if flags & O_CREAT != 0 {
+            Self::CREATE
+        } else if flags & CHANGING != 0 {
+            Self::WRITE
+        } else {
+            Self::READ
+        }
+    }
+}

@@ -3,6 +3,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod cpu;
 mod egress;
 mod files;
 mod hello;
@@ -10,8 +11,8 @@ mod layout;
 mod prefilter;
 mod records;
 mod sockets;
+pub mod syscalls;
 mod transfer;
-pub mod x86_64;
 
 pub use egress::{
     Effect, EgressEvent, EgressEventKind, EgressGroup, EgressRule, MAX_EGRESS_GROUPS, MAX_RULES,

@@ -9,7 +9,7 @@ use aya_ebpf::{
 use bytemuck::Zeroable;
 use guard_common::{
     Change, Connection, Counter, Flow, Interest, Listener, MAX_LISTENERS, Phase, SlotAddress,
-    SocketEvent, Syscall, is_mcp_marker, starts_request, stream_id, x86_64,
+    SocketEvent, Syscall, is_mcp_marker, starts_request, stream_id, syscalls,
 };
 
 use crate::{
@@ -110,7 +110,7 @@ pub fn accepted(pid: u32, from: u32, descriptor: u32) {
 pub fn copy(pid: u32, call: &Syscall) {
     // A server's workers may be handed their connections by another process.
     if !is_serving(pid) {
-        if x86_64::received_control_data(call, &User) {
+        if syscalls::received_control_data(call, &User) {
             start_serving(pid);
         }
         return;

@@ -3,7 +3,7 @@
 use core::mem::offset_of;
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
-use guard_common::{EgressEventKind, FileEvent, NAME_BYTES, PATH_BYTES, x86_64};
+use guard_common::{EgressEventKind, FileEvent, NAME_BYTES, PATH_BYTES, syscalls};
 
 use crate::{
     egress,
@@ -44,7 +44,7 @@ pub extern "C" fn report_file(
 #[inline(always)]
 fn report(number: u64, arguments: [u64; 4]) -> Option<()> {
     let group = egress::admit_file_report()?;
-    let path = x86_64::path_argument(number, arguments, &User)?;
+    let path = syscalls::path_argument(number, arguments, &User)?;
     // SAFETY: the slot is this CPU's, and the kernel never runs this program twice at once there.
     let scratch = unsafe { &mut *FILE_SCRATCH.get_ptr_mut(0)? };
     let record = &mut scratch.record;

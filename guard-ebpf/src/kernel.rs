@@ -14,7 +14,7 @@ use aya_ebpf::{
 use bytemuck::Pod;
 use guard_common::{
     Field, Layout, ProgramName, SlotAddress, Syscall, UserMemory,
-    x86_64::{NATIVE_CODE_SEGMENT, saved},
+    cpu::{self, saved},
 };
 
 #[unsafe(no_mangle)]
@@ -334,13 +334,13 @@ impl SavedRegisters {
 
     #[inline(always)]
     pub fn number(self) -> u64 {
-        self.get(saved::NUMBER)
+        self.get::<saved::Number>(saved::NUMBER) as _
     }
 
     /// `None` for a 32-bit program.
     #[inline(always)]
     pub fn syscall(self, result: u64) -> Option<Syscall> {
-        (self.get::<u16>(saved::CODE_SEGMENT) == NATIVE_CODE_SEGMENT).then(|| Syscall {
+        cpu::is_native(self.get(saved::MODE)).then(|| Syscall {
             number: self.number(),
             args: saved::ARGS.map(|offset| self.get(offset)),
             result,

@@ -1,6 +1,6 @@
 //! Decides whether a syscall moved bytes through one stream, and finds where they start.
 
-use guard_common::{Cursor, Flow, Step, Syscall, x86_64};
+use guard_common::{Cursor, Flow, Step, Syscall, syscalls};
 
 use crate::kernel::{Task, User, repeat};
 
@@ -57,7 +57,7 @@ unsafe extern "C" fn locate_bytes(
     let (Some(call), Some(cursor)) = (unsafe { (call.as_ref(), cursor.as_mut()) }) else {
         return 0;
     };
-    match x86_64::transfer(call, Flow(flow)) {
+    match syscalls::transfer(call, Flow(flow)) {
         Some((descriptor, shape)) if Task::current().stream_inode(descriptor) == inode => {
             *cursor = Cursor::new(call, shape, &User);
             1
@@ -82,6 +82,6 @@ pub fn descriptor(call: &Syscall, flow: Flow) -> Option<u32> {
 #[inline(never)]
 unsafe extern "C" fn locate_descriptor(call: *const Syscall, flow: u32) -> i64 {
     // SAFETY: the caller's promise.
-    let transfer = unsafe { call.as_ref() }.and_then(|call| x86_64::transfer(call, Flow(flow)));
+    let transfer = unsafe { call.as_ref() }.and_then(|call| syscalls::transfer(call, Flow(flow)));
     transfer.map_or(-1, |(descriptor, _)| descriptor.into())
 }

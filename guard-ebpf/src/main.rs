@@ -9,6 +9,8 @@
 #![feature(core_intrinsics)]
 #![expect(internal_features)]
 
+#[cfg(feature = "aarch64")]
+mod aarch64;
 mod accounts;
 mod ancestry;
 mod connections;
@@ -28,7 +30,7 @@ mod tap;
 mod track;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use guard_common::{State, x86_64};
+use guard_common::{State, cpu::number, syscalls};
 
 use crate::kernel::{SavedRegisters, Socket, Task};
 
@@ -82,8 +84,8 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
         }
         return 0;
     }
-    let moved_bytes = result > 0 && x86_64::moves_bytes(number);
-    if !(moved_bytes || (result >= 0 && x86_64::serves(number))) || !maps::in_scope() {
+    let moved_bytes = result > 0 && syscalls::moves_bytes(number);
+    if !(moved_bytes || (result >= 0 && syscalls::serves(number))) || !maps::in_scope() {
         return 0;
     }
     let pid = kernel::current_pid();
@@ -93,8 +95,8 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
     if !moved_bytes {
         let descriptor = call.args[0] as u32;
         match number {
-            x86_64::BIND => listeners::bound(pid, &call),
-            x86_64::LISTEN => listeners::listening(pid, descriptor),
+            number::BIND => listeners::bound(pid, &call),
+            number::LISTEN => listeners::listening(pid, descriptor),
             _ => connections::accepted(pid, descriptor, result as u32),
         }
         return 0;

@@ -32,7 +32,8 @@ const EVENTS_BYTES: usize = 512 * 1024;
 #[btf_map]
 pub static TAP: ArrayOfMaps<TapRing, 1> = ArrayOfMaps::new();
 
-pub type TapRing = RingBuf<TapHeader, 4096>;
+/// A ring is at least a page, and aya rounds up only those that are not in a slot.
+pub type TapRing = RingBuf<TapHeader, { 64 * 1024 }>;
 
 #[btf_map]
 static COUNTERS: PerCpuArray<u64, 4> = PerCpuArray::new();

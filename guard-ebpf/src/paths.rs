@@ -1,7 +1,7 @@
 //! Reads paths: from a process's memory, and from the kernel's tree of folders and mounts.
 
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user_str};
-use guard_common::{Field, NAME_BYTES, x86_64::AT_FDCWD};
+use guard_common::{Field, NAME_BYTES, syscalls::AT_FDCWD};
 
 use crate::kernel::{Task, member, read};
 

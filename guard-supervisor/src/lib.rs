@@ -2,7 +2,7 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | The kernel and other processes | `probes`, `splice`, `scope`, `target`, `stops`, `jobs` |
+//! | The kernel and other processes | `cpu`, `probes`, `splice`, `scope`, `target`, `stops`, `jobs` |
 //! | What outlives a supervisor | `store`, `sentinel`, `inherited`, `signer`, `probe_handover` |
 //! | What is known of servers | `candidate`, `egress`, `user_policies`, `sessions`, `listeners` |
 //! | What is done to them | `splicer`, `unsplice`, `file_confinement`, `failure`, `remotes` |
@@ -12,6 +12,7 @@
 mod adopt;
 mod candidate;
 pub mod command;
+mod cpu;
 mod egress;
 mod evidence;
 mod failure;

@@ -12,9 +12,9 @@ use procfs::process::Process;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::{
+    cpu,
     probes::{BTF_PATH, INITIAL_PID_NAMESPACE},
     scope::Hierarchy,
-    splice,
 };
 
 const INITIAL_CGROUP_NAMESPACE: u64 = 0xEFFF_FFFB;
@@ -22,10 +22,10 @@ const HOST_CGROUPS: &str =
     "the host's cgroups: give the container --cgroupns=host and the host's /sys/fs/cgroup";
 
 pub fn check() -> anyhow::Result<Hierarchy> {
-    if !splice::CPU_SUPPORTED {
+    if !cpu::SUPPORTED {
         let cpu = std::env::consts::ARCH;
         return Err(missing(&format!(
-            "an x86-64 CPU: the splice is not written for {cpu}"
+            "an x86-64 or arm64 CPU: the splice is not written for {cpu}"
         )));
     }
     if !nix::unistd::geteuid().is_root() {

@@ -1,4 +1,6 @@
 //! What stable Rust lacks for the BPF target: a linker and the source of `core`.
+//!
+//! That source also serves a cross build for which rustup has no standard library.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,27 +17,44 @@ const LLVM_VERSION: &str = "22";
 const LINKER_VERSION: &str = "0.13.0";
 const LIBRARY_IN_PREFIX: &str = "lib/rustlib/src/rust/library";
 
-pub struct BpfToolchain {
-    pub linker: PathBuf,
-    /// The `library` folder of the Rust source.
-    pub library: PathBuf,
+/// Installs it if it is missing.
+pub fn linker() -> Result<PathBuf> {
+    let (sysroot, cache) = folders()?;
+    ensure_linker(&sysroot, &cache)
 }
 
-impl BpfToolchain {
-    /// Finds both parts, and installs those that are missing.
-    pub fn ensure() -> Result<Self> {
-        let version = rustc().arg("--version").read()?;
-        ensure!(
-            version.split(' ').nth(1) == Some(RUST_VERSION),
-            "the probes are built with Rust {RUST_VERSION}, and this is {version}"
+/// Has cargo compile these crates of the standard library, and installs their source if need be.
+pub fn build_from_source(cargo: &mut Command, crates: &str) -> Result<()> {
+    let (sysroot, cache) = folders()?;
+    cargo
+        .arg(format!("-Zbuild-std={crates}"))
+        // That is a nightly feature.
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env(
+            "__CARGO_TESTS_ONLY_SRC_ROOT",
+            ensure_library(&sysroot, &cache)?,
         );
-        let sysroot = PathBuf::from(rustc().args(["--print", "sysroot"]).read()?);
-        let cache = cache_dir()?.join(format!("rust-{RUST_VERSION}"));
-        Ok(Self {
-            linker: ensure_linker(&sysroot, &cache)?,
-            library: ensure_library(&sysroot, &cache)?,
-        })
-    }
+    Ok(())
+}
+
+/// Whether `rustup target add` has been run for it.
+pub fn has_standard_library(target: &str) -> Result<bool> {
+    let ask = ["--print", "target-libdir", "--target", target];
+    Ok(Path::new(&rustc().args(ask).read()?).exists())
+}
+
+/// The compiler's own folder, and the one for what is added to it.
+fn folders() -> Result<(PathBuf, PathBuf)> {
+    let version = rustc().arg("--version").read()?;
+    ensure!(
+        version.split(' ').nth(1) == Some(RUST_VERSION),
+        "this task needs Rust {RUST_VERSION}, and this is {version}"
+    );
+    let sysroot = rustc().args(["--print", "sysroot"]).read()?;
+    Ok((
+        sysroot.into(),
+        cache_dir()?.join(format!("rust-{RUST_VERSION}")),
+    ))
 }
 
 fn rustc() -> Command {

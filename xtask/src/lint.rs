@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::arch::Arch;
 use crate::shell::{Run, cargo, root};
 use crate::{fixtures, layers, probes};
 
@@ -43,10 +44,19 @@ fn clippy() -> Result<()> {
         .args(["clippy", "--locked", "--workspace", "--all-targets"])
         .args(DENY_WARNINGS)
         .run()?;
-    probes::cargo_on_probes("clippy")?
-        .arg("--locked")
-        .args(DENY_WARNINGS)
-        .run()
+    for arch in Arch::ALL {
+        probes::cargo_on_probes("clippy", arch)?
+            .arg("--locked")
+            .args(DENY_WARNINGS)
+            .run()?;
+    }
+    Ok(())
+}
+
+/// With the whole workspace's features, so that the macros are built only once.
+pub fn cross(arch: Arch) -> Result<()> {
+    let clippy = ["clippy", "--locked", "--workspace", "--bin", "guard-agent"];
+    arch.cargo(&clippy)?.args(DENY_WARNINGS).run()
 }
 
 fn scripts() -> Result<()> {

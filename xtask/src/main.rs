@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask <task>`.
 
+mod arch;
 mod bench;
 mod bpf_toolchain;
 mod dist;
@@ -74,9 +75,11 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Check formatting and lints, in Rust and in scripts
     Lint,
-    /// Build the probes into guard-supervisor/probes.bpf.o
+    /// Lint the agent as it is built for another CPU
+    LintFor { arch: arch::Arch },
+    /// Build the probes into guard-supervisor/probes.*.bpf.o
     BuildEbpf {
-        /// Write nothing, and fail unless the committed object equals the source
+        /// Write nothing, and fail unless the committed objects equal the source
         #[arg(long)]
         check: bool,
     },
@@ -120,7 +123,8 @@ fn perform() -> Result<()> {
         Task::Soak { args } => bench::run("soak", &args),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Lint => lint::all(),
-        Task::BuildEbpf { check: false } => probes::update_object(),
-        Task::BuildEbpf { check: true } => probes::check_object(),
+        Task::LintFor { arch } => lint::cross(arch),
+        Task::BuildEbpf { check: false } => probes::update_objects(),
+        Task::BuildEbpf { check: true } => probes::check_objects(),
     }
 }

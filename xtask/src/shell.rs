@@ -39,8 +39,12 @@ pub fn build_binary(package: &str) -> Result<PathBuf> {
 
 /// Runs cargo with `args`, and returns the path of what it built for `target`.
 pub fn build_executable(args: &[&str], target: &str) -> Result<PathBuf> {
-    let messages = cargo()
-        .args(args)
+    build_with(cargo().args(args), target)
+}
+
+/// Runs this cargo command, and returns the path of what it built for `target`.
+pub fn build_with(cargo: &mut Command, target: &str) -> Result<PathBuf> {
+    let messages = cargo
         .arg("--message-format=json-render-diagnostics")
         .read()?;
     messages

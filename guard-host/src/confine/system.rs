@@ -12,7 +12,8 @@ const READABLE: [(&str, &str); 8] = [
     ("/usr/local", "bin sbin lib lib64 libexec share"),
     (
         "/etc",
-        "ld.so.cache ld.so.preload ld-musl-x86_64.path ssl/certs ssl/cert.pem ssl/openssl.cnf \
+        "ld.so.cache ld.so.preload ld-musl-x86_64.path ld-musl-aarch64.path \
+         ssl/certs ssl/cert.pem ssl/openssl.cnf \
          ca-certificates pki/ca-trust pki/tls/certs pki/tls/openssl.cnf crypto-policies \
          resolv.conf hosts host.conf nsswitch.conf gai.conf services protocols passwd group \
          localtime timezone locale.alias os-release debian_version mime.types \

@@ -1,8 +1,9 @@
 //! BPF links as plain descriptors, which another process can keep. aya does not give its own out.
 
 use std::{
+    fs::File,
     io,
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd};
@@ -24,6 +25,20 @@ pub fn link(
     open(bpf_cmd::BPF_LINK_CREATE, attributes)
 }
 
+/// Runs a task iterator on one thread. The file holds what the program writes.
+pub fn iterate_thread(program: BorrowedFd<'_>, thread: u32) -> io::Result<File> {
+    // `union bpf_iter_link_info`, which starts with a task's thread id.
+    let info = [thread, 0, 0, 0];
+    let [low, high] = bytemuck::cast(info.as_ptr().expose_provenance() as u64);
+    let (hook, len) = (
+        bpf_attach_type::BPF_TRACE_ITER as u32,
+        size_of_val(&info) as u32,
+    );
+    let attributes = [number(program), 0, hook, 0, low, high, len];
+    let link = open(bpf_cmd::BPF_LINK_CREATE, attributes)?;
+    open(bpf_cmd::BPF_ITER_CREATE, [number(link.as_fd()), 0]).map(File::from)
+}
+
 /// Ends a link of [`link`] now, whoever else holds it.
 pub fn detach(link: BorrowedFd<'_>) -> io::Result<()> {
     call(bpf_cmd::BPF_LINK_DETACH, [number(link), 0, 0, 0]).map(drop)
@@ -33,15 +48,16 @@ fn number(descriptor: BorrowedFd<'_>) -> u32 {
     descriptor.as_raw_fd() as u32
 }
 
-fn open(command: bpf_cmd, attributes: [u32; 4]) -> io::Result<OwnedFd> {
+fn open<const N: usize>(command: bpf_cmd, attributes: [u32; N]) -> io::Result<OwnedFd> {
     let link = call(command, attributes)?;
-    // SAFETY: both commands that come here return a new descriptor, which nothing else owns.
+    // SAFETY: each command that comes here returns a new descriptor, which nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
 }
 
-fn call(command: bpf_cmd, attributes: [u32; 4]) -> io::Result<libc::c_long> {
+fn call<const N: usize>(command: bpf_cmd, attributes: [u32; N]) -> io::Result<libc::c_long> {
     let (command, size) = (command as libc::c_long, size_of_val(&attributes));
-    // SAFETY: the kernel reads `size` bytes, which hold no pointer, and takes the rest as zero.
+    // SAFETY: the kernel reads `size` bytes and takes the rest as zero. For these commands it writes
+    // through no pointer.
     let result = unsafe { libc::syscall(libc::SYS_bpf, command, attributes.as_ptr(), size) };
     Ok(nix::Error::result(result)?)
 }

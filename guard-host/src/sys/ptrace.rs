@@ -50,6 +50,29 @@ pub fn resume(thread: Pid, signal: i32) -> Result<()> {
         .map(drop)
 }
 
+/// Copies the start of one of the thread's register sets, and says how many bytes that was.
+pub fn read_registers(thread: Pid, set: u32, into: &mut [u8]) -> Result<usize> {
+    let mut buffer = libc::iovec {
+        iov_base: into.as_mut_ptr().cast(),
+        iov_len: into.len(),
+    };
+    let (thread, set) = (thread.as_raw(), set as usize);
+    // SAFETY: the kernel writes only to `buffer` and within `into`, which it describes.
+    Errno::result(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, thread, set, &raw mut buffer) })?;
+    Ok(buffer.iov_len)
+}
+
+pub fn write_registers(thread: Pid, set: u32, from: &[u8]) -> Result<()> {
+    let mut buffer = libc::iovec {
+        iov_base: from.as_ptr().cast_mut().cast(),
+        iov_len: from.len(),
+    };
+    let (thread, set) = (thread.as_raw(), set as usize);
+    // SAFETY: the kernel only reads `from`, and writes only the length in `buffer`.
+    Errno::result(unsafe { libc::ptrace(libc::PTRACE_SETREGSET, thread, set, &raw mut buffer) })
+        .map(drop)
+}
+
 /// Sets the thread's blocked signals and returns the previous set.
 pub fn swap_signal_mask(thread: Pid, mask: u64) -> Result<u64> {
     let (thread, size) = (thread.as_raw(), size_of::<u64>());

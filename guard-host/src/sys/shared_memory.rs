@@ -13,6 +13,7 @@ use std::{
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 
+/// The smallest page, and the unit in which the memory files are laid out on any machine.
 pub const PAGE_BYTES: usize = 4096;
 
 /// A mapping of a sealed memory file.
@@ -71,12 +72,13 @@ impl SharedMemory {
 
     /// Zeroes a range, and gives its whole pages back.
     pub fn discard(&mut self, range: Range<usize>) {
-        let whole = range.start.next_multiple_of(PAGE_BYTES).min(range.end);
+        let page = rustix::param::page_size();
+        let whole = range.start.next_multiple_of(page).min(range.end);
         let Some(bytes) = self.bytes().get_mut(range.clone()) else {
             return;
         };
         let (head, pages) = bytes.split_at_mut(whole - range.start);
-        let (pages, tail) = pages.split_at_mut(pages.len() / PAGE_BYTES * PAGE_BYTES);
+        let (pages, tail) = pages.split_at_mut(pages.len() / page * page);
         let (len, start) = (pages.len(), NonNull::from(&mut *pages).cast());
         // SAFETY: these pages are borrowed exclusively, and stay mapped. They read as zeros afterwards.
         let remove = || unsafe { madvise(start, len, MmapAdvise::MADV_REMOVE) };

@@ -1,7 +1,7 @@
 //! Finds the offsets of struct members in the kernel's BTF. aya parses it but hides the members.
 
 use anyhow::{Context, ensure};
-use guard_common::{Field, Layout};
+use guard_common::{Field, Layout, cpu};
 
 const MAGIC: u32 = 0xEB9F;
 const STRUCT: u32 = 4;
@@ -73,6 +73,10 @@ impl<'a> Btf<'a> {
                 .offset(path)
                 .or(field.is_optional().then_some(0))
                 .with_context(|| format!("it has no member {path}"))?;
+        }
+        for &(path, assumed) in cpu::ASSUMED_OFFSETS {
+            let is_there = self.offset(path) == Some(assumed as u32);
+            ensure!(is_there, "{path} is not where the probes read it");
         }
         Ok(layout)
     }

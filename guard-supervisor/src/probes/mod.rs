@@ -42,8 +42,9 @@ pub use roles::SUSPENDING_PARENTS;
 use rustix::event::{PollFd, PollFlags, poll};
 pub use table::Table;
 
+use crate::cpu;
+
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
 
 /// Exit first, so that no entry is made which nothing would remove. These stop nothing.
 const TRACKERS: [(&str, &str); 3] = [
@@ -107,7 +108,8 @@ impl Probes {
             .btf(Some(&btf))
             .override_global("LAYOUT", &layout, true)
             .override_global("PID_NAMESPACE", &namespace, true)
-            .load(OBJECT)?;
+            .load(cpu::PROBES)?;
+        cpu::load_programs(&mut ebpf, &btf)?;
         let log = EbpfLogger::init(&mut ebpf)?;
         for (name, tracepoint) in TRACKERS.into_iter().chain(INTERCEPTORS) {
             let loaded = program::<BtfTracePoint>(&mut ebpf, name)?.load(tracepoint, &btf);

@@ -4,7 +4,8 @@
 //! to its variables, and the auxiliary vector (System V ABI, "Initial Process Stack"). A changed
 //! copy goes below that, and moving the stack pointer puts it in force all at once.
 
-use super::{Error, Memory, Result, Seized, cpu::Registers};
+use super::{Error, Memory, Result, Seized};
+use crate::cpu::Registers;
 
 /// The copy has to fit in the 128 KiB of stack that the kernel maps ahead.
 const MAX_WORDS: usize = 8192;
@@ -42,7 +43,7 @@ pub fn set_variables(seized: &Seized, variables: &[(String, String)]) -> Result<
     let bytes: &[u8] = bytemuck::cast_slice(&words);
     bottom = bottom.saturating_sub(bytes.len() as u64) & !(STACK_ALIGNMENT - 1);
     memory.write(bottom, bytes)?;
-    registers.with_stack_pointer(bottom).store(thread)
+    Ok(registers.with_stack_pointer(bottom).store(thread)?)
 }
 
 /// The arguments with their count and end, the variables alone, and the auxiliary vector.

@@ -15,7 +15,8 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{Error, Result, Seized, cpu, cpu::Registers, freezer, seize::NAP};
+use super::{Error, Result, Seized, freezer, seize::NAP};
+use crate::cpu::{self, Registers, Vectors};
 
 /// A syscall's name, for errors, and its number.
 pub type Call = (&'static str, libc::c_long);
@@ -28,6 +29,7 @@ pub struct Injector<'a> {
     seized: &'a mut Seized,
     thread: Pid,
     saved: Registers,
+    saved_vectors: Vectors,
     saved_mask: u64,
     instruction: u64,
     /// The calls so far have left the process unfit to run, so not even the agent's exit ends a wait.
@@ -41,6 +43,8 @@ impl<'a> Injector<'a> {
     pub fn new(seized: &'a mut Seized) -> Result<Self> {
         let thread = *seized.threads.first().ok_or(Error::Gone)?;
         let saved = Registers::of(thread)?;
+        let saved_vectors = Vectors::of(thread)?;
+        seized.note_injection(thread)?;
         let instruction = find_syscall_instruction(seized)?;
         // If the agent dies now, the process must not run on with borrowed registers.
         let mut options = Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_EXITKILL;
@@ -54,6 +58,7 @@ impl<'a> Injector<'a> {
             seized,
             thread,
             saved,
+            saved_vectors,
             saved_mask,
             instruction,
             must_finish: false,
@@ -101,7 +106,7 @@ impl<'a> Injector<'a> {
         loop {
             ptrace::syscall(self.thread, signal.take())?;
             match self.next_stop()? {
-                Stop::Syscall => return Registers::of(self.thread),
+                Stop::Syscall => return Ok(Registers::of(self.thread)?),
                 Stop::Parked => {}
                 // It takes effect when the process is let go, unless a SIGCONT comes first.
                 Stop::Signal(libc::SIGSTOP) => {
@@ -142,6 +147,7 @@ impl<'a> Injector<'a> {
             }
         }
         self.saved.store(self.thread)?;
+        self.saved_vectors.store(self.thread)?;
         swap_signal_mask(self.thread, self.saved_mask)?;
         Ok(ptrace::setoptions(self.thread, self.seized.options())?)
     }
@@ -170,7 +176,8 @@ fn find_syscall_instruction(seized: &Seized) -> Result<u64> {
         .ok_or(Error::ForeignCode)?;
     let mut code = [0; 8192];
     seized.memory().read_some(vdso, &mut code)?;
-    let offset = memchr::memmem::find(&code, cpu::SYSCALL_INSTRUCTION);
+    let offset = memchr::memmem::find_iter(&code, cpu::SYSCALL_INSTRUCTION)
+        .find(|offset| offset.is_multiple_of(cpu::INSTRUCTION_ALIGNMENT));
     Ok(vdso + offset.ok_or(Error::Interfered)? as u64)
 }
 

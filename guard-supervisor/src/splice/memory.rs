@@ -2,7 +2,7 @@
 
 use std::io::{IoSlice, IoSliceMut};
 
-use guard_common::{Cursor, Flow, Step, Syscall, UserMemory, x86_64};
+use guard_common::{Cursor, Flow, Step, Syscall, UserMemory, syscalls};
 use nix::{
     sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev},
     unistd::Pid,
@@ -49,7 +49,7 @@ impl Memory {
     pub fn buffers(self, call: &Syscall, flow: Flow) -> Vec<(u64, usize)> {
         // The kernel's limit on buffers and on messages alike, squared, bounds a hostile list.
         const MAX_STEPS: usize = 1 << 21;
-        let Some((_, shape)) = x86_64::transfer(call, flow) else {
+        let Some((_, shape)) = syscalls::transfer(call, flow) else {
             return Vec::new();
         };
         let mut cursor = Cursor::new(call, shape, &self);

@@ -3,9 +3,6 @@
 //! The same swap splices the relay in and takes it out again. ptrace ties a process to the thread
 //! that seized it, so each splice stays on one thread, whose end lets go of whatever is left.
 
-#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
-#[cfg_attr(not(target_arch = "x86_64"), path = "other_cpu.rs")]
-mod cpu;
 mod descriptors;
 mod environment;
 mod freezer;
@@ -21,7 +18,6 @@ mod tell;
 
 use std::io;
 
-pub use cpu::SUPPORTED as CPU_SUPPORTED;
 pub use descriptors::{Descriptor, Descriptors, Kind};
 pub use environment::set_variables;
 pub use freezer::{is_frozen, stop_waiting_for_thaws};
@@ -51,7 +47,7 @@ pub enum Error {
     Setuid,
     #[error("its package could not be looked up: {0}")]
     Unidentified(String),
-    #[error("the process is not a 64-bit x86 program")]
+    #[error("the process is not a 64-bit program")]
     ForeignCode,
     #[error("its standard streams are not pipes or Unix stream sockets")]
     UnsupportedStream,
@@ -73,6 +69,7 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         match error.raw_os_error() {
             Some(libc::ESRCH | libc::ECHILD | libc::ENOENT) => Self::Gone,
+            Some(libc::ENOEXEC) => Self::ForeignCode,
             _ => Self::System(error),
         }
     }

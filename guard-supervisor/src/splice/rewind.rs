@@ -1,10 +1,11 @@
 //! Undoes the read that held the first frame, and completes a write that the stop cut short.
 
-use guard_common::{Flow, Shape, Syscall, x86_64};
+use guard_common::{Flow, Shape, Syscall, syscalls};
 use nix::unistd::Pid;
 use rustix::fs::OFlags;
 
-use super::{Descriptors, Error, Result, Seized, cpu, cpu::Registers};
+use super::{Descriptors, Error, Result, Seized};
+use crate::cpu::{self, Registers};
 
 /// Signal handlers that may have been stacked over the read before the stop.
 const MAX_NESTED_HANDLERS: usize = 64;
@@ -36,7 +37,7 @@ impl Seized {
             })
         };
         let expected = [call.result, call.sp, call.ip];
-        let now = Registers::of(thread)?.syscall();
+        let now = self.syscall_of(thread)?;
         if [now.result, now.sp, now.ip] == expected && now.args == call.args {
             return found(ReadState::Registers);
         }
@@ -68,16 +69,11 @@ impl Seized {
         for (address, len) in memory.buffers(&call, Flow::READ) {
             memory.write(address, &vec![0; len])?;
         }
-        let ip = call.ip.wrapping_sub(cpu::SYSCALL_INSTRUCTION.len() as u64);
         match state {
-            ReadState::Registers => {
-                let registers = Registers::of(thread)?;
-                registers
-                    .calling(ip, call.number, registers.args())
-                    .store(thread)
-            }
+            ReadState::Registers => Ok(Registers::of(thread)?.repeating(&call).store(thread)?),
             ReadState::SignalFrame(frame) => {
-                memory.write(frame + cpu::FRAME_RESULT, &call.number.to_ne_bytes())?;
+                let (ip, result) = (cpu::address_of(&call), cpu::before_result(&call));
+                memory.write(frame + cpu::FRAME_RESULT, &result.to_ne_bytes())?;
                 memory.write(frame + cpu::FRAME_IP, &ip.to_ne_bytes())
             }
         }
@@ -103,10 +99,9 @@ impl Seized {
         mut send: impl FnMut(&[u8]) -> usize,
     ) -> Result<()> {
         for &thread in &self.threads {
-            let registers = Registers::of(thread)?;
-            let call = registers.syscall();
+            let call = self.syscall_of(thread)?;
             let Some((number, Shape::Buffer | Shape::Vectors | Shape::Message)) =
-                x86_64::transfer(&call, Flow::WRITE)
+                syscalls::transfer(&call, Flow::WRITE)
             else {
                 continue;
             };
@@ -126,7 +121,7 @@ impl Seized {
             };
             if let Some(unwritten @ [_, ..]) = bytes.get(call.result as usize..) {
                 let written = call.result + send(unwritten) as u64;
-                registers.with_result(written).store(thread)?;
+                Registers::of(thread)?.with_result(written).store(thread)?;
             }
         }
         Ok(())
@@ -148,7 +143,7 @@ impl Seized {
                     number,
                     ..bytemuck::Zeroable::zeroed()
                 };
-                x86_64::transfer(&call, Flow::WRITE).is_some()
+                syscalls::transfer(&call, Flow::WRITE).is_some()
             })
         })
     }

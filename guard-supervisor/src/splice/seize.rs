@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use guard_common::Syscall;
 use guard_host::{
     process,
     sys::ptrace::{Stop, await_stop, resume},
@@ -19,14 +20,12 @@ use nix::{
 };
 use procfs::process::Process;
 
-use super::{Error, Memory, Result, cpu, cpu::Registers, freezer};
+use super::{Error, Memory, Result, freezer};
+use crate::cpu;
 
 /// The longest that a thread may take to stop, on a host that is badly overloaded.
 const DEADLINE: Duration = Duration::from_secs(5);
 pub(super) const NAP: Duration = Duration::from_millis(100);
-
-/// The kernel's code for "restart this syscall unless a signal handler runs".
-const ERESTARTNOHAND: i64 = 514;
 
 /// A process whose threads are all in a ptrace stop. Dropping it lets them go.
 pub struct Seized {
@@ -36,6 +35,8 @@ pub struct Seized {
     has_taken_sigstop: bool,
     /// It is to die if the agent does, even between injected calls.
     pub(super) is_fragile: bool,
+    /// The thread that has run injected calls, and the first argument of its own last syscall.
+    injected: Option<(Pid, u64)>,
 }
 
 impl Seized {
@@ -71,6 +72,7 @@ impl Seized {
             threads: Vec::new(),
             has_taken_sigstop: false,
             is_fragile: false,
+            injected: None,
         };
         // A thread may start another before it is seized.
         while seized.seize_new_threads()? {}
@@ -138,6 +140,30 @@ impl Seized {
         self.has_taken_sigstop
     }
 
+    /// The syscall that a thread is leaving. Outside one, the number is -1.
+    pub(super) fn syscall_of(&self, thread: Pid) -> Result<Syscall> {
+        let mut call = cpu::returning_syscall(thread)?;
+        if let Some((_, first)) = self.injected.filter(|(injected, _)| *injected == thread) {
+            call.args[0] = first;
+        }
+        Ok(call)
+    }
+
+    /// On arm64 only the kernel has a syscall's first argument, and an injected call replaces it.
+    pub(super) fn note_injection(&mut self, thread: Pid) -> Result<()> {
+        self.injected = Some((thread, self.syscall_of(thread)?.args[0]));
+        Ok(())
+    }
+
+    fn restart_if_interrupted(&self, thread: Pid) -> Result<()> {
+        let call = self.syscall_of(thread)?;
+        let is_interrupted = call.result as i64 == -i64::from(libc::EINTR);
+        if is_interrupted && cpu::fails_after_stop(call.number) {
+            cpu::restart_unless_handled(thread, &call)?;
+        }
+        Ok(())
+    }
+
     pub fn has_thread(&self, thread: Pid) -> bool {
         self.threads.contains(&thread)
     }
@@ -173,24 +199,12 @@ impl Drop for Seized {
     fn drop(&mut self) {
         // Errors here mean that the thread has died, or is one whose registers we do not know.
         for &thread in &self.threads {
-            let _ = restart_if_interrupted(thread);
+            let _ = self.restart_if_interrupted(thread);
         }
         for &thread in &self.threads {
             let _ = ptrace::detach(thread, None);
         }
     }
-}
-
-fn restart_if_interrupted(thread: Pid) -> Result<()> {
-    let registers = Registers::of(thread)?;
-    let call = registers.syscall();
-    let interrupted = call.result as i64 == -i64::from(libc::EINTR);
-    if interrupted && cpu::FAIL_AFTER_STOP.contains(&(call.number as libc::c_long)) {
-        registers
-            .with_result(-ERESTARTNOHAND as u64)
-            .store(thread)?;
-    }
-    Ok(())
 }
 
 /// A signal's place in the sets that procfs shows.

@@ -14,10 +14,11 @@ use rustix::{
 };
 
 use super::{
-    Descriptors, Error, Memory, Result, Seized, cpu,
+    Descriptors, Error, Memory, Result, Seized,
     descriptors::Registration,
     inject::{Call, Injector},
 };
+use crate::cpu;
 
 const CLOSE: Call = ("close", libc::SYS_close);
 const DUP3: Call = ("dup3", libc::SYS_dup3);

@@ -57,7 +57,9 @@ impl Need {
     fn missing(self) -> Option<&'static str> {
         let is_installed = |name| installed(name).join("installed").exists();
         match self {
-            Self::Kernel if !cfg!(target_arch = "x86_64") => Some("an x86-64 machine"),
+            Self::Kernel if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) => {
+                Some("an x86-64 or arm64 machine")
+            }
             Self::Kernel if !is_root() => Some("root"),
             Self::Kernel if !Path::new("/sys/kernel/btf/vmlinux").exists() => Some("kernel BTF"),
             Self::Kernel if cgroup::mount_point().is_none() => Some("a cgroup2 mount"),

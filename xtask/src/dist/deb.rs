@@ -7,10 +7,10 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::tree::{Tree, compress};
-use super::{Packing, source_date};
+use super::{Agent, Packing, source_date};
 use crate::shell::{Run, numbers_in, root};
 
-pub fn build(binary: &Path, version: &str, out: &Path, packing: Packing) -> Result<PathBuf> {
+pub fn build(binary: &Agent, version: &str, out: &Path, packing: Packing) -> Result<PathBuf> {
     // To dpkg, only a tilde makes a pre-release come before its release.
     let version = version.replace('-', "~");
     let scratch = tempfile::tempdir()?;
@@ -24,7 +24,9 @@ pub fn build(binary: &Path, version: &str, out: &Path, packing: Packing) -> Resu
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(&tree.top).read()
     };
+    let arch = binary.arch.debian_name();
     let control = template
+        .replace("@ARCH@", arch)
         .replace("@VERSION@", &version)
         .replace("@KIBIBYTES@", &in_tree("du -sk --apparent-size | cut -f1")?)
         .replace("@GLIBC@", &needed_glibc(binary)?);
@@ -36,7 +38,7 @@ pub fn build(binary: &Path, version: &str, out: &Path, packing: Packing) -> Resu
     }
     tree.set_modes()?;
 
-    let archive = out.join(format!("guard-agent_{version}_amd64.deb"));
+    let archive = out.join(format!("guard-agent_{version}_{arch}.deb"));
     Command::new("dpkg-deb")
         .arg(match packing {
             Packing::Small => "-Zxz",
@@ -65,8 +67,13 @@ fn add_changelog(tree: &Tree, control: &str, version: &str) -> Result<()> {
     compress(&tree.top.join(tree.doc("changelog")))
 }
 
-fn needed_glibc(binary: &Path) -> Result<String> {
-    let headers = Command::new("objdump").arg("-p").arg(binary).read()?;
+fn needed_glibc(binary: &Agent) -> Result<String> {
+    let headers = binary
+        .arch
+        .tool("objdump")
+        .arg("-p")
+        .arg(&binary.path)
+        .read()?;
     let newest = newest_glibc(&headers).context("the binary is not linked against glibc")?;
     Ok(newest.into())
 }

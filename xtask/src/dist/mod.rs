@@ -9,37 +9,61 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{Run, build_executable, root};
+use crate::arch::Arch;
+use crate::shell::{Run, build_binary, build_with, root};
 use tree::Tree;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(clap::Args)]
 pub struct Binary {
-    /// Pack this x86-64 build of the agent [default: build the `dist` profile]
+    /// Pack this build of the agent [default: build the `dist` profile]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+    /// The CPU that it is for
+    #[arg(long, default_value = Arch::NATIVE.debian_name())]
+    arch: Arch,
+}
+
+/// A build of the agent that is to be packed.
+pub struct Agent {
+    pub path: PathBuf,
+    pub arch: Arch,
 }
 
 impl Binary {
-    fn provide(self) -> Result<PathBuf> {
-        let Some(given) = self.binary else {
+    fn provide(self) -> Result<Agent> {
+        let Self { binary, arch } = self;
+        let Some(given) = binary else {
             let build = [
                 "build",
                 "--locked",
                 "--profile=dist",
-                "--package",
-                "guard-agent",
+                "--package=guard-agent",
             ];
-            return build_executable(&build, "guard-agent");
+            let path = build_with(&mut arch.cargo(&build)?, "guard-agent")?;
+            return Ok(Agent { path, arch });
         };
         let path = fs::canonicalize(&given).with_context(|| given.display().to_string())?;
-        let (says, expected) = (
-            Command::new(&path).arg("--version").read()?,
-            format!("guard-agent {VERSION}"),
-        );
-        ensure!(says == expected, "{} is not {expected}", given.display());
-        Ok(path)
+        // One for another CPU cannot be asked. `strip` refuses it if it is not for that CPU.
+        if arch.is_native() {
+            let (says, expected) = (
+                Command::new(&path).arg("--version").read()?,
+                format!("guard-agent {VERSION}"),
+            );
+            ensure!(says == expected, "{} is not {expected}", given.display());
+        }
+        Ok(Agent { path, arch })
+    }
+}
+
+impl Agent {
+    /// A build that runs on this machine, to write the manual pages.
+    fn runnable(&self) -> Result<PathBuf> {
+        if self.arch.is_native() {
+            return Ok(self.path.clone());
+        }
+        build_binary("guard-agent")
     }
 }
 
@@ -65,8 +89,9 @@ pub fn packages(binary: Binary) -> Result<()> {
         deb(&binary, VERSION, &out, Packing::Small)?,
         tarball(&binary, &out, Packing::Small)?,
     ];
-    let sums = Command::new("sha256sum")
-        .args(made.iter().filter_map(|path| path.file_name()))
+    // Of the other CPU's packages too, if they are there.
+    let sums = Command::new("sh")
+        .args(["-ec", "sha256sum guard-agent*"])
         .current_dir(&out)
         .read()?;
     fs::write(out.join("SHA256SUMS"), sums + "\n")?;
@@ -85,8 +110,8 @@ pub enum Packing {
 
 pub use deb::build as deb;
 
-pub fn tarball(binary: &Path, out: &Path, packing: Packing) -> Result<PathBuf> {
-    let name = format!("guard-agent-{VERSION}-x86_64-linux");
+pub fn tarball(binary: &Agent, out: &Path, packing: Packing) -> Result<PathBuf> {
+    let name = format!("guard-agent-{VERSION}-{}-linux", binary.arch.name());
     let scratch = tempfile::tempdir()?;
     let tree = Tree::new(scratch.path().join(&name), "usr/local");
     tree.fill(binary)?;
@@ -124,6 +149,10 @@ pub fn image(options: ImageOptions) -> Result<()> {
         .args(engine)
         .args(["build", "--tag", &options.tag, "--file"])
         .arg(context.path().join("container/Containerfile"))
+        .args(
+            (!binary.arch.is_native())
+                .then(|| format!("--platform=linux/{}", binary.arch.debian_name())),
+        )
         .args(options.base.map(|it| format!("--build-arg=BASE={it}")))
         .arg(context.path())
         .run()

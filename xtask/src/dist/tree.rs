@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::Agent;
 use crate::shell::{Run, root};
 
 pub struct Tree {
@@ -19,7 +20,7 @@ impl Tree {
         Self { top, prefix }
     }
 
-    pub fn fill(&self, binary: &Path) -> Result<()> {
+    pub fn fill(&self, binary: &Agent) -> Result<()> {
         let prefixed = |path: &str| format!("{}/{path}", self.prefix);
         self.add_binary(binary, &prefixed("bin/guard-agent"))?;
         self.copy("deploy/policy.yaml", "etc/guard-agent/policy.yaml")?;
@@ -40,8 +41,9 @@ impl Tree {
             self.copy(name, &self.doc(name))?;
         }
 
+        let runnable = binary.runnable()?;
         let manual = || {
-            let mut command = Command::new(binary);
+            let mut command = Command::new(&runnable);
             command.arg("manual");
             command
         };
@@ -68,10 +70,12 @@ impl Tree {
         format!("{}/share/doc/guard-agent/{name}", self.prefix)
     }
 
-    pub fn add_binary(&self, binary: &Path, to: &str) -> Result<()> {
-        Command::new("strip")
+    pub fn add_binary(&self, binary: &Agent, to: &str) -> Result<()> {
+        binary
+            .arch
+            .tool("strip")
             .args(["--remove-section=.comment", "-o"])
-            .args([&self.place(to)?, binary])
+            .args([&self.place(to)?, &binary.path])
             .run()
     }
 

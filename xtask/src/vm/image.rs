@@ -8,11 +8,13 @@ use std::{env, str};
 
 use anyhow::{Context, Result};
 
+use super::apt::Apt;
 use super::selection::Selection;
+use crate::arch::Arch;
 use crate::shell::Run;
 
 /// What the tests run, where busybox's applet would behave differently. It supplies the rest.
-const TOOLS: [&str; 8] = [
+pub const TOOLS: [&str; 8] = [
     "sh", "cat", "perl", "grep", "sed", "mount", "setpriv", "unshare",
 ];
 
@@ -24,22 +26,28 @@ pub struct Programs {
 
 pub fn build(
     scratch: &Path,
+    apt: &Apt,
     programs: &Programs,
     selection: &Selection,
     has_runtimes: bool,
 ) -> Result<PathBuf> {
     let tree = Tree::new(scratch.join("root"));
-    tree.add_program(&find_on_path("busybox")?, "/bin/busybox")?;
-    for tool in TOOLS {
-        tree.add_program(&find_on_path(tool)?, format!("/usr/bin/{tool}"))?;
-    }
-    if has_runtimes {
-        super::runtimes::add(&tree)?;
-    }
     // The agent's path is compiled into the tests.
-    tree.add_program(&programs.agent, &programs.agent)?;
-    tree.add_program(&programs.mock_server, "/usr/bin/mock-server")?;
-    tree.add_program(&programs.tests, "/usr/bin/e2e")?;
+    for (program, in_guest) in [
+        (&programs.agent, programs.agent.as_path()),
+        (&programs.mock_server, Path::new("/usr/bin/mock-server")),
+        (&programs.tests, Path::new("/usr/bin/e2e")),
+    ] {
+        tree.add_stripped_for(apt.arch, program, in_guest)?;
+        if apt.arch.is_native() {
+            tree.add_libraries(program)?;
+        }
+    }
+    if apt.arch.is_native() {
+        add_own_tools(&tree, has_runtimes)?;
+    } else {
+        super::foreign::add(&tree, apt, has_runtimes)?;
+    }
     fs::write(tree.place("/scoped-tests")?, selection.scoped.join("\n"))?;
     fs::write(tree.place("/host-tests")?, selection.host.join("\n"))?;
     let init = tree.place("/init")?;
@@ -49,6 +57,17 @@ pub fn build(
     let archive = scratch.join("initramfs.cpio");
     tree.pack(&archive)?;
     Ok(archive)
+}
+
+fn add_own_tools(tree: &Tree, has_runtimes: bool) -> Result<()> {
+    tree.add_program(&find_on_path("busybox")?, "/bin/busybox")?;
+    for tool in TOOLS {
+        tree.add_program(&find_on_path(tool)?, format!("/usr/bin/{tool}"))?;
+    }
+    if has_runtimes {
+        super::runtimes::add(tree)?;
+    }
+    Ok(())
 }
 
 /// The folder that becomes the guest's root.
@@ -73,7 +92,11 @@ impl Tree {
 
     /// Without its libraries.
     pub fn add_stripped(&self, program: &Path, in_guest: impl AsRef<Path>) -> Result<()> {
-        Command::new("strip")
+        self.add_stripped_for(Arch::NATIVE, program, in_guest.as_ref())
+    }
+
+    fn add_stripped_for(&self, arch: Arch, program: &Path, in_guest: &Path) -> Result<()> {
+        arch.tool("strip")
             .args(["--strip-debug", "-o"])
             .args([&self.place(in_guest)?, program])
             .run()

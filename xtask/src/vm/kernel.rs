@@ -2,39 +2,43 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::apt::{Apt, extract};
+use crate::arch::Arch;
 use crate::shell::{Run, cache_dir, numbers_in};
 
 /// The oldest kernel that the agent supports, and the next with long-term support in Debian.
 const SERIES: [&str; 2] = ["6.1", "6.12"];
 const PACKAGE_PREFIX: &str = "linux-image-";
-const FLAVOUR: &str = "-cloud-amd64";
 
-pub fn debian_images() -> Result<Vec<PathBuf>> {
-    let image = |series| debian_image(series).context("without `--kernel PATH`");
-    SERIES.into_iter().map(image).collect()
+/// The first `count` of [`SERIES`].
+pub fn debian_images(apt: &Apt, count: usize) -> Result<Vec<PathBuf>> {
+    let image = |series| debian_image(apt, series).context("without `--kernel PATH`");
+    SERIES.into_iter().take(count).map(image).collect()
 }
 
-/// Debian 12's own.
+/// Debian 12's own, for this machine's CPU.
 pub fn oldest() -> Result<PathBuf> {
-    debian_image(SERIES[0])
+    debian_image(&Apt::of(Arch::NATIVE)?, SERIES[0])
 }
 
-fn debian_image(series: &str) -> Result<PathBuf> {
-    fetch(series).with_context(|| {
+fn debian_image(apt: &Apt, series: &str) -> Result<PathBuf> {
+    fetch(apt, series).with_context(|| {
         format!("cannot get Linux {series} through apt; use Debian 12 after `apt-get update`")
     })
 }
 
-fn fetch(series: &str) -> Result<PathBuf> {
+fn fetch(apt: &Apt, series: &str) -> Result<PathBuf> {
     let prefix = format!("{PACKAGE_PREFIX}{series}.");
-    let packages = Command::new("apt-cache")
+    let flavour = format!("-cloud-{}", apt.arch.debian_name());
+    let packages = apt
+        .command("apt-cache")
         .args(["pkgnames", &prefix])
         .read()?;
-    let package = newest(&packages).with_context(|| format!("apt knows no {prefix}*{FLAVOUR}"))?;
+    let package = newest(&packages, &flavour);
+    let package = package.with_context(|| format!("apt knows no {prefix}*{flavour}"))?;
     let file = package.replace(PACKAGE_PREFIX, "vmlinuz-");
     let cache = cache_dir()?.join("kernels");
     let image = cache.join(&file);
@@ -42,28 +46,25 @@ fn fetch(series: &str) -> Result<PathBuf> {
         fs::create_dir_all(&cache)?;
         // Beside the image, so that a rename makes it appear whole or not at all.
         let scratch = tempfile::tempdir_in(&cache)?;
-        unpack(package, scratch.path())?;
+        unpack(apt, package, scratch.path())?;
         fs::rename(scratch.path().join("boot").join(file), &image)?;
     }
     Ok(image)
 }
 
-fn newest(packages: &str) -> Option<&str> {
-    let images = packages.lines().filter(|name| name.ends_with(FLAVOUR));
+fn newest<'a>(packages: &'a str, flavour: &str) -> Option<&'a str> {
+    let images = packages.lines().filter(|name| name.ends_with(flavour));
     images.max_by_key(|name| numbers_in(name))
 }
 
-fn unpack(package: &str, folder: &Path) -> Result<()> {
-    Command::new("apt-get")
+fn unpack(apt: &Apt, package: &str, folder: &Path) -> Result<()> {
+    apt.command("apt-get")
         .args(["download", "--quiet", package])
         .current_dir(folder)
         .run()?;
     let archive = fs::read_dir(folder)?.next();
     let archive = archive.context("apt-get downloaded nothing")??.path();
-    Command::new("dpkg-deb")
-        .arg("--extract")
-        .args([&archive, folder])
-        .run()
+    extract(&archive, folder)
 }
 
 #[cfg(test)]
@@ -76,6 +77,9 @@ mod tests {
                         linux-image-6.1.0-10-cloud-amd64\n\
                         linux-image-6.1.0-11-cloud-amd64-dbg\n\
                         linux-image-6.1.0-11-amd64";
-        assert_eq!(newest(packages), Some("linux-image-6.1.0-10-cloud-amd64"));
+        assert_eq!(
+            newest(packages, "-cloud-amd64"),
+            Some("linux-image-6.1.0-10-cloud-amd64")
+        );
     }
 }

@@ -1,6 +1,8 @@
 //! `cargo xtask test-vm`: the kernel tests and `--host`, in QEMU on older kernels.
 
+mod apt;
 mod debian;
+mod foreign;
 mod image;
 mod kernel;
 pub mod package;
@@ -15,15 +17,20 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{build_binary, build_executable};
+use crate::arch::Arch;
+use crate::shell::{build_executable, build_with};
 use crate::test::BUILD_END_TO_END;
+use apt::Apt;
 use image::Programs;
 use qemu::Root;
 use selection::Selection;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Boot this x86-64 kernel image in place of Debian's; can be repeated
+    /// The guest's CPU. For another than this machine's, the programs are cross-built
+    #[arg(long, default_value = Arch::NATIVE.debian_name())]
+    arch: Arch,
+    /// Boot this kernel image in place of Debian's; can be repeated
     #[arg(long, value_name = "PATH")]
     kernel: Vec<PathBuf>,
     /// Boot only the oldest of Debian's kernels
@@ -44,28 +51,41 @@ pub struct Options {
 }
 
 pub fn test(options: Options) -> Result<()> {
-    let kernels = if options.oldest {
-        vec![kernel::oldest()?]
-    } else if options.kernel.is_empty() {
-        kernel::debian_images()?
+    let (arch, apt) = (options.arch, Apt::of(options.arch)?);
+    let kernels = if options.kernel.is_empty() {
+        kernel::debian_images(&apt, if options.oldest { 1 } else { usize::MAX })?
     } else {
         options.kernel
     };
     for kernel in &kernels {
         ensure!(kernel.is_file(), "{} is not a file", kernel.display());
     }
-    let programs = build()?;
-    let selection = Selection::new(&programs.tests, &options.filters, options.all)?;
+    let programs = build(arch)?;
+    // Only this machine's build can be asked for the tests' names.
+    let listed_by = build_executable(BUILD_END_TO_END, "e2e")?;
+    let selection = Selection::new(&listed_by, &options.filters, options.all)?;
     let scratch = tempfile::tempdir()?;
-    let initramfs = image::build(scratch.path(), &programs, &selection, options.runtimes)?;
+    let initramfs = image::build(
+        scratch.path(),
+        &apt,
+        &programs,
+        &selection,
+        options.runtimes,
+    )?;
 
     let test_on = |kernel: &PathBuf| {
         let name = kernel.file_name().unwrap_or_default().to_string_lossy();
         let start = Instant::now();
-        qemu::boot(kernel, Root::Initramfs(&initramfs), &options.append, &name)
-            .and_then(|console| check_report(&console, selection.count()))
-            .map(|()| eprintln!("{name} passed in {} s", start.elapsed().as_secs()))
-            .map_err(|error| format!("{name}: {error:#}"))
+        qemu::boot_on(
+            arch,
+            kernel,
+            Root::Initramfs(&initramfs),
+            &options.append,
+            &name,
+        )
+        .and_then(|console| check_report(&console, selection.count()))
+        .map(|()| eprintln!("{name} passed in {} s", start.elapsed().as_secs()))
+        .map_err(|error| format!("{name}: {error:#}"))
     };
     // Side by side, because an emulated guest uses only one core.
     let failures: Vec<_> = thread::scope(|threads| {
@@ -80,12 +100,15 @@ pub fn test(options: Options) -> Result<()> {
     Ok(())
 }
 
-fn build() -> Result<Programs> {
-    let mock_server = build_binary("mock-server")?;
+fn build(arch: Arch) -> Result<Programs> {
+    let build = |args, target| build_with(&mut arch.cargo(args)?, target);
     Ok(Programs {
-        mock_server,
-        agent: build_executable(BUILD_END_TO_END, "guard-agent")?,
-        tests: build_executable(BUILD_END_TO_END, "e2e")?,
+        mock_server: build(
+            &["build", "--workspace", "--bin", "mock-server"],
+            "mock-server",
+        )?,
+        agent: build(BUILD_END_TO_END, "guard-agent")?,
+        tests: build(BUILD_END_TO_END, "e2e")?,
     })
 }
 

@@ -9,7 +9,8 @@ use anyhow::Result;
 use super::image::Tree;
 use super::qemu::{self, Root};
 use super::{check_report, debian, kernel};
-use crate::dist::{self, Packing, VERSION};
+use crate::arch::Arch;
+use crate::dist::{self, Agent, Packing, VERSION};
 use crate::shell::Run;
 
 /// The second disk is a tar archive of all that the test adds to Debian. Without random
@@ -18,13 +19,21 @@ const KERNEL_WORDS: &str = "root=/dev/nvme0n1 rootwait rw norandmaps systemd.sho
     systemd.run=\"tar -xf /dev/nvme0n2 -C /\" systemd.run=\"sh /opt/test/run\"";
 
 pub fn test() -> Result<()> {
-    let (kernel, disk, programs) = (kernel::oldest()?, debian::disk()?, super::build()?);
+    let (kernel, disk, programs) = (
+        kernel::oldest()?,
+        debian::disk()?,
+        super::build(Arch::NATIVE)?,
+    );
     let scratch = tempfile::tempdir()?;
     let tree = Tree::new(scratch.path().join("root"));
     tree.add_stripped(&programs.mock_server, "/opt/test/mock-server")?;
     tree.add_stripped(&programs.tests, "/opt/test/e2e")?;
     fs::write(tree.place("/opt/test/run")?, include_str!("package.sh"))?;
-    let (agent, out, higher) = (&programs.agent, scratch.path(), format!("{VERSION}+1"));
+    let agent = Agent {
+        path: programs.agent,
+        arch: Arch::NATIVE,
+    };
+    let (agent, out, higher) = (&agent, scratch.path(), format!("{VERSION}+1"));
     for (package, name) in [
         (dist::deb(agent, VERSION, out, Packing::Plain)?, "old.deb"),
         (dist::deb(agent, &higher, out, Packing::Plain)?, "new.deb"),

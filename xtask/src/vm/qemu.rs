@@ -8,9 +8,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::shell::Run;
 
-const QEMU: &str = "qemu-system-x86_64";
 const DEADLINE: &str = "30m";
 /// The exit code of `timeout` at the deadline.
 const TIMED_OUT: i32 = 124;
@@ -18,7 +18,7 @@ const TIMED_OUT: i32 = 124;
 /// `tests/e2e/harness/needs.rs` lets no test use `--host` without this word.
 const GUEST_MARKER: &str = "guard_agent_test_guest";
 /// With `-no-reboot`, a panic ends QEMU. The mitigations only slow an emulated CPU down.
-const KERNEL_WORDS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off";
+const KERNEL_WORDS: &str = "quiet panic=-1 oops=panic mitigations=off";
 
 /// Where a guest's files come from.
 pub enum Root<'a> {
@@ -44,20 +44,43 @@ impl Root<'_> {
     }
 }
 
-/// Shows the guest's console as it comes, after `label`, and returns its lines once the guest is off.
+/// As [`boot_on`], with this machine's CPU.
 pub fn boot(kernel: &Path, root: Root, more_words: &str, label: &str) -> Result<Vec<String>> {
+    boot_on(Arch::NATIVE, kernel, root, more_words, label)
+}
+
+/// Shows the guest's console as it comes, after `label`, and returns its lines once the guest is off.
+pub fn boot_on(
+    arch: Arch,
+    kernel: &Path,
+    root: Root,
+    more_words: &str,
+    label: &str,
+) -> Result<Vec<String>> {
+    let program = format!("qemu-system-{}", arch.name());
+    let (machine, console): (&[&str], _) = match arch {
+        Arch::Amd64 => (&[], "ttyS0"),
+        // It has SVE and branch targets, as Graviton has. Real pointer authentication is too slow.
+        Arch::Arm64 => (
+            &["-machine", "virt", "-cpu", "max,pauth-impdef=on,sve256=on"],
+            "ttyAMA0",
+        ),
+    };
     // `timeout` would report a missing QEMU as a bare exit code.
-    Command::new(QEMU).arg("--version").read()?;
+    Command::new(&program).arg("--version").read()?;
     let mut qemu = Command::new("timeout")
-        .args(["--foreground", "--kill-after=10s", DEADLINE, QEMU])
-        .args(accelerators())
+        .args(["--foreground", "--kill-after=10s", DEADLINE, &program])
+        .args(accelerators(arch))
+        .args(machine)
         .args(["-nodefaults", "-no-reboot", "-display", "none"])
         .args(["-smp", "2", "-m", "3G", "-nic", "none", "-serial", "stdio"])
         .arg("-kernel")
         .arg(kernel)
         .args(root.arguments())
         .arg("-append")
-        .arg(format!("{KERNEL_WORDS} {GUEST_MARKER} {more_words}"))
+        .arg(format!(
+            "console={console} {KERNEL_WORDS} {GUEST_MARKER} {more_words}"
+        ))
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()
@@ -79,13 +102,13 @@ pub fn boot(kernel: &Path, root: Root, more_words: &str, label: &str) -> Result<
 }
 
 /// QEMU takes the first that starts. `/dev/kvm` alone does not show that the CPU can run a guest.
-fn accelerators() -> &'static [&'static str] {
+fn accelerators(arch: Arch) -> &'static [&'static str] {
     // With a thread for each CPU, QEMU 7.2 can run a stale breakpoint from code that the kernel
     // patches as a probe attaches, and the guest dies of "Oops: int3".
     const EMULATOR: &str = "tcg,thread=single";
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let mut flags = cpu.split_whitespace();
-    if flags.any(|flag| matches!(flag, "vmx" | "svm")) {
+    if arch.is_native() && flags.any(|flag| matches!(flag, "vmx" | "svm")) {
         &["-accel", "kvm", "-accel", EMULATOR]
     } else {
         &["-accel", EMULATOR]

@@ -66,9 +66,12 @@ fn add_python(tree: &Tree, python: &Path) -> Result<()> {
     Ok(())
 }
 
-fn copy_folder(tree: &Tree, folder: &Path, left_out: &[&str]) -> Result<()> {
-    let copy = tree.place(folder)?;
-    fs::create_dir_all(&copy)?;
+pub fn copy_folder(tree: &Tree, folder: &Path, left_out: &[&str]) -> Result<()> {
+    copy_to(folder, &tree.place(folder)?, left_out)
+}
+
+pub fn copy_to(folder: &Path, copy: &Path, left_out: &[&str]) -> Result<()> {
+    fs::create_dir_all(copy)?;
     Command::new("bash")
         .args([
             "-eo",
@@ -77,7 +80,7 @@ fn copy_folder(tree: &Tree, folder: &Path, left_out: &[&str]) -> Result<()> {
             r#"tar -c "${@:3}" -C "$1" . | tar -x -C "$2""#,
             "-",
         ])
-        .args([folder, &copy])
+        .args([folder, copy])
         .args(
             LEFT_OUT
                 .iter()

@@ -1,37 +1,17 @@
-//! Everything the splice knows about the CPU.
+//! x86-64.
 
-use guard_common::{Syscall, x86_64::NATIVE_CODE_SEGMENT};
-use nix::{sys::ptrace, unistd::Pid};
+use std::io;
 
-use super::{Error, Result};
+use guard_common::Syscall;
+use nix::{Result, errno::Errno, sys::ptrace, unistd::Pid};
 
 pub const SUPPORTED: bool = true;
+pub static PROBES: &[u8] = aya::include_bytes_aligned!("../../probes.x86_64.bpf.o");
 pub const SYSCALL_INSTRUCTION: &[u8] = &[0x0F, 0x05];
+pub const INSTRUCTION_ALIGNMENT: usize = 1;
 
 /// The kernel's name for the way in which that instruction makes a syscall.
 pub const AUDIT_ARCH: u32 = 0xC000_003E;
-
-/// Calls that a stop makes fail with `EINTR`, though no handler has run (signal(7)).
-pub const FAIL_AFTER_STOP: &[libc::c_long] = &[
-    libc::SYS_accept,
-    libc::SYS_accept4,
-    libc::SYS_epoll_pwait,
-    libc::SYS_epoll_pwait2,
-    libc::SYS_epoll_wait,
-    libc::SYS_io_getevents,
-    libc::SYS_read,
-    libc::SYS_readv,
-    libc::SYS_recvfrom,
-    libc::SYS_recvmmsg,
-    libc::SYS_recvmsg,
-    libc::SYS_rt_sigtimedwait,
-    libc::SYS_semop,
-    libc::SYS_semtimedop,
-    libc::SYS_sendmsg,
-    libc::SYS_sendto,
-    libc::SYS_write,
-    libc::SYS_writev,
-];
 
 /// Offsets of the saved result, stack pointer and instruction pointer from the stack pointer at a
 /// signal handler's first instruction (`struct rt_sigframe`).
@@ -44,6 +24,44 @@ pub fn epoll_event(events: u32, data: u64) -> Vec<u8> {
     [&events.to_ne_bytes()[..], &data.to_ne_bytes()].concat()
 }
 
+/// This CPU needs no program of its own.
+pub fn load_programs(_: &mut aya::Ebpf, _: &aya::Btf) -> anyhow::Result<()> {
+    Ok(())
+}
+
+/// What the result's register held as the call was made.
+pub fn before_result(call: &Syscall) -> u64 {
+    call.number
+}
+
+/// The syscall that a parked thread is leaving. Outside one, the number is -1.
+pub fn returning_syscall(thread: Pid) -> io::Result<Syscall> {
+    Ok(Registers::of(thread)?.syscall())
+}
+
+/// Has the thread make the call again, unless a signal handler is to run first.
+pub fn restart_unless_handled(thread: Pid, _: &Syscall) -> io::Result<()> {
+    /// The kernel's code for just that.
+    const ERESTARTNOHAND: i64 = 514;
+    let registers = Registers::of(thread)?;
+    Ok(registers
+        .with_result(-ERESTARTNOHAND as u64)
+        .store(thread)?)
+}
+
+/// The registers that a syscall does not keep, of which this CPU has none.
+pub struct Vectors;
+
+impl Vectors {
+    pub fn of(_: Pid) -> Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn store(&self, _: Pid) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// The general registers of a stopped thread.
 #[derive(Clone, Copy)]
 pub struct Registers(libc::user_regs_struct);
@@ -51,14 +69,14 @@ pub struct Registers(libc::user_regs_struct);
 impl Registers {
     pub fn of(thread: Pid) -> Result<Self> {
         let registers = ptrace::getregs(thread)?;
-        if registers.cs != u64::from(NATIVE_CODE_SEGMENT) {
-            return Err(Error::ForeignCode);
+        if !guard_common::cpu::is_native(registers.cs as u16) {
+            return Err(Errno::ENOEXEC);
         }
         Ok(Self(registers))
     }
 
     pub fn store(&self, thread: Pid) -> Result<()> {
-        Ok(ptrace::setregs(thread, self.0)?)
+        ptrace::setregs(thread, self.0)
     }
 
     /// The syscall that the thread is entering or leaving. Outside one, the number is -1.
