@@ -11,8 +11,8 @@ use guard_host::sys;
 use procfs::process::Process;
 use rustix::thread::{CapabilitySet, capabilities};
 
+pub use crate::cpu::SUPPORTED as CPU_SUPPORTED;
 use crate::{
-    cpu,
     probes::{BTF_PATH, INITIAL_PID_NAMESPACE},
     scope::Hierarchy,
 };
@@ -22,7 +22,7 @@ const HOST_CGROUPS: &str =
     "the host's cgroups: give the container --cgroupns=host and the host's /sys/fs/cgroup";
 
 pub fn check() -> anyhow::Result<Hierarchy> {
-    if !cpu::SUPPORTED {
+    if !CPU_SUPPORTED {
         let cpu = std::env::consts::ARCH;
         return Err(missing(&format!(
             "an x86-64 or arm64 CPU: the splice is not written for {cpu}"

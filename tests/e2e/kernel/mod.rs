@@ -12,6 +12,7 @@ mod leaks;
 mod named_only;
 mod paused;
 mod quota;
+mod registers;
 mod reused_pids;
 mod tap;
 mod terminal;

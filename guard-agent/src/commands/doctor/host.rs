@@ -6,7 +6,6 @@ use anyhow::Context;
 use guard_supervisor::{
     preflight,
     probes::{BTF_PATH, INITIAL_PID_NAMESPACE, btf::Btf},
-    splice,
 };
 use nix::unistd::Pid;
 use rustix::thread::{CapabilitySet, capabilities};
@@ -49,7 +48,7 @@ fn privileges() -> Check {
 
 fn cpu() -> Check {
     let cpu = std::env::consts::ARCH;
-    match splice::CPU_SUPPORTED {
+    match preflight::CPU_SUPPORTED {
         true => Check::ok("cpu", cpu),
         false => Check::failed(
             "cpu",
