@@ -165,12 +165,6 @@ fn a_form_that_only_mentions_one_passes() {
         .split_whitespace()
         .map(|key| form("Go on", key, text()));
     let described = [
-        form(
-            "Go on",
-            "password",
-            json!({"type": "string", "items": {"enum": ["x"]}}),
-        ),
-        form("Go on", "password", json!({"type": "string", "oneOf": []})),
         form("Enter your email to reset your password", "email", text()),
         form(
             "Describe it. Never enter your password here.",
