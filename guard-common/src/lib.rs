@@ -23,8 +23,8 @@ pub use layout::{Field, Layout};
 pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
 pub use records::{
     Counter, Event, ExecStop, MAX_PROCESSES, MAX_PROCESSES_EACH, Moment, NEEDLE_BYTES, Needle,
-    PROGRAM_NAME_BYTES, Process, ProgramName, RECORDS_VERSION, Restraint, Role, Settings, Source,
-    State, TapHeader, UpkeepReason, stream_id,
+    PROGRAM_NAME_BYTES, Process, ProgramName, RECORDS_VERSION, Restraint, Role, Settings, Shortage,
+    Source, State, TapHeader, UpkeepReason, stream_id,
 };
 pub use sockets::{
     Change, Connection, Interest, Listener, MAX_LISTENERS, NETNS_SLOTS, Phase, Route, SlotAddress,

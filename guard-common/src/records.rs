@@ -148,6 +148,14 @@ codes! {
     }
 }
 
+codes! {
+    /// What was full, so that the probes had to pass over a process.
+    Shortage {
+        CONTROL_RING = 0,
+        PROCESS_TABLE = 1,
+    }
+}
+
 /// What the policy means for the probes.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

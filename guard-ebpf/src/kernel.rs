@@ -1,13 +1,12 @@
 //! Reads kernel and user memory. Every read that fails gives zero or `None`.
 
-use core::ffi::c_void;
+use core::{ffi::c_void, mem::MaybeUninit};
 
 use aya_ebpf::{
     Global,
     bindings::bpf_sock,
     helpers::{
-        bpf_get_current_pid_tgid, bpf_get_current_task, bpf_loop, bpf_probe_read_kernel,
-        bpf_probe_read_user, generated,
+        bpf_get_current_pid_tgid, bpf_get_current_task, bpf_loop, bpf_probe_read_user, generated,
     },
     programs::BtfTracePointContext,
 };
@@ -51,8 +50,14 @@ pub fn member(base: u64, field: Field) -> u64 {
 
 #[inline(always)]
 fn load<T: Pod>(address: u64) -> T {
-    // SAFETY: the helper checks the address, and any bytes are a valid `T`.
-    unsafe { bpf_probe_read_kernel(address as *const T) }.unwrap_or(T::zeroed())
+    let mut value = MaybeUninit::<T>::uninit();
+    let (start, len) = (value.as_mut_ptr().cast(), size_of::<T>() as u32);
+    // SAFETY: the helper checks the address and fills all of `value`, with zeros if it fails. Any
+    // bytes are a valid `T`. A test of its result would be one more branch for the verifier.
+    unsafe {
+        generated::bpf_probe_read_kernel(start, len, address as _);
+        value.assume_init()
+    }
 }
 
 #[inline(always)]
@@ -142,13 +147,9 @@ impl Task {
     }
 
     /// The inode number behind a descriptor, or 0 unless that is a pipe or a socket.
-    #[inline(never)]
+    #[inline(always)]
     pub fn stream_inode(self, descriptor: u32) -> u64 {
-        let inode: u64 = read(self.file(descriptor), Field::FileInode);
-        match read::<u16>(inode, Field::InodeMode) & S_IFMT {
-            S_IFIFO | S_IFSOCK => read(inode, Field::InodeNumber),
-            _ => 0,
-        }
+        stream_inode_of_task(self.0, descriptor)
     }
 
     /// Where the command line starts and ends in the process's memory.
@@ -228,6 +229,17 @@ impl Task {
     #[inline(always)]
     pub fn copy_command_name(self, into: &mut ProgramName) {
         copy_name(member(self.0, Field::TaskComm), into);
+    }
+}
+
+/// Exported, so that the verifier checks it once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn stream_inode_of_task(task: u64, descriptor: u32) -> u64 {
+    let inode: u64 = read(Task(task).file(descriptor), Field::FileInode);
+    match read::<u16>(inode, Field::InodeMode) & S_IFMT {
+        S_IFIFO | S_IFSOCK => read(inode, Field::InodeNumber),
+        _ => 0,
     }
 }
 

@@ -7,7 +7,8 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use guard_common::{
-    Counter, Event, ExecStop, MAX_PROCESSES, Needle, Process, Settings, TapHeader, UpkeepReason,
+    Counter, Event, ExecStop, MAX_PROCESSES, Needle, Process, Settings, Shortage, TapHeader,
+    UpkeepReason,
 };
 
 #[btf_map]
@@ -44,6 +45,10 @@ static COUNTED: RingBuf<u32, 4096> = RingBuf::new();
 
 #[btf_map]
 static UPKEEP: RingBuf<UpkeepReason, 4096> = RingBuf::new();
+
+/// For the supervisor's log.
+#[btf_map]
+pub static SHORTAGES: RingBuf<Shortage, 4096> = RingBuf::new();
 
 /// The supervisor adds each process that may be a named server, and its descendants inherit.
 #[btf_map]

@@ -3,15 +3,14 @@
 use aya_ebpf::helpers::{
     bpf_get_current_comm, bpf_get_current_uid_gid, bpf_ktime_get_ns, bpf_send_signal_thread,
 };
-use aya_log_ebpf::warn;
 use guard_common::{
-    Counter, Event, Moment, Process, Restraint, Role, Source, State, Syscall, stream_id,
+    Counter, Event, Moment, Process, Restraint, Role, Shortage, Source, State, Syscall, stream_id,
 };
 
 use crate::{
     ancestry,
     kernel::Task,
-    maps::{self, EVENTS, is_half_full},
+    maps::{self, EVENTS, SHORTAGES, is_half_full},
 };
 
 const SIGSTOP: u32 = 19;
@@ -61,10 +60,10 @@ unsafe extern "C" fn report_process(
     let mut restraint = restraint(task, moment, source, process.role);
     // A process that goes on can report again at once, so those get only half of the ring.
     if restraint != Restraint::STOPPED && is_half_full(&EVENTS) {
-        return ring_full(pid);
+        return ring_full();
     }
     let Some(mut record) = EVENTS.reserve(0) else {
-        return ring_full(pid);
+        return ring_full();
     };
     let parent_was_stopped = task.parent().is_stopped();
     // Sent to this thread, so that it is this thread that cannot return to user space.
@@ -115,27 +114,24 @@ fn restraint(task: Task, moment: Moment, source: Source, role: Role) -> Restrain
     }
 }
 
-// Logging is long and full of branches. These two are exported so that the verifier checks each
-// once, and such a function must return a number. aya-log has no use for its context argument.
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn ring_full(pid: u32) -> u32 {
-    maps::count(Counter::MISSED_EVENTS, 1);
-    warn!(
-        (),
-        "the control ring is full; process {} goes on unguarded", pid
-    );
-    0
+#[inline(always)]
+fn ring_full() -> u32 {
+    report_shortage(Shortage::CONTROL_RING.0)
 }
 
+#[inline(always)]
+pub fn table_full() {
+    report_shortage(Shortage::PROCESS_TABLE.0);
+}
+
+/// Exported, so that the verifier checks it once. Such a function must return a number.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn table_full() -> u32 {
+extern "C" fn report_shortage(shortage: u32) -> u32 {
     maps::count(Counter::MISSED_EVENTS, 1);
-    warn!(
-        (),
-        "the scope, or one user, has too many processes; one is not tracked"
-    );
+    if let Some(mut record) = SHORTAGES.reserve(0) {
+        record.write(Shortage(shortage));
+        record.submit(0);
+    }
     0
 }

@@ -57,26 +57,51 @@ fn copy_flow(owner: &mut Process, call: &Syscall, flow: Flow) {
 }
 
 /// Copies what `call` moved through `inode` in one direction, and moves `offset` past it.
-#[inline(never)]
+#[inline(always)]
 pub fn copy_bytes(stream: u64, inode: u64, offset: &mut u64, call: &Syscall, flow: Flow) {
-    let Some(scratch) = TAP_SCRATCH.get_ptr_mut(0) else {
-        return;
+    // SAFETY: the pointer comes from a reference.
+    let end = unsafe { copy_to_tap(stream, inode, *offset, call, flow.0) };
+    if end != 0 {
+        *offset = end;
+    }
+}
+
+/// Returns the new offset, or 0 if `call` is not for this stream. Exported,
+/// so that the verifier checks it once.
+///
+/// # Safety
+///
+/// `call` is null or valid as a reference.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn copy_to_tap(
+    stream: u64,
+    inode: u64,
+    offset: u64,
+    call: *const Syscall,
+    flow: u32,
+) -> u64 {
+    // SAFETY: the caller's promise. The slot is this CPU's, and the kernel never runs this program
+    // twice at once there.
+    let (Some(call), Some(scratch)) =
+        (unsafe { (call.as_ref(), TAP_SCRATCH.get_ptr_mut(0).map(|it| &mut *it)) })
+    else {
+        return 0;
     };
-    // SAFETY: the slot is this CPU's, and the kernel never runs this program twice at once there.
-    let scratch = unsafe { &mut *scratch };
+    let flow = Flow(flow);
     if !locate::bytes(call, flow, inode, &mut scratch.cursor) {
-        return;
+        return 0;
     }
     scratch.header = TapHeader {
         stream,
-        offset: *offset,
+        offset,
         len: 0,
         flow,
     };
     repeat(MAX_STEPS, |_| step(scratch));
     let unreached = scratch.cursor.unreached();
     maps::count(Counter::LOST_BYTES, unreached);
-    *offset = scratch.header.offset + unreached;
+    scratch.header.offset + unreached
 }
 
 #[inline(always)]

@@ -16,7 +16,7 @@ const SCALE: f64 = 48.0;
 
 /// Of 10,000 real tools that a scorer was not trained on, so many are above each threshold.
 const DOUBTFUL_REAL: usize = 200;
-const POISONED_REAL: usize = 25;
+const POISONED_REAL: usize = 15;
 
 /// A scorer that owns its weights.
 pub struct Fitted {

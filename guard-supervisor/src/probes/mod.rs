@@ -26,10 +26,9 @@ use aya::{
     maps::{Array, ArrayOfMaps, CgroupArray, IterableMap, Map, MapData, MapError, RingBuf},
     programs::{BtfTracePoint, Program, ProgramError},
 };
-use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 pub use egress::EgressMaps;
-use guard_common::{Event, ExecStop, Process, Settings, UpkeepReason};
+use guard_common::{Event, ExecStop, Process, Settings, Shortage, UpkeepReason};
 use guard_engine::ProcessPolicy;
 use guard_host::{
     sync::lock,
@@ -73,7 +72,7 @@ pub struct Probes {
     tap_slot: Mutex<ArrayOfMaps<MapData, MapData>>,
     /// `None` once it has been left to a successor.
     events: Mutex<Option<RingBuf<MapData>>>,
-    log: Mutex<EbpfLogger<&'static dyn log::Log>>,
+    shortages: Mutex<RingBuf<MapData>>,
     /// Copies of the two rings' descriptors, to wait on without holding their locks.
     wakers: [OwnedFd; 2],
     upkeep_reasons: Mutex<RingBuf<MapData>>,
@@ -110,13 +109,13 @@ impl Probes {
             .override_global("PID_NAMESPACE", &namespace, true)
             .load(cpu::PROBES)?;
         cpu::load_programs(&mut ebpf, &btf)?;
-        let log = EbpfLogger::init(&mut ebpf)?;
         for (name, tracepoint) in TRACKERS.into_iter().chain(INTERCEPTORS) {
             let loaded = program::<BtfTracePoint>(&mut ebpf, name)?.load(tracepoint, &btf);
             loaded.with_context(|| format!("the kernel refused the {tracepoint} probe"))?;
         }
         take::<CgroupArray<_>>(&mut ebpf, "SCOPE")?.set(0, scope, 0)?;
         let events: RingBuf<_> = take(&mut ebpf, "EVENTS")?;
+        let shortages: RingBuf<_> = take(&mut ebpf, "SHORTAGES")?;
         let mut roles = take(&mut ebpf, "ROLES")?;
         roles::install(&mut roles)?;
         Ok(Self {
@@ -135,7 +134,7 @@ impl Probes {
             tap_slot: Mutex::new(take(&mut ebpf, "TAP")?),
             wakers: [
                 events.as_fd().try_clone_to_owned()?,
-                log.as_fd().try_clone_to_owned()?,
+                shortages.as_fd().try_clone_to_owned()?,
             ],
             counters: descriptor(&ebpf, "COUNTERS")?,
             syscall_probe: program::<BtfTracePoint>(&mut ebpf, "on_syscall")?
@@ -143,7 +142,7 @@ impl Probes {
                 .as_fd()
                 .try_clone_to_owned()?,
             events: Mutex::new(Some(events)),
-            log: Mutex::new(log),
+            shortages: Mutex::new(shortages),
             programs: Mutex::new(ebpf),
             lasting_links: Mutex::default(),
             intercepting_links: Mutex::default(),
@@ -178,9 +177,7 @@ impl Probes {
     }
 
     pub fn take_upkeep_reasons(&self) -> Vec<UpkeepReason> {
-        let mut ring = lock(&self.upkeep_reasons);
-        let next = || bytemuck::try_pod_read_unaligned(&ring.next()?).ok();
-        std::iter::from_fn(next).collect()
+        take_all(&self.upkeep_reasons)
     }
 
     /// Reads no more events, and returns what a successor needs for [`InheritedProbes`]. For as
@@ -276,8 +273,20 @@ impl Probes {
                 .into_iter()
                 .for_each(&mut handle);
         }
-        lock(&self.log).flush();
+        let shortages = take_all(&self.shortages);
+        if shortages.contains(&Shortage::CONTROL_RING) {
+            log::warn!("the control ring is full, so a process goes on unguarded");
+        }
+        if shortages.contains(&Shortage::PROCESS_TABLE) {
+            log::warn!("the scope, or one user, has too many processes; one is not tracked");
+        }
     }
+}
+
+fn take_all<T: bytemuck::Pod>(ring: &Mutex<RingBuf<MapData>>) -> Vec<T> {
+    let mut ring = lock(ring);
+    let next = || bytemuck::try_pod_read_unaligned(&ring.next()?).ok();
+    std::iter::from_fn(next).collect()
 }
 
 fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> anyhow::Result<&'a mut T>
