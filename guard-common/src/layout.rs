@@ -28,6 +28,7 @@ fields! {
     TaskLeader = "task_struct.group_leader",
     TaskMemory = "task_struct.mm",
     TaskParent = "task_struct.real_parent",
+    TaskPending = "task_struct.pending.signal",
     TaskPid = "task_struct.thread_pid",
     TaskPtrace = "task_struct.ptrace",
     TaskSignal = "task_struct.signal",

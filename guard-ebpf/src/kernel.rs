@@ -168,6 +168,11 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn has_pending(self, signal: u32) -> bool {
+        read::<u64>(self.0, Field::TaskPending) & 1 << (signal - 1) != 0
+    }
+
+    #[inline(always)]
     pub fn is_last_thread(self) -> bool {
         read::<u32>(read(self.0, Field::TaskSignal), Field::SignalLiveThreads) == 0
     }

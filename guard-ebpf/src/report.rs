@@ -9,11 +9,13 @@ use guard_common::{
 
 use crate::{
     ancestry,
-    kernel::Task,
+    kernel::{Task, repeat},
     maps::{self, EVENTS, SHORTAGES, is_half_full},
 };
 
 const SIGSTOP: u32 = 19;
+/// Some tens of microseconds.
+const MAX_LOOKS_FOR_SIGNAL: u64 = 4096;
 
 /// For an exec or a bind.
 #[inline(always)]
@@ -66,9 +68,7 @@ unsafe extern "C" fn report_process(
         return ring_full();
     };
     let parent_was_stopped = task.parent().is_stopped();
-    // Sent to this thread, so that it is this thread that cannot return to user space.
-    // SAFETY: the helper has no precondition.
-    if restraint == Restraint::STOPPED && unsafe { bpf_send_signal_thread(SIGSTOP) } != 0 {
+    if restraint == Restraint::STOPPED && stop_this_thread() == 0 {
         restraint = Restraint::UNSIGNALLED;
     }
     if moment == Moment::BIND {
@@ -97,6 +97,22 @@ unsafe extern "C" fn report_process(
     record.submit(0);
     maps::have_counters_read();
     0
+}
+
+/// The signal goes to this thread, so that it is this one that cannot return to user space. Zero if
+/// it cannot be sent. Exported, so that the verifier checks it once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn stop_this_thread() -> u32 {
+    // SAFETY: the helper has no precondition.
+    if unsafe { bpf_send_signal_thread(SIGSTOP) } != 0 {
+        return 0;
+    }
+    // A preemptible kernel sends it from an interrupt, which the thread must not outrun.
+    repeat(MAX_LOOKS_FOR_SIGNAL, |_| {
+        !Task::current().has_pending(SIGSTOP)
+    });
+    1
 }
 
 #[inline(always)]

@@ -64,8 +64,10 @@ impl Arch {
         let target = format!("{name}-unknown-linux-gnu");
         let linker = format!("target.{target}.linker={:?}", compiler.get_program());
         command.args(["--target", &target, "--config", &linker]);
-        if !bpf_toolchain::has_standard_library(&target)? {
-            bpf_toolchain::build_from_source(&mut command, "std")?;
+        if let Some(sysroot) = bpf_toolchain::sysroot_for(&target)? {
+            // A JSON array of strings is valid TOML too.
+            let flags = serde_json::json!(["--sysroot", sysroot]);
+            command.args(["--config", &format!("target.{target}.rustflags={flags}")]);
         }
         Ok(command)
     }

@@ -37,10 +37,43 @@ pub fn build_from_source(cargo: &mut Command, crates: &str) -> Result<()> {
     Ok(())
 }
 
-/// Whether `rustup target add` has been run for it.
-pub fn has_standard_library(target: &str) -> Result<bool> {
+/// A sysroot with the standard library for `target`, unless `rustup target add` has provided one.
+///
+/// `-Zbuild-std` on the workspace itself would make cargo rebuild the macros at each change of target.
+pub fn sysroot_for(target: &str) -> Result<Option<PathBuf>> {
     let ask = ["--print", "target-libdir", "--target", target];
-    Ok(Path::new(&rustc().args(ask).read()?).exists())
+    if Path::new(&rustc().args(ask).read()?).exists() {
+        return Ok(None);
+    }
+    let (_, cache) = folders()?;
+    let sysroot = cache.join("sysroot");
+    let libraries = sysroot.join(format!("lib/rustlib/{target}/lib"));
+    if !libraries.exists() {
+        // Beside it, so that a rename makes it appear whole or not at all.
+        let parent = libraries.parent().unwrap_or(&sysroot);
+        fs::create_dir_all(parent)?;
+        let scratch = tempfile::tempdir_in(parent)?;
+        fs::rename(build_standard_library(target, scratch.path())?, libraries)?;
+    }
+    Ok(Some(sysroot))
+}
+
+/// Builds it as the dependency of an empty crate, and returns the folder that holds it.
+fn build_standard_library(target: &str, scratch: &Path) -> Result<PathBuf> {
+    const MANIFEST: &str = "package = {name = 'empty', edition = '2024'}\n\
+                            lib = {path = 'lib.rs'}\n\
+                            workspace = {}\n";
+    fs::write(scratch.join("Cargo.toml"), MANIFEST)?;
+    fs::write(scratch.join("lib.rs"), "")?;
+    let mut build = cargo();
+    build.args(["build", "--release", "--target", target, "--manifest-path"]);
+    build
+        .arg(scratch.join("Cargo.toml"))
+        .arg("--target-dir")
+        .arg(scratch);
+    build_from_source(&mut build, "std,test")?;
+    build.run()?;
+    Ok(scratch.join(target).join("release/deps"))
 }
 
 /// The compiler's own folder, and the one for what is added to it.

@@ -28,7 +28,7 @@ pub const VERSION: u32 = 1;
 const END_AT: usize = 0;
 const LOST_AT: usize = 8;
 const DATA_AT: usize = PAGE_BYTES;
-/// Pages are given back in steps of this size, once all their drafts are stored.
+/// Pages are given back in steps of this size, once all their drafts are stored. No page is larger.
 const STEP_BYTES: usize = 64 << 10;
 
 /// How far the ring has been filled.
@@ -173,8 +173,10 @@ impl Producer {
     }
 }
 
+/// Steps start where pages of the file do, and the data does not.
 fn step_below(position: u64) -> u64 {
-    position - position % STEP_BYTES as u64
+    let into_step = position.wrapping_add(DATA_AT as u64) % STEP_BYTES as u64;
+    position.saturating_sub(into_step)
 }
 
 fn fill_in(header: &[u8]) -> Fill {

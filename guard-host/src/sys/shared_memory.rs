@@ -72,7 +72,9 @@ impl SharedMemory {
 
     /// Zeroes a range, and gives its whole pages back.
     pub fn discard(&mut self, range: Range<usize>) {
-        let page = rustix::param::page_size();
+        // rustix would ask the kernel, which the worker's sandbox refuses.
+        // SAFETY: this name is always known, and the answer is positive.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let whole = range.start.next_multiple_of(page).min(range.end);
         let Some(bytes) = self.bytes().get_mut(range.clone()) else {
             return;

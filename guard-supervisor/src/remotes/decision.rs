@@ -239,7 +239,9 @@ impl Remotes {
         // A connection that the relay could only copy stays out of it, where no restart cuts it.
         let is_readable = |queued: &[u8]| {
             let request = Request::ClassifyHello(queued.into());
-            self.worker.ask_once(request, HELLO_TIMEOUT) != Some(Reply::WithoutHttp1)
+            // The client is held meanwhile, so it must not wait for room to send.
+            self.worker.is_backed_up()
+                || self.worker.ask_once(request, HELLO_TIMEOUT) != Some(Reply::WithoutHttp1)
         };
         let relayed = socket.redirect(&route.network, &self.probes.hellos, is_readable);
         let relayed = (relayed.map_err(unsteered)?)

@@ -35,6 +35,8 @@ pub struct Seized {
     has_taken_sigstop: bool,
     /// It is to die if the agent does, even between injected calls.
     pub(super) is_fragile: bool,
+    /// Somebody else had stopped it, and so broken off its waits.
+    was_suspended: bool,
     /// The thread that has run injected calls, and the first argument of its own last syscall.
     injected: Option<(Pid, u64)>,
 }
@@ -62,7 +64,10 @@ impl Seized {
         if freezer::is_frozen(pid) {
             return Err(Error::Frozen);
         }
-        Self::all_threads(pid)
+        let was_suspended = process::stat(pid)?.state == 'T';
+        let mut seized = Self::all_threads(pid)?;
+        seized.was_suspended = was_suspended;
+        Ok(seized)
     }
 
     fn all_threads(pid: Pid) -> Result<Self> {
@@ -72,6 +77,7 @@ impl Seized {
             threads: Vec::new(),
             has_taken_sigstop: false,
             is_fragile: false,
+            was_suspended: false,
             injected: None,
         };
         // A thread may start another before it is seized.
@@ -158,7 +164,7 @@ impl Seized {
     fn restart_if_interrupted(&self, thread: Pid) -> Result<()> {
         let call = self.syscall_of(thread)?;
         let is_interrupted = call.result as i64 == -i64::from(libc::EINTR);
-        if is_interrupted && cpu::fails_after_stop(call.number) {
+        if is_interrupted && !self.was_suspended && cpu::fails_after_stop(call.number) {
             cpu::restart_unless_handled(thread, &call)?;
         }
         Ok(())

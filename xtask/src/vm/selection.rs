@@ -51,6 +51,7 @@ const INCLUDED: &[&str] = &[
     "http::steering::each_caller",
     "http::tap::",
     "kernel::tap::",
+    "remote::kernel::",
     "restart::worker::",
 ];
 

@@ -51,7 +51,7 @@ pub fn returning_syscall(thread: Pid) -> io::Result<Syscall> {
     Ok(call)
 }
 
-/// Has the thread make the call again, unless a signal handler is to run first.
+/// Has the thread make the call again, unless a signal is waiting for its handler.
 pub fn restart_unless_handled(thread: Pid, call: &Syscall) -> io::Result<()> {
     let status = process::status(thread).map_err(io::Error::other)?;
     let to_handle = (status.sigpnd | status.shdpnd) & status.sigcgt & !status.sigblk;
