@@ -374,7 +374,7 @@ impl User {
     #[inline(always)]
     pub fn read<T: Pod>(address: u64) -> Option<T> {
         // SAFETY: the helper checks the address, and any bytes are a valid `T`.
-        unsafe { bpf_probe_read_user(address as *const T) }.ok()
+        unsafe { bpf_probe_read_user(cpu::untagged(address) as *const T) }.ok()
     }
 
     /// Fills the start of `into` with up to `len` bytes, and says whether that worked.
@@ -382,6 +382,7 @@ impl User {
     pub fn copy<const N: usize>(address: u64, len: u64, into: &mut [u8; N]) -> bool {
         // The verifier must see this bound on the very register that is passed.
         let len = core::hint::black_box(len).min(N as u64) as u32;
+        let address = cpu::untagged(address);
         // SAFETY: `into` has room for `len` bytes, and the helper checks the address.
         unsafe { generated::bpf_probe_read_user(into.as_mut_ptr().cast(), len, address as _) == 0 }
     }

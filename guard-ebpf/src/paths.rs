@@ -1,7 +1,7 @@
 //! Reads paths: from a process's memory, and from the kernel's tree of folders and mounts.
 
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user_str};
-use guard_common::{Field, NAME_BYTES, syscalls::AT_FDCWD};
+use guard_common::{Field, NAME_BYTES, cpu, syscalls::AT_FDCWD};
 
 use crate::kernel::{Task, member, read};
 
@@ -73,6 +73,7 @@ impl Place {
 /// Copies a string of the current process's, and returns its length with the NUL.
 #[inline(always)]
 pub fn copy_user_text<const N: usize>(address: u64, into: &mut [u8; N]) -> Option<u32> {
+    let address = cpu::untagged(address);
     // SAFETY: `into` has room for `N` bytes, and the helper checks the address.
     let len = unsafe { bpf_probe_read_user_str(into.as_mut_ptr().cast(), N as u32, address as _) };
     (len > 0).then_some(len as u32)

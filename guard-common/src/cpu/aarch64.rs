@@ -29,6 +29,12 @@ pub const fn is_native(pstate: saved::Mode) -> bool {
     pstate & PSR_MODE32_BIT == 0
 }
 
+/// A program's pointer may have a tag in its top byte, which the probes' helpers do not accept.
+#[inline(always)]
+pub const fn untagged(pointer: u64) -> u64 {
+    pointer & u64::MAX >> 8
+}
+
 pub mod number {
     pub const MKNODAT: u64 = 33;
     pub const MKDIRAT: u64 = 34;

@@ -24,6 +24,12 @@ pub const fn is_native(code_segment: saved::Mode) -> bool {
     code_segment == 0x33
 }
 
+/// A program's pointer has no tag on this CPU.
+#[inline(always)]
+pub const fn untagged(pointer: u64) -> u64 {
+    pointer
+}
+
 pub mod number {
     pub const READ: u64 = 0;
     pub const WRITE: u64 = 1;

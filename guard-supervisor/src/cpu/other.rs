@@ -10,7 +10,6 @@ pub static PROBES: &[u8] = &[];
 pub const AUDIT_ARCH: u32 = 0;
 pub const SYSCALL_INSTRUCTION: &[u8] = &[];
 pub const INSTRUCTION_ALIGNMENT: usize = 1;
-pub const ADDRESS_MASK: u64 = u64::MAX;
 pub const FRAME_RESULT: u64 = 0;
 pub const FRAME_SP: u64 = 0;
 pub const FRAME_IP: u64 = 0;

@@ -9,7 +9,6 @@ pub const SUPPORTED: bool = true;
 pub static PROBES: &[u8] = aya::include_bytes_aligned!("../../probes.x86_64.bpf.o");
 pub const SYSCALL_INSTRUCTION: &[u8] = &[0x0F, 0x05];
 pub const INSTRUCTION_ALIGNMENT: usize = 1;
-pub const ADDRESS_MASK: u64 = u64::MAX;
 
 /// The kernel's name for the way in which that instruction makes a syscall.
 pub const AUDIT_ARCH: u32 = 0xC000_003E;

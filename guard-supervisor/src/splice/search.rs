@@ -11,7 +11,6 @@ use guard_common::{Flow, Syscall};
 use memchr::memmem;
 
 use super::{Result, Seized};
-use crate::cpu;
 
 const CHUNK_BYTES: u64 = 1 << 20;
 /// More than this is not searched: what is read, and what is only looked up in the page map.
@@ -55,7 +54,7 @@ impl Seized {
                 let filled = memory.read_some(used.start, room).unwrap_or(0);
                 let bytes = room.get_mut(..filled).unwrap_or_default();
                 for &(address, len) in &skipped {
-                    let address = address & cpu::ADDRESS_MASK;
+                    let address = guard_common::cpu::untagged(address);
                     let offset = |it: u64| (it.saturating_sub(used.start) as usize).min(filled);
                     let overlap = offset(address)..offset(address.saturating_add(len as u64));
                     bytes.get_mut(overlap).unwrap_or_default().fill(0);

@@ -14,8 +14,6 @@ pub static PROBES: &[u8] = aya::include_bytes_aligned!("../../../probes.aarch64.
 /// `svc #0`.
 pub const SYSCALL_INSTRUCTION: &[u8] = &[0x01, 0x00, 0x00, 0xD4];
 pub const INSTRUCTION_ALIGNMENT: usize = 4;
-/// A pointer may have a tag in its top byte.
-pub const ADDRESS_MASK: u64 = u64::MAX >> 8;
 
 /// The kernel's name for the way in which that instruction makes a syscall.
 pub const AUDIT_ARCH: u32 = 0xC000_00B7;
