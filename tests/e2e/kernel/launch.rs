@@ -41,7 +41,7 @@ fn assert_never_ran((mut process, mut client): (Process, Client)) {
 fn the_agent_s_own_children_are_never_stopped() {
     require!(Kernel);
     let agent = Agent::guarding_cgroup(&policy("own: {match: {command: '*__compile'}}"));
-    for (name, is_stopped) in [("guard-agent", false), ("another-name", true)] {
+    let is_seen_to_stop = |name: &str| {
         // The quotes keep the shell's own command line from matching.
         let script = format!(r#"exec -a {name} "$0" "__comp"ile"#);
         let mut child = Command::new("bash");
@@ -53,8 +53,15 @@ fn the_agent_s_own_children_are_never_stopped() {
             let is_waiting = stat.comm == "guard-compile" && stat.state == 'S';
             is_waiting.then_some(()).ok_or(format!("{stat:?}"))
         });
-        assert_eq!(child.was_ever_stopped(), is_stopped, "{name}");
-    }
+        child.was_ever_stopped()
+    };
+    // It is let go at once, and a SIGCONT that overtakes the stop leaves the parent no trace.
+    eventually(|| {
+        is_seen_to_stop("another-name")
+            .then_some(())
+            .ok_or("it is never stopped".into())
+    });
+    assert!(!(0..5).any(|_| is_seen_to_stop("guard-agent")));
 }
 
 #[test]
