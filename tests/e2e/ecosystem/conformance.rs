@@ -18,6 +18,10 @@ const TRIES: usize = 3;
 const SAMPLING_ALLOWED: &str = "version: 1\ndefaults: {sampling: allow}\n";
 const SERVER_NAMED: &str = "servers: {sample: {match: {command: \"*conformance/server.mjs\"}}}\n";
 
+/// The suite's checks of headers would send plain HTTP even to an `https` URL.
+const ALWAYS_TLS: &str = "data:text/javascript,import http from 'node:http'; \
+                          import https from 'node:https'; http.request = https.request";
+
 /// The checks that the server fails by itself, and that must pass through the gateway.
 const MENDED_BY_GATEWAY: [&str; 1] = [
     // The server has no tasks, and says -32601. The gateway routes by the id's prefix, and gives
@@ -61,6 +65,9 @@ fn run_suite(url: &str, selection: &[&str]) -> Checks {
 fn run_suite_by(launch: Launch, url: &str, selection: &[&str]) -> Checks {
     let newer = Some(installed("conformance/runtime/bin/node")).filter(|node| node.exists());
     let (mut suite, results) = (Command::new(newer.unwrap_or("node".into())), Scratch::new());
+    if url.starts_with("https:") {
+        suite.args(["--import", ALWAYS_TLS]);
+    }
     suite.arg(installed("conformance/node_modules/.bin/conformance"));
     suite.args([
         "server",
