@@ -105,6 +105,10 @@ pub struct SessionStatus {
     pub package: Option<String>,
     pub package_version: Option<String>,
     pub container: Option<String>,
+    #[serde(default)]
+    pub pod: Option<String>,
+    #[serde(default)]
+    pub namespace: Option<String>,
     pub command: String,
     pub server_info: Option<String>,
     pub age_seconds: u64,

@@ -64,10 +64,10 @@ fn row(session: &SessionStatus) -> [String; HEADINGS.len()] {
             .map(|text| format!(" ({text})"))
             .unwrap_or_default()
     };
-    let container = session
-        .container
-        .as_ref()
-        .map(|id| format!("container {id}"));
+    let place = match (&session.namespace, &session.pod, &session.container) {
+        (Some(namespace), Some(pod), _) => Some(format!("pod {namespace}/{pod}")),
+        (.., container) => container.as_ref().map(|id| format!("container {id}")),
+    };
     [
         session.server.clone()
             + &note(
@@ -78,7 +78,7 @@ fn row(session: &SessionStatus) -> [String; HEADINGS.len()] {
             )
             + &note(&session.url),
         or_dash(&session.package_version),
-        session.user.clone() + &note(&container),
+        session.user.clone() + &note(&place),
         or_dash(&session.client),
         session.pid.to_string(),
         session.messages.to_string(),

@@ -93,6 +93,8 @@ struct Payload<'a> {
     method: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     mode: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     observed: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,6 +103,8 @@ struct Payload<'a> {
     package_version: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     policy_digest: Option<&'a str>,
     #[serde(
@@ -176,6 +180,8 @@ impl Chain {
             package: subject.package.as_deref(),
             package_version: subject.package_version.as_deref(),
             pid: subject.pid,
+            pod: subject.pod.as_deref(),
+            namespace: subject.namespace.as_deref(),
             policy_digest: subject.policy_digest.as_deref(),
             previous: previous.as_deref(),
             receipt_id: message.map(|message| &*message.id),

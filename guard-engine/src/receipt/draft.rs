@@ -81,6 +81,10 @@ pub struct Subject {
     pub package: Option<String>,
     pub package_version: Option<String>,
     pub container: Option<String>,
+    #[serde(default)]
+    pub pod: Option<String>,
+    #[serde(default)]
+    pub namespace: Option<String>,
     pub pid: Option<i32>,
     /// `enforce` if decisions are acted on, or `observe`.
     pub mode: Option<String>,

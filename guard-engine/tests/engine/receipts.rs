@@ -26,6 +26,8 @@ fn sign(chain: &mut Chain, issuer: &Issuer, event: Event) -> String {
         package: text.clone(),
         package_version: text.clone(),
         container: text.clone(),
+        pod: text.clone(),
+        namespace: text.clone(),
         pid: Some(7),
         mode: text.clone(),
         policy_digest: text,

@@ -6,6 +6,7 @@ mod container;
 pub mod groups;
 pub mod mask;
 mod naming;
+mod pod;
 mod remote;
 pub mod subordinate;
 
@@ -13,6 +14,7 @@ pub use client::Client;
 use guard_engine::RemoteUrl;
 pub use naming::Naming;
 use nix::unistd::{Pid, Uid, User};
+pub use pod::Pod;
 use procfs::process::Process;
 pub use remote::shown_url;
 use serde::{Deserialize, Serialize};
@@ -45,6 +47,8 @@ pub struct Identity {
     #[serde(default)]
     pub depends_on_mcp_sdk: bool,
     pub container: Option<String>,
+    #[serde(default)]
+    pub pod: Option<Pod>,
     /// As it was when the process was examined.
     #[serde(default)]
     pub working_folder: Option<String>,
@@ -92,6 +96,7 @@ impl Identity {
         let identity = Self {
             package: invocation.package.clone().or_else(requested),
             container: container::of(&process),
+            pod: Pod::of(&process),
             working_folder: process.cwd().ok().map(|path| path.display().to_string()),
             client,
             is_launcher: invocation.is_launcher,
@@ -150,6 +155,7 @@ impl Identity {
             lookup_failure: None,
             depends_on_mcp_sdk: false,
             container: None,
+            pod: None,
             working_folder: None,
             client: None,
             is_launcher: false,

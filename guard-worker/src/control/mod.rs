@@ -156,6 +156,8 @@ fn describe(info: &SessionInfo, caller: u32, shared: &SharedState) -> SessionSta
             .and_then(|package| package.version.as_deref())
             .map(sanitised),
         container: server.container.clone(),
+        pod: server.pod.as_ref().map(|pod| printable(&pod.name)),
+        namespace: server.pod.as_ref().map(|pod| printable(&pod.namespace)),
         command: scrub(&server.masked_command())
             .split(' ')
             .take(MAX_COMMAND_WORDS)

@@ -40,7 +40,7 @@ impl Recorder {
         &self.queue.digest_key
     }
 
-    /// Called whenever the session's name, policy or mode has changed.
+    /// Called whenever the session's name, inner server, policy or mode has changed.
     pub fn describe(
         &mut self,
         shared: &SharedState,
@@ -56,6 +56,7 @@ impl Recorder {
             .map(|server| shared.subject_of(server, ""))
         {
             (subject.pid, subject.container) = (server.pid, server.container);
+            (subject.pod, subject.namespace) = (server.pod, server.namespace);
             if server.package.is_some() {
                 (subject.package, subject.package_version) =
                     (server.package, server.package_version);

@@ -125,7 +125,7 @@ impl SharedState {
     }
 
     pub(crate) fn subject_of(&self, identity: &Identity, server: &str) -> Subject {
-        let package = identity.package.as_ref();
+        let (package, pod) = (identity.package.as_ref(), identity.pod.as_ref());
         Subject {
             // An account may be named like an e-mail address, and it is the point of the receipt.
             user: Some(guard_engine::printable(&identity.user)),
@@ -139,6 +139,8 @@ impl SharedState {
                 .and_then(|package| package.version.as_deref())
                 .map(sanitised),
             container: identity.container.clone(),
+            pod: pod.map(|pod| guard_engine::printable(&pod.name)),
+            namespace: pod.map(|pod| guard_engine::printable(&pod.namespace)),
             pid: Some(identity.pid),
             mode: Some(identity.mode_as(&self.policy(), server).as_str().into()),
             ..self.policy_subject()

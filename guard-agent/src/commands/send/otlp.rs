@@ -10,7 +10,7 @@ use super::protobuf::{Field, Message, find};
 const NAME: &str = "guard-agent";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The keys of a receipt that are repeated as attributes, to search by.
-const ATTRIBUTES: [&str; 14] = [
+const ATTRIBUTES: [&str; 16] = [
     "sequence",
     "issuer_id",
     "event",
@@ -22,6 +22,8 @@ const ATTRIBUTES: [&str; 14] = [
     "user",
     "client",
     "server",
+    "pod",
+    "namespace",
     "tool_name",
     "session",
     "receipt_id",
