@@ -86,11 +86,14 @@ fn issuer(seed: &[u8; 32]) -> anyhow::Result<Issuer> {
         .ok()
         .context("the key is not Ed25519")?;
     let sign = move |payload: &[u8]| pair.sign(payload).as_ref().try_into().unwrap_or([0; 64]);
-    Ok(Issuer::new(
-        public_key,
-        &nix::unistd::gethostname()?.to_string_lossy(),
-        sign,
-    ))
+    Ok(Issuer::new(public_key, &host_name()?, sign))
+}
+
+/// A pod's own host name is not its node's, and changes at each update.
+fn host_name() -> io::Result<String> {
+    let given = std::env::var_os("GUARD_AGENT_HOST").filter(|name| !name.is_empty());
+    let name = given.map_or_else(nix::unistd::gethostname, Ok)?;
+    Ok(name.to_string_lossy().into())
 }
 
 fn create(directory: &Path, digest_key: [u8; 32]) -> io::Result<()> {

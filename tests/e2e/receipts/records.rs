@@ -402,3 +402,17 @@ fn what_a_command_did_last_is_recorded_under_observe() {
         100
     );
 }
+
+#[test]
+fn receipts_take_the_host_s_name_from_the_environment() {
+    let own = nix::unistd::gethostname().unwrap().into_string().unwrap();
+    let node = "ip-10-120-201-234.eu-west-1.compute.internal";
+    for (given, expected) in [(node, node), ("", &own)] {
+        let state = State::new(POLICY);
+        let mut wrap = state.command("wrap");
+        wrap.env("GUARD_AGENT_HOST", given);
+        wrap.args(["--server", "mock", "--", "true"]);
+        assert_eq!(run_to_end(wrap, "").code, Some(0));
+        assert_eq!(state.audit(&[])[0]["host"], expected);
+    }
+}
