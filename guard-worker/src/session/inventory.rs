@@ -138,6 +138,10 @@ impl SessionInfo {
         (self.mode).set(self.process.mode_as(policy, &self.naming.borrow().name));
     }
 
+    pub(super) fn inner_pid(&self) -> Option<i32> {
+        self.behind.borrow().as_ref().map(|server| server.pid)
+    }
+
     /// Takes the name that the policy gives it now, and the mode that goes with that.
     pub(super) fn rename(&self, policy: &Policy) {
         if self.declared.is_none() {

@@ -12,7 +12,7 @@ use mock_server::{Options, Quirk};
 use serde_json::Value;
 
 use crate::harness::editor::{self, EOF, EXIT, Launch, SIGTERM, TOKEN};
-use crate::harness::{Agent, Cgroup, Mock, POLICY, Scratch, run_to_end, shell};
+use crate::harness::{Agent, Cgroup, Mock, POLICY, Scratch, State, run_to_end, shell};
 
 const IMAGE: &str = "localhost/notes";
 const TAG: &str = "1.2.3";
@@ -119,6 +119,10 @@ impl Podman {
             },
         };
         launch.check(&agent, |session| also(&podman, session));
+        let state = State::at(agent.state_dir());
+        for refusal in state.await_audit(&["--tool", "secret"], 1 + launch.scripts.len()) {
+            assert_eq!(refusal["container"].is_string(), beside_podman, "{refusal}");
+        }
     }
 }
 

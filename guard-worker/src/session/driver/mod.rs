@@ -48,6 +48,8 @@ pub struct SessionDriver {
     recorder: Option<Recorder>,
     in_force: InForce,
     server: String,
+    /// The process behind the wrapper, as of the last [`Self::describe`].
+    inner_pid: Option<i32>,
     position: Position,
     /// The verdicts are not acted on, whatever the policy's mode.
     observing: bool,
@@ -107,6 +109,7 @@ impl SessionDriver {
             holds: Rc::default(),
             in_force,
             server,
+            inner_pid: None,
             position,
             observing: false,
         };
@@ -115,6 +118,7 @@ impl SessionDriver {
     }
 
     fn describe(&mut self) {
+        self.inner_pid = self.info.inner_pid();
         if let Some(engine) = &mut self.engine {
             let behind = self.info.behind.borrow();
             let server = behind.as_ref().filter(|server| server.package.is_some());
@@ -348,6 +352,9 @@ impl SessionDriver {
             self.server.clone_from(&self.info.naming.borrow().name);
             engine.set_policy(Arc::clone(&self.in_force.policy));
             engine.set_server(self.server.clone());
+            self.describe();
+        } else if self.inner_pid != self.info.inner_pid() {
+            // A container's server may leave the session its image's name.
             self.describe();
         }
         Ok(())
