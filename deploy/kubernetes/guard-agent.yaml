@@ -1,10 +1,23 @@
-# One agent on each node, for every pod and process there. Set the image, then `kubectl apply -f`.
+# One agent on each node, for every pod and process there. kustomization.yaml sets the image.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: guard-agent
   labels:
     pod-security.kubernetes.io/enforce: privileged
+---
+# GKE admits pods of a system priority class only where a quota covers that class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: guard-agent
+  namespace: guard-agent
+spec:
+  # More than any cluster has nodes.
+  hard: {pods: 100k}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -55,6 +68,10 @@ spec:
         - name: guard-agent
           image: registry.example.com/guard-agent:0.1.0
           args: [--host, --policy, /etc/guard-agent/policy.yaml, --metrics, "0.0.0.0:9747"]
+          env:
+            # What receipts and notices call this host.
+            - name: GUARD_AGENT_HOST
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           securityContext:
             # It also leaves the pod in the node's cgroup namespace, and with no seccomp filter.
             privileged: true
@@ -64,6 +81,7 @@ spec:
           startupProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
+            timeoutSeconds: 5
             failureThreshold: 90
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
@@ -81,6 +99,8 @@ spec:
             - {name: policy, mountPath: /etc/guard-agent, readOnly: true}
             - {name: state, mountPath: /var/lib/guard-agent}
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            # Only the folders' names are read. They say which pod a server is in.
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
       volumes:
         - name: policy
           configMap: {name: guard-agent-policy}
@@ -88,3 +108,5 @@ spec:
           hostPath: {path: /var/lib/guard-agent, type: DirectoryOrCreate}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: pod-logs
+          hostPath: {path: /var/log/pods, type: DirectoryOrCreate}
