@@ -9,7 +9,7 @@ use crate::shell::{Run, cargo, root};
 use crate::{fixtures, layers, probes};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
-const SHELL_SCRIPTS: [&str; 9] = [
+const SHELL_SCRIPTS: [&str; 10] = [
     ".ci/run",
     "deploy/debian/postinst",
     "deploy/debian/postrm",
@@ -17,6 +17,7 @@ const SHELL_SCRIPTS: [&str; 9] = [
     "deploy/tarball/install.sh",
     "deploy/tarball/uninstall.sh",
     "tests/fixtures/released/write.sh",
+    "xtask/src/vm/cluster.sh",
     "xtask/src/vm/init.sh",
     "xtask/src/vm/package.sh",
 ];

@@ -40,6 +40,8 @@ enum Task {
     TestVm(vm::Options),
     /// Install, upgrade and remove the packages under systemd in QEMU, with live sessions
     TestPackage,
+    /// Run the image under Docker and the DaemonSet under Kubernetes, in QEMU
+    TestCluster(vm::cluster::Options),
     /// Build the last release from git history, and upgrade it to this build under live sessions
     TestUpgrade,
     /// Build the .deb and the tarball, with checksums, into target/dist
@@ -111,6 +113,7 @@ fn perform() -> Result<()> {
         Task::TestClients => test::clients(),
         Task::TestVm(options) => vm::test(options),
         Task::TestPackage => vm::package::test(),
+        Task::TestCluster(options) => vm::cluster::test(options),
         Task::TestUpgrade => test::upgrade::run(),
         Task::Dist(binary) => dist::packages(binary),
         Task::Image(options) => dist::image(options),

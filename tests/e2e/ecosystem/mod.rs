@@ -2,6 +2,7 @@
 
 mod apps;
 mod clients;
+mod cluster;
 mod conformance;
 mod containers;
 mod launchers;

@@ -6,48 +6,14 @@ mod system;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::mpsc::{self, Sender, TryRecvError};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
-use crate::harness::message::{self, text_of};
+use crate::harness::guest::{sh, stage};
 use crate::harness::needs::is_test_guest;
-use crate::harness::{Metrics, Mock, POLICY, Server, Wire, eventually};
-use system::{ALICE, BOB, as_user, await_log, await_reload, property, sh, stage};
+use crate::harness::{Busy, Metrics, Mock, POLICY, Server, Wire, eventually};
+use system::{ALICE, BOB, as_user, await_log, await_reload, property};
 
 fn server_of(user: &str, mock: Mock, wire: Wire) -> Server {
     Server::start(as_user(user, &mock, &mock.command()), mock, wire)
-}
-
-/// A session that makes calls without a break, each of which must run once and be answered.
-struct Busy(Sender<()>, JoinHandle<Server>);
-
-impl Busy {
-    fn start(mut server: Server) -> Self {
-        let (stop, stopped) = mpsc::channel();
-        let calls = thread::spawn(move || {
-            server.mock.clear_records();
-            let mut count = 0;
-            while stopped.try_recv() == Err(TryRecvError::Empty) {
-                count += 1;
-                let text = format!("call {count}");
-                let reply = server.client.ask(message::echo(count, &text));
-                assert_eq!((&reply["id"], text_of(&reply)), (&count.into(), &*text));
-                // An emulated CPU has the upgrade to see to as well.
-                thread::sleep(Duration::from_millis(200));
-            }
-            assert_eq!(server.mock.acted().len(), count);
-            assert!(count > 0);
-            println!("{count} calls were answered");
-            server
-        });
-        Self(stop, calls)
-    }
-
-    fn finish(self) -> Server {
-        drop(self.0);
-        self.1.join().expect("no call fails")
-    }
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! What the tests are made of. Everything here cleans up when dropped, and nothing waits forever.
 
 mod agent;
+mod busy;
 mod cgroup;
 mod client;
 pub mod editor;
+pub mod guest;
 mod inbox;
 pub mod internet;
 mod listening;
@@ -25,6 +27,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, POLICY, guard_agent, observing};
+pub use busy::Busy;
 pub use cgroup::Cgroup;
 pub use client::{Client, Wire};
 pub use inbox::Inbox;

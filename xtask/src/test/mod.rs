@@ -20,8 +20,9 @@ use crate::shell::{Run, build_binary, build_executable, cargo};
 const ENGINE: &str = "engine";
 
 /// Ignored tests that need a task of their own. `--full` runs all the other ignored ones.
-const APART: [&str; 4] = [
+const APART: [&str; 5] = [
     CLIENTS,
+    crate::vm::cluster::TESTS,
     "ecosystem::package::",
     "kernel::host::",
     upgrade::TESTS,

@@ -1,5 +1,6 @@
 //! `cargo xtask test-vm`: the kernel tests and `--host`, in QEMU on older kernels.
 
+pub mod cluster;
 mod debian;
 mod image;
 mod kernel;

@@ -10,7 +10,8 @@ use rustix::thread::move_into_link_name_space;
 use serde_json::{Value, json};
 
 use super::server_of;
-use super::system::{ALICE, BOB, as_user, await_reload, sh, write_policy};
+use super::system::{ALICE, BOB, as_user, await_reload, write_policy};
+use crate::harness::guest::sh;
 use crate::harness::message::{self, assert_refused, denied_call, text_of};
 use crate::harness::port::{Caller, Port};
 use crate::harness::{Launcher, Mock, POLICY, Server, Site, Wire, eventually};

@@ -3,26 +3,12 @@
 use std::fs;
 use std::process::Command;
 
-use procfs::Current;
-
-use crate::harness::{Launcher, Mock, eventually, run_to_end, shell};
+use crate::harness::guest::sh;
+use crate::harness::{Launcher, Mock, eventually};
 
 pub const ALICE: &str = "alice";
 pub const BOB: &str = "bob";
 pub const POLICY_FILE: &str = "/etc/guard-agent/policy.yaml";
-
-pub fn stage(name: &str) {
-    let uptime = procfs::Uptime::current().unwrap().uptime;
-    println!("{uptime:4.0} s: {name}");
-}
-
-/// Runs a script that must succeed, and returns all that it prints.
-#[track_caller]
-pub fn sh(script: &str) -> String {
-    let outcome = run_to_end(shell(&format!("exec 2>&1; {script}")), "");
-    assert_eq!(outcome.code, Some(0), "{script}\n{}", outcome.stdout);
-    outcome.stdout.trim().into()
-}
 
 pub fn property(name: &str) -> String {
     sh(&format!("systemctl show --value -p {name} guard-agent"))
