@@ -39,7 +39,8 @@ impl Issuer {
             id: key_id(&public_key),
             public_key,
             sign: Box::new(sign),
-            host: crate::sanitise::sanitised(host),
+            // No peer chooses it, and EC2's `ip-10-120-201-234` would pass for a telephone number.
+            host: crate::sanitise::printable(host),
         }
     }
 
