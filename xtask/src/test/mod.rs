@@ -22,12 +22,13 @@ const ENGINE: &str = "engine";
 /// Ignored tests that need a task of their own. `--full` runs all the other ignored ones.
 const APART: [&str; 5] = [
     CLIENTS,
-    crate::vm::cluster::TESTS,
+    CLUSTER,
     "ecosystem::package::",
     "kernel::host::",
     upgrade::TESTS,
 ];
 const CLIENTS: &str = "ecosystem::clients::";
+pub const CLUSTER: &str = "ecosystem::cluster::";
 
 #[derive(clap::Args)]
 pub struct Options {

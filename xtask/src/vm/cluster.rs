@@ -14,9 +14,7 @@ use super::qemu::{self, Root};
 use super::{check_report, debian};
 use crate::fixtures::install_unless_current;
 use crate::shell::{Run, build_binary, root};
-use crate::test::list;
-
-pub const TESTS: &str = "ecosystem::cluster::";
+use crate::test::{CLUSTER, list};
 
 /// The second disk has all that the test adds to Debian. Without random addresses an emulator
 /// translates each program once, and with one CPU no thread spins while it waits for another.
@@ -51,7 +49,7 @@ pub struct Options {
 
 pub fn test(options: Options) -> Result<()> {
     let ((kernel, disk), programs) = (debian::container_host()?, super::build()?);
-    let filter = format!("{TESTS}{}", options.only.unwrap_or_default());
+    let filter = format!("{CLUSTER}{}", options.only.unwrap_or_default());
     let tests = list(&programs.tests, &[filter.as_str().into()])?;
     ensure!(!tests.is_empty(), "no test's name has `{filter}`");
 
