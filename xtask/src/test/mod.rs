@@ -20,13 +20,15 @@ use crate::shell::{Run, build_binary, build_executable, cargo};
 const ENGINE: &str = "engine";
 
 /// Ignored tests that need a task of their own. `--full` runs all the other ignored ones.
-const APART: [&str; 4] = [
+const APART: [&str; 5] = [
     CLIENTS,
+    CLUSTER,
     "ecosystem::package::",
     "kernel::host::",
     upgrade::TESTS,
 ];
 const CLIENTS: &str = "ecosystem::clients::";
+pub const CLUSTER: &str = "ecosystem::cluster::";
 
 #[derive(clap::Args)]
 pub struct Options {

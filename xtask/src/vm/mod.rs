@@ -1,6 +1,7 @@
 //! `cargo xtask test-vm`: the kernel tests and `--host`, in QEMU on older kernels.
 
 mod apt;
+pub mod cluster;
 mod debian;
 mod foreign;
 mod image;
