@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::image::{Programs, Tree};
 use super::qemu::{self, Root};
 use super::{check_report, debian};
+use crate::arch::Arch;
 use crate::fixtures::install_unless_current;
 use crate::shell::{Run, build_binary, root};
 use crate::test::{CLUSTER, list};
@@ -48,7 +49,7 @@ pub struct Options {
 }
 
 pub fn test(options: Options) -> Result<()> {
-    let ((kernel, disk), programs) = (debian::container_host()?, super::build()?);
+    let ((kernel, disk), programs) = (debian::container_host()?, super::build(Arch::NATIVE)?);
     let filter = format!("{CLUSTER}{}", options.only.unwrap_or_default());
     let tests = list(&programs.tests, &[filter.as_str().into()])?;
     ensure!(!tests.is_empty(), "no test's name has `{filter}`");
