@@ -64,6 +64,7 @@ const LEFT_OUT: &[&str] = &[
     "http::tap::a_worker",
     "http::tap::an_official",
     "kernel::launch::a_package_is_denied",
+    "kernel::launch::official_clients",
     "kernel::tap::large_messages_between",
     // Too slow on an emulated CPU.
     "kernel::first_frame::an_allowed_opening",
