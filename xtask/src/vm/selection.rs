@@ -57,7 +57,7 @@ const INCLUDED: &[&str] = &[
 
 /// Exceptions to [`INCLUDED`].
 const LEFT_OUT: &[&str] = &[
-    // The guest has no Node, Bun or Python.
+    // The guest has no Node, Bun, Python or bash.
     "kernel::adoption::a_node_server",
     "kernel::adoption::a_python_server",
     "kernel::adoption::an_idle_server_that_sounds_like_one",
@@ -65,6 +65,7 @@ const LEFT_OUT: &[&str] = &[
     "http::tap::an_official",
     "kernel::launch::a_package_is_denied",
     "kernel::launch::official_clients",
+    "kernel::launch::the_agent_s_own_children",
     "kernel::tap::large_messages_between",
     // Too slow on an emulated CPU.
     "kernel::first_frame::an_allowed_opening",
