@@ -48,7 +48,8 @@ pub fn add(tree: &Tree, apt: &Apt, has_runtimes: bool) -> Result<()> {
     }
     if has_runtimes {
         copy_folder(tree, &fixtures::source_dir(), &[])?;
-        copy_folder(tree, &fixtures::install_node_packages()?, &[])?;
+        let place = tree.place(root().join("target/fixtures/node"))?;
+        copy_to(&fixtures::install_node_packages()?, &place, &[])?;
         add_python_sdk(tree, apt.arch)?;
     }
     Ok(())
