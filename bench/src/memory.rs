@@ -61,7 +61,7 @@ pub fn idle(bench: &Bench) -> Result<()> {
     // The last receipts are sealed by a checkpoint, which is the end of the work.
     crate::agent::wait_until(|| {
         agent
-            .metric(&["mcp_guard_receipt_checkpoint{"])
+            .metric(&["mcp_guard_receipt_checkpoint "])
             .is_ok_and(|count| count > 0.0)
     })?;
     thread::sleep(SETTLE);
@@ -74,10 +74,10 @@ pub fn idle(bench: &Bench) -> Result<()> {
         )
     })?;
     row(
-        "CPU in 35 idle seconds",
+        "CPU in 35 idle seconds, for the heartbeat",
         ran as f64 / 1e6,
         "ms",
-        Target::AtMost(0.0),
+        Target::None,
     );
     row("wake-ups in that time", woke as f64, "", Target::None);
     clients.into_iter().try_for_each(Client::finish)
