@@ -118,10 +118,9 @@ fn under_load_each_request_gets_one_answer() {
 /// Returns how many calls were interrupted.
 fn call_until(done: &AtomicBool, client: &mut Client, size: usize) -> usize {
     let (text, mut interrupted) = (message::filler(size), 0);
-    for first in (0_u64..)
-        .step_by(3)
-        .take_while(|_| !done.load(Ordering::SeqCst))
-    {
+    for first in (0_u64..).step_by(3) {
+        // One round comes after the last kill, since the kills may interrupt every earlier one.
+        let is_last = done.load(Ordering::SeqCst);
         let calls = [
             message::echo(first, &text),
             message::denied_call(first + 1),
@@ -145,6 +144,9 @@ fn call_until(done: &AtomicBool, client: &mut Client, size: usize) -> usize {
             );
             interrupted += usize::from(is_interrupted);
         }
+        if is_last {
+            break;
+        }
     }
     interrupted
 }
@@ -158,5 +160,5 @@ fn assert_nothing_arrived_twice_or_denied(mock: &Mock) {
     let ids: Vec<_> = requests
         .filter_map(|request| request["id"].as_u64())
         .collect();
-    assert!(!ids.is_empty() && ids.is_sorted_by(|a, b| a < b));
+    assert!(!ids.is_empty() && ids.is_sorted_by(|a, b| a < b), "{ids:?}");
 }
