@@ -297,6 +297,10 @@ impl ByteSet {
         Self(set)
     }
 
+    pub fn of(has: impl Fn(u8) -> bool) -> Self {
+        Self(array::from_fn(|byte| has(byte as u8)))
+    }
+
     #[inline]
     pub fn has(&self, byte: u8) -> bool {
         self.0.get(usize::from(byte)) == Some(&true)

@@ -16,6 +16,8 @@ pub(super) enum Part {
     /// One reading, folded.
     Reading,
     Secret,
+    /// Nothing, since an earlier string has the same text.
+    Repeat,
 }
 
 /// Text and credentials that the detectors have decoded from a result, kept so that the history
@@ -52,6 +54,10 @@ impl Extracted {
 
     pub fn add_reading(&mut self, place: usize, reading: &str) {
         self.add(place, Part::Reading, |to| lowered::fold_into(to, reading));
+    }
+
+    pub fn add_repeat(&mut self, place: usize) {
+        self.add(place, Part::Repeat, |_| {});
     }
 
     pub fn add_credential(&mut self, place: usize, credential: &str) {

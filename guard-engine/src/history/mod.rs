@@ -112,6 +112,7 @@ impl History {
                 match part {
                     Part::Reading => study(bytes),
                     Part::Secret => add_secret(bytes),
+                    Part::Repeat => {}
                 }
             }
             if !is_extracted {

@@ -5,7 +5,7 @@ use std::cell::Cell;
 /// All of a usual call, and the envelope of most other messages.
 const HEAD_BYTES: usize = 256;
 
-const RECENT: usize = 16;
+const RECENT: usize = 32;
 
 /// A cache of where the values of one document end.
 #[derive(Debug)]

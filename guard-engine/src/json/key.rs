@@ -29,9 +29,20 @@ pub fn lax_eq(text: &str, name: &str) -> bool {
 
 impl<'a> Value<'a> {
     /// The members with these names, in one pass. Anything but an object has none.
+    #[inline(always)]
     pub fn fields<const N: usize>(self, names: [&str; N]) -> Result<[Option<Self>; N], Ambiguous> {
+        if names.iter().any(|name| self.line_may_have(name)) {
+            self.search(names)
+        } else {
+            Ok([None; N])
+        }
+    }
+
+    fn search<const N: usize>(self, names: [&str; N]) -> Result<[Option<Self>; N], Ambiguous> {
         let mut found = [None; N];
-        for (key, value) in self.members() {
+        let mut member = self.first_member();
+        while let Some((key, value)) = member {
+            member = self.member_after(value.end());
             let first = key.encoded().bytes().next();
             let first = first.filter(|&byte| byte.is_ascii() && byte != b'\\');
             for (name, slot) in names.iter().zip(&mut found) {
@@ -53,11 +64,13 @@ impl<'a> Value<'a> {
         Ok(found)
     }
 
+    #[inline]
     pub fn field(self, name: &str) -> Result<Option<Self>, Ambiguous> {
         self.fields([name]).map(|[value]| value)
     }
 
     /// A member that no decision rests on: an ambiguous one counts as absent.
+    #[inline]
     pub fn hint(self, name: &str) -> Option<Self> {
         self.field(name).ok().flatten()
     }

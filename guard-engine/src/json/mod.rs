@@ -3,6 +3,7 @@
 mod edit;
 mod ends;
 mod key;
+mod key_filter;
 mod leaves;
 pub mod lenient;
 mod long;

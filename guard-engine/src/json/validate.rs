@@ -1,6 +1,7 @@
 //! The strict pass: RFC 8259 on one line, with an index that makes skipping cheap.
 
 use super::ends::Ends;
+use super::key_filter::KeyFilter;
 use super::long::skip_ordinary;
 use super::string::skip_plain;
 use super::{BOM, Value, without_terminator};
@@ -42,6 +43,7 @@ pub struct Document<'a> {
     /// Sorted by start.
     pub(super) index: Vec<Extent>,
     pub(super) ends: Ends,
+    pub(super) keys: KeyFilter,
     root: usize,
 }
 
@@ -53,6 +55,7 @@ impl<'a> Document<'a> {
             bytes: without_terminator(line),
             index: Vec::new(),
             ends: Ends::new(),
+            keys: KeyFilter::default(),
             jumped: 0,
         };
         let root = pass.skip_space(if line.starts_with(BOM) { BOM.len() } else { 0 });
@@ -67,6 +70,7 @@ impl<'a> Document<'a> {
             text,
             index,
             ends: pass.ends,
+            keys: pass.keys,
             root,
         })
     }
@@ -81,6 +85,7 @@ struct Pass<'a> {
     bytes: &'a [u8],
     index: Vec<Extent>,
     ends: Ends,
+    keys: KeyFilter,
     /// How many of the bytes so far the index spares a reader.
     jumped: usize,
 }
@@ -147,7 +152,9 @@ impl Pass<'_> {
         }
         loop {
             if close == b'}' {
-                at = self.string_body(self.expect(at, b"\"")?)?;
+                let key = self.expect(at, b"\"")?;
+                at = self.string_body(key)?;
+                (self.keys).add(self.bytes.get(key..at - 1).unwrap_or_default());
                 at = self.skip_space(self.expect(self.skip_space(at), b":")?);
             }
             at = self.value(at, depth)?;

@@ -41,6 +41,12 @@ impl<'a> Value<'a> {
         self.document.text.as_bytes()
     }
 
+    /// False only if no object in the line has a key that could be taken for this name.
+    #[inline(always)]
+    pub(super) fn line_may_have(self, name: &str) -> bool {
+        self.document.keys.may_have(name)
+    }
+
     /// The outermost value of the line.
     pub fn root(self) -> Self {
         self.document.root()
@@ -161,11 +167,12 @@ impl<'a> Value<'a> {
     #[inline(always)]
     pub fn member_after(self, after: usize) -> Option<(Str<'a>, Self)> {
         let start = self.next_token(after);
-        (self.byte(start) == b'"').then(|| {
-            let key = self.key_at(start);
-            let value = Self::new(self.document, self.next_token(key.span().end));
-            (key, value)
-        })
+        if self.byte(start) != b'"' {
+            return None;
+        }
+        let key = self.key_at(start);
+        let value = Self::new(self.document, self.next_token(key.span().end));
+        Some((key, value))
     }
 
     /// The element of this array that follows `after`: the bracket, or the end of an element.
@@ -177,10 +184,18 @@ impl<'a> Value<'a> {
 
     /// The members in order, duplicates included; none unless this is an object.
     pub fn members(self) -> impl Iterator<Item = (Str<'a>, Self)> {
-        let first = (self.kind() == Kind::Object).then(|| self.member_after(self.start + 1));
-        iter::successors(first.flatten(), move |(_, value)| {
+        iter::successors(self.first_member(), move |(_, value)| {
             self.member_after(value.end())
         })
+    }
+
+    #[inline(always)]
+    pub(super) fn first_member(self) -> Option<(Str<'a>, Self)> {
+        if self.kind() == Kind::Object {
+            self.member_after(self.start + 1)
+        } else {
+            None
+        }
     }
 
     /// The elements in order; none unless this is an array.

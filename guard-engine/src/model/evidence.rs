@@ -166,7 +166,7 @@ impl RawFindings {
     pub fn add(&mut self, rule: &str, make: impl FnOnce() -> RawFinding) {
         let is_of_rule = |finding: &RawFinding| finding.cause.id == rule;
         let of_rule = || self.0.iter().filter(|finding| is_of_rule(finding));
-        if of_rule().any(|finding| finding.has_more) {
+        if of_rule().next_back().is_some_and(|last| last.has_more) {
             return;
         }
         let new = make();

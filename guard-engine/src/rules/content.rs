@@ -5,15 +5,16 @@ use std::ops::Range;
 use super::definitions::{Definitions, ListedTool};
 use super::placeholders::{KnownValues, ValueChanges, ValueCollector};
 use super::redact::Redactor;
+use super::repeats::Repeats;
 use super::skills::Skills;
 use super::values::{SecondPass, Values};
-use super::{DetectedValues, Inspector, access, mentions};
+use super::{DetectedValues, Inspector, access, mentions, results};
 use crate::cause;
 use crate::history::Extracted;
 use crate::json::Value;
 use crate::mcp::{self, List, Region, Text, Visitor};
 use crate::model::{Hits, Question, Side};
-use crate::normalise::{self, Reading};
+use crate::normalise;
 use crate::placeholder::AccessKind;
 
 /// What the detectors found in one message's content, and the message after any redaction.
@@ -42,6 +43,7 @@ pub fn inspect(inspector: Inspector<'_>, message: Value<'_>, part: Range<usize>)
             values: Values::new(inspector, known, second_pass),
             collector: ValueCollector::new(inspector, message),
             has_placeholder: false,
+            repeats: Repeats::new(message.line()),
             redactor: Redactor::new(inspector, message.line(), part.clone()),
         };
         if let Err(ambiguous) = mcp::walk(message, &mut scan) {
@@ -96,6 +98,7 @@ struct Scan<'a> {
     redactor: Redactor<'a>,
     collector: Option<ValueCollector<'a>>,
     has_placeholder: bool,
+    repeats: Repeats<'a>,
     definitions: Definitions<'a>,
     skills: Skills,
     extracted: Extracted,
@@ -114,23 +117,15 @@ impl Scan<'_> {
         }
     }
 
-    /// Shows one reading of one text to every detector.
+    /// Shows every reading of a text to every detector. `place` is its [`Extracted::place_of`].
     #[inline]
-    fn read(&mut self, text: &Text<'_>, reading: &Reading<'_>) {
-        self.values.read(text, reading, &mut self.hits);
-        super::results::check(&self.inspector, text, reading.text, &mut self.hits);
-    }
-}
-
-impl Visitor for Scan<'_> {
-    #[inline]
-    fn text(&mut self, text: &Text<'_>) {
-        let place = Extracted::place_of(text).filter(|_| self.inspector.from == Side::Server);
+    fn read(&mut self, text: &Text<'_>, place: Option<usize>) -> Found {
         let seeks_placeholder = self.collector.is_some() || text.region == Region::Argument;
-        let mut has_placeholder = false;
+        let mut found = Found::default();
         normalise::readings(text.decoded, |reading| {
-            has_placeholder |= seeks_placeholder && crate::placeholder::is_in(reading.text);
-            self.read(text, reading);
+            found.placeholder |= seeks_placeholder && crate::placeholder::is_in(reading.text);
+            self.values.read(text, reading, &mut self.hits);
+            found.other |= results::check(&self.inspector, text, reading.text, &mut self.hits);
             if let Some(place) = place {
                 self.extracted.add_reading(place, reading.text);
             }
@@ -142,12 +137,35 @@ impl Visitor for Scan<'_> {
             }
         }
         self.values.credentials.clear();
+        found.other |= std::mem::take(&mut self.values.has_finding);
+        found
+    }
+}
+
+/// What the detectors have found in one text.
+#[derive(Default)]
+struct Found {
+    placeholder: bool,
+    /// A sensitive value or an injection.
+    other: bool,
+}
+
+impl Visitor for Scan<'_> {
+    #[inline]
+    fn text(&mut self, text: &Text<'_>) {
+        let place = Extracted::place_of(text).filter(|_| self.inspector.from == Side::Server);
+        let found = if self.repeats.is_clean(text) {
+            place.inspect(|&place| self.extracted.add_repeat(place));
+            Found::default()
+        } else {
+            self.read(text, place)
+        };
         let redactions = self.values.end_text(text, &mut self.hits);
         self.redactor.redact(text, &redactions);
-        self.has_placeholder |= has_placeholder;
-        if let Some(collector) = &mut self.collector
-            && (has_placeholder || !redactions.is_empty())
-        {
+        self.has_placeholder |= found.placeholder;
+        let is_collected = found.placeholder || !redactions.is_empty();
+        self.repeats.note(text, is_collected || found.other);
+        if let Some(collector) = self.collector.as_mut().filter(|_| is_collected) {
             collector.text(text, &redactions);
         }
     }

@@ -21,6 +21,7 @@ pub mod provenance;
 mod raise;
 mod rate_limit;
 mod redact;
+mod repeats;
 mod results;
 mod retries;
 mod sampling;

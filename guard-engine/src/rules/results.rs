@@ -6,21 +6,23 @@ use crate::mcp::{Region, Segment, Text};
 use crate::model::{Hits, Side};
 use crate::policy::{Enforcement, Trigger};
 
-/// Judges one reading of one text. A list's entry is judged whole instead, and can go on its own.
+/// Judges one reading of one text, and says whether it is an injection. A list's entry is judged
+/// whole instead, and can go on its own.
 #[inline]
-pub fn check(inspector: &Inspector<'_>, text: &Text<'_>, reading: &str, hits: &mut Hits) {
+pub fn check(inspector: &Inspector<'_>, text: &Text<'_>, reading: &str, hits: &mut Hits) -> bool {
     let rules = &inspector.rules.injection;
-    if inspector.from == Side::Server
+    let is_injection = inspector.from == Side::Server
         && rules.results != Enforcement::Allow
         && prompt::is_injection(reading, rules.sensitivity)
-        && !is_in_list(text)
-    {
+        && !is_in_list(text);
+    if is_injection {
         let trigger = Trigger {
             value: Some(text.decoded),
             ..Trigger::at(Some(text.offset()))
         };
         inspector.raise_at(hits, INJECTION_PROMPT, rules.results.into(), trigger);
     }
+    is_injection
 }
 
 /// The tools of a sampling request are definitions too, but in no list.

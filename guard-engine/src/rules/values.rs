@@ -49,6 +49,8 @@ pub struct Values<'a> {
     exempt: BTreeSet<usize>,
     /// The credentials in the text that is being read, as it was written.
     pub credentials: Vec<Range<usize>>,
+    /// That text has something that is no bare number or word.
+    pub has_finding: bool,
     known: Option<&'a KnownValues>,
     /// See [`super::placeholders::ValueChanges::issued`].
     issued: Vec<u64>,
@@ -80,6 +82,7 @@ impl<'a> Values<'a> {
             redactions: Vec::new(),
             exempt: BTreeSet::new(),
             credentials: Vec::new(),
+            has_finding: false,
             known,
             issued: Vec::new(),
             shown: Vec::new(),
@@ -92,6 +95,7 @@ impl<'a> Values<'a> {
         self.check.offset = Some(text.offset());
         if let Some(known) = self.known.filter(|_| !matches!(text.token, Token::Key(_))) {
             for (kind, span) in known.find(reading.text) {
+                self.has_finding = true;
                 let finding = Finding::real(kind, span);
                 if let Some(kind) = self
                     .check
@@ -123,6 +127,7 @@ impl<'a> Values<'a> {
             |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
         let text = placeholder::masked(reading.text);
         values::scan(&text, labels(), custom, &mut |finding| {
+            self.has_finding |= finding.certainty != Certainty::Doubtful;
             let source_start = || reading.source(finding.span.clone()).start;
             if reading.is_original() && finding.certainty == Certainty::Exempt {
                 self.exempt.insert(finding.span.start);
@@ -178,6 +183,7 @@ impl<'a> Values<'a> {
         let custom = self.check.inspector.rules.values.custom_types();
         let mut adjacent_fields = None;
         let mut report = |split: Split<'a>| {
+            self.has_finding |= split.finding.certainty != Certainty::Doubtful;
             if let Some(kind) = self.check.redacts(&split.finding, None, region, hits) {
                 for (place, part) in split.parts {
                     let span = reading.source(place + part.start..place + part.end);
@@ -303,7 +309,7 @@ pub fn redactions_in(
 }
 
 /// The two nearest keys. Only the last few segments are read, so that depth costs nothing.
-fn labels<'t>(text: &Text<'t>) -> Labels<'t> {
+pub(super) fn labels<'t>(text: &Text<'t>) -> Labels<'t> {
     let mut keys = text
         .path
         .upwards()

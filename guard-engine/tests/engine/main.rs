@@ -47,6 +47,7 @@ mod receipts;
 mod recognition;
 mod refusals;
 mod remote;
+mod repeats;
 mod resources;
 mod restart;
 mod retries;

@@ -108,7 +108,7 @@ impl fmt::Display for Location<'_> {
             Root::Home(user) => write!(formatter, "~{user}/")?,
             Root::Relative => formatter.write_str("./")?,
         }
-        let above = "../".repeat(self.escapes);
-        write!(formatter, "{above}{}", self.components.join("/"))
+        (0..self.escapes).try_for_each(|_| formatter.write_str("../"))?;
+        formatter.write_str(&self.components.join("/"))
     }
 }

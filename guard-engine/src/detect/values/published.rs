@@ -4,7 +4,7 @@
 use super::context::{Labels, words_backwards};
 use super::word_list::WordList;
 use crate::layout::line_before;
-use crate::simd::{is_any, run_end, run_start};
+use crate::simd::{is_any, run_start};
 
 /// How far the other fields of a listing can be from its phone number.
 const REACH_BYTES: usize = 384;
@@ -34,9 +34,10 @@ pub fn is_business_phone(text: &[u8], start: usize, labels: Labels<'_>) -> bool 
     let label = line_before(text, start, 32)
         .rsplit(|&byte| byte == b',')
         .next();
-    let is_inside = |byte| !is_any(byte, b"{}");
-    let first = run_start(text, start, REACH_BYTES, is_inside);
-    let record = text.get(first..run_end(text, start, REACH_BYTES, is_inside));
+    let after = text.get(start..text.len().min(start + REACH_BYTES));
+    let after = after.unwrap_or_default();
+    let end = start + memchr::memchr2(b'{', b'}', after).unwrap_or(after.len());
+    let record = text.get(after_bracket(text, start, b"{}")..end);
     let record = record.unwrap_or_default();
     let has = |parts: &[&str]| {
         memchr::memchr_iter(b':', record).any(|colon| {
@@ -56,11 +57,18 @@ pub fn is_credit(text: &[u8], start: usize) -> bool {
     let has_credit =
         || (line.split(|byte| !byte.is_ascii_alphabetic())).any(|word| CREDITS.has(word));
     let is_in_list = || {
-        let open = run_start(text, start, REACH_BYTES, |byte| !is_any(byte, b"[]"));
-        let before = text.get(..open).unwrap_or_default();
+        let before = text.get(..after_bracket(text, start, b"[]"));
+        let before = before.unwrap_or_default();
         let key = before.strip_suffix(b"= [").map(<[u8]>::trim_ascii_end);
         key.is_some_and(|key| key.ends_with(b"authors") || key.ends_with(b"maintainers"))
     };
     let is_trailer = || memchr::memmem::find(line, b"Signed-off-by:").is_some();
     line.ends_with(b"<") && (has_credit() || is_trailer()) || is_in_list()
+}
+
+/// The offset after the last of these brackets before `at`, or else the start of its reach.
+fn after_bracket(text: &[u8], at: usize, &[open, close]: &[u8; 2]) -> usize {
+    let floor = at.saturating_sub(REACH_BYTES);
+    let bracket = memchr::memrchr2(open, close, text.get(floor..at).unwrap_or_default());
+    bracket.map_or(floor, |offset| floor + offset + 1)
 }

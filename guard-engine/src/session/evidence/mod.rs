@@ -95,6 +95,9 @@ fn findings(
     masker: &Masker<'_>,
 ) -> Vec<FindingEvidence> {
     let raw = with_every_rule(message);
+    if raw.is_empty() {
+        return Vec::new();
+    }
     let offsets: Vec<_> = raw.iter().filter_map(|finding| finding.offset).collect();
     let places = (message.source).map(|source| pointer::locate(source, offsets, masker));
     let only_target = (message.targets.as_deref()).and_then(|targets| match &*targets.list {

@@ -15,6 +15,9 @@ static BASE64: ByteSet = ByteSet::alphanumeric_and(b"+/-_.");
 /// What a value can hold without being mistaken for the code or the list round it.
 static PLAIN: ByteSet = ByteSet::alphanumeric_and(b"+/-_.~!#$%*?@^");
 
+/// All that is printed, but for quotes and escapes.
+pub static UNQUOTED: ByteSet = ByteSet::alphanumeric_and(b"!#$%&()*+,-./:;<=>?@[]^_{|}~");
+
 pub fn is_quote(byte: u8) -> bool {
     is_any(byte, b"\"'`")
 }
@@ -52,6 +55,16 @@ fn quoted(text: &[u8], start: usize, quote: u8) -> usize {
     end
 }
 
+/// The furthest that [`wide`] can reach, given the narrow end.
+#[inline]
+pub fn widest(text: &[u8], start: usize, narrow: usize) -> usize {
+    if is_quote(byte(text, start.wrapping_sub(1))) {
+        return narrow;
+    }
+    let limit = MAX_BYTES.saturating_sub(narrow - start);
+    run_end(text, narrow, limit, |byte| UNQUOTED.has(byte))
+}
+
 /// The end of a named value with all its punctuation, given its narrow end. `None` if it is code or
 /// a sentence.
 pub fn wide(text: &[u8], start: usize, narrow: usize) -> Option<usize> {
@@ -60,10 +73,11 @@ pub fn wide(text: &[u8], start: usize, narrow: usize) -> Option<usize> {
         return (byte(text, narrow) != b' ').then_some(narrow);
     }
     let rest = text.get(narrow..)?;
-    let is_in_word = |byte: u8| byte.is_ascii_graphic() && !is_quote(byte) && byte != b'\\';
-    let word_end = run_end(text, start, MAX_BYTES, is_in_word).max(narrow);
+    let word_end = widest(text, start, narrow);
     let word = text.get(start..word_end)?;
-    if let (b'>', Some(length)) = (opening, memchr::memmem::find(word, b"</")) {
+    if opening == b'>'
+        && let Some(length) = memchr::memmem::find(word, b"</")
+    {
         return Some(start + length).filter(|_| !word.starts_with(b"<"));
     }
     // A variable's default, as in `${NAME:-value}`, ends with its brace.
@@ -87,7 +101,7 @@ pub fn wide(text: &[u8], start: usize, narrow: usize) -> Option<usize> {
     let name = run_start(text, start.saturating_sub(1), 64, |byte| PLAIN.has(byte));
     let is_cell = is_any(opening, b",;|([\n\0") || text.get(..start)?.ends_with(b"\\n");
     let stands_alone =
-        !is_cell && (!is_in_word(opening) || !is_any(byte(text, name.wrapping_sub(1)), b",({[|"));
+        !is_cell && (!UNQUOTED.has(opening) || !is_any(byte(text, name.wrapping_sub(1)), b",({[|"));
     if is_call
         && head.iter().all(could_be_name)
         && !(stands_alone && !is_balanced(word) && is_scrambled(word))

@@ -9,7 +9,7 @@ use super::names::names_aws_secret;
 use super::private_key::PRIVATE_KEY;
 use super::randomness::{
     has_any, is_example, is_identifier, is_passphrase, is_random, is_scrambled, is_stand_in,
-    is_stock,
+    is_stock, is_wordy, sample,
 };
 use super::reference::is_reference;
 use super::role::{self, Role};
@@ -61,13 +61,37 @@ pub fn at(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
         return None;
     }
     let narrow = extent::narrow(text, start);
-    (!is_ruled_out(text, start..narrow)).then(|| by_role(site.moved(start..narrow), labels))?
+    if is_item_or_url(text, start..narrow) {
+        return None;
+    }
+    let end = extent::spaced(text, start, narrow).unwrap_or(narrow);
+    // Most candidates are numbers or words, which is far quicker to see than their role.
+    let longest = text.get(start..extent::widest(text, start, end))?;
+    let could_be = if longest.len() == end - start && !longest.ends_with(b":") {
+        could_be_credential(longest)
+    } else {
+        could_hold_credential(longest)
+    };
+    could_be.then(|| by_role(site.moved(start..end), labels))?
 }
 
-/// Most candidates are the short items of a list, or parts of a URL. That is far quicker to see than
-/// their role.
 #[inline]
-fn is_ruled_out(text: &[u8], narrow: Range<usize>) -> bool {
+fn could_hold_credential(word: &[u8]) -> bool {
+    word.len() >= MIN_PASSWORD_BYTES && word.iter().any(u8::is_ascii_alphabetic)
+}
+
+/// Whether [`judge`] could accept a value in any role.
+fn could_be_credential(value: &[u8]) -> bool {
+    could_hold_credential(value)
+        && (!is_wordy(sample(value))
+            || is_passphrase(value)
+            || is_aws_sized(value)
+            || basic_password(value) == Some(true))
+}
+
+/// Whether it is a short item of a list, or the scheme or the host of a URL.
+#[inline]
+fn is_item_or_url(text: &[u8], narrow: Range<usize>) -> bool {
     let opening = byte(text, narrow.start.wrapping_sub(1));
     let is_item = is_any(opening, b",;|([\n");
     let is_scheme = matches!(text.get(narrow.end..), Some([b':', b'/', b'/', ..]));
@@ -77,10 +101,9 @@ fn is_ruled_out(text: &[u8], narrow: Range<usize>) -> bool {
         || value.len() < MIN_PASSWORD_BYTES && (is_item || is_scheme && !extent::is_quote(opening))
 }
 
-/// The site spans the value's [narrow](extent::narrow) extent.
+/// The site spans the value's [narrow](extent::narrow) or [spaced](extent::spaced) extent.
 fn by_role(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
-    let (text, Range { start, end }) = (site.text(), site.span());
-    let site = site.moved(start..extent::spaced(text, start, end).unwrap_or(end));
+    let (text, start) = (site.text(), site.span().start);
     let role = if commands::is_after_mysql_option(site) {
         Role::Password
     } else {
@@ -108,9 +131,9 @@ fn by_role(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
 
 /// The text as a whole, if it is one word and its field is for a credential.
 pub fn whole(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
-    let is_word =
-        site.value().len() >= MIN_PASSWORD_BYTES && site.value().iter().all(u8::is_ascii_graphic);
-    let role = is_word.then(|| role::of(site, labels))?;
+    let value = site.value();
+    let could_be = value.iter().all(u8::is_ascii_graphic) && could_be_credential(value);
+    let role = could_be.then(|| role::of(site, labels))?;
     judge(site, role, || labels.key.as_bytes())
 }
 
@@ -245,14 +268,16 @@ mod tests {
     fn reference(site: Site<'_>) -> Option<Finding<'static>> {
         let (text, start) = (site.text(), site.span().start);
         let narrow = extent::narrow(text, start);
-        by_role(site.moved(start..narrow), Labels::default())
+        let end = extent::spaced(text, start, narrow).unwrap_or(narrow);
+        by_role(site.moved(start..end), Labels::default())
     }
 
     #[test]
     fn no_credential_is_ruled_out_by_its_value_alone() {
         let pieces = "\npassword=| password: |\napi_key = \"|?page_token=|<secret>|</| -u |\
             Authorization: Basic |${pwd:-|\npassword,b\n|,|\"|:| |}|(|.|=|/|https://|Copper-Meadow-41|\
-            w8Kq2|mZx7Tj4Vb9N|Zp3Lq8Xw1Rt6Yb2K|YWw6dzhLcTJtWng=|readTheFile|!#";
+            w8Kq2|mZx7Tj4Vb9N|Zp3Lq8Xw1Rt6Yb2K|YWw6dzhLcTJtWng=|readTheFile|!#|\
+            20481024|?sv=1&sr=c&sp=rw&sig=|\naws_secret_access_key=|thisIsTheSecretAccessKeyOfAnExampleUserX";
         let found = Cell::new(0);
         for_texts_of(&Vec::from_iter(pieces.split('|')), 40, |text| {
             let layout = Layout::new(text.as_bytes());

@@ -1,5 +1,7 @@
 //! Tells a generated string from a name, a sentence or a stand-in.
 
+use crate::simd::byte;
+
 /// For each letter, those that most often follow it in English and in code.
 const FOLLOWERS: [&str; 26] = [
     "bcdgilmnprstuvy",
@@ -63,7 +65,7 @@ pub const MIN_RANDOM_BYTES: usize = 7;
 /// How much of a value is judged. The rest may be padding.
 pub const SAMPLE_BYTES: usize = 48;
 
-fn sample(value: &[u8]) -> &[u8] {
+pub fn sample(value: &[u8]) -> &[u8] {
     value.get(..SAMPLE_BYTES).unwrap_or(value)
 }
 
@@ -309,9 +311,9 @@ pub fn oddities(value: &[u8]) -> usize {
 /// Whether the value holds one of these words, in any case.
 pub fn has_any(value: &[u8], words: &[&[u8]]) -> bool {
     let has = |word: &&[u8]| {
-        value
-            .windows(word.len())
-            .any(|part| part.eq_ignore_ascii_case(word))
+        let first = byte(word, 0) | 0x20;
+        (value.windows(word.len()))
+            .any(|part| byte(part, 0) | 0x20 == first && part.eq_ignore_ascii_case(word))
     };
     words.iter().any(has)
 }

@@ -25,6 +25,8 @@ const NAME_KEYS: &WordList = &WordList::new(
 const SCHEMES: &WordList =
     &WordList::new("bearer basic token bot apikey key oauth ssws splunk geniekey negotiate ntlm");
 
+const LOGINS: &WordList = &WordList::new("auth authorization basic login");
+
 /// What a value is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -119,7 +121,7 @@ fn unnamed(site: Site<'_>, name: Name<'_>, labels: Labels<'_>) -> Option<Role> {
     };
     // As in Yarn's `npmAuthIdent`: what the value decodes to says more than the name's last word.
     let is_login = || {
-        words_backwards(name.text).any(|word| is_listed(word, "auth authorization basic login"))
+        words_backwards(name.text).any(|word| LOGINS.has(word))
             && named::basic_password(site.value()) == Some(true)
     };
     match () {

@@ -9,14 +9,14 @@ use std::sync::LazyLock;
 use super::formats::{Alphabet, FORMATS};
 use super::randomness::{is_example, is_phrase, is_sequence, is_stand_in, is_wordy};
 use crate::detect::values::{Certainty, Finding, Kind};
-use crate::simd::{ones, run_end};
+use crate::simd::{ByteSet, ones, run_end};
 
 /// No shape is shorter.
 const MIN_BYTES: usize = 20;
 
 enum Part {
     Literal(&'static [u8]),
-    Run(fn(u8) -> bool, usize, usize),
+    Run(Box<ByteSet>, usize, usize),
 }
 
 struct Shape {
@@ -64,7 +64,7 @@ impl Shape {
                 let (letter, lengths) = piece.split_at_checked(1)?;
                 let (min, max) = lengths.split_once(',').unwrap_or((lengths, lengths));
                 parts.push(Part::Run(
-                    alphabet(letter)?,
+                    Box::new(ByteSet::of(alphabet(letter)?)),
                     min.parse().ok()?,
                     max.parse().ok()?,
                 ));
@@ -86,8 +86,8 @@ impl Shape {
                         (earliest, latest) = (earliest + 1, latest + 1);
                     }
                 }
-                Part::Run(has, min, max) => {
-                    let bytes = (0..128).filter(|&byte| has(byte));
+                Part::Run(ref set, min, max) => {
+                    let bytes = (0..128).filter(|&byte| set.has(byte));
                     bytes.for_each(|byte| show(earliest..latest + max, byte));
                     (earliest, latest) = (earliest + min, latest + max);
                 }
@@ -116,8 +116,8 @@ impl Shape {
                 .get(at..)?
                 .starts_with(literal)
                 .then_some(at + literal.len()),
-            Part::Run(has, min, max) => {
-                Some(run_end(text, at, max, has)).filter(|end| end - at >= min)
+            Part::Run(ref set, min, max) => {
+                Some(run_end(text, at, max, |byte| set.has(byte))).filter(|end| end - at >= min)
             }
         })?;
         let goes_on = match text.get(end..)? {
@@ -164,8 +164,8 @@ mod tests {
             for part in &shape.parts {
                 match *part {
                     Part::Literal(literal) => word.extend(literal),
-                    Part::Run(has, min, max) => {
-                        let alphabet = Vec::from_iter((0..128).filter(|&byte| has(byte)));
+                    Part::Run(ref set, min, max) => {
+                        let alphabet = Vec::from_iter((0..128).filter(|&byte| set.has(byte)));
                         let length = min + below(max - min + 1);
                         word.extend((0..length).map(|_| alphabet[below(alphabet.len())]));
                     }

@@ -1,10 +1,12 @@
-//! Reads the stretches of a text that could hold a credential, each once.
+//! Reads the stretches of a text that could hold a credential, each once. A stretch is a run of
+//! [`UNQUOTED`] bytes.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use fearless_simd::Simd;
 
+use super::extent::UNQUOTED;
 use super::named::{self, MIN_PASSWORD_BYTES, MIN_TOKEN_BYTES};
 use super::{extent, prefixed, private_key, public, shaped};
 use crate::detect::values::{Certainty, Finding, Labels};
@@ -15,9 +17,6 @@ use crate::simd::{
 
 /// What tokens are made of.
 static WORD: ByteSet = ByteSet::alphanumeric_and(b"+/-_.~");
-
-/// What a stretch is made of: all that is printed, but for quotes and escapes.
-static STRETCH: ByteSet = ByteSet::alphanumeric_and(b"!#$%&()*+,-./:;<=>?@[]^_{|}~");
 
 /// How far after a key id an AWS secret needs no name.
 const AWS_PAIR_BYTES: usize = 64;
@@ -49,7 +48,7 @@ impl Shapes<5, 1> for Stops {
 /// `from` is not 0.
 #[inline]
 fn next_stop(text: &[u8], from: usize) -> usize {
-    if STRETCH.has(byte(text, from)) {
+    if UNQUOTED.has(byte(text, from)) {
         first_mark::<Stops, _>(text, from - 1).map_or(text.len(), |before| before + 1)
     } else {
         from
@@ -127,10 +126,10 @@ impl<'a> Tokens<'a> {
             return;
         }
         let text = self.text;
-        let start = run_start(text, inside, inside - self.read, |byte| STRETCH.has(byte));
+        let start = run_start(text, inside, inside - self.read, |byte| UNQUOTED.has(byte));
         let mut at = past_escape(text, start);
         let first = at;
-        while STRETCH.has(byte(text, at)) {
+        while UNQUOTED.has(byte(text, at)) {
             let word = at..run_end(text, at, usize::MAX, |byte| WORD.has(byte));
             if at == first || is_any(byte(text, at - 1), b"=:>,;|([") {
                 self.value(at, word.end, report);
@@ -234,9 +233,9 @@ mod tests {
         for_texts_of(&pieces, 60, |text| {
             let text = text.as_bytes();
             let run = |at, limit, has: &dyn Fn(u8) -> bool| run_end(text, at, limit, has) - at;
-            let in_item = |byte| STRETCH.has(byte) && !is_any(byte, b",;|([)]:");
+            let in_item = |byte| UNQUOTED.has(byte) && !is_any(byte, b",;|([)]:");
             let is_stop = |&at: &usize| {
-                !STRETCH.has(byte(text, at))
+                !UNQUOTED.has(byte(text, at))
                     || run(at, 16, &|byte| WORD.has(byte)) == MIN_TOKEN_BYTES
                     || is_any(text[at - 1], b"=:>")
                     || is_any(text[at - 1], b",;|([") && run(at, 8, &in_item) == MIN_PASSWORD_BYTES

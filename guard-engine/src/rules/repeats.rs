@@ -1,0 +1,50 @@
+//! Spares the detectors the second copy of a result's text. Many servers send it both as a content
+//! block and as `structuredContent`.
+
+use super::values::labels;
+use crate::mcp::{Region, Segment, Text, Token};
+
+/// A shorter text is read again at about the cost of comparing it.
+const MIN_BYTES: usize = 128;
+
+/// The last text of a message in which nothing was found.
+pub struct Repeats<'a> {
+    line: &'a [u8],
+    /// As it is written in the line.
+    clean: Option<&'a [u8]>,
+}
+
+impl<'a> Repeats<'a> {
+    pub fn new(line: &'a [u8]) -> Self {
+        Self { line, clean: None }
+    }
+
+    /// Whether reading this text would find nothing again.
+    #[inline]
+    pub fn is_clean(&self, text: &Text<'_>) -> bool {
+        self.clean.is_some() && self.clean == self.comparable(text)
+    }
+
+    /// Takes the outcome of reading a text.
+    #[inline]
+    pub fn note(&mut self, text: &Text<'_>, has_finding: bool) {
+        // A value that is found in any text can have a bare copy in the clean one.
+        self.clean = (self.comparable(text).or(self.clean)).filter(|_| !has_finding);
+    }
+
+    /// A key such as `phone` changes what is found under it, so only these places are alike.
+    #[inline]
+    fn comparable(&self, text: &Text<'_>) -> Option<&'a [u8]> {
+        let Token::String(string) = &text.token else {
+            return None;
+        };
+        let is_comparable = text.decoded.len() >= MIN_BYTES
+            && matches!(text.region, Region::Text | Region::Structured)
+            && matches!(
+                text.path.upwards().next(),
+                Some(Segment::Key("text" | "content" | "result"))
+            )
+            && matches!(labels(text).outer_key, "" | "content");
+        self.line.get(string.span()).filter(|_| is_comparable)
+    }
+}
