@@ -50,7 +50,7 @@ fields! {
     MountRoot = "mount.mnt.mnt_root",
     MountParent = "mount.mnt_parent",
     MountPoint = "mount.mnt_mountpoint",
-    FileSocket = "file.private_data",
+    FilePrivateData = "file.private_data",
     SocketFile = "socket.file",
     SocketKind = "socket.type",
     SocketSock = "socket.sk",

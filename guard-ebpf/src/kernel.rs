@@ -72,17 +72,28 @@ fn read_typed(base: u64, field: Field) -> u64 {
     unsafe { (member(base, field) as *const u64).read_volatile() }
 }
 
-/// Whether a descriptor that the current syscall has used leads to the pipe or socket `inode`.
+/// The file behind a descriptor that the current syscall has used.
 ///
 /// Most reads in the scope come here, so it makes as few helper calls as it can.
 #[inline(always)]
-pub fn is_stream(descriptor: u32, inode: u64) -> bool {
+fn used_file(descriptor: u32) -> u64 {
     // SAFETY: the helper has no precondition.
     let task = unsafe { generated::bpf_get_current_task_btf() } as u64;
     let table = read_typed(read_typed(task, Field::TaskFiles), Field::FilesTable);
     // A table never shrinks, so the descriptor is within it.
-    let file = load(read_typed(table, Field::TableFiles) + u64::from(descriptor) * POINTER_BYTES);
-    let found = read(file, Field::FileInode);
+    load(read_typed(table, Field::TableFiles) + u64::from(descriptor) * POINTER_BYTES)
+}
+
+/// False for most such files that are no pipe or socket, since those two always have private data.
+#[inline(always)]
+pub fn may_be_stream(descriptor: u32) -> bool {
+    read::<u64>(used_file(descriptor), Field::FilePrivateData) != 0
+}
+
+/// Whether such a descriptor leads to the pipe or socket `inode`.
+#[inline(always)]
+pub fn is_stream(descriptor: u32, inode: u64) -> bool {
+    let found = read(used_file(descriptor), Field::FileInode);
     read::<u64>(found, Field::InodeNumber) == inode && is_pipe_or_socket(found)
 }
 
@@ -171,7 +182,7 @@ impl Task {
     /// For a descriptor on which a socket call has just succeeded.
     #[inline(never)]
     pub fn socket(self, descriptor: u32) -> Socket {
-        let socket = read(self.file(descriptor), Field::FileSocket);
+        let socket = read(self.file(descriptor), Field::FilePrivateData);
         Socket(read(socket, Field::SocketSock))
     }
 
@@ -382,6 +393,11 @@ impl SavedRegisters {
     #[inline(always)]
     pub fn number(self) -> u64 {
         self.get::<saved::Number>(saved::NUMBER) as _
+    }
+
+    #[inline(always)]
+    pub fn first_argument(self) -> u64 {
+        self.get(saved::ARGS[0])
     }
 
     /// `None` for a 32-bit program.

@@ -89,6 +89,13 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
         return 0;
     }
     let pid = kernel::current_pid();
+    // A process stays watched until it reads its input, and meanwhile it mostly reads files.
+    if number == number::READ
+        && track::was_watched(pid)
+        && !kernel::may_be_stream(registers.first_argument() as u32)
+    {
+        return 0;
+    }
     let Some(call) = registers.syscall(result as u64).filter(|_| pid != 0) else {
         return 0;
     };
@@ -105,6 +112,7 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
     let Some(process) = track::entry(pid) else {
         return 0;
     };
+    track::note_latest(pid, process.state);
     // One that is held gets here only if somebody else has continued it.
     if matches!(process.state, State::WATCHED | State::HELD) {
         first_frame::examine(pid, process, &call);

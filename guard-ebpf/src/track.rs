@@ -1,6 +1,10 @@
 //! Keeps an entry for each process in scope, through exec, fork and exit.
 
-use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_NOEXIST},
+    btf_maps::PerCpuArray,
+    macros::btf_map,
+};
 use guard_common::{Process, Source, State, UpkeepReason};
 
 use crate::{
@@ -10,6 +14,10 @@ use crate::{
     maps::{self, FOLLOWED, PROCESSES},
     report,
 };
+
+/// The process that last moved bytes on this CPU if it was watched, and otherwise 0.
+#[btf_map]
+static LATEST_WATCHED: PerCpuArray<u32, 1> = PerCpuArray::new();
 
 #[inline(always)]
 pub fn exec(task: Task) {
@@ -111,6 +119,20 @@ pub fn entry(pid: u32) -> Option<&'static mut Process> {
         adopt(pid);
         maps::process(pid)
     })
+}
+
+#[inline(always)]
+pub fn note_latest(pid: u32, state: State) {
+    if let Some(latest) = LATEST_WATCHED.get_ptr_mut(0) {
+        // SAFETY: the pointer is this CPU's slot, and the program cannot migrate.
+        unsafe { *latest = if state == State::WATCHED { pid } else { 0 } };
+    }
+}
+
+/// A guess that spares a look-up. It is true only of a process that has had an entry.
+#[inline(always)]
+pub fn was_watched(pid: u32) -> bool {
+    LATEST_WATCHED.get(0).is_some_and(|latest| *latest == pid)
 }
 
 #[inline(never)]

@@ -24,11 +24,6 @@ impl Probes {
         self.processes.store(key, process, BPF_EXIST).is_ok()
     }
 
-    /// Adds an entry, which the caller must remove if the process turns out to have exited.
-    fn insert(&self, pid: Pid, process: Process) -> io::Result<()> {
-        self.processes.set(pid.as_raw() as u32, process)
-    }
-
     pub fn remove(&self, pid: Pid) {
         self.processes.remove(pid.as_raw() as u32);
     }
@@ -41,11 +36,9 @@ impl Probes {
     }
 
     /// Gives the probes an entry for a process, unless it exits first.
-    pub fn add_entry(&self, target: &Target, entry: Process) -> std::io::Result<()> {
-        self.insert(target.pid, entry)?;
-        if target.has_exited() {
-            self.remove(target.pid);
-        }
+    pub fn add_entry(&self, target: &Target, entry: Process) -> io::Result<()> {
+        self.processes.set(target.pid.as_raw() as u32, entry)?;
+        self.remove_if_exited(target);
         Ok(())
     }
 
@@ -58,10 +51,15 @@ impl Probes {
                 self.update(target.pid, entry);
             }
         }
+        self.remove_if_exited(target);
+        Ok(())
+    }
+
+    /// The exit probe may have run before the entry was there.
+    fn remove_if_exited(&self, target: &Target) {
         if target.has_exited() {
             self.remove(target.pid);
         }
-        Ok(())
     }
 
     pub fn ignore(&self, pid: Pid, entry: Process) {

@@ -148,7 +148,7 @@ impl Seized {
 
     /// The syscall that a thread is leaving. Outside one, the number is -1.
     pub(super) fn syscall_of(&self, thread: Pid) -> Result<Syscall> {
-        let mut call = cpu::returning_syscall(Pid::from_raw(self.process.pid), thread)?;
+        let mut call = cpu::returning_syscall(self.pid(), thread)?;
         if let Some((_, first)) = self.injected.filter(|(injected, _)| *injected == thread) {
             call.args[0] = first;
         }
