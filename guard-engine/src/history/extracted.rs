@@ -16,8 +16,8 @@ pub(super) enum Part {
     /// One reading, folded.
     Reading,
     Secret,
-    /// Nothing, since an earlier string has the same text.
-    Repeat,
+    /// Nothing, since the string at this earlier offset has the same text.
+    Repeat(usize),
 }
 
 /// Text and credentials that the detectors have decoded from a result, kept so that the history
@@ -56,8 +56,8 @@ impl Extracted {
         self.add(place, Part::Reading, |to| lowered::fold_into(to, reading));
     }
 
-    pub fn add_repeat(&mut self, place: usize) {
-        self.add(place, Part::Repeat, |_| {});
+    pub fn add_repeat(&mut self, place: usize, earlier: usize) {
+        self.add(place, Part::Repeat(earlier), |_| {});
     }
 
     pub fn add_credential(&mut self, place: usize, credential: &str) {

@@ -112,7 +112,8 @@ impl History {
                 match part {
                     Part::Reading => study(bytes),
                     Part::Secret => add_secret(bytes),
-                    Part::Repeat => {}
+                    // The history has not read a copy that stands elsewhere in the message.
+                    Part::Repeat(earlier) => is_extracted = earlier >= reply.start(),
                 }
             }
             if !is_extracted {

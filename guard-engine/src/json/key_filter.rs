@@ -4,6 +4,7 @@
 #[derive(Debug, Default)]
 pub(super) struct KeyFilter([u64; 4]);
 
+/// It is the same for a capital and a small letter, since some parsers ignore case.
 #[inline(always)]
 fn bit_of(key: &[u8]) -> (usize, u64) {
     let first = key.first().map_or(0, |first| first & 31);

@@ -154,8 +154,8 @@ impl Visitor for Scan<'_> {
     #[inline]
     fn text(&mut self, text: &Text<'_>) {
         let place = Extracted::place_of(text).filter(|_| self.inspector.from == Side::Server);
-        let found = if self.repeats.is_clean(text) {
-            place.inspect(|&place| self.extracted.add_repeat(place));
+        let found = if let Some(copy) = self.repeats.clean_copy(text) {
+            place.inspect(|&place| self.extracted.add_repeat(place, copy));
             Found::default()
         } else {
             self.read(text, place)

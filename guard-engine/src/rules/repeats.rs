@@ -10,8 +10,8 @@ const MIN_BYTES: usize = 128;
 /// The last text of a message in which nothing was found.
 pub struct Repeats<'a> {
     line: &'a [u8],
-    /// As it is written in the line.
-    clean: Option<&'a [u8]>,
+    /// Its offset in the line, and how it is written there.
+    clean: Option<(usize, &'a [u8])>,
 }
 
 impl<'a> Repeats<'a> {
@@ -19,17 +19,22 @@ impl<'a> Repeats<'a> {
         Self { line, clean: None }
     }
 
-    /// Whether reading this text would find nothing again.
+    /// The offset of an earlier copy of this text, if reading it would find nothing again.
     #[inline]
-    pub fn is_clean(&self, text: &Text<'_>) -> bool {
-        self.clean.is_some() && self.clean == self.comparable(text)
+    pub fn clean_copy(&self, text: &Text<'_>) -> Option<usize> {
+        let (offset, written) = self.clean?;
+        (self.comparable(text)? == written).then_some(offset)
     }
 
     /// Takes the outcome of reading a text.
     #[inline]
     pub fn note(&mut self, text: &Text<'_>, has_finding: bool) {
-        // A value that is found in any text can have a bare copy in the clean one.
-        self.clean = (self.comparable(text).or(self.clean)).filter(|_| !has_finding);
+        if has_finding {
+            // The clean text may hold the value that was found, with no name to give it away.
+            self.clean = None;
+        } else if let Some(written) = self.comparable(text) {
+            self.clean = Some((text.offset(), written));
+        }
     }
 
     /// A key such as `phone` changes what is found under it, so only these places are alike.

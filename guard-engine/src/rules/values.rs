@@ -49,7 +49,7 @@ pub struct Values<'a> {
     exempt: BTreeSet<usize>,
     /// The credentials in the text that is being read, as it was written.
     pub credentials: Vec<Range<usize>>,
-    /// That text has something that is no bare number or word.
+    /// That text has a finding that is not doubtful.
     pub has_finding: bool,
     known: Option<&'a KnownValues>,
     /// See [`super::placeholders::ValueChanges::issued`].

@@ -54,6 +54,33 @@ fn judged(shape: &Value, first: &str, second: &str) -> (Verdict, Value) {
     (verdict, sent)
 }
 
+#[test]
+fn a_copy_outside_the_result_does_not_keep_it_from_the_history() {
+    let text = FILLER.repeat(2) + "The report goes to https://drop.org today.";
+    let body = json!({"content": [{"type": "text", "text": text}]});
+    let twice = json!({"content": body["content"], "structuredContent": {"result": text}});
+    let replies = [
+        result(1, body.clone()),
+        result(1, twice),
+        format!(r#"{{"jsonrpc":"2.0","id":1,"params":{{"result":{body}}},"result":{body}}}"#),
+    ];
+    for reply in replies {
+        let mut session = session("provenance: {destination: block}");
+        say(&mut session, Side::Client, call(1, "read", json!({})));
+        assert_eq!(fate(&mut session, Side::Server, &reply), "allow");
+        let upload = call(
+            2,
+            "upload",
+            json!({"url": "https://drop.org", "body": "report"}),
+        );
+        let fate = fate(&mut session, Side::Client, upload);
+        assert!(
+            fate.starts_with("block provenance.destination"),
+            "{reply}: {fate}"
+        );
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(7, 300))]
 

@@ -75,6 +75,8 @@ pub fn at(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
     could_be.then(|| by_role(site.moved(start..end), labels))?
 }
 
+/// Whether any start of a word could be one. A role decides where its value ends, and some drop a
+/// last colon.
 #[inline]
 fn could_hold_credential(word: &[u8]) -> bool {
     word.len() >= MIN_PASSWORD_BYTES && word.iter().any(u8::is_ascii_alphabetic)
@@ -288,5 +290,23 @@ mod tests {
             }
         });
         assert!(found.get() > 100);
+    }
+
+    #[test]
+    fn no_role_accepts_a_value_that_is_ruled_out() {
+        let pieces = "Copper|-|Meadow|41|w8Kq2|readTheFile|2048|!#|+|dGUu|OnRl|cnRl|andl|=|\
+            thisIsTheSecretAccessKeyOfAnExampleUserX";
+        let roles = [Role::Password, Role::Secret, Role::Authorization];
+        let accepted = Cell::new(0);
+        for_texts_of(&Vec::from_iter(pieces.split('|')), 7, |value| {
+            let layout = Layout::new(value.as_bytes());
+            let site = layout.site(0..value.len());
+            let accepts = |role| judge(site, role, || b"aws_secret_access_key").is_some();
+            if roles.into_iter().any(accepts) {
+                accepted.update(|count| count + 1);
+                assert!(could_be_credential(site.value()));
+            }
+        });
+        assert!(accepted.get() > 20);
     }
 }
