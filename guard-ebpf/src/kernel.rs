@@ -84,13 +84,14 @@ fn used_file(descriptor: u32) -> u64 {
     load(read_typed(table, Field::TableFiles) + u64::from(descriptor) * POINTER_BYTES)
 }
 
-/// False for most such files that are no pipe or socket, since those two always have private data.
+/// For a descriptor that the current syscall has used. A pipe or a socket always has private data,
+/// and most other files have none.
 #[inline(always)]
 pub fn may_be_stream(descriptor: u32) -> bool {
     read::<u64>(used_file(descriptor), Field::FilePrivateData) != 0
 }
 
-/// Whether such a descriptor leads to the pipe or socket `inode`.
+/// Whether a descriptor that the current syscall has used leads to the pipe or socket `inode`.
 #[inline(always)]
 pub fn is_stream(descriptor: u32, inode: u64) -> bool {
     let found = read(used_file(descriptor), Field::FileInode);

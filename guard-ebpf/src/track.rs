@@ -129,7 +129,8 @@ pub fn note_latest(pid: u32, state: State) {
     }
 }
 
-/// A guess that spares a look-up. It is true only of a process that has had an entry.
+/// A guess that spares a look-up. If it is wrong, a missing entry is made at the process's next
+/// write, or its next read of a pipe or a socket.
 #[inline(always)]
 pub fn was_watched(pid: u32) -> bool {
     LATEST_WATCHED.get(0).is_some_and(|latest| *latest == pid)

@@ -15,7 +15,7 @@ pub struct Init {
     /// Look in this project's folder; may be repeated [default: the working folder]
     #[arg(long = "project", value_name = "DIR")]
     pub projects: Vec<PathBuf>,
-    /// Also read this client configuration, JSON or TOML; may be repeated
+    /// Also read this client configuration, in JSON, TOML or YAML; may be repeated
     #[arg(long = "config", value_name = "FILE")]
     pub configs: Vec<PathBuf>,
     /// Read the configurations of every account, each with its own rights (needs root)

@@ -1,9 +1,13 @@
 //! Answers the control socket. A user sees only their own sessions; root sees all.
 
 mod approvals;
-mod listener;
 
-use std::{io, os::fd::AsFd, rc::Rc, time::Instant};
+use std::{
+    io,
+    os::fd::AsFd,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use guard_engine::{Mode, printable, sanitised, scrub};
 use guard_host::{
@@ -17,7 +21,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream, unix::UCred},
     task::spawn_local,
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use crate::{
@@ -27,6 +31,9 @@ use crate::{
 
 const MAX_QUERY_BYTES: u64 = 4096;
 const MAX_COMMAND_WORDS: usize = 64;
+/// For a caller to send its query and read the answer.
+const DEADLINE: Duration = Duration::from_secs(10);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// The worker's link to its supervisor, which alone can open the receipts.
 type Supervisor = Option<Rc<std::os::unix::net::UnixStream>>;
@@ -38,17 +45,23 @@ pub fn serve(
 ) -> io::Result<impl Future<Output = ()>> {
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
-    let accept = async move || listener.accept().await;
-    // No call keeps a slot of the listener's: each waits in a place from its user's own share.
-    Ok(listener::serve(accept, move |stream| {
-        std::future::ready(admit(stream, Rc::clone(&shared), supervisor.clone()))
-    }))
+    Ok(async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => _ = admit(stream, Rc::clone(&shared), supervisor.clone()),
+                Err(_) => sleep(ACCEPT_RETRY).await,
+            }
+            // A flood of callers must not keep the sessions from their turns.
+            tokio::task::yield_now().await;
+        }
+    })
 }
 
+/// Drops a caller whose user has no quota left.
 fn admit(stream: UnixStream, shared: Rc<SharedState>, supervisor: Supervisor) -> Option<()> {
     let peer = stream.peer_cred().ok()?;
     let permit = shared.quotas.of(peer.uid()).take(Pool::Control, 1)?;
-    let answered = timeout(listener::DEADLINE, answer(stream, peer, shared, supervisor));
+    let answered = timeout(DEADLINE, answer(stream, peer, shared, supervisor));
     spawn_local(async move { drop((answered.await, permit)) });
     Some(())
 }

@@ -37,7 +37,13 @@ impl Tree {
             &prefixed("lib/systemd/system/guard-agent.service"),
             &unit.replace("=/usr/bin/", &format!("=/{}", prefixed("bin/"))),
         )?;
-        for name in ["README.md", "LICENSE-MIT", "docs", "policies"] {
+        for name in [
+            "README.md",
+            "CHANGELOG.md",
+            "LICENSE-MIT",
+            "docs",
+            "policies",
+        ] {
             self.copy(name, &self.doc(name))?;
         }
 
