@@ -45,7 +45,7 @@ fn shapes() -> Vec<Value> {
 }
 
 fn judged(shape: &Value, first: &str, second: &str) -> (Verdict, Value) {
-    let mut session = session("pii: {phone: redact, email: redact}");
+    let mut session = session("pii: {phone: {response: redact}, email: {response: redact}}");
     say(&mut session, Side::Client, call(1, "read", json!({})));
     let line = result(1, shape.clone());
     let line = line.replace("\"$1\"", first).replace("\"$2\"", second);

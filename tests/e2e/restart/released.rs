@@ -49,15 +49,14 @@ impl Host {
 
     /// The tools that the client is shown, in a session that also makes a call which the base denies.
     #[track_caller]
-    fn session(&self, echo: &str, add: &str, denied: &str) -> (Vec<Value>, String) {
+    fn session(&self, echo: &str, add: &str, denied: &str) -> Vec<Value> {
         let (mut wrap, mut client) = self.wrap(echo, add);
         let listed = client.ask(message::request(1, "tools/list", json!({})));
-        let call = message::request(2, "tools/call", json!({"name": denied}));
-        assert_refused(&client.ask(call), 2, "tools.deny");
+        assert_denied(&mut client, denied);
         client.close_input();
         assert!(wrap.wait().success());
         let tools = listed["result"]["tools"].as_array().unwrap().iter();
-        (tools.map(|it| it["name"].clone()).collect(), wrap.stderr())
+        tools.map(|it| it["name"].clone()).collect()
     }
 
     #[track_caller]
@@ -81,6 +80,12 @@ impl Host {
         assert_eq!(run_to_end(sign, "").code, Some(0));
         self.site.serve(&files.read("next.bundle"));
     }
+}
+
+#[track_caller]
+fn assert_denied(client: &mut Client, tool: &str) {
+    let call = message::request(2, "tools/call", json!({"name": tool}));
+    assert_refused(&client.ask(call), 2, "tools.deny");
 }
 
 #[test]
@@ -126,7 +131,7 @@ fn its_pins_hold_and_its_pending_change_can_be_approved() {
     let shown: Value = host.run("approve", &["--json"]).parse().unwrap();
     assert_eq!(shown, pending);
 
-    let listed = |echo, add| host.session(echo, add, "write_file").0;
+    let listed = |echo, add| host.session(echo, add, "write_file");
     assert_eq!(listed("Echoes twice.", "Adds."), ["echo", "add"]);
     assert_eq!(listed("Echoes twice.", "Adds more."), ["echo"]);
     host.run("approve", &[pending["pending"][0]["id"].as_str().unwrap()]);
@@ -137,11 +142,16 @@ fn its_pins_hold_and_its_pending_change_can_be_approved() {
 fn its_kept_base_is_used_and_bars_an_older_one() {
     let host = Host::new();
     host.session("Echoes twice.", "Adds.", "write_file");
-    host.publish("4", "older");
-    let (_, log) = host.session("Echoes twice.", "Adds.", "write_file");
-    assert!(log.contains("this host has had 5"), "{log}");
-    host.publish("6", "newer");
-    host.session("Echoes twice.", "Adds.", "newer");
+    for (serial, tool, logged, denied) in [
+        ("4", "older", "this host has had 5", "write_file"),
+        ("6", "newer", "reloaded ", "newer"),
+    ] {
+        host.publish(serial, tool);
+        // It starts from the kept base, and fetches in the background.
+        let (wrap, mut client) = host.wrap("Echoes twice.", "Adds.");
+        wrap.await_log(logged);
+        assert_denied(&mut client, denied);
+    }
 }
 
 #[test]
