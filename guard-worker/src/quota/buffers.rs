@@ -79,7 +79,9 @@ pub struct BufferBudget {
     /// For the frame that is being read, and for one that is being written.
     permit: Option<Rc<LargeFramePermit>>,
     written_from: Option<Rc<LargeFramePermit>>,
+    /// These two count from the start of the timer.
     moved: usize,
+    was_kept_waiting: bool,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
@@ -94,6 +96,7 @@ impl BufferBudget {
             permit: None,
             written_from: None,
             moved: 0,
+            was_kept_waiting: false,
             timer: None,
         }
     }
@@ -175,6 +178,7 @@ impl BufferBudget {
         if is_new {
             user.note(Limit::RelayMemory);
         }
+        self.was_kept_waiting = true;
         Poll::Pending
     }
 
@@ -210,10 +214,10 @@ impl BufferBudget {
     /// Ready, and noted, if the frame must go to make way for another.
     pub fn poll_stalled(&mut self, context: &mut Context<'_>) -> Poll<()> {
         while self.permit_bytes() > 0 || self.written_from.is_some() {
-            let timer = self.timer.get_or_insert_with(|| {
-                self.moved = 0;
-                Box::pin(sleep(PACE.1))
-            });
+            if self.timer.is_none() {
+                self.start_measuring_pace();
+            }
+            let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(PACE.1)));
             std::task::ready!(timer.as_mut().poll(context));
             self.timer = None;
             if self.moved < PACE.0 && self.is_in_the_way() {
@@ -224,24 +228,30 @@ impl BufferBudget {
         Poll::Pending
     }
 
+    pub(super) fn start_measuring_pace(&mut self) {
+        self.moved = 0;
+        self.was_kept_waiting =
+            (self.permit.as_ref()).is_some_and(|permit| permit.waker.borrow().is_some());
+    }
+
+    /// A frame that has had to wait for room is not to blame for its pace, even if it has room now.
+    ///
     /// A frame that is half written can go only with its session. That is too much to ask for the
     /// same user's other messages, which wait as they would behind a full pipe, for those of a
     /// user who has another permit, or for a short wait.
-    fn is_in_the_way(&self) -> bool {
+    pub(super) fn is_in_the_way(&self) -> bool {
         let user = &self.reservation.user;
         let is_half_written = self.written_from.is_some();
-        let is_kept_waiting =
-            (self.permit.as_ref()).is_some_and(|permit| permit.waker.borrow().is_some());
         let quota = user.host.budget.large_frames();
         let waiting = user.host.large_frames.waiting.borrow();
         let others = waiting.iter().filter_map(Weak::upgrade);
         others.filter(|other| other.from == self.from).any(|other| {
             let theirs = other.user.large_frames.of(other.from).get();
             if Rc::ptr_eq(&other.user, user) {
-                !is_half_written && !is_kept_waiting
+                !is_half_written && !self.was_kept_waiting
             } else if is_half_written {
                 theirs == other.bytes.get() && other.waits_since.get().elapsed() >= PACE.1
-            } else if is_kept_waiting {
+            } else if self.was_kept_waiting {
                 theirs == 0
             } else {
                 theirs + quota.modest <= quota.each

@@ -104,6 +104,30 @@ fn paused_readers(quotas: &Quotas) -> usize {
 }
 
 #[test]
+fn a_frame_that_has_just_been_given_room_is_not_taken_for_a_stalled_one() {
+    let quotas = capped(256_000_000);
+    let len = 5 << 20;
+    let open = || (BufferBudget::new(&quotas.of(1), Side::Server), 0);
+    let mut unread = Vec::new();
+    let (mut short, mut held) = open();
+    while fill(&mut short, &mut held, len) {
+        short.update(0, len);
+        unread.push(short);
+        (short, held) = open();
+    }
+    assert!(held > 1 << 18, "it has a short permit");
+    short.start_measuring_pace();
+    let (mut behind, mut its_bytes) = open();
+    assert!(!fill(&mut behind, &mut its_bytes, len));
+
+    unread.pop();
+    assert!(fill(&mut short, &mut held, len));
+    assert!(!short.is_in_the_way());
+    short.start_measuring_pace();
+    assert!(short.is_in_the_way());
+}
+
+#[test]
 fn under_a_small_cap_relay_and_http_do_not_both_get_their_most() {
     let quotas = capped(256 << 20);
     let user = quotas.of(1);

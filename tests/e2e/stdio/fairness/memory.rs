@@ -119,8 +119,8 @@ fn a_large_unfinished_line_is_not_handed_from_one_dead_worker_to_the_next_for_ev
 }
 
 /// Leaves a result of 5 MB unread in each session, until a line that stalls has been dropped.
-/// One user can have so many `berths`.
-fn pause_readers(agent: &Agent, count: usize, berths: usize) {
+/// One user can have so many `permits` for large frames.
+fn pause_readers(agent: &Agent, count: usize, permits: usize) {
     let (user, other) = (User::new(GREEDY), User::new(MODEST));
     let result = padded(5_000_000, &message::text_result(1, "large"));
     let call = Mock::perform(1, &[Step::Emit(user.mock.output(&result))]);
@@ -129,7 +129,7 @@ fn pause_readers(agent: &Agent, count: usize, berths: usize) {
     assert_limited(agent, GREEDY, "relay_memory");
     // It begins after theirs, so when its time is up, so is theirs.
     let most = padded(33 * MIB, CALL_HEAD);
-    let mut stalling = other.open(agent, berths + 1);
+    let mut stalling = other.open(agent, permits + 1);
     (stalling.iter_mut()).for_each(|(_, client)| client.send(&most));
     assert_limited(agent, MODEST, "stalled_frame");
     drop(stalling);
