@@ -122,6 +122,7 @@ fn a_frame_that_has_just_been_given_room_is_not_taken_for_a_stalled_one() {
 
     unread.pop();
     assert!(fill(&mut short, &mut held, len));
+    assert!(!fill(&mut behind, &mut its_bytes, len));
     assert!(!short.is_in_the_way());
     short.start_measuring_pace();
     assert!(short.is_in_the_way());
