@@ -23,6 +23,10 @@ static LAYOUT: Layout = [0; Field::ALL.len()];
 #[unsafe(no_mangle)]
 static PID_NAMESPACE: Global<u32> = Global::new(0);
 
+/// In that namespace.
+#[unsafe(no_mangle)]
+static SUPERVISOR_PID: Global<u32> = Global::new(0);
+
 const POINTER_BYTES: u64 = 8;
 const UPID_BYTES: u64 = 16;
 const MAX_NAMESPACE_DEPTH: u64 = 32;
@@ -203,9 +207,12 @@ impl Task {
         )
     }
 
+    /// The supervisor does not count: a thread that it has begun to seize can still finish a read.
     #[inline(always)]
     pub fn is_traced(self) -> bool {
-        read::<u32>(self.0, Field::TaskPtrace) != 0
+        // An attach sets the credentials after the tracer, and `ptrace` before it.
+        read::<u64>(self.0, Field::TaskTracerCredentials) != 0
+            && Self(read(self.0, Field::TaskTracer)).pid() != SUPERVISOR_PID.load()
     }
 
     #[inline(always)]

@@ -74,15 +74,24 @@ impl<'a> HeldProcess<'a> {
     /// process can wipe out a hold that has just begun.
     pub fn reclaim(&self) -> bool {
         let (probes, held) = (self.interceptor.probes, self.event.process);
-        let is_overwritten = |entry: Process| {
-            matches!(entry.state, State::WATCHED | State::TAPPED) && entry.stdin == held.stdin
+        let restored = |entry: Process| {
+            if self.event.moment == Moment::BIND {
+                let is_alive = self.target.as_ref().is_some_and(|it| !it.has_exited());
+                (is_alive && entry.state != State::HELD).then_some(Process {
+                    held_at_bind: 1,
+                    ..entry
+                })
+            } else {
+                let is_overwritten = matches!(entry.state, State::WATCHED | State::TAPPED);
+                (is_overwritten && entry.stdin == held.stdin).then_some(held)
+            }
         };
         let is_stopped = |status: Status| {
             status.state.starts_with('T') || status.sigpnd & signal_bit(Stop::SIGSTOP) != 0
         };
-        probes.process(self.pid).is_some_and(is_overwritten)
-            && process::status(self.thread()).is_ok_and(is_stopped)
-            && probes.update(self.pid, held)
+        (probes.process(self.pid).and_then(restored)).is_some_and(|entry| {
+            process::status(self.thread()).is_ok_and(is_stopped) && probes.update(self.pid, entry)
+        })
     }
 
     /// Leaves the pid alone, for when [`Self::is_current`] is false.

@@ -103,10 +103,12 @@ impl Probes {
         } else {
             namespace as u32
         };
+        let supervisor = std::process::id();
         let mut ebpf = EbpfLoader::new()
             .btf(Some(&btf))
             .override_global("LAYOUT", &layout, true)
             .override_global("PID_NAMESPACE", &namespace, true)
+            .override_global("SUPERVISOR_PID", &supervisor, true)
             .load(cpu::PROBES)?;
         cpu::load_programs(&mut ebpf, &btf)?;
         for (name, tracepoint) in TRACKERS.into_iter().chain(INTERCEPTORS) {

@@ -11,7 +11,12 @@ use super::message::{self, text_of};
 pub struct Busy(Sender<()>, JoinHandle<Server>);
 
 impl Busy {
-    pub fn start(mut server: Server) -> Self {
+    pub fn start(server: Server) -> Self {
+        // An emulated CPU has an upgrade to see to as well.
+        Self::pausing(server, Duration::from_millis(200))
+    }
+
+    pub fn pausing(mut server: Server, pause: Duration) -> Self {
         let (stop, stopped) = mpsc::channel();
         let calls = thread::spawn(move || {
             server.mock.clear_records();
@@ -21,8 +26,7 @@ impl Busy {
                 let text = format!("call {count}");
                 let reply = server.client.ask(message::echo(count, &text));
                 assert_eq!((&reply["id"], text_of(&reply)), (&count.into(), &*text));
-                // An emulated CPU has the upgrade to see to as well.
-                thread::sleep(Duration::from_millis(200));
+                thread::sleep(pause);
             }
             assert_eq!(server.mock.acted().len(), count);
             assert!(count > 0);

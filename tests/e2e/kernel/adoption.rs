@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use mock_server::{ReadStyle, Step, WriteStyle};
 use serde_json::json;
@@ -10,8 +11,8 @@ use serde_json::json;
 use crate::harness::message::{self, SSN, assert_refused, filler, text_of};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{
-    Agent, Busy, Cgroup, Client, Launcher, MIB, Mock, POLICY, Process, Server, Wire,
-    assert_same_bytes, command, eventually, observing, scaled, shell,
+    Agent, Busy, Cgroup, Client, Launcher, MIB, Mock, POLICY, Process, Scratch, Server, Wire,
+    assert_same_bytes, command, eventually, observing, rounds, scaled, shell,
 };
 
 /// A session that is past its handshake, in a cgroup that no agent guards yet.
@@ -109,6 +110,64 @@ fn busy_servers_that_are_stopped_while_the_agent_first_looks_at_them_go_on() {
     let _agent = Agent::guarding(scope, POLICY, |_| {});
     for mut server in busy.into_iter().map(Busy::finish) {
         server.assert_guarded();
+    }
+}
+
+/// A traced server is not stopped at its request, which would then run unjudged.
+#[test]
+fn a_request_that_meets_the_agent_s_own_seize_is_not_taken_for_a_debugger_s() {
+    require!(Kernel);
+    let policy = format!("{POLICY}servers: {{mock-server: {{}}}}\n");
+    let agent = Agent::guarding_cgroup(&observing(&policy));
+    let start = |_| {
+        let mock = Mock::new();
+        let mut server = Server::start(agent.scope().enter(&mock.command()), mock, Wire::Pipes);
+        server.assert_unguarded();
+        server
+    };
+    let mut servers = Vec::from_iter((0..12).map(start));
+    agent.sessions(servers.len());
+    for _ in 0..rounds(100) {
+        // About as long as the agent takes from watching a server to seizing it.
+        let busy = |server| Busy::pausing(server, Duration::from_millis(3));
+        let busy = Vec::from_iter(servers.drain(..).map(busy));
+        agent.reload_and_wait(&policy);
+        servers.extend(busy.into_iter().map(Busy::finish));
+        servers.iter_mut().for_each(Server::assert_guarded);
+        agent.reload_and_wait(&observing(&policy));
+        servers.iter_mut().for_each(Server::assert_unguarded);
+    }
+    let receipts = std::fs::read_to_string(agent.state_dir().join("receipts.jsonl")).unwrap();
+    assert!(receipts.contains("session_start") && !receipts.contains("tracer"));
+}
+
+#[test]
+fn a_server_that_binds_a_port_while_it_is_spliced_goes_on() {
+    require!(Kernel, PythonSdk);
+    let binding = "
+import runpy, socket, sys, threading, time
+def bind():
+    while True:
+        with socket.socket() as it:
+            it.bind(('127.0.0.1', 0))
+        time.sleep(0.001)
+threading.Thread(target=bind, daemon=True).start()
+runpy.run_path(sys.argv[1], run_name='__main__')
+";
+    let scratch = Scratch::new();
+    let mut server = Command::new(installed("python/bin/python"));
+    server.arg(scratch.write("binder.py", binding));
+    server.arg(checkout("tests/fixtures/echo_server.py"));
+    let policy = format!("{POLICY}servers: {{binder: {{match: {{command: '*binder.py*'}}}}}}\n");
+    let agent = Agent::guarding_cgroup(&observing(&policy));
+    let (_process, mut client) = agent.spawn(&server, Wire::Pipes);
+    handshake(&mut client);
+    agent.session();
+    for _ in 0..3 {
+        agent.reload_and_wait(&policy);
+        assert_enforced(&mut client);
+        agent.reload_and_wait(&observing(&policy));
+        assert_direct(&mut client);
     }
 }
 
