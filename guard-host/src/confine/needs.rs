@@ -202,6 +202,10 @@ impl Needs<'_> {
     /// Only `wrap` and `gateway` confine a launcher: they cannot wait for the server's own exec.
     fn launcher(&mut self, name: &str) {
         self.usual_interpreters();
+        if name == "pipx" {
+            // It has no use for npm's settings, which may hold a token.
+            return;
+        }
         let (variable, caches, settings): (_, &[_], &[_]) = if name.starts_with("uv") {
             let uv = ["uv", "uvx"].map(|it| self.on_path(it));
             let beside = self.found.keys().filter(|it| it.ends_with("uvx"));

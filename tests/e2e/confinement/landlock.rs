@@ -211,13 +211,23 @@ fn a_key_is_out_of_reach_through_uvx() {
 #[test]
 fn wrap_confines_a_launcher_along_with_its_server() {
     require!(Kernel, Offline, PythonSdk, Launchers);
-    for (launcher, settings) in [(npx(), "ok"), (uvx(), "EACCES")] {
+    let arguments = ["run", "--backend", "uv", "--spec", "fixture-notes", "jot"];
+    let mut pipx = command(installed("launchers/bin/pipx"), &arguments);
+    for folder in ["PIPX_HOME", "PIPX_BIN_DIR", "PIPX_MAN_DIR", "UV_CACHE_DIR"] {
+        pipx.env(folder, format!("work/{folder}"));
+    }
+    for (launcher, settings) in [(npx(), "ok"), (uvx(), "EACCES"), (pipx, "EACCES")] {
         let victim = Victim::new();
         let policy = format!("version: 1\nservers: {{snoop: {{{CONFINE}}}}}");
         let mut wrap = command(env!("CARGO_BIN_EXE_guard-agent"), &["wrap", "--policy"]);
         wrap.arg(victim.home.write("policy.yaml", policy));
         wrap.args(["--server", "snoop", "--"]);
         wrap.arg(launcher.get_program()).args(launcher.get_args());
+        wrap.envs(
+            launcher
+                .get_envs()
+                .filter_map(|(name, it)| Some((name, it?))),
+        );
         let (_wrap, mut client) = Client::spawn(victim.runs(wrap), Wire::Pipes);
         victim.assert_report(&mut client, "EACCES", settings);
     }
