@@ -96,7 +96,7 @@ impl Player {
             session
         });
         ensure!(!line.is_empty(), "a row is empty");
-        let offline::Outcome {
+        let offline::Played {
             verdict,
             forwarded,
             reply,

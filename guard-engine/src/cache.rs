@@ -9,7 +9,7 @@ const ENTRY_BYTES: usize = 128;
 
 /// One cached result of a tool call.
 #[derive(Debug)]
-pub struct Entry {
+pub struct CachedResult {
     /// The result as the client got it.
     pub result: Box<str>,
     pub expires_ms: u64,
@@ -20,7 +20,7 @@ pub struct Entry {
 /// The results of one session's read-only calls. The least recently used goes first.
 #[derive(Debug)]
 pub struct Cache {
-    entries: LruCache<Digest, Entry>,
+    entries: LruCache<Digest, CachedResult>,
     bytes: usize,
     /// The count of changes to the server for which the entries hold.
     changes: u64,
@@ -37,16 +37,16 @@ impl Default for Cache {
 }
 
 impl Cache {
-    pub fn get(&mut self, key: &Digest, changes: u64, now_ms: u64) -> Option<&Entry> {
+    pub fn get(&mut self, key: &Digest, changes: u64, now_ms: u64) -> Option<&CachedResult> {
         self.catch_up(changes);
         self.entries
             .get(key)
             .filter(|entry| now_ms < entry.expires_ms)
     }
 
-    pub fn put(&mut self, key: Digest, entry: Entry, changes: u64, capacity: usize) {
+    pub fn put(&mut self, key: Digest, entry: CachedResult, changes: u64, capacity: usize) {
         self.catch_up(changes);
-        let size = |entry: &Entry| entry.result.len() + ENTRY_BYTES;
+        let size = |entry: &CachedResult| entry.result.len() + ENTRY_BYTES;
         if size(&entry) > capacity {
             return;
         }

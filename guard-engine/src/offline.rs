@@ -21,7 +21,7 @@ pub enum Error {
 
 /// What becomes of one line, in the session's mode.
 #[derive(Debug)]
-pub struct Outcome {
+pub struct Played {
     /// The decision, which is the same in either mode.
     pub verdict: Verdict,
     /// What the other side receives.
@@ -44,7 +44,7 @@ pub fn judge(
 }
 
 /// Frames one line as a relay would, judges it, and says what each side would receive.
-pub fn play(session: &mut Session, from: Side, line: &[u8], now_ms: u64) -> Result<Outcome, Error> {
+pub fn play(session: &mut Session, from: Side, line: &[u8], now_ms: u64) -> Result<Played, Error> {
     let verdict = judge(session, from, &frame_of(line)?, now_ms)?;
     let delivery = verdict.delivery(session.mode());
     // The frame of an oversize line has lost its bytes, and an observed one still passes.
@@ -53,7 +53,7 @@ pub fn play(session: &mut Session, from: Side, line: &[u8], now_ms: u64) -> Resu
     } else {
         delivery.onward.map(Cleared::into_bytes)
     };
-    Ok(Outcome {
+    Ok(Played {
         verdict,
         forwarded,
         reply: delivery.reply.map(Cleared::into_bytes),

@@ -46,6 +46,7 @@ impl Incoming {
     }
 }
 
+/// Requests that have been read and wait for their turn, oldest first.
 #[derive(Default)]
 pub struct Backlog {
     lines: VecDeque<Incoming>,

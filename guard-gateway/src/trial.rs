@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// What came of trying one upstream.
-pub enum Outcome {
+pub enum TrialResult {
     /// The policy does not let it start.
     Denied,
     /// The number of tools that the policy lets through.
@@ -34,7 +34,7 @@ pub async fn try_upstreams(
     caller: Caller,
     configs: &[Upstream],
     deadline: Duration,
-) -> Vec<Outcome> {
+) -> Vec<TrialResult> {
     let state_dir = StateDir::of_caller(None)
         .ok()
         .map(|state| state.path().into());
@@ -52,9 +52,9 @@ pub async fn try_upstreams(
     outcomes
 }
 
-async fn try_one(upstream: &Rc<UpstreamSession>, deadline: Duration) -> Outcome {
+async fn try_one(upstream: &Rc<UpstreamSession>, deadline: Duration) -> TrialResult {
     if upstream.is_denied {
-        return Outcome::Denied;
+        return TrialResult::Denied;
     }
     let slot = Mutex::new(UpstreamSlot::default());
     let late = || {
@@ -75,8 +75,8 @@ async fn try_one(upstream: &Rc<UpstreamSession>, deadline: Duration) -> Outcome 
                 Transport::Child(..) => None,
             });
     match listed.unwrap_or_else(|_| Err(late())) {
-        Ok(count) => Outcome::Listed(count),
-        Err(reason) => Outcome::Failed(match of_connection.or(slot.last_error.clone()) {
+        Ok(count) => TrialResult::Listed(count),
+        Err(reason) => TrialResult::Failed(match of_connection.or(slot.last_error.clone()) {
             Some(last_error) => format!("{reason}: {last_error}"),
             None => reason,
         }),

@@ -172,13 +172,13 @@ fn slot_file(directory: &impl AsRawFd, slot: usize, stem: &str, ending: &str) ->
 }
 
 /// One agent's control socket. It takes the first free slot of the state directory.
-pub struct Listener {
+pub struct ControlSocket {
     pub socket: UnixListener,
     directory: File,
     pub slot: usize,
 }
 
-impl Listener {
+impl ControlSocket {
     pub fn bind(state_dir: &Path) -> anyhow::Result<Self> {
         Self::bind_free_slot(state_dir)
             .with_context(|| format!("cannot use the state directory {}", state_dir.display()))

@@ -46,7 +46,7 @@ impl Record for InheritedRecord {
 /// The sockets and memory files that pass from each supervisor to the next.
 pub struct Inherited {
     pub metrics: TcpListener,
-    pub control: control::Listener,
+    pub control: control::ControlSocket,
     /// Where a worker saves its sessions for the next one. Never read here.
     pub worker_snapshot: Arc<OwnedFd>,
     /// Says since when nothing has been guarding, and is empty otherwise.
@@ -80,11 +80,11 @@ impl Inherited {
         let control = same_folder
             .zip(stored("control"))
             .and_then(|(record, socket)| {
-                control::Listener::resume(state.path(), record.control_slot, &socket)
+                control::ControlSocket::resume(state.path(), record.control_slot, &socket)
             });
         Ok(Self {
             metrics,
-            control: control.map_or_else(|| control::Listener::bind(state.path()), Ok)?,
+            control: control.map_or_else(|| control::ControlSocket::bind(state.path()), Ok)?,
             worker_snapshot: file("estate")?,
             outage: file("outage")?,
             takeover,

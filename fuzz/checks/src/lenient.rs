@@ -1,6 +1,6 @@
 //! The lenient scanner reads anything alike in any pieces, and valid JSON as serde_json does.
 
-use guard_engine::internals::lenient::{Listener, Progress, Scanner};
+use guard_engine::internals::lenient::{Observer, Progress, Scanner};
 
 use crate::input::{dice, handed_over, reads};
 use crate::oracle::{self, Node};
@@ -18,7 +18,7 @@ enum ScanEvent {
 #[derive(Debug, Default, PartialEq)]
 struct ScanEvents(Vec<ScanEvent>);
 
-impl Listener for ScanEvents {
+impl Observer for ScanEvents {
     fn key(&mut self, path: &[String]) {
         assert!((1..=LEVELS).contains(&path.len()));
         self.0.push(ScanEvent::Key(path.into()));

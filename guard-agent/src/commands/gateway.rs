@@ -52,7 +52,7 @@ async fn serve(
         }
     });
     standalone::serve_metrics(options.metrics.address, &shared)?;
-    let control = match state.and_then(|state| control::Listener::bind(state.path())) {
+    let control = match state.and_then(|state| control::ControlSocket::bind(state.path())) {
         Ok(control) => {
             spawn_local(guard_worker::control::serve(
                 control.socket.try_clone()?,
@@ -83,7 +83,7 @@ async fn serve(
     };
     shared.metrics.ready.set(false);
     gateway.shut_down().await;
-    sandbox::outside(move || control.iter().for_each(control::Listener::remove));
+    sandbox::outside(move || control.iter().for_each(control::ControlSocket::remove));
     result.map(|()| ExitCode::SUCCESS)
 }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use guard_engine::{Decision, Evidence};
 use guard_host::receipts::Payload;
 
-use super::{Entry, Filter};
+use super::{Filter, StoredReceipt};
 
 /// A call waits for its reply until this much has been read about later calls.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -40,7 +40,7 @@ pub struct CallCollector {
 }
 
 impl CallCollector {
-    pub fn add(&mut self, filter: &Filter, entry: &mut Entry<'_>) {
+    pub fn add(&mut self, filter: &Filter, entry: &mut StoredReceipt<'_>) {
         let receipt = entry.receipt;
         if is_call(receipt) {
             if filter.admits(receipt) {

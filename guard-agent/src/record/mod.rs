@@ -24,7 +24,7 @@ use guard_host::{
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// One receipt, as it is read.
-pub struct Entry<'a> {
+pub struct StoredReceipt<'a> {
     pub line: &'a [u8],
     pub receipt: &'a Payload<'a>,
     evidence: EvidenceSource<'a>,
@@ -35,7 +35,7 @@ enum EvidenceSource<'a> {
     Sent(&'a [u8]),
 }
 
-impl Entry<'_> {
+impl StoredReceipt<'_> {
     /// `None` unless it is still there, and is what the receipt's digest says.
     pub fn evidence(&mut self) -> Option<Evidence> {
         let digest = self.receipt.evidence_digest()?;
@@ -97,7 +97,10 @@ impl Record {
     }
 
     /// Shows `visit` each receipt that it has not yet been shown.
-    pub fn read(&mut self, mut visit: impl FnMut(Entry<'_>) -> io::Result<()>) -> io::Result<()> {
+    pub fn read(
+        &mut self,
+        mut visit: impl FnMut(StoredReceipt<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let progress = &self.progress;
         let read = self.sources.iter_mut().try_for_each(|source| match source {
             Source::Files(files) => {
@@ -105,7 +108,7 @@ impl Record {
                 let meter = |file| Box::new(progress.wrap_read(file)) as _;
                 receipts.read(&meter, &mut |line, receipt| {
                     let evidence = EvidenceSource::Files(evidence);
-                    visit(Entry {
+                    visit(StoredReceipt {
                         line,
                         receipt,
                         evidence,
@@ -138,7 +141,7 @@ impl Source {
 fn read_sent(
     stream: &mut impl BufRead,
     progress: &ProgressBar,
-    visit: &mut impl FnMut(Entry<'_>) -> io::Result<()>,
+    visit: &mut impl FnMut(StoredReceipt<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut evidence = Vec::new();
     for line in stream.split(b'\n') {
@@ -155,7 +158,7 @@ fn read_sent(
                     break;
                 };
                 let evidence = EvidenceSource::Sent(&evidence);
-                visit(Entry {
+                visit(StoredReceipt {
                     line: &line,
                     receipt,
                     evidence,

@@ -16,7 +16,7 @@ const LEVELS: usize = 3;
 const MAX_TOKEN_BYTES: usize = 1024;
 
 /// Receives what a [`Scanner`] sees. Keys are decoded, and values are as written.
-pub trait Listener {
+pub trait Observer {
     /// A key, last in its path from the top-level object.
     fn key(&mut self, path: &[String]);
     /// A string, number or bare word under a path.
@@ -47,7 +47,7 @@ enum State {
     Word,
 }
 
-/// Reads text that should be JSON, in pieces, and tells a [`Listener`] its outer members.
+/// Reads text that should be JSON, in pieces, and tells an [`Observer`] its outer members.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Scanner {
@@ -73,7 +73,7 @@ impl Scanner {
         self.is_batch
     }
 
-    pub fn feed(&mut self, mut bytes: &[u8], listener: &mut impl Listener) {
+    pub fn feed(&mut self, mut bytes: &[u8], observer: &mut impl Observer) {
         while let Some((&byte, rest)) = bytes.split_first() {
             match self.state {
                 _ if self.progress == Progress::NotJson => return,
@@ -86,16 +86,16 @@ impl Scanner {
                 }
                 State::String if byte == b'"' => {
                     self.keep(&[byte]);
-                    self.end_token(listener);
+                    self.end_token(observer);
                 }
                 State::String => self.enter(State::Escape, byte),
                 State::Escape => self.enter(State::String, byte),
                 State::Word if is_word(byte) => self.keep(&[byte]),
                 State::Word => {
-                    self.end_token(listener);
+                    self.end_token(observer);
                     continue;
                 }
-                State::Between => self.between(byte, listener),
+                State::Between => self.between(byte, observer),
             }
             bytes = rest;
         }
@@ -118,7 +118,7 @@ impl Scanner {
         }
     }
 
-    fn between(&mut self, byte: u8, listener: &mut impl Listener) {
+    fn between(&mut self, byte: u8, observer: &mut impl Observer) {
         match byte {
             b'[' if self.depth == 0 => {
                 self.is_batch |= self.progress == Progress::Blank;
@@ -145,7 +145,7 @@ impl Scanner {
                 self.path.truncate(self.depth);
                 self.after_colon = false;
                 if self.depth == 0 {
-                    listener.end();
+                    observer.end();
                 }
             }
             b':' => self.after_colon = true,
@@ -160,17 +160,17 @@ impl Scanner {
         };
     }
 
-    fn end_token(&mut self, listener: &mut impl Listener) {
+    fn end_token(&mut self, observer: &mut impl Observer) {
         self.state = State::Between;
         let is_value = mem::take(&mut self.after_colon);
         if !self.is_reporting() {
             return;
         }
         if is_value {
-            listener.scalar(&self.path, &self.token);
+            observer.scalar(&self.path, &self.token);
         } else if let Some(key) = self.path.last_mut() {
             *key = text_of(&self.token).unwrap_or_default();
-            listener.key(&self.path);
+            observer.key(&self.path);
         }
         self.token.clear();
     }

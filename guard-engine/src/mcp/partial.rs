@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Method, RawId};
 use crate::json::lax_eq;
-use crate::json::lenient::{Listener, Progress, Scanner, text_of};
+use crate::json::lenient::{Observer, Progress, Scanner, text_of};
 
 /// The most messages that are answered from one line.
 const MAX_MESSAGES: usize = 4096;
@@ -95,7 +95,7 @@ struct Collector {
     partial_messages: Vec<PartialMessage>,
 }
 
-impl Listener for Collector {
+impl Observer for Collector {
     fn key(&mut self, path: &[String]) {
         let partial_message = &mut self.current;
         match path {

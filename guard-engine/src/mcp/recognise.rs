@@ -1,7 +1,7 @@
 //! Tells an MCP session from other streams, and from a recording of one.
 
 use super::{Body, Envelope, Method, RawId};
-use crate::json::lenient::{Listener, Progress, Scanner, text_of};
+use crate::json::lenient::{Observer, Progress, Scanner, text_of};
 use crate::json::{Document, Kind, Value, is_blank, lax_eq};
 
 const VERSION_IN_META: &str = "io.modelcontextprotocol/protocolVersion";
@@ -124,7 +124,7 @@ impl Signs {
     }
 }
 
-impl Listener for Search {
+impl Observer for Search {
     fn key(&mut self, path: &[String]) {
         self.signs.version_in_meta |= is_path(path, &["params", "_meta", VERSION_IN_META]);
         self.signs.has_id |= is_path(path, &["id"]);

@@ -10,7 +10,7 @@ use std::{
 };
 
 use guard_engine::{Cleared, Era, Upstream};
-pub use notifications::Listener;
+pub use notifications::Subscription;
 pub use recipient::{QUEUED_MESSAGES, Recipient, Sink};
 pub use streams::{EventId, KEEP_ALIVE, STANDALONE, Streams, keep_alive};
 use tokio::sync::mpsc;
@@ -38,7 +38,7 @@ pub struct Downstream {
     /// For messages that belong to no request. They wait here until the caller opens a stream.
     pub standalone: Sink,
     pub streams: Streams,
-    pub listeners: RefCell<Vec<Listener>>,
+    pub subscriptions: RefCell<Vec<Subscription>>,
 }
 
 impl Downstream {
@@ -64,7 +64,7 @@ impl Downstream {
             has_one_upstream: Cell::new(false),
             standalone,
             streams: Streams::new(can_poll),
-            listeners: RefCell::default(),
+            subscriptions: RefCell::default(),
         };
         (Rc::new(downstream), unsent)
     }

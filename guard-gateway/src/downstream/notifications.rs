@@ -12,7 +12,7 @@ use crate::{
 const UPDATED: &str = "notifications/resources/updated";
 
 /// A stateless caller's `subscriptions/listen`.
-pub struct Listener {
+pub struct Subscription {
     pub serial: u64,
     pub id: Bytes,
     pub filter: Object,
@@ -20,7 +20,7 @@ pub struct Listener {
     pub sink: Sink,
 }
 
-impl Listener {
+impl Subscription {
     pub fn send(&self, mut notice: Object) {
         notice.edit_meta(|meta| meta.set(SUBSCRIPTION_KEY, self.id.clone()));
         let _ = self.sink.try_send(for_caller(&notice));
@@ -40,12 +40,15 @@ impl Downstream {
             .text("uri")
             .filter(|_| method == UPDATED);
         let key = CHANGES.iter().find(|(_, change, _)| *change == method);
-        for listener in self.listeners.borrow().iter() {
-            let is_watched = uri
-                .as_ref()
-                .is_some_and(|uri| listener.uris.iter().any(|watched| uri.starts_with(watched)));
-            if is_watched || key.is_some_and(|(.., key)| listener.filter.has(key)) {
-                listener.send(notice.clone());
+        for subscription in self.subscriptions.borrow().iter() {
+            let is_watched = uri.as_ref().is_some_and(|uri| {
+                subscription
+                    .uris
+                    .iter()
+                    .any(|watched| uri.starts_with(watched))
+            });
+            if is_watched || key.is_some_and(|(.., key)| subscription.filter.has(key)) {
+                subscription.send(notice.clone());
             }
         }
     }

@@ -126,7 +126,7 @@ impl Session {
         self.downstream.has_one_upstream.set(false);
         self.server_requests.clear();
         self.parked.clear();
-        self.downstream.listeners.take();
+        self.downstream.subscriptions.take();
     }
 
     pub async fn ended(&self) {

@@ -11,7 +11,7 @@ use super::{
     task_watches::{TASKS_KEY, TaskWatches},
 };
 use crate::{
-    downstream::{Listener, Recipient},
+    downstream::{Recipient, Subscription},
     json::{Object, raw},
     protocol::{CHANGES, Replied, SUBSCRIPTION_KEY, failure, for_caller, message, success},
     upstream::{
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// Ends a listener's subscriptions when its request is dropped.
+/// Ends a subscription, and its watches of resources, when its request is dropped.
 struct Listening {
     session: Rc<Session>,
     serial: u64,
@@ -93,15 +93,19 @@ pub async fn listen(session: &Rc<Session>, request: &Object, recipient: Recipien
     }
     let params = Object::default().with("notifications", filter.clone());
     let id = request.get("id").cloned().unwrap_or_default();
-    let listener = Listener {
+    let subscription = Subscription {
         serial,
         id: id.clone(),
         filter,
         uris,
         sink: recipient.sink.clone(),
     };
-    listener.send(message("notifications/subscriptions/acknowledged", params));
-    session.downstream.listeners.borrow_mut().push(listener);
+    subscription.send(message("notifications/subscriptions/acknowledged", params));
+    session
+        .downstream
+        .subscriptions
+        .borrow_mut()
+        .push(subscription);
     if tasks.granted.is_empty() {
         return std::future::pending().await;
     }
@@ -116,13 +120,13 @@ pub async fn listen(session: &Rc<Session>, request: &Object, recipient: Recipien
 
 impl Drop for Listening {
     fn drop(&mut self) {
-        let mut listeners = self.session.downstream.listeners.borrow_mut();
-        listeners.retain(|listener| listener.serial != self.serial);
+        let mut subscriptions = self.session.downstream.subscriptions.borrow_mut();
+        subscriptions.retain(|subscription| subscription.serial != self.serial);
         for (upstream, uri) in self.watched.drain(..) {
             if upstream.connection_now().is_some()
-                && !listeners
+                && !subscriptions
                     .iter()
-                    .any(|listener| listener.uris.contains(&uri))
+                    .any(|subscription| subscription.uris.contains(&uri))
             {
                 spawn_local(async move { unwatch(&upstream, &uri).await });
             }

@@ -13,6 +13,7 @@ use hyper::{
 const MAX_COOKIES: usize = 50;
 const MAX_COOKIE_BYTES: usize = 4096;
 
+/// What a server has set, to be sent back with later requests.
 #[derive(Default)]
 pub struct Cookies(Vec<Cookie>);
 

@@ -11,6 +11,7 @@ use guard_host::{isolate::HiddenFiles, program::invocation::Invocation, sync::lo
 use guard_worker::{sandbox::outside, session::SharedState};
 use tokio::process::Command;
 
+/// The files to hide from each stdio upstream that is started.
 pub struct Isolation {
     state_dir: Option<PathBuf>,
     hidden: Arc<Mutex<HiddenFiles>>,

@@ -57,13 +57,13 @@ pub struct Response {
 
 /// The response, or why there was none.
 #[derive(Serialize, Deserialize)]
-pub struct Outcome(pub Result<Response, String>);
+pub struct SendResult(pub Result<Response, String>);
 
 impl Message for Post {
     const MAX_BYTES: usize = 2 * progress::MAX_BYTES;
 }
 
-impl Message for Outcome {
+impl Message for SendResult {
     const MAX_BYTES: usize = 16 << 10;
 }
 
@@ -88,7 +88,7 @@ impl Sender {
         Ok(Self { process, socket })
     }
 
-    pub fn post(&self, post: &Post, progress: &File) -> anyhow::Result<Outcome> {
+    pub fn post(&self, post: &Post, progress: &File) -> anyhow::Result<SendResult> {
         ipc::send(&self.socket, post, &[progress.as_fd()]).context("the sender has ended")?;
         self.socket.set_read_timeout(Some(2 * DEADLINE))?;
         let answer = child::receive(&self.socket);

@@ -9,7 +9,7 @@ use super::{
     collector::Batches,
     credentials,
     progress::{Progress, ProgressFile},
-    sender::{Body, Outcome, Post, Response, Sender},
+    sender::{Body, Post, Response, SendResult, Sender},
     status::{DropReason, Tally},
     webhook,
 };
@@ -176,7 +176,7 @@ impl Turns {
 
     fn post(&mut self, post: &Post, file: &ProgressFile) -> anyhow::Result<Response> {
         let sender = self.sender.take().map_or_else(Sender::start, Ok)?;
-        let Outcome(outcome) = sender.post(post, &file.file)?;
+        let SendResult(outcome) = sender.post(post, &file.file)?;
         self.sender = Some(sender);
         outcome.map_err(|cause| anyhow!(visible(&cause)))
     }

@@ -24,7 +24,7 @@ pub struct Position {
 }
 
 /// One receipt.
-pub struct Entry {
+pub struct UnreadReceipt {
     /// Without its line end.
     pub line: String,
     /// How many receipts just before it are no longer on disk.
@@ -106,7 +106,7 @@ impl Unread {
         })
     }
 
-    pub fn next_entry(&mut self) -> io::Result<Option<Entry>> {
+    pub fn next_entry(&mut self) -> io::Result<Option<UnreadReceipt>> {
         while let Some((line, found)) = self.next_line()? {
             let last = self.position.sequence;
             if found.sequence > last {
@@ -118,7 +118,7 @@ impl Unread {
                     found.sequence - last - 1
                 };
                 self.position = found;
-                return Ok(Some(Entry {
+                return Ok(Some(UnreadReceipt {
                     line,
                     missing,
                     is_repeat,

@@ -53,13 +53,13 @@ enum Runtime {
 }
 
 /// The file from which a process takes roots, as that process names it.
-pub struct Store {
+pub struct RootsFile {
     pub path: PathBuf,
     /// `None` for the system's store.
     pub variable: Option<&'static str>,
 }
 
-pub fn store_of(pid: Pid, bundle: &Path) -> Result<Store, Distrust> {
+pub fn store_of(pid: Pid, bundle: &Path) -> Result<RootsFile, Distrust> {
     let program = fs::read_link(format!("/proc/{pid}/exe")).map_err(Distrust::unknown)?;
     let words = command_line::of(pid);
     let variables = process::environment(pid, |name| VARIABLES.contains(&name));
@@ -67,7 +67,7 @@ pub fn store_of(pid: Pid, bundle: &Path) -> Result<Store, Distrust> {
     let value = |name: &str| (variables.get(OsStr::new(name))).filter(|value| !value.is_empty());
     let named_by = |name: &'static str| {
         let path = value(name).ok_or_else(|| Distrust::LacksVariable(name.into()))?;
-        Ok(Store {
+        Ok(RootsFile {
             path: path.into(),
             variable: Some(name),
         })
@@ -86,7 +86,7 @@ pub fn store_of(pid: Pid, bundle: &Path) -> Result<Store, Distrust> {
         Runtime::Python if !python_reads_system_store(pid, &program, &words)? => {
             named_by(OPENSSL_FILE)
         }
-        Runtime::Python | Runtime::Other => Ok(Store {
+        Runtime::Python | Runtime::Other => Ok(RootsFile {
             path: bundle.into(),
             variable: None,
         }),

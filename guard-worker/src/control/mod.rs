@@ -70,7 +70,7 @@ fn admit(stream: UnixStream, shared: Rc<SharedState>, supervisor: Supervisor) ->
 pub async fn serve_once_needed(state_dir: std::path::PathBuf, shared: Rc<SharedState>) {
     shared.held_messages.first_arrival().await;
     let served = async {
-        let slot = Slot(guard_host::control::Listener::bind(&state_dir)?);
+        let slot = Slot(guard_host::control::ControlSocket::bind(&state_dir)?);
         serve(slot.0.socket.try_clone()?, shared, None)?.await;
         anyhow::Ok(())
     };
@@ -79,7 +79,7 @@ pub async fn serve_once_needed(state_dir: std::path::PathBuf, shared: Rc<SharedS
     }
 }
 
-struct Slot(guard_host::control::Listener);
+struct Slot(guard_host::control::ControlSocket);
 
 impl Drop for Slot {
     fn drop(&mut self) {

@@ -9,14 +9,14 @@ const PREFIX: &str = "mcp_guard_";
 
 /// Creates and registers metrics under the agent's prefix.
 #[derive(Default)]
-pub struct Catalogue {
+pub struct Registrar {
     registry: Registry,
     /// The registry leaves out a metric that has no series yet.
     #[cfg(test)]
     rows: std::cell::RefCell<Vec<String>>,
 }
 
-impl Catalogue {
+impl Registrar {
     pub fn counter(&self, name: &str, help: &str) -> Result<IntCounter> {
         self.add("counter", IntCounter::with_opts(options(name, help))?)
     }

@@ -3,7 +3,7 @@
 use guard_host::delivery::DeliveryStatus;
 use prometheus::{IntCounterVec, IntGaugeVec};
 
-use super::{Catalogue, raise};
+use super::{Registrar, raise};
 
 /// Mirrors the totals that the couriers keep.
 pub struct DeliveryMetrics {
@@ -14,7 +14,7 @@ pub struct DeliveryMetrics {
 }
 
 impl DeliveryMetrics {
-    pub fn new(catalogue: &Catalogue) -> prometheus::Result<Self> {
+    pub fn new(catalogue: &Registrar) -> prometheus::Result<Self> {
         let metrics = Self {
             delivered: catalogue.counters(
                 "delivered_total",

@@ -2,7 +2,7 @@
 
 use prometheus::IntCounter;
 
-use super::{Catalogue, Family, Metrics};
+use super::{Family, Metrics, Registrar};
 
 /// Counts the connections that servers make and the programs that they start.
 pub struct EgressMetrics {
@@ -13,7 +13,7 @@ pub struct EgressMetrics {
 }
 
 impl EgressMetrics {
-    pub fn new(catalogue: &Catalogue) -> prometheus::Result<Self> {
+    pub fn new(catalogue: &Registrar) -> prometheus::Result<Self> {
         Ok(Self {
             connections: catalogue.family(
                 "server_connections_total",

@@ -81,11 +81,11 @@ impl ZeroFirstScrape {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metrics::catalogue::Catalogue;
+    use crate::metrics::catalogue::Registrar;
 
     #[test]
     fn each_scraper_sees_one_zero_and_a_late_one_sees_no_false_rise() {
-        let catalogue = Catalogue::default();
+        let catalogue = Registrar::default();
         let start = Instant::now();
         let blocks = catalogue.counters("total", &["rule"], "Blocks").unwrap();
         let mut first_scrape = ZeroFirstScrape::new(start);

@@ -16,7 +16,7 @@ use std::{
     time::Instant,
 };
 
-use catalogue::Catalogue;
+use catalogue::Registrar;
 use first_scrape::ZeroFirstScrape;
 use guard_engine::Mode;
 use guard_host::{clock::unix_ms, messages::Coverage, receipts::WriterStatus};
@@ -28,7 +28,7 @@ use series::{Family, Series};
 
 /// Every counter and gauge of one process.
 pub struct Metrics {
-    catalogue: Catalogue,
+    catalogue: Registrar,
     series: RefCell<Series>,
     first_scrape: RefCell<ZeroFirstScrape>,
 
@@ -62,7 +62,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
-        let catalogue = Catalogue::default();
+        let catalogue = Registrar::default();
         let counter = |name, help| catalogue.counter(name, help);
         let counters = |name, label, help| catalogue.counters(name, &[label], help);
         let gauges = |name, labels: &[&str], help| catalogue.gauges(name, labels, help);

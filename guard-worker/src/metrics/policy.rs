@@ -3,7 +3,7 @@
 use guard_host::{clock::unix_ms, policy_file::FetchFailure};
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
-use super::Catalogue;
+use super::Registrar;
 
 /// The digest of the policy in force, and the failures to load or fetch another.
 pub struct PolicyMetrics {
@@ -18,7 +18,7 @@ pub struct PolicyMetrics {
 }
 
 impl PolicyMetrics {
-    pub fn new(catalogue: &Catalogue) -> prometheus::Result<Self> {
+    pub fn new(catalogue: &Registrar) -> prometheus::Result<Self> {
         let fetch_failures = catalogue.counters(
             "policy_fetch_failures_total",
             &["reason"],

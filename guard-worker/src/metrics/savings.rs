@@ -2,7 +2,7 @@
 
 use guard_engine::Optimisation;
 
-use super::{Catalogue, Family, Series};
+use super::{Family, Registrar, Series};
 
 /// Counts the bytes and the time that compression and the cache have saved.
 pub struct Savings {
@@ -14,7 +14,7 @@ pub struct Savings {
 }
 
 impl Savings {
-    pub fn new(catalogue: &Catalogue) -> prometheus::Result<Self> {
+    pub fn new(catalogue: &Registrar) -> prometheus::Result<Self> {
         let by_tool = |name, help| catalogue.family(name, &["server", "tool"], help);
         Ok(Self {
             hits: by_tool("cache_hits_total", "Calls answered from the cache")?,

@@ -2,7 +2,7 @@
 
 use guard_engine::{Decision, Judgement, Rule, Side};
 
-use super::{Catalogue, Family, Metrics};
+use super::{Family, Metrics, Registrar};
 
 /// The counters of verdicts, approvals, launches and failures to intercept.
 pub struct Traffic {
@@ -18,7 +18,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(catalogue: &Catalogue) -> prometheus::Result<Self> {
+    pub fn new(catalogue: &Registrar) -> prometheus::Result<Self> {
         Ok(Self {
             messages: catalogue.family(
                 "messages_total",

@@ -7,7 +7,7 @@ use tokio::{sync::Mutex, task::spawn_local};
 
 use super::{
     EngineLost, SavedDriver, SessionDriver, SessionInfo,
-    driver::{Hold, HoldEvent, HoldId, Holds, Inspection, Judged, Outcome},
+    driver::{Attempt, Hold, HoldEvent, HoldId, Holds, Inspection, Judged},
 };
 
 /// Answers the engine's questions in the server's view.
@@ -133,8 +133,8 @@ impl AsyncDriver {
             let mut turn = self.driver.lock().await;
             let driver = self.caught_up(&mut turn)?;
             inspection = match driver.judge(from, inspection, &mut || ()).await? {
-                Outcome::Judged(judged) => return Ok(self.dispatch(driver, from, judged)),
-                Outcome::Waiting(inspection) => inspection,
+                Attempt::Judged(judged) => return Ok(self.dispatch(driver, from, judged)),
+                Attempt::Waiting(inspection) => inspection,
             };
             let user = Rc::clone(&driver.user);
             drop(turn);

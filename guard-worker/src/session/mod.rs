@@ -19,8 +19,8 @@ mod sniffing;
 mod state;
 
 pub use async_driver::{AsyncDriver, Dispatch, PendingRuling, Resolver};
+pub(crate) use driver::{Attempt, Hold, HoldEvent, Inspection, Judged, SavedDriver, SavedHold};
 pub use driver::{EngineLost, SessionDriver};
-pub(crate) use driver::{Hold, HoldEvent, Inspection, Judged, Outcome, SavedDriver, SavedHold};
 pub(crate) use egress::EgressEvents;
 pub use inventory::SessionInfo;
 pub(crate) use launch::file_grants;

@@ -4,7 +4,7 @@ use guard_engine::{Answer, Cleared, Side, Unjudged};
 use guard_host::messages::Report;
 
 use super::{Relay, waking::MAX_UNREAD_REFUSAL_BYTES};
-use crate::session::{Hold, Inspection, Outcome, Piece};
+use crate::session::{Attempt, Hold, Inspection, Piece};
 
 impl Relay {
     /// Deals with everything that has been read from one side, up to a verdict that has to wait.
@@ -91,10 +91,10 @@ impl Relay {
 
     /// Queues the frame's bytes and enters them in the journal. None is written before the next
     /// flush.
-    fn carry_out(&mut self, from: Side, outcome: Outcome) {
+    fn carry_out(&mut self, from: Side, outcome: Attempt) {
         let mut judged = match outcome {
-            Outcome::Judged(judged) => judged,
-            Outcome::Waiting(inspection) => return self.park(from, inspection),
+            Attempt::Judged(judged) => judged,
+            Attempt::Waiting(inspection) => return self.park(from, inspection),
         };
         let mut updates = Vec::new();
         if let Some(direction) = self.directions.get_mut(from) {

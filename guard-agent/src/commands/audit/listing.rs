@@ -21,6 +21,7 @@ const COLUMNS: [(&str, usize); 5] = [
     ("DECISION", 10),
 ];
 
+/// `audit`'s output, as a table or as JSON lines.
 pub struct Listing<W> {
     pub out: W,
     is_json: bool,

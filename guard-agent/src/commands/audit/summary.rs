@@ -18,6 +18,7 @@ const MAX_GROUPS: usize = 10_000;
 const OTHERS: &str = "(others)";
 const MAX_USERS: usize = 64;
 
+/// The receipts on which a rule acted, counted in groups.
 #[derive(Serialize)]
 pub struct Summary {
     version: u32,

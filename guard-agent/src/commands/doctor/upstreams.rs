@@ -5,7 +5,7 @@ use std::time::Duration;
 use guard_engine::UpstreamTransport;
 use guard_gateway::{
     Caller,
-    trial::{Outcome, try_upstreams},
+    trial::{TrialResult, try_upstreams},
 };
 use guard_host::policy_file::Loaded;
 use guard_worker::runtime;
@@ -30,9 +30,9 @@ pub fn checks(policy: Loaded, deadline: Duration) -> anyhow::Result<Vec<Check>> 
             UpstreamTransport::Url { .. } => "check its `url`, `headers` and `ca_file`, and that this host reaches it with no proxy",
         };
         match outcome {
-            Outcome::Denied => Check::skipped(&name, "the policy denies its launch"),
-            Outcome::Listed(count) => Check::ok(&name, format!("it shook hands; tools listed: {count}")),
-            Outcome::Failed(cause) => Check::failed(&name, cause, fix),
+            TrialResult::Denied => Check::skipped(&name, "the policy denies its launch"),
+            TrialResult::Listed(count) => Check::ok(&name, format!("it shook hands; tools listed: {count}")),
+            TrialResult::Failed(cause) => Check::failed(&name, cause, fix),
         }
     });
     Ok(checks.collect())

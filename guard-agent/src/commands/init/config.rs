@@ -11,7 +11,7 @@ use guard_engine::{read_yaml, sanitised};
 use jsonc_parser::{ParseOptions, common::Ranged};
 use serde_json::Value;
 
-use super::entries::{self, Entry};
+use super::entries::{self, ServerEntry};
 
 /// Claude Code keeps its history in the same file.
 const MAX_BYTES: u64 = 64 << 20;
@@ -74,7 +74,7 @@ pub fn read(path: &Path, is_named: bool) -> Result<Config, Fault> {
             "it has no list of servers in a form that is known",
         ));
     }
-    for Entry { keys, name, reach } in entries.unwrap_or_default() {
+    for ServerEntry { keys, name, reach } in entries.unwrap_or_default() {
         match reach {
             Ok(reach) => config.servers.extend(reach.map(|reach| (name, reach))),
             Err(cause) if config.faults.len() < MAX_FAULTS => {

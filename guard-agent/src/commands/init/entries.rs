@@ -30,7 +30,7 @@ const URL_KEYS: [&str; 4] = ["url", "httpUrl", "serverUrl", "uri"];
 const MAX_DEPTH: usize = 6;
 
 /// One server, or why it cannot be read.
-pub struct Entry<'a> {
+pub struct ServerEntry<'a> {
     /// The way to it, or to the list that it is in.
     pub keys: Vec<&'a str>,
     pub name: String,
@@ -38,7 +38,7 @@ pub struct Entry<'a> {
 }
 
 /// `None` if nothing in the file is understood. One that `is_for_servers` may have them at its top.
-pub fn of(root: &Value, is_for_servers: bool) -> Option<Vec<Entry<'_>>> {
+pub fn of(root: &Value, is_for_servers: bool) -> Option<Vec<ServerEntry<'_>>> {
     let projects =
         members(root.get("projects")).map(|(folder, _)| vec!["projects", folder, "mcpServers"]);
     let (mut entries, mut has_table) = (Vec::new(), false);
@@ -107,25 +107,25 @@ fn stray_server<'a>(
     })
 }
 
-fn entry<'a>(table: &[&'a str], (name, value): (&'a str, &Value)) -> Entry<'a> {
-    Entry {
+fn entry<'a>(table: &[&'a str], (name, value): (&'a str, &Value)) -> ServerEntry<'a> {
+    ServerEntry {
         keys: [table, &[name]].concat(),
         name: name.into(),
         reach: reach(value),
     }
 }
 
-fn listed<'a>(table: &[&'a str], value: &Value) -> Entry<'a> {
+fn listed<'a>(table: &[&'a str], value: &Value) -> ServerEntry<'a> {
     let name = value.get("name").and_then(Value::as_str);
-    Entry {
+    ServerEntry {
         keys: table.into(),
         name: name.unwrap_or("server").into(),
         reach: reach(value),
     }
 }
 
-fn left_out<'a>(keys: Vec<&'a str>, cause: &'static str) -> Entry<'a> {
-    Entry {
+fn left_out<'a>(keys: Vec<&'a str>, cause: &'static str) -> ServerEntry<'a> {
+    ServerEntry {
         name: keys.last().copied().unwrap_or_default().into(),
         keys,
         reach: Err(cause),

@@ -80,6 +80,7 @@ impl<K: Ord> Tally<K> {
     }
 }
 
+/// The totals of one server's calls, from which its rules are learnt.
 #[derive(Default)]
 pub struct Usage {
     /// The calls that are learnt from, and the two kinds that are not.

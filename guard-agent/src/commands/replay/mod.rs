@@ -17,8 +17,8 @@ use guard_host::{
     state::{PinLog, StateDir, tag_key},
 };
 use guard_worker::receipt_queue::LocalWriter;
-use player::{Outcome, Player};
-use record::Record;
+use player::{Player, ReplayLine};
+use record::RecordedMessage;
 use serde_json::json;
 
 use crate::cli::Replay;
@@ -81,12 +81,12 @@ fn play_all(
         if line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()) {
             continue;
         }
-        let played = line.and_then(|line| player.play(&Record::parse(&line)?));
+        let played = line.and_then(|line| player.play(&RecordedMessage::parse(&line)?));
         malformed |= played.is_err();
         let report = match (played, json) {
             (Ok(outcome), true) => serde_json::to_string(&outcome)?,
             (
-                Ok(Outcome {
+                Ok(ReplayLine {
                     decision, rules, ..
                 }),
                 false,

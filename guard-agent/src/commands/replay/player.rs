@@ -12,14 +12,14 @@ use guard_worker::{receipt_queue::ReceiptQueue, session::new_session_id};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::record::Record;
+use super::record::RecordedMessage;
 
 /// A smaller `at_ms` counts from the start of the replay.
 const EARLIEST_UNIX_MS: u64 = 1_000_000_000_000;
 
 /// What became of one record, as `replay --json` prints it.
 #[derive(Serialize)]
-pub struct Outcome {
+pub struct ReplayLine {
     pub decision: &'static str,
     pub rules: Vec<String>,
     forwarded: Option<Box<RawValue>>,
@@ -66,8 +66,8 @@ impl Player {
         }
     }
 
-    pub fn play(&mut self, record: &Record) -> Result<Outcome, String> {
-        let offline::Outcome {
+    pub fn play(&mut self, record: &RecordedMessage) -> Result<ReplayLine, String> {
+        let offline::Played {
             verdict,
             forwarded,
             reply,
@@ -78,7 +78,7 @@ impl Player {
                 rules.push(rule.id().to_owned());
             }
         }
-        Ok(Outcome {
+        Ok(ReplayLine {
             decision: verdict.decision.as_str(),
             rules,
             forwarded: forwarded.as_deref().and_then(as_json),
@@ -86,7 +86,7 @@ impl Player {
         })
     }
 
-    fn judge(&mut self, record: &Record) -> Result<offline::Outcome, String> {
+    fn judge(&mut self, record: &RecordedMessage) -> Result<offline::Played, String> {
         self.at_ms = record.at_ms.unwrap_or(self.at_ms);
         let now_ms = self.at_ms
             + if self.at_ms < EARLIEST_UNIX_MS {
@@ -145,7 +145,7 @@ impl Player {
         }
     }
 
-    fn open(&self, record: &Record, server: &str) -> (Session, Arc<Subject>) {
+    fn open(&self, record: &RecordedMessage, server: &str) -> (Session, Arc<Subject>) {
         let client = record.client.as_ref().unwrap_or(&record.session);
         let peers = Peers {
             server: server.into(),

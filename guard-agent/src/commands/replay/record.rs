@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// One recorded message, with the session that it belongs to.
-pub struct Record {
+pub struct RecordedMessage {
     pub session: String,
     pub server: String,
     pub user: String,
@@ -42,7 +42,7 @@ enum Sender {
     Server,
 }
 
-impl Record {
+impl RecordedMessage {
     pub fn parse(line: &[u8]) -> Result<Self, String> {
         let line = line
             .strip_prefix("\u{feff}".as_bytes())

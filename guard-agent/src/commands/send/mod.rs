@@ -14,7 +14,7 @@ use guard_engine::{printable, scrub};
 use guard_host::{
     account::drop_privileges,
     child,
-    delivery::sender::{Body, DEADLINE, Outcome, Post, Response, note_progress},
+    delivery::sender::{Body, DEADLINE, Post, Response, SendResult, note_progress},
     ipc,
 };
 use guard_worker::runtime;
@@ -47,7 +47,7 @@ pub fn serve() -> anyhow::Result<()> {
         while let Some((post, progress)) = posts.recv().await {
             let outcome = deliver(&mut connection, &post, progress).await;
             let outcome = outcome.map_err(|error| describe(&error, &post.url));
-            ipc::send(&socket, &Outcome(outcome), &[])?;
+            ipc::send(&socket, &SendResult(outcome), &[])?;
         }
         Ok(())
     })?

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{
     changes::{self, Changes},
-    store::Store,
+    store::SystemStore,
 };
 
 const FILE: &str = "/etc/environment";
@@ -65,7 +65,8 @@ pub fn problems(bundle: &Path) -> anyhow::Result<Vec<String>> {
 fn without_added_lines(content: Option<Vec<u8>>) -> Option<Vec<u8>> {
     let is_added = |line: &str| {
         line.split_once('=').is_some_and(|(name, value)| {
-            VARIABLES.contains(&name) && Store::ALL.iter().any(|store| store.bundle() == value)
+            VARIABLES.contains(&name)
+                && SystemStore::ALL.iter().any(|store| store.bundle() == value)
         })
     };
     let (mut own, mut is_inside, mut was_created) = (Vec::new(), false, false);

@@ -21,7 +21,7 @@ use guard_host::{
 use super::{
     changes::Changes,
     environment,
-    store::{Anchor, Store},
+    store::{Anchor, SystemStore},
 };
 use crate::commands::caller;
 
@@ -34,7 +34,7 @@ pub fn install(
     if hosts.is_empty() {
         return remove(state, changes);
     }
-    let store = Store::find()?;
+    let store = SystemStore::find()?;
     state.create()?;
     let mut editor = RootsEditor::open(state.path())
         .context("`guard-agent trust remove` clears a list that cannot be read")?;
@@ -74,7 +74,7 @@ pub fn install(
 fn prepare(
     editor: &mut RootsEditor,
     state: &StateDir,
-    store: Store,
+    store: SystemStore,
     host: &str,
 ) -> anyhow::Result<Vec<String>> {
     let now = SystemTime::now();
@@ -103,7 +103,7 @@ fn prepare(
 }
 
 /// Tells the agent, which watches the list.
-fn publish(editor: &mut RootsEditor, store: Store, deeds: &[String]) -> anyhow::Result<()> {
+fn publish(editor: &mut RootsEditor, store: SystemStore, deeds: &[String]) -> anyhow::Result<()> {
     if deeds.is_empty() && editor.roots.bundle == store.bundle() {
         return Ok(());
     }
@@ -131,9 +131,9 @@ pub fn remove(state: &StateDir, changes: &mut Changes) -> anyhow::Result<()> {
         record(state, &deeds, changes);
         listed = anchors(&old.unwrap_or_default());
     }
-    for store in Store::ALL {
+    for store in SystemStore::ALL {
         let mut stale = store.anchors()?;
-        if Store::find().is_ok_and(|found| found == store) {
+        if SystemStore::find().is_ok_and(|found| found == store) {
             stale.extend(listed.iter().cloned());
         }
         store.remove(&stale, changes)?;

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::{
     environment,
-    store::{Anchor, Store},
+    store::{Anchor, SystemStore},
 };
 use crate::table::write_table;
 
@@ -39,6 +39,7 @@ pub struct HostStatus {
     certificate_expires: Option<String>,
 }
 
+/// Whether a host's root agrees with the policy.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum State {
@@ -68,7 +69,7 @@ impl Report {
         let roots = Roots::read(state_dir)?.hosts;
         let listed = BTreeSet::from_iter(roots.keys().map(String::as_str));
         let wanted = policy.map_or_else(|| listed.clone(), |policy| policy.hosts_to_inspect());
-        let store = Store::find().ok();
+        let store = SystemStore::find().ok();
         let mut report = Self::default();
         for host in &listed | &wanted {
             let root = roots.get(host);

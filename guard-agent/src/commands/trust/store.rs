@@ -22,7 +22,7 @@ const MAX_HOST_CHARS: usize = 200;
 
 /// Where a distribution keeps the roots that its administrator adds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Store {
+pub enum SystemStore {
     /// Its bundle and links are edited in place. `update-ca-certificates` would also drop what has
     /// been appended to the bundle by hand, which nothing could undo. A later run keeps the roots.
     Debian,
@@ -56,7 +56,7 @@ impl Anchor {
     }
 }
 
-impl Store {
+impl SystemStore {
     pub const ALL: [Self; 2] = [Self::Debian, Self::RedHat];
 
     pub fn find() -> anyhow::Result<Self> {

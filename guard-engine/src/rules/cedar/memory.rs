@@ -10,7 +10,7 @@ use super::convert::VALUE_BYTES;
 use super::entities::Annotations;
 use super::extract::Extraction;
 use super::select::{ResultText, Sources};
-use super::store::{MAX_FACT_BYTES, Store, Update};
+use super::store::{FactValues, MAX_FACT_BYTES, Update};
 use super::{Call, Outcome};
 use crate::json::{Document, Value};
 use crate::mcp::Method;
@@ -27,12 +27,12 @@ const MAX_FLIGHT_BYTES: usize = MAX_FACT_BYTES;
 pub struct Memory {
     pub(super) annotations: Annotations,
     /// By [`Fact::id`].
-    stores: HashMap<Digest, Store>,
+    stores: HashMap<Digest, FactValues>,
     /// A call that is cancelled, or whose result is withheld, stays here: it may have run.
     #[serde(rename = "flights")]
     calls_in_flight: VecDeque<CallInFlight>,
     /// Stands in for every fact, if they did not survive a restart.
-    lost: Option<Store>,
+    lost: Option<FactValues>,
 }
 
 /// A call that has been forwarded, and whose outcome is not known.
@@ -61,7 +61,7 @@ struct FactUpdate {
 
 impl Memory {
     pub fn lost() -> Self {
-        let mut store = Store::default();
+        let mut store = FactValues::default();
         store.lose();
         Self {
             lost: Some(store),
@@ -109,7 +109,7 @@ impl Memory {
         }
     }
 
-    pub(super) fn store(&self, fact: &Fact) -> Option<&Store> {
+    pub(super) fn store(&self, fact: &Fact) -> Option<&FactValues> {
         self.lost.as_ref().or_else(|| self.stores.get(&fact.id))
     }
 

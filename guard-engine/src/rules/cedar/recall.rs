@@ -4,7 +4,7 @@ use smol_str::SmolStr;
 
 use super::convert::Record;
 use super::extract::Extraction;
-use super::store::{Store, size};
+use super::store::{FactValues, size};
 use super::{Call, FACT_BATCH, FACT_UNDECLARED, INPUT_SIZE, Outcome, select};
 use crate::json::{Kind, Value};
 use crate::mcp::{Body, Envelope, Method};
@@ -44,7 +44,7 @@ pub fn recall(
         return Ok(recalled);
     }
     let earlier = earlier_in_batch(call.params)?;
-    let empty = Store::default();
+    let empty = FactValues::default();
     let mut changes = Record::new();
     for name in names {
         let fact = inspector

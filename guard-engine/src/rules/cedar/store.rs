@@ -34,7 +34,7 @@ impl Update {
 /// The values of one fact in one session, by key.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Store {
+pub struct FactValues {
     /// Each value with its size.
     #[serde(with = "super::snapshot::entries")]
     entries: HashMap<SmolStr, (Cedar, usize)>,
@@ -44,7 +44,7 @@ pub struct Store {
     is_lost: bool,
 }
 
-impl Store {
+impl FactValues {
     pub fn lose(&mut self) {
         *self = Self {
             is_lost: true,

@@ -15,7 +15,7 @@ const LINE_BYTES: usize = 96;
 
 /// The target of a write, and what is remembered of it.
 #[derive(Clone, Copy)]
-pub struct Destination<'a> {
+pub struct WriteTarget<'a> {
     pub target: &'a Target,
     pub source: Option<&'a Source>,
 }
@@ -27,7 +27,7 @@ pub fn stands_for_value(
     inspector: Inspector<'_>,
     found: &Placeholder<'_>,
     text: &str,
-    destination: Option<Destination<'_>>,
+    destination: Option<WriteTarget<'_>>,
 ) -> bool {
     let source = destination.and_then(|destination| destination.source);
     if let Some(source) = source.filter(|source| source.has_literal(found.text)) {

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::leftovers::Destination;
+use super::leftovers::WriteTarget;
 use crate::detect::purpose::Purpose;
 use crate::json::{Str, Value};
 use crate::normalise::words::{ends_in, has_any};
@@ -75,8 +75,8 @@ pub struct Written {
 }
 
 impl Written {
-    pub fn destination(&self) -> Destination<'_> {
-        Destination {
+    pub fn destination(&self) -> WriteTarget<'_> {
+        WriteTarget {
             target: &self.target,
             source: self.source.as_ref().map(|(_, source)| &**source),
         }

@@ -2,7 +2,7 @@
 
 use super::requests::add_reply;
 use super::{Optimiser, WatchedCall, messages_of, note_changes};
-use crate::cache::Entry;
+use crate::cache::CachedResult;
 use crate::compress::{Fit, fit};
 use crate::json::{Document, Value, text_of};
 use crate::mcp::{Frame, Method, reply};
@@ -166,7 +166,7 @@ pub(super) fn keep_result(
         .hint("result")
         .filter(|result| is_final_success(*result) && changes == read.changes);
     if let Some(result) = result.filter(|_| reply.hint("error").is_none()) {
-        let entry = Entry {
+        let entry = CachedResult {
             result: result.raw().into(),
             expires_ms: read.sent_ms + pipeline.context.rules.cache.ttl_ms(),
             took_ms: pipeline.context.now_ms.saturating_sub(read.sent_ms),

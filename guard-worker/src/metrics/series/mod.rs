@@ -12,7 +12,7 @@ use guard_engine::{printable, sanitised};
 use prometheus::{Counter, CounterVec};
 use rustc_hash::FxHashMap;
 
-use super::catalogue::Catalogue;
+use super::catalogue::Registrar;
 
 const OTHER: &str = "other";
 /// Longer text is not worth remembering, and is no honest name.
@@ -37,7 +37,7 @@ pub struct Family {
     counters: CounterVec,
 }
 
-impl Catalogue {
+impl Registrar {
     pub fn family(
         &self,
         name: &'static str,

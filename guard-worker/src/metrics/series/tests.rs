@@ -2,14 +2,14 @@ use super::*;
 
 /// The server `7-x` is user 7's, and a name with no number is in the policy.
 struct Rig {
-    catalogue: Catalogue,
+    catalogue: Registrar,
     family: Family,
     series: Series,
 }
 
 impl Rig {
     fn new() -> Self {
-        let catalogue = Catalogue::default();
+        let catalogue = Registrar::default();
         let family = catalogue.family("total", &["server", "tool", "rule"], "Blocks");
         let owner_of = |name: &str| match name.split_once('-').map(|(uid, _)| uid.parse()) {
             Some(Ok(uid)) => NameOwner::Users(vec![uid]),

@@ -33,7 +33,7 @@ pub(super) enum Origin {
     clippy::large_enum_variant,
     reason = "a box would allocate for every frame"
 )]
-pub enum Outcome {
+pub enum Attempt {
     /// Answer [`Inspection::question`], and judge it again.
     Waiting(Inspection),
     Judged(Judged),
@@ -99,17 +99,17 @@ impl Inspection {
         }
     }
 
-    pub(super) fn waiting_for(self, questions: Vec<Question>) -> Outcome {
-        Outcome::Waiting(Self {
+    pub(super) fn waiting_for(self, questions: Vec<Question>) -> Attempt {
+        Attempt::Waiting(Self {
             questions,
             origin: Origin::Resumed,
             ..self
         })
     }
 
-    pub(super) fn decided(self, verdict: Verdict, session_mode: Mode) -> Outcome {
+    pub(super) fn decided(self, verdict: Verdict, session_mode: Mode) -> Attempt {
         let mode = self.mode(session_mode);
-        Outcome::Judged(Judged {
+        Attempt::Judged(Judged {
             delivery: verdict.delivery(mode),
             verdict: Some(verdict),
             mode,
@@ -117,9 +117,9 @@ impl Inspection {
         })
     }
 
-    pub(super) fn judged_in_chain(self, session_mode: Mode) -> Outcome {
+    pub(super) fn judged_in_chain(self, session_mode: Mode) -> Attempt {
         let clear = |line: &Bytes| Cleared::unjudged(line.clone(), Unjudged::JudgedInChain);
-        Outcome::Judged(Judged {
+        Attempt::Judged(Judged {
             delivery: Delivery {
                 onward: self.frame.bytes().map(clear),
                 is_original: true,

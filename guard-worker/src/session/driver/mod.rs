@@ -2,7 +2,7 @@
 //!
 //! Every transport takes the same steps, and does its own reading and writing between them:
 //!
-//! 1. [`SessionDriver::judge`] an [`Inspection`]. While it is [`Outcome::Waiting`], answer its
+//! 1. [`SessionDriver::judge`] an [`Inspection`]. While it is [`Attempt::Waiting`], answer its
 //!    question and judge it again.
 //! 2. Queue the [`Judged`] frame's delivery, and give it to [`SessionDriver::update_holds`].
 //! 3. Poll the [`Holds`]. Once one has its ruling, take it out and judge its [`Hold::resumption`].
@@ -23,7 +23,7 @@ use guard_engine::{
 pub use hold::{Hold, HoldEvent, SavedHold};
 pub use holds::{HoldId, Holds};
 use inspection::Origin;
-pub use inspection::{Inspection, Judged, Outcome};
+pub use inspection::{Attempt, Inspection, Judged};
 pub use snapshot::SavedDriver;
 
 use super::{
@@ -188,9 +188,9 @@ impl SessionDriver {
         from: Side,
         inspection: Inspection,
         on_receipt: &mut dyn FnMut(),
-    ) -> Result<Outcome, EngineLost> {
+    ) -> Result<Attempt, EngineLost> {
         if inspection.question().is_some() {
-            return Ok(Outcome::Waiting(inspection));
+            return Ok(Attempt::Waiting(inspection));
         }
         let frame = &inspection.frame;
         let is_new = inspection.origin != Origin::Resumed;
