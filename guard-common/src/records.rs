@@ -169,7 +169,7 @@ pub struct Settings {
 }
 
 /// Goes up whenever [`Event`] or [`Process`] changes, since a restart hands both to a successor.
-pub const RECORDS_VERSION: u32 = 1;
+pub const RECORDS_VERSION: u32 = 2;
 
 /// How many processes in scope the probes can track at once.
 pub const MAX_PROCESSES: usize = 32_768;
@@ -202,10 +202,9 @@ pub struct Process {
     /// Only ever [`Source::PIPELINE`], for a shell that has redirected its own input and run this
     /// program, or [`Source::CLIENT`], for what the supervisor knows to be a server.
     pub source: Source,
-    /// Non-zero while it is stopped for [`Moment::BIND`], which leaves `state` as it is.
-    pub held_at_bind: u32,
     /// Non-zero if it was last reported for what seems to be a client's MCP request.
     pub has_request: u32,
+    pub padding: u32,
 }
 
 impl Process {
@@ -237,8 +236,8 @@ impl Process {
             false_alarms: 0,
             role: Role::UNKNOWN,
             source: Source::UNKNOWN,
-            held_at_bind: 0,
             has_request: 0,
+            padding: 0,
         }
     }
 }

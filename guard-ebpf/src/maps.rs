@@ -20,6 +20,11 @@ static SETTINGS: Array<Settings, 1> = Array::new();
 #[btf_map]
 pub static PROCESSES: HashMap<u32, Process, MAX_PROCESSES> = HashMap::new();
 
+/// The processes that are stopped at a bind. The supervisor replaces a whole entry of `PROCESSES`
+/// at a time, which could wipe out such a mark and leave the process stopped.
+#[btf_map]
+pub static BIND_HOLDS: HashMap<u32, u32, MAX_PROCESSES> = HashMap::new();
+
 #[btf_map]
 pub static NEEDLES: LpmTrie<Needle, ExecStop, 4096> = LpmTrie::new();
 

@@ -10,7 +10,7 @@ use guard_common::{
 use crate::{
     ancestry,
     kernel::{Task, repeat},
-    maps::{self, EVENTS, SHORTAGES, is_half_full},
+    maps::{self, BIND_HOLDS, EVENTS, SHORTAGES, is_half_full},
 };
 
 const SIGSTOP: u32 = 19;
@@ -72,7 +72,11 @@ unsafe extern "C" fn report_process(
         restraint = Restraint::UNSIGNALLED;
     }
     if moment == Moment::BIND {
-        process.held_at_bind = (restraint == Restraint::STOPPED).into();
+        // After the signal, since the supervisor removes a mark before it continues the process.
+        if restraint == Restraint::STOPPED {
+            // There is room for every tracked process.
+            let _ = BIND_HOLDS.insert(pid, 0, 0);
+        }
     } else {
         // SAFETY: the helper has no precondition.
         process.stream = stream_id(unsafe { bpf_ktime_get_ns() }, pid);

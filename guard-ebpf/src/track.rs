@@ -11,7 +11,7 @@ use crate::{
     accounts, ancestry, connections, egress,
     kernel::{self, Task},
     launch,
-    maps::{self, FOLLOWED, PROCESSES},
+    maps::{self, BIND_HOLDS, FOLLOWED, PROCESSES},
     report,
 };
 
@@ -91,6 +91,7 @@ pub fn exit() {
     let is_lead = FOLLOWED.get_ptr(pid).is_some();
     let is_tracked = state.is_some()
         || is_lead
+        || BIND_HOLDS.get_ptr(pid).is_some()
         || accounts::is_charged(pid)
         || connections::is_serving(pid)
         || egress::is_member(pid);
@@ -100,6 +101,7 @@ pub fn exit() {
         egress::leave(pid);
         // Failure means that the supervisor has just deleted it.
         let _ = PROCESSES.remove(pid);
+        let _ = BIND_HOLDS.remove(pid);
         if is_lead && FOLLOWED.remove(pid).is_ok() {
             maps::request_upkeep(UpkeepReason::EXIT);
         }

@@ -108,9 +108,9 @@ impl ProbeHandover {
         stored: &StoredProbes,
         dispatch: impl Fn(Event),
     ) -> anyhow::Result<()> {
-        let table = last.processes()?;
+        let holds = last.holds()?;
         // They know the streams of a server that has moved them since its exec.
-        for (pid, entry) in table.entries() {
+        for (pid, entry) in holds.processes.entries() {
             let is_news = |own: Process| {
                 matches!(own.state, State::IGNORED | State::WATCHED) && own.stdin != entry.stdin
             };
@@ -128,14 +128,17 @@ impl ProbeHandover {
                 if event.moment != Moment::FIRST_FRAME && event.restraint != Restraint::OBSERVING {
                     dispatch(event);
                 }
-            } else if table.get(event.pid).is_some_and(|it| stops::is_held(&it)) {
+            } else if holds.contains(event.pid) {
                 // Both sets of probes have stopped one that came while both were attached.
-                if !(self.probes.process(pid)).is_some_and(|it| stops::is_held(&it)) {
+                if !self.probes.is_held(pid) {
                     self.track(pid, event.process);
+                    if event.moment == Moment::BIND {
+                        self.probes.bind_holds.set(event.pid, 0)?;
+                    }
                     dispatch(event);
                 }
                 // The last sentinel continues whatever is still held there.
-                table.remove(event.pid);
+                holds.remove(event.pid);
             }
         }
         Ok(())
@@ -172,7 +175,7 @@ pub fn continue_held(store: &Store) {
     let last = InheritedProbes(stored.contents);
     match waiting_events(&last, &stored.record) {
         Ok(records) => {
-            let table = last.processes();
+            let holds = last.holds();
             // An event of any release starts with these three fields.
             let start = |it: &Vec<u8>| try_pod_read_unaligned(it.get(..12)?).ok();
             for [_, restraint, pid] in records.iter().filter_map::<[u32; 3], _>(start) {
@@ -181,7 +184,7 @@ pub fn continue_held(store: &Store) {
                 {
                     stops::resume(&target);
                     // Or the last sentinel would continue it again, perhaps out of a later hold.
-                    table.iter().for_each(|table| table.remove(pid));
+                    holds.iter().for_each(|holds| holds.remove(pid));
                 }
             }
         }

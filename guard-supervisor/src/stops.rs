@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use guard_common::{Process, State};
 use guard_host::process;
 use nix::{sys::signal::Signal as Stop, unistd::Pid};
 use rustix::process::Signal;
@@ -39,9 +38,4 @@ fn suspending_signals(status: &procfs::process::Status) -> u64 {
     let job_stops: u64 = JOB_STOPS.map(signal_bit).iter().sum();
     let by_default = job_stops & !(status.sigcgt | status.sigign | status.sigblk);
     status.shdpnd & (signal_bit(Stop::SIGSTOP) | by_default)
-}
-
-/// Whether the probes have stopped the process, and the supervisor has yet to let it go.
-pub fn is_held(entry: &Process) -> bool {
-    entry.state == State::HELD || entry.held_at_bind != 0
 }

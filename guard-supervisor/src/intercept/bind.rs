@@ -15,7 +15,7 @@ impl Interceptor {
             return self.listeners.note_listener(pid, descriptor as i32);
         }
         let hold = HeldProcess::new(self, event, Target::bare(pid).ok());
-        if !hold.is_current() && !hold.reclaim() {
+        if !hold.is_current() {
             hold.abandon();
             return self.listeners.note_listener(pid, descriptor as i32);
         }

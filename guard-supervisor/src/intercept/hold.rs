@@ -53,19 +53,24 @@ impl<'a> HeldProcess<'a> {
     /// False if the process has exited, or has been continued by somebody else and reported anew.
     /// Its pid may then be another's.
     pub fn is_current(&self) -> bool {
-        self.entry().is_some()
+        if self.event.moment != Moment::BIND {
+            return self.entry().is_some();
+        }
+        // A bind starts no stream. But a mark ends with its process, so if the one that is open
+        // lives, this is its mark.
+        self.interceptor.probes.is_held_at_bind(self.pid) && !self.has_exited()
     }
 
+    fn has_exited(&self) -> bool {
+        self.target.as_ref().is_some_and(Target::has_exited)
+    }
+
+    /// The entry that marks this hold. A bind has none: another thread may have read a first frame,
+    /// and that hold is not this one's to end.
     fn entry(&self) -> Option<Process> {
         let entry = self.interceptor.probes.process(self.pid)?;
-        let is_current = if self.event.moment == Moment::BIND {
-            // A bind starts no stream. But an entry ends with its process, so if the one that is
-            // open lives, this is its entry.
-            entry.held_at_bind != 0 && !self.target.as_ref().is_some_and(Target::has_exited)
-        } else {
-            entry.state == State::HELD && entry.stream == self.event.process.stream
-        };
-        is_current.then_some(entry)
+        let is_current = entry.state == State::HELD && entry.stream == self.event.process.stream;
+        (is_current && self.event.moment != Moment::BIND).then_some(entry)
     }
 
     /// Marks it as held again if the probes' stop is still in force, and says whether it has.
@@ -74,24 +79,15 @@ impl<'a> HeldProcess<'a> {
     /// process can wipe out a hold that has just begun.
     pub fn reclaim(&self) -> bool {
         let (probes, held) = (self.interceptor.probes, self.event.process);
-        let restored = |entry: Process| {
-            if self.event.moment == Moment::BIND {
-                let is_alive = self.target.as_ref().is_some_and(|it| !it.has_exited());
-                (is_alive && entry.state != State::HELD).then_some(Process {
-                    held_at_bind: 1,
-                    ..entry
-                })
-            } else {
-                let is_overwritten = matches!(entry.state, State::WATCHED | State::TAPPED);
-                (is_overwritten && entry.stdin == held.stdin).then_some(held)
-            }
+        let is_overwritten = |entry: Process| {
+            matches!(entry.state, State::WATCHED | State::TAPPED) && entry.stdin == held.stdin
         };
         let is_stopped = |status: Status| {
             status.state.starts_with('T') || status.sigpnd & signal_bit(Stop::SIGSTOP) != 0
         };
-        (probes.process(self.pid).and_then(restored)).is_some_and(|entry| {
-            process::status(self.thread()).is_ok_and(is_stopped) && probes.update(self.pid, entry)
-        })
+        probes.process(self.pid).is_some_and(is_overwritten)
+            && process::status(self.thread()).is_ok_and(is_stopped)
+            && probes.update(self.pid, held)
     }
 
     /// Leaves the pid alone, for when [`Self::is_current`] is false.
@@ -135,14 +131,7 @@ impl<'a> HeldProcess<'a> {
     }
 
     /// What the probes are to know of it once it goes on.
-    fn released(&self, entry: Process) -> Process {
-        if self.event.moment == Moment::BIND {
-            // Another thread may have read a first frame, and that hold is not this one's to end.
-            return Process {
-                held_at_bind: 0,
-                ..entry
-            };
-        }
+    fn released(&self) -> Process {
         let before = self.event.process;
         let late = before.joined_late != 0;
         Process {
@@ -157,8 +146,12 @@ impl<'a> HeldProcess<'a> {
 
     fn release(&mut self) {
         let probes = self.interceptor.probes;
-        if let Some(entry) = self.entry() {
-            probes.update(self.pid, self.released(entry));
+        if self.entry().is_some() {
+            probes.update(self.pid, self.released());
+        }
+        if !self.has_exited() {
+            // One signal continues every thread.
+            probes.bind_holds.remove(self.event.pid);
         }
         let pid = self.pid;
         // The job for a later hold continues it.

@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use rustix::process::Signal;
 
 use super::{Interceptor, hold::HeldProcess};
-use crate::{failure::Certainty, splice::Error, stops, target::Target};
+use crate::{failure::Certainty, splice::Error, target::Target};
 
 impl Interceptor {
     /// For an event of a user who has too many jobs waiting.
@@ -32,9 +32,10 @@ impl Interceptor {
         let (Ok(target), Ok(status)) = (Target::bare(pid), process::status(pid)) else {
             return;
         };
-        let Some(entry) = self.probes.process(pid).filter(stops::is_held) else {
+        if !self.probes.is_held(pid) {
             return;
-        };
+        }
+        let entry = self.probes.process(pid).unwrap_or_else(Process::zeroed);
         let identity = Identity::unexamined(pid, status.ruid, &status.name);
         if self
             .failures

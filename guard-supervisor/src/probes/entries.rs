@@ -18,6 +18,15 @@ impl Probes {
         self.processes.get(pid.as_raw() as u32)
     }
 
+    /// Whether the probes have stopped the process, and the supervisor has yet to let it go.
+    pub fn is_held(&self, pid: Pid) -> bool {
+        self.process(pid).is_some_and(|it| it.state == State::HELD) || self.is_held_at_bind(pid)
+    }
+
+    pub fn is_held_at_bind(&self, pid: Pid) -> bool {
+        self.bind_holds.get(pid.as_raw() as u32).is_some()
+    }
+
     /// Replaces an entry. A process that has exited has none, and gets none.
     pub fn update(&self, pid: Pid, process: Process) -> bool {
         let key = pid.as_raw() as u32;
@@ -47,7 +56,7 @@ impl Probes {
         let (key, entry) = (target.pid.as_raw() as u32, target.watched(true));
         if let Err(error) = self.processes.store(key, entry, BPF_NOEXIST) {
             let found = self.process(target.pid).ok_or(error)?;
-            if matches!(found.state, State::IGNORED | State::WATCHED) && found.held_at_bind == 0 {
+            if matches!(found.state, State::IGNORED | State::WATCHED) {
                 self.update(target.pid, entry);
             }
         }

@@ -4,14 +4,15 @@ use std::{collections::BTreeMap, os::fd::OwnedFd, sync::Arc};
 
 use anyhow::Context;
 use aya::maps::{Array, Map, MapData, RingBuf};
-use guard_common::{Process, Settings};
+use guard_common::Settings;
 use guard_host::sys::Plain;
 
-use super::Table;
+use super::Holds;
 
 /// The descriptors of maps and links, by name.
 pub type Descriptors = BTreeMap<String, Arc<OwnedFd>>;
 
+pub(super) const BIND_HOLDS: &str = "bind_holds";
 pub(super) const EVENTS: &str = "events";
 pub(super) const PROCESSES: &str = "processes";
 pub(super) const SETTINGS: &str = "settings";
@@ -20,8 +21,8 @@ pub(super) const SETTINGS: &str = "settings";
 pub struct InheritedProbes(pub Descriptors);
 
 impl InheritedProbes {
-    pub fn processes(&self) -> anyhow::Result<Table<u32, Process>> {
-        Table::open(self.descriptor(PROCESSES)?)
+    pub fn holds(&self) -> anyhow::Result<Holds> {
+        Holds::open(self.descriptor(PROCESSES)?, self.descriptor(BIND_HOLDS)?)
     }
 
     /// Their links end only when the last holder has closed them, which may be a moment later.

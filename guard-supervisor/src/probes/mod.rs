@@ -4,6 +4,7 @@ pub mod btf;
 mod egress;
 mod entries;
 mod hellos;
+mod holds;
 mod inherited;
 mod needles;
 mod roles;
@@ -35,6 +36,7 @@ use guard_host::{
     sys::{Plain, bpf},
 };
 pub use hellos::HelloMaps;
+pub use holds::Holds;
 pub use inherited::InheritedProbes;
 pub use needles::reach_every_server;
 pub use roles::SUSPENDING_PARENTS;
@@ -66,6 +68,8 @@ pub struct Probes {
     lasting_links: Mutex<BTreeMap<String, Arc<OwnedFd>>>,
     intercepting_links: Mutex<BTreeMap<&'static str, OwnedFd>>,
     processes: Table<u32, Process>,
+    /// The processes that are stopped at a bind, whatever their entries say.
+    pub bind_holds: Table<u32, u32>,
     settings: Mutex<Array<MapData, Plain<Settings>>>,
     needles: Mutex<needles::Trie>,
     roles: Mutex<roles::Trie>,
@@ -131,6 +135,7 @@ impl Probes {
             egress: EgressMaps::take(&mut ebpf)?,
             hellos: HelloMaps::take(&mut ebpf)?,
             processes: Table::take(&mut ebpf, "PROCESSES")?,
+            bind_holds: Table::take(&mut ebpf, "BIND_HOLDS")?,
             settings: Mutex::new(take(&mut ebpf, "SETTINGS")?),
             needles: Mutex::new(take(&mut ebpf, "NEEDLES")?),
             tap_slot: Mutex::new(take(&mut ebpf, "TAP")?),
@@ -194,6 +199,7 @@ impl Probes {
         let maps = [
             (inherited::EVENTS, events.try_clone()?),
             (inherited::PROCESSES, self.processes.descriptor()?),
+            (inherited::BIND_HOLDS, self.bind_holds.descriptor()?),
             (
                 inherited::SETTINGS,
                 settings.map().fd().as_fd().try_clone_to_owned()?,

@@ -43,12 +43,24 @@ impl SentinelKeeper {
 
     fn arm(&self, channel: &Channel, last: Option<Channel>) -> anyhow::Result<()> {
         let own = Target::bare(Pid::this())?.pidfd;
-        let (table, launch_command) = (
+        let (table, bind_holds, launch_command) = (
             self.probes.process_table()?,
+            self.probes.bind_holds.descriptor()?,
             LaunchCommand::own()?.to_file()?,
         );
-        let given = [&*own, &table, self.outage_file, &launch_command].into_iter();
-        let given = Vec::from_iter(given.chain(self.takeover_listener).map(AsFd::as_fd));
+        let given = [
+            &*own,
+            &table,
+            &bind_holds,
+            self.outage_file,
+            &launch_command,
+        ];
+        let given = Vec::from_iter(
+            given
+                .into_iter()
+                .chain(self.takeover_listener)
+                .map(AsFd::as_fd),
+        );
         let watch = Notice::Watch {
             scope: self.scope.path().into(),
             pid: Pid::this().as_raw(),

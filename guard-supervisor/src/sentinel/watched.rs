@@ -9,15 +9,14 @@ use std::{
 };
 
 use anyhow::Context;
-use aya::maps::{HashMap, Map, MapData};
-use guard_common::Process;
-use guard_host::{process, sys::Plain};
+use guard_host::process;
 use nix::{sys::signal::SIGSTOP, unistd::Pid};
 use procfs::process::Status;
 use rustix::process::Signal;
 
 use super::silence::{HEARTBEAT, Silence};
 use crate::{
+    probes::Holds,
     scope::{Hierarchy, Scope},
     splice::signal_bit,
     stops,
@@ -49,7 +48,7 @@ pub struct WatchedSupervisor {
     is_killed: bool,
     /// When it left its probes, and what they hold, to a successor.
     pub handed_over: Option<Instant>,
-    table: HashMap<MapData, u32, Plain<Process>>,
+    holds: Holds,
     outage: OwnedFd,
     scope: Option<Scope>,
 }
@@ -75,7 +74,7 @@ impl WatchedSupervisor {
             silence: Silence::default(),
             is_killed: false,
             handed_over: None,
-            table: Map::HashMap(MapData::from_fd(next()?)?).try_into()?,
+            holds: Holds::open(&next()?, &next()?)?,
             outage: next()?,
             scope: Hierarchy::find().and_then(|it| it.existing(scope).ok()),
         })
@@ -143,9 +142,7 @@ impl WatchedSupervisor {
     }
 
     fn stopped_by_agent(&self) -> HashSet<i32> {
-        let entries = self.table.iter().flatten();
-        let stopped = entries.filter(|(_, it)| stops::is_held(&it.0));
-        let all = stopped.map(|(pid, _)| pid as i32);
+        let all = self.holds.pids().map(|pid| pid as i32);
         (all.chain(self.held.iter().copied()))
             .filter(|pid| !self.continued.contains(pid))
             .collect()
