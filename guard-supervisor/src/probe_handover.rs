@@ -132,8 +132,10 @@ impl ProbeHandover {
                 // Both sets of probes have stopped one that came while both were attached.
                 if !self.probes.is_held(pid) {
                     self.track(pid, event.process);
-                    if event.moment == Moment::BIND {
-                        self.probes.bind_holds.set(event.pid, 0)?;
+                    if event.moment == Moment::BIND
+                        && let Ok(target) = Target::bare(pid)
+                    {
+                        self.probes.add_bind_hold(&target)?;
                     }
                     dispatch(event);
                 }

@@ -51,7 +51,7 @@ impl<'a> HeldProcess<'a> {
     }
 
     /// False if the process has exited, or has been continued by somebody else and reported anew.
-    /// Its pid may then be another's.
+    /// Its pid may then be another's. A hold at a bind also ends when another job lets it go.
     pub fn is_current(&self) -> bool {
         if self.event.moment != Moment::BIND {
             return self.entry().is_some();

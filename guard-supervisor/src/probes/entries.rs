@@ -51,6 +51,12 @@ impl Probes {
         Ok(())
     }
 
+    pub fn add_bind_hold(&self, target: &Target) -> io::Result<()> {
+        self.bind_holds.set(target.pid.as_raw() as u32, 0)?;
+        self.remove_if_exited(target);
+        Ok(())
+    }
+
     /// Has a running process stopped at its next request, unless the probes have just reported one.
     pub fn watch(&self, target: &Target) -> io::Result<()> {
         let (key, entry) = (target.pid.as_raw() as u32, target.watched(true));
@@ -68,6 +74,7 @@ impl Probes {
     fn remove_if_exited(&self, target: &Target) {
         if target.has_exited() {
             self.remove(target.pid);
+            self.bind_holds.remove(target.pid.as_raw() as u32);
         }
     }
 

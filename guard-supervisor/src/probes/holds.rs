@@ -7,12 +7,12 @@ use guard_common::{Process, State};
 use super::Table;
 
 /// The two maps that mark stopped processes, as a sentinel or a successor sees them.
-pub struct Holds {
+pub struct HoldMaps {
     pub processes: Table<u32, Process>,
     at_bind: Table<u32, u32>,
 }
 
-impl Holds {
+impl HoldMaps {
     pub fn open(processes: &OwnedFd, at_bind: &OwnedFd) -> anyhow::Result<Self> {
         Ok(Self {
             processes: Table::open(processes)?,

@@ -7,7 +7,7 @@ use aya::maps::{Array, Map, MapData, RingBuf};
 use guard_common::Settings;
 use guard_host::sys::Plain;
 
-use super::Holds;
+use super::HoldMaps;
 
 /// The descriptors of maps and links, by name.
 pub type Descriptors = BTreeMap<String, Arc<OwnedFd>>;
@@ -21,8 +21,8 @@ pub(super) const SETTINGS: &str = "settings";
 pub struct InheritedProbes(pub Descriptors);
 
 impl InheritedProbes {
-    pub fn holds(&self) -> anyhow::Result<Holds> {
-        Holds::open(self.descriptor(PROCESSES)?, self.descriptor(BIND_HOLDS)?)
+    pub fn holds(&self) -> anyhow::Result<HoldMaps> {
+        HoldMaps::open(self.descriptor(PROCESSES)?, self.descriptor(BIND_HOLDS)?)
     }
 
     /// Their links end only when the last holder has closed them, which may be a moment later.

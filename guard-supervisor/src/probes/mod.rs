@@ -36,7 +36,7 @@ use guard_host::{
     sys::{Plain, bpf},
 };
 pub use hellos::HelloMaps;
-pub use holds::Holds;
+pub use holds::HoldMaps;
 pub use inherited::InheritedProbes;
 pub use needles::reach_every_server;
 pub use roles::SUSPENDING_PARENTS;

@@ -36,8 +36,9 @@ pub enum Notice {
     Remove(String),
     /// Every item has been sent.
     Complete,
-    /// With it come the supervisor's pidfd, the probes' process table, the file that takes the
-    /// time of the supervisor's end, its command line, and the takeover socket if there is one.
+    /// With it come the supervisor's pidfd, the probes' process table and their holds at a bind,
+    /// the file that takes the time of the supervisor's end, its command line, and the takeover
+    /// socket if there is one.
     Watch {
         scope: PathBuf,
         pid: i32,

@@ -16,7 +16,7 @@ use rustix::process::Signal;
 
 use super::silence::{HEARTBEAT, Silence};
 use crate::{
-    probes::Holds,
+    probes::HoldMaps,
     scope::{Hierarchy, Scope},
     splice::signal_bit,
     stops,
@@ -48,7 +48,7 @@ pub struct WatchedSupervisor {
     is_killed: bool,
     /// When it left its probes, and what they hold, to a successor.
     pub handed_over: Option<Instant>,
-    holds: Holds,
+    holds: HoldMaps,
     outage: OwnedFd,
     scope: Option<Scope>,
 }
@@ -74,7 +74,7 @@ impl WatchedSupervisor {
             silence: Silence::default(),
             is_killed: false,
             handed_over: None,
-            holds: Holds::open(&next()?, &next()?)?,
+            holds: HoldMaps::open(&next()?, &next()?)?,
             outage: next()?,
             scope: Hierarchy::find().and_then(|it| it.existing(scope).ok()),
         })
