@@ -15,6 +15,7 @@ done
 find etc -type f | while read -r file; do
     [ -e "/$file" ] || install -D -m 644 "$file" "/$file"
 done
+[ -e /etc/guard-agent/policy.d ] || install -d /etc/guard-agent/policy.d
 
 if [ ! -d /run/systemd/system ]; then
     echo "guard-agent: installed. With no systemd, start it yourself: guard-agent run --as-init --host"

@@ -54,6 +54,7 @@ fn a_host_goes_from_install_to_purge_under_live_sessions() {
 fn install(server: &mut Server) {
     stage("install");
     sh("dpkg -i /opt/test/old.deb");
+    sh("test -d /etc/guard-agent/policy.d");
     assert_eq!(property("ActiveState"), "active");
     assert_eq!(property("UnitFileState"), "enabled");
     assert_eq!(
@@ -153,6 +154,7 @@ fn tarball(server: &mut Server) {
     sh("mkdir /etc/guard-agent");
     system::write_policy(POLICY);
     sh("cd /tmp && tar -xf /opt/test/agent.tar && guard-agent-*/install.sh");
+    sh("test -d /etc/guard-agent/policy.d");
     server.assert_guarded();
     sh("systemctl stop guard-agent");
     assert_eq!(property("Result"), "success");

@@ -215,3 +215,28 @@ fn a_host_goes_from_observing_to_least_privilege() {
     }
     state.verified();
 }
+
+#[test]
+fn a_server_that_gets_a_name_midway_is_learnt_as_one() {
+    require!(Kernel, NodeSdk, PythonServers);
+    let agent = Agent::guarding_cgroup(BASE);
+    let state = State::at(agent.state_dir());
+    let mut workplace = Workplace::open(&agent);
+    workplace.call(FILES, "list_allowed_directories", json!({}));
+    let selector = json!({"package": "@modelcontextprotocol/server-filesystem"});
+    agent.reload_and_wait(&format!(
+        "{BASE}servers: {{files: {{match: {selector}}}}}\n"
+    ));
+    workplace.read("app/src/main.rs");
+    state.await_audit(&["--server", "files", "--tool", "read_text_file"], 1);
+
+    let policy = agent.files.path("policy.yaml");
+    let learnt = state.report("learn", &["--policy", policy.to_str().unwrap()]);
+    let servers = learnt[0]["servers"].as_object().unwrap();
+    assert_eq!(Vec::from_iter(servers.keys()), ["files"]);
+    assert_eq!(servers["files"]["match"], selector);
+    assert_eq!(
+        servers["files"]["tools"]["allow"],
+        json!(["list_allowed_directories", "read_text_file"])
+    );
+}

@@ -24,6 +24,7 @@ impl Tree {
         let prefixed = |path: &str| format!("{}/{path}", self.prefix);
         self.add_binary(binary, &prefixed("bin/guard-agent"))?;
         self.copy("deploy/policy.yaml", "etc/guard-agent/policy.yaml")?;
+        fs::create_dir_all(self.top.join("etc/guard-agent/policy.d"))?;
         self.copy(
             "deploy/systemd/guard-agent.default",
             "etc/default/guard-agent",

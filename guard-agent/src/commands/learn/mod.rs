@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use guard_engine::{Policy, own_name, read_yaml};
+use guard_engine::{Policy, Selector, own_name, read_yaml};
 use guard_host::{
     policy_file::Loaded,
     receipts::{Payload, own::Wanted},
@@ -27,14 +27,22 @@ use crate::{
 /// Servers choose their own names.
 const MAX_SERVERS: usize = 256;
 
-#[derive(Default)]
-struct Servers(BTreeMap<String, Usage>);
+struct Servers<'a> {
+    in_use: &'a Policy,
+    by_name: BTreeMap<String, Usage>,
+}
 
-impl Servers {
+impl Servers<'_> {
     fn of(&mut self, receipt: &Payload<'_>) -> Option<&mut Usage> {
         let name = own_name(receipt.server.as_deref()?);
-        let has_room = self.0.len() < MAX_SERVERS || self.0.contains_key(name);
-        has_room.then(|| self.0.entry(name.into()).or_default())
+        // A server is called after its package until the policy names it. Both are one entry,
+        // since of two with the same `match` only the first would apply.
+        let is_unnamed = receipt.package.as_deref() == Some(name);
+        let name = (is_unnamed.then(|| entry_for_package(self.in_use, name)))
+            .flatten()
+            .unwrap_or(name);
+        let has_room = self.by_name.len() < MAX_SERVERS || self.by_name.contains_key(name);
+        has_room.then(|| self.by_name.entry(name.into()).or_default())
     }
 
     fn add_call(&mut self, call: Call) {
@@ -43,6 +51,15 @@ impl Servers {
             usage.add_call(&receipt, &call);
         }
     }
+}
+
+/// The name of the first entry that matches every process of this package.
+fn entry_for_package<'a>(policy: &'a Policy, package: &str) -> Option<&'a str> {
+    let covers = |it: &Selector| {
+        it.matches_package(package) && it.command.is_none() && it.matches_version(None).is_some()
+    };
+    let entry = (policy.servers()).find(|entry| entry.selector().is_some_and(covers))?;
+    Some(entry.name())
 }
 
 pub fn run(options: &Learn) -> anyhow::Result<ExitCode> {
@@ -56,7 +73,11 @@ pub fn run(options: &Learn) -> anyhow::Result<ExitCode> {
         follow: false,
     };
     let filter = Filter::new(&options.filters);
-    let (mut servers, mut calls) = (Servers::default(), CallCollector::default());
+    let mut servers = Servers {
+        in_use: &in_use.policy,
+        by_name: BTreeMap::new(),
+    };
+    let mut calls = CallCollector::default();
     Record::open(state, wanted)?
         .showing_progress()?
         .read(|mut entry| {
@@ -72,17 +93,13 @@ pub fn run(options: &Learn) -> anyhow::Result<ExitCode> {
             Ok(())
         })?;
     calls.drain().for_each(|call| servers.add_call(call));
-    servers
-        .0
-        .retain(|_, usage| usage.calls + usage.flagged + usage.failed > 0);
-    ensure!(
-        !servers.0.is_empty(),
-        "the record has no call to learn from"
-    );
-    if servers.0.len() >= MAX_SERVERS {
+    let mut servers = servers.by_name;
+    servers.retain(|_, usage| usage.calls + usage.flagged + usage.failed > 0);
+    ensure!(!servers.is_empty(), "the record has no call to learn from");
+    if servers.len() >= MAX_SERVERS {
         log::warn!("only {MAX_SERVERS} servers are learnt at a time: choose some with --server");
     }
-    let text = policy::write(&servers.0, &in_use.policy);
+    let text = policy::write(&servers, &in_use.policy);
     Policy::parse("the learnt policy", text.as_bytes())
         .context("try fewer servers, with --server")?;
     match options.json {
