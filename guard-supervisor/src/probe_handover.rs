@@ -132,10 +132,8 @@ impl ProbeHandover {
                 // Both sets of probes have stopped one that came while both were attached.
                 if !self.probes.is_held(pid) {
                     self.track(pid, event.process);
-                    if event.moment == Moment::BIND
-                        && let Ok(target) = Target::bare(pid)
-                    {
-                        self.probes.add_bind_hold(&target)?;
+                    if event.moment == Moment::BIND {
+                        self.probes.add_bind_hold(pid)?;
                     }
                     dispatch(event);
                 }

@@ -7,7 +7,7 @@ use guard_common::{Process, State};
 use nix::unistd::Pid;
 
 use super::Probes;
-use crate::target::Target;
+use crate::{splice::Error, target::Target};
 
 impl Probes {
     pub fn process_table(&self) -> io::Result<OwnedFd> {
@@ -51,9 +51,17 @@ impl Probes {
         Ok(())
     }
 
-    pub fn add_bind_hold(&self, target: &Target) -> io::Result<()> {
-        self.bind_holds.set(target.pid.as_raw() as u32, 0)?;
-        self.remove_if_exited(target);
+    /// Marks a process as stopped at a bind, unless it exits first.
+    pub fn add_bind_hold(&self, pid: Pid) -> io::Result<()> {
+        let key = pid.as_raw() as u32;
+        self.bind_holds.set(key, 0)?;
+        let has_exited = match Target::bare(pid) {
+            Ok(target) => target.has_exited(),
+            Err(error) => matches!(error, Error::Gone),
+        };
+        if has_exited {
+            self.bind_holds.remove(key);
+        }
         Ok(())
     }
 
@@ -74,7 +82,6 @@ impl Probes {
     fn remove_if_exited(&self, target: &Target) {
         if target.has_exited() {
             self.remove(target.pid);
-            self.bind_holds.remove(target.pid.as_raw() as u32);
         }
     }
 

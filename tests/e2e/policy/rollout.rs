@@ -239,4 +239,15 @@ fn a_server_that_gets_a_name_midway_is_learnt_as_one() {
         servers["files"]["tools"]["allow"],
         json!(["list_allowed_directories", "read_text_file"])
     );
+
+    // The earlier call may have been to the other instance.
+    let mut narrow = selector.clone();
+    narrow["command"] = "*payroll*".into();
+    let both = json!({"payroll": {"match": narrow}, "files": {"match": selector}});
+    let policy = agent
+        .files
+        .write("both.yaml", format!("{BASE}servers: {both}\n"));
+    let learnt = state.report("learn", &["--policy", policy.to_str().unwrap()]);
+    let allowed = &learnt[0]["servers"]["files"]["tools"]["allow"];
+    assert_eq!(allowed, &json!(["read_text_file"]));
 }

@@ -53,13 +53,16 @@ impl Servers<'_> {
     }
 }
 
-/// The name of the first entry that matches every process of this package.
+/// The name that the policy gives to every process of this package, if it does not tell them apart.
 fn entry_for_package<'a>(policy: &'a Policy, package: &str) -> Option<&'a str> {
-    let covers = |it: &Selector| {
-        it.matches_package(package) && it.command.is_none() && it.matches_version(None).is_some()
-    };
-    let entry = (policy.servers()).find(|entry| entry.selector().is_some_and(covers))?;
-    Some(entry.name())
+    let entries = Vec::from_iter(policy.servers().filter(|entry| {
+        entry.name() == package || (entry.selector()).is_some_and(|it| it.matches_package(package))
+    }));
+    let name = entries.first()?.name();
+    let is_narrow = |it: &Selector| it.command.is_some() || it.matches_version(None).is_none();
+    (entries.iter())
+        .all(|entry| entry.name() == name && !entry.selector().is_some_and(is_narrow))
+        .then_some(name)
 }
 
 pub fn run(options: &Learn) -> anyhow::Result<ExitCode> {
