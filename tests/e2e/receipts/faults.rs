@@ -158,6 +158,9 @@ fn what_a_killed_wrap_had_queued_is_signed_once_by_the_next() {
     assert_eq!(state.verified()["sealed"], true);
 }
 
+/// Evidence can find the disk full before the receipts do, and logs the same error.
+const RECEIPTS_FULL: &str = "receipts.jsonl: No space left";
+
 #[test]
 fn what_a_wrap_that_is_killed_on_a_full_disk_could_not_keep_is_counted() {
     require!(Kernel);
@@ -166,7 +169,7 @@ fn what_a_wrap_that_is_killed_on_a_full_disk_could_not_keep_is_counted() {
     // The file system lasts for as long as something on it is open.
     let folder = File::open(&state.path).unwrap();
     (0..100).for_each(|id| drop(client.ask(message::echo(id, "hello"))));
-    wrap.await_log("No space left");
+    wrap.await_log(RECEIPTS_FULL);
     wrap.signal(Signal::KILL);
     wrap.wait();
     let left = State::at(format!("/proc/self/fd/{}", folder.as_raw_fd()).into());
@@ -218,7 +221,7 @@ fn on_a_full_disk_calls_go_on_and_the_gap_is_recorded() {
     let mock = Mock::new();
     let (_outside, state, wrap, mut client) = on_small_disk("", &mock);
     (0..30).for_each(|id| assert_eq!(text_of(&client.ask(message::echo(id, "hello"))), "hello"));
-    wrap.await_log("No space left");
+    wrap.await_log(RECEIPTS_FULL);
     fs::remove_file(state.path.join("filler")).unwrap();
     assert!(
         state.await_audit(&["--tool", "<gap>"], 1)[0]["detail"]
