@@ -53,24 +53,19 @@ impl<'a> HeldProcess<'a> {
     /// False if the process has exited, or has been continued by somebody else and reported anew.
     /// Its pid may then be another's. A hold at a bind also ends when another job lets it go.
     pub fn is_current(&self) -> bool {
+        let probes = self.interceptor.probes;
         if self.event.moment != Moment::BIND {
-            return self.entry().is_some();
+            return (probes.process(self.pid)).is_some_and(|entry| {
+                entry.state == State::HELD && entry.stream == self.event.process.stream
+            });
         }
         // A bind starts no stream. But a mark ends with its process, so if the one that is open
         // lives, this is its mark.
-        self.interceptor.probes.is_held_at_bind(self.pid) && !self.has_exited()
+        probes.is_held_at_bind(self.pid) && !self.has_exited()
     }
 
     fn has_exited(&self) -> bool {
         self.target.as_ref().is_some_and(Target::has_exited)
-    }
-
-    /// The entry that marks this hold. A bind has none: another thread may have read a first frame,
-    /// and that hold is not this one's to end.
-    fn entry(&self) -> Option<Process> {
-        let entry = self.interceptor.probes.process(self.pid)?;
-        let is_current = entry.state == State::HELD && entry.stream == self.event.process.stream;
-        (is_current && self.event.moment != Moment::BIND).then_some(entry)
     }
 
     /// Marks it as held again if the probes' stop is still in force, and says whether it has.
@@ -146,7 +141,8 @@ impl<'a> HeldProcess<'a> {
 
     fn release(&mut self) {
         let probes = self.interceptor.probes;
-        if self.entry().is_some() {
+        // At a bind, another thread may have read a first frame: that hold is not this one's to end.
+        if self.event.moment != Moment::BIND && self.is_current() {
             probes.update(self.pid, self.released());
         }
         if !self.has_exited() {
