@@ -4,6 +4,7 @@ use clap::Args;
 
 use super::StateFlag;
 
+/// The options of `approve`.
 #[derive(Args)]
 pub struct Approve {
     /// The held messages to grant, or the changed tools to accept [default: list both]

@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::{PolicyFlag, StateFlag};
 
+/// The options of `doctor`.
 #[derive(Args)]
 pub struct Doctor {
     /// Report as JSON

@@ -6,6 +6,7 @@ use clap::{ArgGroup, Args, value_parser};
 
 use super::{MetricsFlag, PolicyFlag, StateFlag};
 
+/// The options of `gateway`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("front").required(true).args(["listen", "stdio"])))]
 pub struct Gateway {

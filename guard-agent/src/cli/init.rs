@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+/// The options of `init`.
 #[derive(Args)]
 pub struct Init {
     /// Where to write the policy, or - for standard output

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap_complete::Shell;
 
+/// The options of `manual`.
 #[derive(Args)]
 #[group(multiple = false)]
 pub struct Manual {

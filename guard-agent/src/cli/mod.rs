@@ -35,6 +35,7 @@ pub struct Cli {
     pub command: Command,
 }
 
+/// A subcommand. Those that are hidden are the agent's own child processes.
 #[derive(Subcommand)]
 pub enum Command {
     /// Find and guard the MCP servers in a scope (needs root)
@@ -96,6 +97,7 @@ pub enum Command {
     StandIn,
 }
 
+/// `--policy`, for the commands that share it.
 #[derive(Args)]
 pub struct PolicyFlag {
     /// The policy [default: /etc/guard-agent/policy.yaml, else the built-in one]
@@ -103,6 +105,7 @@ pub struct PolicyFlag {
     pub path: Option<PathBuf>,
 }
 
+/// `--state-dir`, for the commands that share it.
 #[derive(Args)]
 pub struct StateFlag {
     /// Where state is kept [default: /var/lib/guard-agent, or a user's ~/.local/state/guard-agent]
@@ -110,6 +113,7 @@ pub struct StateFlag {
     pub state_dir: Option<PathBuf>,
 }
 
+/// `--metrics`, for the commands that share it.
 #[derive(Args)]
 pub struct MetricsFlag {
     /// Where to serve /metrics, /healthz and /readyz [default: nowhere]
@@ -117,6 +121,7 @@ pub struct MetricsFlag {
     pub address: Option<SocketAddr>,
 }
 
+/// The options of `wrap`.
 #[derive(Args)]
 pub struct Wrap {
     /// The server's name in the policy and the metrics
@@ -133,6 +138,7 @@ pub struct Wrap {
     pub metrics: MetricsFlag,
 }
 
+/// The options of `replay`.
 #[derive(Args)]
 pub struct Replay {
     /// The recording, one JSON object a line [default: standard input]
@@ -147,6 +153,7 @@ pub struct Replay {
     pub state_dir: Option<PathBuf>,
 }
 
+/// The options of `status`.
 #[derive(Args)]
 pub struct Status {
     /// Report as JSON
@@ -156,6 +163,7 @@ pub struct Status {
     pub state: StateFlag,
 }
 
+/// The options of `verify`.
 #[derive(Args)]
 pub struct Verify {
     /// A public key in hex, such as signing.pub. Give it again for each key that was in use
@@ -172,6 +180,7 @@ pub struct Verify {
     pub json: bool,
 }
 
+/// The options of `rotate-key`.
 #[derive(Args)]
 pub struct RotateKey {
     /// Report as JSON
@@ -181,6 +190,7 @@ pub struct RotateKey {
     pub state: StateFlag,
 }
 
+/// The options of `sign-policy`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("pin").required(true).args(["key", "unsigned"])))]
 pub struct SignPolicy {

@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::{PolicyFlag, StateFlag};
 
+/// The options that choose receipts.
 #[derive(Args)]
 pub struct Filters {
     /// From this UTC time or date, `today` or `yesterday`, or this long ago, as in 2h
@@ -34,6 +35,7 @@ pub struct Filters {
     pub receipt: Option<String>,
 }
 
+/// The options of `audit`.
 #[derive(Args)]
 pub struct Audit {
     /// Group what the rules did, the largest group first
@@ -54,6 +56,7 @@ pub struct Audit {
     pub state: StateFlag,
 }
 
+/// The options of `explain`.
 #[derive(Args)]
 pub struct Explain {
     /// The id that a refusal or `audit --summary` gives, or a receipt's sequence number
@@ -65,6 +68,7 @@ pub struct Explain {
     pub state: StateFlag,
 }
 
+/// The options of `learn`.
 #[derive(Args)]
 pub struct Learn {
     #[command(flatten)]

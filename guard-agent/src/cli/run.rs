@@ -6,6 +6,7 @@ use clap::{ArgGroup, Args};
 
 use super::{PolicyFlag, StateFlag, address};
 
+/// The options of `run`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("scope").required(true).args(["host", "cgroup", "command"])))]
 pub struct Run {

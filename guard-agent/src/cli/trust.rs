@@ -4,6 +4,7 @@ use clap::{Args, ValueEnum};
 
 use super::{PolicyFlag, StateFlag};
 
+/// The options of `trust`.
 #[derive(Args)]
 pub struct Trust {
     /// `install` makes a root for each host that the policy names, and deletes any other. `status`
@@ -18,6 +19,7 @@ pub struct Trust {
     pub state: StateFlag,
 }
 
+/// What `trust` is to do with the roots.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum TrustAction {
     Install,

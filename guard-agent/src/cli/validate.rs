@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::PolicyFlag;
 
+/// The options of `validate`.
 #[derive(Args)]
 pub struct Validate {
     /// Report as JSON
