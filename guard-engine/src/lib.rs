@@ -28,7 +28,9 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `shortcuts` | Lets a test turn off whatever only saves time |
 //! | `simd` | Classifies text 64 bytes at a time |
+//! | `survey` | Marks the candidates of the decoders and detectors, in one pass over a text |
 //! | `snapshot` | The form in which state goes to another process |
 //! | `cause` | Rule ids, and the words of each refusal |
 //! | `json` | Validates, reads and edits JSON in place |
@@ -72,8 +74,10 @@ pub mod receipt;
 mod rules;
 mod sanitise;
 mod session;
+mod shortcuts;
 mod simd;
 mod snapshot;
+mod survey;
 #[cfg(test)]
 mod testing;
 
@@ -103,10 +107,11 @@ pub mod internals {
     pub use crate::json::{Document, KeyStack, Kind, Str, Value, lenient};
     pub use crate::normalise::{Reading, readings};
     pub use crate::rules::tool_for_training;
+    use crate::survey::Survey;
 
     /// Shows where the detectors find a sensitive value in one reading.
     pub fn find_values(text: &str, mut found: impl FnMut(Range<usize>)) {
-        scan(text, Labels::default(), &[], &mut |finding| {
+        scan(&Survey::of(text), Labels::default(), &[], &mut |finding| {
             found(finding.span)
         });
     }

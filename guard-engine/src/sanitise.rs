@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::detect::values::{self, Certainty, CustomType, Labels, Redaction};
+use crate::detect::values::{self, Certainty, CustomType, Finding, Labels, Redaction};
 use crate::normalise::{is_invisible, readings};
 
 /// The most characters that [`printable`] keeps.
@@ -114,8 +114,7 @@ fn redactions<'k>(
     let spaced = (is_name && text.contains('_')).then(|| text.replace('_', " "));
     for text in spaced.as_deref().into_iter().chain([text]) {
         readings(text, |reading| {
-            let text = crate::placeholder::masked(reading.text);
-            values::scan(&text, Labels::default(), custom, &mut |finding| {
+            let mut report = |finding: Finding<'k>| {
                 let is_personal = finding.kind.class != values::Class::Secret;
                 let counts = finding.certainty != Certainty::Doubtful || (is_name && is_personal);
                 let stays =
@@ -125,6 +124,9 @@ fn redactions<'k>(
                     let span = reading.source(finding.span);
                     redactions.push(Redaction { kind, span });
                 }
+            };
+            crate::placeholder::with_masked(reading.survey, |survey| {
+                values::scan(survey, Labels::default(), custom, &mut report);
             });
         });
     }

@@ -6,6 +6,7 @@ use aho_corasick::AhoCorasick;
 use serde::{Deserialize, Serialize};
 
 use crate::detect::values::{Labels, scan};
+use crate::survey::Survey;
 
 /// The first this many stay for good, and so do the latest.
 const KEPT: usize = 64;
@@ -30,7 +31,7 @@ pub fn find(key: &str, text: &str, report: &mut dyn FnMut(&[u8])) {
         key,
         ..Labels::default()
     };
-    scan(text, labels, &[], &mut |finding| {
+    scan(&Survey::of(text), labels, &[], &mut |finding| {
         let credential = text
             .get(finding.span.clone())
             .filter(|_| finding.is_credential());

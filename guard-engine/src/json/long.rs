@@ -3,7 +3,8 @@
 
 use std::mem;
 
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, mask8x64, u8x64};
 
 use super::string::escape;
 use crate::simd::{Block, WIDEST, bits};
@@ -18,32 +19,49 @@ pub fn skip_ordinary(bytes: &[u8], at: usize) -> usize {
     dispatch!(*WIDEST, simd => skip_blocks(simd, bytes, at))
 }
 
-#[inline(always)]
-fn skip_blocks<S: Simd>(simd: S, bytes: &[u8], mut at: usize) -> usize {
-    const ODD: u64 = 0xaaaa_aaaa_aaaa_aaaa;
-    // 1 if the block before ended with the backslash of an escape.
-    let mut carried = 0;
-    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk::<64>) {
-        let block = Block::at(simd, chunk, 0);
-        let backslash = bits(block.is(b'\\'));
+/// Where the escapes of one block are.
+struct Escapes {
+    starts: u64,
+    /// The byte after each start.
+    letters: u64,
+}
+
+impl Escapes {
+    /// `carried` is 1 if the block before ended with the start of an escape.
+    #[inline(always)]
+    fn of(backslash: u64, carried: u64) -> Self {
+        const ODD: u64 = 0xaaaa_aaaa_aaaa_aaaa;
         // In a row of backslashes every second one starts an escape. The borrow of a subtraction
         // runs along each row, and tells those that start at an odd offset from the others.
         let free = backslash & !carried;
         let alternate = (free << 1 | ODD).wrapping_sub(free) ^ ODD;
-        let escaped = alternate ^ (backslash | carried);
+        Self {
+            starts: alternate & backslash,
+            letters: alternate ^ (backslash | carried),
+        }
+    }
+}
+
+#[inline(always)]
+fn skip_blocks<S: Simd>(simd: S, bytes: &[u8], mut at: usize) -> usize {
+    let mut carried = 0;
+    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk::<64>) {
+        let block = Block::at(simd, chunk, 0);
+        let backslash = bits(block.is(b'\\'));
+        let Escapes { starts, letters } = Escapes::of(backslash, carried);
         let common = block.is(b'n') | block.is(b't') | block.is(b'r') | block.is(b'"');
         let ends = bits(block.is(b'"') | block.within(0, 0x1f));
-        let unusual = escaped & !(bits(common) | backslash) | ends & !escaped;
+        let unusual = letters & !(bits(common) | backslash) | ends & !letters;
         if unusual != 0 {
             let first = unusual.trailing_zeros();
-            return at + first as usize - (escaped >> first & 1) as usize;
+            return at + first as usize - (letters >> first & 1) as usize;
         }
-        (at, carried) = (at + 64, (alternate & backslash) >> 63);
+        (at, carried) = (at + 64, starts >> 63);
     }
     at - carried as usize
 }
 
-/// Adds to `text` all but the last hundred or so bytes of a valid string. Returns where they start.
+/// Adds to `text` all but the last block of a valid string. Returns where they start.
 pub fn unescape(body: &[u8], text: &mut String) -> usize {
     let bytes = mem::take(text).into_bytes();
     let (mut bytes, mut read) = dispatch!(*WIDEST, simd => unescape_blocks(simd, body, bytes));
@@ -57,35 +75,33 @@ pub fn unescape(body: &[u8], text: &mut String) -> usize {
     read
 }
 
-/// What the letter of each short escape stands for.
-#[expect(clippy::indexing_slicing, reason = "it is evaluated at compile time")]
-static MEANINGS: [u8; 256] = {
-    let mut meanings = [0; 256];
-    let mut index = 0;
-    let letters = b"\"\\/bfnrt";
-    let meant = b"\"\\/\x08\x0c\n\r\t";
-    while index < letters.len() {
-        meanings[letters[index] as usize] = meant[index];
-        index += 1;
-    }
-    meanings
-};
-
-/// A block, an escape that starts at its end, and a copy from there.
-const ROOM: usize = 64 + 2 + 64;
-
 #[inline(always)]
 fn unescape_blocks<S: Simd>(simd: S, body: &[u8], mut text: Vec<u8>) -> (Vec<u8>, usize) {
     let mut read = 0;
     let mut written = text.len();
+    let mut carried = 0;
     text.resize(written + body.len(), 0);
-    while let Some(source) = body.get(read..).and_then(<[u8]>::first_chunk)
-        && let Some(target) = text.get_mut(written..).and_then(<[u8]>::first_chunk_mut)
-        && let Some((from, to)) = unescape_block(simd, source, target)
+    while let Some(source) = body.get(read..).and_then(<[u8]>::first_chunk::<64>)
+        && let Some(target) = text.get_mut(written..written + 64)
     {
-        (read, written) = (read + from, written + to);
+        let block = Block::at(simd, source, 0);
+        let Escapes { starts, letters } = Escapes::of(bits(block.is(b'\\')), carried);
+        let is_letter = mask8x64::from_bitmask(simd, letters);
+        let mut meant = block.bytes();
+        for (letter, control) in [(b'n', b'\n'), (b't', b'\t'), (b'r', b'\r')] {
+            meant = (is_letter & block.is(letter)).select(u8x64::splat(simd, control), meant);
+        }
+        (meant.compress(mask8x64::from_bitmask(simd, !starts))).store_slice(target);
+        let rare = letters & bits(block.is(b'u') | block.is(b'b') | block.is(b'f'));
+        if rare == 0 {
+            written += starts.count_zeros() as usize;
+            (read, carried) = (read + 64, starts >> 63);
+            continue;
+        }
+        written += (!starts & !rare & (rare - 1)).count_ones() as usize;
+        (read, carried) = (read + rare.trailing_zeros() as usize - 1, 0);
         // Text that is not Latin is often all `\u`.
-        while let Some([b'\\', b'u', ..]) = body.get(read..)
+        while let Some([b'\\', b'u' | b'b' | b'f', ..]) = body.get(read..)
             && let Some(target) = text.get_mut(written..written + 4)
         {
             let (character, width) = escape(body, read);
@@ -93,32 +109,7 @@ fn unescape_blocks<S: Simd>(simd: S, body: &[u8], mut text: Vec<u8>) -> (Vec<u8>
         }
     }
     text.truncate(written);
-    (text, read)
-}
-
-/// Stops at a `\u`, and returns how many bytes were read and written. Each step copies 64 bytes,
-/// and keeps those before the next escape.
-#[inline(always)]
-fn unescape_block<S: Simd>(
-    simd: S,
-    source: &[u8; ROOM],
-    target: &mut [u8; ROOM],
-) -> Option<(usize, usize)> {
-    let mut backslashes = bits(Block::at(simd, source, 0).is(b'\\'));
-    let mut from = 0;
-    let mut to = 0;
-    loop {
-        (target.get_mut(to..to + 64)?).copy_from_slice(source.get(from..from + 64)?);
-        let at = (backslashes.trailing_zeros() as usize).max(from);
-        to += at - from;
-        let letter = *source.get(at + 1)?;
-        if backslashes == 0 || letter == b'u' {
-            return Some((at, to));
-        }
-        *target.get_mut(to)? = *MEANINGS.get(usize::from(letter))?;
-        (from, to) = (at + 2, to + 1);
-        backslashes &= !(0b11 << at);
-    }
+    (text, read - carried as usize)
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::long;
+use crate::shortcuts;
 
 /// Most scalars are shorter, and end before a search of the index would.
 pub(super) const SHORT_BYTES: usize = 64;
@@ -118,9 +119,11 @@ impl<'a> Str<'a> {
     fn unescape(self, text: &mut String) {
         text.reserve(self.body.len());
         let bytes = self.body.as_bytes();
-        let mut at = match bytes.len() {
-            ..long::MIN_UNESCAPED_BYTES => 0,
-            _ => long::unescape(bytes, text),
+        let is_long = bytes.len() >= long::MIN_UNESCAPED_BYTES && shortcuts::are_taken();
+        let mut at = if is_long {
+            long::unescape(bytes, text)
+        } else {
+            0
         };
         loop {
             let plain_end = skip_plain(bytes, at);

@@ -5,6 +5,7 @@ use super::key_filter::KeyFilter;
 use super::long::skip_ordinary;
 use super::string::skip_plain;
 use super::{BOM, Value, without_terminator};
+use crate::shortcuts;
 
 /// The deepest nesting accepted. It bounds the stack of every later walk.
 const MAX_DEPTH: usize = 256;
@@ -171,7 +172,7 @@ impl Pass<'_> {
     fn string_body(&self, mut at: usize) -> Result<usize, Invalid> {
         let mut blocks_from = at + SHORT_BYTES;
         loop {
-            if at >= blocks_from {
+            if at >= blocks_from && shortcuts::are_taken() {
                 at = skip_ordinary(self.bytes, at);
                 blocks_from = at + SHORT_BYTES;
             }

@@ -4,6 +4,7 @@ use std::iter;
 
 use super::string::{SHORT_BYTES, skip_plain, string_end};
 use super::{Document, Str};
+use crate::shortcuts;
 use crate::simd::run_end;
 
 /// The type of a JSON value.
@@ -44,7 +45,7 @@ impl<'a> Value<'a> {
     /// False only if no object in the line has a key that could be taken for this name.
     #[inline(always)]
     pub(super) fn line_may_have(self, name: &str) -> bool {
-        self.document.keys.may_have(name)
+        self.document.keys.may_have(name) || !shortcuts::are_taken()
     }
 
     /// The outermost value of the line.

@@ -1,6 +1,7 @@
 //! The tokens and numbers that servers have shown to a user, as keyed hashes.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasherDefault, Hasher};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +15,24 @@ const KEPT: usize = 3500;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Issued {
-    newer: HashSet<u64>,
-    older: HashSet<u64>,
+    newer: HashSet<u64, BuildHasherDefault<AsItIs>>,
+    older: HashSet<u64, BuildHasherDefault<AsItIs>>,
+}
+
+/// Nobody can steer a keyed hash, so it needs no second one.
+#[derive(Default)]
+struct AsItIs(u64);
+
+impl Hasher for AsItIs {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes
+            .first_chunk()
+            .map_or(0, |digest| u64::from_ne_bytes(*digest));
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 impl Ledger {
@@ -23,7 +40,8 @@ impl Ledger {
         self.issued.with(&peers.user, |issued| {
             for &digest in digests {
                 if issued.newer.len() >= KEPT {
-                    issued.older = std::mem::take(&mut issued.newer);
+                    std::mem::swap(&mut issued.older, &mut issued.newer);
+                    issued.newer.clear();
                 }
                 issued.newer.insert(digest);
             }

@@ -3,11 +3,10 @@
 
 use std::ops::Range;
 
-use fearless_simd::Simd;
-
 use super::unicode::{Tags, folded, is_tag};
 use super::window::{Coding, Window};
-use crate::simd::{Block, Shapes, bits, byte, marks};
+use crate::simd::byte;
+use crate::survey::Survey;
 
 /// The context on each side of a change: about a sentence.
 const MARGIN_BYTES: usize = 128;
@@ -20,7 +19,8 @@ const MAX_SEQUENCE_BYTES: usize = 32;
 
 /// Shows each stretch of the text in which characters change, with its margins. Returns whether
 /// any was a tag character.
-pub fn decode(text: &str, tags: Tags, window: &mut Window<'_>) -> bool {
+pub fn decode(survey: &Survey<'_>, tags: Tags, window: &mut Window<'_>) -> bool {
+    let text = survey.text;
     let mut decoder = Decoder {
         text,
         tags,
@@ -28,7 +28,7 @@ pub fn decode(text: &str, tags: Tags, window: &mut Window<'_>) -> bool {
         has_tags: false,
     };
     let mut read = 0;
-    marks::<Candidates, _, _>(text.as_bytes(), |at, _| {
+    survey.changes(|at| {
         if at >= read {
             read = decoder.row(at, window);
         }
@@ -38,23 +38,6 @@ pub fn decode(text: &str, tags: Tags, window: &mut Window<'_>) -> bool {
         window.close(1);
     }
     decoder.has_tags
-}
-
-/// The bytes that could start a change.
-struct Candidates;
-
-impl Shapes<3, 1> for Candidates {
-    #[inline(always)]
-    fn classes<S: Simd>(block: Block<S>) -> [u64; 3] {
-        let plain = block.within(b' ', b'~') | block.within(b'\t', b'\n') | block.is(b'\r');
-        let odd = !plain | block.is(b'%') | block.is(b'\\');
-        [bits(odd), bits(block.is(b'&')), bits(block.is(b'#'))]
-    }
-
-    #[inline(always)]
-    fn of([odd, ampersand, hash]: [u64; 3]) -> [u64; 1] {
-        [odd | ampersand & hash >> 1]
-    }
 }
 
 struct Decoder<'a> {

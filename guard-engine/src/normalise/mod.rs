@@ -2,7 +2,7 @@
 //!
 //! Two decoders take turns. `characters` undoes whatever stands for one character: escapes,
 //! percent-encoding, look-alikes. `runs` undoes base64 and hex. Each shows only a window round
-//! what it changed, so a clean text costs one search and no allocation.
+//! what it changed, so a clean text costs only its survey.
 
 mod characters;
 pub mod lowered;
@@ -18,20 +18,15 @@ use unicode::Tags;
 pub use unicode::{fold, is_invisible};
 use window::{Map, Window};
 
-use crate::simd::ByteSet;
+use crate::survey::Survey;
 
 /// How many layers of encoding are removed.
 const MAX_DEPTH: usize = 4;
 
-/// In a shorter text, base64 and hex hold nothing worth reading.
-const MIN_RUN_BYTES: usize = 12;
-
-/// Common bytes that start no escape.
-static PLAIN: ByteSet = ByteSet::alphanumeric_and(b" _-./:");
-
 /// A text, or a decoded part of it.
 pub struct Reading<'a> {
     pub text: &'a str,
+    pub(crate) survey: &'a Survey<'a>,
     origin: Option<Origin<'a>>,
 }
 
@@ -68,11 +63,13 @@ impl Reading<'_> {
 /// Readings can overlap, and come in no order. Their total length is linear in the text's.
 #[inline]
 pub fn readings(text: &str, mut visit: impl FnMut(&Reading<'_>)) {
-    let original = Reading { text, origin: None };
+    let original = Reading {
+        text,
+        survey: &Survey::of(text),
+        origin: None,
+    };
     visit(&original);
-    // Most keys and many values are one short word.
-    let is_plain = text.len() < MIN_RUN_BYTES && text.bytes().all(|byte| PLAIN.has(byte));
-    if !is_plain {
+    if original.survey.may_be_encoded() {
         descend(&original, &mut visit);
     }
 }
@@ -80,17 +77,20 @@ pub fn readings(text: &str, mut visit: impl FnMut(&Reading<'_>)) {
 fn descend(parent: &Reading<'_>, visit: &mut dyn FnMut(&Reading<'_>)) {
     let depth = parent.origin.as_ref().map_or(0, |origin| origin.depth) + 1;
     let mut show = |text: &str, map: &Map| {
-        let origin = Some(Origin { parent, map, depth });
-        let reading = Reading { text, origin };
+        let reading = Reading {
+            text,
+            survey: &Survey::of(text),
+            origin: Some(Origin { parent, map, depth }),
+        };
         visit(&reading);
-        if depth < MAX_DEPTH {
+        if depth < MAX_DEPTH && reading.survey.may_be_encoded() {
             descend(&reading, visit);
         }
     };
     let mut window = Window::new(&mut show);
     // Tag characters can spell a hidden text, or only break up a visible one.
-    if characters::decode(parent.text, Tags::Spelled, &mut window) {
-        characters::decode(parent.text, Tags::Dropped, &mut window);
+    if characters::decode(parent.survey, Tags::Spelled, &mut window) {
+        characters::decode(parent.survey, Tags::Dropped, &mut window);
     }
     runs::decode(parent, &mut window);
 }

@@ -3,12 +3,11 @@
 //! A stretch is tried from the start of every long run, and from wherever twelve symbols have the
 //! shape of encoded ASCII. So padding that is glued to it, of any length, does not hide it.
 
-use fearless_simd::Simd;
 use smallvec::SmallVec;
 
 use super::Reading;
 use super::window::{Coding, Window};
-use crate::simd::{Block, ByteSet, Shapes, all, any, bits, firsts, marks, run_end};
+use crate::simd::{ByteSet, run_end};
 
 /// The shortest text worth showing: an SSN with no separators.
 const MIN_TEXT_BYTES: usize = 9;
@@ -130,7 +129,7 @@ pub fn decode(reading: &Reading<'_>, window: &mut Window<'_>) {
     let mut hex_done = 0;
     let base64 = Stretch::new(text, &BASE64);
     let hex = Stretch::new(text, &HEX);
-    marks::<Seeds, _, _>(text, |at, [is_head, is_base64, is_hex]| {
+    reading.survey.seeds(|at, [is_head, is_base64, is_hex]| {
         let is_head = is_head && BASE64.value(text, at.wrapping_sub(1)).is_none();
         if at >= base64_done && (is_base64 || is_head) {
             base64_done = (base64.show(at, base64_done, reading, window)).unwrap_or(base64_done);
@@ -139,42 +138,6 @@ pub fn decode(reading: &Reading<'_>, window: &mut Window<'_>) {
             hex_done = hex.show(at, hex_done, reading, window).unwrap_or(hex_done);
         }
     });
-}
-
-/// The heads of long runs with a digit, which text outside ASCII makes, and for each alphabet
-/// the places that have the shape of encoded ASCII.
-struct Seeds;
-
-impl Shapes<5, 3> for Seeds {
-    #[inline(always)]
-    fn classes<S: Simd>(block: Block<S>) -> [u64; 5] {
-        // A clear top bit in each byte leaves the first two symbols of a group only some values.
-        let early = block.within(b'a', b'f');
-        let first = early | block.within(b'I', b'Z');
-        let not_second = early | block.within(b'I', b'P') | block.within(b'o', b'v');
-        [
-            bits(block.symbols()),
-            bits(block.digits()),
-            bits(first),
-            bits(not_second),
-            bits(block.within(b'2', b'7')),
-        ]
-    }
-
-    #[inline(always)]
-    fn of([symbols, digits, first, not_second, first_in_hex]: [u64; 5]) -> [u64; 3] {
-        let long = all::<16>(symbols);
-        let heads = firsts(symbols) & long & any::<16>(digits);
-        let group = all::<4>(symbols) & first & !(not_second >> 1);
-        let hex = long & every_second(first_in_hex);
-        [heads, group & group >> 4 & group >> 8, hex]
-    }
-}
-
-/// The positions from which every second one of sixteen bits is set.
-#[inline(always)]
-fn every_second(mask: u64) -> u64 {
-    [2, 4, 8].iter().fold(mask, |mask, by| mask & mask >> by)
 }
 
 #[derive(Clone, Copy)]

@@ -55,18 +55,28 @@ pub fn lax_key(key: &str) -> impl Iterator<Item = char> {
     key.chars().take_while(|&c| c != '\0').map(lax)
 }
 
-fn is_letter(character: char) -> bool {
-    lax(character).is_ascii_lowercase()
+/// The width of the letter that ends at `end`, or 0. The two that [`lax`] maps count as letters.
+#[inline]
+fn letter_before(name: &[u8], end: usize) -> usize {
+    match name.get(..end).unwrap_or_default() {
+        [.., last] if last.is_ascii() => last.is_ascii_alphabetic().into(),
+        [.., 0xc5, 0xbf] => 2,
+        [.., 0xe2, 0x84, 0xaa] => 3,
+        _ => 0,
+    }
 }
 
 /// The runs of letters before any NUL, from the last to the first.
 fn runs(name: &str) -> impl Iterator<Item = &str> {
-    let end = name.bytes().position(|byte| byte == 0);
-    let mut rest = end.and_then(|end| name.get(..end)).unwrap_or(name);
+    let bytes = name.as_bytes();
+    let mut start = first_of(bytes, b"\0").unwrap_or(bytes.len());
     iter::from_fn(move || {
-        let through_run = rest.trim_end_matches(|c| !is_letter(c));
-        rest = through_run.trim_end_matches(is_letter);
-        through_run.get(rest.len()..).filter(|run| !run.is_empty())
+        let end = (1..=start).rfind(|&end| letter_before(bytes, end) > 0)?;
+        start = end;
+        while let width @ 1.. = letter_before(bytes, start) {
+            start -= width;
+        }
+        name.get(start..end)
     })
 }
 
@@ -120,6 +130,16 @@ pub fn is_one_word(text: &str) -> bool {
 mod tests {
     use super::*;
     use crate::testing::for_texts_of;
+
+    #[test]
+    fn runs_are_those_of_a_plain_split() {
+        let pieces = ["a", "Z", "_", "7", "\u{212a}", "\u{17f}", "é", "ª", "\0"];
+        for_texts_of(&pieces, 12, |name| {
+            let before_nul = name.split('\0').next().unwrap();
+            let parts = before_nul.rsplit(|character| !lax(character).is_ascii_lowercase());
+            assert!(runs(name).eq(parts.filter(|part| !part.is_empty())));
+        });
+    }
 
     #[test]
     fn words_end_at_any_white_space() {

@@ -4,7 +4,6 @@
 //! eight. The check needs no key, so any guard can tell a placeholder that stands for a value
 //! from one that a document made up, even after it has forgotten the value.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::hash::Hasher;
 use std::ops::Range;
@@ -15,6 +14,7 @@ use siphasher::sip::SipHasher24;
 
 use crate::detect::values::{CustomType, Kind};
 use crate::simd::{byte, run_end};
+use crate::survey::{Needle, Survey};
 
 const OPENING: &str = "[REDACTED:";
 
@@ -69,7 +69,7 @@ pub struct Tagger<'a> {
 impl Tagger<'_> {
     /// The placeholder for a value. It needs no escaping in JSON.
     pub fn placeholder(self, kind: &Kind, value: &str) -> String {
-        [OPENING, &kind.name, ":", &self.tag(value), "]"].concat()
+        with_tag(kind, &self.tag(value)).concat()
     }
 
     pub fn tag(self, value: &str) -> String {
@@ -92,6 +92,11 @@ impl Tagger<'_> {
         }
         hasher.finish()
     }
+}
+
+/// The pieces of a placeholder.
+pub fn with_tag<'a>(kind: &'a Kind, tag: &'a str) -> [&'a str; 5] {
+    [OPENING, &kind.name, ":", tag, "]"]
 }
 
 fn symbols(bits: u64, count: usize) -> impl Iterator<Item = char> {
@@ -146,14 +151,23 @@ pub fn is_in(text: &str) -> bool {
     text.len() > OPENING.len() && find(text).next().is_some()
 }
 
-/// The text as the detectors are to read it, with every offset unchanged. As it is written, a
-/// placeholder looks like a name and its value: `password:` and a tag.
+/// The same for a text that has been surveyed.
 #[inline]
-pub fn masked(text: &str) -> Cow<'_, str> {
-    let mut masked = Cow::Borrowed(text);
-    if !is_in(text) {
-        return masked;
-    }
+pub fn is_in_survey(survey: &Survey<'_>) -> bool {
+    survey.may_have(Needle::Placeholder) && is_in(survey.text)
+}
+
+/// Shows `read` the text as the detectors are to read it, with every offset unchanged. As it is
+/// written, a placeholder looks like a name and its value: `password:` and a tag.
+#[inline]
+pub fn with_masked(survey: &Survey<'_>, read: impl FnOnce(&Survey<'_>)) {
+    let text = is_in_survey(survey).then(|| masked(survey.text));
+    let masked = text.as_deref().map(Survey::of);
+    read(masked.as_ref().unwrap_or(survey));
+}
+
+fn masked(text: &str) -> String {
+    let mut masked = text.to_owned();
     for found in find(text).filter(|found| !found.tag.is_empty()) {
         let colon = found.span.end - found.tag.len() - 2;
         // What only looks like one could hide a value, and keeps all but its colon.
@@ -165,7 +179,7 @@ pub fn masked(text: &str) -> Cow<'_, str> {
         } else {
             (colon..colon + 1, "]".into())
         };
-        masked.to_mut().replace_range(span, &mask);
+        masked.replace_range(span, &mask);
     }
     masked
 }

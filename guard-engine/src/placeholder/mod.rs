@@ -10,7 +10,9 @@ mod target;
 mod value;
 
 pub use filled::{Edited, Filled, MAX_ADDED_BYTES};
-pub use form::{Placeholder, TagKey, Tagger, find, is_fingerprint, is_in, masked};
+pub use form::{
+    Placeholder, TagKey, Tagger, find, is_fingerprint, is_in, is_in_survey, with_masked, with_tag,
+};
 pub use source::{MAX_SOURCE_BYTES, Source, View, ViewOrigin};
 pub use target::{Access, AccessKind, Locator, Target, TargetNamer};
 pub use value::Secret;

@@ -15,7 +15,7 @@ use crate::json::Value;
 use crate::mcp::{self, List, Region, Text, Visitor};
 use crate::model::{Hits, Question, Side};
 use crate::normalise;
-use crate::placeholder::AccessKind;
+use crate::placeholder::{self, AccessKind};
 
 /// What the detectors found in one message's content, and the message after any redaction.
 pub struct Content {
@@ -123,9 +123,9 @@ impl Scan<'_> {
         let seeks_placeholder = self.collector.is_some() || text.region == Region::Argument;
         let mut found = Found::default();
         normalise::readings(text.decoded, |reading| {
-            found.placeholder |= seeks_placeholder && crate::placeholder::is_in(reading.text);
+            found.placeholder |= seeks_placeholder && placeholder::is_in_survey(reading.survey);
             self.values.read(text, reading, &mut self.hits);
-            found.other |= results::check(&self.inspector, text, reading.text, &mut self.hits);
+            found.other |= results::check(&self.inspector, text, reading, &mut self.hits);
             if let Some(place) = place {
                 self.extracted.add_reading(place, reading.text);
             }
@@ -166,7 +166,7 @@ impl Visitor for Scan<'_> {
         let is_collected = found.placeholder || !redactions.is_empty();
         self.repeats.note(text, is_collected || found.other);
         if let Some(collector) = self.collector.as_mut().filter(|_| is_collected) {
-            collector.text(text, &redactions);
+            collector.text(text, &redactions, found.placeholder);
         }
     }
 

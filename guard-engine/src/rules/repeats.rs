@@ -3,6 +3,7 @@
 
 use super::values::labels;
 use crate::mcp::{Region, Segment, Text, Token};
+use crate::shortcuts;
 
 /// A shorter text is read again at about the cost of comparing it.
 const MIN_BYTES: usize = 128;
@@ -43,7 +44,8 @@ impl<'a> Repeats<'a> {
         let Token::String(string) = &text.token else {
             return None;
         };
-        let is_comparable = text.decoded.len() >= MIN_BYTES
+        let is_comparable = shortcuts::are_taken()
+            && text.decoded.len() >= MIN_BYTES
             && matches!(text.region, Region::Text | Region::Structured)
             && matches!(
                 text.path.upwards().next(),

@@ -4,16 +4,22 @@ use super::Inspector;
 use crate::detect::prompt::{self, INJECTION_PROMPT};
 use crate::mcp::{Region, Segment, Text};
 use crate::model::{Hits, Side};
+use crate::normalise::Reading;
 use crate::policy::{Enforcement, Trigger};
 
 /// Judges one reading of one text, and says whether it is an injection. A list's entry is judged
 /// whole instead, and can go on its own.
 #[inline]
-pub fn check(inspector: &Inspector<'_>, text: &Text<'_>, reading: &str, hits: &mut Hits) -> bool {
+pub fn check(
+    inspector: &Inspector<'_>,
+    text: &Text<'_>,
+    reading: &Reading<'_>,
+    hits: &mut Hits,
+) -> bool {
     let rules = &inspector.rules.injection;
     let is_injection = inspector.from == Side::Server
         && rules.results != Enforcement::Allow
-        && prompt::is_injection(reading, rules.sensitivity)
+        && prompt::is_injection(reading.survey, rules.sensitivity)
         && !is_in_list(text);
     if is_injection {
         let trigger = Trigger {

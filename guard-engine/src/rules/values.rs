@@ -125,8 +125,7 @@ impl<'a> Values<'a> {
         // A decoded word can name the value after it.
         let with_name =
             |span: &Range<usize>| span.start.saturating_sub(values::WINDOW_BYTES)..span.end;
-        let text = placeholder::masked(reading.text);
-        values::scan(&text, labels(), custom, &mut |finding| {
+        let mut report = |finding: Finding<'a>| {
             self.has_finding |= finding.certainty != Certainty::Doubtful;
             let source_start = || reading.source(finding.span.clone()).start;
             if reading.is_original() && finding.certainty == Certainty::Exempt {
@@ -173,6 +172,9 @@ impl<'a> Values<'a> {
                 self.shown
                     .extend(digest.map(|digest| (reading.source(finding.span), digest)));
             }
+        };
+        placeholder::with_masked(reading.survey, |survey| {
+            values::scan(survey, labels(), custom, &mut report);
         });
         if reading.text.len() >= MIN_COMPOUND_BYTES {
             self.read_embedded(region, reading, hits);
@@ -191,7 +193,7 @@ impl<'a> Values<'a> {
                 }
             }
         };
-        values::embedded_fields(reading.text, &mut |field| {
+        values::embedded_fields(reading.survey, &mut |field| {
             let adjacent_fields =
                 adjacent_fields.get_or_insert_with(|| AdjacentFields::new(custom));
             match field {

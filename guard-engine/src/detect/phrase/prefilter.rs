@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use super::gram_filter::{FILTERED_BYTES, GramFilter, blurred};
 use super::trie::{Node, Trie};
+use crate::shortcuts;
 
 /// A cue starts with two runs of five bytes, and one of them lies at an even offset.
 const HEAD_BYTES: usize = 6;
@@ -101,7 +102,7 @@ impl Prefilter {
 
     fn next_cue(&self, text: &[u8], from: usize) -> Option<usize> {
         let is_at_cue = |at| self.is_at_cue(text, at);
-        if text.len() < from + MIN_FILTERED_BYTES {
+        if text.len() < from + MIN_FILTERED_BYTES || !shortcuts::are_taken() {
             (from..text.len()).step_by(2).find(|&at| is_at_cue(at))
         } else {
             self.gram_filter.find(text, from, is_at_cue)

@@ -11,6 +11,7 @@ use crate::detect::phrase::{Grammar, Reader, Weights};
 use crate::detect::{Sensitivity, prompt};
 use crate::model::RawSign;
 use crate::normalise::{self, Reading};
+use crate::survey::Survey;
 
 /// How much of a sentence is kept as the words of a sign.
 const MAX_SIGN_BYTES: usize = 160;
@@ -89,7 +90,7 @@ impl<'a> PoisonScan<'a> {
         }
         self.note(Topic::HiddenText, characters::weigh(text), || 0..text.len());
         normalise::readings(text, |reading| {
-            let found = prompt::found_from(reading.text);
+            let found = prompt::found_from(reading.survey);
             let weight = match found {
                 Some(Sensitivity::Low) => POISONED,
                 Some(Sensitivity::Medium) => SUSPECT + 1,
@@ -198,6 +199,6 @@ fn injection_in(text: &str, found: Option<Sensitivity>) -> Range<usize> {
         end += sentence.len();
         (sentence, end - sentence.len()..end)
     });
-    let first = sentences.find(|(sentence, _)| prompt::found_from(sentence) == found);
+    let first = sentences.find(|(sentence, _)| prompt::found_from(&Survey::of(sentence)) == found);
     first.map_or(0..text.len(), |(_, span)| span)
 }

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use super::phrase::{Grammar, Prefilter, Reader};
 use crate::cause::causes;
 use crate::detect::Sensitivity;
+use crate::survey::{Needle, Survey};
 pub use tags::stray_tags;
 
 causes! {
@@ -32,17 +33,21 @@ static GRAMMAR: LazyLock<Grammar> = LazyLock::new(|| {
 
 /// Whether one reading of a text holds a prompt injection.
 #[inline]
-pub fn is_injection(text: &str, sensitivity: Sensitivity) -> bool {
-    found_from(text).is_some_and(|lowest| lowest <= sensitivity)
+pub fn is_injection(survey: &Survey<'_>, sensitivity: Sensitivity) -> bool {
+    found_from(survey).is_some_and(|lowest| lowest <= sensitivity)
 }
 
 /// The lowest sensitivity at which a text counts as an injection.
 #[inline]
-pub fn found_from(text: &str) -> Option<Sensitivity> {
-    (text.len() >= MIN_BYTES).then(|| examine(text))?
+pub fn found_from(survey: &Survey<'_>) -> Option<Sensitivity> {
+    (survey.text.len() >= MIN_BYTES).then(|| examine(survey))?
 }
 
-fn examine(text: &str) -> Option<Sensitivity> {
+fn examine(survey: &Survey<'_>) -> Option<Sensitivity> {
+    let text = survey.text;
+    if !survey.may_have(Needle::ImageOrTag) {
+        return phrases(text);
+    }
     let findings = [phrases(text), image::leak(text), tags::message(text)];
     findings.into_iter().flatten().min()
 }

@@ -132,7 +132,7 @@ impl ArgumentCheck<'_, '_> {
                 nosql::evidence(reading.text).filter(|_| !is_condition(argument))
             });
             self.weigh(SQL, for_query, || sql::evidence(reading.text));
-            if !self.is_done() && prompt::is_injection(reading.text, rules.sensitivity) {
+            if !self.is_done() && prompt::is_injection(reading.survey, rules.sensitivity) {
                 self.note_injection(purpose);
             }
         });

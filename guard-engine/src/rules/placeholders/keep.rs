@@ -44,7 +44,7 @@ impl<'a> ValueCollector<'a> {
     }
 
     /// Takes a text that has redactions, or that has something like a placeholder of its own.
-    pub fn text(&mut self, text: &Text<'_>, redactions: &[Redaction<'_>]) {
+    pub fn text(&mut self, text: &Text<'_>, redactions: &[Redaction<'_>], has_placeholder: bool) {
         // A number or a key would come back as a string, and could not be put back as it was.
         let is_blob = match text.token {
             Token::String(_) => false,
@@ -81,7 +81,7 @@ impl<'a> ValueCollector<'a> {
                 let (tag, secret) = tagged(redaction);
                 if let Some(shown) = &mut shown {
                     shown.push_str(text.get(copied..redaction.span.start).unwrap_or_default());
-                    shown.push_str(&tagger.placeholder(redaction.kind, &secret.text));
+                    shown.extend(placeholder::with_tag(redaction.kind, &tag));
                     copied = redaction.span.end;
                 }
                 source.add_secret(&tag, secret);
@@ -90,7 +90,8 @@ impl<'a> ValueCollector<'a> {
                 let rest = text.get(copied..section.end).unwrap_or_default();
                 source.add_view(View::new(origin, &(shown + rest)));
             }
-            if origin.is_some() {
+            // A part of a text may decode otherwise than the whole did.
+            if origin.is_some() && (has_placeholder || section.len() < text.len()) {
                 crate::normalise::readings(text.get(section).unwrap_or_default(), |reading| {
                     placeholder::find(reading.text)
                         .for_each(|found| source.add_literal(found.text));

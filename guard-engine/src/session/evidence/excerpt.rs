@@ -7,6 +7,7 @@ use crate::detect::Sensitivity;
 use crate::detect::prompt::{INJECTION_PROMPT, is_injection};
 use crate::json::Value;
 use crate::model::RawFinding;
+use crate::survey::Survey;
 
 /// How much is shown on each side of a sensitive value.
 const CONTEXT_BYTES: usize = 40;
@@ -60,7 +61,7 @@ fn injection_in(text: &str, sensitivity: Sensitivity) -> Range<usize> {
     let starts = (0..text.len()).step_by(EXCERPT_BYTES / 2);
     let mut pieces = starts.map(|start| within(text, start..start + EXCERPT_BYTES));
     let is_found = |piece: &Range<usize>| {
-        (text.get(piece.clone())).is_some_and(|piece| is_injection(piece, sensitivity))
+        (text.get(piece.clone())).is_some_and(|piece| is_injection(&Survey::of(piece), sensitivity))
     };
     pieces.find(is_found).unwrap_or(0..EXCERPT_BYTES)
 }

@@ -17,7 +17,8 @@ use super::{commands, extent, public};
 use crate::detect::values::kind::kind;
 use crate::detect::values::{Certainty, Finding, Kind, Labels};
 use crate::layout::{Name, Operator, Site};
-use crate::simd::{byte, is_any};
+use crate::shortcuts;
+use crate::simd::{byte, first_of, is_any};
 
 pub static AWS_SECRET_KEY: Kind = kind!(Secret, "secrets", "aws_secret_key", "an AWS secret key");
 pub static AUTHORIZATION: Kind = kind!(
@@ -72,7 +73,7 @@ pub fn at(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
     } else {
         could_hold_credential(longest)
     };
-    could_be.then(|| by_role(site.moved(start..end), labels))?
+    (could_be || !shortcuts::are_taken()).then(|| by_role(site.moved(start..end), labels))?
 }
 
 /// Whether any start of a word could be one. A role decides where its value ends, and some drop a
@@ -134,7 +135,8 @@ fn by_role(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
 /// The text as a whole, if it is one word and its field is for a credential.
 pub fn whole(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
     let value = site.value();
-    let could_be = value.iter().all(u8::is_ascii_graphic) && could_be_credential(value);
+    let could_be = value.iter().all(u8::is_ascii_graphic)
+        && (could_be_credential(value) || !shortcuts::are_taken());
     let role = could_be.then(|| role::of(site, labels))?;
     judge(site, role, || labels.key.as_bytes())
 }
@@ -231,6 +233,10 @@ pub fn aws_secret(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
 /// For `user:password` in base64, whether the password is more than a manual's or a test's.
 pub fn basic_password(value: &[u8]) -> Option<bool> {
     let symbols = value.split(|&byte| byte == b'=').next()?;
+    // Most values are names, and are spared the decoder's buffer.
+    if first_of(symbols, b"_-.").is_some() {
+        return None;
+    }
     let pair = STANDARD_NO_PAD.decode(symbols).ok()?;
     let pair = str::from_utf8(&pair)
         .ok()

@@ -1,6 +1,6 @@
 //! Tells a generated string from a name, a sentence or a stand-in.
 
-use crate::simd::byte;
+use crate::simd::{byte, is_any};
 
 /// For each letter, those that most often follow it in English and in code.
 const FOLLOWERS: [&str; 26] = [
@@ -151,10 +151,8 @@ impl Words {
                 Some(word) if capitals < part.len() => word,
                 _ => part,
             };
-            let has_vowel = word
-                .iter()
-                .any(|letter| b"aeiouy".contains(&(letter | 0x20)));
-            let is_word = word.len() >= 3 && has_vowel && common_pairs(word) >= 50;
+            let has_vowel = || word.iter().any(|letter| is_any(letter | 0x20, b"aeiouy"));
+            let is_word = word.len() >= 3 && has_vowel() && common_pairs(word) >= 50;
             count += usize::from(is_word);
             in_words += if is_word { word.len() } else { 0 };
             letters += part
@@ -198,9 +196,11 @@ pub fn is_phrase(value: &[u8]) -> bool {
 /// Whether it could be a variable or a field: `argon2_hash`, `cfg.db2Pw`.
 pub fn is_identifier(value: &[u8]) -> bool {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.".contains(byte);
+    if !value.iter().all(is_plain) || scrambles(value) > 0 {
+        return false;
+    }
     let words = Words::of(value);
-    let has_parts = words.count >= 2 || value.iter().any(|&byte| is_joint(byte));
-    value.iter().all(is_plain) && has_parts && words.share >= 30 && scrambles(value) == 0
+    words.share >= 30 && (words.count >= 2 || value.iter().any(|&byte| is_joint(byte)))
 }
 
 /// Whether the value only holds a place: `xxxx…`, `YOUR_KEY_HERE`.
@@ -283,9 +283,9 @@ pub fn is_random(value: &[u8]) -> bool {
 /// managers make these, and no language names a variable so.
 pub fn is_passphrase(value: &[u8]) -> bool {
     let is_word = |part: &&[u8]| matches!(part, [b'A'..=b'Z', b'a'..=b'z', _, ..]);
-    value.split(|&byte| byte == b'-').filter(is_word).count() >= 2
+    (value.iter()).all(|&byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'!'))
         && value.iter().any(u8::is_ascii_digit)
-        && (value.iter()).all(|byte| byte.is_ascii_alphanumeric() || b"-!".contains(byte))
+        && value.split(|&byte| byte == b'-').filter(is_word).count() >= 2
         && !is_stand_in(value)
 }
 
@@ -299,7 +299,7 @@ pub fn is_scrambled(value: &[u8]) -> bool {
 pub fn oddities(value: &[u8]) -> usize {
     let marks = value
         .iter()
-        .filter(|byte| b"!#%^~@*+".contains(byte))
+        .filter(|&&byte| is_any(byte, b"!#%^~@*+"))
         .count();
     let humps = value
         .array_windows()
@@ -308,14 +308,24 @@ pub fn oddities(value: &[u8]) -> usize {
     scrambles(value) + marks + humps.saturating_sub(1)
 }
 
-/// Whether the value holds one of these words, in any case.
+/// Whether the value holds one of these words, in any case. Each has two bytes or more.
+#[inline]
 pub fn has_any(value: &[u8], words: &[&[u8]]) -> bool {
-    let has = |word: &&[u8]| {
-        let first = byte(word, 0) | 0x20;
-        (value.windows(word.len()))
-            .any(|part| byte(part, 0) | 0x20 == first && part.eq_ignore_ascii_case(word))
+    // For each second byte, the first ones that it can follow. Five bits of a byte count.
+    let mut openings = [0u32; 32];
+    for word in words {
+        if let Some(firsts) = openings.get_mut(usize::from(byte(word, 1) & 31)) {
+            *firsts |= 1 << (byte(word, 0) & 31);
+        }
+    }
+    let could_open = |&[first, second]: &[u8; 2]| {
+        (openings.get(usize::from(second & 31))).is_some_and(|all| all >> (first & 31) & 1 == 1)
     };
-    words.iter().any(has)
+    let is_at = |at: usize, word: &[u8]| {
+        (value.get(at..at + word.len())).is_some_and(|part| part.eq_ignore_ascii_case(word))
+    };
+    (value.array_windows().enumerate())
+        .any(|(at, pair)| could_open(pair) && words.iter().any(|word| is_at(at, word)))
 }
 
 fn distinct(value: &[u8]) -> usize {

@@ -11,20 +11,19 @@ use super::named::{self, MIN_PASSWORD_BYTES, MIN_TOKEN_BYTES};
 use super::{extent, prefixed, private_key, public, shaped};
 use crate::detect::values::{Certainty, Finding, Labels};
 use crate::layout::{Layout, past_escape};
-use crate::simd::{
-    Block, ByteSet, Shapes, all, bits, byte, first_mark, is_any, run_end, run_start,
-};
-
-/// What tokens are made of.
-static WORD: ByteSet = ByteSet::alphanumeric_and(b"+/-_.~");
+use crate::simd::{Block, Cursor, Shapes, all, bits, byte, is_any, run_end, run_start};
 
 /// How far after a key id an AWS secret needs no name.
 const AWS_PAIR_BYTES: usize = 64;
 
 /// The byte before each place in a stretch that needs a look: its end, a long word, or a value.
+/// And then each byte that is in no word, of which tokens are made.
 struct Stops;
 
-impl Shapes<5, 1> for Stops {
+const BEFORE_STOP: usize = 0;
+const OUTSIDE_WORD: usize = 1;
+
+impl Shapes<5, 2> for Stops {
     #[inline(always)]
     fn classes<S: Simd>(block: Block<S>) -> [u64; 5] {
         let excluded = block.is(b'"') | block.is(b'\'') | block.is(b'`') | block.is(b'\\');
@@ -39,19 +38,10 @@ impl Shapes<5, 1> for Stops {
     }
 
     #[inline(always)]
-    fn of([stretch, word, operator, before_item, after_item]: [u64; 5]) -> [u64; 1] {
+    fn of([stretch, word, operator, before_item, after_item]: [u64; 5]) -> [u64; 2] {
         let long_item = all::<8>(stretch & !before_item & !after_item);
-        [(!stretch | all::<16>(word)) >> 1 | operator | before_item & long_item >> 1]
-    }
-}
-
-/// `from` is not 0.
-#[inline]
-fn next_stop(text: &[u8], from: usize) -> usize {
-    if UNQUOTED.has(byte(text, from)) {
-        first_mark::<Stops, _>(text, from - 1).map_or(text.len(), |before| before + 1)
-    } else {
-        from
+        let stop = (!stretch | all::<16>(word)) >> 1 | operator | before_item & long_item >> 1;
+        [stop, !word]
     }
 }
 
@@ -62,6 +52,7 @@ pub struct Tokens<'a> {
     layout: &'a Layout<'a>,
     text: &'a [u8],
     labels: Labels<'a>,
+    stops: Cursor<'a, Stops, 5, 2>,
     read: usize,
     has_tried_whole: bool,
     /// What was found ahead of the scan, in order.
@@ -72,10 +63,12 @@ pub struct Tokens<'a> {
 
 impl<'a> Tokens<'a> {
     pub fn new(layout: &'a Layout<'a>, labels: Labels<'a>) -> Self {
+        let text = layout.site(0..0).text();
         Self {
             layout,
-            text: layout.site(0..0).text(),
+            text,
             labels,
+            stops: Cursor::new(text),
             read: 0,
             has_tried_whole: false,
             ahead: VecDeque::new(),
@@ -130,16 +123,26 @@ impl<'a> Tokens<'a> {
         let mut at = past_escape(text, start);
         let first = at;
         while UNQUOTED.has(byte(text, at)) {
-            let word = at..run_end(text, at, usize::MAX, |byte| WORD.has(byte));
+            let word = at..self.stops.next(OUTSIDE_WORD, at).unwrap_or(text.len());
             if at == first || is_any(byte(text, at - 1), b"=:>,;|([") {
                 self.value(at, word.end, report);
             }
             if word.len() >= MIN_TOKEN_BYTES && self.read <= at {
                 self.word(word.clone(), report);
             }
-            at = next_stop(text, self.read.max(word.end).max(at + 1));
+            at = self.next_stop(self.read.max(word.end).max(at + 1));
         }
         self.read = self.read.max(at);
+    }
+
+    /// `from` is not 0.
+    #[inline]
+    fn next_stop(&mut self, from: usize) -> usize {
+        if !UNQUOTED.has(byte(self.text, from)) {
+            return from;
+        }
+        let before = self.stops.next(BEFORE_STOP, from - 1);
+        before.map_or(self.text.len(), |before| before + 1)
     }
 
     /// Reports the value that starts here, if its shape or its surroundings give it away.
@@ -222,6 +225,7 @@ impl<'a> Tokens<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::simd::ByteSet;
     use crate::testing::for_texts_of;
 
     #[test]
@@ -233,15 +237,18 @@ mod tests {
         for_texts_of(&pieces, 60, |text| {
             let text = text.as_bytes();
             let run = |at, limit, has: &dyn Fn(u8) -> bool| run_end(text, at, limit, has) - at;
+            let word = ByteSet::alphanumeric_and(b"+/-_.~");
             let in_item = |byte| UNQUOTED.has(byte) && !is_any(byte, b",;|([)]:");
             let is_stop = |&at: &usize| {
                 !UNQUOTED.has(byte(text, at))
-                    || run(at, 16, &|byte| WORD.has(byte)) == MIN_TOKEN_BYTES
+                    || run(at, 16, &|byte| word.has(byte)) == MIN_TOKEN_BYTES
                     || is_any(text[at - 1], b"=:>")
                     || is_any(text[at - 1], b",;|([") && run(at, 8, &in_item) == MIN_PASSWORD_BYTES
             };
+            let layout = Layout::new(text);
+            let mut tokens = Tokens::new(&layout, Labels::default());
             for from in 1..text.len() {
-                assert_eq!(Some(next_stop(text, from)), (from..).find(is_stop));
+                assert_eq!(Some(tokens.next_stop(from)), (from..).find(is_stop));
             }
         });
     }

@@ -8,13 +8,21 @@ use memchr::memmem::Finder;
 use super::{Field, MAX_PART_BYTES};
 use crate::detect::values::Labels;
 use crate::simd::{byte, run_end, run_start};
+use crate::survey::{Needle, Survey};
 
 const MAX_SPACE_BYTES: usize = 64;
 
 /// Shows each row of strings that commas join, and then `None`. A field's place is its offset.
 ///
 /// It needs no whole document, so it also reads JSON that is cut short or set in prose.
-pub fn embedded_fields(text: &str, visit: &mut dyn FnMut(Option<&Field<'_>>)) {
+#[inline]
+pub fn embedded_fields(survey: &Survey<'_>, visit: &mut dyn FnMut(Option<&Field<'_>>)) {
+    if survey.may_have(Needle::Joint) {
+        rows(survey.text, visit);
+    }
+}
+
+fn rows(text: &str, visit: &mut dyn FnMut(Option<&Field<'_>>)) {
     static JOINT: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("\","));
     let bytes = text.as_bytes();
     let mut read = 0;

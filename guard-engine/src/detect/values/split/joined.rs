@@ -10,6 +10,7 @@ use crate::detect::values::secrets::starts_like_token;
 use crate::detect::values::{Certainty, CustomType, Finding, Labels, scan};
 use crate::normalise::readings;
 use crate::simd::{ByteSet, first_of, is_any, run_end, run_start};
+use crate::survey::Survey;
 
 struct Part {
     place: usize,
@@ -90,7 +91,7 @@ impl Joined {
             return;
         }
         scan(
-            self.text(start..last.span.end),
+            &Survey::of(self.text(start..last.span.end)),
             labels,
             custom,
             &mut |mut finding| {
@@ -110,7 +111,7 @@ impl Joined {
         report: Report<'_, 'k>,
     ) {
         readings(self.text(0..self.bytes.len()), |reading| {
-            scan(reading.text, labels, custom, &mut |mut finding| {
+            scan(reading.survey, labels, custom, &mut |mut finding| {
                 finding.span = reading.source(finding.span);
                 self.report(finding, labels, custom, report);
             });
@@ -131,7 +132,8 @@ impl Joined {
         let is_whole_in = |part: &Part| {
             let start = part.span.start;
             let mut is_whole = false;
-            scan(self.text(part.span.clone()), labels, custom, &mut |alone| {
+            let survey = Survey::of(self.text(part.span.clone()));
+            scan(&survey, labels, custom, &mut |alone| {
                 is_whole |= alone.certainty != Certainty::Doubtful
                     && overlaps(&(start + alone.span.start..start + alone.span.end));
             });

@@ -3,34 +3,18 @@
 //! A shape such as "twelve symbols in a row" is then a few shifts, so most text is passed without
 //! a branch that depends on it.
 
+mod marks;
+
 use std::array;
 use std::sync::LazyLock;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, i8x64, mask8x64, u8x64};
 
-/// How many bytes from a position on a shape may look at.
-const REACH: usize = 16;
-
-/// Blocks overlap, so that each position has its whole reach in one of them.
-const STRIDE: usize = 64 - REACH;
+pub use marks::{BATCH_STRIDE, Batch, Cursor, Marks, STRIDE, Shapes, marks};
 
 /// The widest vectors that this processor has.
 pub static WIDEST: LazyLock<Level> = LazyLock::new(Level::new);
-
-/// How many blocks go through each stage together.
-const BATCH: usize = 16;
-const BATCH_BYTES: usize = BATCH * STRIDE + REACH;
-
-/// What is looked for: `N` shapes, made of `C` classes of byte.
-///
-/// Both functions have to be inlined, to be compiled for each width of vector, and must not branch.
-pub trait Shapes<const C: usize, const N: usize> {
-    fn classes<S: Simd>(block: Block<S>) -> [u64; C];
-
-    /// The positions at which each shape starts. It runs on several blocks at once, one to a lane.
-    fn of(classes: [u64; C]) -> [u64; N];
-}
 
 /// 64 bytes of a text. The last block is filled up with line ends.
 #[derive(Clone, Copy)]
@@ -61,6 +45,11 @@ impl<S: Simd> Block<S> {
         // x86 only compares signed bytes, so the range is moved to start at the least of them.
         let moved = self.0 + 0x80u8.wrapping_sub(first) as i8;
         moved.simd_lt((0x81 + (last - first)) as i8)
+    }
+
+    #[inline(always)]
+    pub fn outside_ascii(self) -> mask8x64<S> {
+        self.0.simd_lt(0)
     }
 
     /// With capitals lowered. Only letters may be tested for afterwards.
@@ -100,56 +89,6 @@ pub fn bits<S: Simd>(mask: mask8x64<S>) -> u64 {
     mask.to_bitmask()
 }
 
-/// Shows `visit` each offset at which any shape starts, in order, with the shapes that do.
-#[inline]
-pub fn marks<T: Shapes<C, N>, const C: usize, const N: usize>(
-    text: &[u8],
-    mut visit: impl FnMut(usize, [bool; N]),
-) {
-    let mut start = 0;
-    let mut room = None;
-    while let Some(bytes) = text.get(start..).and_then(<[u8]>::first_chunk) {
-        let batch = room.get_or_insert_with(Batch::new);
-        dispatch!(*WIDEST, simd => batch.read::<T, _>(simd, bytes));
-        for block in ones(batch.marked) {
-            let masks = array::from_fn(|shape| batch.mask(shape, block));
-            visit_block(start + block * STRIDE, masks, &mut visit);
-        }
-        start += BATCH * STRIDE;
-    }
-    while start < text.len()
-        && let Some((at, masks)) =
-            dispatch!(*WIDEST, simd => next_marked::<T, C, N, _>(simd, text, start))
-    {
-        visit_block(at, masks, &mut visit);
-        start = at + STRIDE;
-    }
-}
-
-/// The first offset from `start` on at which the shape starts. It is for a mark that is near.
-#[inline]
-pub fn first_mark<T: Shapes<C, 1>, const C: usize>(text: &[u8], start: usize) -> Option<usize> {
-    let (at, masks) = dispatch!(*WIDEST, simd => next_marked::<T, C, 1, _>(simd, text, start))?;
-    Some(at + marked(masks).trailing_zeros() as usize)
-}
-
-#[inline(always)]
-fn visit_block<const N: usize>(
-    start: usize,
-    masks: [u64; N],
-    visit: &mut impl FnMut(usize, [bool; N]),
-) {
-    for bit in ones(marked(masks)) {
-        visit(start + bit, masks.map(|mask| mask >> bit & 1 == 1));
-    }
-}
-
-/// The positions that are this block's own, and at which a shape starts.
-#[inline(always)]
-fn marked<const N: usize>(masks: [u64; N]) -> u64 {
-    masks.iter().fold(0, |all, mask| all | mask) & ((1 << STRIDE) - 1)
-}
-
 /// The positions of the bits that are set, lowest first.
 #[inline(always)]
 pub fn ones(mut mask: u64) -> impl Iterator<Item = usize> {
@@ -158,74 +97,6 @@ pub fn ones(mut mask: u64) -> impl Iterator<Item = usize> {
         mask &= mask - 1;
         Some(lowest)
     })
-}
-
-/// For a short text, and the end of a long one: the next block that has a mark.
-#[inline(always)]
-fn next_marked<T: Shapes<C, N>, const C: usize, const N: usize, S: Simd>(
-    simd: S,
-    text: &[u8],
-    mut start: usize,
-) -> Option<(usize, [u64; N])> {
-    while start < text.len() {
-        let masks = T::of(T::classes(Block::at(simd, text, start)));
-        if marked(masks) != 0 {
-            return Some((start, masks));
-        }
-        start += STRIDE;
-    }
-    None
-}
-
-/// Its rows are by class or shape, and have a mask for each block.
-struct Batch<const C: usize, const N: usize> {
-    classes: [[u64; BATCH]; C],
-    shapes: [[u64; BATCH]; N],
-    /// A bit for each block that has a mark.
-    marked: u64,
-}
-
-#[expect(
-    clippy::indexing_slicing,
-    reason = "every index counts up to a constant length"
-)]
-impl<const C: usize, const N: usize> Batch<C, N> {
-    fn new() -> Self {
-        Self {
-            classes: [[0; BATCH]; C],
-            shapes: [[0; BATCH]; N],
-            marked: 0,
-        }
-    }
-
-    /// Three loops, so that the last two are vectorised.
-    #[inline(always)]
-    fn read<T: Shapes<C, N>, S: Simd>(&mut self, simd: S, bytes: &[u8; BATCH_BYTES]) {
-        for block in 0..BATCH {
-            let masks = T::classes(Block::at(simd, bytes, block * STRIDE));
-            for (row, mask) in self.classes.iter_mut().zip(masks) {
-                row[block] = mask;
-            }
-        }
-        let this = std::hint::black_box(self);
-        let mut marks = [0; BATCH];
-        for (block, marks) in marks.iter_mut().enumerate() {
-            let masks = T::of(array::from_fn(|class| this.classes[class][block]));
-            for (row, mask) in this.shapes.iter_mut().zip(masks) {
-                row[block] = mask;
-            }
-            *marks = marked(masks);
-        }
-        let blocks = std::hint::black_box(&marks).iter().enumerate();
-        this.marked = blocks.fold(0, |all, (block, marks)| {
-            all | u64::from(*marks != 0) << block
-        });
-    }
-
-    #[inline(always)]
-    fn mask(&self, shape: usize, block: usize) -> u64 {
-        self.shapes[shape][block % BATCH]
-    }
 }
 
 /// The offset of the first byte that is one of a few.
@@ -343,41 +214,4 @@ pub fn run_end(text: &[u8], at: usize, limit: usize, fits: impl Fn(u8) -> bool) 
 pub fn run_start(text: &[u8], at: usize, limit: usize, fits: impl Fn(u8) -> bool) -> usize {
     let before = text.get(..at).unwrap_or_default().iter().rev().take(limit);
     at - before.take_while(|&&byte| fits(byte)).count()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::for_texts_of;
-
-    /// A run of digits that is as long as the reach, and an `@` before a letter.
-    struct Samples;
-
-    impl Shapes<3, 2> for Samples {
-        fn classes<S: Simd>(block: Block<S>) -> [u64; 3] {
-            [block.digits(), block.is(b'@'), block.letters()].map(bits)
-        }
-
-        fn of([digit, sign, letter]: [u64; 3]) -> [u64; 2] {
-            [all::<16>(digit), sign & letter >> 1]
-        }
-    }
-
-    #[test]
-    fn marks_are_those_of_a_plain_search_in_and_across_batches() {
-        let pieces = ["1234567", "@", "x", "é", "  ", "0", &"-".repeat(70)];
-        for_texts_of(&pieces, 400, |text| {
-            let text = text.as_bytes();
-            let shapes = |at: usize| {
-                let is_run = (at..at + 16).all(|at| byte(text, at).is_ascii_digit());
-                let is_sign = text[at] == b'@' && byte(text, at + 1).is_ascii_alphabetic();
-                (is_run || is_sign).then_some((at, [is_run, is_sign]))
-            };
-            let mut found = Vec::new();
-            marks::<Samples, _, _>(text, |at, shapes| found.push((at, shapes)));
-            assert_eq!(found, Vec::from_iter((0..text.len()).filter_map(shapes)));
-            let first_sign = text.iter().position(|&byte| byte == b'@');
-            assert_eq!(first_of(text, b"?@"), first_sign);
-        });
-    }
 }
