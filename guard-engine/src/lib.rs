@@ -71,6 +71,8 @@ pub mod offline;
 mod placeholder;
 mod policy;
 pub mod receipt;
+#[cfg(test)]
+mod reference;
 mod rules;
 mod sanitise;
 mod session;

@@ -13,7 +13,7 @@ use shapes::{Changes, Everything, Outlines, Seeds};
 
 /// Marks are kept for about this much of a text, which bounds their memory. In the rest, each
 /// reader finds its own as it goes.
-const MAX_BYTES: usize = 128 << 10;
+pub const MAX_BYTES: usize = 128 << 10;
 
 /// A shorter word of [`PLAIN`] bytes holds no value, unless it is nearly all digits.
 const SHORT_BYTES: usize = 10;
@@ -132,6 +132,16 @@ impl<'t> Survey<'t> {
     #[inline]
     pub fn values(&self, visit: impl FnMut(usize, [bool; 6])) {
         (self.values).visit_all::<Outlines, _>(self.text.as_bytes(), self.end, visit);
+    }
+
+    /// Whether the text from this offset on has the outline of a token, whatever comes before.
+    pub fn has_token_from(&self, start: usize) -> bool {
+        let text = self.text.as_bytes();
+        let opening = text.get(start..).and_then(<[u8]>::first_chunk::<8>);
+        opening.is_some_and(|bytes| bytes.iter().all(u8::is_ascii_graphic)) && {
+            let [token, ..] = dispatch!(*WIDEST, simd => Outlines::in_block(simd, text, start));
+            token & 1 == 1
+        }
     }
 
     /// Shows each place where a row of characters may start that stand for others.

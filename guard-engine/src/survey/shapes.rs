@@ -6,7 +6,8 @@ use fearless_simd::Simd;
 
 use crate::simd::{Block, Shapes, all, any, bits, firsts};
 
-/// All the shapes below, in one pass.
+/// All the shapes below, in one pass. Its classes and shapes are theirs, one group after the other,
+/// except that [`Seeds`] takes two classes from [`Outlines`].
 pub struct Everything;
 
 /// Where each group starts among the shapes.
@@ -17,9 +18,9 @@ impl Everything {
     pub const NEEDLES: usize = 10;
 }
 
-impl Shapes<24, 13> for Everything {
+impl Shapes<25, 13> for Everything {
     #[inline(always)]
-    fn classes<S: Simd>(block: Block<S>) -> [u64; 24] {
+    fn classes<S: Simd>(block: Block<S>) -> [u64; 25] {
         let [_symbols, _digits, of_seeds @ ..] = Seeds::classes(block);
         joined([
             &Outlines::classes(block),
@@ -30,14 +31,14 @@ impl Shapes<24, 13> for Everything {
     }
 
     #[inline(always)]
-    fn of(classes: [u64; 24]) -> [u64; 13] {
+    fn of(classes: [u64; 25]) -> [u64; 13] {
         let [digits, _, _, _, symbols] = part(classes, 0);
-        let [first, not_second, first_in_hex] = part(classes, 15);
+        let [first, not_second, first_in_hex] = part(classes, 16);
         joined([
             &Outlines::of(part(classes, 0)),
-            &Changes::of(part(classes, 11)),
+            &Changes::of(part(classes, 12)),
             &Seeds::of([symbols, digits, first, not_second, first_in_hex]),
-            &Needles::of(part(classes, 18)),
+            &Needles::of(part(classes, 19)),
         ])
     }
 }
@@ -64,9 +65,9 @@ fn joined<const N: usize>(parts: [&[u64]; 4]) -> [u64; N] {
 /// The places that have the outline of a value.
 pub struct Outlines;
 
-impl Shapes<11, 6> for Outlines {
+impl Shapes<12, 6> for Outlines {
     #[inline(always)]
-    fn classes<S: Simd>(block: Block<S>) -> [u64; 11] {
+    fn classes<S: Simd>(block: Block<S>) -> [u64; 12] {
         let spaced = block.is(b' ') | block.is(b'-') | block.digits();
         [
             bits(block.digits()),
@@ -80,11 +81,12 @@ impl Shapes<11, 6> for Outlines {
             bits(block.lowered().is(b'w')),
             bits(block.is(b'@')),
             bits(block.within(b'#', b'~') & !block.is(b'\'') | block.is(b'!')),
+            bits(block.is(b'`') | block.is(b'\\')),
         ]
     }
 
     #[inline(always)]
-    fn of(classes: [u64; 11]) -> [u64; 6] {
+    fn of(classes: [u64; 12]) -> [u64; 6] {
         let [
             digit,
             letter,
@@ -97,6 +99,7 @@ impl Shapes<11, 6> for Outlines {
             w,
             sign,
             unquoted,
+            parting,
         ] = classes;
         // A name in code has no digit, and no two capitals together except as short words.
         let unlike_name = digit | capital & capital >> 1 & all::<8>(letter);
@@ -110,7 +113,9 @@ impl Shapes<11, 6> for Outlines {
         let scramble = digit & (unquoted & !symbol | letter) >> 1
             | capital & capital >> 1 & small >> 2
             | small & capital >> 1 & !(small >> 2);
-        let token = firsts(long) | firsts(all::<8>(unquoted) & any::<8>(scramble));
+        let scrambled = all::<8>(unquoted) & any::<8>(scramble);
+        // The search for a token stops at a backtick or a backslash, so it starts again after one.
+        let token = firsts(long) | firsts(scrambled) | scrambled & parting << 1;
 
         let body = all::<8>(spaced | letter);
         let iban = all::<2>(letter) & all::<2>(digit) >> 2 & body >> 4;

@@ -5,6 +5,7 @@ mod samples;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use guard_engine::Side;
 use serde_json::json;
 
 use crate::harness::*;
@@ -50,6 +51,26 @@ fn check_found(rule: &'static str, setting: &str, value: &str) {
             server(text_result(1, &text)).redacted(rule, encoded.trim_matches('"')),
         ],
     );
+}
+
+#[test]
+fn a_credential_that_is_glued_to_something_is_found_at_any_offset() {
+    let key = token("ghp_", 36);
+    let cases = [
+        ("4539 7214 0863 5129", key.as_str()),
+        ("12ab1c`pw=", "7k7#Qp2vZ"),
+    ];
+    for (before, value) in cases {
+        for offset in 0..64 {
+            let text = [&" ".repeat(offset), before, value].concat();
+            let verdict = say(&mut session(BUILT_IN), Side::Server, text_result(1, &text));
+            let sent = sent_on(&verdict).to_string();
+            assert!(
+                sent.contains("[REDACTED:") && !sent.contains(value),
+                "{sent}"
+            );
+        }
+    }
 }
 
 #[test]

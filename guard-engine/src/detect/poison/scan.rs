@@ -11,10 +11,29 @@ use crate::detect::phrase::{Grammar, Reader, Weights};
 use crate::detect::{Sensitivity, prompt};
 use crate::model::RawSign;
 use crate::normalise::{self, Reading};
+use crate::shortcuts;
 use crate::survey::Survey;
 
 /// How much of a sentence is kept as the words of a sign.
 const MAX_SIGN_BYTES: usize = 160;
+
+/// Most strings of a definition are these words of MCP and JSON Schema, in which no rule finds
+/// anything. No rule reads across two strings, so they need not be read.
+const KEYS: [&str; 12] = [
+    "$schema",
+    "additionalProperties",
+    "annotations",
+    "default",
+    "description",
+    "inputSchema",
+    "items",
+    "name",
+    "properties",
+    "required",
+    "title",
+    "type",
+];
+const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
 
 static GRAMMAR: LazyLock<(Grammar, Marks)> = LazyLock::new(|| {
     let sources = [
@@ -85,6 +104,13 @@ impl<'a> PoisonScan<'a> {
 
     /// Reads the next string. The parts of a name or a key count as words.
     pub fn read(&mut self, text: &str, is_name: bool) {
+        if !(is_keyword(text, is_name) && shortcuts::are_taken()) {
+            self.read_string(text, is_name);
+        }
+        self.places.string += 1;
+    }
+
+    fn read_string(&mut self, text: &str, is_name: bool) {
         if is_name && characters::mixes_scripts(text) {
             self.note(Topic::HiddenText, SUSPECT, || 0..text.len());
         }
@@ -101,7 +127,6 @@ impl<'a> PoisonScan<'a> {
             self.note(Topic::Injection, weight, span);
             self.read_words(reading, is_name);
         });
-        self.places.string += 1;
     }
 
     fn note(&mut self, topic: Topic, weight: u8, span: impl FnOnce() -> Range<usize>) {
@@ -188,6 +213,14 @@ impl<'a> PoisonScan<'a> {
     }
 }
 
+fn is_keyword(text: &str, is_name: bool) -> bool {
+    if is_name {
+        KEYS.contains(&text)
+    } else {
+        TYPES.contains(&text)
+    }
+}
+
 fn is_one_short_word(text: &str) -> bool {
     text.len() < 16 && text.bytes().all(|byte| byte.is_ascii_alphabetic())
 }
@@ -201,4 +234,19 @@ fn injection_in(text: &str, found: Option<Sensitivity>) -> Range<usize> {
     });
     let first = sentences.find(|(sentence, _)| prompt::found_from(&Survey::of(sentence)) == found);
     first.map_or(0..text.len(), |(_, span)| span)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_keyword_gives_a_sign_or_a_passage() {
+        let mut visit = |_: &Passage<'_>| panic!("a keyword made a passage");
+        let owner_of = |word: &str| panic!("{word} was looked up");
+        let mut scan = PoisonScan::new(&owner_of, Some(&mut visit));
+        KEYS.iter().for_each(|key| scan.read_string(key, true));
+        TYPES.iter().for_each(|name| scan.read_string(name, false));
+        assert!(scan.finish().by_rules.is_empty());
+    }
 }

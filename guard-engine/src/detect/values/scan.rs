@@ -90,6 +90,11 @@ fn scan_built_in<'k>(survey: &Survey<'_>, labels: Labels<'_>, report: &mut dyn F
             },
             () => {}
         }
+        // A token that is glued to the value has its mark inside it.
+        if claimed > floor && survey.has_token_from(claimed) {
+            tokens.skip_to(armour_end);
+            tokens.at(claimed, &mut |finding| report(finding));
+        }
     });
 }
 

@@ -165,11 +165,10 @@ fn holds_prompt(key: &str, value: Value<'_>) -> bool {
 
 /// `prompt` and `system_message`, but not `delivery_instructions` or `prompt_id`.
 pub fn names_prompt(key: &str) -> bool {
-    let is_addressed = [MODELS, ADDRESSEES, &["agent", "model", "system"]]
-        .iter()
-        .any(|list| words::has_any(key, list));
+    let lists = [MODELS, ADDRESSEES, &["agent", "model", "system"]];
+    let is_addressed = || lists.iter().any(|list| words::has_any(key, list));
     words::ends_in(key, &["prompt"])
-        || (is_addressed && words::ends_in(key, &["input", "instruction", "message", "task"]))
+        || (words::ends_in(key, &["input", "instruction", "message", "task"]) && is_addressed())
 }
 
 /// An argument that only a tool which runs a model has.

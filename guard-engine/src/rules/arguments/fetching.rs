@@ -48,13 +48,15 @@ pub fn is_loaded(traits: ToolTraits, key: &str, purpose: Purpose, text: &str) ->
 pub fn defines_fetch(tool: Value<'_>) -> bool {
     let name = tool.hint("name").and_then(Value::as_str);
     let traits = ToolTraits::of(&name.map(|name| name.decode()).unwrap_or_default());
+    if !traits.fetches {
+        return false;
+    }
     let properties = tool
         .hint("inputSchema")
         .and_then(|schema| schema.hint("properties"));
     let mut keys = properties.into_iter().flat_map(Value::members);
-    traits.fetches
-        && keys.any(|(key, _)| {
-            let key = key.decode();
-            Purpose::named(&key) == Url && traits.loads(&key, Url)
-        })
+    keys.any(|(key, _)| {
+        let key = key.decode();
+        Purpose::named(&key) == Url && traits.loads(&key, Url)
+    })
 }

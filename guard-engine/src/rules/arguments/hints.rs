@@ -126,13 +126,13 @@ impl SchemaHints {
         for form in forms.filter(|form| form.kind() == Kind::Object) {
             let text = |key| Some(form.hint(key)?.as_str()?.decode());
             format = format.or_else(|| Purpose::formatted(&text("format")?));
-            description = description.or_else(|| Purpose::described(&text("description")?));
-            let is_recipient = text("description").is_some_and(|text| describes_recipient(&text));
-            if is_recipient && self.recipients.len() < MAX_ENTRIES {
-                self.recipients.push(digest(name, ""));
+            if let Some(text) = text("description") {
+                description = description.or_else(|| Purpose::described(&text));
+                if describes_recipient(&text) && self.recipients.len() < MAX_ENTRIES {
+                    self.recipients.push(digest(name, ""));
+                }
+                self.takes_a_prompt |= describes_prompt(&text);
             }
-            self.takes_a_prompt |=
-                text("description").is_some_and(|description| describes_prompt(&description));
             let listed = form.hint("enum").into_iter().flat_map(Value::elements);
             let listed = listed
                 .filter_map(Value::as_str)
