@@ -1,8 +1,11 @@
 //! The whole engine, compared with a reference scanner that takes none of its [`shortcuts`].
 //!
-//! The reference keeps no survey. Each decoder and detector tries its shapes at every offset, every
-//! value is asked for its role, every offset is hashed for a cue, JSON is read a byte at a time, and
-//! a repeated text is read again.
+//! The reference keeps no survey. Each decoder and detector tries its shapes afresh at every offset,
+//! every value is asked for its role, no cue has to pass the gram filter, JSON is read without
+//! vectors, and keywords and repeated texts are read too.
+//!
+//! The shapes and the cues are the same on both sides, since they define what is looked for. Whether
+//! they are wide enough is for each detector's own tests.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -12,6 +15,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use crate::detect::values::PERSONAL;
 use crate::ledger::Ledger;
 use crate::model::{Peers, Side};
 use crate::policy::Policy;
@@ -32,7 +36,8 @@ const RANDOM: &str = "w8Kq2mZx7Tj4Vb9NZp3Lq8Xw1Rt6Yb2KfH5d";
 const SURROUNDINGS: &str = " ¦ ¦\n¦\n\n¦, ¦. ¦\t¦\"¦\\¦\u{8}¦é¦→¦(¦)¦=¦: ¦12¦x¦\u{200b}¦%¦&#¦![¦\",¦\
     assert_eq!(MAX_FRAME_BYTES, 0x7f_u32);\n¦https://docs.example.org/v2/guide/start.html ¦\
     A line of plain words, which is long enough to carry the next piece into another block. ¦\
-    password: ¦\napi_key = ¦Authorization: Bearer ¦\nname,secret\nmain,¦ssn ¦phone ¦[REDACTED:generic]";
+    password: ¦\napi_key = ¦Authorization: Bearer ¦\nname,secret\nmain,¦ssn ¦phone ¦[REDACTED:generic]¦\
+    [REDACTED:password:abcdefghij]";
 
 const VALUES: &str = "536-90-4399¦536904399¦4539 7214 0863 5129¦(415) 867-5309¦4158675309¦\
     ada@lovelace.org¦DE89 3704 0044 0532 0130 00¦Copper-Meadow-41¦k7#Qp!2vZ¦\
@@ -44,6 +49,7 @@ fn pieces() -> Vec<String> {
     let key = STANDARD.encode([RANDOM; 2].concat());
     values.extend([
         RANDOM.to_owned(),
+        (Ledger::default().tagger(&Peers::default())).placeholder(PERSONAL[0], "536-90-4399"),
         format!("ghp_{RANDOM}"),
         format!("postgres://app:{RANDOM}@db.internal/main"),
         format!(

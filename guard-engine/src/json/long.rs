@@ -114,6 +114,9 @@ fn unescape_blocks<S: Simd>(simd: S, body: &[u8], mut text: Vec<u8>) -> (Vec<u8>
 
 #[cfg(test)]
 mod tests {
+    use fearless_simd::Level;
+
+    use super::*;
     use crate::json::Document;
     use crate::testing::for_texts_of;
 
@@ -150,6 +153,27 @@ mod tests {
                     expected.get(at..)
                 );
             }
+        });
+    }
+
+    #[test]
+    fn every_width_of_vector_decodes_alike() {
+        let narrower = [
+            Some(Level::baseline()),
+            #[cfg(target_arch = "x86_64")]
+            WIDEST.as_sse4_2().map(Level::Sse4_2),
+            #[cfg(target_arch = "x86_64")]
+            WIDEST.as_avx2().map(Level::Avx2),
+        ];
+        for_texts_of(&VALID, 100, |body| {
+            let decoded = |level| dispatch!(level, simd => unescape_blocks(simd, body.as_bytes(), Vec::new()));
+            let expected = decoded(*WIDEST);
+            assert!(
+                narrower
+                    .iter()
+                    .flatten()
+                    .all(|&level| decoded(level) == expected)
+            );
         });
     }
 

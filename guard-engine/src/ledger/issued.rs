@@ -15,15 +15,15 @@ const KEPT: usize = 3500;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Issued {
-    newer: HashSet<u64, BuildHasherDefault<AsItIs>>,
-    older: HashSet<u64, BuildHasherDefault<AsItIs>>,
+    newer: HashSet<u64, BuildHasherDefault<IdentityHasher>>,
+    older: HashSet<u64, BuildHasherDefault<IdentityHasher>>,
 }
 
 /// Nobody can steer a keyed hash, so it needs no second one.
 #[derive(Default)]
-struct AsItIs(u64);
+struct IdentityHasher(u64);
 
-impl Hasher for AsItIs {
+impl Hasher for IdentityHasher {
     fn write(&mut self, bytes: &[u8]) {
         self.0 = bytes
             .first_chunk()

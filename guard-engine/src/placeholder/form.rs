@@ -161,7 +161,8 @@ pub fn is_in_survey(survey: &Survey<'_>) -> bool {
 /// written, a placeholder looks like a name and its value: `password:` and a tag.
 #[inline]
 pub fn with_masked(survey: &Survey<'_>, read: impl FnOnce(&Survey<'_>)) {
-    let text = is_in_survey(survey).then(|| masked(survey.text));
+    let has_tagged = is_in_survey(survey) && find(survey.text).any(|found| !found.tag.is_empty());
+    let text = has_tagged.then(|| masked(survey.text));
     let masked = text.as_deref().map(Survey::of);
     read(masked.as_ref().unwrap_or(survey));
 }

@@ -15,9 +15,8 @@ use shapes::{Changes, Everything, Outlines, Seeds};
 /// reader finds its own as it goes.
 pub const MAX_BYTES: usize = 128 << 10;
 
-/// A shorter word of [`PLAIN`] bytes holds no value, unless it is nearly all digits.
-const SHORT_BYTES: usize = 10;
-const MIN_NUMBER_DIGITS: usize = 7;
+/// A shorter word of [`PLAIN`] bytes holds no value, unless it is a phone number of seven digits.
+pub const SHORT_BYTES: usize = 8;
 
 /// Common bytes that start no escape.
 static PLAIN: ByteSet = ByteSet::alphanumeric_and(b" _-./:");
@@ -27,8 +26,8 @@ static PLAIN: ByteSet = ByteSet::alphanumeric_and(b" _-./:");
 pub enum Needle {
     /// `[` and eight capitals.
     Placeholder,
-    /// `",` after one string of a row.
-    Joint,
+    /// `",`, which stands between two strings of JSON that is itself inside a string.
+    QuoteAndComma,
     /// `![`, or the first byte of a tag character.
     ImageOrTag,
 }
@@ -58,7 +57,7 @@ impl<'t> Survey<'t> {
         };
         match () {
             () if !shortcuts::are_taken() => {}
-            // Most keys and many values are.
+            // Most keys and many values are one short word.
             () if is_short_word(text.as_bytes()) => survey.end = text.len(),
             () => survey.read(),
         }
@@ -162,5 +161,5 @@ impl<'t> Survey<'t> {
 fn is_short_word(text: &[u8]) -> bool {
     text.len() < SHORT_BYTES
         && text.iter().all(|&byte| PLAIN.has(byte))
-        && text.iter().filter(|byte| byte.is_ascii_digit()).count() < MIN_NUMBER_DIGITS
+        && (text.len() < SHORT_BYTES - 1 || !text.iter().all(u8::is_ascii_digit))
 }

@@ -13,14 +13,22 @@ pub struct Everything;
 /// Where each group starts among the shapes.
 impl Everything {
     pub const OUTLINES: usize = 0;
-    pub const CHANGES: usize = 6;
-    pub const SEEDS: usize = 7;
-    pub const NEEDLES: usize = 10;
+    pub const CHANGES: usize = Self::OUTLINES + 6;
+    pub const SEEDS: usize = Self::CHANGES + 1;
+    pub const NEEDLES: usize = Self::SEEDS + 3;
 }
 
-impl Shapes<25, 13> for Everything {
+const SHAPES: usize = Everything::NEEDLES + 3;
+
+/// Where each group after the first starts among the classes.
+const CHANGE_CLASSES: usize = 12;
+const SEED_CLASSES: usize = CHANGE_CLASSES + 4;
+const NEEDLE_CLASSES: usize = SEED_CLASSES + 3;
+const CLASSES: usize = NEEDLE_CLASSES + 6;
+
+impl Shapes<CLASSES, SHAPES> for Everything {
     #[inline(always)]
-    fn classes<S: Simd>(block: Block<S>) -> [u64; 25] {
+    fn classes<S: Simd>(block: Block<S>) -> [u64; CLASSES] {
         let [_symbols, _digits, of_seeds @ ..] = Seeds::classes(block);
         joined([
             &Outlines::classes(block),
@@ -31,14 +39,14 @@ impl Shapes<25, 13> for Everything {
     }
 
     #[inline(always)]
-    fn of(classes: [u64; 25]) -> [u64; 13] {
+    fn of(classes: [u64; CLASSES]) -> [u64; SHAPES] {
         let [digits, _, _, _, symbols] = part(classes, 0);
-        let [first, not_second, first_in_hex] = part(classes, 16);
+        let [first, not_second, first_in_hex] = part(classes, SEED_CLASSES);
         joined([
             &Outlines::of(part(classes, 0)),
-            &Changes::of(part(classes, 12)),
+            &Changes::of(part(classes, CHANGE_CLASSES)),
             &Seeds::of([symbols, digits, first, not_second, first_in_hex]),
-            &Needles::of(part(classes, 19)),
+            &Needles::of(part(classes, NEEDLE_CLASSES)),
         ])
     }
 }
@@ -59,6 +67,7 @@ fn joined<const N: usize>(parts: [&[u64]; 4]) -> [u64; N] {
         }
         start += part.len();
     }
+    debug_assert_eq!(start, N);
     masks
 }
 
@@ -99,7 +108,7 @@ impl Shapes<12, 6> for Outlines {
             w,
             sign,
             unquoted,
-            parting,
+            backtick_or_backslash,
         ] = classes;
         // A name in code has no digit, and no two capitals together except as short words.
         let unlike_name = digit | capital & capital >> 1 & all::<8>(letter);
@@ -115,7 +124,7 @@ impl Shapes<12, 6> for Outlines {
             | small & capital >> 1 & !(small >> 2);
         let scrambled = all::<8>(unquoted) & any::<8>(scramble);
         // The search for a token stops at a backtick or a backslash, so it starts again after one.
-        let token = firsts(long) | firsts(scrambled) | scrambled & parting << 1;
+        let token = firsts(long) | firsts(scrambled) | scrambled & backtick_or_backslash << 1;
 
         let body = all::<8>(spaced | letter);
         let iban = all::<2>(letter) & all::<2>(digit) >> 2 & body >> 4;

@@ -74,6 +74,17 @@ fn a_credential_that_is_glued_to_something_is_found_at_any_offset() {
 }
 
 #[test]
+fn a_short_random_password_is_found_as_a_whole_field() {
+    for value in ["k7#Qp!2vZ", "x7Kq2mZw"] {
+        let record = json!({"structuredContent": {"password": value}});
+        check(
+            BUILT_IN,
+            [server(result(1, record)).redacted("secrets.password", value)],
+        );
+    }
+}
+
+#[test]
 fn prefixed_credentials_are_found_in_any_setting() {
     let cases = [
         ("secrets.aws_key", drawn("AKIA", CAPITALS, 16)),

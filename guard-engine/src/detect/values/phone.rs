@@ -29,6 +29,7 @@ const HINTS: &WordList = &WordList::new(
 const SUFFIXES: &WordList = &WordList::new("office fax mobile cell home work phone");
 
 pub const DIGITS: Range<usize> = 7..16;
+const _: () = assert!(DIGITS.start + 1 >= crate::survey::SHORT_BYTES);
 const YEARS: Range<u64> = 1900..2100;
 
 /// A number as it is printed.

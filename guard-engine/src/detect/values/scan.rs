@@ -11,9 +11,6 @@ use crate::survey::Survey;
 /// The length of the shortest built-in value: an address such as `a@b.cd`.
 pub const MIN_VALUE_BYTES: usize = 6;
 
-/// Only an address or a number is shorter. Most keys and ids are too.
-const SHORT_BYTES: usize = 10;
-
 /// Reports the findings in a text. They come in no order, and can overlap.
 #[inline]
 pub fn scan<'k>(
@@ -25,7 +22,6 @@ pub fn scan<'k>(
     let text = survey.text;
     if (survey.may_have_values() || secrets::could_name_password(labels.key))
         && text.len() >= MIN_VALUE_BYTES
-        && (text.len() >= SHORT_BYTES || could_be_short_value(text))
     {
         scan_built_in(survey, labels, report);
     }
@@ -35,12 +31,6 @@ pub fn scan<'k>(
             report(Finding::real(&custom.kind, found.range()));
         }
     }
-}
-
-#[inline]
-fn could_be_short_value(text: &str) -> bool {
-    let digits = text.bytes().filter(u8::is_ascii_digit).count();
-    digits >= phone::DIGITS.start || text.bytes().any(|byte| byte == b'@')
 }
 
 fn scan_built_in<'k>(survey: &Survey<'_>, labels: Labels<'_>, report: &mut dyn FnMut(Finding<'k>)) {

@@ -12,6 +12,7 @@ use crate::placeholder::{
     self, Access, AccessKind, MAX_SOURCE_BYTES, Secret, Source, Target, View, ViewOrigin,
 };
 use crate::rules::Inspector;
+use crate::shortcuts;
 
 /// The kinds that a server issues and expects back. A key of a known vendor is for that vendor.
 const HANDLE_KINDS: [&str; 2] = ["jwt", "generic"];
@@ -91,7 +92,8 @@ impl<'a> ValueCollector<'a> {
                 source.add_view(View::new(origin, &(shown + rest)));
             }
             // A part of a text may decode otherwise than the whole did.
-            if origin.is_some() && (has_placeholder || section.len() < text.len()) {
+            let may_have_one = has_placeholder || section.len() < text.len();
+            if origin.is_some() && (may_have_one || !shortcuts::are_taken()) {
                 crate::normalise::readings(text.get(section).unwrap_or_default(), |reading| {
                     placeholder::find(reading.text)
                         .for_each(|found| source.add_literal(found.text));

@@ -41,6 +41,7 @@ const AWS_SECRET_BYTES: usize = 40;
 
 /// A password of fewer than ten characters has to be plainly random.
 pub const MIN_PASSWORD_BYTES: usize = 8;
+const _: () = assert!(MIN_PASSWORD_BYTES >= crate::survey::SHORT_BYTES);
 const MIN_CHOSEN_PASSWORD_BYTES: usize = 10;
 pub const MIN_TOKEN_BYTES: usize = 16;
 
@@ -234,7 +235,7 @@ pub fn aws_secret(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
 pub fn basic_password(value: &[u8]) -> Option<bool> {
     let symbols = value.split(|&byte| byte == b'=').next()?;
     // Most values are names, and are spared the decoder's buffer.
-    if first_of(symbols, b"_-.").is_some() {
+    if first_of(symbols, b"_-.").is_some() && shortcuts::are_taken() {
         return None;
     }
     let pair = STANDARD_NO_PAD.decode(symbols).ok()?;

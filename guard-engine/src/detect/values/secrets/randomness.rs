@@ -314,6 +314,7 @@ pub fn has_any(value: &[u8], words: &[&[u8]]) -> bool {
     // For each second byte, the first ones that it can follow. Five bits of a byte count.
     let mut openings = [0u32; 32];
     for word in words {
+        debug_assert!(word.len() >= 2);
         if let Some(firsts) = openings.get_mut(usize::from(byte(word, 1) & 31)) {
             *firsts |= 1 << (byte(word, 0) & 31);
         }

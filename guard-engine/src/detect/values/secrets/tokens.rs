@@ -16,11 +16,12 @@ use crate::simd::{Block, Cursor, Shapes, all, bits, byte, is_any, run_end, run_s
 /// How far after a key id an AWS secret needs no name.
 const AWS_PAIR_BYTES: usize = 64;
 
-/// The byte before each place in a stretch that needs a look: its end, a long word, or a value.
-/// And then each byte that is in no word, of which tokens are made.
+/// The two shapes by which a stretch is read.
 struct Stops;
 
+/// The byte before each place in a stretch that needs a look: its end, a long word, or a value.
 const BEFORE_STOP: usize = 0;
+/// Each byte that no token is made of.
 const OUTSIDE_WORD: usize = 1;
 
 impl Shapes<5, 2> for Stops {

@@ -17,7 +17,7 @@ const MAX_SPACE_BYTES: usize = 64;
 /// It needs no whole document, so it also reads JSON that is cut short or set in prose.
 #[inline]
 pub fn embedded_fields(survey: &Survey<'_>, visit: &mut dyn FnMut(Option<&Field<'_>>)) {
-    if survey.may_have(Needle::Joint) {
+    if survey.may_have(Needle::QuoteAndComma) {
         rows(survey.text, visit);
     }
 }
