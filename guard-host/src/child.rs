@@ -120,9 +120,10 @@ impl Helper {
         let work = Work {
             deadline,
             exchanging,
+            spare: self.spare,
             _permit: self.permit,
         };
-        let waiting = self.spare.and_then(|spare| lock(&spare.0).take());
+        let waiting = self.spare.and_then(|spare| lock(&spare.waiting).take());
         let assigned = match waiting {
             Some(waiting) => waiting.assign(work),
             None => Err(work),
@@ -134,16 +135,6 @@ impl Helper {
         };
         let result = exchange(&socket);
         drop(done);
-        if let Some(spare) = self.spare {
-            // Without a spare, the next helper only takes longer.
-            let _ = spawn_without_signals(move || {
-                thread::sleep(SPARE_DELAY);
-                let mut slot = lock(&spare.0);
-                if slot.is_none() {
-                    *slot = Waiting::start(&mut self.command).ok();
-                }
-            });
-        }
         match result {
             Err(_) if Instant::now() >= deadline => Err(anyhow::Error::msg(TimedOut(self.timeout))),
             result => result,
@@ -152,11 +143,26 @@ impl Helper {
 }
 
 /// A child that is started ahead of its question, since its start takes longer than its work.
-pub(crate) struct Spare(Mutex<Option<Waiting>>);
+pub(crate) struct Spare {
+    subcommand: &'static str,
+    waiting: Mutex<Option<Waiting>>,
+}
 
 impl Spare {
-    pub(crate) const fn new() -> Self {
-        Self(Mutex::new(None))
+    pub(crate) const fn new(subcommand: &'static str) -> Self {
+        Self {
+            subcommand,
+            waiting: Mutex::new(None),
+        }
+    }
+
+    /// If this fails, the next helper only takes longer.
+    fn replenish(&self) {
+        thread::sleep(SPARE_DELAY);
+        let mut waiting = lock(&self.waiting);
+        if waiting.is_none() {
+            *waiting = Waiting::start(&mut own_subcommand(self.subcommand)).ok();
+        }
     }
 }
 
@@ -171,6 +177,8 @@ struct Work {
     deadline: Instant,
     /// It is closed when the exchange has ended.
     exchanging: Receiver<()>,
+    /// The monitor replenishes it, so that whoever waits for the answer starts no thread.
+    spare: Option<&'static Spare>,
     _permit: Option<ChildPermit>,
 }
 
@@ -183,8 +191,10 @@ impl Waiting {
         let (started, start) = mpsc::channel();
         // The thread comes first, so that no child is left with nobody to reap it.
         spawn_without_signals(move || {
-            if let Ok(child) = start.recv() {
-                watch(child, &for_monitor, assigned);
+            if let Ok(child) = start.recv()
+                && let Some(spare) = watch(child, for_monitor, assigned)
+            {
+                spare.replenish();
             }
         })?;
         let child = (command.stdin(OwnedFd::from(their_end)))
@@ -208,8 +218,9 @@ impl Waiting {
     }
 }
 
-/// Returns once the child is reaped. One that is stuck in a file system may take any time to die.
-fn watch(mut child: Child, socket: &UnixStream, assigned: Receiver<Work>) {
+/// Returns its work's spare once the child is reaped. One that is stuck in a file system may take any
+/// time to die.
+fn watch(mut child: Child, socket: UnixStream, assigned: Receiver<Work>) -> Option<&'static Spare> {
     let work = assigned.recv_timeout(MAX_WAIT);
     drop(assigned);
     if let Ok(work) = &work {
@@ -219,6 +230,7 @@ fn watch(mut child: Child, socket: &UnixStream, assigned: Receiver<Work>) {
     let _ = child.kill();
     let _ = socket.shutdown(Shutdown::Both);
     let _ = child.wait();
+    work.ok()?.spare
 }
 
 /// The thread may be older than the mask with which its process comes to wait for signals.

@@ -52,7 +52,10 @@ pub fn serve() -> anyhow::Result<()> {
             }
         }
     };
-    Ok(ipc::send(&socket, &found, &[])?)
+    ipc::send(&socket, &found, &[])?;
+    // The parent may have been woken on this core, and an exit would keep it waiting.
+    std::io::copy(&mut &socket, &mut std::io::sink())?;
+    Ok(())
 }
 
 fn file_with_text(path: &Path, text: &str) -> Option<SystemTime> {

@@ -40,6 +40,7 @@ const RULESETS_DEADLINE: Duration = Duration::from_secs(10);
 const PACKAGE_DEADLINE: Duration = Duration::from_secs(5);
 const PACKAGE_ATTEMPTS: u32 = 3;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const SUBCOMMAND: &str = "__lookup";
 const WRONG_ANSWER: &str = "the look-up answered another question";
 
 /// With it come the server's root, its working folder and any descriptor that the query needs.
@@ -197,7 +198,7 @@ fn ask(
     timeout: Duration,
     inotify: Option<BorrowedFd<'_>>,
 ) -> anyhow::Result<(Found, Vec<OwnedFd>)> {
-    static SPARE: Spare = Spare::new();
+    static SPARE: Spare = Spare::new(SUBCOMMAND);
     let status = process::status(pid)?;
     let permit = ChildPermit::wait(status.ruid, timeout.min(DEADLINE));
     let permit = permit.inspect_err(|error| log::warn!("{error}"))?;
@@ -213,7 +214,7 @@ fn ask(
     };
     let folders = [open("root")?, open("cwd")?];
     let descriptors = Vec::from_iter(folders.iter().map(AsFd::as_fd).chain(inotify));
-    let answer = Helper::new("__lookup", timeout)
+    let answer = Helper::new(SUBCOMMAND, timeout)
         .counted_by(permit)
         .or_spare(&SPARE)
         .run(|socket| {
