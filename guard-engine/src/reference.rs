@@ -1,11 +1,11 @@
 //! The whole engine, compared with a reference scanner that takes none of its [`shortcuts`].
 //!
 //! The reference keeps no survey. Each decoder and detector tries its shapes afresh at every offset,
-//! every value is asked for its role, no cue has to pass the gram filter, JSON is read without
-//! vectors, and keywords and repeated texts are read too.
+//! words and numbers are asked for their role too, no cue has to pass the gram filter, JSON is read
+//! without vectors, and keywords and repeated texts are read too.
 //!
-//! The shapes and the cues are the same on both sides, since they define what is looked for. Whether
-//! they are wide enough is for each detector's own tests.
+//! The shapes, cues, least lengths and endings of names are the same on both sides, since they define
+//! what is looked for. Whether they are wide enough is for each detector's own tests.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

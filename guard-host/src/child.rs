@@ -177,7 +177,7 @@ struct Work {
     deadline: Instant,
     /// It is closed when the exchange has ended.
     exchanging: Receiver<()>,
-    /// The monitor replenishes it, so that whoever waits for the answer starts no thread.
+    /// The monitor replenishes it, which spares whoever waits for the answer a thread's start.
     spare: Option<&'static Spare>,
     _permit: Option<ChildPermit>,
 }

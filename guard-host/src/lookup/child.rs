@@ -53,7 +53,8 @@ pub fn serve() -> anyhow::Result<()> {
         }
     };
     ipc::send(&socket, &found, &[])?;
-    // The parent may have been woken on this core, and an exit would keep it waiting.
+    // Waits to be killed, or for the parent to go. An exit takes long, and the parent may have been
+    // woken on this core.
     std::io::copy(&mut &socket, &mut std::io::sink())?;
     Ok(())
 }
