@@ -92,8 +92,8 @@ fn share(agent: &Agent, line: &str) -> Result<f64> {
     let mut bytes = 0;
     for process in agent.processes()? {
         let maps = match process.smaps_rollup() {
-            // A helper child has just ended.
-            Err(procfs::ProcError::NotFound(_)) => continue,
+            // A helper child has just ended, perhaps in the middle of the read.
+            Err(_) if process.stat().ok().is_none_or(|stat| stat.vsize == 0) => continue,
             rollup => rollup?.memory_map_rollup,
         };
         bytes += maps
