@@ -182,7 +182,7 @@ pub fn continue_held(store: &Store) {
                 if Restraint(restraint) == Restraint::STOPPED
                     && let Ok(target) = Target::bare(Pid::from_raw(pid as i32))
                 {
-                    stops::resume(&target);
+                    stops::resume(&target, None);
                     // Or the last sentinel would continue it again, perhaps out of a later hold.
                     holds.iter().for_each(|holds| holds.remove(pid));
                 }

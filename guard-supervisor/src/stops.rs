@@ -6,19 +6,25 @@ use guard_host::process;
 use nix::{sys::signal::Signal as Stop, unistd::Pid};
 use rustix::process::Signal;
 
-use crate::{splice::signal_bit, target::Target};
+use crate::{
+    splice::{Seized, signal_bit},
+    target::Target,
+};
 
 const JOB_STOPS: [Stop; 3] = [Stop::SIGTSTP, Stop::SIGTTIN, Stop::SIGTTOU];
 /// How long a server may be kept waiting for a successor.
 pub const RESTART_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Continues a process that the probes have stopped, unless its user has suspended it meanwhile.
-pub fn resume(target: &Target) {
+pub fn resume(target: &Target, seized: Option<&mut Seized>) {
     let Ok(status) = process::status(target.pid) else {
         return target.signal(Signal::CONT);
     };
     if suspending_signals(&status) == 0 {
-        target.signal(Signal::CONT);
+        let has_handler = status.sigcgt & signal_bit(Stop::SIGCONT) != 0;
+        if !(has_handler && seized.is_some_and(Seized::continue_unnoticed)) {
+            target.signal(Signal::CONT);
+        }
         // SIGCONT has discarded these, which the process handles itself.
         let handled = JOB_STOPS
             .into_iter()

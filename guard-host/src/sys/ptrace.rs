@@ -50,6 +50,12 @@ pub fn resume(thread: Pid, signal: i32) -> Result<()> {
         .map(drop)
 }
 
+/// Sends a signal that no other thread of the process can take.
+pub fn signal_thread(process: Pid, thread: Pid, signal: i32) -> Result<()> {
+    // SAFETY: the call touches no memory.
+    Errno::result(unsafe { libc::tgkill(process.as_raw(), thread.as_raw(), signal) }).map(drop)
+}
+
 /// Copies the start of one of the thread's register sets, and says how many bytes that was.
 pub fn read_registers(thread: Pid, set: u32, into: &mut [u8]) -> Result<usize> {
     let mut buffer = libc::iovec {

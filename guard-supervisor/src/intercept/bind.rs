@@ -4,7 +4,7 @@ use guard_common::{Event, Restraint};
 use nix::unistd::Pid;
 
 use super::{Interceptor, hold::HeldProcess};
-use crate::{jobs::log_failure, splice::Seized, target::Target};
+use crate::{jobs::log_failure, target::Target};
 
 impl Interceptor {
     /// Deals with a process that may be a named server, and has bound a socket.
@@ -14,13 +14,13 @@ impl Interceptor {
         if event.restraint != Restraint::STOPPED {
             return self.listeners.note_listener(pid, descriptor as i32);
         }
-        let hold = HeldProcess::new(self, event, Target::bare(pid).ok());
+        let mut hold = HeldProcess::new(self, event, Target::bare(pid).ok());
         if !hold.is_current() {
             hold.abandon();
             return self.listeners.note_listener(pid, descriptor as i32);
         }
-        // Seized only to restart the waits that the stop has broken off.
-        drop(Seized::after_stop(pid, hold.thread()));
+        // Seized only so that the stop leaves no trace: no broken wait, and no SIGCONT to handle.
+        let _ = hold.seize();
         if let Some(target) = &hold.target {
             let enrolled = self.listeners.enrol(target, descriptor as i32, false);
             log_failure(pid, enrolled.map(drop));

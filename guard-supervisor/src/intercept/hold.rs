@@ -168,7 +168,7 @@ impl<'a> HeldProcess<'a> {
         let scope = self.interceptor.scope;
         if self.event.parent_was_stopped != 0 || !suspending_parents::has_any(pid, scope) {
             // While it is still seized, it cannot run into another hold which this would end.
-            resume(target);
+            resume(target, self.seized.as_mut());
         } else if !is_suspended(pid) {
             self.seized = None;
             suspending_parents::resume(target, scope, is_held_again);

@@ -10,6 +10,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 use std::thread;
 
+use mock_server::Quirk;
 use rustix::process::{Signal, Uid};
 use rustix::thread::{move_into_link_name_space, set_thread_uid};
 
@@ -65,6 +66,15 @@ fn a_named_server_is_guarded_from_its_first_connection_on_every_address() {
         assert!(url.starts_with("http://") && url.ends_with("/mcp"), "{url}");
     }
     agent.sessions(0);
+}
+
+#[test]
+fn a_hold_at_a_bind_runs_no_handler_for_sigcont() {
+    require!(Kernel);
+    let (agent, mut mock) = (Agent::guarding_cgroup(&naming()), Mock::new());
+    mock.options.quirks = vec![Quirk::ExitsOnSigcont, Quirk::WaitingThreads];
+    let port = Port::start(mock, LOOPBACK, |server| agent.scope().enter(server));
+    assert!(is_enforced(&mut port.call()));
 }
 
 #[test]

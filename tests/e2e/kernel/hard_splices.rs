@@ -179,6 +179,20 @@ fn a_storm_of_handled_signals_lets_no_message_through() {
 }
 
 #[test]
+fn a_handler_for_sigcont_runs_for_its_users_signal_and_not_for_the_agents() {
+    require!(Kernel);
+    let (agent, mut mock) = (
+        Agent::guarding_cgroup(POLICY),
+        mock_with(Quirk::ExitsOnSigcont),
+    );
+    mock.options.quirks.push(Quirk::WaitingThreads);
+    let (mut server, mut client) = started(&agent, &mock.command());
+    assert_guarded(&mut client);
+    server.signal(Signal::CONT);
+    assert_eq!(server.wait().code(), Some(146));
+}
+
+#[test]
 fn a_signal_at_any_moment_of_a_splice_ends_the_server_and_troubles_nothing_else() {
     require!(Kernel);
     let (agent, mock) = (

@@ -78,6 +78,8 @@ pub enum Quirk {
     HandlesSigusr1,
     /// With status 143. A container's first process ignores a signal that it does not handle.
     ExitsOnSigterm,
+    /// With status 146. It stands for a container runtime, which passes the signal on.
+    ExitsOnSigcont,
 }
 
 /// One thing to do. A request with `steps` in its parameters, or in the arguments of the `perform`

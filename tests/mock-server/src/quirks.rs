@@ -40,12 +40,16 @@ pub fn adopt(quirk: Quirk) -> Result<()> {
             socket.set_read_timeout(Some(Duration::from_secs(3600)))?;
             wait_for_ever(move || drop((socket.read(&mut [0]), peer)));
         }
-        Quirk::ExitsOnSigterm => {
-            let always = Arc::new(true.into());
-            signal_hook::flag::register_conditional_shutdown(libc::SIGTERM, 143, always)?;
-        }
+        Quirk::ExitsOnSigterm => exit_on(libc::SIGTERM)?,
+        Quirk::ExitsOnSigcont => exit_on(libc::SIGCONT)?,
         Quirk::HandlesSigusr1 => drop(signal_hook::flag::register(libc::SIGUSR1, Arc::default())?),
     }
+    Ok(())
+}
+
+fn exit_on(signal: i32) -> Result<()> {
+    let always = Arc::new(true.into());
+    signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, always)?;
     Ok(())
 }
 
