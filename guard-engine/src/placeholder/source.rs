@@ -1,7 +1,7 @@
 //! What is remembered of one file or record from which something was redacted.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -82,12 +82,13 @@ fn excerpts(text: &str) -> String {
 /// The redacted values of one file or record, and the text round them. It is never saved.
 #[derive(Clone, Default)]
 pub struct Source {
-    /// By tag. `None` if two values have that tag.
-    secrets: HashMap<Box<str>, Option<Secret>>,
+    /// By tag. `None` if two values have that tag. Ordered, since the first of two values that share
+    /// a line gives that line its type.
+    secrets: BTreeMap<Box<str>, Option<Secret>>,
     /// What has a placeholder's form in the target itself, and so goes back as it is.
-    literals: HashSet<Box<str>>,
+    literals: BTreeSet<Box<str>>,
     /// The types that its values have.
-    kinds: HashSet<Cow<'static, str>>,
+    kinds: BTreeSet<Cow<'static, str>>,
     /// Newest first.
     views: Vec<View>,
     /// See [`super::TargetNamer::place`]. The first ones stay, so that no later read can displace them.
@@ -204,8 +205,8 @@ impl Source {
             .for_each(|&place| self.add_place(place));
         if is_whole {
             self.views.clear();
-            let literals = self.literals.drain();
-            self.bytes -= literals
+            let literals = std::mem::take(&mut self.literals);
+            self.bytes -= (literals.iter())
                 .map(|literal| literal.len() + ENTRY_BYTES)
                 .sum::<usize>();
         }

@@ -249,6 +249,17 @@ fn it_may_move_only_to_where_it_would_be_found_again() {
 }
 
 #[test]
+fn a_write_that_would_uncover_a_credential_among_other_values_is_refused_over_the_credential() {
+    for _ in 0..20 {
+        let mut talk = FileClient::new();
+        let shown = talk.read(ENV, &format!("ssn 536904399\nDB_PASSWORD={}", password()));
+        let bare = shown.replace("ssn ", "").replace("DB_PASSWORD=", "");
+        assert_eq!(bare.matches("[REDACTED:").count(), 2, "{bare}");
+        assert_refused(talk.write(ENV, &bare), "secrets.placeholder");
+    }
+}
+
+#[test]
 fn a_bare_copy_that_the_file_had_may_stay_while_the_value_is_named() {
     let mut talk = FileClient::new();
     let text = format!("# was {}\n{}", password(), settings());

@@ -1,9 +1,9 @@
 //! Whether the next read of a text would show a value that was put back into it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{EXPOSED, Refusal};
-use crate::detect::values::Labels;
+use crate::detect::values::{Class, Labels};
 use crate::placeholder::Filled;
 use crate::rules::Inspector;
 use crate::rules::values::redactions_in;
@@ -78,11 +78,14 @@ impl Occurrences {
                 _ => now.found > 0,
             })
         };
-        let mut missed = self.0.iter().filter(|(_, now)| !now.missed.is_empty());
-        let exposed = missed.find(|(placeholder, now)| !is_excused(placeholder, now));
-        let value = exposed.and_then(|(placeholder, _)| {
-            filled.values.iter().find(|v| v.placeholder == *placeholder)
-        });
+        let exposed: HashSet<_> = (self.0.iter())
+            .filter(|(placeholder, now)| !now.missed.is_empty() && !is_excused(placeholder, now))
+            .map(|(placeholder, _)| placeholder)
+            .collect();
+        // A credential goes first, so that an exception for personal data does not cover it.
+        let value = (filled.values.iter())
+            .filter(|value| exposed.contains(&value.placeholder))
+            .min_by_key(|value| value.secret.kind.class != Class::Secret);
         value.map_or(Ok(()), |value| {
             Err(Refusal::over(&value.secret.kind, EXPOSED))
         })

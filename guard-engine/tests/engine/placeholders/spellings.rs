@@ -1,5 +1,7 @@
 //! A value goes back as the file spelled it, without what the server put round the file's text.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
@@ -102,4 +104,16 @@ fn a_blob_goes_back_in_base64() {
     let shown = shown["content"][0]["resource"]["blob"].as_str().unwrap();
     assert_ne!(shown, blob);
     assert_eq!(talk.write(ENV, shown), Ok(blob));
+}
+
+#[test]
+fn a_line_that_two_values_share_gets_the_same_placeholder_in_every_session() {
+    let (key, line) = (key(|_| String::new()), &key_lines()[2]);
+    let placeholder = |_| {
+        let mut talk = FileClient::new();
+        talk.read(ENV, &format!("{key}\nAPI_TOKEN={line}\n"));
+        placeholder_in(&talk.read(ENV, line)).to_owned()
+    };
+    let placeholders = BTreeSet::from_iter((0..20).map(placeholder));
+    assert_eq!(placeholders.len(), 1, "{placeholders:?}");
 }
