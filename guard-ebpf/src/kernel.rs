@@ -76,30 +76,44 @@ fn read_typed(base: u64, field: Field) -> u64 {
     unsafe { (member(base, field) as *const u64).read_volatile() }
 }
 
-/// The file behind a descriptor that the current syscall has used.
+/// The current thread's `task_struct`, as a pointer whose type the verifier knows.
 ///
-/// Most reads in the scope come here, so it makes as few helper calls as it can.
-#[inline(always)]
-fn used_file(descriptor: u32) -> u64 {
-    // SAFETY: the helper has no precondition.
-    let task = unsafe { generated::bpf_get_current_task_btf() } as u64;
-    let table = read_typed(read_typed(task, Field::TaskFiles), Field::FilesTable);
-    // A table never shrinks, so the descriptor is within it.
-    load(read_typed(table, Field::TableFiles) + u64::from(descriptor) * POINTER_BYTES)
-}
+/// Most reads in the scope come here, so it makes as few helper calls as it can. Each descriptor
+/// that it is given must be one that the current syscall has used.
+#[derive(Clone, Copy)]
+pub struct TypedTask(u64);
 
-/// For a descriptor that the current syscall has used. A pipe or a socket always has private data,
-/// and most other files have none.
-#[inline(always)]
-pub fn may_be_stream(descriptor: u32) -> bool {
-    read::<u64>(used_file(descriptor), Field::FilePrivateData) != 0
-}
+impl TypedTask {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no precondition.
+        Self(unsafe { generated::bpf_get_current_task_btf() } as u64)
+    }
 
-/// Whether a descriptor that the current syscall has used leads to the pipe or socket `inode`.
-#[inline(always)]
-pub fn is_stream(descriptor: u32, inode: u64) -> bool {
-    let found = read(used_file(descriptor), Field::FileInode);
-    read::<u64>(found, Field::InodeNumber) == inode && is_pipe_or_socket(found)
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn file(self, descriptor: u32) -> u64 {
+        let table = read_typed(read_typed(self.0, Field::TaskFiles), Field::FilesTable);
+        // A table never shrinks, so the descriptor is within it.
+        load(read_typed(table, Field::TableFiles) + u64::from(descriptor) * POINTER_BYTES)
+    }
+
+    /// A pipe or a socket always has private data, and most other files have none.
+    #[inline(always)]
+    pub fn may_be_stream(self, descriptor: u32) -> bool {
+        read::<u64>(self.file(descriptor), Field::FilePrivateData) != 0
+    }
+
+    /// Whether the descriptor leads to the pipe or socket `inode`.
+    #[inline(always)]
+    pub fn is_stream(self, descriptor: u32, inode: u64) -> bool {
+        let found = read(self.file(descriptor), Field::FileInode);
+        read::<u64>(found, Field::InodeNumber) == inode && is_pipe_or_socket(found)
+    }
 }
 
 #[inline(always)]

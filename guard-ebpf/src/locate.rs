@@ -2,7 +2,7 @@
 
 use guard_common::{Cursor, Flow, Step, Syscall, syscalls};
 
-use crate::kernel::{self, User, repeat};
+use crate::kernel::{TypedTask, User, repeat};
 
 /// Empty buffers that may come ahead of the first byte.
 const MAX_EMPTY_BUFFERS: u64 = 1024;
@@ -58,7 +58,7 @@ unsafe extern "C" fn locate_bytes(
         return 0;
     };
     match syscalls::transfer(call, Flow(flow)) {
-        Some((descriptor, shape)) if kernel::is_stream(descriptor, inode) => {
+        Some((descriptor, shape)) if TypedTask::current().is_stream(descriptor, inode) => {
             *cursor = Cursor::new(call, shape, &User);
             1
         }

@@ -32,7 +32,7 @@ mod track;
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use guard_common::{State, cpu::number, syscalls};
 
-use crate::kernel::{SavedRegisters, Socket, Task};
+use crate::kernel::{SavedRegisters, Socket, Task, TypedTask};
 
 const EACCES: i64 = 13;
 
@@ -88,14 +88,15 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
     if !(moved_bytes || (result >= 0 && syscalls::serves(number))) || !maps::in_scope() {
         return 0;
     }
-    let pid = kernel::current_pid();
+    let thread = TypedTask::current();
     // A process stays watched until it reads its input, and meanwhile it mostly reads files.
     if number == number::READ
-        && track::was_watched(pid)
-        && !kernel::may_be_stream(registers.first_argument() as u32)
+        && track::was_watched(thread)
+        && !thread.may_be_stream(registers.first_argument() as u32)
     {
         return 0;
     }
+    let pid = kernel::current_pid();
     let Some(call) = registers.syscall(result as u64).filter(|_| pid != 0) else {
         return 0;
     };
@@ -112,7 +113,7 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
     let Some(process) = track::entry(pid) else {
         return 0;
     };
-    track::note_latest(pid, process.state);
+    track::note_latest(thread, process.state);
     // One that is held gets here only if somebody else has continued it.
     if matches!(process.state, State::WATCHED | State::HELD) {
         first_frame::examine(pid, process, &call);

@@ -9,15 +9,15 @@ use guard_common::{Process, Source, State, UpkeepReason};
 
 use crate::{
     accounts, ancestry, connections, egress,
-    kernel::{self, Task},
+    kernel::{self, Task, TypedTask},
     launch,
     maps::{self, BIND_HOLDS, FOLLOWED, PROCESSES},
     report,
 };
 
-/// The process that last moved bytes on this CPU if it was watched, and otherwise 0.
+/// The thread that last moved bytes on this CPU if its process was watched, and otherwise 0.
 #[btf_map]
-static LATEST_WATCHED: PerCpuArray<u32, 1> = PerCpuArray::new();
+static LATEST_WATCHED: PerCpuArray<u64, 1> = PerCpuArray::new();
 
 #[inline(always)]
 pub fn exec(task: Task) {
@@ -124,18 +124,21 @@ pub fn entry(pid: u32) -> Option<&'static mut Process> {
 }
 
 #[inline(always)]
-pub fn note_latest(pid: u32, state: State) {
+pub fn note_latest(thread: TypedTask, state: State) {
+    let address = (state == State::WATCHED).then(|| thread.address());
     if let Some(latest) = LATEST_WATCHED.get_ptr_mut(0) {
         // SAFETY: the pointer is this CPU's slot, and the program cannot migrate.
-        unsafe { *latest = if state == State::WATCHED { pid } else { 0 } };
+        unsafe { *latest = address.unwrap_or(0) };
     }
 }
 
 /// A guess that spares a look-up. If it is wrong, a missing entry is made at the process's next
 /// write, or its next read of a pipe or a socket.
 #[inline(always)]
-pub fn was_watched(pid: u32) -> bool {
-    LATEST_WATCHED.get(0).is_some_and(|latest| *latest == pid)
+pub fn was_watched(thread: TypedTask) -> bool {
+    LATEST_WATCHED
+        .get(0)
+        .is_some_and(|latest| *latest == thread.address())
 }
 
 #[inline(never)]
