@@ -71,7 +71,7 @@ spec:
         - operator: Exists
       containers:
         - name: guard-agent
-          image: registry.example.com/guard-agent:0.1.0
+          image: registry.example.com/guard-agent:0.2.0
           args: [--host, --policy, /etc/guard-agent/policy.yaml, --metrics, "0.0.0.0:9747"]
           env:
             # What receipts and notices call this host.

@@ -8,4 +8,4 @@ resources:
 images:
   - name: registry.example.com/guard-agent
     newName: registry.example.com/guard-agent
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -42,6 +42,9 @@ impl Tree {
             "README.md",
             "CHANGELOG.md",
             "LICENSE-MIT",
+            "deploy/grafana",
+            "deploy/kubernetes",
+            "deploy/prometheus",
             "docs",
             "policies",
         ] {
