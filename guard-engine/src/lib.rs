@@ -32,6 +32,7 @@
 //! | `simd` | Classifies text 64 bytes at a time |
 //! | `survey` | Marks the candidates of the decoders and detectors, in one pass over a text |
 //! | `snapshot` | The form in which state goes to another process |
+//! | `recent_set` | A set of the latest hashes, in bounded memory |
 //! | `cause` | Rule ids, and the words of each refusal |
 //! | `json` | Validates, reads and edits JSON in place |
 //! | `layout` | Finds the name, record or column that a value stands under, in any text |
@@ -71,6 +72,7 @@ pub mod offline;
 mod placeholder;
 mod policy;
 pub mod receipt;
+mod recent_set;
 #[cfg(test)]
 mod reference;
 mod rules;
@@ -85,9 +87,9 @@ mod testing;
 
 pub use ledger::{Ledger, RateCounts};
 pub use mcp::{
-    Frame, Framer, MAX_FRAME_BYTES, Oversize, RawId, Recognition, Refusal, RequestIds,
-    StartAnswers, is_initialize, is_json_message, is_reply, lost_requests, recognise,
-    recognise_answer, recognise_strictly,
+    Frame, Framer, MAX_FRAME_BYTES, Oversize, Recognition, Refusal, RequestIds, StartAnswers,
+    is_initialize, is_json_message, is_reply, lost_requests, recognise, recognise_answer,
+    recognise_strictly,
 };
 pub use model::*;
 pub use placeholder::TagKey;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use guard_engine::{
     Cleared, Unjudged,
     mcp::{
-        error,
+        MAX_BATCH, error,
         error::{INVALID_PARAMS, METHOD_NOT_FOUND, PARSE_ERROR, UNSUPPORTED_VERSION},
     },
 };
@@ -19,7 +19,7 @@ pub const HANDSHAKES: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", LAS
 pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 pub const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
-pub const SERVER_KEY: &str = "io.modelcontextprotocol/serverInfo";
+const SERVER_KEY: &str = "io.modelcontextprotocol/serverInfo";
 pub const LEVEL_KEY: &str = "io.modelcontextprotocol/logLevel";
 pub const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 pub const RELATED_TASK_KEY: &str = "io.modelcontextprotocol/related-task";
@@ -27,8 +27,6 @@ pub const RELATED_TASK_KEY: &str = "io.modelcontextprotocol/related-task";
 pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
 pub const SKILLS_EXTENSION: &str = "io.modelcontextprotocol/skills";
 pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
-
-const MAX_BATCH: usize = 1024;
 
 /// For each kind of list: its capability, its notification, and its key in a listener's filter.
 pub const CHANGES: [(&str, &str, &str); 3] = [

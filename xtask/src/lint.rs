@@ -76,12 +76,13 @@ fn scripts() -> Result<()> {
             .arg(fixtures::source_dir())
             .run()?;
     }
-    let listing = |folder| fs::read_dir(fixtures::source_dir().join(folder));
-    for entry in (listing("")?.chain(listing("conformance")?)).chain(listing("remote")?) {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "mjs") {
-            let checked = Command::new("node").arg("--check").arg(&path).run();
-            checked.with_context(|| format!("checking {}", path.display()))?;
+    for folder in ["", "conformance", "grafana", "remote"] {
+        for entry in fs::read_dir(fixtures::source_dir().join(folder))? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "mjs") {
+                let checked = Command::new("node").arg("--check").arg(&path).run();
+                checked.with_context(|| format!("checking {}", path.display()))?;
+            }
         }
     }
     Ok(())

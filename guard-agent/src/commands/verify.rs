@@ -261,5 +261,5 @@ fn read_small(path: &Path) -> io::Result<String> {
 }
 
 fn shown(path: &Path) -> String {
-    path.to_string_lossy().replace(char::is_control, "?")
+    guard_engine::visible(&path.to_string_lossy())
 }

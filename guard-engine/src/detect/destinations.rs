@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
+use crate::detect::network::MAX_NAME_BYTES;
 use crate::normalise::lowered::{fold, is_among, leading_to, squeeze};
 use crate::simd::{
     Block, ByteSet, Shapes, all, any, bits, byte, first_of, firsts, marks, run_end, run_start,
 };
 
-const MAX_HOST_BYTES: usize = 253;
 const MAX_LOCAL_BYTES: usize = 64;
 const ACCOUNT_BYTES: std::ops::RangeInclusive<usize> = 14..=34;
 
@@ -74,8 +74,8 @@ fn search(text: &[u8], report: &mut dyn FnMut(Form, &[u8])) {
     marks::<Outlines, _, _>(text, |at, [is_dotted, _]| {
         if is_dotted && at >= read {
             let inside = at + usize::from(!in_host(byte(text, at)));
-            let start = run_start(text, inside, MAX_HOST_BYTES, in_host);
-            read = run_end(text, inside, MAX_HOST_BYTES, in_host);
+            let start = run_start(text, inside, MAX_NAME_BYTES, in_host);
+            read = run_end(text, inside, MAX_NAME_BYTES, in_host);
             if let Some((form, place)) = dotted(text, start, read)
                 && has_dot(text, start..read)
             {
@@ -83,7 +83,7 @@ fn search(text: &[u8], report: &mut dyn FnMut(Form, &[u8])) {
             }
         } else if !is_dotted
             && let Some(account) = account(text, at)
-            && !has_dot(text, run_start(text, at, MAX_HOST_BYTES, in_host)..at + 1)
+            && !has_dot(text, run_start(text, at, MAX_NAME_BYTES, in_host)..at + 1)
         {
             report(Form::Account, &account);
         }

@@ -2,12 +2,12 @@
 //!
 //! The provenance rules ask it where a value in a call came from.
 
+mod bloom_set;
 mod extracted;
 pub mod instructions;
 mod lexicon;
 mod recent_text;
 mod secrets;
-mod sets;
 mod sketch;
 pub mod verbs;
 
@@ -21,17 +21,22 @@ use crate::detect::destinations;
 use crate::json::{Leaf, Value};
 use crate::normalise::lowered::{self, BREAK};
 use crate::normalise::readings;
+use crate::recent_set::RecentSet;
+use crate::snapshot::digest;
+use bloom_set::BloomSet;
 pub use extracted::Extracted;
 use extracted::Part;
 use recent_text::RecentText;
 use secrets::Secrets;
-use sets::{BloomSet, Key, RecentSet};
 
 /// Servers beyond this many are all counted as the last one.
 const MAX_SERVERS: usize = 64;
 
 /// No instruction is shorter, and no destination.
 const MIN_TEXT_BYTES: usize = 4;
+
+/// At least this many of the client's own values are remembered.
+const OWN_VALUES: usize = 4096;
 
 const PLACES_AT_ONCE: usize = 1024;
 
@@ -46,7 +51,7 @@ pub struct History {
     recent: RecentText,
     passages: RecentText,
     /// Values that the client sent before any result had them.
-    own: RecentSet,
+    own: RecentSet<OWN_VALUES>,
 }
 
 /// It holds the text of results, which must never reach a log.
@@ -90,7 +95,7 @@ impl History {
                     if *last_place != *place {
                         last_place.clear();
                         last_place.extend_from_slice(place);
-                        places.push(Key::of(place));
+                        places.push(digest(place));
                     }
                     if places.len() == PLACES_AT_ONCE {
                         Self::lock(shared).add_places(&mut places);
@@ -148,14 +153,14 @@ impl History {
         }
     }
 
-    fn add_places(&mut self, places: &mut Vec<Key>) {
+    fn add_places(&mut self, places: &mut Vec<u64>) {
         let foreign = places.drain(..).filter(|place| !self.own.contains(*place));
         foreign.for_each(|place| self.places.insert(place));
     }
 
     /// Learns a value that the client has sent. Repeating a result does not make it the client's.
     pub fn record_sent(&mut self, value: &[u8]) {
-        let key = Key::of(value);
+        let key = digest(value);
         // A value that is the client's already is inserted again, so that it is not the next to be
         // forgotten.
         if self.own.contains(key) || !self.has_read(key, value) {
@@ -164,7 +169,7 @@ impl History {
     }
 
     pub fn is_own(&self, value: &[u8]) -> bool {
-        self.own.contains(Key::of(value))
+        self.own.contains(digest(value))
     }
 
     pub fn is_blank(&self) -> bool {
@@ -172,11 +177,11 @@ impl History {
     }
 
     pub fn came_from_result(&self, value: &[u8]) -> bool {
-        let key = Key::of(value);
+        let key = digest(value);
         !self.own.contains(key) && self.has_read(key, value)
     }
 
-    fn has_read(&self, key: Key, value: &[u8]) -> bool {
+    fn has_read(&self, key: u64, value: &[u8]) -> bool {
         self.places.contains(key) || self.has_text(value)
     }
 

@@ -12,11 +12,9 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use siphasher::sip::SipHasher24;
 
-use crate::detect::values::{CustomType, Kind};
+use crate::detect::values::{CustomType, Kind, PLACEHOLDER_OPENING};
 use crate::simd::{byte, run_end};
 use crate::survey::{Needle, Survey};
-
-const OPENING: &str = "[REDACTED:";
 
 /// Without the symbols that are easily taken for each other.
 const ALPHABET: &[u8; 32] = b"23456789abcdefghijkmnpqrstuvwxyz";
@@ -96,7 +94,7 @@ impl Tagger<'_> {
 
 /// The pieces of a placeholder.
 pub fn with_tag<'a>(kind: &'a Kind, tag: &'a str) -> [&'a str; 5] {
-    [OPENING, &kind.name, ":", tag, "]"]
+    [PLACEHOLDER_OPENING, &kind.name, ":", tag, "]"]
 }
 
 fn symbols(bits: u64, count: usize) -> impl Iterator<Item = char> {
@@ -128,11 +126,11 @@ impl Placeholder<'_> {
 
 /// The placeholders of a text, in order.
 pub fn find(text: &str) -> impl Iterator<Item = Placeholder<'_>> {
-    static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(OPENING));
+    static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(PLACEHOLDER_OPENING));
     let bytes = text.as_bytes();
     let in_name = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
     FINDER.find_iter(bytes).filter_map(move |start| {
-        let name_start = start + OPENING.len();
+        let name_start = start + PLACEHOLDER_OPENING.len();
         let name_end = run_end(bytes, name_start, CustomType::MAX_NAME_BYTES, in_name);
         let tag_start = name_end + usize::from(byte(bytes, name_end) == b':');
         let end = run_end(bytes, tag_start, MAX_TAG_BYTES, in_name);
@@ -148,7 +146,7 @@ pub fn find(text: &str) -> impl Iterator<Item = Placeholder<'_>> {
 /// Whether a text has anything in a placeholder's form.
 #[inline]
 pub fn is_in(text: &str) -> bool {
-    text.len() > OPENING.len() && find(text).next().is_some()
+    text.len() > PLACEHOLDER_OPENING.len() && find(text).next().is_some()
 }
 
 /// The same for a text that has been surveyed.
@@ -161,14 +159,16 @@ pub fn is_in_survey(survey: &Survey<'_>) -> bool {
 /// written, a placeholder looks like a name and its value: `password:` and a tag.
 #[inline]
 pub fn with_masked(survey: &Survey<'_>, read: impl FnOnce(&Survey<'_>)) {
-    let has_tagged = is_in_survey(survey) && find(survey.text).any(|found| !found.tag.is_empty());
-    let text = has_tagged.then(|| masked(survey.text));
+    let text = (survey.may_have(Needle::Placeholder))
+        .then(|| masked(survey.text))
+        .flatten();
     let masked = text.as_deref().map(Survey::of);
     read(masked.as_ref().unwrap_or(survey));
 }
 
-fn masked(text: &str) -> String {
-    let mut masked = text.to_owned();
+/// `None` if no placeholder has a tag.
+fn masked(text: &str) -> Option<String> {
+    let mut masked: Option<String> = None;
     for found in find(text).filter(|found| !found.tag.is_empty()) {
         let colon = found.span.end - found.tag.len() - 2;
         // What only looks like one could hide a value, and keeps all but its colon.
@@ -180,7 +180,7 @@ fn masked(text: &str) -> String {
         } else {
             (colon..colon + 1, "]".into())
         };
-        masked.replace_range(span, &mask);
+        (masked.get_or_insert_with(|| text.into())).replace_range(span, &mask);
     }
     masked
 }

@@ -6,14 +6,11 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Tagger, find};
-use crate::detect::path::Location;
+use crate::detect::path::{Location, MAX_PATH_BYTES};
 use crate::detect::purpose::Purpose;
 use crate::json::{Kind, Value};
 use crate::normalise::words;
 use crate::normalise::words::{ends_in, has_any};
-
-/// Linux opens no longer path.
-const MAX_PATH_BYTES: usize = 4096;
 
 /// A longer list of paths, which a pending call would keep, names no targets.
 const MAX_LIST_BYTES: usize = 16 << 10;
@@ -126,7 +123,6 @@ pub enum AccessKind {
 pub struct Access {
     /// One, or each of a list of files.
     pub targets: Vec<Target>,
-    #[serde(rename = "manner")]
     pub access_kind: AccessKind,
     /// It names no file or address, so a token in the reply is the server's own.
     pub asks_server: bool,

@@ -11,6 +11,7 @@ use super::error::Fault;
 use super::form::ShortOrLong;
 use super::typed::Spanned;
 use super::units::{DAY, time};
+use super::web_url::web_url;
 use crate::model::Digest;
 
 const DEFAULT_POLL: Duration = Duration::from_secs(60);
@@ -81,10 +82,7 @@ impl Extends {
 
 impl RemoteSource {
     fn compile(&self) -> Result<RemoteBase, Fault> {
-        let url = Url::parse(&self.url.value).ok();
-        let url = url
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or_else(|| Fault::at(&self.url, "expected an http or https URL"))?;
+        let url = web_url(&self.url)?;
         let keys = self.key.iter().chain(self.keys.iter().flatten());
         let keys: Vec<_> = keys.map(public_key).collect::<Result<_, _>>()?;
         let pin = match (&self.sha256, keys.is_empty()) {

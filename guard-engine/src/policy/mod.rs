@@ -56,6 +56,7 @@ mod uri;
 mod user;
 mod values;
 mod versions;
+mod web_url;
 mod yaml;
 
 use std::collections::HashMap;

@@ -6,12 +6,12 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use url::Url;
 
 use super::Layer;
 use super::error::Fault;
-use super::source::PolicySource;
+use super::source::LayerSource;
 use super::typed::Spanned;
+use super::web_url::web_url;
 
 /// Each takes a thread in every process that keeps receipts.
 const MAX_SINKS: usize = 16;
@@ -99,11 +99,7 @@ impl Sink {
 }
 
 /// Adds a layer's sinks to those of the earlier ones. One that is named twice gets nothing twice.
-pub(super) fn add(
-    sinks: &mut Vec<Sink>,
-    layer: &Layer,
-    source: &PolicySource,
-) -> Result<(), Fault> {
+pub(super) fn add(sinks: &mut Vec<Sink>, layer: &Layer, source: &LayerSource) -> Result<(), Fault> {
     for webhook in source.notify.iter().flatten() {
         insert(sinks, layer, webhook, compile_webhook(webhook)?)?;
     }
@@ -180,12 +176,6 @@ fn compile_otlp(source: &OtlpSource) -> Result<(SinkAddress, SinkKind), Fault> {
         SinkAddress::Url(url.into()),
         SinkKind::Otlp { headers_file },
     ))
-}
-
-fn web_url(text: &Spanned<String>) -> Result<Url, Fault> {
-    let url = Url::parse(&text.value).ok();
-    url.filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or_else(|| Fault::at(text, "expected an http or https URL"))
 }
 
 fn absolute(path: &Spanned<String>) -> Result<String, Fault> {

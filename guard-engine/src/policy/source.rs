@@ -28,7 +28,7 @@ use crate::model::Mode;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "guard-agent policy", extend("required" = ["version"]))]
-pub(super) struct PolicySource {
+pub(super) struct LayerSource {
     /// The version of this format.
     #[schemars(schema_with = "super::schema::version")]
     pub version: Option<Spanned<String>>,
@@ -82,7 +82,7 @@ pub(super) struct RoleSource {
     pub servers: Option<Named<Section>>,
 }
 
-impl PolicySource {
+impl LayerSource {
     /// Every `defaults` and every server's entry, those of roles included.
     pub fn sections(&self) -> impl Iterator<Item = &Section> {
         let roles = self.roles.iter().flat_map(|roles| &roles.0);

@@ -8,7 +8,7 @@ use super::listed::Listed;
 use super::lists::Lists;
 use super::notes::PolicyNote;
 use super::processes::{ProcessPolicy, ProcessTier};
-use super::source::{PolicySource, Section};
+use super::source::{LayerSource, Section};
 use super::tier::{Origin, Tier};
 use super::typed::{Named, Spanned};
 use super::{Approvals, Audit, Exception, Layer, Policy, PolicyError, Rules, user, yaml};
@@ -118,7 +118,7 @@ impl Policy {
         Ok(policy)
     }
 
-    fn add(&mut self, layer: &Layer, mut source: PolicySource) -> Result<(), Fault> {
+    fn add(&mut self, layer: &Layer, mut source: LayerSource) -> Result<(), Fault> {
         let last = &self.later.last().unwrap_or(&self.first).origin;
         let origin = origin(layer, last.depth + 1, &last.lists, &source)?;
         self.tighten_settings(layer, &source)?;
@@ -134,7 +134,7 @@ impl Policy {
     }
 
     /// A second section could only add callers or servers, which is no tightening.
-    fn add_gateway(&mut self, source: &PolicySource) -> Result<(), Fault> {
+    fn add_gateway(&mut self, source: &LayerSource) -> Result<(), Fault> {
         let Some(gateway) = &source.gateway else {
             return Ok(());
         };
@@ -148,7 +148,7 @@ impl Policy {
         Ok(())
     }
 
-    fn tighten_settings(&mut self, layer: &Layer, source: &PolicySource) -> Result<(), Fault> {
+    fn tighten_settings(&mut self, layer: &Layer, source: &LayerSource) -> Result<(), Fault> {
         let mut wanted = self.settings();
         if let Some(mode) = &source.mode {
             wanted.mode = mode.value;
@@ -185,7 +185,7 @@ impl Policy {
         Ok(())
     }
 
-    fn add_roles(&mut self, origin: &Origin, source: PolicySource) -> Result<(), Fault> {
+    fn add_roles(&mut self, origin: &Origin, source: LayerSource) -> Result<(), Fault> {
         for (name, role) in source.roles.unwrap_or_default().0 {
             self.processes.add_role(&name, &role, origin.depth)?;
             let mut servers = role.servers.iter().flat_map(|servers| &servers.0);
@@ -256,7 +256,7 @@ fn origin(
     layer: &Layer,
     depth: usize,
     earlier: &Lists,
-    source: &PolicySource,
+    source: &LayerSource,
 ) -> Result<Origin, Fault> {
     let mut lists = earlier.clone();
     if let Some(own) = &source.lists {

@@ -5,7 +5,7 @@ use regex::bytes::RegexBuilder;
 use super::Layer;
 use super::error::Fault;
 use super::patterns::as_regex;
-use super::source::{PolicySource, Section};
+use super::source::{LayerSource, Section};
 use super::typed::Spanned;
 
 /// For the file and those that it names, together.
@@ -27,7 +27,7 @@ pub(super) fn check_size(layer: &Layer) -> Result<(), Fault> {
     }
 }
 
-pub(super) fn check(source: &PolicySource) -> Result<(), Fault> {
+pub(super) fn check(source: &LayerSource) -> Result<(), Fault> {
     refuse("extends", source.extends.as_ref())?;
     refuse("locked", source.locked.as_ref())?;
     let mut modes = source

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 use super::error::{Fault, PolicyError};
-use super::source::PolicySource;
+use super::source::LayerSource;
 use crate::json::BOM;
 use crate::sanitise::printable;
 
@@ -34,8 +34,8 @@ pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8], strict_booleans: bool) ->
     serde_saphyr::from_str_with_options(text, options).map_err(|error| explain(&error, text))
 }
 
-pub(super) fn read(bytes: &[u8]) -> Result<PolicySource, Fault> {
-    let source: Option<PolicySource> = parse(bytes, false)?;
+pub(super) fn read(bytes: &[u8]) -> Result<LayerSource, Fault> {
+    let source: Option<LayerSource> = parse(bytes, false)?;
     let unversioned = || Fault::new(1, 1, "`version` is missing: start with `version: 1`");
     let source = source.ok_or_else(unversioned)?;
     let version = source.version.as_ref().ok_or_else(unversioned)?;

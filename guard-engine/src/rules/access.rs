@@ -2,6 +2,7 @@
 
 use super::{Inspector, Report, arguments, mentions};
 use crate::cause::{self, Cause};
+use crate::detect::path::{MAX_PATH_BYTES, MAX_URI_BYTES};
 use crate::json::{Kind, Value};
 use crate::mcp::{Body, List, Method};
 use crate::model::{Answer, Decision, Hits, Lookup, Question, Side};
@@ -9,12 +10,6 @@ use crate::policy::{Rules, Trigger, UriReadings};
 
 /// The most paths that one message can have resolved.
 const MAX_QUESTIONS: usize = 256;
-
-/// Linux opens no longer path.
-const MAX_PATH_BYTES: usize = 4096;
-
-/// Each reading of a URI is a copy, so a longer one is refused while there are lists to apply.
-const MAX_URI_BYTES: usize = 1 << 20;
 
 type Outcome<T = ()> = Result<T, &'static Cause>;
 

@@ -2,11 +2,9 @@
 
 use super::Inspector;
 use crate::cause::Cause;
+use crate::detect::path::MAX_PATH_BYTES;
 use crate::model::{CallTarget, Decision, Hits, RawFinding};
 use crate::policy::{Circumstances, EvidenceLevel, Trigger};
-
-/// Linux opens no longer path, so none is kept as evidence.
-const MAX_PATH_BYTES: usize = 4096;
 
 impl<'a> Inspector<'a> {
     /// Records that a rule asks for `decision`, and returns what the caller is to carry out.

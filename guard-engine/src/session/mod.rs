@@ -90,10 +90,6 @@ impl Session {
         step
     }
 
-    pub fn peers(&self) -> &Peers {
-        &self.pipeline.context.peers
-    }
-
     /// The name and version that the server gives itself, safe to print. No rule reads them.
     pub fn server_info(&self) -> Option<&str> {
         self.pipeline.knowledge.server_info.as_deref()

@@ -153,7 +153,6 @@ fn only_a_name_that_can_be_reached_over_tls_gets_a_root() {
     );
     let one_path = "servers: {a: {match: {url: 'https://a.example/mcp'}, launch: deny}}";
     assert_eq!(hosts(one_path), "a.example");
-    assert_eq!(stack(&[HOSTS]).remote_hosts().len(), 5);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::session::UpstreamSession;
 use crate::json::{Object, raw};
 
-pub const VIEW_SCHEME: &str = "ui://";
+const VIEW_SCHEME: &str = "ui://";
 const ALIAS: &str = "gateway.";
 /// Beside `ui.resourceUri`: its older spelling, and that of OpenAI's apps.
 const FLAT_VIEW_KEYS: [&str; 2] = ["ui/resourceUri", "openai/outputTemplate"];

@@ -10,7 +10,7 @@ use super::{ERAS, await_exit, command, fixture, policy, shown, stateless, upstre
 use crate::harness::message::{call, initialize, request};
 use crate::harness::{Client, Process, State, Wire, words};
 
-pub struct Listening {
+pub struct ListeningGateway {
     pub address: String,
     _parts: (Process, Client, State),
 }
@@ -27,7 +27,7 @@ pub fn with_keys(upstreams: Value) -> String {
     )
 }
 
-impl Listening {
+impl ListeningGateway {
     pub fn start(policy: &str, flags: &[&str]) -> Self {
         let state = State::new(policy);
         let mut gateway = command(&state);
@@ -99,7 +99,7 @@ fn callers_share_no_session_and_only_a_shared_process() {
     let mut common = upstream("common", "handshake");
     common["shared"] = json!(true);
     let policy = with_keys(json!({"own": upstream("own", "handshake"), "common": common}));
-    let gateway = Listening::start(&policy, &["--max-sessions", "1"]);
+    let gateway = ListeningGateway::start(&policy, &["--max-sessions", "1"]);
     let (ada, bob) = (gateway.open("ada"), gateway.open("bob"));
     let pids = |tool| {
         [("ada", &ada), ("bob", &bob)].map(|(user, id)| gateway.show(user, id, tool)["pid"].take())
@@ -127,7 +127,7 @@ fn callers_share_no_session_and_only_a_shared_process() {
 fn an_idle_session_expires_with_its_process() {
     require!(NodeSdk);
     let policy = with_keys(json!({"a": upstream("a", "handshake")}));
-    let gateway = Listening::start(&policy, &["--idle-session", "3s"]);
+    let gateway = ListeningGateway::start(&policy, &["--idle-session", "3s"]);
     let session = gateway.open("ada");
     await_exit(&gateway.show("ada", &session, "a_show")["pid"]);
     assert_eq!(
@@ -147,7 +147,7 @@ fn an_upstream_gets_its_own_secrets_and_nothing_of_the_callers() {
     for era in ERAS {
         upstreams[era] = json!({"url": url, "protocol": era, "headers": {"Authorization": secret}});
     }
-    let gateway = Listening::start(&with_keys(upstreams), &[]);
+    let gateway = ListeningGateway::start(&with_keys(upstreams), &[]);
     let headers =
         gateway.open("ada") + "Cookie: crumb\r\nMcp-Name: crumb\r\nMcp-Param-Region: crumb\r\n";
     for era in ERAS {
@@ -189,7 +189,8 @@ fn an_upstream_gets_its_own_secrets_and_nothing_of_the_callers() {
 #[test]
 fn a_stream_is_not_to_be_buffered_and_a_mirrored_name_must_match_exactly() {
     require!(NodeSdk);
-    let gateway = Listening::start(&with_keys(json!({"a": upstream("a", "handshake")})), &[]);
+    let gateway =
+        ListeningGateway::start(&with_keys(json!({"a": upstream("a", "handshake")})), &[]);
     let headers = format!("{}Accept: text/event-stream\r\n", gateway.open("ada"));
     let mut response = String::new();
     let mut stream = gateway.begin("POST", "ada", &headers, &call(1, "a_show", json!({})));

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::callers::Listening;
+use super::callers::ListeningGateway;
 use super::{command, policy};
 use crate::harness::needs::{checkout, installed};
 use crate::harness::{Client, Launcher, Scratch, State, Wire};
@@ -59,7 +59,7 @@ fn check(client: Command, files: &Scratch) -> Value {
 fn typescript_over_http() {
     require!(NodeSdk, PythonSdk);
     let files = Scratch::new();
-    let gateway = Listening::start(&reference_servers(&files), &[]);
+    let gateway = ListeningGateway::start(&reference_servers(&files), &[]);
     let mut calls = calls(&files);
     calls.push(
         json!({"name": "everything_trigger-sampling-request", "arguments": {"prompt": "hi"}}),

@@ -5,14 +5,14 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use super::callers::{Listening, with_keys};
+use super::callers::{ListeningGateway, with_keys};
 use super::{shown, upstream};
 use crate::harness::message::{call, request, result};
 
 struct Events(Lines<BufReader<TcpStream>>);
 
 impl Events {
-    fn open(gateway: &Listening, verb: &str, headers: &str, body: &str) -> Self {
+    fn open(gateway: &ListeningGateway, verb: &str, headers: &str, body: &str) -> Self {
         let headers = format!("Accept: text/event-stream\r\n{headers}");
         Self(BufReader::new(gateway.begin(verb, "ada", &headers, body)).lines())
     }
@@ -29,9 +29,9 @@ impl Events {
     }
 }
 
-fn start() -> (Listening, String) {
+fn start() -> (ListeningGateway, String) {
     let policy = with_keys(json!({"a": upstream("a", "handshake")}));
-    let gateway = Listening::start(&policy, &[]);
+    let gateway = ListeningGateway::start(&policy, &[]);
     let session = gateway.open("ada");
     (gateway, session)
 }

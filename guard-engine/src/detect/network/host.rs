@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::address::Zone;
 
-/// DNS has no longer name.
+/// The longest name that DNS allows.
 pub const MAX_NAME_BYTES: usize = 253;
 
 const METADATA_NAMES: &[&str] = &[

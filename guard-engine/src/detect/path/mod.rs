@@ -12,6 +12,12 @@ pub use sensitive::FileSensitivity;
 
 use crate::cause::{ASK_OWNER, causes};
 
+/// Linux's `PATH_MAX`. A longer path opens no file.
+pub const MAX_PATH_BYTES: usize = 4096;
+
+/// Each reading of a URI is a copy, so a rule that has to read a longer one refuses it.
+pub const MAX_URI_BYTES: usize = 1 << 20;
+
 causes! {
     TRAVERSAL = "paths.traversal",
         "its path climbs out of its folder to a file of the system, or hides that it climbs",

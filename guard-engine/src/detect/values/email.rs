@@ -4,6 +4,7 @@ use super::context::{Context, Labels, context, starts_with_filler};
 use super::kind::kind;
 use super::word_list::{WordList, is_listed};
 use super::{Certainty, Finding, Kind, published};
+use crate::detect::network::MAX_NAME_BYTES;
 use crate::layout::{line_before, past_escape};
 use crate::simd::{ByteSet, byte, run_end, run_start};
 
@@ -15,7 +16,6 @@ static LOCAL: ByteSet = ByteSet::alphanumeric_and(b"._%+-");
 static DOMAIN: ByteSet = ByteSet::alphanumeric_and(b".-");
 
 const MAX_LOCAL_BYTES: usize = 64;
-const MAX_DOMAIN_BYTES: usize = 253;
 
 /// The endings under which most mail is sent, apart from the countries'.
 const CLASSIC_ENDINGS: &WordList = &WordList::new("com org net edu gov");
@@ -45,7 +45,7 @@ const EXTENSIONS: &WordList = &WordList::new("js ts gz xz rb cs go db hs kt");
 
 /// The address round the `@` at `sign`.
 pub fn at(text: &[u8], sign: usize, labels: Labels<'_>) -> Option<Finding<'static>> {
-    let end = run_end(text, sign + 1, MAX_DOMAIN_BYTES, |b| DOMAIN.has(b));
+    let end = run_end(text, sign + 1, MAX_NAME_BYTES, |b| DOMAIN.has(b));
     let end = run_start(text, end, end - sign - 1, |b| matches!(b, b'.' | b'-'));
     let domain = text.get(sign + 1..end)?;
     let (host, ending) = domain.split_at(domain.iter().rposition(|&b| b == b'.')?);

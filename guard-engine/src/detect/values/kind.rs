@@ -7,7 +7,8 @@ use regex::Regex;
 use super::{card, email, iban, phone, ssn};
 use crate::cause::{Cause, LEAVE_OUT};
 
-const OPENING: &str = "[REDACTED:";
+/// How every placeholder starts.
+pub const PLACEHOLDER_OPENING: &str = "[REDACTED:";
 
 /// The built-in kinds of personal data.
 pub static PERSONAL: [&Kind; 5] = [
@@ -75,7 +76,7 @@ impl CustomType {
                 reason: format!("it holds a value of the policy's type {name}").into(),
                 advice: LEAVE_OUT.into(),
             },
-            placeholder: format!("{OPENING}{name}]").into(),
+            placeholder: format!("{PLACEHOLDER_OPENING}{name}]").into(),
         };
         is_fit.then_some(Self { kind, pattern })
     }

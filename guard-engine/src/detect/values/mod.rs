@@ -18,7 +18,7 @@ mod word_list;
 use std::ops::Range;
 
 pub use context::{Labels, WINDOW_BYTES};
-pub use kind::{Class, CustomType, Kind, PERSONAL};
+pub use kind::{Class, CustomType, Kind, PERSONAL, PLACEHOLDER_OPENING};
 pub use scan::{MIN_VALUE_BYTES, scan};
 pub use secrets::{Meaning, is_secret, meaning, secret_kinds};
 pub use split::{AdjacentFields, Field, Split, embedded_fields};

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::policy::error::Fault;
 use crate::policy::typed::{Named, Spanned};
+use crate::policy::web_url::web_url;
 
 const MAX_NAME_BYTES: usize = 48;
 const MAX_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
@@ -189,10 +190,7 @@ impl UpstreamTransport {
                 require(fits, name, "`env` and `shared` go with `command`")?;
                 let fits = source.isolate.is_none();
                 require(fits, name, "`isolate` goes with `command`")?;
-                let parsed = url::Url::parse(&url.value).ok();
-                let parsed = parsed.filter(|url| matches!(url.scheme(), "http" | "https"));
-                let parsed =
-                    parsed.ok_or_else(|| Fault::at(url, "expected an http or https URL"))?;
+                let parsed = web_url(url)?;
                 let is_bare = parsed.username().is_empty() && parsed.password().is_none();
                 require(is_bare, url, "put credentials in `headers`, not in the URL")?;
                 if let Some(file) = &source.ca_file {

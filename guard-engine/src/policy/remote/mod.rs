@@ -46,12 +46,6 @@ impl ProcessPolicy {
         self.servers().filter_map(ServerPolicy::url)
     }
 
-    /// The hosts that entries name exactly, each with its scheme and port, and with no path.
-    pub fn remote_hosts(&self) -> BTreeSet<&RemoteUrl> {
-        let exact = self.url_patterns().filter(|url| !url.is_wildcard());
-        exact.map(UrlPattern::origin).collect()
-    }
-
     /// The names that `trust install` makes roots for. A host whose every path is denied to
     /// everyone is refused unread, so it needs none.
     pub fn hosts_to_inspect(&self) -> BTreeSet<&str> {

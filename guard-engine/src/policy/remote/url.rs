@@ -5,8 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-/// The longest name that DNS allows.
-const MAX_HOST_BYTES: usize = 253;
+use crate::detect::network::MAX_NAME_BYTES;
 
 /// How a remote server is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -134,6 +133,6 @@ fn canonical_host(host: &str) -> Option<String> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         (1..=63).contains(&label.len()) && label.bytes().all(is_plain)
     };
-    let is_name = host.len() <= MAX_HOST_BYTES && host.split('.').all(is_label);
+    let is_name = host.len() <= MAX_NAME_BYTES && host.split('.').all(is_label);
     (is_name || host.starts_with('[')).then(|| host.into())
 }

@@ -4,17 +4,11 @@ use percent_encoding::percent_decode_str;
 
 use super::walk::Argument;
 use super::{ArgumentCheck, command};
-use crate::detect::path::{self, FileSensitivity, Location, Root};
+use crate::detect::path::{self, FileSensitivity, Location, MAX_PATH_BYTES, MAX_URI_BYTES, Root};
 use crate::detect::purpose::Purpose::*;
 use crate::model::{Answer, Lookup, Question};
 use crate::normalise::words;
 use crate::policy::{Enforcement, Home, UriReadings};
-
-/// Linux opens no longer path.
-const MAX_PATH_BYTES: usize = 4096;
-
-/// Each reading of a URI is a copy, so a longer `file:` URI is refused.
-const MAX_URI_BYTES: usize = 1 << 20;
 
 /// How sure it is that a value is a path.
 #[derive(Clone, Copy, PartialEq, Eq)]

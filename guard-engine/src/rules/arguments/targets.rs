@@ -4,7 +4,7 @@ use super::hints::SchemaHints;
 use super::walk::{self, Argument, ArgumentVisitor};
 use super::{command, paths, ssrf};
 use crate::detect::network::{Host, Scheme, Target};
-use crate::detect::path::{Location, Root, decoded};
+use crate::detect::path::{Location, MAX_PATH_BYTES, Root, decoded};
 use crate::detect::purpose::Purpose::{self, *};
 use crate::detect::purpose::names_recipient;
 use crate::json::Value;
@@ -16,8 +16,6 @@ use crate::rules::input_requests;
 
 const MAX_TARGETS: usize = 256;
 const MAX_TOTAL_BYTES: usize = 16 << 10;
-/// Linux opens no longer path.
-const MAX_TARGET_BYTES: usize = 4096;
 
 /// `hints` are those of the tool that is called.
 pub fn targets_of(method: Method, params: Value<'_>, hints: Option<&SchemaHints>) -> CallTargets {
@@ -103,7 +101,7 @@ impl Collector<'_> {
     }
 
     fn path(&mut self, path: &str, base: Option<&str>) {
-        if path.len() + base.map_or(0, str::len) > MAX_TARGET_BYTES {
+        if path.len() + base.map_or(0, str::len) > MAX_PATH_BYTES {
             self.targets.has_more = true;
             return;
         }
@@ -129,7 +127,7 @@ impl Collector<'_> {
 
     fn resource(&mut self, uri: &str) {
         let uri = uri.split(['?', '#']).next().unwrap_or_default();
-        if uri.len() > MAX_TARGET_BYTES {
+        if uri.len() > MAX_PATH_BYTES {
             self.targets.has_more = true;
         } else if paths::is_file_url(uri) {
             self.targets.is_open_ended |= crate::detect::path::uri_climbs(uri);

@@ -18,7 +18,7 @@ use crate::detect::values::kind::kind;
 use crate::detect::values::{Certainty, Finding, Kind, Labels};
 use crate::layout::{Name, Operator, Site};
 use crate::shortcuts;
-use crate::simd::{byte, first_of, is_any};
+use crate::simd::{byte, is_any};
 
 pub static AWS_SECRET_KEY: Kind = kind!(Secret, "secrets", "aws_secret_key", "an AWS secret key");
 pub static AUTHORIZATION: Kind = kind!(
@@ -234,10 +234,6 @@ pub fn aws_secret(text: &[u8], word: Range<usize>) -> Option<Finding<'static>> {
 /// For `user:password` in base64, whether the password is more than a manual's or a test's.
 pub fn basic_password(value: &[u8]) -> Option<bool> {
     let symbols = value.split(|&byte| byte == b'=').next()?;
-    // Most values are names, and are spared the decoder's buffer.
-    if first_of(symbols, b"_-.").is_some() && shortcuts::are_taken() {
-        return None;
-    }
     let pair = STANDARD_NO_PAD.decode(symbols).ok()?;
     let pair = str::from_utf8(&pair)
         .ok()

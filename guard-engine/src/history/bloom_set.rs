@@ -1,29 +1,12 @@
-//! Sets of values in bounded memory.
-
-use std::collections::HashSet;
+//! A set of hashes in bounded memory, which forgets nothing.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use crate::snapshot::digest;
 
 /// 128 KiB. With 30,000 values in it, one look-up in 7,000 is wrongly a yes.
 const BITS: usize = 1 << 20;
 
-/// A set of the client's own values keeps the last this many, and up to as many again.
-const GENERATION: usize = 4096;
-
 /// Up to this many bits are kept as a list. Most clients see few places.
 const MAX_LISTED_BITS: usize = 1024;
-
-/// The hash under which a value is kept in a set.
-#[derive(Clone, Copy)]
-pub struct Key(u64);
-
-impl Key {
-    pub fn of(value: &[u8]) -> Self {
-        Self(digest(value))
-    }
-}
 
 /// A Bloom filter. It never forgets, so filling it can only make the rules stricter.
 #[derive(Default)]
@@ -33,7 +16,7 @@ pub struct BloomSet {
     words: Vec<u64>,
 }
 
-fn bits_of(Key(digest): Key) -> impl Iterator<Item = u32> {
+fn bits_of(digest: u64) -> impl Iterator<Item = u32> {
     let first = digest >> 32;
     let step = digest & 0xffff_ffff | 1;
     (0..4).map(move |nth| ((first + nth * step) as usize % BITS) as u32)
@@ -46,8 +29,8 @@ fn set(words: &mut [u64], bit: u32) {
 }
 
 impl BloomSet {
-    pub fn insert(&mut self, key: Key) {
-        for bit in bits_of(key) {
+    pub fn insert(&mut self, digest: u64) {
+        for bit in bits_of(digest) {
             if !self.words.is_empty() {
                 set(&mut self.words, bit);
             } else if let Err(at) = self.listed.binary_search(&bit) {
@@ -60,8 +43,8 @@ impl BloomSet {
         }
     }
 
-    pub fn contains(&self, key: Key) -> bool {
-        bits_of(key).all(|bit| match self.words.get(bit as usize / 64) {
+    pub fn contains(&self, digest: u64) -> bool {
+        bits_of(digest).all(|bit| match self.words.get(bit as usize / 64) {
             Some(word) => word >> (bit % 64) & 1 == 1,
             None => self.listed.binary_search(&bit).is_ok(),
         })
@@ -109,34 +92,13 @@ impl<'de> Deserialize<'de> for BloomSet {
     }
 }
 
-/// A set that forgets what was put in longest ago.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct RecentSet {
-    newer: HashSet<u64>,
-    older: HashSet<u64>,
-}
-
-impl RecentSet {
-    pub fn insert(&mut self, key: Key) {
-        if self.newer.len() >= GENERATION {
-            self.older = std::mem::take(&mut self.newer);
-        }
-        self.newer.insert(key.0);
-    }
-
-    pub fn contains(&self, key: Key) -> bool {
-        self.newer.contains(&key.0) || self.older.contains(&key.0)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_filter_keeps_its_values_and_its_saved_form_at_any_size() {
-        let key = |n: u32| Key::of(&n.to_le_bytes());
+        let key = |n: u32| crate::snapshot::digest(&n.to_le_bytes());
         for count in [1, 200, 3000u32] {
             let mut filter = BloomSet::default();
             let mut words = vec![0; BITS / 64];
