@@ -9,7 +9,7 @@ mod source;
 mod target;
 mod value;
 
-pub use filled::{Edited, Filled, MAX_ADDED_BYTES};
+pub use filled::{Edited, Filled, MAX_ADDED_BYTES, Restored};
 pub use form::{
     Placeholder, TagKey, Tagger, find, is_fingerprint, is_in, is_in_survey, with_masked, with_tag,
 };

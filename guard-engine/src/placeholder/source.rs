@@ -82,8 +82,8 @@ fn excerpts(text: &str) -> String {
 /// The redacted values of one file or record, and the text round them. It is never saved.
 #[derive(Clone, Default)]
 pub struct Source {
-    /// By tag. `None` if two values have that tag. Ordered, since the first of two values that share
-    /// a line gives that line its type.
+    /// By tag. `None` if two values have that tag. Ordered, so that the same values are left out
+    /// of a source that is full in every run.
     secrets: BTreeMap<Box<str>, Option<Secret>>,
     /// What has a placeholder's form in the target itself, and so goes back as it is.
     literals: BTreeSet<Box<str>>,

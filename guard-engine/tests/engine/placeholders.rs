@@ -253,9 +253,12 @@ fn a_write_that_would_uncover_a_credential_among_other_values_is_refused_over_th
     for _ in 0..20 {
         let mut talk = FileClient::new();
         let shown = talk.read(ENV, &format!("ssn 536904399\nDB_PASSWORD={}", password()));
+        assert_eq!(shown.matches("[REDACTED:").count(), 2, "{shown}");
         let bare = shown.replace("ssn ", "").replace("DB_PASSWORD=", "");
-        assert_eq!(bare.matches("[REDACTED:").count(), 2, "{bare}");
-        assert_refused(talk.write(ENV, &bare), "secrets.placeholder");
+        let parted = shown.replace("ssn ", "ssn\n").replace('=', ":\n  ");
+        for text in [bare, parted] {
+            assert_refused(talk.write(ENV, &text), "secrets.placeholder");
+        }
     }
 }
 

@@ -95,13 +95,13 @@ pub fn simulate(
                 Some(regex) => pattern::apply(&mut after, regex, &new.text, budget),
                 None => after.edit(&old.text, new, *everywhere),
             };
-            match (edited, after.values.first()) {
-                (Edited::Done, _) => (*has_applied, applied) = (true, applied + 1),
-                (Edited::NoMatch, _) => {}
-                (Edited::CutsValue, Some(value)) => {
+            match edited {
+                Edited::Done => (*has_applied, applied) = (true, applied + 1),
+                Edited::NoMatch => {}
+                Edited::CutsValue if !after.values.is_empty() => {
                     source.count_cut();
                     let cause = regex.as_ref().map_or(CUTS_VALUE, |_| BY_PATTERN);
-                    return Err(Refusal::over(&value.secret.kind, cause));
+                    Refusal::over(&after.values, cause)?;
                 }
                 _ => return Err(Refusal::too_large()),
             }
@@ -121,8 +121,8 @@ pub fn simulate(
         .filter(|(_, has_applied)| !has_applied);
     for ((old, new, ..), _) in unplaced.filter(|_| reading.is_restored) {
         let before = occurrences(old);
-        if let Some(value) = old.values.first().filter(|_| !before.finds_each()) {
-            return Err(Refusal::over(&value.secret.kind, EXPOSED));
+        if !before.finds_each() {
+            Refusal::over(&old.values, EXPOSED)?;
         }
         occurrences(new).check(new, || vec![before])?;
         lines.check(inspector, new, (reading.id, source))?;

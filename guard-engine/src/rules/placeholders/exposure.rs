@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{EXPOSED, Refusal};
-use crate::detect::values::{Class, Labels};
+use crate::detect::values::Labels;
 use crate::placeholder::Filled;
 use crate::rules::Inspector;
 use crate::rules::values::redactions_in;
@@ -82,12 +82,10 @@ impl Occurrences {
             .filter(|(placeholder, now)| !now.missed.is_empty() && !is_excused(placeholder, now))
             .map(|(placeholder, _)| placeholder)
             .collect();
-        // A credential goes first, so that an exception for personal data does not cover it.
-        let value = (filled.values.iter())
-            .filter(|value| exposed.contains(&value.placeholder))
-            .min_by_key(|value| value.secret.kind.class != Class::Secret);
-        value.map_or(Ok(()), |value| {
-            Err(Refusal::over(&value.secret.kind, EXPOSED))
-        })
+        let values = filled.values.iter();
+        Refusal::over(
+            values.filter(|it| exposed.contains(&it.placeholder)),
+            EXPOSED,
+        )
     }
 }

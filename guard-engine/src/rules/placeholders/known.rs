@@ -8,7 +8,7 @@ use std::sync::Arc;
 use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::MAY_REPEAT;
-use crate::detect::values::Kind;
+use crate::detect::values::{Class, Kind};
 use crate::json::Value;
 use crate::ledger::SourceUpdate;
 use crate::model::{Hits, Side};
@@ -68,7 +68,10 @@ impl KnownValues {
     ) -> Option<Self> {
         let mut patterns = Vec::new();
         let mut kinds = Vec::new();
-        for secret in sources.flat_map(Source::secrets) {
+        // Where two values share a line, the first gives it its type.
+        let mut secrets = Vec::from_iter(sources.flat_map(Source::secrets));
+        secrets.sort_by_key(|secret| (secret.kind.class != Class::Secret, &secret.kind.name));
+        for secret in secrets {
             if secret.is_telling() || takes_plain_words {
                 patterns.extend(secret.lines().chain([&*secret.text]));
                 kinds.resize(patterns.len(), Arc::new(secret.kind.clone()));

@@ -29,14 +29,11 @@ impl Lines {
             return Ok(());
         }
         let named = (self.0.entry(id)).or_insert_with(|| always_found(inspector, source));
-        let mut values = filled.values.iter();
-        let parted = values.find(|value| {
+        let parted = filled.values.iter().filter(|value| {
             named.contains(&*value.secret.text)
                 && !is_found_on_line(inspector, &filled.text, &value.span)
         });
-        parted.map_or(Ok(()), |value| {
-            Err(Refusal::over(&value.secret.kind, EXPOSED))
-        })
+        Refusal::over(parted, EXPOSED)
     }
 }
 

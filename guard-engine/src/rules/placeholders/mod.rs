@@ -23,10 +23,10 @@ pub use restore::restore;
 use super::Inspector;
 use crate::cause::{Cause, causes};
 use crate::detect::path::Location;
-use crate::detect::values::{Class, Kind};
+use crate::detect::values::Class;
 use crate::ledger::SourceUpdate;
 use crate::model::{Answer, Lookup, Question};
-use crate::placeholder::{Source, Target, TargetNamer};
+use crate::placeholder::{Restored, Source, Target, TargetNamer};
 
 /// How many targets one call may have looked up.
 const MAX_TARGETS: usize = 1024;
@@ -89,9 +89,18 @@ struct Refusal {
 }
 
 impl Refusal {
-    fn over(kind: &Kind, cause: &'static Cause) -> Self {
-        let is_secret = kind.class == Class::Secret;
-        Self { cause, is_secret }
+    /// Refuses these values, if there are any. One credential among them makes it a refusal over
+    /// credentials, which no exception for personal data covers.
+    fn over<'v>(
+        values: impl IntoIterator<Item = &'v Restored<'v>>,
+        cause: &'static Cause,
+    ) -> Result<(), Self> {
+        let mut values = values.into_iter().peekable();
+        if values.peek().is_none() {
+            return Ok(());
+        }
+        let is_secret = values.any(|value| value.secret.kind.class == Class::Secret);
+        Err(Self { cause, is_secret })
     }
 
     fn of(cause: &'static Cause) -> Self {

@@ -231,11 +231,9 @@ impl<'a> Walk<'a> {
         self.refuse_leftovers(&filled.text, Some(written), true)?;
         // Each further line would lack the sign that a patch gives it.
         let is_patch = ends_in(key, &["diff", "patch"]);
-        if let Some(value) =
-            (filled.values.iter()).find(|value| is_patch && value.secret.text.contains('\n'))
-        {
-            return Err(Refusal::over(&value.secret.kind, MISPLACED));
-        }
+        let values = filled.values.iter();
+        let multi_line = values.filter(|value| is_patch && value.secret.text.contains('\n'));
+        Refusal::over(multi_line, MISPLACED)?;
         self.check_whole(&filled, key, written, source)?;
         if written.target.is_file && !is_patch {
             self.lines.check(self.inspector, &filled, (*id, source))?;

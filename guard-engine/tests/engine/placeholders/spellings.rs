@@ -107,12 +107,13 @@ fn a_blob_goes_back_in_base64() {
 }
 
 #[test]
-fn a_line_that_two_values_share_gets_the_same_placeholder_in_every_session() {
+fn a_line_that_two_values_share_gets_the_same_type_under_every_key() {
     let (key, line) = (key(|_| String::new()), &key_lines()[2]);
-    let placeholder = |_| {
-        let mut talk = FileClient::new();
+    let placeholder = |byte| {
+        let ledger = Ledger::new(TagKey([byte; 16]));
+        let mut talk = FileClient::on(&ledger, "files", "ann", BUILT_IN);
         talk.read(ENV, &format!("{key}\nAPI_TOKEN={line}\n"));
-        placeholder_in(&talk.read(ENV, line)).to_owned()
+        untagged(placeholder_in(&talk.read(ENV, line))).to_string()
     };
     let placeholders = BTreeSet::from_iter((0..20).map(placeholder));
     assert_eq!(placeholders.len(), 1, "{placeholders:?}");
