@@ -7,7 +7,7 @@ use nix::{sys::signal::Signal as Stop, unistd::Pid};
 use rustix::process::Signal;
 
 use crate::{
-    splice::{Seized, signal_bit},
+    splice::{Seized, continue_unnoticed, signal_bit},
     target::Target,
 };
 
@@ -22,7 +22,7 @@ pub fn resume(target: &Target, seized: Option<&mut Seized>) {
     };
     if suspending_signals(&status) == 0 {
         let has_handler = status.sigcgt & signal_bit(Stop::SIGCONT) != 0;
-        if !(has_handler && seized.is_some_and(Seized::continue_unnoticed)) {
+        if !(has_handler && seized.is_some_and(continue_unnoticed)) {
             target.signal(Signal::CONT);
         }
         // SIGCONT has discarded these, which the process handles itself.

@@ -8,7 +8,7 @@ use std::{
 use guard_common::Syscall;
 use guard_host::{
     process,
-    sys::ptrace::{Stop, await_stop, resume, signal_thread},
+    sys::ptrace::{Stop, await_stop, resume},
 };
 use nix::{
     errno::Errno,
@@ -131,47 +131,8 @@ impl Seized {
         }
     }
 
-    /// Ends the process's stop with a SIGCONT that its handler never sees. The threads stay parked.
-    /// False if no signal was sent, as when every thread blocks it.
-    ///
-    /// podman and docker would pass the signal on, and so release the server in their container
-    /// from its own hold.
-    pub fn continue_unnoticed(&mut self) -> bool {
-        let accepts = |thread: &Pid| {
-            process::status(*thread).is_ok_and(|status| status.sigblk & bit(Signal::SIGCONT) == 0)
-        };
-        let Some(thread) = self.threads.iter().copied().find(accepts) else {
-            return false;
-        };
-        let is_sent = signal_thread(self.pid(), thread, libc::SIGCONT).is_ok();
-        if is_sent && let Err(error) = self.discard_sigcont(thread) {
-            log::debug!("process {} may have seen a SIGCONT: {error}", self.pid());
-        }
-        is_sent
-    }
-
-    /// The thread runs none of its own code, since it takes a pending signal before it does.
-    fn discard_sigcont(&mut self, thread: Pid) -> Result<()> {
-        let taken = loop {
-            resume(thread, 0)?;
-            match wait_until(thread, || Ok(await_stop(thread, NAP)?)) {
-                // The kernel's notice that the stop has ended.
-                Ok(Stop::Parked | Stop::Syscall) => {}
-                Ok(Stop::Signal(signal)) => break Ok(signal),
-                Err(error) => break Err(error),
-            }
-        };
-        match taken {
-            Ok(libc::SIGCONT) => self.pass_on(thread, 0)?,
-            Ok(other) => self.pass_on(thread, other)?,
-            // Only a thread that has stopped can be let go.
-            Err(_) => ptrace::interrupt(thread)?,
-        }
-        self.park(thread).and(taken.map(drop))
-    }
-
     /// Lets a stopped thread receive `signal`, or none if that is 0, and interrupts it.
-    fn pass_on(&mut self, thread: Pid, signal: i32) -> Result<()> {
+    pub(super) fn pass_on(&mut self, thread: Pid, signal: i32) -> Result<()> {
         if signal == libc::SIGSTOP {
             self.note_sigstop(thread);
         }

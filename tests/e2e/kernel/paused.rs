@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, thread};
 
+use mock_server::Quirk;
 use rustix::process::Signal;
 
 use crate::harness::message::{self, assert_refused, text_of};
@@ -187,6 +188,21 @@ fn a_server_that_is_suspended_while_it_is_held_stays_suspended() {
         assert_eq!(text_of(&client.receive()), "later");
         mock.clear_records();
     }
+}
+
+#[test]
+fn a_sigcont_that_its_user_sends_during_a_hold_reaches_the_servers_handler() {
+    require!(Kernel);
+    let (agent, mut mock) = (Agent::guarding_cgroup(POLICY), Mock::new());
+    mock.options.quirks = vec![Quirk::ExitsOnSigcont];
+    let (mut server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+    await_state(&server, 'S');
+    agent.signal_worker(Signal::STOP);
+    client.send(message::denied_call(1));
+    await_state(&server, 't');
+    server.signal(Signal::CONT);
+    agent.signal_worker(Signal::CONT);
+    assert_eq!(server.wait().code(), Some(146));
 }
 
 #[test]
