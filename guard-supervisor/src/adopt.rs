@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 use crate::{
     candidate::{Candidate, Examiner},
+    evidence::{RequestCopies, could_answer},
     failure::{Certainty, Failures},
     file_confinement::FileConfinement,
     jobs::{Jobs, log_failure},
@@ -167,11 +168,11 @@ impl Adopter {
     ) -> Result<()> {
         let mut seized = Seized::running(candidate.target.pid)?;
         let is_plausible = presumption == Presumption::Known
-            || crate::evidence::could_answer(
+            || could_answer(
                 self.scope,
                 &seized,
                 &Descriptors::of(seized.pid())?,
-                None,
+                RequestCopies::None,
             )?;
         if !is_plausible || !self.is_unclaimed(candidate.target.pid) {
             return Ok(());

@@ -12,6 +12,7 @@ use guard_host::{
 use super::{Interceptor, hold::HeldProcess};
 use crate::{
     candidate::Candidate,
+    evidence::{RequestCopies, could_answer},
     failure::Certainty,
     splice::{Descriptors, Error, Result},
     start_refusal::Stopped,
@@ -140,17 +141,12 @@ impl Interceptor {
         }
         // A client depends on an SDK too, and may be given a log to read.
         let has_sender = candidate.has_client || (is_mcp && candidate.is_published_server());
-        // One that ran on has copies of the request in its memory, so only an answer can tell.
+        let copies = match read {
+            Ok(_) => RequestCopies::Read(&event.syscall),
+            Err(_) => RequestCopies::Anywhere,
+        };
         let is_plausible = candidate.is_known()
-            || (read.is_err() && candidate.has_client && candidate.is_published_server())
-            || (has_sender
-                && read.is_ok()
-                && crate::evidence::could_answer(
-                    self.scope,
-                    seized,
-                    &table,
-                    Some(&event.syscall),
-                )?);
+            || (has_sender && could_answer(self.scope, seized, &table, copies)?);
         if !is_plausible {
             let tapping = Tapping {
                 from_client: std::mem::take(&mut findings.first_read),

@@ -1,6 +1,7 @@
 //! Servers that their user has frozen or suspended stay alive, stay paused, and are enforced after.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -8,6 +9,7 @@ use mock_server::Quirk;
 use rustix::process::Signal;
 
 use crate::harness::message::{self, assert_refused, text_of};
+use crate::harness::needs::installed;
 use crate::harness::{Agent, Cgroup, Client, Launcher, Mock, POLICY, Process, Scratch, Wire};
 use crate::harness::{command, eventually, observing, rounds, shell};
 
@@ -27,6 +29,16 @@ fn await_state(server: &Process, wanted: char) {
         (stat.comm == Mock::NAME && stat.state == wanted)
             .then_some(())
             .ok_or(format!("{} is in state {}", stat.comm, stat.state))
+    });
+}
+
+#[track_caller]
+fn await_enforcement(agent: &Agent) {
+    eventually(|| {
+        let coverage = agent.session()["coverage"].clone();
+        (coverage == "enforced")
+            .then_some(())
+            .ok_or(coverage.to_string())
     });
 }
 
@@ -236,14 +248,52 @@ fn a_sigcont_at_any_moment_of_a_splice_leaves_no_server_unenforced() {
         thread::sleep(Duration::from_micros(60) * (step % 32));
         server.signal(Signal::CONT);
         assert_eq!(client.receive()["id"], 0);
-        eventually(|| {
-            let coverage = agent.session()["coverage"].clone();
-            (coverage == "enforced")
-                .then_some(())
-                .ok_or(coverage.to_string())
-        });
+        await_enforcement(&agent);
         assert_enforced(&mut client);
         drop((client, server));
         agent.sessions(0);
     }
+}
+
+/// Continues a process from its first hold, and has it write a line before the agent can look.
+fn run_on(agent: &Agent, process: &Process, client: &mut Client) {
+    let await_state = |wanted| {
+        eventually(|| {
+            let state = process.procfs().stat().unwrap().state;
+            (state == wanted).then_some(()).ok_or(state.to_string())
+        });
+    };
+    agent.paused(|| {
+        client.send(message::initialize("2025-06-18"));
+        await_state('T');
+        process.signal(Signal::CONT);
+        client.receive_line();
+        await_state('S');
+    });
+}
+
+#[test]
+fn a_new_server_that_answers_before_the_agent_has_looked_is_spliced_before_its_next_call() {
+    require!(Kernel);
+    let (agent, mock) = (Agent::guarding_cgroup(POLICY), Mock::new());
+    let (server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+    await_state(&server, 'S');
+    run_on(&agent, &server, &mut client);
+    agent.process.await_log("cannot splice mock-server");
+    await_enforcement(&agent);
+    assert_enforced(&mut client);
+}
+
+#[test]
+fn a_filter_that_is_continued_from_its_hold_is_not_taken_for_a_server() {
+    require!(Kernel, PythonSdk);
+    let mut agent = Agent::guarding_cgroup(POLICY);
+    let mut python = Command::new(installed("python/bin/python"));
+    python.args(["-uc", "while True: print(input())"]);
+    let (filter, mut client) = agent.spawn(&python, Wire::Pipes);
+    run_on(&agent, &filter, &mut client);
+    // It deals with every event first.
+    agent.stop();
+    let log = agent.process.stderr();
+    assert!(!log.contains("cannot splice"), "{log}");
 }
