@@ -128,7 +128,13 @@ fn replay(journal: &mut Journal, directions: &mut Directions, from: Side) {
     // First, since the copy itself may be what the next worker has to avoid.
     journal.set(from, Field::Replayed, may_harm);
     if let Some(direction) = directions.get_mut(from) {
-        direction.framer.push(journal.spooled(from));
+        let (head, rest) = journal.split_at_cut(from);
+        if !head.is_empty() {
+            // Otherwise its sender would be blamed for invalid JSON.
+            direction.framer.push(head);
+            direction.framer.discard();
+        }
+        direction.framer.push(rest);
     }
 }
 

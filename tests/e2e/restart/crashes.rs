@@ -30,6 +30,21 @@ fn a_half_sent_request_is_judged_whole_by_the_next_worker() {
 }
 
 #[test]
+fn a_half_sent_request_that_is_too_large_is_refused_as_such_by_the_next_worker() {
+    require!(Kernel);
+    let mut session = Session::open(Via::RunCgroup);
+    let request = message::echo(1, "-");
+    let (start, end) = request.rsplit_once('-').unwrap();
+    session.client.send(start);
+    // So far beyond the limit that the worker has read past it.
+    (session.client).send(vec![b'x'; guard_engine::MAX_FRAME_BYTES + (2 << 20)]);
+    kill_worker(&session.agent);
+    assert_refused(&session.client.ask(end), 1, "frame.oversize");
+    assert!(session.client.sync().is_empty());
+    assert!(session.mock.acted().is_empty());
+}
+
+#[test]
 fn a_call_that_the_server_has_is_answered_by_the_server() {
     require!(Kernel);
     let mut session = Session::open(Via::RunCgroup);

@@ -118,6 +118,14 @@ impl Journal {
         self.bytes(area(from).start + span.start, span.len())
     }
 
+    /// The spooled bytes, as the head of a line that has been cut, if any, and all that follows.
+    pub fn split_at_cut(&mut self, from: Side) -> (&[u8], &[u8]) {
+        let spooled = &*self.spooled(from);
+        let parts = spooled.split_at_checked(HEAD_BYTES);
+        let is_cut = |(head, _): &(&[u8], _)| head.ends_with(&[0]) && !head.contains(&b'\n');
+        parts.filter(is_cut).unwrap_or((&[], spooled))
+    }
+
     /// Gives back the pages that hold nothing.
     pub fn trim(&mut self) {
         for from in SIDES {
