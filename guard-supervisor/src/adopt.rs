@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use crate::{
     candidate::{Candidate, Examiner},
-    evidence::{RequestCopies, could_answer},
+    evidence::could_answer,
     failure::{Certainty, Failures},
     file_confinement::FileConfinement,
     jobs::{Jobs, log_failure},
@@ -22,7 +22,7 @@ use crate::{
     sessions,
     sessions::{Interception, Session, Sessions},
     splice,
-    splice::{Descriptor, Descriptors, Error, Kind, Result, Seized},
+    splice::{Descriptor, Descriptors, Error, Kind, Result, Seized, Within},
     splicer::Splicer,
     target::Target,
 };
@@ -172,7 +172,7 @@ impl Adopter {
                 self.scope,
                 &seized,
                 &Descriptors::of(seized.pid())?,
-                RequestCopies::None,
+                Within::All,
             )?;
         if !is_plausible || !self.is_unclaimed(candidate.target.pid) {
             return Ok(());

@@ -10,7 +10,6 @@ use std::{
     sync::Mutex,
 };
 
-use guard_common::Syscall;
 use guard_engine::Digest;
 use guard_host::{identity::Identity, sync::lock};
 use nix::unistd::Pid;
@@ -18,13 +17,11 @@ use nix::unistd::Pid;
 use crate::{
     probes::Probes,
     scope::Scope,
-    splice::{Descriptors, Kind, Result, Seized},
+    splice::{Descriptors, Kind, Result, Seized, Within},
 };
 
 /// Every answer has this key, so a server's code holds it.
 const ANSWER_KEY: &str = "jsonrpc";
-/// A server's first answer has this key, and no request has it.
-const INTRODUCTION_KEY: &str = "serverInfo";
 /// For each user. The oldest command makes room, and further executables go by the other evidence.
 const MAX_COMMANDS: usize = 256;
 const MAX_EXECUTABLES: usize = 32;
@@ -74,32 +71,17 @@ fn command_of(identity: &Identity) -> Digest {
     ))
 }
 
-/// Where a process has the request that it was reported for, which is no evidence.
-#[derive(Clone, Copy)]
-pub enum RequestCopies<'a> {
-    None,
-    /// Only in the buffers of this read.
-    Read(&'a Syscall),
-    /// It has run on since the read.
-    Anywhere,
-}
-
 /// False if the process has no child or socket to pass a request to, and nothing in its memory
-/// to build an answer from.
+/// to build an answer from. `within` has to leave out its copies of the request.
 pub fn could_answer(
     scope: &Scope,
     seized: &Seized,
     table: &Descriptors,
-    copies: RequestCopies<'_>,
+    within: Within<'_>,
 ) -> Result<bool> {
     let standard = Vec::from_iter((0..=2).filter_map(|it| Some(table.get(it)?.inode)));
     let has_socket = (table.open.iter())
         .any(|open| open.kind == Kind::Socket && !standard.contains(&open.inode));
     let has_child = |pid: Pid| !scope.children(pid).is_empty();
-    let (word, skipped) = match copies {
-        RequestCopies::None => (ANSWER_KEY, None),
-        RequestCopies::Read(read) => (ANSWER_KEY, Some(read)),
-        RequestCopies::Anywhere => (INTRODUCTION_KEY, None),
-    };
-    Ok(has_socket || has_child(seized.pid()) || seized.may_contain(word, skipped)?)
+    Ok(has_socket || has_child(seized.pid()) || seized.may_contain(ANSWER_KEY, within)?)
 }

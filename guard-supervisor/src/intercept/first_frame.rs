@@ -12,9 +12,9 @@ use guard_host::{
 use super::{Interceptor, hold::HeldProcess};
 use crate::{
     candidate::Candidate,
-    evidence::{RequestCopies, could_answer},
+    evidence::could_answer,
     failure::Certainty,
-    splice::{Descriptors, Error, Result},
+    splice::{Descriptors, Error, Result, Within},
     start_refusal::Stopped,
     target::Target,
 };
@@ -141,12 +141,14 @@ impl Interceptor {
         }
         // A client depends on an SDK too, and may be given a log to read.
         let has_sender = candidate.has_client || (is_mcp && candidate.is_published_server());
-        let copies = match read {
-            Ok(_) => RequestCopies::Read(&event.syscall),
-            Err(_) => RequestCopies::Anywhere,
+        // One that ran on may have copies of its input wherever it can write.
+        let within = match read {
+            Ok(_) => Within::AllBut(&event.syscall),
+            Err(_) => Within::ReadOnlyFiles,
         };
         let is_plausible = candidate.is_known()
-            || (has_sender && could_answer(self.scope, seized, &table, copies)?);
+            || (read.is_err() && candidate.has_client && candidate.is_published_server())
+            || (has_sender && could_answer(self.scope, seized, &table, within)?);
         if !is_plausible {
             let tapping = Tapping {
                 from_client: std::mem::take(&mut findings.first_read),

@@ -26,6 +26,7 @@ pub use memory::Memory;
 use nix::errno::Errno;
 pub use restrict::restrict;
 pub use rewind::UnseenRead;
+pub use search::Within;
 pub use seize::{Seized, bit as signal_bit};
 pub use sigcont::continue_unnoticed;
 pub use stream::{Pair, lookalike, peek};

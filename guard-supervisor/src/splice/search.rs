@@ -19,23 +19,38 @@ const MAX_MAPPED_BYTES: u64 = 64 << 30;
 /// A page map entry has one of its two top bits set if the page is in memory or in swap.
 const IN_USE: u64 = 3 << 62;
 
+/// The part of a process's memory to search.
+#[derive(Clone, Copy)]
+pub enum Within<'a> {
+    All,
+    /// Without what this read has just brought.
+    AllBut(&'a Syscall),
+    /// Its program and libraries, to which its input adds nothing.
+    ReadOnlyFiles,
+}
+
 struct Mapping {
     addresses: Range<u64>,
     is_anonymous: bool,
+    is_writable: bool,
 }
 
 impl Seized {
-    /// False only if all that the process could read, apart from what `read` has just brought it,
-    /// lacks an ASCII `word` both in UTF-8 and in UTF-16.
-    pub fn may_contain(&self, word: &str, read: Option<&Syscall>) -> Result<bool> {
+    /// False only if that part of its memory lacks an ASCII `word` both in UTF-8 and in UTF-16.
+    pub fn may_contain(&self, word: &str, within: Within<'_>) -> Result<bool> {
         let wide = Vec::from_iter(word.bytes().flat_map(|byte| [byte, 0]));
         let finders = [word.as_bytes(), &wide].map(memmem::Finder::new);
         let memory = self.memory();
-        let skipped = read.map_or(Vec::new(), |read| memory.buffers(read, Flow::READ));
+        let (mut mappings, mut skipped) = (self.mappings()?, Vec::new());
+        match within {
+            Within::All => {}
+            Within::AllBut(read) => skipped = memory.buffers(read, Flow::READ),
+            Within::ReadOnlyFiles => mappings.retain(|it| !it.is_anonymous && !it.is_writable),
+        }
         let page_map = File::open(format!("/proc/{}/pagemap", memory.0))?;
         let mut buffer = vec![0; CHUNK_BYTES as usize + wide.len()];
         let (mut mapped_bytes, mut read_bytes) = (0, 0);
-        for mapping in self.mappings()? {
+        for mapping in mappings {
             for start in mapping.addresses.clone().step_by(CHUNK_BYTES as usize) {
                 // Chunks overlap by the length of the word.
                 let len = (mapping.addresses.end - start).min(buffer.len() as u64);
@@ -83,11 +98,12 @@ impl Mapping {
     fn readable(line: &str) -> Option<Self> {
         let mut fields = line.split(' ');
         let (start, end) = fields.next()?.split_once('-')?;
-        fields.next().filter(|access| access.starts_with('r'))?;
+        let access = fields.next().filter(|access| access.starts_with('r'))?;
         let address = |text| u64::from_str_radix(text, 16).ok();
         Some(Self {
             addresses: address(start)?..address(end)?,
             is_anonymous: fields.nth(2)? == "0",
+            is_writable: access.contains('w'),
         })
     }
 }

@@ -224,6 +224,12 @@ impl Agent {
         let sentinel = self.member("__sentinel").unwrap().pid;
         let all = [sentinel, self.supervisor(), self.worker().unwrap().pid];
         assert!(all.iter().all(|pid| self.signal(*pid, Signal::STOP)));
+        eventually(|| {
+            let threads = all.map(|pid| Procfs::new(pid).unwrap().tasks().unwrap());
+            let mut states = threads.into_iter().flatten().flat_map(|it| it?.stat());
+            let running = states.find(|stat| !"TZX".contains(stat.state));
+            running.map_or(Ok(()), |stat| Err(format!("{} runs", stat.comm)))
+        });
         work();
         assert!(all.iter().rev().all(|pid| self.signal(*pid, Signal::CONT)));
     }

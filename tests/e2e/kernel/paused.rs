@@ -289,7 +289,9 @@ fn a_filter_that_is_continued_from_its_hold_is_not_taken_for_a_server() {
     require!(Kernel, PythonSdk);
     let mut agent = Agent::guarding_cgroup(POLICY);
     let mut python = Command::new(installed("python/bin/python"));
-    python.args(["-uc", "while True: print(input())"]);
+    // Its memory holds what both sides of a session say, as if it had read a recording.
+    let script = "seen = ['jsonrpc', 'serverInfo']\nwhile True: print(input())";
+    python.args(["-uc", script]);
     let (filter, mut client) = agent.spawn(&python, Wire::Pipes);
     run_on(&agent, &filter, &mut client);
     // It deals with every event first.
