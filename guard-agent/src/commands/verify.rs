@@ -12,6 +12,7 @@ use guard_engine::{
     Digest,
     receipt::{Head, MAX_LINE_BYTES, Verifier, VerifyError, VerifyingKey},
 };
+use guard_host::policy_file::name_of;
 use guard_host::receipts::{Summary, archive};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -68,7 +69,7 @@ pub fn run(options: &Verify) -> anyhow::Result<ExitCode> {
         ..Report::default()
     };
     for (index, path) in files.iter().enumerate() {
-        let unreadable = || format!("cannot read {}", shown(path));
+        let unreadable = || format!("cannot read {}", name_of(path));
         let lines =
             archive::reader(progress.wrap_read(archive::open(path).with_context(unreadable)?))
                 .with_context(unreadable)?;
@@ -76,7 +77,7 @@ pub fn run(options: &Verify) -> anyhow::Result<ExitCode> {
             .with_context(unreadable)?;
         if let Some((line, cause)) = fault {
             report.error = Some(Fault {
-                file: Some(shown(path)),
+                file: Some(name_of(path)),
                 line: Some(line),
                 cause,
             });
@@ -223,13 +224,14 @@ fn in_order(given: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 fn read_key(path: &Path) -> anyhow::Result<VerifyingKey> {
-    let text = read_small(path).with_context(|| format!("cannot read the key {}", shown(path)))?;
+    let text =
+        read_small(path).with_context(|| format!("cannot read the key {}", name_of(path)))?;
     let bytes = hex::FromHex::from_hex(text.trim_start_matches('\u{feff}').trim()).ok();
     let key = bytes.and_then(|bytes: [u8; 32]| VerifyingKey::from_bytes(&bytes).ok());
     key.with_context(|| {
         format!(
             "{} is not a public key: expected 64 hex digits, as in signing.pub",
-            shown(path)
+            name_of(path)
         )
     })
 }
@@ -244,7 +246,7 @@ fn read_checkpoint(verifier: &Verifier, given: &str) -> anyhow::Result<Head> {
     if let Some(head) = typed {
         return Ok(head);
     }
-    let name = shown(Path::new(given));
+    let name = name_of(Path::new(given));
     let text = read_small(Path::new(given)).with_context(|| {
         format!("the checkpoint {name} is neither COUNT:sha256:HASH nor a file")
     })?;
@@ -258,8 +260,4 @@ fn read_small(path: &Path) -> io::Result<String> {
         return Err(io::Error::other("it is too large"));
     }
     io::read_to_string(File::open(path)?.take(MAX_LINE_BYTES as u64))
-}
-
-fn shown(path: &Path) -> String {
-    guard_engine::visible(&path.to_string_lossy())
 }

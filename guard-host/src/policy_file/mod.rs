@@ -19,7 +19,7 @@ pub use compiler::Compiled;
 use guard_engine::{Digest, Layer, Policy, PolicyError};
 pub use loader::{Loaded, Loader, Reloader, Update};
 use reader::Reader;
-pub use reader::is_absent;
+pub use reader::{is_absent, name_of};
 use remote::Bases;
 pub use remote::FetchFailure;
 use serde::{Deserialize, Serialize};
