@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use mock_server::ReadStyle;
+use mock_server::{Quirk, ReadStyle};
 use serde_json::json;
 
 use crate::harness::message::{self, assert_refused, text_of};
@@ -172,6 +172,24 @@ fn an_allowed_opening_of_any_revision_arrives_once_and_whole() {
             assert_refused(&replies[1], 1, "tools.deny");
             assert_same_bytes(mock.received(), &opening);
         });
+    }
+}
+
+/// The kernel moves a table of descriptors once it has grown beyond 64.
+#[test]
+fn a_server_is_caught_on_any_descriptor_of_any_table() {
+    require!(Kernel);
+    let agent = Agent::guarding_cgroup(POLICY);
+    for quirks in [vec![], vec![Quirk::GrownTable]] {
+        for number in [21, 42, 63, 64, 300] {
+            println!("{number} with {quirks:?}");
+            let mut mock = Mock::new();
+            mock.options.input_descriptor = Some(number);
+            mock.options.quirks = quirks.clone();
+            let (_server, mut client) = agent.spawn(&mock.command(), Wire::Pipes);
+            client.send(message::denied_call(1));
+            assert_first_call_refused(&mut client, &mock);
+        }
     }
 }
 

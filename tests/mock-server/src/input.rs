@@ -1,5 +1,6 @@
 //! Reading standard input with a chosen system call.
 
+use std::fs::File;
 use std::io::{IoSliceMut, stdin};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::thread;
@@ -19,7 +20,16 @@ pub const CURRENT_POSITION: u64 = u64::MAX;
 /// Hands each chunk to `consume`, up to the end of the input.
 ///
 /// Nothing is retried on EINTR: no signal has a handler here, so it can only be the guard's fault.
-pub fn read_all(style: ReadStyle, consume: impl FnMut(&[u8]) -> Result<()> + Send) -> Result<()> {
+pub fn read_all(
+    style: ReadStyle,
+    descriptor: Option<i32>,
+    consume: impl FnMut(&[u8]) -> Result<()> + Send,
+) -> Result<()> {
+    if let Some(number) = descriptor {
+        let copy = io::fcntl_dupfd_cloexec(stdin(), number)?;
+        io::read(File::open("/dev/zero")?, &mut [0])?;
+        return drain(|buffer| read_once(style, copy.as_fd(), buffer), consume);
+    }
     match style {
         ReadStyle::EpollThread => thread::scope(|scope| {
             let reader = scope.spawn(|| read_with_epoll(consume));

@@ -22,6 +22,9 @@ pub struct Options {
     /// Serve HTTP on this address, or on a Unix socket at this path, in place of stdio.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listen: Option<String>,
+    /// Read the input through a copy with this number, right after reading a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_descriptor: Option<i32>,
     pub quirks: Vec<Quirk>,
     /// Performed before the first read.
     pub on_start: Vec<Step>,
@@ -73,6 +76,8 @@ pub enum Quirk {
     AtSoftLimit,
     /// It has no free descriptor at all.
     AtHardLimit,
+    /// It has once had more descriptors than a new table has room for.
+    GrownTable,
     /// Threads sit in `epoll_wait` and in a `recv` with a timeout, which a stop breaks off.
     WaitingThreads,
     HandlesSigusr1,

@@ -45,7 +45,7 @@ fn main() -> Result<()> {
         return http::serve(&address, &folder, options.read_style, &received, methods);
     }
     let mut line = Vec::new();
-    input::read_all(options.read_style, |chunk| {
+    input::read_all(options.read_style, options.input_descriptor, |chunk| {
         received.write_all(chunk)?;
         let mut rest = chunk;
         while let Some(end) = memchr::memchr2(b'\n', b'\r', rest) {

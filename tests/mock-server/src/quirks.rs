@@ -30,6 +30,7 @@ pub fn adopt(quirk: Quirk) -> Result<()> {
         }
         Quirk::AtSoftLimit => fill_descriptors(getrlimit(Resource::Nofile).maximum)?,
         Quirk::AtHardLimit => fill_descriptors(Some(FEW_DESCRIPTORS))?,
+        Quirk::GrownTable => drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 200)?),
         Quirk::WaitingThreads => {
             let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             wait_for_ever(move || {

@@ -18,6 +18,7 @@ const USUAL: &[&str] = &[
     "confinement::egress::datagrams",
     "confinement::egress::neither_a_redirect",
     "kernel::first_frame::a_server_is_caught_behind",
+    "kernel::first_frame::a_server_is_caught_on_any",
     "kernel::hard_splices::a_seccomp_filter",
     "kernel::hard_splices::an_agent_in_a_pid_namespace",
     "http::tap::a_unix_socket",
