@@ -36,6 +36,7 @@ fields! {
     TaskHandlers = "task_struct.sighand",
     HandlersActions = "sighand_struct.action",
     FilesTable = "files_struct.fdt",
+    FilesEmbedded = "files_struct.fd_array",
     TableFiles = "fdtable.fd",
     TableSize = "fdtable.max_fds",
     FileInode = "file.f_inode",
@@ -89,6 +90,10 @@ impl Field {
         matches!(self, Self::SockLocalV6 | Self::SockPeerV6)
     }
 }
+
+/// The number of no helper. The probes call it for the kernel function `bpf_rdonly_cast`, whose id
+/// only the loader can know.
+pub const CAST_PLACEHOLDER: u32 = 0x6361_7374;
 
 /// Byte offsets, in the order of [`Field::ALL`].
 pub type Layout = [u32; Field::ALL.len()];

@@ -19,7 +19,7 @@ pub use egress::{
 };
 pub use files::{FileAction, FileEvent, NAME_BYTES, PATH_BYTES, PathArgument};
 pub use hello::{Caller, Destination, HELLO_VERSION, Hello, HelloReader, HostKey, Passage};
-pub use layout::{Field, Layout};
+pub use layout::{CAST_PLACEHOLDER, Field, Layout};
 pub use prefilter::{Prefilter, Sniff, WINDOW_BYTES};
 pub use records::{
     Counter, Event, ExecStop, MAX_PROCESSES, MAX_PROCESSES_EACH, Moment, NEEDLE_BYTES, Needle,

@@ -1,6 +1,6 @@
 //! Reads kernel and user memory. Every read that fails gives zero or `None`.
 
-use core::{ffi::c_void, mem::MaybeUninit};
+use core::{ffi::c_void, mem, mem::MaybeUninit};
 
 use aya_ebpf::{
     Global,
@@ -12,7 +12,7 @@ use aya_ebpf::{
 };
 use bytemuck::Pod;
 use guard_common::{
-    Field, Layout, ProgramName, SlotAddress, Syscall, UserMemory,
+    CAST_PLACEHOLDER, Field, Layout, ProgramName, SlotAddress, Syscall, UserMemory,
     cpu::{self, saved},
 };
 
@@ -26,6 +26,10 @@ static PID_NAMESPACE: Global<u32> = Global::new(0);
 /// In that namespace.
 #[unsafe(no_mangle)]
 static SUPERVISOR_PID: Global<u32> = Global::new(0);
+
+/// The BTF id of `files_struct`, or 0 if the kernel has no [`cast`], as before Linux 6.2.
+#[unsafe(no_mangle)]
+static FILES_TYPE: Global<u32> = Global::new(0);
 
 const POINTER_BYTES: u64 = 8;
 const UPID_BYTES: u64 = 16;
@@ -76,6 +80,15 @@ fn read_typed(base: u64, field: Field) -> u64 {
     unsafe { (member(base, field) as *const u64).read_volatile() }
 }
 
+/// Has the verifier take `address` for the structure with this BTF id. No call is left at run time.
+#[inline(always)]
+fn cast(address: u64, type_id: u32) -> u64 {
+    // SAFETY: the loader turns this into a call of a function with that signature, or the verifier
+    // refuses it. Through the result, a load from a bad address gives zero.
+    let call: extern "C" fn(u64, u32) -> u64 = unsafe { mem::transmute(CAST_PLACEHOLDER as usize) };
+    call(address, type_id)
+}
+
 /// The current thread's `task_struct`, as a pointer whose type the verifier knows.
 ///
 /// Most reads in the scope come here, so it makes as few helper calls as it can. Each descriptor
@@ -95,23 +108,34 @@ impl TypedTask {
         self.0
     }
 
+    /// The address of the descriptor's entry in the table of open files.
     #[inline(always)]
-    fn file(self, descriptor: u32) -> u64 {
+    fn slot(self, descriptor: u32) -> u64 {
         let table = read_typed(read_typed(self.0, Field::TaskFiles), Field::FilesTable);
         // A table never shrinks, so the descriptor is within it.
-        load(read_typed(table, Field::TableFiles) + u64::from(descriptor) * POINTER_BYTES)
+        read_typed(table, Field::TableFiles) + u64::from(descriptor) * POINTER_BYTES
     }
 
     /// A pipe or a socket always has private data, and most other files have none.
     #[inline(always)]
     pub fn may_be_stream(self, descriptor: u32) -> bool {
-        read::<u64>(self.file(descriptor), Field::FilePrivateData) != 0
+        let slot = self.slot(descriptor);
+        let private_data = match FILES_TYPE.load() {
+            0 => read(load(slot), Field::FilePrivateData),
+            type_id => {
+                // Only a structure can be cast to, so the slot is read as one's first open file.
+                let files = cast(slot - member(0, Field::FilesEmbedded), type_id);
+                let file = read_typed(files, Field::FilesEmbedded);
+                read_typed(file, Field::FilePrivateData)
+            }
+        };
+        private_data != 0
     }
 
     /// Whether the descriptor leads to the pipe or socket `inode`.
     #[inline(always)]
     pub fn is_stream(self, descriptor: u32, inode: u64) -> bool {
-        let found = read(self.file(descriptor), Field::FileInode);
+        let found = read(load(self.slot(descriptor)), Field::FileInode);
         read::<u64>(found, Field::InodeNumber) == inode && is_pipe_or_socket(found)
     }
 }

@@ -1,6 +1,7 @@
 //! Loads the probes and holds their maps.
 
 pub mod btf;
+mod cast;
 mod egress;
 mod entries;
 mod hellos;
@@ -108,12 +109,14 @@ impl Probes {
             namespace as u32
         };
         let supervisor = std::process::id();
+        let (object, files_type) = cast::link(cpu::PROBES, &btf);
         let mut ebpf = EbpfLoader::new()
             .btf(Some(&btf))
             .override_global("LAYOUT", &layout, true)
             .override_global("PID_NAMESPACE", &namespace, true)
             .override_global("SUPERVISOR_PID", &supervisor, true)
-            .load(cpu::PROBES)?;
+            .override_global("FILES_TYPE", &files_type, true)
+            .load(bytemuck::cast_slice(&object))?;
         cpu::load_programs(&mut ebpf, &btf)?;
         for (name, tracepoint) in TRACKERS.into_iter().chain(INTERCEPTORS) {
             let loaded = program::<BtfTracePoint>(&mut ebpf, name)?.load(tracepoint, &btf);
