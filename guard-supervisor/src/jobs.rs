@@ -5,6 +5,7 @@
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
+    io,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Condvar, Mutex, PoisonError, mpsc},
     thread,
@@ -14,7 +15,10 @@ use std::{
 use guard_host::{process, sync::lock};
 use nix::unistd::Pid;
 
-use crate::splice::{Error, Result};
+use crate::{
+    spare_thread::SpareThread,
+    splice::{Error, Result},
+};
 
 const THREADS_EACH: usize = 32;
 /// Beyond this, an owner who has none still gets one.
@@ -44,7 +48,11 @@ pub enum Owner {
 /// A process and one of its descriptors. One run serves all who ask for it while it waits.
 pub type JobKey = (Pid, i32);
 
-type Job = (Option<Pid>, Box<dyn FnOnce() + Send>);
+struct Job {
+    pid: Option<Pid>,
+    may_trace: bool,
+    work: Box<dyn FnOnce() + Send>,
+}
 
 /// It exists while it has a thread, and its last thread ends only when nothing is left.
 #[derive(Default)]
@@ -66,6 +74,7 @@ struct State {
 pub struct Jobs {
     state: Mutex<State>,
     changed: Condvar,
+    spare: SpareThread<Owner>,
     /// Told of each user whose work has to wait for a thread.
     on_limit: Box<dyn Fn(u32) + Send + Sync>,
 }
@@ -82,6 +91,7 @@ impl Jobs {
         Self {
             state: Mutex::default(),
             changed: Condvar::new(),
+            spare: SpareThread::new(),
             on_limit: Box::new(on_limit),
         }
     }
@@ -98,11 +108,12 @@ impl Jobs {
         pid: Option<Pid>,
         work: impl FnOnce() + Send + 'static,
     ) {
-        let job = move || match pid {
-            Some(_) => on_own_thread(work),
-            None => work(),
+        let job = Job {
+            pid,
+            may_trace: pid.is_some(),
+            work: Box::new(work),
         };
-        if !self.spawn(owner, pid, job)
+        if !self.enqueue(owner, job)
             && let Owner::Processes(uid) | Owner::Questions(uid) = owner
         {
             (self.on_limit)(uid);
@@ -137,10 +148,19 @@ impl Jobs {
         pid: Option<Pid>,
         work: impl FnOnce() + Send + 'static,
     ) -> bool {
+        let job = Job {
+            pid,
+            may_trace: false,
+            work: Box::new(work),
+        };
+        self.enqueue(owner, job)
+    }
+
+    fn enqueue(&'static self, owner: Owner, job: Job) -> bool {
         let mut state = lock(&self.state);
         let total: usize = state.queues.values().map(|queue| queue.threads).sum();
         let queue = state.queues.entry(owner).or_default();
-        queue.waiting.push_back((pid, Box::new(work)));
+        queue.waiting.push_back(job);
         if queue.threads >= THREADS_EACH || (queue.threads > 0 && total >= THREADS) {
             return false;
         }
@@ -148,14 +168,26 @@ impl Jobs {
         queue.beats_without_progress = 0;
         drop(state);
         // A process may be stopped and waiting, so the work is never dropped for want of a thread.
-        loop {
-            let thread = thread::Builder::new().name("guard-job".into());
-            match thread.spawn(move || self.serve(owner)) {
-                Ok(_) => return true,
-                Err(error) => log::error!("cannot start a thread, and will try again: {error}"),
-            }
+        while let Err(error) = self.add_thread(owner) {
+            log::error!("cannot start a thread, and will try again: {error}");
             thread::sleep(Duration::from_millis(100));
         }
+        true
+    }
+
+    /// The owner's queue counts the thread already.
+    fn add_thread(&'static self, owner: Owner) -> io::Result<()> {
+        if self.spare.wake(owner) {
+            return Ok(());
+        }
+        let work = move || {
+            let mut next = Some(owner);
+            while next.is_some_and(|owner| self.serve(owner)) {
+                next = self.spare.wait();
+            }
+        };
+        let thread = thread::Builder::new().name("guard-job".into());
+        thread.spawn(work).map(drop)
     }
 
     /// Like [`Self::spawn`], unless the same key waits already or the owner's queue is full.
@@ -189,7 +221,7 @@ impl Jobs {
                 false => queue.beats_without_progress.saturating_add(1),
             };
             if queue.beats_without_progress > beats {
-                found.extend(queue.waiting.iter().filter_map(|(pid, _)| *pid));
+                found.extend(queue.waiting.iter().filter_map(|job| job.pid));
             }
         }
         found.difference(claimed).copied().collect()
@@ -207,19 +239,29 @@ impl Jobs {
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
-    fn serve(&self, owner: Owner) {
-        while let Some((pid, work)) = self.next(owner) {
-            if let Some(pid) = pid {
+    /// False if the thread has to end: only that lets go of a traced thread which has not stopped,
+    /// or has died.
+    fn serve(&'static self, owner: Owner) -> bool {
+        let mut may_have_traced = false;
+        while let Some(job) = self.next(owner) {
+            if let Some(pid) = job.pid {
                 let is_taken = |state: &mut State| !state.claimed.insert(pid);
                 drop(self.changed.wait_while(lock(&self.state), is_taken));
             }
             // The panic has been logged, and the jobs behind it must still run.
-            let _ = catch_unwind(AssertUnwindSafe(work));
-            if let Some(pid) = pid {
+            let _ = catch_unwind(AssertUnwindSafe(job.work));
+            may_have_traced |= job.may_trace;
+            // This comes first, so that the thread ends right after its claim.
+            let is_relieved = may_have_traced && self.add_thread(owner).is_ok();
+            if let Some(pid) = job.pid {
                 lock(&self.state).claimed.remove(&pid);
                 self.changed.notify_all();
             }
+            if is_relieved {
+                break;
+            }
         }
+        !may_have_traced
     }
 
     /// With `None`, the calling thread no longer counts.
@@ -244,18 +286,12 @@ pub fn log_failure(pid: Pid, result: Result<()>) {
     }
 }
 
-/// A traced thread that has not stopped, or has died, is let go only when its tracer's thread ends.
-fn on_own_thread(work: impl FnOnce() + Send) {
-    let mut work = Some(work);
-    let mut run = || work.take().into_iter().for_each(|work| work());
-    thread::scope(|scope| drop(thread::Builder::new().spawn_scoped(scope, &mut run)));
-    // It is left only if there was no thread to be had.
-    run();
-}
-
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, RwLock};
+    use std::{
+        cell::RefCell,
+        sync::{Arc, RwLock},
+    };
 
     use super::*;
 
@@ -280,6 +316,23 @@ mod tests {
         assert!(!jobs.settle(Duration::ZERO));
         drop(closed);
         assert_eq!(finished.iter().count(), 500);
+        assert!(jobs.settle(Duration::from_secs(60)));
+    }
+
+    #[test]
+    fn a_thread_that_may_have_traced_ends_and_runs_nothing_else() {
+        thread_local!(static UNTIL_END: RefCell<Option<mpsc::Sender<()>>> = RefCell::default());
+        let (jobs, (done, finished)) = (&*Box::leak(Box::new(Jobs::new(drop))), mpsc::channel());
+        for _ in 0..4 * THREADS_EACH {
+            let done = done.clone();
+            jobs.run_as(Owner::Agent, Some(Pid::from_raw(7)), move || {
+                if UNTIL_END.replace(Some(done.clone())).is_none() {
+                    done.send(()).unwrap();
+                }
+            });
+        }
+        drop(done);
+        assert_eq!(finished.iter().count(), 4 * THREADS_EACH);
         assert!(jobs.settle(Duration::from_secs(60)));
     }
 

@@ -40,6 +40,7 @@ pub mod sentinel;
 mod sessions;
 mod signals;
 mod signer;
+mod spare_thread;
 pub mod splice;
 mod splicer;
 mod start_refusal;

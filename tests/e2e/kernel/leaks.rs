@@ -48,9 +48,9 @@ fn check_a_thousand_sessions(policy: &str) {
     // The threads that follow the policy start after the agent is ready, and before this line.
     agent.process.await_log("guarding /");
     let mut before = holdings(&agent);
-    // The supervisor goes on following the user's own policy.
+    // The supervisor goes on following the user's own policy, and keeps a spare thread.
     before[0][0] += 4;
-    before[0][1] += 1;
+    before[0][1] += 2;
     for round in 0..rounds(1000) {
         let wire = if round % 2 == 0 {
             Wire::Pipes

@@ -6,7 +6,7 @@ use crate::harness::{
     Agent, Cgroup, Client, Launcher, Mock, State, Wire, command, eventually, scaled,
 };
 
-/// The supervisor has threads for jobs only while it has jobs.
+/// The supervisor has threads of this name only while it has jobs.
 fn await_no_job(agent: &Agent) {
     eventually(|| {
         let mut threads = agent.process.procfs().tasks().unwrap().flatten();
