@@ -182,8 +182,7 @@ impl Adopter {
             joined_late: true,
             ..Handover::default()
         };
-        self.splicer
-            .relay(id, candidate, &mut seized, None, handover)
+        self.splicer.relay(id, candidate, &mut seized, handover)
     }
 
     /// False if a request has just made the probes report the process: that report deals with it.

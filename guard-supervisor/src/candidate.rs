@@ -62,6 +62,10 @@ pub struct Examiner {
 impl Examiner {
     pub fn examine(&self, target: &Target) -> Result<Candidate> {
         let lineage = Lineage::of(target, &Descriptors::of(target.pid)?, self.scope)?;
+        self.identify(target, lineage)
+    }
+
+    fn identify(&self, target: &Target, lineage: Lineage) -> Result<Candidate> {
         let identity = Identity::of(target.pid, &lineage.launchers, lineage.client)?;
         // What was read was read of this process only if it is still there.
         if target.has_exited() {
@@ -91,9 +95,19 @@ impl Examiner {
         failure.map_or(Ok(()), |cause| Err(Error::Unidentified(cause.into())))
     }
 
-    /// The probes know better than procfs whether a shell has set up the input.
     pub fn examine_reported(&self, event: &Event, target: &Target) -> Result<Candidate> {
-        let mut candidate = self.examine(target)?;
+        let lineage = Lineage::of(target, &Descriptors::of(target.pid)?, self.scope)?;
+        self.identify_reported(event, target, lineage)
+    }
+
+    /// The probes know better than procfs whether a shell has set up the input.
+    pub fn identify_reported(
+        &self,
+        event: &Event,
+        target: &Target,
+        lineage: Lineage,
+    ) -> Result<Candidate> {
+        let mut candidate = self.identify(target, lineage)?;
         match event.source {
             Source::COPIED => candidate.has_client = true,
             Source::PIPELINE => candidate.has_client = false,

@@ -54,6 +54,26 @@ pub struct WorkerLink {
     syncs: AtomicU64,
 }
 
+/// A request whose reply has yet to be taken.
+pub struct Asked<'a> {
+    link: &'a WorkerLink,
+    session: u64,
+    /// `None` if no worker took the request.
+    reply: Option<mpsc::Receiver<Reply>>,
+}
+
+impl Asked<'_> {
+    pub fn reply(self, timeout: Duration) -> Option<Reply> {
+        self.reply.as_ref()?.recv_timeout(timeout).ok()
+    }
+}
+
+impl Drop for Asked<'_> {
+    fn drop(&mut self) {
+        lock(&self.link.waiting).remove(&self.session);
+    }
+}
+
 impl WorkerLink {
     /// No other thread's order can overtake the `first`.
     pub fn connect(
@@ -95,12 +115,18 @@ impl WorkerLink {
     }
 
     pub fn ask(&self, session: u64, request: Request, timeout: Duration) -> Option<Reply> {
+        self.start_asking(session, request).reply(timeout)
+    }
+
+    pub fn start_asking(&self, session: u64, request: Request) -> Asked<'_> {
         let (sender, reply) = mpsc::channel();
         lock(&self.waiting).insert(session, sender);
-        let sent = self.tell(&Order::Request { session, request }, &[]);
-        let reply = sent.then(|| reply.recv_timeout(timeout).ok()).flatten();
-        lock(&self.waiting).remove(&session);
-        reply
+        let is_sent = self.tell(&Order::Request { session, request }, &[]);
+        Asked {
+            link: self,
+            session,
+            reply: is_sent.then_some(reply),
+        }
     }
 
     /// For a request that is about no session.

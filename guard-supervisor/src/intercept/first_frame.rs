@@ -14,6 +14,7 @@ use crate::{
     candidate::Candidate,
     evidence::could_answer,
     failure::Certainty,
+    lineage::Lineage,
     splice::{Descriptors, Error, Result, Within},
     start_refusal::Stopped,
     target::Target,
@@ -108,7 +109,11 @@ impl Interceptor {
         let waiting = target.waiting_input(&table).unwrap_or_default();
         let classify = Request::Classify([&findings.first_read[..], &waiting].concat());
         // With no worker to ask, the splice keeps the message until there is one.
-        let kind = self.worker.ask(id, classify, CLASSIFY_TIMEOUT);
+        let asked = self.worker.start_asking(id, classify);
+        // One that has a word of MCP's is nearly always a server, so the wait is put to use.
+        let trace_lineage = || Lineage::of(target, &table, self.scope);
+        let lineage = (event.has_mcp_word != 0).then(trace_lineage);
+        let kind = asked.reply(CLASSIFY_TIMEOUT);
         // The buffer of one that ran on may hold anything by now.
         let goes_by_probes = kind.is_none() || read.is_err();
         let is_mcp = matches!(kind, Some(Reply::Mcp | Reply::Recording))
@@ -117,9 +122,10 @@ impl Interceptor {
             self.watch_again(event, target, findings.first_read.ends_with(b"\n"));
             return Ok(());
         }
+        let lineage = lineage.unwrap_or_else(trace_lineage)?;
         let candidate = findings
             .candidate
-            .insert(self.examiner.examine_reported(event, target)?);
+            .insert(self.examiner.identify_reported(event, target, lineage)?);
         let is_recording = kind == Some(Reply::Recording) && !joined_late && !candidate.is_known();
         if is_recording || candidate.is_passed_over {
             self.probes.ignore(target.pid, event.process);
@@ -180,7 +186,7 @@ impl Interceptor {
             ..Handover::default()
         };
         self.splicer
-            .relay(id, candidate, seized, Some(read?), handover)
+            .relay_from(id, candidate, seized, &table, Some(read?), handover)
     }
 
     /// Other JSON-RPC may come ahead of MCP, so one false alarm does not end the watch.

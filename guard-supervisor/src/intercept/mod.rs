@@ -124,8 +124,8 @@ impl Interceptor {
             presumption,
             ..Handover::default()
         };
-        let spliced = (hold.seize())
-            .and_then(|seized| self.splicer.relay(id, &candidate, seized, None, handover));
+        let spliced =
+            (hold.seize()).and_then(|seized| self.splicer.relay(id, &candidate, seized, handover));
         let Err(error) = spliced else { return Ok(()) };
         hold.is_server = true;
         let is_final = self.policy.get().on_failure() == OnFailure::Kill

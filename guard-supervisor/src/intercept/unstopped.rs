@@ -139,7 +139,6 @@ impl Interceptor {
             presumption,
             ..Handover::default()
         };
-        self.splicer
-            .relay(id, candidate, &mut seized, None, handover)
+        self.splicer.relay(id, candidate, &mut seized, handover)
     }
 }

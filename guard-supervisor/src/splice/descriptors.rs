@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use rustix::fs::OFlags;
 
 /// A descriptor's flags and inode come first in its `fdinfo`, and the rest has no bound.
-const INFO_BYTES: u64 = 256;
+const INFO_BYTES: usize = 256;
 /// For one stream, over all of a process's epoll descriptors.
 const MAX_REGISTRATIONS: usize = 1024;
 
@@ -97,8 +97,7 @@ impl Descriptors {
             // A running process may have closed it since the listing.
             if let Ok(target) = fs::read_link(entry.path())
                 && is_wanted(target.as_os_str().as_bytes())
-                && let Ok(info) = open_info(pid, number)
-                    .and_then(|file| io::read_to_string(file.take(INFO_BYTES)))
+                && let Ok(info) = start_of_info(pid, number)
             {
                 found.add(number, target.as_os_str().as_bytes(), &info);
             }
@@ -178,6 +177,13 @@ impl Registration {
 
 fn open_info(pid: Pid, number: i32) -> io::Result<File> {
     File::open(format!("/proc/{pid}/fdinfo/{number}"))
+}
+
+/// procfs gives as much as there is room for in one read.
+fn start_of_info(pid: Pid, number: i32) -> io::Result<String> {
+    let mut bytes = [0; INFO_BYTES];
+    let len = open_info(pid, number)?.read(&mut bytes)?;
+    Ok(String::from_utf8_lossy(bytes.get(..len).unwrap_or_default()).into())
 }
 
 fn field(text: &str, name: &str, radix: u32) -> Option<u64> {

@@ -45,15 +45,27 @@ impl Splicer {
         id: u64,
         candidate: &Candidate,
         seized: &mut Seized,
+        handover: Handover,
+    ) -> Result<()> {
+        let table = Descriptors::of(candidate.target.pid)?;
+        self.relay_from(id, candidate, seized, &table, None, handover)
+    }
+
+    /// The same with a `table` that was read since the seize, and a `read` that is to be undone.
+    pub fn relay_from(
+        &self,
+        id: u64,
+        candidate: &Candidate,
+        seized: &mut Seized,
+        table: &Descriptors,
         read: Option<UnseenRead>,
         mut handover: Handover,
     ) -> Result<()> {
         self.check_spliceable(candidate)?;
         let target = &candidate.target;
-        let table = Descriptors::of(target.pid)?;
         let journal = guard_host::memory_files::create_journal()?;
-        let original_input = target.take(&table, target.stdin, Flow::READ)?;
-        let original_output = target.take(&table, target.stdout, Flow::WRITE)?;
+        let original_input = target.take(table, target.stdin, Flow::READ)?;
+        let original_output = target.take(table, target.stdout, Flow::WRITE)?;
         let input = splice::lookalike(original_input.as_fd(), Flow::READ)?;
         let output = if target.stdin != target.stdout {
             splice::lookalike(original_output.as_fd(), Flow::WRITE)?
@@ -82,12 +94,12 @@ impl Splicer {
         swaps.dedup_by_key(|swap| swap.inode);
         // Half spliced, it would act on a message that nobody has judged.
         seized.make_fragile();
-        splice::swap(seized, &*target.pidfd, &table, &swaps)?;
+        splice::swap(seized, &*target.pidfd, table, &swaps)?;
 
         // Its streams are the relay's now, and it must not act on its own copy of the message.
         let cut_write = read
             .map_or(Ok(()), |read| seized.rewind(read))
-            .and_then(|()| seized.finish_cut_writes(&table, target.stdout));
+            .and_then(|()| seized.finish_cut_writes(table, target.stdout));
         handover.from_server = cut_write.inspect_err(|_| target.signal(Signal::KILL))?;
         handover.joined_late |= !handover.from_server.is_empty();
         let relayed = Process {

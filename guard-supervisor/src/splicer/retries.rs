@@ -137,6 +137,6 @@ impl Splicer {
             joined_late: true,
             ..Handover::default()
         };
-        self.relay(sessions::new_id(pid), &candidate, seized, None, handover)
+        self.relay(sessions::new_id(pid), &candidate, seized, handover)
     }
 }
