@@ -3,11 +3,12 @@
 use std::{
     collections::HashMap,
     ffi::{OsStr, OsString},
+    fs::File,
     io::{self, BufRead, BufReader, Read},
     os::unix::ffi::OsStrExt,
 };
 
-use nix::unistd::Pid;
+use nix::{errno::Errno, unistd::Pid};
 use procfs::{
     FromBufRead, FromRead, ProcResult,
     process::{Process, Stat, Status, Task},
@@ -17,26 +18,39 @@ use procfs::{
 /// its `environ` at any amount of its memory.
 const MAX_VARIABLE_BYTES: u64 = 128 * 1024;
 const MAX_ENVIRONMENT_BYTES: u64 = 6 * 1024 * 1024;
+const USUAL_FILE_BYTES: usize = 4096;
 
 /// procfs's own reader refuses a name that is not UTF-8. The kernel cuts names at 15 bytes, even
 /// inside a character.
 struct AnyName(Status);
 
 impl FromRead for AnyName {
-    fn from_read<R: Read>(mut file: R) -> ProcResult<Self> {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
+    fn from_read<R: Read>(file: R) -> ProcResult<Self> {
+        let bytes = read_whole(file)?;
         Status::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes()).map(Self)
     }
 }
 
+/// One of the process's small files. They have no length, so `fs::read` would take many reads.
+pub fn file(pid: Pid, name: &str) -> io::Result<Vec<u8>> {
+    read_whole(File::open(format!("/proc/{pid}/{name}"))?)
+}
+
+fn read_whole(file: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(USUAL_FILE_BYTES);
+    // Through `take`, a file is not first asked for its length and position.
+    file.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 pub fn stat(pid: Pid) -> ProcResult<Stat> {
-    Process::new(pid.as_raw())?.stat()
+    Stat::from_read(&*file(pid, "stat")?)
 }
 
 /// Works whatever bytes the process's name has, unlike [`Process::status`].
 pub fn status(pid: Pid) -> ProcResult<Status> {
-    status_of(&Process::new(pid.as_raw())?)
+    let file = File::open(format!("/proc/{pid}/status"))?;
+    AnyName::from_read(file).map(|AnyName(status)| status)
 }
 
 pub fn status_of(process: &Process) -> ProcResult<Status> {
@@ -46,6 +60,17 @@ pub fn status_of(process: &Process) -> ProcResult<Status> {
 /// Works whatever bytes the thread's name has, unlike [`Task::status`].
 pub fn thread_status(thread: &Task) -> ProcResult<Status> {
     thread.read("status").map(|AnyName(status)| status)
+}
+
+/// The soft and the hard limit on its descriptors. Unlike `prlimit`, this needs no capability.
+pub fn descriptor_limits(pid: Pid) -> io::Result<[u64; 2]> {
+    let bytes = file(pid, "limits")?;
+    let parse = |text: &str| {
+        let mut words = text.split_once("Max open files")?.1.split_whitespace();
+        Some([words.next()?.parse().ok()?, words.next()?.parse().ok()?])
+    };
+    // The file of a process that has exited is empty.
+    parse(&String::from_utf8_lossy(&bytes)).ok_or(Errno::ESRCH.into())
 }
 
 /// The variables whose names pass `is_wanted`.
@@ -97,6 +122,13 @@ mod tests {
             thread_status(&thread.unwrap()).unwrap().name
         });
         assert_eq!(named.join().unwrap(), "mcp-文件服\u{fffd}");
+    }
+
+    #[test]
+    fn the_descriptor_limits_are_those_that_the_process_itself_gets() {
+        let own = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+        let found = descriptor_limits(Pid::this()).unwrap();
+        assert_eq!(found.map(Some), [own.current, own.maximum]);
     }
 
     #[test]

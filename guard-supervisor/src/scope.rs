@@ -210,7 +210,7 @@ fn is_cgroup(path: &Path) -> bool {
 
 fn cgroup_of(pid: Pid) -> Option<PathBuf> {
     // A user names the cgroups below their own, with any bytes.
-    let text = fs::read(format!("/proc/{pid}/cgroup")).ok()?;
+    let text = guard_host::process::file(pid, "cgroup").ok()?;
     let path = (text.split(|byte| *byte == b'\n')).find_map(|line| line.strip_prefix(b"0::"))?;
     Some(OsStr::from_bytes(path).into())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use procfs::process::Process;
+use procfs::ProcessCGroup;
 use regex::Regex;
 
 /// Docker, Podman, containerd and CRI-O all name a container's cgroup after its id.
@@ -11,13 +11,8 @@ static CONTAINER_ID: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// The short form of the id.
-pub fn of(process: &Process) -> Option<String> {
-    process
-        .cgroups()
-        .ok()?
-        .0
-        .iter()
-        .find_map(|cgroup| id_in(&cgroup.pathname))
+pub fn of(cgroups: &[ProcessCGroup]) -> Option<String> {
+    cgroups.iter().find_map(|cgroup| id_in(&cgroup.pathname))
 }
 
 fn id_in(cgroup: &str) -> Option<String> {

@@ -93,10 +93,11 @@ impl Identity {
         let installed = Self::code_to_look_up(&invocation).map(|code| lookup::package(pid, code));
         let held = [&status.groups[..], &[status.rgid]].concat();
         let program = Some(invocation.program.as_str()).filter(|name| !name.is_empty());
+        let cgroups = process.cgroups().map(|it| it.0).unwrap_or_default();
         let identity = Self {
             package: invocation.package.clone().or_else(requested),
-            container: container::of(&process),
-            pod: Pod::of(&process),
+            container: container::of(&cgroups),
+            pod: Pod::of(&cgroups),
             working_folder: process.cwd().ok().map(|path| path.display().to_string()),
             client,
             is_launcher: invocation.is_launcher,

@@ -5,7 +5,7 @@
 
 use std::{fs, path::Path};
 
-use procfs::process::Process;
+use procfs::ProcessCGroup;
 use serde::{Deserialize, Serialize};
 
 const LOG_FOLDERS: &str = "/var/log/pods";
@@ -18,8 +18,7 @@ pub struct Pod {
 }
 
 impl Pod {
-    pub(super) fn of(process: &Process) -> Option<Self> {
-        let cgroups = process.cgroups().ok()?.0;
+    pub(super) fn of(cgroups: &[ProcessCGroup]) -> Option<Self> {
         let uid = cgroups.iter().find_map(|it| uid_in(&it.pathname))?;
         Self::with_uid(&uid, Path::new(LOG_FOLDERS))
     }
