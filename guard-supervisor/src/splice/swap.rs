@@ -6,6 +6,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
 };
 
+use guard_host::process;
 use nix::sys::signal::{Signal, kill};
 use rustix::{
     fs::OFlags,
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::cpu;
 
-const CLOSE: Call = ("close", libc::SYS_close);
+const CLOSE_RANGE: Call = ("close_range", libc::SYS_close_range);
 const DUP3: Call = ("dup3", libc::SYS_dup3);
 const EPOLL_CTL: Call = ("epoll_ctl", libc::SYS_epoll_ctl);
 const MMAP: Call = ("mmap", libc::SYS_mmap);
@@ -89,9 +90,7 @@ impl<'a> SwapScratch<'a> {
 
     /// Raises the soft descriptor limit if it is near. From outside, that needs a capability.
     pub fn make_room(&mut self, table: &Descriptors) -> Result<()> {
-        self.injector
-            .call(PRLIMIT, &[0, libc::RLIMIT_NOFILE.into(), 0, self.scratch])?;
-        let [soft, hard]: [u64; 2] = self.memory.read(self.scratch)?;
+        let [soft, hard] = process::descriptor_limits(self.memory.0)?;
         let highest = table
             .open
             .last()
@@ -195,8 +194,11 @@ impl<'a> SwapScratch<'a> {
     }
 
     fn leave(&mut self) -> Result<()> {
-        while let Some(descriptor) = self.temporary.pop() {
-            self.injector.call(CLOSE, &[descriptor])?;
+        self.temporary.sort_unstable();
+        for run in self.temporary.chunk_by(|one, next| one + 1 == *next) {
+            if let (Some(&first), Some(&last)) = (run.first(), run.last()) {
+                self.injector.call(CLOSE_RANGE, &[first, last])?;
+            }
         }
         if let Some(limit) = self.limit_to_restore {
             self.set_limit(limit)?;
