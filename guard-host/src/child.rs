@@ -12,7 +12,7 @@ use std::{
     process::{Child, Command, Stdio},
     sync::{
         Mutex,
-        mpsc::{self, Receiver, SyncSender},
+        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     },
     thread,
     time::{Duration, Instant},
@@ -30,7 +30,7 @@ use crate::{
 
 /// Servers start in bursts, and an idle agent is to have no child.
 const MAX_WAIT: Duration = Duration::from_secs(30);
-/// A splice usually follows an answer, and the start of the next child would slow it down.
+/// A splice usually follows an answer, and one child's exit or the next one's start would slow it.
 const SPARE_DELAY: Duration = Duration::from_millis(5);
 
 /// Whether this process has started `pid` with [`own_subcommand`].
@@ -158,7 +158,6 @@ impl Spare {
 
     /// If this fails, the next helper only takes longer.
     fn replenish(&self) {
-        thread::sleep(SPARE_DELAY);
         let mut waiting = lock(&self.waiting);
         if waiting.is_none() {
             *waiting = Waiting::start(&mut own_subcommand(self.subcommand)).ok();
@@ -225,7 +224,10 @@ fn watch(mut child: Child, socket: UnixStream, assigned: Receiver<Work>) -> Opti
     drop(assigned);
     if let Ok(work) = &work {
         let left = work.deadline.saturating_duration_since(Instant::now());
-        let _ = work.exchanging.recv_timeout(left);
+        let has_ended = work.exchanging.recv_timeout(left) == Err(RecvTimeoutError::Disconnected);
+        if has_ended && work.spare.is_some() {
+            thread::sleep(SPARE_DELAY);
+        }
     }
     let _ = child.kill();
     let _ = socket.shutdown(Shutdown::Both);
