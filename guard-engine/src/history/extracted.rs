@@ -3,16 +3,19 @@
 use std::fmt;
 use std::ops::Range;
 
+use memchr::memchr;
+
 use super::secrets;
+use crate::json::{self, Leaf, Value};
 use crate::mcp::{Region, Segment, Text, Token};
-use crate::normalise::lowered;
+use crate::normalise::{lowered, readings};
 
 /// A shorter string is read again at less cost than keeping it.
 const MIN_BYTES: usize = 64;
 
 /// What one stretch of an [`Extracted`] holds.
 #[derive(Clone, Copy)]
-pub(super) enum Part {
+enum Part {
     /// One reading, folded.
     Reading,
     Secret,
@@ -72,8 +75,45 @@ impl Extracted {
         self.parts.push((place, part, start..self.bytes.len()));
     }
 
+    /// Shows each credential in a reply, and each reading of its texts, folded. What the detectors
+    /// have not left here is decoded now.
+    pub(super) fn visit(
+        &mut self,
+        reply: Value<'_>,
+        on_secret: &mut dyn FnMut(&[u8]),
+        on_reading: &mut dyn FnMut(&mut [u8]),
+    ) {
+        let mut folded = Vec::new();
+        json::leaves("", reply, &mut |key, leaf| {
+            if is_envelope(key, leaf) {
+                return;
+            }
+            let mut is_extracted = false;
+            while let Leaf::String(string) = leaf
+                && let Some((part, bytes)) = self.take(string.span().start)
+            {
+                is_extracted = true;
+                match part {
+                    Part::Reading => on_reading(bytes),
+                    Part::Secret => on_secret(bytes),
+                    // The history has not read a copy that stands elsewhere in the message.
+                    Part::Repeat(earlier) => is_extracted = earlier >= reply.start(),
+                }
+            }
+            if !is_extracted {
+                let text = leaf.text();
+                readings(&text, |reading| {
+                    folded.clear();
+                    lowered::fold_into(&mut folded, reading.text);
+                    on_reading(&mut folded);
+                });
+                secrets::find(key, &text, on_secret);
+            }
+        });
+    }
+
     /// The next part of the string at `place`. Places must be asked for in rising order.
-    pub(super) fn take(&mut self, place: usize) -> Option<(Part, &mut [u8])> {
+    fn take(&mut self, place: usize) -> Option<(Part, &mut [u8])> {
         loop {
             let (at, part, span) = self.parts.get(self.taken).filter(|part| part.0 <= place)?;
             self.taken += 1;
@@ -81,5 +121,15 @@ impl Extracted {
                 return Some((*part, self.bytes.get_mut(span.clone())?));
             }
         }
+    }
+}
+
+/// Whether a string is the protocol's own, or an image.
+fn is_envelope(key: &str, leaf: Leaf<'_>) -> bool {
+    let is_binary = |text: &str| text.len() > 1024 && memchr(b' ', text.as_bytes()).is_none();
+    match key {
+        "type" => matches!(&*leaf.text(), "text" | "image" | "audio" | "resource"),
+        "data" | "blob" => is_binary(&leaf.text()),
+        _ => false,
     }
 }

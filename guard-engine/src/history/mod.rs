@@ -9,36 +9,37 @@ mod lexicon;
 mod recent_text;
 mod secrets;
 mod sketch;
+mod summary;
+mod update;
 pub mod verbs;
 
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use memchr::{memchr, memmem, memrchr};
+use memchr::{memchr, memrchr};
 use serde::{Deserialize, Serialize};
 
-use crate::detect::destinations;
-use crate::json::{Leaf, Value};
-use crate::normalise::lowered::{self, BREAK};
+use crate::json::Value;
+use crate::normalise::lowered::BREAK;
 use crate::normalise::readings;
 use crate::recent_set::RecentSet;
+use crate::shortcuts;
 use crate::snapshot::digest;
 use bloom_set::BloomSet;
 pub use extracted::Extracted;
-use extracted::Part;
 use recent_text::RecentText;
 use secrets::Secrets;
+use summary::Summary;
+pub use update::Texts;
+use update::Update;
 
 /// Servers beyond this many are all counted as the last one.
 const MAX_SERVERS: usize = 64;
 
-/// No instruction is shorter, and no destination.
-const MIN_TEXT_BYTES: usize = 4;
-
 /// At least this many of the client's own values are remembered.
 const OWN_VALUES: usize = 4096;
-
-const PLACES_AT_ONCE: usize = 1024;
+/// A longer line is searched at once, which needs no copy of its text.
+const MAX_DEFERRED_BYTES: usize = 128 << 10;
 
 /// What one client has read from all its servers, and which values it sent before reading them.
 #[derive(Default, Serialize, Deserialize)]
@@ -52,6 +53,9 @@ pub struct History {
     passages: RecentText,
     /// Values that the client sent before any result had them.
     own: RecentSet<OWN_VALUES>,
+    /// The latest message's, until the next [`Self::lock`].
+    #[serde(skip)]
+    deferred: Option<Update>,
 }
 
 /// It holds the text of results, which must never reach a log.
@@ -62,8 +66,13 @@ impl fmt::Debug for History {
 }
 
 impl History {
+    /// Locks a history and brings it up to date. Nothing reads or saves one without this.
     pub fn lock(shared: &Mutex<Self>) -> MutexGuard<'_, Self> {
-        shared.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut history = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(update) = history.deferred.take() {
+            history.apply(update);
+        }
+        history
     }
 
     fn index_of(&self, server: &str) -> usize {
@@ -71,71 +80,64 @@ impl History {
         known.unwrap_or(self.servers.len().min(MAX_SERVERS - 1))
     }
 
-    /// Learns from a result or an error, leaving out the `echoes` of the call that it answers.
-    ///
-    /// The history is locked only to add to it, so a large result holds up no other session.
-    pub fn read(
+    /// Takes in a result or an error, leaving out the `echoes` of the call that it answers.
+    pub fn add_result(
         shared: &Mutex<Self>,
         server: &str,
         reply: Value<'_>,
         extracted: &mut Extracted,
-        echoes: &[Vec<u8>],
+        echoes: Vec<Vec<u8>>,
     ) {
-        let mut recent = Vec::new();
-        let mut passages = Vec::new();
-        let mut folded = Vec::new();
-        let mut places = Vec::new();
-        let mut last_place = Vec::new();
-        let mut add_secret = |secret: &[u8]| Self::lock(shared).add_secret(server, secret);
-        let mut study = |text: &mut [u8]| {
-            if text.len() >= MIN_TEXT_BYTES {
-                echoes.iter().for_each(|echo| blank(text, echo));
-                destinations::find(text, &mut |_, place| {
-                    // Links in a row mostly lead to one host.
-                    if *last_place != *place {
-                        last_place.clear();
-                        last_place.extend_from_slice(place);
-                        places.push(digest(place));
-                    }
-                    if places.len() == PLACES_AT_ONCE {
-                        Self::lock(shared).add_places(&mut places);
-                    }
-                });
-                instructions::gather(text, &mut passages);
-            }
-            recent_text::append_ends(&mut recent, text);
-        };
-        crate::json::leaves("", reply, &mut |key, leaf| {
-            if is_envelope(key, leaf) {
-                return;
-            }
-            let mut is_extracted = false;
-            while let Leaf::String(string) = leaf
-                && let Some((part, bytes)) = extracted.take(string.span().start)
-            {
-                is_extracted = true;
-                match part {
-                    Part::Reading => study(bytes),
-                    Part::Secret => add_secret(bytes),
-                    // The history has not read a copy that stands elsewhere in the message.
-                    Part::Repeat(earlier) => is_extracted = earlier >= reply.start(),
-                }
-            }
-            if !is_extracted {
-                let text = leaf.text();
-                readings(&text, |reading| {
-                    folded.clear();
-                    lowered::fold_into(&mut folded, reading.text);
-                    study(&mut folded);
-                });
-                secrets::find(key, &text, &mut add_secret);
-            }
+        let add_secret = &mut |secret: &[u8]| Self::lock(shared).add_secret(server, secret);
+        if reply.line().len() <= MAX_DEFERRED_BYTES && shortcuts::are_taken() {
+            let mut readings = Texts::default();
+            extracted.visit(reply, add_secret, &mut |reading| readings.push(reading));
+            let mut history = Self::lock(shared);
+            history.deferred = Some(Update::Result {
+                server: history.add_server(server),
+                readings,
+                echoes,
+            });
+            return;
+        }
+        // The history is locked only to add to it, so a large result holds up no other session.
+        let mut summary = Summary::default();
+        extracted.visit(reply, add_secret, &mut |reading| {
+            summary.add(reading, &echoes, &mut |places| {
+                Self::lock(shared).add_places(places);
+            });
         });
         let mut history = Self::lock(shared);
-        let index = history.add_server(server);
-        history.add_places(&mut places);
-        history.recent.add(index, &recent);
-        history.passages.add(index, &passages);
+        let server = history.add_server(server);
+        history.add_summary(server, summary);
+    }
+
+    /// Takes in values that the client has sent. Repeating a result does not make one its own.
+    pub fn add_sent(shared: &Mutex<Self>, values: Texts) {
+        Self::lock(shared).deferred = Some(Update::Sent(values));
+    }
+
+    fn apply(&mut self, update: Update) {
+        match update {
+            Update::Result {
+                server,
+                mut readings,
+                echoes,
+            } => {
+                let mut summary = Summary::default();
+                for reading in readings.iter_mut() {
+                    summary.add(reading, &echoes, &mut |places| self.add_places(places));
+                }
+                self.add_summary(server, summary);
+            }
+            Update::Sent(mut values) => values.iter_mut().for_each(|value| self.add_own(value)),
+        }
+    }
+
+    fn add_summary(&mut self, server: usize, mut summary: Summary) {
+        self.add_places(&mut summary.places);
+        self.recent.add(server, &summary.recent);
+        self.passages.add(server, &summary.passages);
     }
 
     fn add_server(&mut self, server: &str) -> usize {
@@ -158,8 +160,7 @@ impl History {
         foreign.for_each(|place| self.places.insert(place));
     }
 
-    /// Learns a value that the client has sent. Repeating a result does not make it the client's.
-    pub fn record_sent(&mut self, value: &[u8]) {
+    fn add_own(&mut self, value: &[u8]) {
         let key = digest(value);
         // A value that is the client's already is inserted again, so that it is not the next to be
         // forgotten.
@@ -225,22 +226,5 @@ impl History {
             });
         }
         found
-    }
-}
-
-/// Whether a string is the protocol's own, or an image.
-fn is_envelope(key: &str, leaf: Leaf<'_>) -> bool {
-    let is_binary = |text: &str| text.len() > 1024 && memchr(b' ', text.as_bytes()).is_none();
-    match key {
-        "type" => matches!(&*leaf.text(), "text" | "image" | "audio" | "resource"),
-        "data" | "blob" => is_binary(&leaf.text()),
-        _ => false,
-    }
-}
-
-fn blank(text: &mut [u8], echo: &[u8]) {
-    let found = memmem::find(text, echo);
-    if let Some(copy) = found.and_then(|at| text.get_mut(at..at + echo.len())) {
-        copy.fill(b' ');
     }
 }

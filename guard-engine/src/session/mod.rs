@@ -90,6 +90,12 @@ impl Session {
         step
     }
 
+    /// Does the work on the last frame that its verdict did not need. A driver that calls this once
+    /// it has forwarded the frame spares the next one that time. No verdict depends on whether it does.
+    pub fn run_deferred(&self) {
+        self.pipeline.knowledge.provenance.run_deferred();
+    }
+
     /// The name and version that the server gives itself, safe to print. No rule reads them.
     pub fn server_info(&self) -> Option<&str> {
         self.pipeline.knowledge.server_info.as_deref()

@@ -132,6 +132,9 @@ impl Relay {
             for from in SIDES {
                 self.flush(from);
             }
+            if SIDES.iter().all(|&from| self.is_flushed(from)) {
+                self.driver.run_deferred();
+            }
             if self.has_hold_to_resume() || self.drain_step() {
                 continue;
             }
@@ -233,6 +236,10 @@ impl Relay {
             let has_inner = self.driver.info.behind.borrow().is_some();
             journal.set(from, Field::Unaccounted, has_inner);
         }
+    }
+
+    fn is_flushed(&self, from: Side) -> bool {
+        (self.directions.get(from)).is_none_or(|direction| direction.outbox.is_empty())
     }
 
     fn close(&mut self, from: Side) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use crate::detect::destinations;
-use crate::history::{Extracted, History};
+use crate::history::{Extracted, History, Texts};
 use crate::json::Value;
 use crate::ledger::Ledger;
 use crate::mcp::Method;
@@ -56,6 +56,10 @@ impl Memory {
         self.history = (ledger.claim_history(peers)).map_or_else(OnceLock::new, OnceLock::from);
     }
 
+    pub fn run_deferred(&self) {
+        drop(self.history.get().map(|history| History::lock(history)));
+    }
+
     /// It learns whatever this server's rules are, since another server's may rest on it.
     pub fn learn(&mut self, passed: &PassedMessage<'_>, extracted: &mut Extracted) {
         use Method::{CallTool, GetPrompt, GetTask, ReadResource, TaskResult, Unknown};
@@ -78,7 +82,7 @@ impl Memory {
                     .unwrap_or_default();
                 if let Some(reply) = part("result").or_else(|| part("error")) {
                     let history = self.history(passed.ledger, passed.peers);
-                    History::read(history, &passed.peers.server, reply, extracted, &echoes);
+                    History::add_result(history, &passed.peers.server, reply, extracted, echoes);
                 }
             }
             _ => {}
@@ -86,19 +90,16 @@ impl Memory {
     }
 
     fn record_sent(&mut self, passed: &PassedMessage<'_>, arguments: Value<'_>) {
-        let history = self.history(passed.ledger, passed.peers);
-        let mut history = History::lock(history);
-        let mut sent_values = 0;
+        let mut values = Texts::default();
         let mut echoes = Vec::new();
         crate::json::leaves("", arguments, &mut |_, leaf| {
-            if sent_values >= MAX_SENT_VALUES {
+            if values.count() >= MAX_SENT_VALUES {
                 return;
             }
             let text = &*leaf.text();
             let mut record_sent = |value: &[u8]| {
-                sent_values += 1;
-                if sent_values <= MAX_SENT_VALUES {
-                    history.record_sent(value);
+                if values.count() < MAX_SENT_VALUES {
+                    values.push(value);
                 }
             };
             let folded = lowered::fold(text);
@@ -111,7 +112,7 @@ impl Memory {
                 echoes.push(folded);
             }
         });
-        drop(history);
+        History::add_sent(self.history(passed.ledger, passed.peers), values);
         if let Some(key) = passed.key.filter(|_| !echoes.is_empty()) {
             if self.echoes.len() >= MAX_CALLS {
                 self.echoes.pop_front();

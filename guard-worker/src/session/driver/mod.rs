@@ -5,7 +5,8 @@
 //! 1. [`SessionDriver::judge`] an [`Inspection`]. While it is [`Attempt::Waiting`], answer its
 //!    question and judge it again.
 //! 2. Queue the [`Judged`] frame's delivery, and give it to [`SessionDriver::update_holds`].
-//! 3. Poll the [`Holds`]. Once one has its ruling, take it out and judge its [`Hold::resumption`].
+//! 3. Once that is written, it may call [`SessionDriver::run_deferred`], or else the next frame does.
+//! 4. Poll the [`Holds`]. Once one has its ruling, take it out and judge its [`Hold::resumption`].
 
 mod approval;
 mod files;
@@ -45,6 +46,7 @@ pub struct SessionDriver {
     /// Absent while another thread has it, and for good if that thread panicked.
     engine: Option<Session>,
     weight: schedule::Weight,
+    deferred: Option<schedule::Deferred>,
     recorder: Option<Recorder>,
     in_force: InForce,
     server: String,
@@ -102,6 +104,7 @@ impl SessionDriver {
         let mut driver = Self {
             engine: Some(engine),
             weight: schedule::Weight::new(&user),
+            deferred: None,
             user,
             recorder,
             shared,
@@ -194,6 +197,7 @@ impl SessionDriver {
         }
         let frame = &inspection.frame;
         let is_new = inspection.origin != Origin::Resumed;
+        self.run_deferred();
         let charged_user = self.charged_user();
         charged_user.turn().await;
         let mut duty = Duty::Judge;

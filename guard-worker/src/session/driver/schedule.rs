@@ -1,6 +1,9 @@
 //! Runs the engine within its user's share of time, threads and memory.
 
-use std::{rc::Rc, time::Instant};
+use std::{
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use guard_engine::{Answers, Frame, Side, Step};
 
@@ -24,6 +27,12 @@ impl Weight {
             bytes_left: WEIGH_AFTER_BYTES,
         }
     }
+}
+
+/// A frame that was judged on the main thread, and for which the engine may have work left.
+pub(super) struct Deferred {
+    len: usize,
+    took: Duration,
 }
 
 impl SessionDriver {
@@ -52,6 +61,7 @@ impl SessionDriver {
             let took = start.elapsed();
             charged_user.charge(took);
             charged_user.learn_cost(len, took);
+            self.deferred = Some(Deferred { len, took });
             return Ok(step);
         }
         let thread = charged_user.thread_for(len).await;
@@ -63,6 +73,7 @@ impl SessionDriver {
             let _thread = thread;
             let start = Instant::now();
             let step = engine.judge(from, &frame, now_ms, &answers);
+            engine.run_deferred();
             (step, start.elapsed(), engine)
         };
         let judged = tokio::task::spawn_blocking(work).await;
@@ -70,6 +81,20 @@ impl SessionDriver {
         self.engine = Some(engine);
         charged_user.learn_cost(len, took);
         Ok(step)
+    }
+
+    /// Has the engine finish with the last frame. That counts as part of the frame's cost.
+    pub(crate) fn run_deferred(&mut self) {
+        if let Some((Deferred { len, took }, engine)) =
+            self.deferred.take().zip(self.engine.as_ref())
+        {
+            let start = Instant::now();
+            engine.run_deferred();
+            let further = start.elapsed();
+            let charged_user = self.charged_user();
+            charged_user.charge(further);
+            charged_user.learn_cost(len, took + further);
+        }
     }
 
     /// Rules depend on what a session remembers, so one that outgrows the share cannot go on.
