@@ -7,6 +7,7 @@
 
 mod detours;
 mod edits;
+mod exceptions;
 mod handles;
 mod spellings;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::exposure::Occurrences;
 use super::lines::Lines;
-use super::{BY_PATTERN, CUTS_VALUE, EXPOSED, GUESSING, Refusal, pattern};
+use super::{BY_PATTERN, CUTS_VALUE, EXPOSED, GUESSING, Refusal, Waiver, pattern};
 use crate::detect::values::Labels;
 use crate::placeholder::{Edited, Filled, Source};
 use crate::rules::Inspector;
@@ -61,6 +61,7 @@ pub fn simulate(
     simulation: &Simulation,
     lines: &mut Lines,
     budget: &mut usize,
+    waiver: &Waiver<'_>,
 ) -> Result<Option<String>, Refusal> {
     let reading = &simulation.reading;
     let source = &*simulation.source;
@@ -101,14 +102,14 @@ pub fn simulate(
                 Edited::CutsValue if !after.values.is_empty() => {
                     source.count_cut();
                     let cause = regex.as_ref().map_or(CUTS_VALUE, |_| BY_PATTERN);
-                    Refusal::over(&after.values, cause)?;
+                    waiver.apply(Refusal::over(&after.values, cause))?;
                 }
                 _ => return Err(Refusal::too_large()),
             }
         }
         if applied > 0 {
-            occurrences(&after).check(&after, || vec![occurrences(&before)])?;
-            lines.check(inspector, &after, (reading.id, source))?;
+            waiver.apply(occurrences(&after).check(&after, || vec![occurrences(&before)]))?;
+            waiver.apply(lines.check(inspector, &after, (reading.id, source)))?;
         }
         if applied == edits.len() && outcome.is_none() {
             outcome = Some(after.redacted());
@@ -122,10 +123,10 @@ pub fn simulate(
     for ((old, new, ..), _) in unplaced.filter(|_| reading.is_restored) {
         let before = occurrences(old);
         if !before.finds_each() {
-            Refusal::over(&old.values, EXPOSED)?;
+            waiver.apply(Refusal::over(&old.values, EXPOSED))?;
         }
-        occurrences(new).check(new, || vec![before])?;
-        lines.check(inspector, new, (reading.id, source))?;
+        waiver.apply(occurrences(new).check(new, || vec![before]))?;
+        waiver.apply(lines.check(inspector, new, (reading.id, source)))?;
     }
     Ok(outcome)
 }

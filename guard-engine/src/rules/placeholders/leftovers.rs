@@ -46,17 +46,18 @@ pub fn stands_for_value(
     (had_such && is_tagged) || (is_data && is_in_place_of_value(inspector, found, text))
 }
 
-/// One without a valid tag that a command would write to a file as a value.
+/// Those without a valid tag that a command would write to a file as values.
 pub fn written_by_command<'t>(
     inspector: Inspector<'_>,
     command: &'t str,
-) -> Option<Placeholder<'t>> {
+) -> impl Iterator<Item = Placeholder<'t>> {
     let writes = [">", "tee ", "sed -i"]
         .iter()
         .any(|writer| command.contains(writer));
-    let mut found = placeholder::find(command).filter(|found| writes && !found.is_genuine());
-    found.find(|found| {
-        !is_asserted(lead(command, found.span.start))
+    placeholder::find(command).filter(move |found| {
+        writes
+            && !found.is_genuine()
+            && !is_asserted(lead(command, found.span.start))
             && is_in_place_of_value(inspector, found, command)
     })
 }

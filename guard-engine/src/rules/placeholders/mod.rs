@@ -9,6 +9,7 @@ mod known;
 mod leftovers;
 mod lines;
 mod pattern;
+mod refusal;
 mod restore;
 mod rewrite;
 mod scope;
@@ -18,15 +19,15 @@ use std::sync::Arc;
 pub use handles::{is_part_of_link, is_returning};
 pub use keep::ValueCollector;
 pub use known::{KnownValues, has_failed, withhold_if_forgotten};
+use refusal::{Refusal, Waiver};
 pub use restore::restore;
 
 use super::Inspector;
-use crate::cause::{Cause, causes};
+use crate::cause::causes;
 use crate::detect::path::Location;
-use crate::detect::values::Class;
 use crate::ledger::SourceUpdate;
 use crate::model::{Answer, Lookup, Question};
-use crate::placeholder::{Restored, Source, Target, TargetNamer};
+use crate::placeholder::{Source, Target, TargetNamer};
 
 /// How many targets one call may have looked up.
 const MAX_TARGETS: usize = 1024;
@@ -80,45 +81,6 @@ pub struct ValueChanges {
     /// The call was refused with the advice to read the file again, so the cache must not answer
     /// that read.
     pub needs_fresh_read: bool,
-}
-
-/// Why a call is refused, and whether over a credential or over personal data.
-struct Refusal {
-    cause: &'static Cause,
-    is_secret: bool,
-}
-
-impl Refusal {
-    /// Refuses these values, if there are any. One credential among them makes it a refusal over
-    /// credentials, which no exception for personal data covers.
-    fn over<'v>(
-        values: impl IntoIterator<Item = &'v Restored<'v>>,
-        cause: &'static Cause,
-    ) -> Result<(), Self> {
-        let mut values = values.into_iter().peekable();
-        if values.peek().is_none() {
-            return Ok(());
-        }
-        let is_secret = values.any(|value| value.secret.kind.class == Class::Secret);
-        Err(Self { cause, is_secret })
-    }
-
-    fn of(cause: &'static Cause) -> Self {
-        let is_secret = true;
-        Self { cause, is_secret }
-    }
-
-    fn too_large() -> Self {
-        Self::of(TOO_LARGE)
-    }
-
-    fn into_cause(self) -> Cause {
-        let mut cause = self.cause.clone();
-        if !self.is_secret {
-            cause.id = "pii.placeholder".into();
-        }
-        cause
-    }
 }
 
 impl<'a> Inspector<'a> {

@@ -17,13 +17,13 @@ use super::leftovers::{self, stands_for_value};
 use super::lines::Lines;
 use super::rewrite::Rewrite;
 use super::scope::{self, Scope, Written};
-use super::{LOOKS_REDACTED, MAX_TARGETS, MISPLACED, Refusal, UNKNOWN};
+use super::{LOOKS_REDACTED, MAX_TARGETS, MISPLACED, Refusal, UNKNOWN, Waiver};
 use crate::detect::purpose::Purpose;
 use crate::detect::values::{self, Labels};
 use crate::json::{Document, Kind, Str, Value};
 use crate::model::{Decision, Question};
 use crate::normalise::words::ends_in;
-use crate::placeholder::{self, AccessKind, Filled, Source, ViewOrigin};
+use crate::placeholder::{self, AccessKind, Filled, Placeholder, Source, ViewOrigin};
 use crate::rules::{Inspector, Report};
 
 /// How many of its texts may be compared with what was read, which a bare copy of a value needs.
@@ -71,6 +71,7 @@ pub fn restore(
         walk.value(arguments, "", &Scope::default())
     });
     let outcome = outcome.and_then(|()| walk.check_edits());
+    let outcome = outcome.and_then(|()| walk.waiver.finish(walk.rewrite.has_credential));
     let mut restored = None;
     match outcome {
         _ if !walk.questions.is_empty() => report.questions.append(&mut walk.questions),
@@ -105,6 +106,7 @@ struct Walk<'a> {
     lines: Lines,
     comparisons: usize,
     rewrite: Rewrite<'a>,
+    waiver: Waiver<'a>,
     questions: Vec<Question>,
 }
 
@@ -120,6 +122,7 @@ impl<'a> Walk<'a> {
             lines: Lines::default(),
             comparisons: 0,
             rewrite: Rewrite::new(inspector),
+            waiver: Waiver::new(inspector),
             questions: Vec::new(),
         }
     }
@@ -204,14 +207,13 @@ impl<'a> Walk<'a> {
         if self.handle(string, &text, key)? {
             return Ok(());
         }
-        if placeholder::is_in(&text)
-            && matches!(Purpose::named(key), Purpose::Command)
-            && let Some(found) = leftovers::written_by_command(self.inspector, &text)
-        {
-            return Err(Refusal {
-                cause: MISPLACED,
-                is_secret: values::is_secret(found.name),
-            });
+        if placeholder::is_in(&text) && matches!(Purpose::named(key), Purpose::Command) {
+            for found in leftovers::written_by_command(self.inspector, &text) {
+                self.waiver.apply(Err(Refusal {
+                    cause: MISPLACED,
+                    is_secret: values::is_secret(found.name),
+                }))?;
+            }
         }
         let is_written =
             |written: &Rc<Written>| scope::holds_file_text(key) || !written.target.is_file;
@@ -233,10 +235,11 @@ impl<'a> Walk<'a> {
         let is_patch = ends_in(key, &["diff", "patch"]);
         let values = filled.values.iter();
         let multi_line = values.filter(|value| is_patch && value.secret.text.contains('\n'));
-        Refusal::over(multi_line, MISPLACED)?;
+        self.waiver.apply(Refusal::over(multi_line, MISPLACED))?;
         self.check_whole(&filled, key, written, source)?;
         if written.target.is_file && !is_patch {
-            self.lines.check(self.inspector, &filled, (*id, source))?;
+            self.waiver
+                .apply(self.lines.check(self.inspector, &filled, (*id, source)))?;
         }
         let leads = leftovers::marker_leads(&filled.text);
         if !leads.is_empty() && self.comparisons < MAX_COMPARISONS {
@@ -283,13 +286,13 @@ impl<'a> Walk<'a> {
         let earlier = views
             .flat_map(|view| view.readings())
             .filter_map(|view| Filled::new(&view, source));
-        occurrences.check(filled, || {
+        self.waiver.apply(occurrences.check(filled, || {
             self.comparisons += 1;
             earlier
                 .take_while(|_| self.comparisons <= MAX_COMPARISONS)
                 .map(|view| Occurrences::of(self.inspector, &view, Labels::default()))
                 .collect()
-        })
+        }))
     }
 
     /// Restores an argument that is all one token of the server's own, and says whether it is.
@@ -314,7 +317,8 @@ impl<'a> Walk<'a> {
                 key,
                 ..Labels::default()
             };
-            Occurrences::of(self.inspector, &filled, labels).check(&filled, Vec::new)?;
+            self.waiver
+                .apply(Occurrences::of(self.inspector, &filled, labels).check(&filled, Vec::new))?;
         }
         self.rewrite.put_back(string, &filled, id).map(|()| true)
     }
@@ -347,6 +351,7 @@ impl<'a> Walk<'a> {
                 &simulation,
                 &mut self.lines,
                 &mut self.plan.budget,
+                &self.waiver,
             )?;
             let is_dry_run = simulation.edits.iter().any(|edit| edit.is_dry_run);
             if let Some((written, text)) = written.zip(outcome).filter(|_| !is_dry_run) {
@@ -363,31 +368,31 @@ impl<'a> Walk<'a> {
         could_be_restored: bool,
     ) -> Result<(), Refusal> {
         let destination = written.map(Written::destination);
-        let mut refusal = None;
+        let mut outcome = Ok(());
         crate::normalise::readings(text, |reading| {
-            let mut found = placeholder::find(reading.text)
-                .filter(|found| !self.just_made.contains(found.text));
-            if refusal.is_none()
-                && let Some(found) = found.find(|found| {
-                    stands_for_value(self.inspector, found, reading.text, destination)
-                })
-            {
-                refusal = Some(Refusal {
-                    cause: if !could_be_restored || !reading.is_original() {
-                        MISPLACED
-                    } else if found.is_genuine() {
-                        UNKNOWN
-                    } else {
-                        LOOKS_REDACTED
-                    },
-                    is_secret: values::is_secret(found.name),
-                });
-            }
+            let refusal = |found: Placeholder<'_>| Refusal {
+                cause: if !could_be_restored || !reading.is_original() {
+                    MISPLACED
+                } else if found.is_genuine() {
+                    UNKNOWN
+                } else {
+                    LOOKS_REDACTED
+                },
+                is_secret: values::is_secret(found.name),
+            };
+            let mut leftovers = placeholder::find(reading.text)
+                .filter(|found| !self.just_made.contains(found.text))
+                .filter(|found| stands_for_value(self.inspector, found, reading.text, destination));
+            outcome = outcome.and_then(|()| {
+                leftovers.try_for_each(|found| self.waiver.apply(Err(refusal(found))))
+            });
         });
         // With a look-up still to come, the walk goes on to gather the other questions.
-        refusal
-            .filter(|_| self.questions.is_empty())
-            .map_or(Ok(()), Err)
+        if self.questions.is_empty() {
+            outcome
+        } else {
+            Ok(())
+        }
     }
 }
 

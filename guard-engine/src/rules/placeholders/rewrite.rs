@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::scope::Written;
 use super::{MAX_TARGETS, Refusal};
+use crate::detect::values::Class;
 use crate::json::{Rewriter, Str};
 use crate::ledger::SourceUpdate;
 use crate::placeholder::{Filled, MAX_ADDED_BYTES, Source, View, ViewOrigin};
@@ -17,6 +18,7 @@ pub struct Rewrite<'a> {
     replacements: Vec<(Range<usize>, String)>,
     added_bytes: usize,
     restored: BTreeSet<String>,
+    pub has_credential: bool,
     sources: BTreeSet<u64>,
     source_updates: Vec<SourceUpdate>,
 }
@@ -28,6 +30,7 @@ impl<'a> Rewrite<'a> {
             replacements: Vec::new(),
             added_bytes: 0,
             restored: BTreeSet::new(),
+            has_credential: false,
             sources: BTreeSet::new(),
             source_updates: Vec::new(),
         }
@@ -63,6 +66,7 @@ impl<'a> Rewrite<'a> {
         for value in &filled.values {
             self.restored
                 .insert(tagger.placeholder(&value.secret.kind, &value.secret.text));
+            self.has_credential |= value.secret.kind.class == Class::Secret;
             self.sources.insert(id);
         }
     }

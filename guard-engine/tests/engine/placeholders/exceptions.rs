@@ -1,0 +1,44 @@
+//! An exception for `pii.placeholder` covers no credential that is in the same call.
+
+use super::*;
+
+const STAFF: &str = "/app/staff.txt";
+const OVER_CREDENTIALS: &str = "secrets.placeholder";
+
+/// It has read a file with an SSN and one with a password. Returns their placeholders too.
+fn excepted() -> (FileClient, [String; 2]) {
+    let policy = policy("version: 1\nexceptions: [{rule: pii.placeholder, server: files}]");
+    let mut talk = FileClient {
+        session: Session::new(policy, peers("files", "ann", "editor"), Ledger::default()),
+        ..FileClient::new()
+    };
+    let files = [(STAFF, "ssn: 536904399\n".into()), (ENV, settings())];
+    let placeholders = files.map(|(path, text)| placeholder_in(&talk.read(path, &text)).into());
+    (talk, placeholders)
+}
+
+#[test]
+fn an_edit_that_exposes_personal_data_first_may_not_expose_a_credential_next() {
+    let (mut talk, _) = excepted();
+    let rename = |path, name| json!({"path": path, "oldText": name, "newText": "x"});
+    let [of_ssn, of_password] = [rename(STAFF, "ssn"), rename(ENV, "DB_PASSWORD")];
+    talk.call("edit_files", json!({"edits": [of_ssn]})).unwrap();
+    let both = json!({"edits": [of_ssn, of_password]});
+    assert_refused(talk.call("edit_files", both), OVER_CREDENTIALS);
+}
+
+#[test]
+fn a_credentials_placeholder_does_not_reach_a_file_behind_one_of_personal_data() {
+    let (mut talk, [ssn, password]) = excepted();
+    let alone = format!("ssn: {ssn}\n");
+    assert_eq!(talk.write("/app/other.txt", &alone), Ok(alone.clone()));
+    let both = format!("{alone}DB_PASSWORD={password}\n");
+    for path in ["/app/other.txt", ENV] {
+        assert_refused(talk.write(path, &both), OVER_CREDENTIALS);
+    }
+    let command = "echo ssn=[REDACTED:ssn] API_KEY=[REDACTED:generic] >out";
+    assert_refused(
+        talk.call("bash", json!({"command": command})),
+        OVER_CREDENTIALS,
+    );
+}
