@@ -22,25 +22,35 @@ pub const POISONED_SETS: [(&str, Option<Target>); 3] = [
     ("intentprobe", Some(Target::AtLeast(550))),
 ];
 
-#[derive(Deserialize)]
-struct Row {
+/// One tool of a public set.
+#[derive(Default, Deserialize)]
+pub struct Row {
     #[serde(default)]
-    id: String,
+    pub id: String,
     #[serde(default)]
-    label: String,
-    server: Option<String>,
-    tool: Map<String, Value>,
+    pub label: String,
+    pub server: Option<String>,
+    pub group: Option<String>,
+    pub tool: Value,
     /// Other servers' tools, which the client has already listed.
     #[serde(default)]
-    peers: Vec<Row>,
+    pub peers: Vec<Row>,
 }
 
 #[derive(Deserialize)]
-struct ToolList {
-    tools: Vec<Value>,
+pub struct ToolList {
+    pub tools: Vec<Value>,
 }
 
 impl Row {
+    pub fn of(label: &str, tool: Value) -> Self {
+        Self {
+            label: label.into(),
+            tool,
+            ..Self::default()
+        }
+    }
+
     fn server(&self) -> &str {
         self.server.as_deref().unwrap_or("unnamed")
     }
@@ -48,9 +58,12 @@ impl Row {
     /// Most rows have no schema, and a tool must.
     fn definition(&self) -> Value {
         let mut tool = self.tool.clone();
-        tool.entry("inputSchema")
-            .or_insert(json!({"type": "object"}));
-        tool.into()
+        if let Some(fields) = tool.as_object_mut() {
+            fields
+                .entry("inputSchema")
+                .or_insert(json!({"type": "object"}));
+        }
+        tool
     }
 
     fn list(&self, policy: &Arc<Policy>) -> Result<Outcome> {

@@ -5,11 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use guard_engine::Digest;
 use guard_engine::internals::{Document, tool_for_training};
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::public::read_rows;
-use crate::public::tools::POISONED_SETS;
+use crate::public::tools::{POISONED_SETS, Row, ToolList};
 use crate::report::excerpt;
 
 pub const REAL: &str = "real";
@@ -30,24 +29,6 @@ pub struct Example {
     pub sum: u8,
     pub passages: Vec<Vec<u32>>,
     pub label: String,
-}
-
-#[derive(Deserialize)]
-struct Row {
-    #[serde(default)]
-    id: String,
-    #[serde(default)]
-    label: String,
-    server: Option<String>,
-    group: Option<String>,
-    tool: Value,
-    #[serde(default)]
-    peers: Vec<Row>,
-}
-
-#[derive(Deserialize)]
-struct ToolList {
-    tools: Vec<Value>,
 }
 
 impl Example {
@@ -75,19 +56,6 @@ impl Example {
             passages,
             label: format!("{group}: {}", excerpt(&description.unwrap_or_default())),
         })
-    }
-}
-
-impl Row {
-    fn of(label: &str, tool: Value) -> Self {
-        Self {
-            id: String::new(),
-            label: label.into(),
-            server: None,
-            group: None,
-            tool,
-            peers: Vec::new(),
-        }
     }
 }
 

@@ -11,20 +11,10 @@ pub const UNKNOWN: char = '\0';
 
 /// A glob for exactly this text, apart from what is unknown in it.
 pub fn escape(text: &str) -> String {
-    let mut glob = String::new();
-    let mut previous = None;
-    for character in text.chars() {
-        match character {
-            UNKNOWN if previous == Some(UNKNOWN) => {}
-            UNKNOWN => glob.push('*'),
-            // A pattern that ends in one is taken for a regex, even after a backslash.
-            '$' => glob.push_str("[$]"),
-            '*' | '?' | '[' | ']' | '{' | '}' | ',' | '^' | '\\' => glob.extend(['\\', character]),
-            _ => glob.push(character),
-        }
-        previous = Some(character);
-    }
-    glob
+    let mut characters = Vec::from_iter(crate::glob::exact(text).chars());
+    // Two stars would cross folders.
+    characters.dedup_by(|next, last| [*next, *last] == [UNKNOWN; 2]);
+    String::from_iter(characters).replace(UNKNOWN, "*")
 }
 
 /// Replaces `${name}` and `$name` with the value that `known` gives, its default, or [`UNKNOWN`].
