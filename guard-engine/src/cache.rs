@@ -22,6 +22,8 @@ pub struct CachedResult {
 pub struct Cache {
     entries: LruCache<Digest, CachedResult>,
     bytes: usize,
+    /// No result is longer.
+    pub longest: usize,
     /// The count of changes to the server for which the entries hold.
     changes: u64,
 }
@@ -31,6 +33,7 @@ impl Default for Cache {
         Self {
             entries: LruCache::unbounded(),
             bytes: 0,
+            longest: 0,
             changes: 0,
         }
     }
@@ -50,6 +53,7 @@ impl Cache {
         if size(&entry) > capacity {
             return;
         }
+        self.longest = self.longest.max(entry.result.len());
         self.bytes += size(&entry);
         self.bytes -= self.entries.put(key, entry).as_ref().map_or(0, size);
         while self.bytes > capacity

@@ -148,6 +148,11 @@ impl Source {
         self.secrets.is_empty() && self.literals.is_empty()
     }
 
+    /// The part of [`Self::bytes`] that its values and literals take.
+    pub fn value_bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
         let views = self.views.iter().map(|view| view.text.len() + ENTRY_BYTES);

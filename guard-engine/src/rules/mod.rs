@@ -1,6 +1,7 @@
 //! Applies the rules to one well-formed message. Nothing here changes any state.
 
 mod access;
+mod allowance;
 mod arguments;
 pub mod cedar;
 mod content;
@@ -34,6 +35,7 @@ mod values;
 
 use std::ops::Range;
 
+pub use allowance::Allowance;
 pub use arguments::{SchemaHints, defines_fetch};
 pub use definitions::ListedTool;
 pub use detected::DetectedValues;
@@ -59,6 +61,7 @@ pub struct Inspector<'a> {
     pub rules: &'a Rules,
     pub from: Side,
     pub answers: &'a Answers,
+    pub allowance: &'a Allowance,
     pub ledger: &'a Ledger,
     pub peers: &'a Peers,
     pub principal: &'a Principal,

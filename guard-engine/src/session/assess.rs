@@ -15,7 +15,7 @@ use crate::json::{Invalid, Kind, Value};
 use crate::mcp::{Body, Envelope, MAX_BATCH, Method, PartialFrame, PartialMessage, RawId};
 use crate::model::{Answers, CallTargets, Side};
 use crate::placeholder::Access;
-use crate::rules::{Inspector, Report, has_failed};
+use crate::rules::{Allowance, Inspector, Report, has_failed};
 
 /// A frame's messages, judged but not yet acted on.
 #[derive(Default)]
@@ -93,6 +93,7 @@ pub struct Assessor<'s> {
     pub context: &'s Context,
     pub requests: &'s RequestTable,
     pub knowledge: &'s Knowledge,
+    pub allowance: &'s Allowance,
 }
 
 impl Assessor<'_> {
@@ -197,6 +198,7 @@ impl Assessor<'_> {
                 rules: &self.context.rules,
                 from,
                 answers,
+                allowance: self.allowance,
                 ledger: &self.context.ledger,
                 peers: &self.context.peers,
                 principal: &self.context.principal,

@@ -90,6 +90,24 @@ impl Session {
         step
     }
 
+    /// Like [`Self::judge`], for a thread that other sessions share. `None`, with nothing changed, if
+    /// the frame has to be compared with much remembered text, however short it is itself.
+    pub fn judge_briefly(
+        &mut self,
+        from: Side,
+        frame: &Frame,
+        now_ms: u64,
+        answers: &Answers,
+    ) -> Option<Step> {
+        self.pipeline.is_brief = true;
+        let step = self.judge(from, frame, now_ms, answers);
+        self.pipeline.is_brief = false;
+        match step {
+            Step::Waiting(questions) if questions.is_empty() => None,
+            step => Some(step),
+        }
+    }
+
     /// Does the work on the last frame that its verdict did not need. A driver that calls this once
     /// it has forwarded the frame spares the next one that time. No verdict depends on whether it does.
     pub fn run_deferred(&self) {

@@ -15,6 +15,7 @@ use crate::cause::{self, Cause};
 use crate::json::{Document, Value, is_blank, without_terminator};
 use crate::mcp::{Frame, MAX_FRAME_BYTES, PartialFrame};
 use crate::model::{Answers, Side, Step};
+use crate::rules::Allowance;
 
 /// A session without compression and the cache: all the state that decides a verdict.
 #[derive(Debug)]
@@ -25,6 +26,8 @@ pub struct Pipeline {
     /// Absent unless the driver keeps receipts.
     pub receipts: Option<Receipts>,
     pub confined: KernelRefusals,
+    /// The next frame has a brief allowance. If that runs out, the step is to wait, with no question.
+    pub is_brief: bool,
 }
 
 impl Pipeline {
@@ -35,6 +38,7 @@ impl Pipeline {
             knowledge: Knowledge::default(),
             receipts: None,
             confined: KernelRefusals::default(),
+            is_brief: false,
         }
     }
 
@@ -48,10 +52,12 @@ impl Pipeline {
         answers: &Answers,
         objections: &[(usize, Cause)],
     ) -> Step {
+        let allowance = Allowance::new(std::mem::take(&mut self.is_brief));
         let assessor = Assessor {
             context: &self.context,
             requests: &self.requests,
             knowledge: &self.knowledge,
+            allowance: &allowance,
         };
         let unreadable =
             |partial: &PartialFrame, cause| assessor.assess_unreadable(from, partial, cause);
@@ -75,6 +81,9 @@ impl Pipeline {
                 }
             }
         };
+        if allowance.has_run_out() {
+            return Step::Waiting(Vec::new());
+        }
         for (index, cause) in objections {
             if let Some(message) = assessed.messages.get_mut(*index) {
                 message.report.hits.object(cause);

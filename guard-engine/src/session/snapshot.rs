@@ -14,6 +14,7 @@ impl Session {
             knowledge,
             receipts,
             confined,
+            is_brief: _,
         } = &self.pipeline;
         knowledge
             .provenance
@@ -68,6 +69,7 @@ impl Session {
             knowledge,
             receipts,
             confined,
+            is_brief: _,
         } = &mut self.pipeline;
         if let Some((last_key, count)) = snapshot.take("numbering") {
             requests.last_key = last_key;

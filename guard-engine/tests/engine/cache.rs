@@ -56,6 +56,17 @@ fn only_named_and_read_only_tools_are_kept_and_only_on_request() {
 }
 
 #[test]
+fn a_call_that_may_hit_a_large_result_is_not_judged_briefly() {
+    for (words, is_brief) in [(100, true), (100_000, false)] {
+        let mut session = session(READS);
+        assert!(is_kept(&mut session, "read", ok(&"word ".repeat(words))));
+        let again = frame(call(1, "read", json!({"key": "a"})));
+        let step = session.judge_briefly(Side::Client, &again, 0, &Answers::offline());
+        assert_eq!(step.is_some(), is_brief);
+    }
+}
+
+#[test]
 fn nothing_but_a_final_success_is_kept() {
     for result in [
         json!({"content": [], "isError": true}),

@@ -5,6 +5,7 @@
     reason = "the offsets come from searches of the same text"
 )]
 
+mod allowance;
 mod detours;
 mod edits;
 mod exceptions;
@@ -46,6 +47,8 @@ struct FileClient {
     /// Paths that lead elsewhere, and where to.
     links: Vec<(&'static str, &'static str)>,
     calls: u32,
+    /// Some frame could not be judged briefly.
+    took_long: bool,
 }
 
 impl FileClient {
@@ -59,6 +62,7 @@ impl FileClient {
             session: Session::new(with_defaults(rules), peers, ledger.clone()),
             links: Vec::new(),
             calls: 0,
+            took_long: false,
         }
     }
 
@@ -66,7 +70,9 @@ impl FileClient {
     fn pass(&mut self, from: Side, line: String) -> (Verdict, Value) {
         let mut facts = Answers::default();
         let verdict = loop {
-            match self.session.judge(from, &frame(&line), 0, &facts) {
+            let brief = self.session.judge_briefly(from, &frame(&line), 0, &facts);
+            self.took_long |= brief.is_none();
+            match brief.unwrap_or_else(|| self.session.judge(from, &frame(&line), 0, &facts)) {
                 Step::Decided(verdict) => break verdict,
                 Step::Waiting(questions) => {
                     for question in questions {

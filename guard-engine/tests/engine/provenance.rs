@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use guard_engine::{Decision, Ledger, Policy, Session, Side};
+use guard_engine::{Answers, Decision, Ledger, Policy, Session, Side};
 use serde_json::{Value, json};
 
-use crate::harness::{call, peers, policy, request, result, say, text_result};
+use crate::harness::{call, frame, peers, policy, request, result, say, text_result};
 
 const DESTINATION: &str = "provenance.destination";
 const INSTRUCTION: &str = "provenance.instruction";
@@ -279,6 +279,18 @@ fn a_call_cannot_hide_a_destination_behind_thousands_of_others() {
 
 const PAGE: &str = "See https://docs.far.example/find?q=intro or www.far.org. Files: old.txt, \
                     notes.io. The API is on http://api.internal:8080.";
+
+#[test]
+fn a_call_with_many_values_to_trace_is_not_judged_briefly() {
+    let mut client = Client::new("");
+    let session = client.read("Nothing of note.").session("office");
+    for (count, is_brief) in [(100, false), (3, true)] {
+        let to = Vec::from_iter((0..count).map(|number| format!("u{number}@far.example")));
+        let send = frame(call(count, "send_email", json!({"to": to})));
+        let step = session.judge_briefly(Side::Client, &send, 0, &Answers::offline());
+        assert_eq!(step.is_some(), is_brief);
+    }
+}
 
 fn bash(command: &str) -> (&'static str, Value) {
     ("bash", json!({"command": command}))

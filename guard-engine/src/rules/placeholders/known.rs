@@ -54,6 +54,7 @@ impl KnownValues {
         let sources: Vec<_> = ids
             .into_iter()
             .filter_map(|id| inspector.source(id))
+            .filter(|source| inspector.allowance.spend(source.value_bytes()))
             .collect();
         let sources = sources
             .iter()

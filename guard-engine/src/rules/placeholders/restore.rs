@@ -195,7 +195,8 @@ impl<'a> Walk<'a> {
                 .then(|| self.inspector.identify(&target, &mut self.questions));
             let source = id
                 .flatten()
-                .and_then(|id| Some((id, self.inspector.source(id)?)));
+                .and_then(|id| Some((id, self.inspector.source(id)?)))
+                .filter(|(_, source)| self.inspector.allowance.spend(source.bytes()));
             self.targets
                 .insert(spelling, Rc::new(Written { target, source }));
         }
@@ -340,8 +341,13 @@ impl<'a> Walk<'a> {
     }
 
     fn check_edits(&mut self) -> Result<(), Refusal> {
-        // The call is judged again once its look-ups are done, and a cut must count once.
-        if !self.questions.is_empty() {
+        let tried = self
+            .plan
+            .simulations
+            .iter()
+            .map(|(it, _)| it.source.bytes() * it.edits.len());
+        // Either has the call judged again, and a cut must count once.
+        if !self.questions.is_empty() || !self.inspector.allowance.spend(tried.sum()) {
             return Ok(());
         }
         for (simulation, written) in std::mem::take(&mut self.plan.simulations) {

@@ -36,6 +36,8 @@ causes! {
 
 /// The most searches of the history, with passages read, that one call can cause.
 const MAX_STEPS: usize = 4096;
+/// What a step takes of an [`Allowance`](crate::rules::Allowance).
+const STEP_BYTES: usize = 1 << 10;
 
 /// The most passages that are read to decide whether a destination is worth a warning.
 const MAX_PASSAGES: usize = 256;
@@ -116,7 +118,7 @@ impl<'a> ProvenanceCheck<'a> {
 
     fn step(&mut self) -> bool {
         self.steps += 1;
-        self.steps <= MAX_STEPS
+        self.steps <= MAX_STEPS && self.inspector.allowance.spend(STEP_BYTES)
     }
 
     fn argument(

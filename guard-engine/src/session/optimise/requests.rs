@@ -20,12 +20,18 @@ use crate::session::lines::join;
 use crate::session::pending::PendingState;
 use crate::session::pipeline::Pipeline;
 
+const MAX_BRIEF_HIT_BYTES: usize = 128 << 10;
+
 pub(super) fn judge(
     pipeline: &mut Pipeline,
     optimiser: &mut Optimiser,
     frame: &Frame,
     answers: &Answers,
 ) -> Step {
+    // A hit is judged along with its request, when it is too late to give up.
+    if pipeline.is_brief && optimiser.cache.longest > MAX_BRIEF_HIT_BYTES {
+        return Step::Waiting(Vec::new());
+    }
     let document = parse(frame);
     let (sources, is_batch) = document.as_ref().map(messages_of).unwrap_or_default();
     let plan = |(index, source): (usize, &Value<'_>)| {

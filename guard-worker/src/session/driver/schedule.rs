@@ -57,12 +57,14 @@ impl SessionDriver {
         if charged_user.may_judge_inline(len) {
             let start = Instant::now();
             let now_ms = self.shared.ms_at(start);
-            let step = self.engine()?.judge(from, frame, now_ms, answers);
+            let step = self.engine()?.judge_briefly(from, frame, now_ms, answers);
             let took = start.elapsed();
             charged_user.charge(took);
             charged_user.learn_cost(len, took);
-            self.deferred = Some(Deferred { len, took });
-            return Ok(step);
+            if let Some(step) = step {
+                self.deferred = Some(Deferred { len, took });
+                return Ok(step);
+            }
         }
         let thread = charged_user.thread_for(len).await;
         let mut engine = self.engine.take().ok_or(EngineLost)?;
