@@ -37,7 +37,7 @@ impl Serialize for Histories {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let saved = self.by_client.iter().filter_map(|(client, history)| {
             let history = history.upgrade()?;
-            // What it has deferred is not saved.
+            // This applies its deferred update, which serde would skip.
             drop(History::lock(&history));
             let rank = self
                 .latest

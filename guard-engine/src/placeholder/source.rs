@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::value::without_number;
 use super::{Secret, find};
+use crate::detect::values;
 
 /// Values that would make a source larger are not remembered.
 pub const MAX_SOURCE_BYTES: usize = 4 << 20;
@@ -116,6 +117,10 @@ impl Source {
 
     pub fn has_kind(&self, name: &str) -> bool {
         self.kinds.contains(name)
+    }
+
+    pub fn has_credential(&self) -> bool {
+        self.kinds.iter().any(|name| values::is_secret(name))
     }
 
     pub fn has_literal(&self, placeholder: &str) -> bool {

@@ -8,26 +8,31 @@ use std::cell::Cell;
 /// About a millisecond's work.
 const BRIEF_BYTES: usize = 32 << 10;
 
-/// What an attempt may still read of remembered text, in bytes. `None` once it has run out.
+/// What an attempt may read of remembered text. Once it has said no, the caller leaves that work
+/// out, and the attempt gives no verdict.
 #[derive(Debug)]
-pub struct Allowance(Cell<Option<usize>>);
+pub struct Allowance {
+    is_brief: bool,
+    spent: Cell<usize>,
+}
 
 impl Allowance {
     pub fn new(is_brief: bool) -> Self {
-        Self(Cell::new(Some(if is_brief {
-            BRIEF_BYTES
-        } else {
-            usize::MAX
-        })))
+        let spent = Cell::new(0);
+        Self { is_brief, spent }
     }
 
-    /// If this says no, the caller leaves the work out, and the attempt gives no verdict.
     pub fn spend(&self, bytes: usize) -> bool {
-        self.0.update(|left| left?.checked_sub(bytes));
+        self.spent.update(|spent| spent.saturating_add(bytes));
         !self.has_run_out()
     }
 
+    /// For work whose cost is not known beforehand, or that must not be done twice.
+    pub fn spend_all(&self) -> bool {
+        self.spend(usize::MAX)
+    }
+
     pub fn has_run_out(&self) -> bool {
-        self.0.get().is_none()
+        self.is_brief && self.spent.get() > BRIEF_BYTES
     }
 }

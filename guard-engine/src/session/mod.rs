@@ -99,6 +99,9 @@ impl Session {
         now_ms: u64,
         answers: &Answers,
     ) -> Option<Step> {
+        if self.pipeline.knowledge.provenance.is_busy() {
+            return None;
+        }
         self.pipeline.is_brief = true;
         let step = self.judge(from, frame, now_ms, answers);
         self.pipeline.is_brief = false;

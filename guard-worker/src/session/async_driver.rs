@@ -133,7 +133,10 @@ impl AsyncDriver {
             let mut turn = self.driver.lock().await;
             let driver = self.caught_up(&mut turn)?;
             inspection = match driver.judge(from, inspection, &mut || ()).await? {
-                Attempt::Judged(judged) => return Ok(self.dispatch(driver, from, judged)),
+                Attempt::Judged(judged) => {
+                    driver.run_deferred();
+                    return Ok(self.dispatch(driver, from, judged));
+                }
                 Attempt::Waiting(inspection) => inspection,
             };
             let user = Rc::clone(&driver.user);

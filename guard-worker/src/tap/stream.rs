@@ -244,7 +244,9 @@ impl Stream {
             log::trace!(target: "tap", "{from:?} frame: {} bytes, CRC-32 {}", bytes.len(), crc32fast::hash(bytes));
         }
         let inspection = Inspection::of_message(frame);
-        if let Err(error) = self.driver.judge(from, inspection, &mut || ()).await {
+        let outcome = self.driver.judge(from, inspection, &mut || ()).await;
+        self.driver.run_deferred();
+        if let Err(error) = outcome {
             log::error!(
                 "no longer observing process {}: {error}",
                 self.driver.info.process.pid

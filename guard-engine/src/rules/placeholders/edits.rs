@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::exposure::Occurrences;
 use super::lines::Lines;
-use super::{BY_PATTERN, CUTS_VALUE, EXPOSED, GUESSING, Refusal, Waiver, pattern};
+use super::{BY_PATTERN, CUTS_VALUE, EXPOSED, GUESSING, Refusal, pattern};
 use crate::detect::values::Labels;
 use crate::placeholder::{Edited, Filled, Source};
 use crate::rules::Inspector;
@@ -61,7 +61,6 @@ pub fn simulate(
     simulation: &Simulation,
     lines: &mut Lines,
     budget: &mut usize,
-    waiver: &Waiver<'_>,
 ) -> Result<Option<String>, Refusal> {
     let reading = &simulation.reading;
     let source = &*simulation.source;
@@ -102,14 +101,14 @@ pub fn simulate(
                 Edited::CutsValue if !after.values.is_empty() => {
                     source.count_cut();
                     let cause = regex.as_ref().map_or(CUTS_VALUE, |_| BY_PATTERN);
-                    waiver.apply(Refusal::over(&after.values, cause))?;
+                    Refusal::over(&after.values, cause)?;
                 }
                 _ => return Err(Refusal::too_large()),
             }
         }
         if applied > 0 {
-            waiver.apply(occurrences(&after).check(&after, || vec![occurrences(&before)]))?;
-            waiver.apply(lines.check(inspector, &after, (reading.id, source)))?;
+            occurrences(&after).check(&after, || vec![occurrences(&before)])?;
+            lines.check(inspector, &after, (reading.id, source))?;
         }
         if applied == edits.len() && outcome.is_none() {
             outcome = Some(after.redacted());
@@ -123,10 +122,10 @@ pub fn simulate(
     for ((old, new, ..), _) in unplaced.filter(|_| reading.is_restored) {
         let before = occurrences(old);
         if !before.finds_each() {
-            waiver.apply(Refusal::over(&old.values, EXPOSED))?;
+            Refusal::over(&old.values, EXPOSED)?;
         }
-        waiver.apply(occurrences(new).check(new, || vec![before]))?;
-        waiver.apply(lines.check(inspector, new, (reading.id, source)))?;
+        occurrences(new).check(new, || vec![before])?;
+        lines.check(inspector, new, (reading.id, source))?;
     }
     Ok(outcome)
 }

@@ -1,11 +1,11 @@
 //! Why a call is refused, and which refusal counts when there are several.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use super::TOO_LARGE;
 use crate::cause::Cause;
 use crate::detect::values::Class;
-use crate::placeholder::Restored;
+use crate::placeholder::{Restored, Source};
 use crate::policy::Trigger;
 use crate::rules::Inspector;
 
@@ -50,10 +50,11 @@ impl Refusal {
 }
 
 /// Sets aside the refusals over personal data that the policy excepts or only observes. The call
-/// would pass, so the checks have to go on and find any that are over a credential.
+/// would pass, so the rest of it still has to be checked.
 pub struct Waiver<'a> {
     inspector: Inspector<'a>,
     first: OnceCell<Refusal>,
+    touches_credential: Cell<bool>,
 }
 
 impl<'a> Waiver<'a> {
@@ -61,28 +62,36 @@ impl<'a> Waiver<'a> {
         Self {
             inspector,
             first: OnceCell::new(),
+            touches_credential: Cell::new(false),
         }
+    }
+
+    pub fn covers(&self, refusal: Refusal) -> bool {
+        !refusal.is_secret && !(self.inspector).acts_on(&refusal.into_cause(), Trigger::default())
     }
 
     /// Passes on any refusal that ends the checks.
     pub fn apply(&self, outcome: Result<(), Refusal>) -> Result<(), Refusal> {
-        outcome.or_else(|refusal| {
-            if refusal.is_secret
-                || (self.inspector).acts_on(&refusal.into_cause(), Trigger::default())
-            {
-                return Err(refusal);
+        match outcome {
+            Err(refusal) if self.covers(refusal) => {
+                self.first.get_or_init(|| refusal);
+                Ok(())
             }
-            self.first.get_or_init(|| refusal);
-            Ok(())
-        })
+            outcome => outcome,
+        }
     }
 
-    /// The first refusal that was set aside. Its call goes on with no value put back, which is a
-    /// matter of credentials if one of those is among them.
-    pub fn finish(&self, restores_credential: bool) -> Result<(), Refusal> {
+    /// For each source that the call may change or take a value from.
+    pub fn note_source(&self, source: &Source) {
+        (self.touches_credential).update(|touches| touches || source.has_credential());
+    }
+
+    /// The first refusal that was set aside. Its call would go on with no value put back, and so
+    /// not as it was checked. No credential may depend on that.
+    pub fn finish(&self) -> Result<(), Refusal> {
         self.first.get().map_or(Ok(()), |&first| {
             Err(Refusal {
-                is_secret: restores_credential,
+                is_secret: self.touches_credential.get(),
                 ..first
             })
         })

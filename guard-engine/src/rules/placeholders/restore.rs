@@ -23,7 +23,7 @@ use crate::detect::values::{self, Labels};
 use crate::json::{Document, Kind, Str, Value};
 use crate::model::{Decision, Question};
 use crate::normalise::words::ends_in;
-use crate::placeholder::{self, AccessKind, Filled, Placeholder, Source, ViewOrigin};
+use crate::placeholder::{self, AccessKind, Filled, Source, ViewOrigin};
 use crate::rules::{Inspector, Report};
 
 /// How many of its texts may be compared with what was read, which a bare copy of a value needs.
@@ -71,7 +71,7 @@ pub fn restore(
         walk.value(arguments, "", &Scope::default())
     });
     let outcome = outcome.and_then(|()| walk.check_edits());
-    let outcome = outcome.and_then(|()| walk.waiver.finish(walk.rewrite.has_credential));
+    let outcome = outcome.and_then(|()| walk.waiver.finish());
     let mut restored = None;
     match outcome {
         _ if !walk.questions.is_empty() => report.questions.append(&mut walk.questions),
@@ -129,7 +129,10 @@ impl<'a> Walk<'a> {
 
     fn value<'v>(&mut self, value: Value<'v>, key: &str, scope: &Scope<'v>) -> Result<(), Refusal> {
         match (value.kind(), value.as_str()) {
-            (_, Some(string)) => self.string(string, key, scope),
+            (_, Some(string)) => {
+                let outcome = self.string(string, key, scope);
+                self.waiver.apply(outcome)
+            }
             (Kind::Object, _) => self.object(value, scope.clone()),
             _ => (value.elements()).try_for_each(|element| self.value(element, key, scope)),
         }
@@ -148,8 +151,9 @@ impl<'a> Walk<'a> {
         let halves = old
             .zip(new_halves.first())
             .map(|(old, new)| (old.text, new.text));
-        if let Some((old, new)) = halves {
-            self.edit(old, new, &scope)?;
+        for half in halves.into_iter().flat_map(|(old, new)| [old, new]) {
+            let outcome = self.half(half, &scope);
+            self.waiver.apply(outcome)?;
         }
         let Inspector { ledger, peers, .. } = self.inspector;
         if !old_halves.is_empty() && !new_halves.is_empty() && ledger.has_sources(peers) {
@@ -170,7 +174,8 @@ impl<'a> Walk<'a> {
         };
         for (key, value) in object.members() {
             let key = key.decode();
-            self.refuse_leftovers(&key, None, false)?;
+            self.waiver
+                .apply(self.refuse_leftovers(&key, None, false))?;
             if !is_half(value.start()) {
                 self.value(value, &key, &scope)?;
             }
@@ -196,7 +201,8 @@ impl<'a> Walk<'a> {
             let source = id
                 .flatten()
                 .and_then(|id| Some((id, self.inspector.source(id)?)))
-                .filter(|(_, source)| self.inspector.allowance.spend(source.bytes()));
+                .filter(|_| self.inspector.allowance.spend_all())
+                .inspect(|(_, source)| self.waiver.note_source(source));
             self.targets
                 .insert(spelling, Rc::new(Written { target, source }));
         }
@@ -236,11 +242,10 @@ impl<'a> Walk<'a> {
         let is_patch = ends_in(key, &["diff", "patch"]);
         let values = filled.values.iter();
         let multi_line = values.filter(|value| is_patch && value.secret.text.contains('\n'));
-        self.waiver.apply(Refusal::over(multi_line, MISPLACED))?;
+        Refusal::over(multi_line, MISPLACED)?;
         self.check_whole(&filled, key, written, source)?;
         if written.target.is_file && !is_patch {
-            self.waiver
-                .apply(self.lines.check(self.inspector, &filled, (*id, source)))?;
+            self.lines.check(self.inspector, &filled, (*id, source))?;
         }
         let leads = leftovers::marker_leads(&filled.text);
         if !leads.is_empty() && self.comparisons < MAX_COMPARISONS {
@@ -287,13 +292,13 @@ impl<'a> Walk<'a> {
         let earlier = views
             .flat_map(|view| view.readings())
             .filter_map(|view| Filled::new(&view, source));
-        self.waiver.apply(occurrences.check(filled, || {
+        occurrences.check(filled, || {
             self.comparisons += 1;
             earlier
                 .take_while(|_| self.comparisons <= MAX_COMPARISONS)
                 .map(|view| Occurrences::of(self.inspector, &view, Labels::default()))
                 .collect()
-        }))
+        })
     }
 
     /// Restores an argument that is all one token of the server's own, and says whether it is.
@@ -312,56 +317,53 @@ impl<'a> Walk<'a> {
         else {
             return Ok(false);
         };
+        self.waiver.note_source(&source);
         // A server may keep an id or a state and show it again, but has no such use for a token.
         if !ends_in(key, &["cursor", "token"]) {
             let labels = Labels {
                 key,
                 ..Labels::default()
             };
-            self.waiver
-                .apply(Occurrences::of(self.inspector, &filled, labels).check(&filled, Vec::new))?;
+            Occurrences::of(self.inspector, &filled, labels).check(&filled, Vec::new)?;
         }
         self.rewrite.put_back(string, &filled, id).map(|()| true)
     }
 
-    fn edit(&mut self, old: Str<'_>, new: Str<'_>, scope: &Scope<'_>) -> Result<(), Refusal> {
-        let written = self.written(scope);
-        let source = written.as_ref().and_then(|written| written.source.as_ref());
-        for half in [old, new] {
-            let text = half.decode();
-            let Some((id, source)) = source else {
-                self.refuse_leftovers(&text, written.as_deref(), written.is_some())?;
-                continue;
-            };
-            let filled = Filled::new(&text, source).ok_or_else(Refusal::too_large)?;
-            self.refuse_leftovers(&filled.text, written.as_deref(), true)?;
-            self.rewrite.put_back(half, &filled, *id)?;
-        }
-        Ok(())
+    /// For the old or the new text of an edit.
+    fn half(&mut self, half: Str<'_>, scope: &Scope<'_>) -> Result<(), Refusal> {
+        let (text, written) = (half.decode(), self.written(scope));
+        let Some((id, source)) = written.as_ref().and_then(|written| written.source.as_ref())
+        else {
+            return self.refuse_leftovers(&text, written.as_deref(), written.is_some());
+        };
+        let filled = Filled::new(&text, source).ok_or_else(Refusal::too_large)?;
+        self.refuse_leftovers(&filled.text, written.as_deref(), true)?;
+        self.rewrite.put_back(half, &filled, *id)
     }
 
     fn check_edits(&mut self) -> Result<(), Refusal> {
-        let tried = self
-            .plan
-            .simulations
-            .iter()
-            .map(|(it, _)| it.source.bytes() * it.edits.len());
-        // Either has the call judged again, and a cut must count once.
-        if !self.questions.is_empty() || !self.inspector.allowance.spend(tried.sum()) {
+        // A cut must count once, so no edit is tried in an attempt that will be repeated.
+        if !self.questions.is_empty()
+            || self.plan.simulations.is_empty()
+            || !self.inspector.allowance.spend_all()
+        {
             return Ok(());
         }
         for (simulation, written) in std::mem::take(&mut self.plan.simulations) {
             self.rewrite.note_source(simulation.reading.id);
+            self.waiver.note_source(&simulation.source);
             let outcome = edits::simulate(
                 self.inspector,
                 &simulation,
                 &mut self.lines,
                 &mut self.plan.budget,
-                &self.waiver,
-            )?;
+            );
             let is_dry_run = simulation.edits.iter().any(|edit| edit.is_dry_run);
-            if let Some((written, text)) = written.zip(outcome).filter(|_| !is_dry_run) {
-                self.rewrite.note_view(&written, &text);
+            match (outcome, written) {
+                (Ok(Some(text)), Some(written)) if !is_dry_run => {
+                    self.rewrite.note_view(&written, &text);
+                }
+                (outcome, _) => self.waiver.apply(outcome.map(drop))?,
             }
         }
         Ok(())
@@ -374,31 +376,31 @@ impl<'a> Walk<'a> {
         could_be_restored: bool,
     ) -> Result<(), Refusal> {
         let destination = written.map(Written::destination);
-        let mut outcome = Ok(());
+        let mut refusal = None;
         crate::normalise::readings(text, |reading| {
-            let refusal = |found: Placeholder<'_>| Refusal {
-                cause: if !could_be_restored || !reading.is_original() {
-                    MISPLACED
-                } else if found.is_genuine() {
-                    UNKNOWN
-                } else {
-                    LOOKS_REDACTED
-                },
-                is_secret: values::is_secret(found.name),
-            };
-            let mut leftovers = placeholder::find(reading.text)
-                .filter(|found| !self.just_made.contains(found.text))
-                .filter(|found| stands_for_value(self.inspector, found, reading.text, destination));
-            outcome = outcome.and_then(|()| {
-                leftovers.try_for_each(|found| self.waiver.apply(Err(refusal(found))))
-            });
+            for found in placeholder::find(reading.text) {
+                if refusal.is_some_and(|refusal| !self.waiver.covers(refusal)) {
+                    break;
+                } else if !self.just_made.contains(found.text)
+                    && stands_for_value(self.inspector, &found, reading.text, destination)
+                {
+                    refusal = Some(Refusal {
+                        cause: if !could_be_restored || !reading.is_original() {
+                            MISPLACED
+                        } else if found.is_genuine() {
+                            UNKNOWN
+                        } else {
+                            LOOKS_REDACTED
+                        },
+                        is_secret: values::is_secret(found.name),
+                    });
+                }
+            }
         });
         // With a look-up still to come, the walk goes on to gather the other questions.
-        if self.questions.is_empty() {
-            outcome
-        } else {
-            Ok(())
-        }
+        refusal
+            .filter(|_| self.questions.is_empty())
+            .map_or(Ok(()), Err)
     }
 }
 

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::scope::Written;
 use super::{MAX_TARGETS, Refusal};
-use crate::detect::values::Class;
 use crate::json::{Rewriter, Str};
 use crate::ledger::SourceUpdate;
 use crate::placeholder::{Filled, MAX_ADDED_BYTES, Source, View, ViewOrigin};
@@ -18,7 +17,6 @@ pub struct Rewrite<'a> {
     replacements: Vec<(Range<usize>, String)>,
     added_bytes: usize,
     restored: BTreeSet<String>,
-    pub has_credential: bool,
     sources: BTreeSet<u64>,
     source_updates: Vec<SourceUpdate>,
 }
@@ -30,7 +28,6 @@ impl<'a> Rewrite<'a> {
             replacements: Vec::new(),
             added_bytes: 0,
             restored: BTreeSet::new(),
-            has_credential: false,
             sources: BTreeSet::new(),
             source_updates: Vec::new(),
         }
@@ -66,7 +63,6 @@ impl<'a> Rewrite<'a> {
         for value in &filled.values {
             self.restored
                 .insert(tagger.placeholder(&value.secret.kind, &value.secret.text));
-            self.has_credential |= value.secret.kind.class == Class::Secret;
             self.sources.insert(id);
         }
     }

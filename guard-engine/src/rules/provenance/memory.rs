@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, TryLockError};
 
 use serde::{Deserialize, Serialize};
 
@@ -56,8 +56,17 @@ impl Memory {
         self.history = (ledger.claim_history(peers)).map_or_else(OnceLock::new, OnceLock::from);
     }
 
+    /// Whether another thread has the history just now, which may be for a long trace.
+    pub fn is_busy(&self) -> bool {
+        let is_locked = |history| matches!(Mutex::try_lock(history), Err(TryLockError::WouldBlock));
+        self.history.get().is_some_and(|history| is_locked(history))
+    }
+
     pub fn run_deferred(&self) {
-        drop(self.history.get().map(|history| History::lock(history)));
+        // Whoever has the history has done this on taking it.
+        if let Some(history) = self.history.get().filter(|_| !self.is_busy()) {
+            drop(History::lock(history));
+        }
     }
 
     /// It learns whatever this server's rules are, since another server's may rest on it.

@@ -31,13 +31,13 @@ fn only_messages_about_that_file_take_long_and_they_are_judged_in_full() {
 }
 
 #[test]
-fn several_edits_of_a_smaller_file_take_long_too() {
+fn a_cut_counts_once_although_its_edit_is_judged_twice() {
     let mut talk = FileClient::new();
-    talk.read(ENV, &(settings() + &"# A remark.\n".repeat(600)));
-    let rename = ("DB_PASSWORD", "X");
-    assert_refused(talk.edit(&[rename]), EXPOSED);
-    assert!(!talk.took_long);
-    let port = ("PORT", "PORT");
-    assert_refused(talk.edit(&[port, port, port, port, rename]), EXPOSED);
-    assert!(talk.took_long);
+    talk.read(ENV, &settings());
+    let part = &password()[4..12];
+    for _ in 0..4 {
+        assert_refused(talk.edit(&[(part, "x")]), "also matches a part");
+        assert!(take(&mut talk.took_long));
+    }
+    assert_refused(talk.edit(&[(part, "x")]), "too many edits");
 }

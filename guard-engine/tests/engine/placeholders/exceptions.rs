@@ -42,3 +42,20 @@ fn a_credentials_placeholder_does_not_reach_a_file_behind_one_of_personal_data()
         OVER_CREDENTIALS,
     );
 }
+
+#[test]
+fn an_edit_of_a_file_with_both_kinds_is_not_excepted_since_it_would_go_on_unchecked() {
+    let (mut talk, _) = excepted();
+    let shown = talk.read(ENV, &format!("ssn: 536904399\n{}", settings()));
+    let bare = format!("{}\n", placeholder_in(&shown));
+    // The second matches only where the placeholder is not replaced.
+    let edits = [("PORT=80\n", &*bare), ("]\nDB_PASSWORD", "]\nX")];
+    assert_refused(talk.edit(&edits), OVER_CREDENTIALS);
+}
+
+#[test]
+fn a_file_with_only_personal_data_stays_excepted() {
+    let (mut talk, _) = excepted();
+    let untagged = "ssn: [REDACTED:ssn]\n";
+    assert_eq!(talk.write(STAFF, untagged), Ok(untagged.into()));
+}

@@ -5,7 +5,7 @@
 //! 1. [`SessionDriver::judge`] an [`Inspection`]. While it is [`Attempt::Waiting`], answer its
 //!    question and judge it again.
 //! 2. Queue the [`Judged`] frame's delivery, and give it to [`SessionDriver::update_holds`].
-//! 3. Once that is written, it may call [`SessionDriver::run_deferred`], or else the next frame does.
+//! 3. Call [`SessionDriver::run_deferred`], if possible only once the delivery has been written.
 //! 4. Poll the [`Holds`]. Once one has its ruling, take it out and judge its [`Hold::resumption`].
 
 mod approval;
