@@ -31,7 +31,7 @@ use crate::{
 /// Servers start in bursts, and an idle agent is to have no child.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// A splice usually follows an answer, and one child's exit or the next one's start would slow it.
-const SPARE_DELAY: Duration = Duration::from_millis(5);
+const SPLICE_TIME: Duration = Duration::from_millis(5);
 
 /// Whether this process has started `pid` with [`own_subcommand`].
 pub fn is_own(pid: nix::unistd::Pid) -> bool {
@@ -110,7 +110,7 @@ impl Helper {
         }
     }
 
-    /// Starts the child, and kills it once `exchange` has returned.
+    /// Starts the child, and kills it soon after `exchange` has returned.
     pub fn run<T>(
         mut self,
         exchange: impl FnOnce(&UnixStream) -> anyhow::Result<T>,
@@ -226,7 +226,7 @@ fn watch(mut child: Child, socket: UnixStream, assigned: Receiver<Work>) -> Opti
         let left = work.deadline.saturating_duration_since(Instant::now());
         let has_ended = work.exchanging.recv_timeout(left) == Err(RecvTimeoutError::Disconnected);
         if has_ended && work.spare.is_some() {
-            thread::sleep(SPARE_DELAY);
+            thread::sleep(SPLICE_TIME);
         }
     }
     let _ = child.kill();

@@ -70,7 +70,12 @@ pub fn descriptor_limits(pid: Pid) -> io::Result<[u64; 2]> {
         Some([words.next()?.parse().ok()?, words.next()?.parse().ok()?])
     };
     // The file of a process that has exited is empty.
-    parse(&String::from_utf8_lossy(&bytes)).ok_or(Errno::ESRCH.into())
+    let cause = if bytes.is_empty() {
+        Errno::ESRCH
+    } else {
+        Errno::EBADMSG
+    };
+    parse(&String::from_utf8_lossy(&bytes)).ok_or(cause.into())
 }
 
 /// The variables whose names pass `is_wanted`.

@@ -141,7 +141,8 @@ impl Jobs {
         }
     }
 
-    /// `work` starts once no other job has claimed `pid`. False if it has to wait for a thread.
+    /// `work` starts once no other job has claimed `pid`. It must not trace, since its thread may
+    /// live on. False if it has to wait for a thread.
     pub fn spawn(
         &'static self,
         owner: Owner,
@@ -239,8 +240,8 @@ impl Jobs {
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
-    /// False if the thread has to end: only that lets go of a traced thread which has not stopped,
-    /// or has died.
+    /// Runs an owner's jobs. After one that may have traced, it has another thread take its place
+    /// and returns false. Only a tracer's end lets go of a thread that has not stopped, or has died.
     fn serve(&'static self, owner: Owner) -> bool {
         let mut may_have_traced = false;
         while let Some(job) = self.next(owner) {
@@ -251,7 +252,7 @@ impl Jobs {
             // The panic has been logged, and the jobs behind it must still run.
             let _ = catch_unwind(AssertUnwindSafe(job.work));
             may_have_traced |= job.may_trace;
-            // This comes first, so that the thread ends right after its claim.
+            // Done while the claim is held, so that the next job has less to wait for this thread.
             let is_relieved = may_have_traced && self.add_thread(owner).is_ok();
             if let Some(pid) = job.pid {
                 lock(&self.state).claimed.remove(&pid);

@@ -90,5 +90,7 @@ mod tests {
                 assert_eq!(nix::unistd::read(&silent, &mut [0]), Err(Errno::EINTR));
             }
         }
+        let nap = nix::poll::poll(&mut [], 20u8);
+        assert_eq!(nap, Ok(0), "it ticks after its end");
     }
 }

@@ -110,7 +110,8 @@ impl Interceptor {
         let classify = Request::Classify([&findings.first_read[..], &waiting].concat());
         // With no worker to ask, the splice keeps the message until there is one.
         let asked = self.worker.start_asking(id, classify);
-        // One that has a word of MCP's is nearly always a server, so the wait is put to use.
+        // One that has a word of MCP's is nearly always a server, so the wait is put to use. The
+        // others are held that much longer.
         let trace_lineage = || Lineage::of(target, &table, self.scope);
         let lineage = (event.has_mcp_word != 0).then(trace_lineage);
         let kind = asked.reply(CLASSIFY_TIMEOUT);

@@ -9,21 +9,21 @@ use guard_common::CAST_PLACEHOLDER;
 
 const HELPER_CALL: u32 = 0;
 
-/// A copy of the object in aligned words, and the value for its `FILES_TYPE`.
-///
-/// That is 0 if the kernel lacks the function. The verifier then drops the call as dead code.
-pub fn link(object: &[u8], btf: &Btf) -> (Vec<u64>, u32) {
+/// A copy of the object in aligned words, and the value for its `FILES_TYPE`. `None` if the kernel
+/// lacks the function.
+pub fn linked(object: &[u8], btf: &Btf) -> Option<(Vec<u64>, u32)> {
+    let id = |name, kind| btf.id_by_type_name_kind(name, kind).ok();
+    let function = id("bpf_rdonly_cast", BtfKind::Func)?;
     let mut words = words(object);
-    let (Ok(function), Ok(files_type)) = (
-        btf.id_by_type_name_kind("bpf_rdonly_cast", BtfKind::Func),
-        btf.id_by_type_name_kind("files_struct", BtfKind::Struct),
-    ) else {
-        return (words, 0);
-    };
     for word in words.iter_mut().filter(|word| is_placeholder(**word)) {
         *word = call(BPF_PSEUDO_KFUNC_CALL, function);
     }
-    (words, files_type)
+    Some((words, id("files_struct", BtfKind::Struct)?))
+}
+
+/// The same for probes that do without it. The verifier drops the call as dead code.
+pub fn unlinked(object: &[u8]) -> (Vec<u64>, u32) {
+    (words(object), 0)
 }
 
 fn words(object: &[u8]) -> Vec<u64> {

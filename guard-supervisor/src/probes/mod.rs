@@ -109,19 +109,27 @@ impl Probes {
             namespace as u32
         };
         let supervisor = std::process::id();
-        let (object, files_type) = cast::link(cpu::PROBES, &btf);
-        let mut ebpf = EbpfLoader::new()
-            .btf(Some(&btf))
-            .override_global("LAYOUT", &layout, true)
-            .override_global("PID_NAMESPACE", &namespace, true)
-            .override_global("SUPERVISOR_PID", &supervisor, true)
-            .override_global("FILES_TYPE", &files_type, true)
-            .load(bytemuck::cast_slice(&object))?;
+        let load = |(object, files_type): (Vec<u64>, u32)| {
+            let mut ebpf = EbpfLoader::new()
+                .btf(Some(&btf))
+                .override_global("LAYOUT", &layout, true)
+                .override_global("PID_NAMESPACE", &namespace, true)
+                .override_global("SUPERVISOR_PID", &supervisor, true)
+                .override_global("FILES_TYPE", &files_type, true)
+                .load(bytemuck::cast_slice(&object))?;
+            for (name, tracepoint) in TRACKERS.into_iter().chain(INTERCEPTORS) {
+                let loaded = program::<BtfTracePoint>(&mut ebpf, name)?.load(tracepoint, &btf);
+                loaded.with_context(|| format!("the kernel refused the {tracepoint} probe"))?;
+            }
+            anyhow::Ok(ebpf)
+        };
+        // The cast only saves time, and verifiers differ in what they allow with it.
+        let with_cast = cast::linked(cpu::PROBES, &btf).and_then(|linked| {
+            let note = |error: &_| log::debug!("the probes do without the cast: {error}");
+            load(linked).inspect_err(note).ok()
+        });
+        let mut ebpf = with_cast.map_or_else(|| load(cast::unlinked(cpu::PROBES)), Ok)?;
         cpu::load_programs(&mut ebpf, &btf)?;
-        for (name, tracepoint) in TRACKERS.into_iter().chain(INTERCEPTORS) {
-            let loaded = program::<BtfTracePoint>(&mut ebpf, name)?.load(tracepoint, &btf);
-            loaded.with_context(|| format!("the kernel refused the {tracepoint} probe"))?;
-        }
         take::<CgroupArray<_>>(&mut ebpf, "SCOPE")?.set(0, scope, 0)?;
         let events: RingBuf<_> = take(&mut ebpf, "EVENTS")?;
         let shortages: RingBuf<_> = take(&mut ebpf, "SHORTAGES")?;

@@ -94,10 +94,9 @@ impl Descriptors {
             else {
                 continue;
             };
-            // A running process may have closed it since the listing.
-            if let Ok(target) = fs::read_link(entry.path())
+            if let Some(target) = unless_gone(fs::read_link(entry.path()))?
                 && is_wanted(target.as_os_str().as_bytes())
-                && let Ok(info) = start_of_info(pid, number)
+                && let Some(info) = unless_gone(start_of_info(pid, number))?
             {
                 found.add(number, target.as_os_str().as_bytes(), &info);
             }
@@ -172,6 +171,15 @@ impl Registration {
             events: field(line, "events:", 16)? as u32,
             data: field(line, "data:", 16)?,
         })
+    }
+}
+
+/// A running process may have closed a descriptor since the listing, or exited. One that is left out
+/// because the agent is short of something could be a copy of a stream, and escape the splice.
+fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read.as_ref().map_err(io::Error::raw_os_error) {
+        Err(Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => read.map(Some),
+        _ => Ok(read.ok()),
     }
 }
 

@@ -96,7 +96,11 @@ impl Seized {
             if self.threads.contains(&thread) {
                 continue;
             }
-            let seized = ptrace::seize(thread, Options::PTRACE_O_TRACESYSGOOD);
+            let seize = || ptrace::seize(thread, Options::PTRACE_O_TRACESYSGOOD);
+            let seized = match seize() {
+                Err(Errno::EPERM) if await_last_job(thread).is_ok() => seize(),
+                seized => seized,
+            };
             let is_live = || process::stat(thread).is_ok_and(|stat| !"ZX".contains(stat.state));
             match seized.and_then(|()| ptrace::interrupt(thread)) {
                 Ok(()) => new.push(thread),
@@ -221,6 +225,16 @@ impl Drop for Seized {
 /// A signal's place in the sets that procfs shows.
 pub fn bit(signal: Signal) -> u64 {
     1 << (signal as u32 - 1)
+}
+
+/// The last job's thread traces what it could not stop until it has ended, just after its claim.
+fn await_last_job(thread: Pid) -> Result<()> {
+    wait_until(thread, || {
+        let tracer = process::status(thread)?.tracerpid;
+        let is_sibling = tracer != nix::unistd::gettid().as_raw()
+            && Process::myself()?.task_from_tid(tracer).is_ok();
+        Ok((!is_sibling).then_some(()))
+    })
 }
 
 /// Most waits end at the first turn. Time that the process spends frozen does not count.

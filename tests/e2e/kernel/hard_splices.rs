@@ -45,7 +45,12 @@ fn assert_guarded(client: &mut Client) {
 #[test]
 fn a_seccomp_filter_a_full_descriptor_table_and_waiting_threads_are_no_obstacle() {
     require!(Kernel);
-    for quirk in [Quirk::Seccomp, Quirk::AtSoftLimit, Quirk::WaitingThreads] {
+    for quirk in [
+        Quirk::Seccomp,
+        Quirk::AtSoftLimit,
+        Quirk::GappedTable,
+        Quirk::WaitingThreads,
+    ] {
         let (mut agent, mock) = (Agent::guarding_cgroup(POLICY), mock_with(quirk));
         let (mut server, mut client) = started(&agent, &mock.command());
         let outline = |server: &Process| {

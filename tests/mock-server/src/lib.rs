@@ -78,6 +78,8 @@ pub enum Quirk {
     AtHardLimit,
     /// It has once had more descriptors than a new table has room for.
     GrownTable,
+    /// Every second one of its lowest free descriptors is taken.
+    GappedTable,
     /// Threads sit in `epoll_wait` and in a `recv` with a timeout, which a stop breaks off.
     WaitingThreads,
     HandlesSigusr1,

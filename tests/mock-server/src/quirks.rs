@@ -31,6 +31,11 @@ pub fn adopt(quirk: Quirk) -> Result<()> {
         Quirk::AtSoftLimit => fill_descriptors(getrlimit(Resource::Nofile).maximum)?,
         Quirk::AtHardLimit => fill_descriptors(Some(FEW_DESCRIPTORS))?,
         Quirk::GrownTable => drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 200)?),
+        Quirk::GappedTable => {
+            let copies = (0..8).map(|_| rustix::io::dup(std::io::stderr()));
+            let copies = copies.collect::<Result<Vec<_>, _>>()?;
+            (copies.into_iter().skip(1).step_by(2)).for_each(std::mem::forget);
+        }
         Quirk::WaitingThreads => {
             let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             wait_for_ever(move || {
