@@ -27,7 +27,7 @@ static PID_NAMESPACE: Global<u32> = Global::new(0);
 #[unsafe(no_mangle)]
 static SUPERVISOR_PID: Global<u32> = Global::new(0);
 
-/// The BTF id of `files_struct`, or 0 if the kernel has no [`cast`], as before Linux 6.2.
+/// The BTF id of `files_struct`, or 0 if the kernel allows no [`cast`], as before Linux 6.2.
 #[unsafe(no_mangle)]
 static FILES_TYPE: Global<u32> = Global::new(0);
 
@@ -78,6 +78,11 @@ pub fn read<T: Pod>(base: u64, field: Field) -> T {
 fn read_typed(base: u64, field: Field) -> u64 {
     // SAFETY: the verifier sees `LAYOUT` as constants, and refuses a load that is not a member.
     unsafe { (member(base, field) as *const u64).read_volatile() }
+}
+
+#[inline(always)]
+pub fn has_cast() -> bool {
+    FILES_TYPE.load() != 0
 }
 
 /// Has the verifier take `address` for the structure with this BTF id. No call is left at run time.

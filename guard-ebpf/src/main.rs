@@ -89,9 +89,10 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
         return 0;
     }
     let thread = TypedTask::current();
-    // A process stays watched until it reads its input, and meanwhile it mostly reads files.
+    // No read of a file matters. Without the cast it is slow to tell one, and so only worth it for
+    // a watched process, which mostly reads files until it reads its input.
     if number == number::READ
-        && track::was_watched(thread)
+        && (kernel::has_cast() || track::was_watched(thread))
         && !thread.may_be_stream(registers.first_argument() as u32)
     {
         return 0;
