@@ -86,7 +86,7 @@ impl Lineage {
                     || (all_share_input && !is_fed_by_own_job(target, scope));
                 break;
             }
-            let table = Descriptors::of_streams(ancestor, [stdin, stdout]).unwrap_or_default();
+            let table = Descriptors::of_streams(ancestor, [stdin, stdout])?;
             let shares = |inode| table.with_inode(inode).next().is_some();
             let (feeds, drains) = (
                 input.is_held_by(ancestor, &table),

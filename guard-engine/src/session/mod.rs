@@ -91,7 +91,8 @@ impl Session {
     }
 
     /// Like [`Self::judge`], for a thread that other sessions share. `None`, with nothing changed, if
-    /// the frame has to be compared with much remembered text, however short it is itself.
+    /// the frame could take long however short it is: it has to be compared with much remembered
+    /// text, writes to a remembered file, or would wait for the client's history.
     pub fn judge_briefly(
         &mut self,
         from: Side,

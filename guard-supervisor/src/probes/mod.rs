@@ -125,7 +125,7 @@ impl Probes {
         };
         // The cast only saves time, and verifiers differ in what they allow with it.
         let with_cast = cast::linked(cpu::PROBES, &btf).and_then(|linked| {
-            let note = |error: &_| log::debug!("the probes do without the cast: {error}");
+            let note = |error: &_| log::debug!("the probes do without the cast: {error:#}");
             load(linked).inspect_err(note).ok()
         });
         let mut ebpf = with_cast.map_or_else(|| load(cast::unlinked(cpu::PROBES)), Ok)?;

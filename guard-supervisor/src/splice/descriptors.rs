@@ -72,15 +72,17 @@ impl Descriptors {
     }
 
     /// Enough to answer [`Self::with_inode`] for two streams. A client may have thousands of others.
+    /// A process that has gone, or that hides its descriptors, has none.
     pub fn of_streams(pid: Pid, streams: [&Descriptor; 2]) -> io::Result<Self> {
         let links = streams.map(|it| match it.kind {
             Kind::Pipe => Some(format!("pipe:[{}]", it.inode)),
             Kind::Socket => Some(format!("socket:[{}]", it.inode)),
             _ => None,
         });
-        Self::linked_to(pid, |target| {
+        let found = Self::linked_to(pid, |target| {
             (links.iter()).any(|link| link.as_ref().is_none_or(|it| it.as_bytes() == target))
-        })
+        });
+        unless_gone(found).map(Option::unwrap_or_default)
     }
 
     fn linked_to(pid: Pid, is_wanted: impl Fn(&[u8]) -> bool) -> io::Result<Self> {
@@ -246,5 +248,11 @@ mod tests {
         };
         let registrations = found.registrations(Pid::this(), &[inode]).unwrap();
         assert_eq!(registrations, [expected]);
+    }
+
+    #[test]
+    fn only_the_agents_own_shortage_is_an_error() {
+        let fails = |errno| unless_gone::<()>(Err(io::Error::from_raw_os_error(errno))).is_err();
+        assert!(fails(libc::EMFILE) && !fails(libc::ENOENT) && !fails(libc::EACCES));
     }
 }

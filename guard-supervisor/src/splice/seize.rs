@@ -98,13 +98,19 @@ impl Seized {
             }
             let seize = || ptrace::seize(thread, Options::PTRACE_O_TRACESYSGOOD);
             let seized = match seize() {
-                Err(Errno::EPERM) if await_last_job(thread).is_ok() => seize(),
+                Err(Errno::EPERM) if outcome.is_ok() => match await_last_job(thread) {
+                    Ok(()) | Err(Error::Gone) => seize(),
+                    Err(error) => {
+                        outcome = Err(error);
+                        continue;
+                    }
+                },
                 seized => seized,
             };
             let is_live = || process::stat(thread).is_ok_and(|stat| !"ZX".contains(stat.state));
             match seized.and_then(|()| ptrace::interrupt(thread)) {
                 Ok(()) => new.push(thread),
-                Err(Errno::EPERM) if is_live() => outcome = Err(Error::Traced),
+                Err(Errno::EPERM) if is_live() => outcome = outcome.and(Err(Error::Traced)),
                 Err(Errno::ESRCH | Errno::EPERM) => {}
                 Err(errno) => outcome = Err(errno.into()),
             }

@@ -9,7 +9,7 @@ fn customers() -> String {
 }
 
 #[test]
-fn only_messages_about_that_file_take_long_and_they_are_judged_in_full() {
+fn only_reads_of_that_file_take_long_and_all_is_judged_in_full() {
     let mut talk = FileClient::new();
     talk.read("/app/small.env", &settings());
     let shown = talk.read(ENV, &customers());
@@ -27,7 +27,6 @@ fn only_messages_about_that_file_take_long_and_they_are_judged_in_full() {
     let [old, new] = ["ssn: ", "SSN: "].map(|name| format!("{name}{part}"));
     let sent = talk.edit(&[(&old, &new)]).unwrap();
     assert_eq!(sent, [["ssn: 536-90-1000", "SSN: 536-90-1000"]]);
-    assert!(talk.took_long);
 }
 
 #[test]
