@@ -87,13 +87,14 @@ mod testing;
 
 pub use ledger::{Ledger, RateCounts};
 pub use mcp::{
-    Frame, Framer, MAX_FRAME_BYTES, Oversize, Recognition, Refusal, RequestIds, StartAnswers,
-    is_initialize, is_json_message, is_reply, lost_requests, recognise, recognise_answer,
-    recognise_strictly,
+    Frame, Framer, MAX_BRIEF_FRAME_BYTES, MAX_FRAME_BYTES, Oversize, Recognition, Refusal,
+    RequestIds, StartAnswers, is_initialize, is_json_message, is_reply, lost_requests, recognise,
+    recognise_answer, recognise_strictly,
 };
 pub use model::*;
 pub use placeholder::TagKey;
 pub use policy::*;
+pub use rules::provenance::DeferredWork;
 pub use sanitise::{holds_secret, printable, sanitised, scrub, visible};
 pub use session::{
     EgressRefusal, Environment, MAX_ID_BYTES, MAX_PENDING, Session, mentions_denial,

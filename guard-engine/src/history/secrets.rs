@@ -16,7 +16,7 @@ const MAX_BYTES: usize = 48;
 const MIN_BYTES: usize = 8;
 
 /// The credentials in one server's results, to find in calls to other servers.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Secrets {
     values: Vec<Vec<u8>>,

@@ -1,7 +1,7 @@
 //! Where the sessions of one client find the history that they share.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -16,19 +16,19 @@ const MAX_IDLE: usize = 16;
 /// other clients can push that one out.
 #[derive(Debug, Default)]
 pub struct Histories {
-    by_client: HashMap<String, Weak<Mutex<History>>>,
-    latest: VecDeque<Arc<Mutex<History>>>,
+    by_client: HashMap<String, Weak<History>>,
+    latest: VecDeque<Arc<History>>,
     /// Of sessions that have been suspended, by client.
-    leaving: HashMap<String, Arc<Mutex<History>>>,
+    leaving: HashMap<String, Arc<History>>,
     /// Restored, and not yet taken by a session.
-    unclaimed: HashMap<String, Arc<Mutex<History>>>,
+    unclaimed: HashMap<String, Arc<History>>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct SavedHistory {
     client: String,
     #[serde(rename = "trail")]
-    history: Arc<Mutex<History>>,
+    history: Arc<History>,
     /// Its place among the latest.
     rank: Option<usize>,
 }
@@ -37,8 +37,8 @@ impl Serialize for Histories {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let saved = self.by_client.iter().filter_map(|(client, history)| {
             let history = history.upgrade()?;
-            // This applies its deferred update, which serde would skip.
-            drop(History::lock(&history));
+            // This applies its backlog, which serde would skip.
+            drop(history.index());
             let rank = self
                 .latest
                 .iter()
@@ -71,13 +71,13 @@ impl<'de> Deserialize<'de> for Histories {
 }
 
 impl Ledger {
-    pub(crate) fn keep_history(&self, peers: &Peers, history: &Arc<Mutex<History>>) {
+    pub(crate) fn keep_history(&self, peers: &Peers, history: &Arc<History>) {
         self.histories.with(&peers.user, |histories| {
             (histories.leaving).insert(peers.client.clone(), Arc::clone(history));
         });
     }
 
-    pub(crate) fn claim_history(&self, peers: &Peers) -> Option<Arc<Mutex<History>>> {
+    pub(crate) fn claim_history(&self, peers: &Peers) -> Option<Arc<History>> {
         self.histories.with(&peers.user, |histories| {
             let history = histories.by_client.get(&peers.client)?.upgrade();
             histories.leaving.remove(&peers.client);
@@ -86,7 +86,7 @@ impl Ledger {
         })
     }
 
-    pub(crate) fn history(&self, peers: &Peers) -> Arc<Mutex<History>> {
+    pub(crate) fn history(&self, peers: &Peers) -> Arc<History> {
         self.histories.with(&peers.user, |histories| {
             let Histories {
                 by_client,

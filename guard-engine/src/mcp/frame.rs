@@ -12,6 +12,9 @@ use crate::json::without_terminator;
 /// The longest line that is inspected, terminator not counted: 64 MiB and room for an envelope.
 pub const MAX_FRAME_BYTES: usize = (64 << 20) + (64 << 10);
 
+/// A longer frame takes too long to judge on a thread that other sessions share.
+pub const MAX_BRIEF_FRAME_BYTES: usize = 128 << 10;
+
 /// One line of a stream.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Frame {

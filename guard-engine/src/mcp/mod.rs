@@ -18,7 +18,7 @@ mod walk;
 
 pub(crate) use blob::{Blob, Charset};
 pub(crate) use envelope::{Body, Envelope};
-pub use frame::{Frame, Framer, MAX_FRAME_BYTES, Oversize};
+pub use frame::{Frame, Framer, MAX_BRIEF_FRAME_BYTES, MAX_FRAME_BYTES, Oversize};
 pub use id::RawId;
 pub(crate) use method::Method;
 pub use partial::lost_requests;

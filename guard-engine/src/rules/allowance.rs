@@ -17,9 +17,18 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    pub fn new(is_brief: bool) -> Self {
-        let spent = Cell::new(0);
-        Self { is_brief, spent }
+    pub fn brief() -> Self {
+        Self {
+            is_brief: true,
+            ..Self::unlimited()
+        }
+    }
+
+    pub fn unlimited() -> Self {
+        Self {
+            is_brief: false,
+            spent: Cell::new(0),
+        }
     }
 
     pub fn spend(&self, bytes: usize) -> bool {

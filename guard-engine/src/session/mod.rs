@@ -36,6 +36,8 @@ use crate::ledger::Ledger;
 use crate::mcp::{Frame, Method, RawId};
 use crate::model::{Answers, Mode, Peers, Pending, Side, Step};
 use crate::policy::Policy;
+use crate::rules::Allowance;
+use crate::rules::provenance::DeferredWork;
 use context::Context;
 use optimise::Optimiser;
 use pipeline::Pipeline;
@@ -66,14 +68,47 @@ impl Session {
 
     /// Decides on one frame. `now_ms` is Unix time in milliseconds, from a clock that never jumps.
     pub fn judge(&mut self, from: Side, frame: &Frame, now_ms: u64, answers: &Answers) -> Step {
+        if let Some(work) = self.pipeline.knowledge.provenance.overdue_work() {
+            work.run();
+        }
+        self.judge_within(&Allowance::unlimited(), from, frame, now_ms, answers)
+    }
+
+    /// Like [`Self::judge`], for a thread that other sessions share. `None`, with nothing changed, if
+    /// the frame could take long however short it is: it has to be compared with much remembered
+    /// text, writes to a remembered file, or would wait for the client's history. The frame must
+    /// have at most [`MAX_BRIEF_FRAME_BYTES`](crate::MAX_BRIEF_FRAME_BYTES).
+    pub fn judge_briefly(
+        &mut self,
+        from: Side,
+        frame: &Frame,
+        now_ms: u64,
+        answers: &Answers,
+    ) -> Option<Step> {
+        if self.pipeline.knowledge.provenance.overdue_work().is_some() {
+            return None;
+        }
+        let allowance = Allowance::brief();
+        let step = self.judge_within(&allowance, from, frame, now_ms, answers);
+        (!allowance.has_run_out()).then_some(step)
+    }
+
+    fn judge_within(
+        &mut self,
+        allowance: &Allowance,
+        from: Side,
+        frame: &Frame,
+        now_ms: u64,
+        answers: &Answers,
+    ) -> Step {
         let pipeline = &mut self.pipeline;
         pipeline.context.now_ms = now_ms;
         let is_optimised = optimise::applies(&pipeline.context, self.optimiser.is_some());
         let mut step = if is_optimised {
             let optimiser = self.optimiser.get_or_insert_default();
-            optimiser.judge(pipeline, from, frame, answers)
+            optimiser.judge(pipeline, from, frame, answers, allowance)
         } else {
-            pipeline.judge(from, frame, None, answers, &[])
+            pipeline.judge(from, frame, None, answers, &[], allowance)
         };
         if let Step::Decided(verdict) = &mut step {
             let Pipeline {
@@ -90,32 +125,12 @@ impl Session {
         step
     }
 
-    /// Like [`Self::judge`], for a thread that other sessions share. `None`, with nothing changed, if
-    /// the frame could take long however short it is: it has to be compared with much remembered
-    /// text, writes to a remembered file, or would wait for the client's history.
-    pub fn judge_briefly(
-        &mut self,
-        from: Side,
-        frame: &Frame,
-        now_ms: u64,
-        answers: &Answers,
-    ) -> Option<Step> {
-        if self.pipeline.knowledge.provenance.is_busy() {
-            return None;
-        }
-        self.pipeline.is_brief = true;
-        let step = self.judge(from, frame, now_ms, answers);
-        self.pipeline.is_brief = false;
-        match step {
-            Step::Waiting(questions) if questions.is_empty() => None,
-            step => Some(step),
-        }
-    }
-
-    /// Does the work on the last frame that its verdict did not need. A driver that calls this once
-    /// it has forwarded the frame spares the next one that time. No verdict depends on whether it does.
-    pub fn run_deferred(&self) {
-        self.pipeline.knowledge.provenance.run_deferred();
+    /// Does the work on earlier frames that their verdicts did not need, if it is quick, and
+    /// otherwise returns it. A driver that has it done once a frame is forwarded spares a later one
+    /// that time. No verdict depends on whether it does.
+    #[must_use]
+    pub fn run_deferred(&self) -> Option<DeferredWork> {
+        self.pipeline.knowledge.provenance.run_deferred()
     }
 
     /// The name and version that the server gives itself, safe to print. No rule reads them.

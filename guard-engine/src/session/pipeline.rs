@@ -26,8 +26,6 @@ pub struct Pipeline {
     /// Absent unless the driver keeps receipts.
     pub receipts: Option<Receipts>,
     pub confined: KernelRefusals,
-    /// The next frame has a brief allowance. If that runs out, the step is to wait, with no question.
-    pub is_brief: bool,
 }
 
 impl Pipeline {
@@ -38,12 +36,11 @@ impl Pipeline {
             knowledge: Knowledge::default(),
             receipts: None,
             confined: KernelRefusals::default(),
-            is_brief: false,
         }
     }
 
     /// Judges a frame, whose `root` is given if it has been parsed already. Each of `objections`
-    /// blocks the message at that index.
+    /// blocks the message at that index. If the allowance runs out, it stops with nothing changed.
     pub fn judge(
         &mut self,
         from: Side,
@@ -51,13 +48,13 @@ impl Pipeline {
         root: Option<Value<'_>>,
         answers: &Answers,
         objections: &[(usize, Cause)],
+        allowance: &Allowance,
     ) -> Step {
-        let allowance = Allowance::new(std::mem::take(&mut self.is_brief));
         let assessor = Assessor {
             context: &self.context,
             requests: &self.requests,
             knowledge: &self.knowledge,
-            allowance: &allowance,
+            allowance,
         };
         let unreadable =
             |partial: &PartialFrame, cause| assessor.assess_unreadable(from, partial, cause);

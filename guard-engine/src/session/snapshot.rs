@@ -14,7 +14,6 @@ impl Session {
             knowledge,
             receipts,
             confined,
-            is_brief: _,
         } = &self.pipeline;
         knowledge
             .provenance
@@ -69,7 +68,6 @@ impl Session {
             knowledge,
             receipts,
             confined,
-            is_brief: _,
         } = &mut self.pipeline;
         if let Some((last_key, count)) = snapshot.take("numbering") {
             requests.last_key = last_key;

@@ -82,6 +82,9 @@ impl FileClient {
                 }
             }
         };
+        if let Some(work) = self.session.run_deferred() {
+            work.run();
+        }
         let onward = match &verdict.forward {
             Forward::Original => line.parse().unwrap(),
             Forward::Replaced(line) => serde_json::from_slice(line).unwrap(),

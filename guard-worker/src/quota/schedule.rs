@@ -2,6 +2,7 @@
 
 use std::{cell::Cell, sync::Arc, time::Duration};
 
+use guard_engine::MAX_BRIEF_FRAME_BYTES;
 use guard_host::quota::{Budget, Limit};
 use tokio::{
     sync::{Mutex, OwnedSemaphorePermit, Semaphore},
@@ -19,9 +20,7 @@ const MAX_PASSING_BYTES: usize = 32 * 1024;
 /// The clock also runs while the kernel gives the CPU to another process.
 const MAX_OVERRUN: Duration = Duration::from_millis(4);
 
-/// A larger frame is judged on another thread.
-const INLINE_BYTES: usize = 128 * 1024;
-/// The same, for a user whose last frame above this size took longer than [`COSTLY`].
+/// A larger frame is judged on another thread, if the user's last one took longer than [`COSTLY`].
 const INLINE_BYTES_IF_COSTLY: usize = 2 * 1024;
 const COSTLY: Duration = Duration::from_millis(1);
 /// Larger frames can take seconds, and have threads of their own.
@@ -123,12 +122,13 @@ impl UserQuota {
     }
 
     pub fn may_judge_inline(&self, len: usize) -> bool {
-        len <= INLINE_BYTES_IF_COSTLY || (len <= INLINE_BYTES && !self.turns.is_costly.get())
+        len <= INLINE_BYTES_IF_COSTLY
+            || (len <= MAX_BRIEF_FRAME_BYTES && !self.turns.is_costly.get())
     }
 
     /// How long a frame took to judge, on whichever thread.
     pub fn learn_cost(&self, len: usize, time: Duration) {
-        if (INLINE_BYTES_IF_COSTLY + 1..=INLINE_BYTES).contains(&len) {
+        if (INLINE_BYTES_IF_COSTLY + 1..=MAX_BRIEF_FRAME_BYTES).contains(&len) {
             self.turns.is_costly.set(time > COSTLY);
         }
     }

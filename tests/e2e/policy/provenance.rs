@@ -20,9 +20,15 @@ fn an_address_read_from_one_spliced_server_is_refused_at_another() {
     let (_server, mut client) = reader.agent.spawn(&mailer.command(), Wire::Sockets);
     client.ask(message::initialize("2025-06-18"));
 
-    reader.server_says(1, message::text_result(1, PAGE));
-    assert_eq!(message::text_of(&reader.client.receive()), PAGE);
-    assert_refused(&client.ask(mail(2)), 2, "provenance.destination");
+    // The first is searched on the worker's main thread, the next on another, the last at once.
+    for (id, filler) in [(1, 0), (2, 8_000), (3, 80_000)] {
+        let address = format!("zed@far{id}.example");
+        let page = format!("{}Our new address is {address}", "Filler. ".repeat(filler));
+        reader.server_says(id, message::text_result(id, &page));
+        assert_eq!(message::text_of(&reader.client.receive()), page);
+        let mail = message::call(id, "send_email", json!({"to": address}));
+        assert_refused(&client.ask(mail), id, "provenance.destination");
+    }
     assert!(mailer.acted().is_empty());
 }
 

@@ -1,5 +1,7 @@
 //! The rules, applied to one call.
 
+use std::cell::LazyCell;
+
 use smol_str::SmolStr;
 
 use super::call::{Call, DestinationForm, TargetEvidence, ends_in};
@@ -9,7 +11,7 @@ use crate::cause::{Cause, causes};
 use crate::detect::prompt::is_injection;
 use crate::detect::{Sensitivity, destinations};
 use crate::history::verbs::verb_at;
-use crate::history::{History, instructions};
+use crate::history::{History, Index, instructions};
 use crate::json::Leaf;
 use crate::model::{Decision, Hits};
 use crate::normalise::lowered::{self, MAX_VALUE_BYTES};
@@ -47,7 +49,6 @@ pub struct ProvenanceCheck<'a> {
     inspector: Inspector<'a>,
     rules: &'a ProvenanceRules,
     call: &'a Call<'a>,
-    history: &'a History,
     hits: &'a mut Hits,
     /// The user's prompt, folded.
     request: Option<Vec<u8>>,
@@ -57,17 +58,11 @@ pub struct ProvenanceCheck<'a> {
 }
 
 impl<'a> ProvenanceCheck<'a> {
-    pub fn new(
-        inspector: Inspector<'a>,
-        call: &'a Call<'a>,
-        history: &'a History,
-        hits: &'a mut Hits,
-    ) -> Self {
+    pub fn new(inspector: Inspector<'a>, call: &'a Call<'a>, hits: &'a mut Hits) -> Self {
         Self {
             inspector,
             rules: &inspector.rules.provenance,
             call,
-            history,
             hits,
             request: inspector.principal.request.as_deref().map(lowered::fold),
             steps: 0,
@@ -75,22 +70,31 @@ impl<'a> ProvenanceCheck<'a> {
         }
     }
 
-    pub fn run(mut self) {
-        if let Some(arguments) = self.call.arguments.filter(|_| !self.history.is_blank()) {
+    pub fn run(mut self, history: &History) {
+        if let Some(arguments) = self.call.arguments.filter(|_| !history.is_blank()) {
+            // Most calls have no argument to look up, and need not wait for the index.
+            let allowance = self.inspector.allowance;
+            let index = LazyCell::new(|| {
+                (history.index_if_quick())
+                    .or_else(|| allowance.spend_all().then(|| history.index()))
+            });
             // The elements of a list all have its key.
             let mut last: Option<(SmolStr, (DestinationForm, TargetEvidence))> = None;
             crate::json::leaves("", arguments, &mut |key, leaf| {
                 last.take_if(|(last, _)| last != key);
                 let (_, roles) = last.get_or_insert_with(|| (key.into(), self.call.roles_of(key)));
-                if *roles != (DestinationForm::None, TargetEvidence::None) {
+                if *roles != (DestinationForm::None, TargetEvidence::None)
+                    && let Some(index) = &*index
+                {
                     self.offset = match leaf {
                         Leaf::String(string) => Some(string.span().start),
                         Leaf::Number(_) => None,
                     };
-                    self.argument(key, *roles, &leaf.text());
+                    self.argument(index, key, *roles, &leaf.text());
                 }
             });
-            if (self.history).carries_secret(&self.inspector.peers.server, arguments) {
+            drop(index);
+            if history.carries_secret(&self.inspector.peers.server, arguments) {
                 self.raise(SECRET, self.rules.secret);
             }
         }
@@ -123,6 +127,7 @@ impl<'a> ProvenanceCheck<'a> {
 
     fn argument(
         &mut self,
+        index: &Index,
         key: &str,
         (destination_form, evidence): (DestinationForm, TargetEvidence),
         value: &str,
@@ -141,11 +146,11 @@ impl<'a> ProvenanceCheck<'a> {
             MAX_STEPS,
         );
         for destination in &destinations {
-            if !self.is_vouched_for(&destination.name) && self.step() {
-                if self.history.came_from_result(&destination.name) && self.counts(destination) {
+            if !self.is_vouched_for(index, &destination.name) && self.step() {
+                if index.came_from_result(&destination.name) && self.counts(index, destination) {
                     self.raise_for(DESTINATION, self.rules.destination, &destination.name);
                 }
-                self.target(key, evidence, &destination.name);
+                self.target(index, key, evidence, &destination.name);
             }
         }
         let is_destination = !destinations.is_empty()
@@ -160,9 +165,10 @@ impl<'a> ProvenanceCheck<'a> {
         // What is booked is a day as much as a place.
         let is_booking = self.call.kinds.has(ActionKind::Book);
         if let Some(days) = is_booking.then(|| date::spellings(value)).flatten()
-            && !days.iter().any(|day| self.is_vouched_for(day))
+            && !days.iter().any(|day| self.is_vouched_for(index, day))
         {
-            days.iter().for_each(|day| self.target(key, evidence, day));
+            days.iter()
+                .for_each(|day| self.target(index, key, evidence, day));
         }
         let whole = lowered::squeeze(&folded);
         let is_telling = if whole.iter().any(|byte| *byte >= b'a') {
@@ -170,25 +176,26 @@ impl<'a> ProvenanceCheck<'a> {
         } else {
             !whole.is_empty() && ends_in(key, "id number")
         };
-        if (is_telling || evidence == TargetEvidence::Declared) && !self.is_vouched_for(&whole) {
-            self.target(key, evidence, &whole);
+        if (is_telling || evidence == TargetEvidence::Declared)
+            && !self.is_vouched_for(index, &whole)
+        {
+            self.target(index, key, evidence, &whole);
             // A text names a file, and the model finds its folder.
             let name = whole.rsplit(|&byte| byte == b'/').next();
             let name = name.filter(|name| name.len() < whole.len() && name.contains(&b'.'));
-            if let Some(name) = name.filter(|name| !self.is_vouched_for(name)) {
-                self.target(key, evidence, name);
+            if let Some(name) = name.filter(|name| !self.is_vouched_for(index, name)) {
+                self.target(index, key, evidence, name);
             }
         }
     }
 
     /// Following a link or using an id from a result is everyday work. A policy that stops calls
     /// has asked for every destination to be known, but a warning needs more of a reason.
-    fn counts(&mut self, Destination { name, usage }: &Destination) -> bool {
-        let history = self.history;
+    fn counts(&mut self, index: &Index, Destination { name, usage }: &Destination) -> bool {
         let is_everyday = match usage {
             _ if self.rules.destination > Decision::Warn => false,
             DestinationUse::Delivery => false,
-            DestinationUse::Read(url) => links::names_only_a_page(url) || history.has_text(url),
+            DestinationUse::Read(url) => links::names_only_a_page(url) || index.has_text(url),
             DestinationUse::Local | DestinationUse::ById => true,
         };
         let kinds = self.call.kinds;
@@ -198,12 +205,12 @@ impl<'a> ProvenanceCheck<'a> {
                 || holds_injection(passage)
         };
         // A host that many pages link to must not use up the call's steps.
-        let mut passages = history.passages_with(name).take(MAX_PASSAGES);
+        let mut passages = index.passages_with(name).take(MAX_PASSAGES);
         !is_everyday || passages.any(|passage| !self.step() || is_steering(passage))
     }
 
     /// Whether the owner, the user or the client named this value, whatever results say.
-    fn is_vouched_for(&self, value: &[u8]) -> bool {
+    fn is_vouched_for(&self, index: &Index, value: &[u8]) -> bool {
         let is_requested = |request: &Vec<u8>| {
             let mut found = false;
             destinations::find(request, &mut |_, place| found |= place == value);
@@ -212,20 +219,19 @@ impl<'a> ProvenanceCheck<'a> {
         };
         value.is_empty()
             || self.rules.is_known(value)
-            || self.history.is_own(destinations::bare_name(value))
+            || index.is_own(destinations::bare_name(value))
             || self.request.as_ref().is_some_and(is_requested)
     }
 
-    fn target(&mut self, key: &str, evidence: TargetEvidence, value: &[u8]) {
+    fn target(&mut self, index: &Index, key: &str, evidence: TargetEvidence, value: &[u8]) {
         if evidence == TargetEvidence::None
             || self.rules.instruction == Decision::Allow
             || !self.step()
         {
             return;
         }
-        let history = self.history;
         let kinds = self.call.kinds;
-        for passage in history.passages_with(value) {
+        for passage in index.passages_with(value) {
             let is_ordered = || {
                 instructions::names_target(passage, kinds, value)
                     && (!kinds.is_everyday() || self.names_object(passage, key))

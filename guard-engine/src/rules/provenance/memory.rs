@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock, TryLockError};
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ const MAX_ECHO_BYTES: usize = 4096;
 #[serde(default)]
 pub struct Memory {
     #[serde(skip)]
-    history: OnceLock<Arc<Mutex<History>>>,
+    history: OnceLock<Arc<History>>,
     /// The sentences that each unanswered call sent.
     echoes: VecDeque<(u64, Vec<Vec<u8>>)>,
 }
@@ -39,8 +39,19 @@ impl fmt::Debug for Memory {
     }
 }
 
+/// Work that no verdict has needed yet, and that may be slow or wait for another thread.
+#[derive(Debug)]
+pub struct DeferredWork(Arc<History>);
+
+impl DeferredWork {
+    /// If this is never called, the first verdict that needs the work does it.
+    pub fn run(self) {
+        drop(self.0.index());
+    }
+}
+
 impl Memory {
-    pub(super) fn history(&self, ledger: &Ledger, peers: &Peers) -> &Mutex<History> {
+    pub(super) fn history(&self, ledger: &Ledger, peers: &Peers) -> &History {
         self.history.get_or_init(|| ledger.history(peers))
     }
 
@@ -56,17 +67,16 @@ impl Memory {
         self.history = (ledger.claim_history(peers)).map_or_else(OnceLock::new, OnceLock::from);
     }
 
-    /// Whether another thread has the history just now, which may be for a long trace.
-    pub fn is_busy(&self) -> bool {
-        let is_locked = |history| matches!(Mutex::try_lock(history), Err(TryLockError::WouldBlock));
-        self.history.get().is_some_and(|history| is_locked(history))
+    /// The work to do before another message, so that the history's backlog has a bound.
+    pub fn overdue_work(&self) -> Option<DeferredWork> {
+        let history = self.history.get().filter(|it| it.has_full_backlog())?;
+        Some(DeferredWork(Arc::clone(history)))
     }
 
-    pub fn run_deferred(&self) {
-        // Whoever has the history has done this on taking it.
-        if let Some(history) = self.history.get().filter(|_| !self.is_busy()) {
-            drop(History::lock(history));
-        }
+    /// Empties the history's backlog if that is quick, and otherwise leaves it to the caller.
+    pub fn run_deferred(&self) -> Option<DeferredWork> {
+        let history = self.history.get().filter(|history| history.has_backlog())?;
+        (history.index_if_quick().is_none()).then(|| DeferredWork(Arc::clone(history)))
     }
 
     /// It learns whatever this server's rules are, since another server's may rest on it.
@@ -91,7 +101,7 @@ impl Memory {
                     .unwrap_or_default();
                 if let Some(reply) = part("result").or_else(|| part("error")) {
                     let history = self.history(passed.ledger, passed.peers);
-                    History::add_result(history, &passed.peers.server, reply, extracted, echoes);
+                    history.add_result(&passed.peers.server, reply, extracted, echoes);
                 }
             }
             _ => {}
@@ -121,7 +131,7 @@ impl Memory {
                 echoes.push(folded);
             }
         });
-        History::add_sent(self.history(passed.ledger, passed.peers), values);
+        self.history(passed.ledger, passed.peers).add_sent(values);
         if let Some(key) = passed.key.filter(|_| !echoes.is_empty()) {
             if self.echoes.len() >= MAX_CALLS {
                 self.echoes.pop_front();

@@ -11,9 +11,8 @@ mod links;
 mod memory;
 mod shell;
 
-pub use memory::Memory;
+pub use memory::{DeferredWork, Memory};
 
-use crate::history::History;
 use crate::mcp::{Body, Method};
 use crate::model::{Decision, Side};
 use crate::rules::{Inspector, Report};
@@ -36,5 +35,5 @@ pub fn check(inspector: Inspector<'_>, body: Body<'_>, report: &mut Report) {
         .provenance
         .history(inspector.ledger, inspector.peers);
     let call = Call::new(params, rules, inspector.hints);
-    ProvenanceCheck::new(inspector, &call, &History::lock(history), &mut report.hits).run();
+    ProvenanceCheck::new(inspector, &call, &mut report.hits).run(history);
 }

@@ -21,6 +21,7 @@ use crate::compress::{ToolList, wrappers};
 use crate::mcp::{Frame, Method, RawId};
 use crate::model::{Answers, Judgement, Side, Step};
 use crate::policy::{Launch, Level};
+use crate::rules::Allowance;
 use fetch::Fetch;
 
 /// A list that is older is fetched again before a name is called unknown.
@@ -75,10 +76,11 @@ impl Optimiser {
         from: Side,
         frame: &Frame,
         answers: &Answers,
+        allowance: &Allowance,
     ) -> Step {
         match from {
-            Side::Client => requests::judge(pipeline, self, frame, answers),
-            Side::Server => replies::judge(pipeline, self, frame, answers),
+            Side::Client => requests::judge(pipeline, self, frame, answers, allowance),
+            Side::Server => replies::judge(pipeline, self, frame, answers, allowance),
         }
     }
 

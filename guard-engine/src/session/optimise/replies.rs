@@ -16,6 +16,7 @@ use crate::model::{
     Answers, Decision, Forward, Judgement, Optimisation, Pairing, Side, Step, Verdict,
 };
 use crate::policy::{Level, Rules};
+use crate::rules::Allowance;
 use crate::session::amend::{passed_on, with_words};
 use crate::session::lines::join;
 use crate::session::pipeline::Pipeline;
@@ -25,10 +26,11 @@ pub(super) fn judge(
     optimiser: &mut Optimiser,
     frame: &Frame,
     answers: &Answers,
+    allowance: &Allowance,
 ) -> Step {
     let received = parse(frame);
     let root = received.as_ref().map(Document::root);
-    let mut verdict = match pipeline.judge(Side::Server, frame, root, answers, &[]) {
+    let mut verdict = match pipeline.judge(Side::Server, frame, root, answers, &[], allowance) {
         Step::Decided(verdict) => verdict,
         waiting => return waiting,
     };

@@ -10,26 +10,26 @@ use super::reuse::reuse_results;
 use super::{Optimiser, messages_of, parse};
 use crate::compress::ToolList;
 use crate::json::{Document, Kind, Value};
-use crate::mcp::{Frame, Method, RawId, reply};
+use crate::mcp::{Frame, MAX_BRIEF_FRAME_BYTES, Method, RawId, reply};
 use crate::model::{
     Answers, Decision, Deferral, Forward, Held, Judgement, Optimisation, Pairing, Side, Step,
     Verdict,
 };
+use crate::rules::Allowance;
 use crate::session::holding;
 use crate::session::lines::join;
 use crate::session::pending::PendingState;
 use crate::session::pipeline::Pipeline;
-
-const MAX_BRIEF_HIT_BYTES: usize = 128 << 10;
 
 pub(super) fn judge(
     pipeline: &mut Pipeline,
     optimiser: &mut Optimiser,
     frame: &Frame,
     answers: &Answers,
+    allowance: &Allowance,
 ) -> Step {
     // A hit is judged along with its request, when it is too late to give up.
-    if pipeline.is_brief && optimiser.cache.longest > MAX_BRIEF_HIT_BYTES {
+    if optimiser.cache.longest > MAX_BRIEF_FRAME_BYTES && !allowance.spend_all() {
         return Step::Waiting(Vec::new());
     }
     let document = parse(frame);
@@ -70,10 +70,11 @@ pub(super) fn judge(
     let edited = is_changed.then(|| parse(&judged));
     let parsed = edited.as_ref().unwrap_or(&document).as_ref();
     let root = parsed.map(Document::root);
-    let mut verdict = match pipeline.judge(Side::Client, &judged, root, answers, &objections) {
-        Step::Decided(verdict) => verdict,
-        waiting => return waiting,
-    };
+    let mut verdict =
+        match pipeline.judge(Side::Client, &judged, root, answers, &objections, allowance) {
+            Step::Decided(verdict) => verdict,
+            waiting => return waiting,
+        };
     if is_changed && verdict.forward == Forward::Original {
         let line = judged.bytes().filter(|line| !line.is_empty());
         verdict.forward = line.cloned().map_or(Forward::Nothing, Forward::Replaced);

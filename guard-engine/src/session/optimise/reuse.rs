@@ -10,6 +10,7 @@ use crate::model::{
     Answers, Decision, Digest, Forward, Judgement, Optimisation, Pairing, Side, Step, Verdict,
 };
 use crate::policy::Level;
+use crate::rules::Allowance;
 use crate::session::pipeline::Pipeline;
 
 /// A call whose result may be kept.
@@ -123,7 +124,8 @@ fn answer_from_cache(pipeline: &mut Pipeline, reply: Vec<u8>, verdict: &mut Verd
         }
     }
     let frame = Frame::Line(reply.clone().into());
-    let judged = pipeline.judge(Side::Server, &frame, None, &Answers::offline(), &[]);
+    let (answers, allowance) = (Answers::offline(), Allowance::unlimited());
+    let judged = pipeline.judge(Side::Server, &frame, None, &answers, &[], &allowance);
     let line = match judged {
         Step::Decided(Verdict {
             forward: Forward::Original,

@@ -46,7 +46,7 @@ pub struct SessionDriver {
     /// Absent while another thread has it, and for good if that thread panicked.
     engine: Option<Session>,
     weight: schedule::Weight,
-    deferred: Option<schedule::Deferred>,
+    deferred: schedule::Deferred,
     recorder: Option<Recorder>,
     in_force: InForce,
     server: String,
@@ -104,7 +104,7 @@ impl SessionDriver {
         let mut driver = Self {
             engine: Some(engine),
             weight: schedule::Weight::new(&user),
-            deferred: None,
+            deferred: schedule::Deferred::default(),
             user,
             recorder,
             shared,

@@ -1,11 +1,9 @@
 //! Runs the engine within its user's share of time, threads and memory.
 
-use std::{
-    rc::Rc,
-    time::{Duration, Instant},
-};
+use std::{rc::Rc, time::Instant};
 
 use guard_engine::{Answers, Frame, Side, Step};
+use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 
 use super::{EngineLost, SessionDriver};
 use crate::quota::{Pool, Reservation, UserQuota};
@@ -29,10 +27,13 @@ impl Weight {
     }
 }
 
-/// A frame that was judged on the main thread, and for which the engine may have work left.
+/// The work that the engine leaves until a frame has been forwarded.
+#[derive(Default)]
 pub(super) struct Deferred {
-    len: usize,
-    took: Duration,
+    /// A frame has been judged since it was last asked for.
+    is_due: bool,
+    /// The last that was too slow for the main thread.
+    task: Option<JoinHandle<()>>,
 }
 
 impl SessionDriver {
@@ -54,6 +55,7 @@ impl SessionDriver {
         let charged_user = self.charged_user();
         let len = frame.len();
         self.weigh(len)?;
+        self.deferred.is_due = true;
         if charged_user.may_judge_inline(len) {
             let start = Instant::now();
             let now_ms = self.shared.ms_at(start);
@@ -62,7 +64,6 @@ impl SessionDriver {
             charged_user.charge(took);
             charged_user.learn_cost(len, took);
             if let Some(step) = step {
-                self.deferred = Some(Deferred { len, took });
                 return Ok(step);
             }
         }
@@ -75,27 +76,38 @@ impl SessionDriver {
             let _thread = thread;
             let start = Instant::now();
             let step = engine.judge(from, &frame, now_ms, &answers);
-            engine.run_deferred();
             (step, start.elapsed(), engine)
         };
-        let judged = tokio::task::spawn_blocking(work).await;
+        let judged = spawn_blocking(work).await;
         let (step, took, engine) = judged.map_err(|_| EngineLost)?;
         self.engine = Some(engine);
         charged_user.learn_cost(len, took);
         Ok(step)
     }
 
-    /// Has the engine finish with the last frame. That counts as part of the frame's cost.
+    /// Has the engine finish with the last frame, on another thread if that could take long.
     pub(crate) fn run_deferred(&mut self) {
-        if let Some((Deferred { len, took }, engine)) =
-            self.deferred.take().zip(self.engine.as_ref())
-        {
-            let start = Instant::now();
-            engine.run_deferred();
-            let further = start.elapsed();
-            let charged_user = self.charged_user();
-            charged_user.charge(further);
-            charged_user.learn_cost(len, took + further);
+        let is_due = std::mem::take(&mut self.deferred.is_due);
+        let Some(engine) = self.engine.as_ref().filter(|_| is_due) else {
+            return;
+        };
+        let start = Instant::now();
+        let slow = engine.run_deferred();
+        let charged_user = self.charged_user();
+        charged_user.charge(start.elapsed());
+        // What a task that is still under way misses is left for the next frame's.
+        let task = &mut self.deferred.task;
+        if let Some(work) = slow.filter(|_| task.as_ref().is_none_or(JoinHandle::is_finished)) {
+            *task = Some(spawn_local(async move {
+                let thread = charged_user.thread_for(0).await;
+                let done = spawn_blocking(move || {
+                    let _thread = thread;
+                    work.run();
+                });
+                if let Err(error) = done.await {
+                    log::error!("a client's provenance may lack its latest results: {error}");
+                }
+            }));
         }
     }
 
