@@ -131,8 +131,8 @@ impl Source {
         &self.views
     }
 
-    pub fn is_at(&self, places: &[u64]) -> bool {
-        self.places.iter().any(|place| places.contains(place))
+    pub fn places(&self) -> &[u64] {
+        &self.places
     }
 
     pub fn add_place(&mut self, place: u64) {
@@ -161,7 +161,8 @@ impl Source {
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
         let views = self.views.iter().map(|view| view.text.len() + ENTRY_BYTES);
-        size_of::<Self>() + ENTRY_BYTES + self.bytes + views.sum::<usize>()
+        let entries = 1 + self.places.len();
+        size_of::<Self>() + entries * ENTRY_BYTES + self.bytes + views.sum::<usize>()
     }
 
     pub fn add_secret(&mut self, tag: &str, secret: Secret) {
