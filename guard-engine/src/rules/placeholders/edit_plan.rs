@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::edits::{self, Edit, Interpretation, Simulation};
 use super::scope::{Half, Scope, Written};
-use super::{MAX_TARGETS, Refusal};
+use super::{MAX_TARGETS, Refusal, Waiver};
 use crate::json::Str;
 use crate::model::Question;
 use crate::placeholder::Source;
@@ -74,6 +74,7 @@ impl EditPlan {
         scope: &Scope<'_>,
         written: Option<&Rc<Written>>,
         others: &Sources,
+        waiver: &Waiver<'_>,
     ) -> Result<(), Refusal> {
         let own = written.and_then(|written| written.source.as_ref());
         let is_own = |id: u64| own.is_some_and(|(own, _)| *own == id);
@@ -84,7 +85,6 @@ impl EditPlan {
         } else if halves.old.len() * halves.new.len() > MAX_PAIRINGS {
             return Err(Refusal::too_large());
         }
-        let cuts = sources.iter().map(|(_, source)| source.cuts()).sum();
         for (old, new) in
             (halves.old.iter()).flat_map(|old| halves.new.iter().map(move |new| (old, new)))
         {
@@ -95,7 +95,8 @@ impl EditPlan {
                 is_dry_run: scope.is_dry_run,
             };
             let may_be_regex = scope.is_regex || old.is_pattern();
-            edits::refuse_guess(&edit, may_be_regex, cuts)?;
+            let changed = sources.iter().map(|(_, source)| &**source);
+            waiver.apply(edits::refuse_guess(&edit, may_be_regex, changed))?;
             let is_restored = (halves.restored)
                 .is_some_and(|(a, b)| (a.span(), b.span()) == (old.text.span(), new.text.span()));
             for (id, source) in &sources {

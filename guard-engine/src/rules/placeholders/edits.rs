@@ -48,11 +48,19 @@ pub struct Simulation {
 
 /// Once a few edits have cut into a value, refuses every edit that could, so that verdicts cannot
 /// be used to guess it.
-pub fn refuse_guess(edit: &Edit, is_regex: bool, cuts: usize) -> Result<(), Refusal> {
+pub fn refuse_guess<'s>(
+    edit: &Edit,
+    is_regex: bool,
+    mut sources: impl Iterator<Item = &'s Source> + Clone,
+) -> Result<(), Refusal> {
     let is_whole_lines = !is_regex && edit.old.starts_with('\n') && edit.old.ends_with('\n');
-    (cuts < MAX_CUTS || is_whole_lines)
-        .then_some(())
-        .ok_or(Refusal::of(GUESSING))
+    if is_whole_lines || sources.clone().map(Source::cuts).sum::<usize>() < MAX_CUTS {
+        return Ok(());
+    }
+    Err(Refusal {
+        cause: GUESSING,
+        is_secret: sources.any(Source::has_credential),
+    })
 }
 
 /// Returns the text that the edits leave, with placeholders, if they all apply to one that is known.

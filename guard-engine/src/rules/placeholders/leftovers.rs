@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::{Refusal, UNKNOWN};
 use crate::detect::values::{self, Labels};
 use crate::placeholder::{self, Filled, Placeholder, Source, Target};
 use crate::rules::Inspector;
@@ -73,22 +74,28 @@ pub fn marker_leads(text: &str) -> HashSet<&str> {
     leads.filter(|lead| !lead.is_empty()).collect()
 }
 
-/// Whether a value of the source is gone from a whole text, and a marker stands where it did.
-pub fn has_marker_for_value(filled: &Filled<'_>, leads: &HashSet<&str>, source: &Source) -> bool {
+/// Refuses a whole text from which a value of the source is gone, with a marker where it stood.
+pub fn refuse_markers_for_values(
+    filled: &Filled<'_>,
+    leads: &HashSet<&str>,
+    source: &Source,
+) -> Result<(), Refusal> {
     let kept: HashSet<_> = filled
         .values
         .iter()
         .map(|value| &*value.secret.text)
         .collect();
     let texts = source.views().iter().flat_map(|view| view.readings());
-    texts
-        .filter_map(|text| Filled::new(&text, source))
-        .any(|then| {
-            let own = marker_leads(&then.text);
-            let gone = (then.values.iter()).filter(|value| !kept.contains(&*value.secret.text));
-            gone.map(|value| lead(&then.text, value.span.start))
-                .any(|lead| leads.contains(lead) && !own.contains(lead))
-        })
+    let refusals = texts.filter_map(|text| {
+        let then = Filled::new(&text, source)?;
+        let own = marker_leads(&then.text);
+        let replaced = then.values.iter().filter(|value| {
+            let lead = lead(&then.text, value.span.start);
+            !kept.contains(&*value.secret.text) && leads.contains(lead) && !own.contains(lead)
+        });
+        Refusal::over(replaced, UNKNOWN).err()
+    });
+    (refusals.max_by_key(|refusal| refusal.is_secret)).map_or(Ok(()), Err)
 }
 
 /// The end of the line before `at`, without the quotes or the escape that open a value.

@@ -167,7 +167,7 @@ impl<'a> Walk<'a> {
                 new: &new_halves,
                 restored: halves,
             };
-            self.plan.add(&halves, &scope, written.as_ref(), &others)?;
+            (self.plan).add(&halves, &scope, written.as_ref(), &others, &self.waiver)?;
         }
         let is_half = |at| {
             halves.is_some_and(|(old, new)| [old, new].iter().any(|half| half.span().start == at))
@@ -250,9 +250,7 @@ impl<'a> Walk<'a> {
         let leads = leftovers::marker_leads(&filled.text);
         if !leads.is_empty() && self.comparisons < MAX_COMPARISONS {
             self.comparisons += 1;
-            if leftovers::has_marker_for_value(&filled, &leads, source) {
-                return Err(Refusal::of(UNKNOWN));
-            }
+            leftovers::refuse_markers_for_values(&filled, &leads, source)?;
         }
         match decoded {
             Some(_) => {

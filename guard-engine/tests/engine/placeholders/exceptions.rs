@@ -59,3 +59,29 @@ fn a_file_with_only_personal_data_stays_excepted() {
     let untagged = "ssn: [REDACTED:ssn]\n";
     assert_eq!(talk.write(STAFF, untagged), Ok(untagged.into()));
 }
+
+#[test]
+fn a_bare_marker_is_refused_over_the_kind_of_value_that_it_replaces() {
+    let (mut talk, _) = excepted();
+    let bare = "ssn: [REDACTED]\n";
+    assert_eq!(talk.write(STAFF, bare), Ok(bare.into()));
+    let mut talk = FileClient::new();
+    let shown = talk.read(ENV, &format!("ssn: 536904399\n{}", settings()));
+    let no_password = format!("ssn: {}\nDB_PASSWORD=[REDACTED]\n", placeholder_in(&shown));
+    assert_refused(talk.write(ENV, bare), "pii.placeholder");
+    assert_refused(talk.write(ENV, &no_password), OVER_CREDENTIALS);
+    let neither = format!("{bare}DB_PASSWORD=[REDACTED]\n");
+    assert_refused(talk.write(ENV, &neither), OVER_CREDENTIALS);
+}
+
+#[test]
+fn guessing_at_personal_data_is_excepted_and_hides_no_edit_of_a_credential() {
+    let (mut talk, _) = excepted();
+    let edit = |path, old| json!({"path": path, "oldText": old, "newText": "x"});
+    let guess = edit(STAFF, "36904");
+    for _ in 0..8 {
+        talk.call("edit_files", json!({"edits": [guess]})).unwrap();
+    }
+    let both = json!({"edits": [guess, edit(ENV, "DB_PASSWORD")]});
+    assert_refused(talk.call("edit_files", both), OVER_CREDENTIALS);
+}
