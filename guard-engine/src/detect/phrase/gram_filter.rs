@@ -21,7 +21,8 @@ const SPACER: u8 = b'/';
 
 /// The hash leaves 14 bits, so that the table stays in the first cache.
 const SHIFT: u32 = 2;
-const FACTORS: [u16; 2] = [0x9e37, 0x6c8d];
+/// Any odd ones find every cue. They differ in what else they let through, which a test bounds.
+const FACTORS: [u16; 2] = [0x8299, 0x3c5f];
 
 /// How many blocks of 64 bytes go through each stage together.
 const BATCH: usize = 16;

@@ -1,6 +1,6 @@
 //! Compiles the text of a grammar.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::trie::Trie;
 use super::{WORD, spell};
@@ -94,8 +94,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn link(self) -> Option<Grammar> {
-        let bytes = self.uses.keys().map(|term| spelling(term).len()).sum();
-        let mut trie = Trie::<Endings>::with_capacity(bytes);
+        let mut spellings = BTreeMap::<_, Endings>::new();
         let mut terms = vec![Vec::new()];
         let mut marks = Vec::new();
         for (term, steps) in self.uses {
@@ -104,7 +103,7 @@ impl<'a> Compiler<'a> {
             if let Some(name) = term.strip_prefix('@') {
                 marks.push((name.to_owned(), Mark(id)));
             } else {
-                let Endings { whole, stem } = trie.entry(&spelling(term))?;
+                let Endings { whole, stem } = spellings.entry(spelling(term)).or_default();
                 let known = if term.ends_with('*') { stem } else { whole };
                 // Two terms can have one spelling: `user's` and `users`.
                 id = if *known == 0 { id } else { *known };
@@ -125,7 +124,7 @@ impl<'a> Compiler<'a> {
             }
         }
         Some(Grammar {
-            trie,
+            trie: Trie::of(&spellings)?,
             terms,
             steps: self.steps,
             marks,

@@ -4,12 +4,12 @@
 //! hundreds: it hashes five bytes at every second offset, and looks the hash up in a bit set. In a
 //! long text, a [`GramFilter`] spares it most offsets.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::mem;
 use std::ops::Range;
 
 use super::gram_filter::{FILTERED_BYTES, GramFilter, blurred};
-use super::trie::{Node, Trie};
+use super::trie::Trie;
 use crate::shortcuts;
 
 /// A cue starts with two runs of five bytes, and one of them lies at an even offset.
@@ -37,6 +37,10 @@ pub struct Prefilter {
 
 impl Prefilter {
     /// Takes cues of six bytes or more, separated by commas or lines. `#` starts a comment line.
+    #[expect(
+        clippy::expect_used,
+        reason = "the source is a constant, and every test of its detector compiles it"
+    )]
     pub fn new(source: &str) -> Self {
         let lines = source.lines().filter(|line| !line.starts_with('#'));
         let cues = lines.flat_map(|line| line.split(',')).map(str::trim);
@@ -55,10 +59,9 @@ impl Prefilter {
             }
         }
         let keys = cues.iter().map(|cue| collapsed(cue.as_bytes()).collect());
-        let keys: BTreeSet<Vec<u8>> = keys.collect();
-        let mut cues = Trie::with_capacity(keys.iter().map(Vec::len).sum());
+        let keys: BTreeMap<Vec<u8>, bool> = keys.map(|key| (key, true)).collect();
         let mut gram_filter = GramFilter::new();
-        for key in &keys {
+        for key in keys.keys() {
             beginnings(key, &mut Vec::new(), &mut |beginning| {
                 for start in [beginning, beginning.get(1..).unwrap_or_default()] {
                     let head = start.iter().copied().take(HEAD_BYTES - 1);
@@ -67,14 +70,11 @@ impl Prefilter {
                     }
                 }
             });
-            if let Some(is_cue) = cues.entry(key) {
-                *is_cue = true;
-            }
         }
         Self {
             gram_filter,
             heads,
-            cues,
+            cues: Trie::of(&keys).expect("the built-in cues fit a trie"),
         }
     }
 
@@ -122,7 +122,7 @@ impl Prefilter {
     }
 
     fn starts_with_cue(&self, text: &[u8]) -> bool {
-        let mut node = Node::ROOT;
+        let mut node = self.cues.root();
         // No cue starts with a spacer, and a run of them must not be read from each of its bytes.
         if text.first().is_none_or(|&first| is_spacer(first)) {
             return false;
@@ -249,6 +249,17 @@ mod tests {
                 assert!(assert_filter_loses_none(&prefilter, &text) >= 2, "{cue}");
             }
         }
+    }
+
+    #[test]
+    fn the_gram_filter_lets_little_of_indented_code_through() {
+        let code = "        if count > 0 {\n            total += count;\n        }\n".repeat(100);
+        let passed = std::cell::Cell::new(0);
+        (Prefilter::new(CUES).gram_filter).find(code.as_bytes(), 0, |_| {
+            passed.update(|count| count + 1);
+            false
+        });
+        assert!(passed.get() < code.len() / 200, "{passed:?}");
     }
 
     #[test]

@@ -219,7 +219,7 @@ impl<'g> Reader<'g> {
         if self.letters == 0 {
             self.note_punctuation();
             self.walks.push(Walk {
-                node: Node::ROOT,
+                node: self.grammar.trie.root(),
                 term: 0,
                 start: self.position,
             });

@@ -1,68 +1,133 @@
-//! A trie that its user walks a byte at a time, at the cost of one multiplication and one load.
+//! A double-array trie, which its user walks a byte at a time, at the cost of one load.
 //!
-//! The edges lie in one hash table, and a node is the slot of the edge that leads to it.
+//! A node's child is at the node's base plus the byte. Nodes are placed depth first, so the end of
+//! a word, where there is no choice, lies in one cache line.
+
+use std::collections::BTreeMap;
 
 /// A place in a trie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Node(u32);
-
-impl Node {
-    pub const ROOT: Self = Self(u32::MAX >> 9);
-
-    fn edge(self, byte: u8) -> u32 {
-        1 << 31 | self.0 << 8 | u32::from(byte)
-    }
+pub(super) struct Node {
+    index: u16,
+    base: u16,
 }
 
-#[derive(Clone, Copy, Default)]
+/// The parent of a free slot. No node has this index.
+const FREE: u16 = u16::MAX;
+
+#[derive(Clone, Copy)]
 struct Slot<T> {
-    /// The parent and the byte, or 0 if the slot is free.
-    edge: u32,
+    parent: u16,
+    base: u16,
     value: T,
 }
 
 /// A map from byte strings to small values, which is searched one byte at a time.
 pub(super) struct Trie<T> {
     slots: Vec<Slot<T>>,
+    root: Node,
+    /// While it is built: how many of the first slots are all taken.
+    filled: usize,
 }
 
 impl<T: Copy + Default> Trie<T> {
-    /// Makes room for keys of so many bytes in all. Half stays free, which keeps searches short.
-    pub fn with_capacity(bytes: usize) -> Self {
-        Self {
-            slots: vec![Slot::default(); (2 * bytes + 1).next_power_of_two()],
-        }
+    /// A prefix that is no key has the default value. `None` if the keys need too many nodes.
+    pub fn of(entries: &BTreeMap<Vec<u8>, T>) -> Option<Self> {
+        let index = FREE - 1;
+        let mut trie = Self {
+            slots: Vec::new(),
+            root: Node { index, base: 0 },
+            filled: 0,
+        };
+        let entries = Vec::from_iter(entries.iter().map(|(key, value)| (&**key, *value)));
+        trie.root.base = trie.add_children(index, 0, &entries)?;
+        trie.slots.shrink_to_fit();
+        Some(trie)
     }
 
-    /// The value of a key. The keys must fit the capacity.
-    pub fn entry(&mut self, key: &[u8]) -> Option<&mut T> {
-        let mut node = Node::ROOT;
-        for &byte in key {
-            let edge = node.edge(byte);
-            let (index, _) = self.search(edge)?;
-            self.slots.get_mut(index)?.edge = edge;
-            node = Node(index as u32);
+    /// Returns the base of the parent, whose `depth` bytes all these sorted keys start with.
+    fn add_children(&mut self, parent: u16, depth: usize, entries: &[(&[u8], T)]) -> Option<u16> {
+        let groups = entries.chunk_by(|(one, _), (other, _)| one.get(depth) == other.get(depth));
+        let children = groups.filter_map(|group| Some((*group.first()?.0.get(depth)?, group)));
+        let children = Vec::from_iter(children);
+        let base = self.free_base(&Vec::from_iter(children.iter().map(|(byte, _)| *byte)))?;
+        for &(byte, group) in &children {
+            let index = usize::from(base.wrapping_add(byte.into()));
+            let free = Slot {
+                parent: FREE,
+                base: 0,
+                value: T::default(),
+            };
+            self.slots.resize(self.slots.len().max(index + 1), free);
+            let own = group.first().filter(|(key, _)| key.len() == depth + 1);
+            *self.slots.get_mut(index)? = Slot {
+                parent,
+                value: own.map_or(free.value, |(_, value)| *value),
+                ..free
+            };
         }
-        Some(&mut self.slots.get_mut(node.0 as usize)?.value)
+        for (byte, group) in children {
+            let index = base.wrapping_add(byte.into());
+            self.slots.get_mut(usize::from(index))?.base =
+                self.add_children(index, depth + 1, group)?;
+        }
+        Some(base)
+    }
+
+    /// A base from which the slot of each of these rising bytes is free.
+    fn free_base(&mut self, bytes: &[u8]) -> Option<u16> {
+        let is_free = |index: usize| self.slots.get(index).is_none_or(|it| it.parent == FREE);
+        let least = bytes.first().copied().unwrap_or(0);
+        self.filled = (self.filled..).find(|&index| is_free(index))?;
+        let mut firsts = self.filled..usize::from(self.root.index) - usize::from(u8::MAX);
+        let fits =
+            |first: &usize| (bytes.iter()).all(|byte| is_free(first + usize::from(byte - least)));
+        Some((firsts.find(fits)? as u16).wrapping_sub(least.into()))
+    }
+
+    #[inline]
+    pub fn root(&self) -> Node {
+        self.root
     }
 
     #[inline]
     pub fn child(&self, node: Node, byte: u8) -> Option<(Node, T)> {
-        let (index, slot) = self.search(node.edge(byte))?;
-        (slot.edge != 0).then_some((Node(index as u32), slot.value))
+        let index = node.base.wrapping_add(byte.into());
+        let slot = self.slots.get(usize::from(index))?;
+        let base = slot.base;
+        (slot.parent == node.index).then_some((Node { index, base }, slot.value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::for_texts_of;
+
+    #[test]
+    fn it_has_each_key_and_its_prefixes_and_nothing_else() {
+        for_texts_of(
+            &["a", "b", "z", "\0", "é", "字", "\u{10ffff}", " ", " "],
+            200,
+            |text| {
+                let words = Vec::from_iter(text.split(' ').map(str::as_bytes));
+                let keys = words.iter().step_by(2).map(|word| word.to_vec());
+                let entries = BTreeMap::from_iter(keys.zip(1..));
+                let trie = Trie::<u32>::of(&entries).unwrap();
+                for word in words.into_iter().filter(|word| !word.is_empty()) {
+                    let step = |(node, _), &byte| trie.child(node, byte);
+                    let found = word.iter().try_fold((trie.root(), 0), step);
+                    let is_prefix = entries.keys().any(|key| key.starts_with(word));
+                    let expected = is_prefix.then(|| entries.get(word).copied().unwrap_or(0));
+                    assert_eq!(found.map(|(_, value)| value), expected);
+                }
+            },
+        );
     }
 
-    /// The slot that holds an edge, or else the one that would.
-    #[inline]
-    fn search(&self, edge: u32) -> Option<(usize, &Slot<T>)> {
-        let mut index = (u64::from(edge).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
-        loop {
-            index &= self.slots.len() - 1;
-            let slot = self.slots.get(index)?;
-            if slot.edge == edge || slot.edge == 0 {
-                return Some((index, slot));
-            }
-            index += 1;
-        }
+    #[test]
+    fn too_many_keys_are_refused() {
+        let keys = (0..40_000u32).map(|number| (number.to_le_bytes().to_vec(), true));
+        assert!(Trie::of(&keys.collect()).is_none());
     }
 }
