@@ -56,8 +56,14 @@ fn check_found(rule: &'static str, setting: &str, value: &str) {
 #[test]
 fn a_credential_that_is_glued_to_something_is_found_at_any_offset() {
     let key = token("ghp_", 36);
+    let (short_prefix, capitals) = (token("hf_", 34), token("AKIA", 16).to_uppercase());
     let cases = [
         ("4539 7214 0863 5129", key.as_str()),
+        ("4539 7214 0863 5129", &short_prefix),
+        ("line 17", &short_prefix),
+        ("207183649502", &capitals),
+        ("\u{1b}[1;32m", &short_prefix),
+        ("\u{1b}[01;31m\u{1b}[K", &capitals),
         ("12ab1c`pw=", "7k7#Qp2vZ"),
     ];
     for (before, value) in cases {
@@ -71,6 +77,16 @@ fn a_credential_that_is_glued_to_something_is_found_at_any_offset() {
             );
         }
     }
+}
+
+#[test]
+fn a_credential_in_the_path_of_a_url_is_found() {
+    let key = token("ghp_", 36);
+    let text = format!("See https://files.example.org/raw/{key}/notes.txt");
+    check(
+        BUILT_IN,
+        [server(text_result(1, &text)).redacted("secrets.github_token", &key)],
+    );
 }
 
 #[test]

@@ -55,13 +55,13 @@ fn quoted(text: &[u8], start: usize, quote: u8) -> usize {
     end
 }
 
-/// The furthest that [`wide`] can reach, given the narrow end.
+/// The furthest that [`wide`] can reach, up to `most` bytes past the narrow end.
 #[inline]
-pub fn widest(text: &[u8], start: usize, narrow: usize) -> usize {
+pub fn widest(text: &[u8], start: usize, narrow: usize, most: usize) -> usize {
     if is_quote(byte(text, start.wrapping_sub(1))) {
         return narrow;
     }
-    let limit = MAX_BYTES.saturating_sub(narrow - start);
+    let limit = MAX_BYTES.saturating_sub(narrow - start).min(most);
     run_end(text, narrow, limit, |byte| UNQUOTED.has(byte))
 }
 
@@ -73,7 +73,7 @@ pub fn wide(text: &[u8], start: usize, narrow: usize) -> Option<usize> {
         return (byte(text, narrow) != b' ').then_some(narrow);
     }
     let rest = text.get(narrow..)?;
-    let word_end = widest(text, start, narrow);
+    let word_end = widest(text, start, narrow, usize::MAX);
     let word = text.get(start..word_end)?;
     if opening == b'>'
         && let Some(length) = memchr::memmem::find(word, b"</")

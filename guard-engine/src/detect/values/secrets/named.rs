@@ -68,11 +68,12 @@ pub fn at(site: Site<'_>, labels: Labels<'_>) -> Option<Finding<'static>> {
     }
     let end = extent::spaced(text, start, narrow).unwrap_or(narrow);
     // Most candidates are numbers or words, which is far quicker to see than their role.
-    let longest = text.get(start..extent::widest(text, start, end))?;
-    let could_be = if longest.len() == end - start && !longest.ends_with(b":") {
-        could_be_credential(longest)
+    let wider = |bytes| text.get(start..extent::widest(text, start, end, bytes));
+    let longer = wider(MIN_PASSWORD_BYTES)?;
+    let could_be = if longer.len() == end - start && !longer.ends_with(b":") {
+        could_be_credential(longer)
     } else {
-        could_hold_credential(longest)
+        could_hold_credential(longer) || could_hold_credential(wider(usize::MAX)?)
     };
     (could_be || !shortcuts::are_taken()).then(|| by_role(site.moved(start..end), labels))?
 }

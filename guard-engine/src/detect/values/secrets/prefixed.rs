@@ -160,6 +160,7 @@ impl Prefix {
             }
             [.., last] if last.is_ascii_alphanumeric() => {
                 is_filler(outwards.clone())
+                    || is_exact && is_after_number(before)
                     || (self.is_telling()
                         && (is_exact && self.form.alphabet == Alphabet::Alphanumeric
                             || is_padding(outwards.copied())))
@@ -168,6 +169,17 @@ impl Prefix {
         };
         is_apart.then_some(prefix.start)
     }
+}
+
+/// Whether a text ends in a word that is a number, such as a line's or an account's.
+fn is_after_number(before: &[u8]) -> bool {
+    const MAX_DIGITS: usize = 20;
+    let start = run_start(before, before.len(), MAX_DIGITS, |byte| {
+        byte.is_ascii_digit()
+    });
+    // Inside base64, a digit is a symbol like any other.
+    let outside = byte(before, start.wrapping_sub(1));
+    start < before.len() && !outside.is_ascii_alphanumeric() && !b"+/".contains(&outside)
 }
 
 /// In base64, a row of `A` is a row of zeros.

@@ -11,6 +11,7 @@ use super::named::{self, MIN_PASSWORD_BYTES, MIN_TOKEN_BYTES};
 use super::{extent, prefixed, private_key, public, shaped};
 use crate::detect::values::{Certainty, Finding, Labels};
 use crate::layout::{Layout, past_escape};
+use crate::shortcuts;
 use crate::simd::{Block, Cursor, Shapes, all, bits, byte, is_any, run_end, run_start};
 
 /// How far after a key id an AWS secret needs no name.
@@ -122,14 +123,23 @@ impl<'a> Tokens<'a> {
         let text = self.text;
         let start = run_start(text, inside, inside - self.read, |byte| UNQUOTED.has(byte));
         let mut at = past_escape(text, start);
+        if let Some(end) = end_of_number(text, at) {
+            self.read = end;
+            return;
+        }
         let first = at;
         while UNQUOTED.has(byte(text, at)) {
             let word = at..self.stops.next(OUTSIDE_WORD, at).unwrap_or(text.len());
-            if at == first || is_any(byte(text, at - 1), b"=:>,;|([") {
+            // What follows a URL's scheme is no value, though a token may be a part of it.
+            let is_location = starts_with_host(text, at);
+            if !is_location && (at == first || is_any(byte(text, at - 1), b"=:>,;|([")) {
                 self.value(at, word.end, report);
             }
             if word.len() >= MIN_TOKEN_BYTES && self.read <= at {
-                self.word(word.clone(), report);
+                self.formats(word.clone(), report);
+                if !is_location && self.read <= at {
+                    self.copy(word.clone(), report);
+                }
             }
             at = self.next_stop(self.read.max(word.end).max(at + 1));
         }
@@ -177,10 +187,9 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// Reports the formats in a word, or else the word as a possible copy.
-    fn word(&mut self, word: Range<usize>, report: Report<'_>) {
-        let text = self.text;
-        prefixed::find(text, word.clone(), &mut |mut finding| {
+    /// Reports the credentials in a word that have a prefix.
+    fn formats(&mut self, word: Range<usize>, report: Report<'_>) {
+        prefixed::find(self.text, word, &mut |mut finding| {
             if public::is_shareable(
                 &finding,
                 self.layout.site(finding.span.clone()),
@@ -190,9 +199,11 @@ impl<'a> Tokens<'a> {
             }
             self.accept(finding, report);
         });
-        if self.read > word.start {
-            return;
-        }
+    }
+
+    /// Reports a word that nothing names: as a key id's secret, or as a possible copy.
+    fn copy(&mut self, word: Range<usize>, report: Report<'_>) {
+        let text = self.text;
         let end = run_start(text, word.end, word.len(), |byte| byte == b'.');
         let span = word.start..run_end(text, end, 2, |byte| byte == b'=');
         let follows_key_id =
@@ -220,6 +231,27 @@ impl<'a> Tokens<'a> {
         }
         self.ahead.push_back(finding.span.clone());
         report(finding);
+    }
+}
+
+/// The end of the stretch that starts here, if it is short and has no letter, as in `(#1604)`. Such
+/// a one holds no credential, unless a quote lets its value go on.
+#[inline]
+fn end_of_number(text: &[u8], start: usize) -> Option<usize> {
+    let is_inside = |byte: u8| UNQUOTED.has(byte) & !byte.is_ascii_alphabetic();
+    let end = run_end(text, start, MIN_TOKEN_BYTES - 1, is_inside);
+    let is_quoted = extent::is_quote(byte(text, start.wrapping_sub(1)));
+    (!UNQUOTED.has(byte(text, end)) && !is_quoted && shortcuts::are_taken()).then_some(end)
+}
+
+/// Whether `//`, after a colon, starts a name with a dot here.
+#[inline]
+fn starts_with_host(text: &[u8], at: usize) -> bool {
+    const MAX_LABEL_BYTES: usize = 63;
+    let in_label = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+    matches!(text.get(at.wrapping_sub(1)..), Some([b':', b'/', b'/', ..])) && {
+        let dot = run_end(text, at + 2, MAX_LABEL_BYTES, in_label);
+        byte(text, dot) == b'.' && in_label(byte(text, dot + 1))
     }
 }
 
