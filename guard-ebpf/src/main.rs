@@ -114,7 +114,9 @@ fn on_syscall(context: BtfTracePointContext) -> i32 {
     let Some(process) = track::entry(pid) else {
         return 0;
     };
-    track::note_latest(thread, process.state);
+    if !kernel::has_cast() {
+        track::note_latest(thread, process.state);
+    }
     // One that is held gets here only if somebody else has continued it.
     if matches!(process.state, State::WATCHED | State::HELD) {
         first_frame::examine(pid, process, &call);

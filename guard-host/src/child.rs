@@ -37,7 +37,7 @@ const SPLICE_TIME: Duration = Duration::from_millis(5);
 pub fn is_own(pid: nix::unistd::Pid) -> bool {
     let is_child =
         crate::process::stat(pid).is_ok_and(|stat| stat.ppid as u32 == std::process::id());
-    let words = || std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let words = || crate::process::file(pid, "cmdline").unwrap_or_default();
     is_child && words().starts_with(b"guard-agent\0__")
 }
 

@@ -11,7 +11,7 @@ use std::{
 use nix::{errno::Errno, unistd::Pid};
 use procfs::{
     FromBufRead, FromRead, ProcResult,
-    process::{Process, Stat, Status, Task},
+    process::{LimitValue, Limits, Process, Stat, Status, Task},
 };
 
 /// The most that `execve` accepts for one variable, and for all of them. A process can later point
@@ -65,17 +65,19 @@ pub fn thread_status(thread: &Task) -> ProcResult<Status> {
 /// The soft and the hard limit on its descriptors. Unlike `prlimit`, this needs no capability.
 pub fn descriptor_limits(pid: Pid) -> io::Result<[u64; 2]> {
     let bytes = file(pid, "limits")?;
-    let parse = |text: &str| {
-        let mut words = text.split_once("Max open files")?.1.split_whitespace();
-        Some([words.next()?.parse().ok()?, words.next()?.parse().ok()?])
-    };
     // The file of a process that has exited is empty.
-    let cause = if bytes.is_empty() {
-        Errno::ESRCH
-    } else {
-        Errno::EBADMSG
-    };
-    parse(&String::from_utf8_lossy(&bytes)).ok_or(cause.into())
+    if bytes.is_empty() {
+        return Err(Errno::ESRCH.into());
+    }
+    let limit = Limits::from_buf_read(&*bytes)
+        .map_err(io::Error::other)?
+        .max_open_files;
+    Ok(
+        [limit.soft_limit, limit.hard_limit].map(|limit| match limit {
+            LimitValue::Value(count) => count,
+            LimitValue::Unlimited => u64::MAX,
+        }),
+    )
 }
 
 /// The variables whose names pass `is_wanted`.

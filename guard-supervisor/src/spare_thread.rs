@@ -35,3 +35,25 @@ impl<T> SpareThread<T> {
         spare.is_some_and(|it| it.send(work).is_ok())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn one_thread_waits_and_is_woken_once() {
+        let spare = SpareThread::new();
+        assert!(!spare.wake(1));
+        thread::scope(|scope| {
+            let waiter = scope.spawn(|| spare.wait());
+            while lock(&spare.0).is_none() {
+                thread::yield_now();
+            }
+            assert_eq!(spare.wait(), None);
+            assert!(spare.wake(2) && !spare.wake(3));
+            assert_eq!(waiter.join().unwrap(), Some(2));
+        });
+    }
+}

@@ -131,7 +131,7 @@ impl Instance {
 /// The parent, if this is a copy of it, and so has the roots that the parent had read. One in
 /// another cgroup may be outside the scope, and is not examined.
 fn forked_from(child: &Stat) -> Option<Stat> {
-    let cgroup = |pid| fs::read(format!("/proc/{pid}/cgroup")).ok();
+    let cgroup = |pid| process::file(Pid::from_raw(pid), "cgroup").ok();
     let is_copy = child.flags & StatFlags::PF_FORKNOEXEC.bits() != 0;
     if !is_copy || cgroup(child.pid)? != cgroup(child.ppid)? {
         return None;

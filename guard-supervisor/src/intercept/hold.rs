@@ -13,7 +13,7 @@ use procfs::process::Status;
 use super::Interceptor;
 use crate::{
     sentinel::Notice,
-    splice::{Error, Result, Seized, signal_bit},
+    splice::{Error, Result, Seized, is_shortage, signal_bit},
     stops::{is_suspended, resume},
     suspending_parents,
     target::Target,
@@ -90,7 +90,7 @@ impl<'a> HeldProcess<'a> {
         self.is_postponed = true;
     }
 
-    /// Runs `work`, and again while it fails for lack of descriptors, which other jobs soon close.
+    /// Runs `work`, and again while it fails for lack of descriptors or memory, which other jobs free.
     pub fn attempt(
         &mut self,
         mut work: impl FnMut(&mut Self, &Target) -> Result<()>,
@@ -106,9 +106,8 @@ impl<'a> HeldProcess<'a> {
                 self.target = Some(target.clone());
                 work(self, &target)
             });
-            let is_shortage = matches!(&outcome, Err(Error::System(error))
-                if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)));
-            if !is_shortage || start.elapsed() > SHORTAGE_TIMEOUT {
+            let may_pass = matches!(&outcome, Err(Error::System(error)) if is_shortage(error));
+            if !may_pass || start.elapsed() > SHORTAGE_TIMEOUT {
                 return outcome;
             }
             thread::sleep(SHORTAGE_TIMEOUT / 50);

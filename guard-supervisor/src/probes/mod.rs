@@ -128,6 +128,7 @@ impl Probes {
             let note = |error: &_| log::debug!("the probes do without the cast: {error:#}");
             load(linked).inspect_err(note).ok()
         });
+        log::debug!("the probes use the cast: {}", with_cast.is_some());
         let mut ebpf = with_cast.map_or_else(|| load(cast::unlinked(cpu::PROBES)), Ok)?;
         cpu::load_programs(&mut ebpf, &btf)?;
         take::<CgroupArray<_>>(&mut ebpf, "SCOPE")?.set(0, scope, 0)?;

@@ -179,10 +179,18 @@ impl Registration {
 /// A running process may have closed a descriptor since the listing, or exited. One that is left out
 /// because the agent is short of something could be a copy of a stream, and escape the splice.
 fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
-    match read.as_ref().map_err(io::Error::raw_os_error) {
-        Err(Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => read.map(Some),
-        _ => Ok(read.ok()),
+    match read {
+        Err(error) if is_shortage(&error) => Err(error),
+        read => Ok(read.ok()),
     }
+}
+
+/// Whether the agent lacked descriptors or memory, which it may have again in a moment.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)
+    )
 }
 
 fn open_info(pid: Pid, number: i32) -> io::Result<File> {

@@ -34,7 +34,7 @@ pub(super) fn waits_for_thaws() -> bool {
 
 /// True from the moment that a freeze is asked for, under either version of cgroups.
 pub fn is_frozen(pid: Pid) -> bool {
-    let memberships = fs::read(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    let memberships = guard_host::process::file(pid, "cgroup").unwrap_or_default();
     let says = |file: PathBuf, start: &str| {
         fs::read_to_string(file).is_ok_and(|text| text.starts_with(start))
     };

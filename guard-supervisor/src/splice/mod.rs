@@ -19,7 +19,7 @@ mod tell;
 
 use std::io;
 
-pub use descriptors::{Descriptor, Descriptors, Kind};
+pub use descriptors::{Descriptor, Descriptors, Kind, is_shortage};
 pub use environment::set_variables;
 pub use freezer::{is_frozen, stop_waiting_for_thaws};
 pub use memory::Memory;

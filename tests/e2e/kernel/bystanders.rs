@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
+use aya_obj::btf::BtfKind;
 use mock_server::Step;
 use serde_json::json;
 
 use crate::harness::message::{self, SSN, assert_refused, text_of};
-use crate::harness::{Agent, Client, Mock, POLICY, Process, Scratch, Wire};
+use crate::harness::{Agent, Cgroup, Client, Mock, POLICY, Process, Scratch, Wire};
 use crate::harness::{assert_same_bytes, command, eventually, shell};
 
 #[test]
@@ -31,6 +32,17 @@ fn a_server_outside_the_scope_is_untouched() {
     assert_ne!(guarded.streams(), before[0]);
     assert!(guarded.was_ever_stopped());
     agent.metrics().assert_count("sessions", &[], 1);
+}
+
+#[test]
+fn a_read_of_a_file_takes_the_quick_way_out_wherever_the_kernel_has_one() {
+    require!(Kernel);
+    let btf = aya::Btf::from_sys_fs().unwrap();
+    let has_cast = (btf.id_by_type_name_kind("bpf_rdonly_cast", BtfKind::Func)).is_ok();
+    let agent = Agent::guarding(Cgroup::new(), POLICY, |run| {
+        run.env("GUARD_AGENT_LOG", "info,guard_supervisor::probes=debug");
+    });
+    (agent.process).await_log(&format!("the probes use the cast: {has_cast}"));
 }
 
 #[test]

@@ -8,13 +8,15 @@ use procfs::process::Process as Procfs;
 
 use crate::harness::{Agent, Mock, POLICY, Wire, eventually, message, observing, rounds};
 
-/// The descriptors, threads and shared-memory mappings of the agent's two processes.
+/// The descriptors, threads and shared-memory mappings of the agent's two processes. The one
+/// spare thread is not counted.
 fn holdings(agent: &Agent) -> Vec<[usize; 3]> {
     let count = |process: Procfs| {
         let maps = fs::read_to_string(format!("/proc/{}/maps", process.pid)).unwrap();
+        let threads = (process.tasks().unwrap()).filter_map(|task| task.ok()?.stat().ok());
         [
             process.fd_count().unwrap(),
-            process.tasks().unwrap().count(),
+            threads.filter(|it| it.comm != "guard-spare").count(),
             maps.matches("memfd:").count(),
         ]
     };
@@ -48,9 +50,9 @@ fn check_a_thousand_sessions(policy: &str) {
     // The threads that follow the policy start after the agent is ready, and before this line.
     agent.process.await_log("guarding /");
     let mut before = holdings(&agent);
-    // The supervisor goes on following the user's own policy, and keeps a spare thread.
+    // The supervisor goes on following the user's own policy.
     before[0][0] += 4;
-    before[0][1] += 2;
+    before[0][1] += 1;
     for round in 0..rounds(1000) {
         let wire = if round % 2 == 0 {
             Wire::Pipes
