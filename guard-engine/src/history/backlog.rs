@@ -12,7 +12,8 @@ const FULL_COST: usize = 256 << 10;
 
 /// Each value that was sent is looked up in the index.
 const SENT_VALUE_COST: usize = 1 << 10;
-/// For what even an empty update holds.
+/// For what even an empty reading, or an empty update, takes.
+const READING_COST: usize = 32;
 const UPDATE_COST: usize = 128;
 
 /// Updates in the order of their messages.
@@ -86,7 +87,9 @@ impl Update {
             Self::Result {
                 readings, echoes, ..
             } => {
-                readings.bytes.len() + readings.count() + echoes.iter().map(Vec::len).sum::<usize>()
+                readings.bytes.len()
+                    + readings.count() * READING_COST
+                    + echoes.iter().map(Vec::len).sum::<usize>()
             }
             Self::Sent(values) => values.bytes.len() + values.count() * SENT_VALUE_COST,
         }

@@ -30,7 +30,10 @@ impl Summary {
         take_places: &mut dyn FnMut(&mut Vec<u64>),
     ) {
         if text.len() >= MIN_TEXT_BYTES {
-            echoes.iter().for_each(|echo| blank(text, echo));
+            // A search first reads all of its needle, however short the text.
+            let length = text.len();
+            let short_enough = echoes.iter().filter(|echo| echo.len() <= length);
+            short_enough.for_each(|echo| blank(text, echo));
             destinations::find(text, &mut |_, place| {
                 // Links in a row mostly lead to one host.
                 if *self.last_place != *place {
