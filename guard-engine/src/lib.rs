@@ -82,6 +82,7 @@ mod shortcuts;
 mod simd;
 mod snapshot;
 mod survey;
+mod sync;
 #[cfg(test)]
 mod testing;
 

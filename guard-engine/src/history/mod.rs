@@ -15,7 +15,7 @@ mod summary;
 pub mod verbs;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,7 @@ use crate::json::Value;
 use crate::mcp::MAX_BRIEF_FRAME_BYTES;
 use crate::normalise::readings;
 use crate::shortcuts;
+use crate::sync::lock;
 pub use backlog::Texts;
 use backlog::{Backlog, Update};
 pub use extracted::Extracted;
@@ -167,10 +168,6 @@ impl History {
 fn position_of(servers: &[(String, Arc<Secrets>)], server: &str) -> usize {
     let known = servers.iter().position(|(name, _)| name == server);
     known.unwrap_or(servers.len().min(MAX_SERVERS - 1))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -30,10 +30,7 @@ impl Summary {
         take_places: &mut dyn FnMut(&mut Vec<u64>),
     ) {
         if text.len() >= MIN_TEXT_BYTES {
-            // A search first reads all of its needle, however short the text.
-            let length = text.len();
-            let short_enough = echoes.iter().filter(|echo| echo.len() <= length);
-            short_enough.for_each(|echo| blank(text, echo));
+            echoes.iter().for_each(|echo| blank(text, echo));
             destinations::find(text, &mut |_, place| {
                 // Links in a row mostly lead to one host.
                 if *self.last_place != *place {
@@ -52,6 +49,10 @@ impl Summary {
 }
 
 fn blank(text: &mut [u8], echo: &[u8]) {
+    // A search first reads all of its needle, however short the text.
+    if echo.len() > text.len() {
+        return;
+    }
     let found = memmem::find(text, echo);
     if let Some(copy) = found.and_then(|at| text.get_mut(at..at + echo.len())) {
         copy.fill(b' ');

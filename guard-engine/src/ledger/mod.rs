@@ -12,7 +12,7 @@ mod sources;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(crate) use examined::Examined;
 pub(crate) use offers::Offer;
@@ -64,7 +64,7 @@ impl<T: Default> PerUser<T> {
 
     fn lock(&self) -> MutexGuard<'_, Recent<T>> {
         // Every update leaves the maps whole, so a panic elsewhere spoils nothing.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::sync::lock(&self.0)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The times of a user's recent calls. Keeping each one makes a limit exact in every window.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 use serde::{Deserialize, Serialize};
 
@@ -107,7 +107,7 @@ impl Ledger {
     }
 
     fn lock_new_counts(&self) -> MutexGuard<'_, Option<Vec<RateCounts>>> {
-        (self.new_counts.lock()).unwrap_or_else(PoisonError::into_inner)
+        crate::sync::lock(&self.new_counts)
     }
 
     /// What [`Self::charge`] would say, with nothing counted.

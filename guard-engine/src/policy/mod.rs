@@ -60,7 +60,7 @@ mod web_url;
 mod yaml;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -193,7 +193,7 @@ impl Policy {
             return Arc::clone(self.first_rules(name));
         }
         let key = (name.to_owned(), roles.to_vec());
-        let mut merged = self.merged.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut merged = crate::sync::lock(&self.merged);
         if merged.len() >= MAX_MERGED {
             merged.clear();
         }

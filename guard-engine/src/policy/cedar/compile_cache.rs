@@ -1,7 +1,7 @@
 //! What the sections of a policy share while it is compiled, so that none of it is built twice.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use cedar_policy_core::ast::Value;
 
@@ -50,7 +50,7 @@ impl Clone for CompileCache {
 
 impl CompileCache {
     fn contents(&self) -> MutexGuard<'_, Contents> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::sync::lock(&self.0)
     }
 
     fn of_layer<T>(&self, layer: &Layer, work: impl FnOnce(&mut Compiled) -> T) -> T {
