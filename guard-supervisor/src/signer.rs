@@ -19,6 +19,7 @@ use guard_host::{
     ipc,
     receipts::{Intake, QUEUE_VERSION, Writer, note},
     sync::lock,
+    sys::scheduling,
 };
 use serde::{Deserialize, Serialize};
 
@@ -80,7 +81,11 @@ impl Signer {
             .name("guard-signer".into())
             .spawn(move || {
                 while let Ok(Some((fill, _))) = ipc::receive(&socket) {
-                    let status = lock(&intake).as_mut().map(|intake| intake.store(fill));
+                    let status = lock(&intake).as_mut().map(|intake| {
+                        // Signing gives way to calls, unless they wait for it.
+                        scheduling::set_batch(!intake.writer.audit.sync);
+                        intake.store(fill)
+                    });
                     if status.is_none_or(|status| ipc::send(&socket, &status, &[]).is_err()) {
                         return;
                     }

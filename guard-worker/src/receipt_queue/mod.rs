@@ -18,6 +18,7 @@ use guard_engine::receipt::Draft;
 use guard_host::{
     receipts::{Fill, Producer, WriterStatus},
     sync::lock,
+    sys::scheduling,
 };
 pub use local::LocalWriter;
 use tokio::sync::oneshot;
@@ -183,11 +184,13 @@ impl Channel {
                 }
                 let is_awaited =
                     (state.tickets.front()).is_some_and(|front| front.1.waiter.is_some());
-                if !is_awaited && !state.is_closed {
-                    drop(state);
+                let may_wait = !is_awaited && !state.is_closed;
+                drop(state);
+                scheduling::set_batch(may_wait);
+                if may_wait {
                     thread::sleep(GATHER);
-                    state = lock(&self.state);
                 }
+                state = lock(&self.state);
             }
             fill = state.ring.fill();
         }

@@ -108,6 +108,8 @@ fn rules(role: Role) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError>
         // For `abort`.
         (SYS_tgkill, one_of(0, &[std::process::id().into()])?),
         (SYS_prlimit64, vec![own_limit]),
+        (SYS_sched_getattr, one_of(0, &[0])?),
+        (SYS_sched_setattr, one_of(0, &[0])?),
         (SYS_ioctl, one_of(1, &requests)?),
         (SYS_prctl, one_of(0, &names)?),
     ];

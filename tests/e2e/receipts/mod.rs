@@ -4,5 +4,6 @@ mod evidence;
 mod faults;
 mod otlp;
 mod records;
+mod scheduling;
 mod secrecy;
 mod webhooks;
