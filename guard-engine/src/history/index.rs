@@ -25,6 +25,8 @@ pub struct Index {
     passages: RecentText,
     /// Values that the client sent before any result had them.
     own: RecentSet<OWN_VALUES>,
+    /// Results that the client has read may be missing.
+    pub is_incomplete: bool,
 }
 
 impl Index {
@@ -60,7 +62,7 @@ impl Index {
         let key = digest(value);
         // A value that is the client's already is inserted again, so that it is not the next to be
         // forgotten.
-        if self.own.contains(key) || !self.has_read(key, value) {
+        if self.own.contains(key) || !(self.is_incomplete || self.has_read(key, value)) {
             self.own.insert(key);
         }
     }

@@ -15,7 +15,7 @@ mod summary;
 pub mod verbs;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::{Deserialize, Serialize};
 
@@ -61,19 +61,21 @@ impl fmt::Debug for History {
 impl History {
     /// Locks the index and brings it up to date.
     pub fn index(&self) -> MutexGuard<'_, Index> {
-        let mut index = lock(&self.index);
+        let mut index = self.index.lock().unwrap_or_else(|poisoned| {
+            // The panic took with it whatever was being added.
+            let mut index = poisoned.into_inner();
+            index.is_incomplete = true;
+            self.index.clear_poison();
+            index
+        });
         let updates = lock(&self.backlog).take();
         updates.for_each(|update| index.apply(update));
         index
     }
 
-    /// The same, unless another thread has the index or there is much to add to it.
+    /// The same, unless another thread has the index or panicked with it, or there is much to add.
     pub fn index_if_quick(&self) -> Option<MutexGuard<'_, Index>> {
-        let mut index = match self.index.try_lock() {
-            Ok(index) => index,
-            Err(TryLockError::Poisoned(error)) => error.into_inner(),
-            Err(TryLockError::WouldBlock) => return None,
-        };
+        let mut index = self.index.try_lock().ok()?;
         let updates = lock(&self.backlog).take_if_quick()?;
         updates.for_each(|update| index.apply(update));
         Some(index)

@@ -18,7 +18,6 @@ use guard_engine::receipt::Draft;
 use guard_host::{
     receipts::{Fill, Producer, WriterStatus},
     sync::lock,
-    sys::scheduling,
 };
 pub use local::LocalWriter;
 use tokio::sync::oneshot;
@@ -184,13 +183,11 @@ impl Channel {
                 }
                 let is_awaited =
                     (state.tickets.front()).is_some_and(|front| front.1.waiter.is_some());
-                let may_wait = !is_awaited && !state.is_closed;
-                drop(state);
-                scheduling::set_batch(may_wait);
-                if may_wait {
+                if !is_awaited && !state.is_closed {
+                    drop(state);
                     thread::sleep(GATHER);
+                    state = lock(&self.state);
                 }
-                state = lock(&self.state);
             }
             fill = state.ring.fill();
         }

@@ -34,6 +34,9 @@ causes! {
         "the user did not ask for this kind of action", CONFIRM;
     LIMIT = "provenance.limit",
         "it has too many destinations and targets to trace", "Do less in one call.";
+    INCOMPLETE = "provenance.limit",
+        "it cannot be traced, since the guard failed on an earlier result",
+        "Tell the user: the guard can trace calls again in a new run of the client.";
 }
 
 /// The most searches of the history, with passages read, that one call can cause.
@@ -71,6 +74,7 @@ impl<'a> ProvenanceCheck<'a> {
     }
 
     pub fn run(mut self, history: &History) {
+        let mut is_incomplete = false;
         if let Some(arguments) = self.call.arguments.filter(|_| !history.is_blank()) {
             // Most calls have no argument to look up, and need not wait for the index.
             let allowance = self.inspector.allowance;
@@ -91,6 +95,7 @@ impl<'a> ProvenanceCheck<'a> {
                         Leaf::Number(_) => None,
                     };
                     self.argument(index, key, *roles, &leaf.text());
+                    is_incomplete = index.is_incomplete;
                 }
             });
             drop(index);
@@ -101,8 +106,11 @@ impl<'a> ProvenanceCheck<'a> {
         if (self.request.as_ref()).is_some_and(|request| !self.call.kinds.is_asked_for(request)) {
             self.raise(UNREQUESTED, self.rules.unrequested);
         }
+        let strictest = self.rules.destination.max(self.rules.instruction);
         if self.steps > MAX_STEPS {
-            self.raise(LIMIT, self.rules.destination.max(self.rules.instruction));
+            self.raise(LIMIT, strictest);
+        } else if self.steps > 0 && is_incomplete {
+            self.raise(INCOMPLETE, strictest);
         }
     }
 

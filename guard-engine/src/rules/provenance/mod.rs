@@ -10,6 +10,8 @@ mod destination;
 mod links;
 mod memory;
 mod shell;
+#[cfg(test)]
+mod tests;
 
 pub use memory::{DeferredWork, Memory};
 

@@ -1,6 +1,6 @@
 //! Runs the engine within its user's share of time, threads and memory.
 
-use std::{cell::Cell, rc::Rc, time::Instant};
+use std::{rc::Rc, time::Instant};
 
 use guard_engine::{Answers, Frame, Side, Step};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
@@ -34,7 +34,6 @@ pub(super) struct Deferred {
     is_due: bool,
     /// The last that was too slow for the main thread.
     task: Option<JoinHandle<()>>,
-    has_panicked: Rc<Cell<bool>>,
 }
 
 impl SessionDriver {
@@ -56,10 +55,6 @@ impl SessionDriver {
         let charged_user = self.charged_user();
         let len = frame.len();
         self.weigh(len)?;
-        if self.deferred.has_panicked.take() {
-            self.note_gap("the session ends: its latest results are not remembered");
-            self.engine = None;
-        }
         self.deferred.is_due = true;
         if charged_user.may_judge_inline(len) {
             let start = Instant::now();
@@ -103,16 +98,14 @@ impl SessionDriver {
         // What a task that is still under way misses is left for the next frame's.
         let task = &mut self.deferred.task;
         if let Some(work) = slow.filter(|_| task.as_ref().is_none_or(JoinHandle::is_finished)) {
-            let has_panicked = Rc::clone(&self.deferred.has_panicked);
             *task = Some(spawn_local(async move {
                 let thread = charged_user.thread_for(0).await;
                 let done = spawn_blocking(move || {
                     let _thread = thread;
                     work.run();
                 });
-                if done.await.is_err() {
-                    has_panicked.set(true);
-                }
+                // The history itself takes note of a panic.
+                let _ = done.await;
             }));
         }
     }
