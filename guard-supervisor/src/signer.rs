@@ -17,9 +17,8 @@ use guard_engine::{
 };
 use guard_host::{
     ipc,
-    receipts::{Intake, QUEUE_VERSION, Writer, note},
+    receipts::{Intake, QUEUE_VERSION, Writer, WriterStatus, note},
     sync::lock,
-    sys::scheduling,
 };
 use serde::{Deserialize, Serialize};
 
@@ -81,11 +80,8 @@ impl Signer {
             .name("guard-signer".into())
             .spawn(move || {
                 while let Ok(Some((fill, _))) = ipc::receive(&socket) {
-                    let status = lock(&intake).as_mut().map(|intake| {
-                        // Signing gives way to calls, unless they wait for it.
-                        scheduling::set_batch(!intake.writer.audit.sync);
-                        intake.store(fill)
-                    });
+                    let status = lock(&intake).as_mut().map(|intake| intake.store(fill));
+                    status.inspect(WriterStatus::schedule_this_thread);
                     if status.is_none_or(|status| ipc::send(&socket, &status, &[]).is_err()) {
                         return;
                     }

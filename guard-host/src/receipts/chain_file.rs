@@ -23,7 +23,7 @@ use super::{
     keys::{Keys, PRIVATE_FILE},
     note, tail,
 };
-use crate::{state::open_log, sys::scheduling::has_long_slice};
+use crate::state::open_log;
 
 /// On a busy host each yield can cost a whole time slice.
 const YIELDING_FOR: Duration = Duration::from_millis(8);
@@ -146,12 +146,11 @@ impl ChainFile {
         let (mut chain, mut lines, mut taken) = (open.chain, Vec::new(), 0);
         let (mut checkpoint, mut sealed) = (None, false);
         // A full batch shows that signing has fallen behind.
-        let is_unhurried = !audit.sync && drafts.len() < MAX_BATCH;
-        let (start, yields) = (Instant::now(), is_unhurried && !has_long_slice());
+        let (start, is_unhurried) = (Instant::now(), !audit.sync && drafts.len() < MAX_BATCH);
         let mut notes_bytes = 0;
         for (index, draft) in self.notes.iter().chain(&*drafts).enumerate() {
             // A call that wakes on this core then waits for one signature, not for the batch.
-            if yields && index > 0 && start.elapsed() < YIELDING_FOR {
+            if is_unhurried && index > 0 && start.elapsed() < YIELDING_FOR {
                 thread::yield_now();
             }
             chain.sign(&self.keys.issuer, draft, &mut lines)?;

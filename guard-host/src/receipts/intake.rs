@@ -60,6 +60,7 @@ impl Intake {
             position: self.bookmark.progress.position,
             no_room: self.bookmark.progress.no_room,
             failing: self.is_failing,
+            is_urgent: self.writer.audit.sync,
             checkpoint: self.writer.checkpoint(),
             written: self.writer.written,
             lost: lost.saturating_sub(lost_before),
@@ -84,7 +85,9 @@ impl Intake {
         }
         self.writer.sweep_evidence();
         self.note_outcome(&stored);
-        self.status()
+        let mut status = self.status();
+        status.is_urgent |= status.position < fill.end;
+        status
     }
 
     /// For what the signer itself has to say.

@@ -37,7 +37,7 @@ pub use tail::Summary;
 pub use unread::{Position, Unread};
 pub use writer::Writer;
 
-use crate::ipc::Message;
+use crate::{ipc::Message, sys::scheduling};
 
 pub const CURRENT_FILE: &str = "receipts.jsonl";
 
@@ -77,12 +77,21 @@ pub struct WriterStatus {
     /// The highest [`Fill::lost`] that the signer has been told.
     pub no_room: u64,
     pub failing: bool,
+    /// Calls wait for the signer under `audit.sync`, and soon will if it has fallen behind.
+    pub is_urgent: bool,
     pub checkpoint: Option<Head>,
     pub written: u64,
     pub lost: u64,
     /// When the signer wants to be called, even with nothing new, for a checkpoint, a retry
     /// or the expiry of evidence.
     pub due_in: Option<Duration>,
+}
+
+impl WriterStatus {
+    /// Has a thread that stores receipts give way to calls, unless its work is urgent.
+    pub fn schedule_this_thread(&self) {
+        scheduling::set_batch(!self.is_urgent);
+    }
 }
 
 impl Message for Fill {

@@ -273,3 +273,13 @@ fn a_damaged_worker_s_numbers_end_with_it() {
     assert!(details[..2].iter().all(|it| it.contains("damaged")));
     assert_eq!(details[2..], ["0"]);
 }
+
+#[test]
+fn signing_is_urgent_while_it_is_more_than_a_batch_behind() {
+    let mut rig = Rig::new();
+    let mut signer = rig.signer();
+    signer.writer.audit.sync = false;
+    rig.push(0..MAX_BATCH + 1);
+    assert!(signer.store(rig.ring.fill()).is_urgent);
+    assert!(!signer.store(rig.ring.fill()).is_urgent);
+}

@@ -12,7 +12,7 @@ pub mod landlock;
 pub mod namespace;
 pub mod ptrace;
 pub mod recorded_send;
-pub mod scheduling;
+pub(crate) mod scheduling;
 mod shared_memory;
 pub mod socket_filter;
 pub mod tcp;

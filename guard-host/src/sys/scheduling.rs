@@ -4,10 +4,11 @@ use std::mem;
 
 use libc::{SCHED_BATCH, SCHED_OTHER, sched_attr};
 
-/// A thread that wakes preempts one with a longer time slice. The kernel's default is 3 ms at most.
-const LONG_SLICE_NS: u64 = 10_000_000;
+/// From Linux 6.12, a thread that wakes can preempt one with a longer time slice. The default is 3 ms
+/// at most. This is little more, because a yield on a busy host costs a whole slice.
+const LONG_SLICE_NS: u64 = 4_000_000;
 
-/// A batch thread preempts nobody when it wakes and, from Linux 6.12, others preempt it.
+/// A batch thread preempts nobody when it wakes, and has a long time slice.
 ///
 /// This changes the calling thread alone, and not if an operator has made it real-time or idle.
 pub fn set_batch(is_batch: bool) {
@@ -25,11 +26,6 @@ pub fn set_batch(is_batch: bool) {
         sched_runtime: slice,
         ..own
     });
-}
-
-/// Whether others preempt the calling thread as they wake, so that it need not yield to them.
-pub fn has_long_slice() -> bool {
-    attributes().is_some_and(|own| own.sched_runtime >= LONG_SLICE_NS)
 }
 
 fn attributes() -> Option<sched_attr> {
@@ -55,21 +51,22 @@ fn set_attributes(wanted: &sched_attr) {
 mod tests {
     use super::*;
 
-    fn policy_and_nice() -> (i32, i32) {
+    fn policy_nice_and_slice() -> (i32, i32, u64) {
         let own = attributes().unwrap();
-        (own.sched_policy.cast_signed(), own.sched_nice)
+        let policy = own.sched_policy.cast_signed();
+        (policy, own.sched_nice, own.sched_runtime)
     }
 
     #[test]
     fn a_thread_keeps_its_nice_value_there_and_back() {
         rustix::process::setpriority_process(None, 19).unwrap();
-        set_batch(true);
-        assert_eq!(policy_and_nice(), (SCHED_BATCH, 19));
+        let (.., usual) = policy_nice_and_slice();
         // A kernel that cannot set a slice reports none.
-        assert_eq!(has_long_slice(), attributes().unwrap().sched_runtime != 0);
+        let long = if usual == 0 { 0 } else { LONG_SLICE_NS };
+        set_batch(true);
+        assert_eq!(policy_nice_and_slice(), (SCHED_BATCH, 19, long));
         set_batch(false);
-        assert_eq!(policy_and_nice(), (SCHED_OTHER, 19));
-        assert!(!has_long_slice());
+        assert_eq!(policy_nice_and_slice(), (SCHED_OTHER, 19, usual));
     }
 
     #[test]
@@ -79,6 +76,6 @@ mod tests {
             ..attributes().unwrap()
         });
         set_batch(true);
-        assert_eq!(policy_and_nice().0, libc::SCHED_IDLE);
+        assert_eq!(policy_nice_and_slice().0, libc::SCHED_IDLE);
     }
 }

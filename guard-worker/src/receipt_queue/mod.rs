@@ -172,7 +172,7 @@ impl Channel {
         // The last worker may have left drafts.
         let mut fill = lock(&self.state).ring.fill();
         loop {
-            let answer = store(fill);
+            let answer = store(fill).inspect(WriterStatus::schedule_this_thread);
             let mut state = lock(&self.state);
             state.take_answer(answer, fill);
             let is_behind = !state.status.failing && state.status.position < fill.end;

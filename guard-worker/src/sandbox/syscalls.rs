@@ -108,16 +108,19 @@ fn rules(role: Role) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError>
         // For `abort`.
         (SYS_tgkill, one_of(0, &[std::process::id().into()])?),
         (SYS_prlimit64, vec![own_limit]),
-        (SYS_sched_getattr, one_of(0, &[0])?),
-        (SYS_sched_setattr, one_of(0, &[0])?),
         (SYS_ioctl, one_of(1, &requests)?),
         (SYS_prctl, one_of(0, &names)?),
     ];
     let own = match role {
-        Role::Worker => vec![(
-            SYS_bpf,
-            one_of(0, &[BPF_MAP_LOOKUP_ELEM, BPF_OBJ_GET_INFO_BY_FD])?,
-        )],
+        Role::Worker => vec![
+            (
+                SYS_bpf,
+                one_of(0, &[BPF_MAP_LOOKUP_ELEM, BPF_OBJ_GET_INFO_BY_FD])?,
+            ),
+            // Of the calling thread alone.
+            (SYS_sched_getattr, one_of(0, &[0])?),
+            (SYS_sched_setattr, one_of(0, &[0])?),
+        ],
         Role::Gateway => vec![(SYS_wait4, Vec::new()), (SYS_waitid, Vec::new())],
     };
     let whole = ALLOWED.iter().chain(OLDER).map(|&call| (call, Vec::new()));

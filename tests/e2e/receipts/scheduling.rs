@@ -1,4 +1,4 @@
-//! Signing gives way to calls, unless they wait for it.
+//! The threads that store receipts give way to calls.
 
 use crate::harness::{Agent, Mock, POLICY, Wire, eventually, message};
 
