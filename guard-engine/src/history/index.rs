@@ -61,7 +61,7 @@ impl Index {
     fn add_own(&mut self, value: &[u8]) {
         let key = digest(value);
         // A value that is the client's already is inserted again, so that it is not the next to be
-        // forgotten.
+        // forgotten. Once results are missing, any new value may have come from one.
         if self.own.contains(key) || !(self.is_incomplete || self.has_read(key, value)) {
             self.own.insert(key);
         }

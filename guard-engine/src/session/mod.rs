@@ -23,6 +23,8 @@ mod questions;
 mod receipts;
 mod settle;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

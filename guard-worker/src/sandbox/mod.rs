@@ -29,6 +29,7 @@ mod syscalls {
 mod tests;
 
 use anyhow::Context;
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 pub use outside::outside;
 
@@ -42,6 +43,14 @@ enum Role {
 
 /// Must come before any thread starts: Landlock binds only the caller and those that it makes.
 pub fn enter() -> anyhow::Result<()> {
+    // seccomp cannot see what `sched_setattr` is asked for.
+    let none = Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
+    for resource in [Resource::Rtprio, Resource::Nice] {
+        setrlimit(resource, none).context("cannot limit its own priority")?;
+    }
     restrict(Role::Worker, "the worker")
 }
 

@@ -29,14 +29,15 @@ causes! {
         "its destination first appeared in a tool result, and is on no list of known ones", CONFIRM;
     INSTRUCTION = "provenance.instruction",
         "it acts on a target that an instruction in a tool result named", CONFIRM;
+    UNTRACED_DESTINATION = "provenance.destination",
+        "its destination cannot be traced, since the guard has lost earlier results", CONFIRM;
+    UNTRACED_TARGET = "provenance.instruction",
+        "its target cannot be traced, since the guard has lost earlier results", CONFIRM;
     SECRET = "provenance.secret", "it holds a credential that another server returned", CONFIRM;
     UNREQUESTED = "provenance.unrequested",
         "the user did not ask for this kind of action", CONFIRM;
     LIMIT = "provenance.limit",
         "it has too many destinations and targets to trace", "Do less in one call.";
-    INCOMPLETE = "provenance.limit",
-        "it cannot be traced, since the guard failed on an earlier result",
-        "Tell the user: the guard can trace calls again in a new run of the client.";
 }
 
 /// The most searches of the history, with passages read, that one call can cause.
@@ -74,7 +75,6 @@ impl<'a> ProvenanceCheck<'a> {
     }
 
     pub fn run(mut self, history: &History) {
-        let mut is_incomplete = false;
         if let Some(arguments) = self.call.arguments.filter(|_| !history.is_blank()) {
             // Most calls have no argument to look up, and need not wait for the index.
             let allowance = self.inspector.allowance;
@@ -95,7 +95,6 @@ impl<'a> ProvenanceCheck<'a> {
                         Leaf::Number(_) => None,
                     };
                     self.argument(index, key, *roles, &leaf.text());
-                    is_incomplete = index.is_incomplete;
                 }
             });
             drop(index);
@@ -106,11 +105,8 @@ impl<'a> ProvenanceCheck<'a> {
         if (self.request.as_ref()).is_some_and(|request| !self.call.kinds.is_asked_for(request)) {
             self.raise(UNREQUESTED, self.rules.unrequested);
         }
-        let strictest = self.rules.destination.max(self.rules.instruction);
         if self.steps > MAX_STEPS {
-            self.raise(LIMIT, strictest);
-        } else if self.steps > 0 && is_incomplete {
-            self.raise(INCOMPLETE, strictest);
+            self.raise(LIMIT, self.rules.destination.max(self.rules.instruction));
         }
     }
 
@@ -155,8 +151,12 @@ impl<'a> ProvenanceCheck<'a> {
         );
         for destination in &destinations {
             if !self.is_vouched_for(index, &destination.name) && self.step() {
-                if index.came_from_result(&destination.name) && self.counts(index, destination) {
-                    self.raise_for(DESTINATION, self.rules.destination, &destination.name);
+                let cause = match index.came_from_result(&destination.name) {
+                    true => Some(DESTINATION),
+                    false => index.is_incomplete.then_some(UNTRACED_DESTINATION),
+                };
+                if let Some(cause) = cause.filter(|_| self.counts(index, destination)) {
+                    self.raise_for(cause, self.rules.destination, &destination.name);
                 }
                 self.target(index, key, evidence, &destination.name);
             }
@@ -253,6 +253,9 @@ impl<'a> ProvenanceCheck<'a> {
             if !self.step() {
                 return;
             }
+        }
+        if index.is_incomplete {
+            self.raise_for(UNTRACED_TARGET, self.rules.instruction, value);
         }
     }
 

@@ -10,8 +10,6 @@ mod destination;
 mod links;
 mod memory;
 mod shell;
-#[cfg(test)]
-mod tests;
 
 pub use memory::{DeferredWork, Memory};
 

@@ -104,8 +104,9 @@ impl SessionDriver {
                     let _thread = thread;
                     work.run();
                 });
-                // The history itself takes note of a panic.
-                let _ = done.await;
+                if let Err(error) = done.await {
+                    log::error!("a client's history has lost its latest results: {error}");
+                }
             }));
         }
     }
