@@ -3,6 +3,7 @@
 mod arch;
 mod bench;
 mod bpf_linker;
+mod btf_order;
 mod dist;
 mod eval;
 mod fixtures;

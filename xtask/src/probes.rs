@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::arch::Arch;
 use crate::reproducible::{self, TARGET};
 use crate::shell::{Run, cargo, root};
-use crate::{bpf_linker, standard_library};
+use crate::{bpf_linker, btf_order, standard_library};
 
 const BUILD_DIR: &str = "target/ebpf";
 
@@ -76,5 +76,7 @@ fn committed(object: &str) -> Result<Vec<u8>> {
 fn build(arch: Arch) -> Result<Vec<u8>> {
     cargo_on_probes("build", arch)?.run()?;
     let object = root().join(format!("{BUILD_DIR}/{TARGET}/release/guard-ebpf"));
-    fs::read(&object).with_context(|| object.display().to_string())
+    let mut bytes = fs::read(&object).with_context(|| object.display().to_string())?;
+    btf_order::sort_forward_declarations(&mut bytes)?;
+    Ok(bytes)
 }
