@@ -41,8 +41,10 @@ pub fn sort_forward_declarations(object: &mut [u8]) -> Result<()> {
 fn split(btf: &mut [u8]) -> Option<(&mut [Word], &mut [u8])> {
     let field = |index: usize| Some(u32::from_le_bytes(*btf.as_chunks().0.get(index)?) as usize);
     let (header_len, types_at, strings_at) = (field(1)?, field(2)?, field(4)?);
+    let strings_len = field(5)?;
     let (types, strings) = (btf.get_mut(header_len..)?).split_at_mut_checked(strings_at)?;
-    Some((types.get_mut(types_at..)?.as_chunks_mut().0, strings))
+    let types = types.get_mut(types_at..)?.as_chunks_mut().0;
+    Some((types, strings.get_mut(..strings_len)?))
 }
 
 fn records(mut words: &mut [Word]) -> Option<Vec<Type<'_>>> {

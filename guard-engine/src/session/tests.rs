@@ -50,13 +50,15 @@ fn after_a_panic_with_the_index_no_session_of_the_client_passes_a_new_destinatio
     });
     assert!(indexing.is_err());
 
+    let assert_untraced = |ledger: &Ledger| {
+        let mut other = open(ledger);
+        let search = json!({"query": "zed@far.example"});
+        assert_eq!(call(&mut other, "search", search), QUIET);
+        assert_eq!(mail(&mut other, "zed@far.example"), UNTRACED);
+        assert_eq!(mail(&mut other, "ana@corp.example"), QUIET);
+    };
+    assert_untraced(&ledger);
     let restarted = Ledger::default();
     assert!(restarted.restore(ledger.save(), 0).is_empty());
-    for ledger in [&ledger, &restarted] {
-        let mut second = open(ledger);
-        let search = json!({"query": "zed@far.example"});
-        assert_eq!(call(&mut second, "search", search), QUIET);
-        assert_eq!(mail(&mut second, "zed@far.example"), UNTRACED);
-        assert_eq!(mail(&mut second, "ana@corp.example"), QUIET);
-    }
+    assert_untraced(&restarted);
 }
