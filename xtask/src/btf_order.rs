@@ -24,7 +24,7 @@ struct Type<'a> {
 
 impl Type<'_> {
     fn kind(&self) -> u32 {
-        u32::from_le_bytes(*self.info) >> 24 & 0x1F
+        u32::from_le_bytes(*self.info) >> 24 & 0x7F
     }
 }
 
@@ -50,9 +50,11 @@ fn split(btf: &mut [u8]) -> Option<(&mut [Word], &mut [u8])> {
 fn records(mut words: &mut [Word]) -> Option<Vec<Type<'_>>> {
     let mut types = Vec::new();
     while let [name, info, target, rest @ ..] = words {
-        let count = usize::from(u16::from_le_bytes(*info.first_chunk()?));
+        let count = (u32::from_le_bytes(*info) & 0xFF_FFFF) as usize;
         let record = Type { name, info, target };
         let more = match record.kind() {
+            // References, forward declaration, function and float.
+            2 | 7..=12 | 16 | 18 => 0,
             // Integer, variable and declaration tag.
             1 | 14 | 17 => 1,
             // Array.
@@ -61,7 +63,7 @@ fn records(mut words: &mut [Word]) -> Option<Vec<Type<'_>>> {
             6 | 13 => 2 * count,
             // Struct, union, data section and 64-bit enum.
             4 | 5 | 15 | 19 => 3 * count,
-            _ => 0,
+            _ => return None,
         };
         words = rest.get_mut(more..)?;
         types.push(record);
@@ -71,7 +73,7 @@ fn records(mut words: &mut [Word]) -> Option<Vec<Type<'_>>> {
 
 /// Puts them in the order of their first use.
 fn sort(words: &mut [Word], strings: &mut [u8]) -> Result<()> {
-    let mut types = records(words).context("a type is cut short")?;
+    let mut types = records(words).context("a type is cut short or of an unknown kind")?;
     let first = (types.iter().rposition(|it| it.kind() != FORWARD)).map_or(0, |last| last + 1);
     let (others, forwards) = types.split_at_mut(first);
     // For each new place, the old one.
